@@ -1,0 +1,34 @@
+/* compiler.h: attributes and small expressions that C11 lacks. */
+#ifndef RDMUX_UTIL_COMPILER_H
+#define RDMUX_UTIL_COMPILER_H
+
+#include <stddef.h>
+
+/* Symbols are hidden unless marked. The engine marks what front ends and the command call. */
+#define RDMUX_API __attribute__((visibility("default")))
+#define RDMUX_COLD __attribute__((cold, noinline))
+#define RDMUX_PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+#define RDMUX_CACHE_LINE 64
+
+#define rdmux_likely(condition) __builtin_expect(!!(condition), 1)
+#define rdmux_unlikely(condition) __builtin_expect(!!(condition), 0)
+
+#define RDMUX_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define RDMUX_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define RDMUX_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+#define rdmux_container_of(pointer, type, member)                                                  \
+	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* One turn of a spin loop. */
+static inline void rdmux_cpu_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#elif defined(__aarch64__)
+	__asm__ volatile("yield");
+#endif
+}
+
+#endif

@@ -1,0 +1,58 @@
+/*
+ * lock.h: the lock of the fast paths. Zero is unlocked.
+ *
+ * Taking it costs one atomic exchange and releasing it one plain store, where a mutex costs two
+ * atomics; the second would stall until the frame just written had reached the peer's cache.
+ * The price is that waiters are not woken: they spin, then yield, then sleep in short steps.
+ * None of those is a cancellation point.
+ */
+#ifndef RDMUX_UTIL_LOCK_H
+#define RDMUX_UTIL_LOCK_H
+
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "util/compiler.h"
+
+struct rdmux_lock {
+	atomic_bool held;
+};
+
+/* Waits a little, and longer as @round, the number of earlier waits, grows. */
+static inline void rdmux_back_off(unsigned round)
+{
+	if (round < 100)
+		rdmux_cpu_relax();
+	else if (round < 200)
+		sched_yield();
+	else
+		syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = 100000 }, NULL);
+}
+
+static inline bool rdmux_lock_held(const struct rdmux_lock *lock)
+{
+	return atomic_load_explicit(&lock->held, memory_order_relaxed);
+}
+
+static inline bool rdmux_trylock(struct rdmux_lock *lock)
+{
+	return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+}
+
+static inline void rdmux_lock(struct rdmux_lock *lock)
+{
+	for (unsigned round = 0; rdmux_unlikely(!rdmux_trylock(lock));)
+		while (rdmux_lock_held(lock))
+			rdmux_back_off(round++);
+}
+
+static inline void rdmux_unlock(struct rdmux_lock *lock)
+{
+	atomic_store_explicit(&lock->held, false, memory_order_release);
+}
+
+#endif
