@@ -37,4 +37,23 @@ struct rdmux_settings {
  */
 RDMUX_API const struct rdmux_settings *rdmux_settings(void);
 
+/* One row of the table, which the parser, the help text and the manual all walk. */
+struct rdmux_setting {
+	const char *option;   /* with its dashes */
+	const char *variable; /* its name in the environment */
+	const char *value;    /* how the help text shows the value; NULL for a switch */
+	const char *help;
+	bool is_path;  /* the command makes it absolute */
+	size_t offset; /* of its field in struct rdmux_settings */
+	/* Stores @text, which it may edit and keep. Returns NULL, or what is allowed. */
+	const char *(*parse)(const struct rdmux_setting *setting, char *text, void *field);
+};
+
+/* The rows in order, then NULL. */
+RDMUX_API const struct rdmux_setting *rdmux_setting_at(size_t index);
+
+/* 0 if the setting accepts @text. If not, says why on stderr, calling the setting @name. */
+RDMUX_API int rdmux_setting_check(const struct rdmux_setting *setting, const char *name,
+				  const char *text);
+
 #endif

@@ -1,0 +1,73 @@
+# Registers tests with CTest. Every one runs under tests/isolate.
+
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# The options of `rdmux run` that each variant stands for.
+set(RDMUX_VARIANT_auto --direct auto)
+set(RDMUX_VARIANT_map --direct map)
+set(RDMUX_VARIANT_cma --direct cma)
+set(RDMUX_VARIANT_none --direct none)
+set(RDMUX_VARIANT_tcp --transport tcp)
+
+# rdmux_add_command_test(<name> COMMAND <word>... [VARIANTS <variant>...] [LABELS <label>...]
+#                        [TIMEOUT <seconds>] [PRIVILEGED])
+#
+# With VARIANTS, there is a test <name>.<variant> for each, which runs the command through
+# `rdmux run` with the variant's name in $RDMUX_TEST_VARIANT. Without, the command runs as it is.
+# A PRIVILEGED test is root in its namespaces.
+#
+# Labels: "threaded" tests also run under ThreadSanitizer; "stock" tests run other people's
+# binaries, so they run under no sanitizer.
+function(rdmux_add_command_test name)
+	cmake_parse_arguments(PARSE_ARGV 1 arg "PRIVILEGED" "TIMEOUT" "COMMAND;VARIANTS;LABELS")
+	if(NOT arg_TIMEOUT)
+		set(arg_TIMEOUT 180)
+	endif()
+	set(isolate ${PROJECT_SOURCE_DIR}/tests/isolate --timeout ${arg_TIMEOUT})
+	if(arg_PRIVILEGED)
+		list(APPEND isolate --privileged)
+	endif()
+	list(APPEND isolate ${PROJECT_BINARY_DIR})
+
+	set(tests)
+	foreach(variant IN LISTS arg_VARIANTS)
+		if(NOT DEFINED RDMUX_VARIANT_${variant})
+			message(FATAL_ERROR "Test ${name} names an unknown variant: ${variant}")
+		endif()
+		add_test(NAME ${name}.${variant} COMMAND ${isolate} env RDMUX_TEST_VARIANT=${variant}
+			rdmux run ${RDMUX_VARIANT_${variant}} -- ${arg_COMMAND})
+		list(APPEND tests ${name}.${variant})
+	endforeach()
+	if(NOT tests)
+		add_test(NAME ${name} COMMAND ${isolate} ${arg_COMMAND})
+		set(tests ${name})
+	endif()
+	set_tests_properties(${tests} PROPERTIES LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77)
+endfunction()
+
+# rdmux_add_test(<name> SOURCES <file>... [LIBRARIES <library>...] [VARIANTS <variant>...]
+#                [LABELS <label>...] [TIMEOUT <seconds>] [PRIVILEGED])
+#
+# A cmocka program, built as the target test_<name>. The default variant is auto. A test of
+# internals lists rdmux_core in LIBRARIES.
+function(rdmux_add_test name)
+	cmake_parse_arguments(PARSE_ARGV 1 arg "PRIVILEGED" "TIMEOUT"
+		"SOURCES;LIBRARIES;VARIANTS;LABELS")
+	add_executable(test_${name} ${arg_SOURCES})
+	target_link_libraries(test_${name} PRIVATE ${arg_LIBRARIES} PkgConfig::CMOCKA Threads::Threads)
+	if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+		target_link_options(test_${name} PRIVATE -fno-lto)
+	elseif(RDMUX_LTO)
+		set_target_properties(test_${name} PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+	endif()
+	add_dependencies(test_${name} rdmux)
+
+	if(NOT arg_VARIANTS)
+		set(arg_VARIANTS auto)
+	endif()
+	if(arg_PRIVILEGED)
+		set(privileged PRIVILEGED)
+	endif()
+	rdmux_add_command_test(${name} COMMAND $<TARGET_FILE:test_${name}> VARIANTS ${arg_VARIANTS}
+		LABELS ${arg_LABELS} TIMEOUT ${arg_TIMEOUT} ${privileged})
+endfunction()

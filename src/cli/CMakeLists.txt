@@ -1,0 +1,17 @@
+add_executable(rdmux
+	environment.c
+	main.c
+	options.c
+	run.c
+)
+target_compile_definitions(rdmux PRIVATE
+	RDMUX_VERSION="${PROJECT_VERSION}"
+	RDMUX_LIBRARY_FOLDER="${RDMUX_LIBRARY_FOLDER}"
+)
+target_link_libraries(rdmux PRIVATE rdmux_engine)
+set_target_properties(rdmux PROPERTIES
+	RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+	INSTALL_RPATH "$ORIGIN/../${RDMUX_LIBRARY_FOLDER}"
+	BUILD_WITH_INSTALL_RPATH ON
+)
+install(TARGETS rdmux RUNTIME DESTINATION bin)

@@ -1,0 +1,27 @@
+/*
+ * cli.h: the subcommands of rdmux, and what they share.
+ *
+ * The command has one thread. Where it cannot go on, it says why and exits.
+ */
+#ifndef RDMUX_CLI_CLI_H
+#define RDMUX_CLI_CLI_H
+
+#include <stdlib.h>
+
+#include "util/compiler.h"
+#include "util/log.h"
+
+/* The last two are the shell's. */
+enum cli_exit {
+	CLI_EXIT_USAGE = 2,
+	CLI_EXIT_CANNOT_EXECUTE = 126,
+	CLI_EXIT_NOT_FOUND = 127,
+};
+
+#define cli_fail(status, ...) (rdmux_complain(__VA_ARGS__), exit(status))
+
+/* Each takes the words after its options, which end with NULL, and returns the exit status. */
+int cli_run(char **words);
+int cli_env(char **words);
+
+#endif

@@ -1,0 +1,2 @@
+target_sources(rdmux_core PRIVATE
+)

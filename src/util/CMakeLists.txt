@@ -1,0 +1,4 @@
+target_sources(rdmux_core PRIVATE
+	log.c
+	settings.c
+)

@@ -1,0 +1,237 @@
+/*
+ * settings.c: the table of settings, and their parsers.
+ *
+ * Ownership: texts are copied from the environment and live as long as the process.
+ * Threading: the settings are read once and never change.
+ *
+ * To add a setting, add a field to struct rdmux_settings and a row here.
+ */
+#include "util/settings.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <net/if.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "util/log.h"
+
+#define DIGITS "0123456789"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
+#define BLANKS " \t\r\n"
+
+_Static_assert(sizeof(enum rdmux_direct_mode) == sizeof(unsigned),
+	       "choices are stored as unsigned");
+
+/* The position of @word among @choices, which bars separate, or -1. Case does not matter. */
+static int find_choice(const char *choices, const char *word)
+{
+	for (int position = 0;; position++) {
+		size_t length = strcspn(choices, "|");
+
+		if (length == strlen(word) && !strncasecmp(choices, word, length))
+			return position;
+		if (!choices[length])
+			return -1;
+		choices += length + 1;
+	}
+}
+
+/* The row lists the choices in the order of their enum. */
+static const char *parse_choice(const struct rdmux_setting *setting, char *text, void *field)
+{
+	int position = find_choice(setting->value, text);
+
+	if (position < 0)
+		return setting->value;
+	*(unsigned *)field = (unsigned)position;
+	return NULL;
+}
+
+static const char *parse_switch(const struct rdmux_setting *setting, char *text, void *field)
+{
+	static const char choices[] = "0|1|no|yes|off|on|false|true";
+	int position = find_choice(choices, text);
+
+	if (position < 0)
+		return choices;
+	*(bool *)field = position % 2;
+	return NULL;
+}
+
+static const char *parse_text(const struct rdmux_setting *setting, char *text, void *field)
+{
+	*(char **)field = text;
+	return NULL;
+}
+
+static const char *parse_fabric(const struct rdmux_setting *setting, char *text, void *field)
+{
+	_Static_assert(RDMUX_FABRIC_NAME_MAX == 48, "the message states the limit");
+
+	if (strlen(text) > RDMUX_FABRIC_NAME_MAX || text[strspn(text, NAME_CHARACTERS)])
+		return "a name of at most 48 ASCII letters, digits, dots, hyphens and underscores";
+	return parse_text(setting, text, field);
+}
+
+static bool is_address(const char *text)
+{
+	struct in6_addr address;
+
+	return inet_pton(AF_INET, text, &address) == 1 || inet_pton(AF_INET6, text, &address) == 1;
+}
+
+static bool is_interface_name(const char *text)
+{
+	bool is_bad_address = strchr(DIGITS, text[strspn(text, DIGITS ".")]) || text[0] == '[';
+
+	return !is_bad_address && strlen(text) < IF_NAMESIZE && !strpbrk(text, ":/," BLANKS);
+}
+
+/* Whether this host has the address or interface is for the TCP transport to say. */
+static const char *parse_listen(const struct rdmux_setting *setting, char *text, void *field)
+{
+	size_t length = strlen(text);
+
+	if (text[0] == '[' && text[length - 1] == ']') {
+		memmove(text, text + 1, length - 2);
+		text[length - 2] = '\0';
+	}
+	if (!is_address(text) && !is_interface_name(text))
+		return "one IPv4 or IPv6 address of this host, without port, prefix length or "
+		       "zone, "
+		       "or the name of an interface";
+	return parse_text(setting, text, field);
+}
+
+#define FIELD(name) offsetof(struct rdmux_settings, name)
+
+static const struct rdmux_setting table[] = {
+	{
+		.option = "--fabric",
+		.variable = "RDMUX_FABRIC",
+		.value = "NAME",
+		.help = "Jobs on different fabrics cannot see each other. Default: default.",
+		.offset = FIELD(fabric),
+		.parse = parse_fabric,
+	},
+	{
+		.option = "--direct",
+		.variable = "RDMUX_DIRECT",
+		.value = "auto|map|cma|none",
+		.help = "How reads, writes and atomics reach a process on this host. Default: "
+			"auto.",
+		.offset = FIELD(direct),
+		.parse = parse_choice,
+	},
+	{
+		.option = "--transport",
+		.variable = "RDMUX_TRANSPORT",
+		.value = "auto|tcp",
+		.help = "With auto, the default, TCP is used only between hosts.",
+		.offset = FIELD(transport),
+		.parse = parse_choice,
+	},
+	{
+		.option = "--listen",
+		.variable = "RDMUX_LISTEN",
+		.value = "ADDRESS|INTERFACE",
+		.help = "Join other hosts, over TCP on this address.",
+		.offset = FIELD(listen),
+		.parse = parse_listen,
+	},
+	{
+		.option = "--key",
+		.variable = "RDMUX_KEY",
+		.value = "FILE",
+		.help = "The key that TCP peers must hold. It is made on first use.",
+		.is_path = true,
+		.offset = FIELD(key),
+		.parse = parse_text,
+	},
+	{
+		.option = "--stats",
+		.variable = "RDMUX_STATS",
+		.value = "FILE",
+		.help = "At exit, each process appends its counters as one line of JSON.",
+		.is_path = true,
+		.offset = FIELD(stats),
+		.parse = parse_text,
+	},
+	{
+		.option = "--quiet",
+		.variable = "RDMUX_QUIET",
+		.help = "Do not explain failed calls and completions on stderr.",
+		.offset = FIELD(quiet),
+		.parse = parse_switch,
+	},
+};
+
+const struct rdmux_setting *rdmux_setting_at(size_t index)
+{
+	return index < RDMUX_COUNT(table) ? &table[index] : NULL;
+}
+
+/* Drops the blanks that scripts and files with DOS line ends leave around a value. */
+static char *copy_trimmed(const char *text)
+{
+	text += strspn(text, BLANKS);
+	size_t length = strlen(text);
+
+	while (length && strchr(BLANKS, text[length - 1]))
+		length--;
+	return strndup(text, length);
+}
+
+/* An empty value leaves the default. The caller owns *copy_out, even after a failure. */
+static int parse(const struct rdmux_setting *setting, const char *name, const char *text,
+		 struct rdmux_settings *settings, char **copy_out)
+{
+	char *copy = copy_trimmed(text);
+
+	*copy_out = copy;
+	if (!copy)
+		return -ENOMEM;
+	if (!copy[0])
+		return 0;
+
+	const char *allowed = setting->parse(setting, copy, (char *)settings + setting->offset);
+
+	if (!allowed)
+		return 0;
+	rdmux_complain("%s: \"%.200s\" is not allowed; use %s", name, text, allowed);
+	return -EINVAL;
+}
+
+int rdmux_setting_check(const struct rdmux_setting *setting, const char *name, const char *text)
+{
+	struct rdmux_settings scratch;
+	char *copy;
+	int err = parse(setting, name, text, &scratch, &copy);
+
+	free(copy);
+	return err;
+}
+
+static struct rdmux_settings current = { .fabric = "default" };
+static char *texts[RDMUX_COUNT(table)];
+static bool valid = true;
+
+static void read_environment(void)
+{
+	for (size_t i = 0; i < RDMUX_COUNT(table); i++) {
+		const char *text = secure_getenv(table[i].variable);
+
+		if (text && parse(&table[i], table[i].variable, text, &current, &texts[i]))
+			valid = false;
+	}
+}
+
+const struct rdmux_settings *rdmux_settings(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_environment);
+	return valid ? &current : NULL;
+}
