@@ -1,0 +1,44 @@
+# Shortcuts for Debian. Each installs the packages it needs (packages.txt) and calls CMake.
+#
+#   make          build into build/
+#   make demo     run Debian's perftest through rdmux
+#   make test     run the tests           CTEST_FLAGS='-R cli'
+#   make bench    measure against peers   BENCH_FLAGS='--filter tcp --rounds 9' PEERS=<prefix>
+#   make lint     check C, shell and Python
+
+BUILD ?= build
+CMAKE_FLAGS ?=
+CTEST_FLAGS ?=
+BENCH_FLAGS ?=
+PEERS ?=
+
+.PHONY: all demo test bench lint configure clean
+.NOTPARALLEL:
+
+all: configure
+	cmake --build $(BUILD)
+
+demo: all
+	tests/isolate --expose scripts $(BUILD) "$(CURDIR)/scripts/demo"
+
+test: SECTIONS = test
+test: all
+	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+
+bench: SECTIONS = bench
+bench: all
+	tests/isolate --timeout 0 --expose bench $(if $(PEERS),--expose "$(PEERS)") $(BUILD) \
+		env PYTHONPATH="$(CURDIR)/tests" python3 "$(CURDIR)/bench/run.py" \
+		--build "$$(realpath $(BUILD))" $(if $(PEERS),--peers "$$(realpath "$(PEERS)")") $(BENCH_FLAGS)
+
+# Builds first, because some headers are generated.
+lint: SECTIONS = lint test
+lint: all
+	scripts/lint $(BUILD)
+
+configure:
+	@scripts/install-packages build demo $(SECTIONS)
+	CMAKE_GENERATOR=Ninja cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
+
+clean:
+	rm -rf $(BUILD)
