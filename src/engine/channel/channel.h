@@ -1,0 +1,115 @@
+/*
+ * channel.h: an ordered stream of requests to one endpoint of one process.
+ *
+ * Requests are carried out at most once and complete in order, a success meaning that the target
+ * has the bytes. The channel finds the link, picks the path, cuts large requests into pieces and
+ * repeats refused ones. The queue has no limit. A write may overtake an earlier read unless fenced.
+ *
+ * Ownership: the front end owns the channel, its lock and its requests.
+ * Threading: hold *lock for every call. Channels may share a lock.
+ */
+#ifndef RDMUX_ENGINE_CHANNEL_CHANNEL_H
+#define RDMUX_ENGINE_CHANNEL_CHANNEL_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "engine/channel/request.h"
+#include "engine/observe/reason.h"
+#include "engine/progress/task.h"
+#include "engine/progress/timer.h"
+#include "transport/address.h"
+#include "util/list.h"
+#include "util/lock.h"
+
+#define RDMUX_RETRY_FOREVER UINT_MAX
+
+struct rdmux_channel;
+struct rdmux_link;
+
+/*
+ * All run with the channel's lock held. They may post, and those that also have the engine lock
+ * may close this or any other channel. None may free a channel or its lock: defer that to a task.
+ */
+struct rdmux_channel_ops {
+	/*
+	 * @failure is NULL on success, which can come from within rdmux_channel_post. A failure
+	 * always comes under the engine lock, and the channel goes on with the next request unless
+	 * it is closed here. When the peer cannot be reached all queued requests fail together.
+	 */
+	void (*complete)(struct rdmux_channel *channel, struct rdmux_request *request,
+			 const struct rdmux_verdict *failure);
+	/* Optional. May the request's buffers still be used? See rdmux_buffers_revoked. */
+	bool (*verify)(struct rdmux_channel *channel, struct rdmux_request *request);
+	/*
+	 * Optional, under the engine lock. The peer process has gone, after all that it sent was
+	 * delivered, or could not be reached. Only a channel that has posted or connected hears.
+	 */
+	void (*peer_lost)(struct rdmux_channel *channel);
+};
+
+struct rdmux_channel {
+	/* The owner sets these before opening, and may change them while the channel is idle. */
+	const struct rdmux_channel_ops *ops;
+	struct rdmux_lock *lock;
+	struct rdmux_address peer; /* this one only while closed */
+	uint16_t endpoint;
+	uint16_t source; /* our own endpoint, which the target is told */
+	uint8_t service;
+	uint8_t mtu_shift; /* log2 of the MTU, or 0 */
+	/*
+	 * Requests succeed whatever becomes of them. They are repeated, for a moment, only while
+	 * the receiver is busy, and a peer that does not answer holds them up only that long.
+	 */
+	bool unreliable;
+	uint32_t sequence; /* the next packet sequence number, for a sequenced gate */
+	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
+	uint64_t patience;
+	unsigned not_ready_retries;
+
+	/* The engine's own. */
+	uint8_t state;
+	bool pumping;
+	uint8_t lane;
+	uint8_t detours;
+	uint16_t last_frame;
+	uint32_t in_flight;
+	struct rdmux_link *link;
+	struct rdmux_request *head, *tail, *unsent;
+	uint64_t offset;
+	unsigned refusals, not_ready_count;
+	uint64_t give_up;
+	struct rdmux_verdict verdict;
+	struct rdmux_list member, waiting;
+	struct rdmux_task task;
+	struct rdmux_timer timer;
+};
+
+/* Cheap, cannot fail, and contacts nobody. Needs no lock if no other thread knows the channel. */
+RDMUX_API void rdmux_channel_open(struct rdmux_channel *channel);
+
+/* Hold the engine lock too. Forgets all requests, with no completions. Harmless if repeated. */
+RDMUX_API void rdmux_channel_close(struct rdmux_channel *channel);
+
+/* Starts finding the peer now, and not at the first request. */
+RDMUX_API void rdmux_channel_connect(struct rdmux_channel *channel);
+
+RDMUX_API void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request);
+
+/*
+ * The fast path of a write, read or atomic: true if all of it was done here and now, in which case
+ * there is no completion and the request need not be kept. Otherwise post it.
+ */
+RDMUX_API bool rdmux_channel_try_direct(struct rdmux_channel *channel,
+					const struct rdmux_request *request);
+
+/* Is the link up, and the peer's memory within reach without shared pages? */
+RDMUX_API bool rdmux_channel_has_cma(const struct rdmux_channel *channel);
+
+static inline bool rdmux_channel_idle(const struct rdmux_channel *channel)
+{
+	return !channel->head;
+}
+
+#endif

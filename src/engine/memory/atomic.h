@@ -1,0 +1,39 @@
+/* atomic.h: the arithmetic of remote atomic operations. Safe from any thread. */
+#ifndef RDMUX_ENGINE_MEMORY_ATOMIC_H
+#define RDMUX_ENGINE_MEMORY_ATOMIC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "util/compiler.h"
+
+/* The most bytes of a target that one operation covers. */
+#define RDMUX_ATOMIC_MAX 512
+
+/* These numbers are on the wire: add at the end. */
+enum rdmux_atomic_op {
+	RDMUX_ATOMIC_SUM,
+	RDMUX_ATOMIC_COMPARE_SWAP,
+	RDMUX_ATOMIC_OPS
+};
+enum rdmux_atomic_type {
+	RDMUX_ATOMIC_UINT64,
+	RDMUX_ATOMIC_TYPES
+};
+
+struct rdmux_atomic_shape {
+	uint8_t size;      /* of one element */
+	uint8_t alignment; /* that the target must have */
+	uint8_t operands;  /* arrays that the request carries: values, then those to compare with */
+	bool lock_free;    /* another process may carry it out through a mapping */
+};
+
+/* False unless the pair, which may have come from a peer, is supported. */
+RDMUX_API bool rdmux_atomic_shape(unsigned op, unsigned type, struct rdmux_atomic_shape *shape);
+
+/* Works on each element in @length bytes at @target, and writes what was there to @old. */
+void rdmux_atomic_apply(enum rdmux_atomic_op op, enum rdmux_atomic_type type, uint8_t *target,
+			size_t length, const uint8_t *operands, uint8_t *old);
+
+#endif

@@ -1,0 +1,100 @@
+/* iov.h: copying to and from lists of buffers. */
+#ifndef RDMUX_UTIL_IOV_H
+#define RDMUX_UTIL_IOV_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#include "util/compiler.h"
+
+/*
+ * Like memcpy, but the last byte lands last, and once: programs spin on it. An aligned last word
+ * goes in one store, so that the spinner cannot take the cache line away between two.
+ */
+static inline void rdmux_copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
+{
+	if (length >= sizeof(uint64_t) && (uintptr_t)(to + length) % sizeof(uint64_t) == 0) {
+		uint64_t last;
+
+		length -= sizeof(last);
+		memcpy(&last, from + length, sizeof(last));
+		if (length)
+			memmove(to, from, length);
+		__atomic_store_n((uint64_t *)(void *)(to + length), last, __ATOMIC_RELEASE);
+	} else if (length) {
+		uint8_t last = from[--length];
+
+		memmove(to, from, length);
+		__atomic_store_n(to + length, last, __ATOMIC_RELEASE);
+	}
+}
+
+static inline size_t rdmux_iov_length(const struct iovec *iov, unsigned count)
+{
+	size_t length = 0;
+
+	for (unsigned i = 0; i < count; i++)
+		length += iov[i].iov_len;
+	return length;
+}
+
+/* Lists in @out, with no empty entry, the buffers' bytes from @offset on, at most @length. */
+static inline unsigned rdmux_iov_slice(const struct iovec *iov, unsigned count, size_t offset,
+				       size_t length, struct iovec *out)
+{
+	unsigned used = 0;
+
+	for (unsigned i = 0; i < count && length; i++) {
+		if (offset >= iov[i].iov_len) {
+			offset -= iov[i].iov_len;
+			continue;
+		}
+		size_t part = RDMUX_MIN(iov[i].iov_len - offset, length);
+
+		out[used++] = (struct iovec){ (uint8_t *)iov[i].iov_base + offset, part };
+		length -= part;
+		offset = 0;
+	}
+	return used;
+}
+
+/* Copies into the buffers from @offset on, in order. What does not fit is dropped. */
+static inline void rdmux_iov_scatter(const struct iovec *iov, unsigned count, size_t offset,
+				     const uint8_t *from, size_t length)
+{
+	for (unsigned i = 0; i < count && length; i++) {
+		if (offset >= iov[i].iov_len) {
+			offset -= iov[i].iov_len;
+			continue;
+		}
+		size_t part = RDMUX_MIN(iov[i].iov_len - offset, length);
+
+		rdmux_copy_in_order((uint8_t *)iov[i].iov_base + offset, from, part);
+		from += part;
+		length -= part;
+		offset = 0;
+	}
+}
+
+/* Copies out of the buffers from @offset on, in order, at most @length bytes. */
+static inline void rdmux_iov_gather(const struct iovec *iov, unsigned count, size_t offset,
+				    uint8_t *to, size_t length)
+{
+	for (unsigned i = 0; i < count && length; i++) {
+		if (offset >= iov[i].iov_len) {
+			offset -= iov[i].iov_len;
+			continue;
+		}
+		size_t part = RDMUX_MIN(iov[i].iov_len - offset, length);
+
+		rdmux_copy_in_order(to, (const uint8_t *)iov[i].iov_base + offset, part);
+		to += part;
+		length -= part;
+		offset = 0;
+	}
+}
+
+#endif
