@@ -71,3 +71,14 @@ function(rdmux_add_test name)
 	rdmux_add_command_test(${name} COMMAND $<TARGET_FILE:test_${name}> VARIANTS ${arg_VARIANTS}
 		LABELS ${arg_LABELS} TIMEOUT ${arg_TIMEOUT} ${privileged})
 endfunction()
+
+# rdmux_add_python_test(<name> MODULE <module> [options of rdmux_add_command_test])
+#
+# A unittest module, named from tests/, such as stock.test_qperf. It finds the programs built
+# from this CMakeLists.txt in $TEST_PROGRAMS.
+function(rdmux_add_python_test name)
+	cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODULE" "")
+	rdmux_add_command_test(${name} ${arg_UNPARSED_ARGUMENTS} COMMAND env
+		PYTHONPATH=${PROJECT_SOURCE_DIR}/tests TEST_PROGRAMS=${CMAKE_CURRENT_BINARY_DIR}
+		python3 -m unittest ${arg_MODULE})
+endfunction()

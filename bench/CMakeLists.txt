@@ -1,0 +1,10 @@
+add_executable(bare
+	bare/main.c
+	bare/memory.c
+	bare/socket.c
+)
+
+# Built against the system's libibverbs, like any program that rdmux runs.
+pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
+add_executable(idle idle.c)
+target_link_libraries(idle PRIVATE PkgConfig::IBVERBS)

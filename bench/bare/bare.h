@@ -1,0 +1,31 @@
+/*
+ * bare.h: what the machine can do with no library in the way.
+ *
+ * Each measurement moves @size bytes @count times, and returns seconds for one.
+ */
+#ifndef RDMUX_BENCH_BARE_H
+#define RDMUX_BENCH_BARE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct bare_job {
+	size_t size;
+	uint64_t count;
+};
+
+double bare_cache_line(struct bare_job job);
+double bare_memcpy(struct bare_job job);
+double bare_socket_latency(struct bare_job job);
+double bare_socket_stream(struct bare_job job);
+
+/* Forks the second process, and pins each to its core. True in the child, which ends by _exit. */
+bool bare_fork_peer(void);
+
+/* Shared with the peer, if made before it, and already faulted in. */
+void *bare_map(size_t size, int sharing);
+
+double bare_seconds_since(uint64_t start);
+
+#endif

@@ -1,0 +1,11 @@
+# Debian's own binaries, unmodified.
+
+function(add_stock_test name module)
+	rdmux_add_python_test(stock_${name} MODULE stock.${module} VARIANTS auto cma none tcp
+		LABELS stock)
+endfunction()
+
+add_stock_test(ibverbs_utils test_ibverbs_utils)
+add_stock_test(perftest test_perftest.OneSize)
+add_stock_test(perftest_sizes test_perftest.AllSizes)
+add_stock_test(qperf test_qperf)
