@@ -1,2 +1,3 @@
 target_sources(rdmux_core PRIVATE
+	address.c
 )

@@ -40,6 +40,10 @@ static inline int rdmux_address_compare(const struct rdmux_address *a,
 /* Writes, for example, "slot 7 on 10.0.0.2", and returns @text. */
 RDMUX_API const char *rdmux_address_text(const struct rdmux_address *address,
 					 char text[RDMUX_ADDRESS_TEXT]);
+RDMUX_API const char *rdmux_host_text(const struct in6_addr *host, char text[INET6_ADDRSTRLEN]);
+
+/* False unless @address, which may be NULL, is an IPv4 or IPv6 one. */
+RDMUX_API bool rdmux_host_from_socket(const struct sockaddr *address, struct in6_addr *host);
 
 /* This host, as --listen names it. Returns -errno, and says why, if there is no such address. */
 RDMUX_API int rdmux_host_self(struct in6_addr *host);

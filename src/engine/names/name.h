@@ -1,0 +1,63 @@
+/*
+ * name.h: listening names. A name is a port in a space, held by one process of a host; looking it
+ * up gives that process's address. A name goes when its holder dies, and fork does not copy it.
+ *
+ * Threading: start the engine first, and hold the engine lock for every call but
+ *            rdmux_name_resolve_wait. Callbacks run under it, never from the call that asked.
+ */
+#ifndef RDMUX_ENGINE_NAMES_NAME_H
+#define RDMUX_ENGINE_NAMES_NAME_H
+
+#include <stdint.h>
+
+#include "transport/address.h"
+#include "util/compiler.h"
+
+enum rdmux_name_space {
+	RDMUX_SPACE_CM_TCP,
+	RDMUX_SPACE_CM_UDP,
+	RDMUX_SPACE_LIBFABRIC,
+	RDMUX_SPACE_SCIF, /* plus the node's number */
+};
+
+struct rdmux_name;
+struct rdmux_lookup;
+
+/*
+ * Takes a free port from @first to @last, both included; pass the same twice for a given port.
+ * Returns -EADDRINUSE if there is none.
+ */
+RDMUX_API int rdmux_name_bind(uint32_t space, uint16_t first, uint16_t last,
+			      struct rdmux_name **name_out);
+RDMUX_API uint16_t rdmux_name_port(const struct rdmux_name *name);
+/* Frees the name, whose port is free again at once. Also for a name inherited through fork. */
+RDMUX_API void rdmux_name_unbind(struct rdmux_name *name);
+
+/* The caller's side of a look-up, which it embeds in an object of its own. */
+struct rdmux_resolver {
+	/*
+	 * Called once, and may free the resolver. @error is 0, with the holder's @address, or:
+	 *   -ECONNREFUSED  nobody holds the name
+	 *   -EHOSTUNREACH  the host does not answer, or it is another and this process has no TCP
+	 *   -EACCES        the holder has another key or version, which has been explained
+	 * or what the system lacked. A holder that is slow or stopped is waited for.
+	 */
+	void (*done)(struct rdmux_resolver *resolver, int error,
+		     const struct rdmux_address *address);
+	struct rdmux_lookup *lookup; /* the engine's own; NULL while none is under way */
+};
+
+/* Starts a look-up. Returns 0, after which resolver->done will be called, or -ENOMEM. */
+RDMUX_API int rdmux_name_resolve(struct rdmux_resolver *resolver, const struct in6_addr *host,
+				 uint32_t space, uint16_t port);
+/* After this, done is not called. Harmless if no look-up is under way. */
+RDMUX_API void rdmux_name_cancel(struct rdmux_resolver *resolver);
+
+/*
+ * The blocking form, called with no lock held. Returns what done would be given, or -ETIMEDOUT
+ * after @timeout nanoseconds, which may be RDMUX_FOREVER (UINT64_MAX).
+ */
+RDMUX_API int rdmux_name_resolve_wait(const struct in6_addr *host, uint32_t space, uint16_t port,
+				      uint64_t timeout, struct rdmux_address *address);
+
+#endif
