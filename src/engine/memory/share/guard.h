@@ -1,0 +1,18 @@
+/* guard.h: makes other threads wait, with userfaultfd, when they store to pages that are moving. */
+#ifndef RDMUX_ENGINE_MEMORY_SHARE_GUARD_H
+#define RDMUX_ENGINE_MEMORY_SHARE_GUARD_H
+
+#include "engine/memory/share/file.h"
+
+/*
+ * Freezes a span with the best guard there is, and returns the guard or -errno. In @anonymous
+ * memory, any access to an absent page waits too. Nobody serves the faults, so the caller itself
+ * must cause none.
+ */
+int rdmux_guard_freeze(struct rdmux_span span, bool anonymous);
+
+/* Lets the waiting threads retry, on whatever is mapped there now. Harmless for a negative guard.
+ */
+void rdmux_guard_thaw(int guard, struct rdmux_span span);
+
+#endif
