@@ -1,3 +1,5 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
+add_subdirectory(cli)
 add_subdirectory(engine)
+add_subdirectory(util)

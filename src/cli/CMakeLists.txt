@@ -1,7 +1,9 @@
 add_executable(rdmux
+	doctor.c
 	environment.c
 	main.c
 	options.c
+	probes.c
 	run.c
 )
 target_compile_definitions(rdmux PRIVATE

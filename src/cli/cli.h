@@ -23,5 +23,6 @@ enum cli_exit {
 /* Each takes the words after its options, which end with NULL, and returns the exit status. */
 int cli_run(char **words);
 int cli_env(char **words);
+int cli_doctor(char **words);
 
 #endif

@@ -11,8 +11,8 @@
 #include "cli/cli.h"
 
 /* The first holds the code; the others only keep the system's libraries of their names out. */
-static const char *const preloads[] = {
-	"libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1", "libefa.so.1", "libibverbs.so",
+const char *const cli_preloads[] = {
+	"libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1", "libefa.so.1", "libibverbs.so", NULL,
 };
 
 static const char **changed;
@@ -58,83 +58,84 @@ void cli_variables_print(void)
 	}
 }
 
-static bool list_has(const char *list, const char *item)
-{
-	size_t length = strlen(item);
-
-	for (const char *at = list; (at = strstr(at, item)); at++)
-		if ((at == list || at[-1] == ':') && (!at[length] || at[length] == ':'))
-			return true;
-	return false;
-}
-
-enum position {
-	FIRST,
-	LAST
+/* A variable that holds a list. We join its items with colons. */
+struct list {
+	const char *variable;
+	const char *separators;
+	bool ours_first;
+	bool same_by_file_name;
 };
 
-/* Adds @item to a variable that is a list with colons, unless it is there. */
-static void list_add(const char *name, const char *item, enum position position)
-{
-	const char *list = getenv(name);
+static const struct list search_path = { "LD_LIBRARY_PATH", ":;", .ours_first = true };
+static const struct list asan_options = { "ASAN_OPTIONS", ":", .ours_first = false };
+/* The user's own preloads stay in front: they may wrap our calls, or need to be first. */
+static const struct list preload_list = { "LD_PRELOAD", ": ", .same_by_file_name = true };
 
-	if (!list || !list[0])
-		cli_variable_set(name, "%s", item);
-	else if (list_has(list, item))
-		note_change(name);
-	else if (position == FIRST)
-		cli_variable_set(name, "%s:%s", item, list);
-	else
-		cli_variable_set(name, "%s:%s", list, item);
+static const char *item_identity(const struct list *list, const char *item)
+{
+	const char *slash = strrchr(item, '/');
+
+	return list->same_by_file_name && slash ? slash + 1 : item;
 }
 
-static char *join_path(const char *folder, const char *name)
+/* Adds @item in place of any that an outer run, of this or another installation, left there. */
+static void list_add(const struct list *list, const char *item)
 {
-	char *path;
+	const char *before = getenv(list->variable);
+	char *copy = strdup(before ? before : "");
+	char *kept = NULL;
+	size_t length = 0;
+	FILE *others = open_memstream(&kept, &length);
 
-	if (asprintf(&path, "%s/%s", folder, name) < 0)
+	if (!copy || !others)
 		cli_fail(EXIT_FAILURE, "out of memory");
-	return path;
+	for (char *rest = copy[0] ? copy : NULL, *other; (other = strsep(&rest, list->separators));)
+		if (strcmp(item_identity(list, other), item_identity(list, item)))
+			fprintf(others, list->ours_first ? ":%s" : "%s:", other);
+	if (fclose(others))
+		cli_fail(EXIT_FAILURE, "out of memory");
+	cli_variable_set(list->variable, "%s%s", list->ours_first ? item : kept,
+			 list->ours_first ? kept : item);
+	free(kept);
+	free(copy);
 }
 
-static char *find_library_folder(void)
+char *cli_library_path(const char *name)
 {
 	char *command = realpath("/proc/self/exe", NULL);
+	char *path;
 
 	if (!command)
 		cli_fail(EXIT_FAILURE, "cannot tell where rdmux is installed: /proc/self/exe: %m");
-
-	char *folder = join_path(dirname(dirname(command)), RDMUX_LIBRARY_FOLDER);
-
+	if (asprintf(&path, "%s/" RDMUX_LIBRARY_FOLDER "/%s", dirname(dirname(command)), name) < 0)
+		cli_fail(EXIT_FAILURE, "out of memory");
 	free(command);
-	if (strpbrk(folder, ":;"))
-		cli_fail(EXIT_FAILURE,
-			 "the dynamic linker cannot use %s; move rdmux to a path without : or ;",
-			 folder);
-	return folder;
+	return path;
 }
 
-/*
- * Ours come after the user's own preloads, which may wrap our calls or need to be first. A space
- * would split an entry of LD_PRELOAD, so under such a path the linker searches for the name.
- */
-static void preload(const char *folder, const char *name)
+static void preload(const char *name)
 {
-	char *path = join_path(folder, name);
+	char *path = cli_library_path(name);
 
+	/* A space would split the entry, so under such a path the linker searches for the name. */
 	if (!access(path, R_OK))
-		list_add("LD_PRELOAD", strchr(folder, ' ') ? name : path, LAST);
+		list_add(&preload_list, strchr(path, ' ') ? name : path);
 	free(path);
 }
 
 void cli_environment_attach(void)
 {
-	char *folder = find_library_folder();
+	char *engine = cli_library_path("librdmux.so");
+	const char *folder = dirname(engine);
 
-	list_add("LD_LIBRARY_PATH", folder, FIRST);
-	for (size_t i = 0; i < RDMUX_COUNT(preloads); i++)
-		preload(folder, preloads[i]);
+	if (strpbrk(folder, search_path.separators))
+		cli_fail(EXIT_FAILURE,
+			 "the dynamic linker cannot search %s; move rdmux to a path without : or ;",
+			 folder);
+	list_add(&search_path, folder);
+	free(engine);
+	for (const char *const *name = cli_preloads; *name; name++)
+		preload(*name);
 	/* Without this, a program built with AddressSanitizer refuses to start behind a preload. */
-	list_add("ASAN_OPTIONS", "verify_asan_link_order=0", LAST);
-	free(folder);
+	list_add(&asan_options, "verify_asan_link_order=0");
 }

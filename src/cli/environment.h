@@ -4,6 +4,12 @@
 
 #include "util/compiler.h"
 
+/* The libraries that `run` preloads, then NULL. */
+extern const char *const cli_preloads[];
+
+/* The path of one of our libraries, found from the command's own. The caller frees it. */
+char *cli_library_path(const char *name);
+
 /* Sets a variable, and notes it for cli_variables_print. @name must stay valid. */
 RDMUX_PRINTF(2, 3) void cli_variable_set(const char *name, const char *format, ...);
 

@@ -16,6 +16,7 @@ struct command {
 static const struct command commands[] = {
 	{ "run", "[--] PROGRAM [ARG...]", "Run a program with rdmux as its RDMA device.", cli_run },
 	{ "env", NULL, "Print the same settings as shell exports: eval \"$(rdmux env)\"", cli_env },
+	{ "doctor", NULL, "Say which paths work here, and why not.", cli_doctor },
 };
 
 static void print_help(void)

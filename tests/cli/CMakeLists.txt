@@ -1,0 +1,5 @@
+add_executable(refuse refuse.c)
+
+add_test(NAME cli_manual COMMAND ${CMAKE_COMMAND}
+	-D RDMUX=$<TARGET_FILE:rdmux> -D MANUAL=${PROJECT_SOURCE_DIR}/docs/command-line.md
+	-P ${CMAKE_CURRENT_SOURCE_DIR}/manual_has_the_help_text.cmake)

@@ -1,0 +1,6 @@
+execute_process(COMMAND ${RDMUX} --help OUTPUT_VARIABLE help COMMAND_ERROR_IS_FATAL ANY)
+file(READ ${MANUAL} manual)
+string(FIND "${manual}" "```\n${help}```" position)
+if(position LESS 0)
+	message(FATAL_ERROR "Replace the first block of ${MANUAL} with the output of rdmux --help")
+endif()

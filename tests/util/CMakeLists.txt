@@ -1,0 +1,1 @@
+rdmux_add_test(settings_and_log SOURCES settings_and_log.c LIBRARIES rdmux_core)
