@@ -21,3 +21,4 @@ rdmux_add_library(rdmux_engine FILE librdmux.so VERSION_SCRIPT librdmux.map LIBR
 add_subdirectory(cli)
 
 # Front ends
+add_subdirectory(verbs)

@@ -1,0 +1,1 @@
+/* empty.c: the source of the libraries that only have a name and versions. */

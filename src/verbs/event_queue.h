@@ -1,0 +1,54 @@
+/*
+ * event_queue.h: events behind a descriptor, for a completion channel or a context.
+ *
+ * Ownership: the queue owns the events pushed on it, which come from malloc.
+ * Threading: safe from any thread. Its lock is the last of all to be taken.
+ */
+#ifndef RDMUX_VERBS_EVENT_QUEUE_H
+#define RDMUX_VERBS_EVENT_QUEUE_H
+
+#include <infiniband/verbs.h>
+
+#include "util/list.h"
+#include "util/lock.h"
+
+/* Counts an object's events of one kind. All but the first field lie in the public object. */
+struct rdmux_event_tally {
+	uint32_t delivered; /* under the queue's lock */
+	uint32_t *acknowledged;
+	pthread_mutex_t *mutex;
+	pthread_cond_t *changed;
+};
+
+#define RDMUX_EVENT_TALLY(object, counter)                                                         \
+	((struct rdmux_event_tally){ 0, &(object)->counter, &(object)->mutex, &(object)->cond })
+
+struct rdmux_event {
+	struct rdmux_list node;
+	struct rdmux_event_tally *tally; /* NULL for an event of the port or the device */
+	struct ibv_async_event content;
+};
+
+struct rdmux_event_queue {
+	struct rdmux_lock lock;
+	struct rdmux_list events;
+	int fd; /* readable while there are events */
+};
+
+int rdmux_event_queue_open(struct rdmux_event_queue *queue);
+void rdmux_event_queue_close(struct rdmux_event_queue *queue);
+
+void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct rdmux_event *event);
+
+/*
+ * No lock. Waits as read() does: not if the descriptor is non-blocking, until a signal, and as a
+ * cancellation point.
+ */
+int rdmux_event_queue_take(struct rdmux_event_queue *queue, struct ibv_async_event *content);
+
+/* No lock. Drops an object's waiting events, and blocks until the rest are acknowledged. */
+void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_event_tally *tally);
+
+void rdmux_events_acknowledge(const struct rdmux_event_tally *tally, unsigned count);
+
+#endif
