@@ -1,0 +1,14 @@
+# Programs written against the system's libibverbs, which `rdmux run` replaces.
+
+pkg_check_modules(SYSTEM_VERBS REQUIRED IMPORTED_TARGET GLOBAL libibverbs)
+
+add_library(verbs_fixture STATIC
+	fixture/buffer.c
+	fixture/node.c
+	fixture/objects.c
+	fixture/qp.c
+	fixture/runner.c
+	fixture/traffic.c
+	fixture/work.c
+)
+target_link_libraries(verbs_fixture PUBLIC PkgConfig::SYSTEM_VERBS PkgConfig::CMOCKA rdmux_engine)
