@@ -117,9 +117,11 @@ static void preload(const char *name)
 {
 	char *path = cli_library_path(name);
 
+	/* The linker would only warn, and the program would run on the system's library. */
+	if (access(path, R_OK))
+		cli_fail(EXIT_FAILURE, "%s: %m; build or install rdmux again", path);
 	/* A space would split the entry, so under such a path the linker searches for the name. */
-	if (!access(path, R_OK))
-		list_add(&preload_list, strchr(path, ' ') ? name : path);
+	list_add(&preload_list, strchr(path, ' ') ? name : path);
 	free(path);
 }
 

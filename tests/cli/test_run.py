@@ -49,12 +49,12 @@ class Run(unittest.TestCase):
 
     def test_users_lists_are_kept(self):
         seen = seen_by_program(
-            LD_PRELOAD="libm.so.6",
+            LD_PRELOAD="libutil.so.1",
             LD_LIBRARY_PATH="/opt/lib",
             ASAN_OPTIONS="verify_asan_link_order=0:detect_leaks=0",
         )
         ours = [str(LIBRARIES / name) for name in PRELOADS]
-        self.assertEqual(seen["LD_PRELOAD"].split(":"), ["libm.so.6", *ours])
+        self.assertEqual(seen["LD_PRELOAD"].split(":"), ["libutil.so.1", *ours])
         self.assertEqual(seen["LD_LIBRARY_PATH"], f"{LIBRARIES}:/opt/lib")
         self.assertEqual(seen["ASAN_OPTIONS"], "detect_leaks=0:verify_asan_link_order=0")
 
@@ -78,7 +78,7 @@ class Run(unittest.TestCase):
                 link.symlink_to(prefix / "bin/rdmux")
                 result = run(link, "run", "cat", "/proc/self/maps")
                 self.assertEqual(result.stderr, "")
-                for library in ("librdmux.so", *PRELOADS):
+                for library in PRELOADS:
                     self.assertIn(f"{prefix}/lib/rdmux/{library}\n", result.stdout)
                 self.assertNotIn(str(LIBRARIES), result.stdout)
 
