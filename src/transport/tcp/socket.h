@@ -1,0 +1,72 @@
+/*
+ * socket.h: TCP sockets as rdmux sets them up: non-blocking, closed on exec, without delay, and
+ * with keepalives. Calls return -errno, raise no signal, and are not cancellation points.
+ */
+#ifndef RDMUX_TRANSPORT_TCP_SOCKET_H
+#define RDMUX_TRANSPORT_TCP_SOCKET_H
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+/*
+ * Ports, all below Linux's ephemeral range. Fabrics share them, so that a call to a process of
+ * another fabric is answered, and can be explained.
+ */
+#define RDMUX_TCP_SLOT_PORT_BASE 23552
+#define RDMUX_TCP_NAME_PORT_BASE 24576
+#define RDMUX_TCP_NAME_PORTS 4096
+
+int rdmux_socket_listen(const struct in6_addr *host, uint16_t port);
+/* The call goes on in the background: sending gives -EAGAIN until it has succeeded or failed. */
+int rdmux_socket_dial(const struct in6_addr *host, uint16_t port);
+int rdmux_socket_accept(int listener, struct in6_addr *caller);
+
+/* What rdmux_socket_silence remembers between calls. Starts as zeros. */
+struct rdmux_silence {
+	uint64_t since;
+	unsigned retry_limit_ms;
+};
+
+/* For how many nanoseconds successive calls have seen the other host leave us unanswered. */
+uint64_t rdmux_socket_silence(int fd, struct rdmux_silence *silence);
+
+static inline long rdmux_socket_result(long result)
+{
+	return result < 0 ? -errno : result;
+}
+
+static inline ssize_t rdmux_socket_send(int fd, const void *bytes, size_t length)
+{
+	return rdmux_socket_result(syscall(SYS_sendto, fd, bytes, length, MSG_NOSIGNAL, NULL, 0));
+}
+
+static inline ssize_t rdmux_socket_receive(int fd, void *bytes, size_t length)
+{
+	return rdmux_socket_result(syscall(SYS_recvfrom, fd, bytes, length, 0, NULL, NULL));
+}
+
+static inline ssize_t rdmux_socket_send_list(int fd, struct iovec *list, unsigned count)
+{
+	struct msghdr message = { .msg_iov = list, .msg_iovlen = count };
+
+	return rdmux_socket_result(syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL));
+}
+
+static inline ssize_t rdmux_socket_receive_list(int fd, struct iovec *list, unsigned count)
+{
+	struct msghdr message = { .msg_iov = list, .msg_iovlen = count };
+
+	return rdmux_socket_result(syscall(SYS_recvmsg, fd, &message, 0));
+}
+
+static inline void rdmux_socket_close(int fd)
+{
+	syscall(SYS_close, fd);
+}
+
+#endif
