@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <linux/io_uring.h>
 #include <sched.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/uio.h>
@@ -295,7 +296,7 @@ static void with_other_threads_each_policy_needs_its_guard(void **state)
 }
 
 /* The top of a thread's stack has its descriptor, to which the kernel writes. */
-static void *share_own_stack(void *unused)
+static void *share_own_stack(void *done)
 {
 	uint8_t *frame = __builtin_frame_address(0);
 	uint8_t *start = frame - (uintptr_t)frame % PAGE - 4 * PAGE;
@@ -311,6 +312,7 @@ static void *share_own_stack(void *unused)
 	assert_child_succeeds(child);
 	assert_true(is_shared(frame));
 	rdmux_share_release(share);
+	sem_post(done);
 	return NULL;
 }
 
@@ -319,10 +321,14 @@ static void thread_shares_its_own_stack_and_forks(void **state)
 	uint8_t *stack = map_at(NULL, 4 * MIB);
 	pthread_attr_t attributes;
 	pthread_t thread;
+	sem_t done;
 
+	sem_init(&done, 0, 0);
 	pthread_attr_init(&attributes);
 	pthread_attr_setstack(&attributes, stack, 4 * MIB);
-	assert_int_equal(pthread_create(&thread, &attributes, share_own_stack, NULL), 0);
+	assert_int_equal(pthread_create(&thread, &attributes, share_own_stack, &done), 0);
+	/* A join waits on a futex in the descriptor, and such a wait does not follow a move. */
+	sem_wait(&done);
 	assert_int_equal(pthread_join(thread, NULL), 0);
 	pthread_attr_destroy(&attributes);
 	munmap(stack, 4 * MIB);

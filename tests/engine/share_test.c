@@ -345,6 +345,26 @@ fork_returns_through_shared_frames(void **state)
 	rdmux_share_release(share);
 }
 
+static _Alignas(65536) uint8_t counted_by_handler[65536];
+
+static void count_in_child(void)
+{
+	counted_by_handler[0]++;
+}
+
+static void earlier_fork_handler_finds_the_programs_variables(void **state)
+{
+	struct rdmux_share *share = share_always(counted_by_handler, sizeof(counted_by_handler));
+	pid_t child = fork();
+
+	if (!child)
+		_exit(counted_by_handler[0] != 1);
+	assert_child_succeeds(child);
+	share->alias[1] = 2;
+	assert_true(counted_by_handler[0] == 0 && counted_by_handler[1] == 2);
+	rdmux_share_release(share);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -363,8 +383,10 @@ int main(void)
 		SHARE_TEST(check_finds_holes_and_missing_rights),
 		SHARE_TEST(child_has_the_bytes_of_the_moment_of_the_fork),
 		SHARE_TEST(fork_returns_through_shared_frames),
+		SHARE_TEST(earlier_fork_handler_finds_the_programs_variables),
 	};
 
+	pthread_atfork(NULL, NULL, count_in_child);
 	return cmocka_run_group_tests(tests, start_helper, NULL) ||
 	       cmocka_run_group_tests(tests, imitate_old_kernel, NULL);
 }

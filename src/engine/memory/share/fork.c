@@ -3,10 +3,11 @@
  *
  * The copies are made before the fork, because afterwards the parent is already writing again.
  * The shared mappings are not inherited, and the child moves the copies into their place. That is
- * too late for the frames that fork returns through. Those pages are private across the fork, and
- * the parent then merges what it changed into the file, where peers may have written meanwhile.
+ * too late for pages that the child may use on its way to our handler. Those are private across the
+ * fork, and the parent then merges what it changed into the file, where peers may have written too.
  */
 #include <string.h>
+#include <sys/auxv.h>
 
 #include "engine/memory/share/guard.h"
 #include "engine/memory/share/move.h"
@@ -16,6 +17,9 @@
 
 /* Stack that fork and its other handlers may use below ours. */
 #define FRAME_MARGIN ((size_t)256 * 1024)
+
+/* Above this a range is taken for a buffer, and not worth a second copy as a precaution. */
+#define LARGEST_PRECAUTION ((size_t)64 << 20)
 
 /* Fills the first page of a mapping; the copied bytes follow. */
 struct rdmux_fork_copy {
@@ -27,7 +31,7 @@ struct rdmux_fork_copy {
 
 struct fork_step {
 	struct rdmux_share_state *state;
-	uintptr_t frame;
+	struct rdmux_hazards hazards;
 	int err;
 };
 
@@ -55,11 +59,10 @@ static int put_in_place(uintptr_t bytes, const struct rdmux_mapping *mapping)
 
 static int freeze(const struct fork_step *step, const struct rdmux_mapping *mapping)
 {
-	struct rdmux_hazards hazards = rdmux_hazards_assess(step->frame);
 	struct rdmux_span span = rdmux_span_of(mapping);
 
 	/* No page is absent from a private copy, so write protection is enough for it too. */
-	return rdmux_hazards_call_for_guard(&hazards, mapping, span)
+	return rdmux_hazards_call_for_guard(&step->hazards, mapping, span)
 		       ? rdmux_guard_freeze(span, false)
 		       : -1;
 }
@@ -89,6 +92,23 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 	return err;
 }
 
+static bool is_needed_early(const struct rdmux_hazards *hazards, struct rdmux_span span)
+{
+	if (rdmux_stack_is_live(span, hazards->frame, FRAME_MARGIN) ||
+	    rdmux_stack_holds_thread_data(span))
+		return true;
+
+	/*
+	 * Other handlers use the program's variables and heap, and glibc resets each FILE, which
+	 * may lie in memory that was freed while registered.
+	 */
+	bool in_image_or_heap = span.start + span.length > getauxval(AT_PHDR) &&
+				span.start < (uintptr_t)syscall(SYS_brk, 0L);
+
+	return in_image_or_heap && span.length <= LARGEST_PRECAUTION &&
+	       !rdmux_hazards_objection(hazards, RDMUX_SHARE_IF_SAFE);
+}
+
 static int add_copy(const struct fork_step *step, const struct rdmux_mapping *mapping)
 {
 	struct rdmux_share_state *state = step->state;
@@ -99,9 +119,7 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
 	if (!copy)
 		return -ENOMEM;
 	copy->mapping = *mapping;
-	copy->live = (mapping->protection & PROT_WRITE) &&
-		     (rdmux_stack_is_live(span, step->frame, FRAME_MARGIN) ||
-		      rdmux_stack_holds_thread_data(span));
+	copy->live = (mapping->protection & PROT_WRITE) && is_needed_early(&step->hazards, span);
 
 	long result =
 		copy->live ? make_private(step, copy)
@@ -203,12 +221,12 @@ static void parent_aside(void *argument)
 
 static void run_aside(void (*work)(void *), const char *consequence)
 {
-	struct fork_step step = { .state = rdmux_share_state(),
-				  .frame = (uintptr_t)__builtin_frame_address(0) };
+	struct fork_step step = { .state = rdmux_share_state() };
 	int saved_errno = errno;
 
 	if (!step.state || !step.state->pieces.count)
 		return;
+	step.hazards = rdmux_hazards_assess((uintptr_t)__builtin_frame_address(0));
 	rdmux_stack_call_aside(&step.state->stack, work, &step);
 	if (step.err)
 		rdmux_complain("fork: %s: %s", consequence, strerror(-step.err));
@@ -222,7 +240,7 @@ void rdmux_share_fork_prepare(void)
 
 void rdmux_share_fork_parent(void)
 {
-	run_aside(parent_aside, "peers no longer see the memory registered on this thread's stack");
+	run_aside(parent_aside, "some registered memory could not be shared with peers again");
 }
 
 static void forget_shares(struct rdmux_share_state *state)
