@@ -1,4 +1,5 @@
 target_sources(rdmux_core PRIVATE
 	log.c
+	nodes.c
 	settings.c
 )

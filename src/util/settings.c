@@ -105,6 +105,21 @@ static const char *parse_listen(const struct rdmux_setting *setting, char *text,
 	return parse_text(setting, text, field);
 }
 
+static const char *parse_node(const struct rdmux_setting *setting, char *text, void *field)
+{
+	_Static_assert(RDMUX_NODE_MAX == 256, "the messages state the limit");
+
+	return rdmux_node_parse(text, field) ? NULL : "a number from 0 to 256";
+}
+
+static const char *parse_nodes(const struct rdmux_setting *setting, char *text, void *field)
+{
+	if (rdmux_nodes_parse(text, field))
+		return NULL;
+	return "numbers or ranges from 0 to 256, each once, with the IP address of any that is on "
+	       "another host: 0-2,3=10.0.0.2";
+}
+
 #define FIELD(name) offsetof(struct rdmux_settings, name)
 
 static const struct rdmux_setting table[] = {
@@ -149,6 +164,29 @@ static const struct rdmux_setting table[] = {
 		.is_path = true,
 		.offset = FIELD(key),
 		.parse = parse_text,
+	},
+	{
+		.option = "--node",
+		.variable = "RDMUX_NODE",
+		.value = "N",
+		.help = "This process's SCIF node. Default: 0, the host.",
+		.offset = FIELD(node),
+		.parse = parse_node,
+	},
+	{
+		.option = "--nodes",
+		.variable = "RDMUX_NODES",
+		.value = "LIST",
+		.help = "The SCIF nodes that exist, and where: 0-2,3=10.0.0.2. Default: 0,1.",
+		.offset = FIELD(nodes),
+		.parse = parse_nodes,
+	},
+	{
+		.option = "--low-ports",
+		.variable = "RDMUX_LOW_PORTS",
+		.help = "Bind SCIF ports below 1024 without privilege.",
+		.offset = FIELD(low_ports),
+		.parse = parse_switch,
 	},
 	{
 		.option = "--stats",
@@ -214,7 +252,7 @@ int rdmux_setting_check(const struct rdmux_setting *setting, const char *name, c
 	return err;
 }
 
-static struct rdmux_settings current = { .fabric = "default" };
+static struct rdmux_settings current = { .fabric = "default", .nodes[1].listed = true };
 static char *texts[RDMUX_COUNT(table)];
 static bool valid = true;
 

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "util/compiler.h"
+#include "util/nodes.h"
 
 #define RDMUX_FABRIC_NAME_MAX 48
 
@@ -27,6 +28,9 @@ struct rdmux_settings {
 	enum rdmux_transport_mode transport;
 	const char *listen;
 	const char *key;
+	uint16_t node;
+	struct rdmux_node nodes[RDMUX_NODE_MAX + 1];
+	bool low_ports;
 	const char *stats;
 	bool quiet;
 };
