@@ -81,14 +81,8 @@ static const struct ifaddrs *interface_with(const struct in6_addr *host)
 
 static bool parse_host(const char *text, struct in6_addr *host)
 {
-	char bare[INET6_ADDRSTRLEN];
-	size_t length = strlen(text);
 	struct in_addr ipv4;
 
-	if (length > 2 && length < sizeof(bare) && text[0] == '[' && text[length - 1] == ']') {
-		snprintf(bare, sizeof(bare), "%.*s", (int)length - 2, text + 1);
-		text = bare;
-	}
 	if (inet_pton(AF_INET, text, &ipv4) != 1)
 		return inet_pton(AF_INET6, text, host) == 1;
 	*host = host_from_ipv4(ntohl(ipv4.s_addr));
