@@ -1,0 +1,1 @@
+rdmux_add_test(tcp_stream SOURCES tcp_test.c LIBRARIES rdmux_core)
