@@ -8,7 +8,9 @@ add_library(verbs_fixture STATIC
 	fixture/objects.c
 	fixture/qp.c
 	fixture/runner.c
+	fixture/stream.c
 	fixture/traffic.c
 	fixture/work.c
 )
-target_link_libraries(verbs_fixture PUBLIC PkgConfig::SYSTEM_VERBS PkgConfig::CMOCKA rdmux_engine)
+# By name: given its path, CMake warns that our library of that name hides it.
+target_link_libraries(verbs_fixture PUBLIC ${SYSTEM_VERBS_LDFLAGS} PkgConfig::CMOCKA rdmux_engine)
