@@ -5,4 +5,37 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 	SOURCES
 		abi/empty.c
 )
+# These link only with the engine's code.
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/engine/engine.c)
+	target_sources(rdmux_verbs PRIVATE
+		ah.c
+		async.c
+		batch.c
+		completion_channel.c
+		cq.c
+		cq_create.c
+		cq_iterator.c
+		destinations.c
+		device.c
+		event_queue.c
+		keys.c
+		mr.c
+		names.c
+		pd.c
+		port.c
+		post.c
+		qp.c
+		qp_modify.c
+		qp_state.c
+		qp_type.c
+		rates.c
+		receive_queue.c
+		responder.c
+		send_queue.c
+		srq.c
+		system.c
+		work.c
+	)
+endif()
+target_compile_definitions(rdmux_verbs PRIVATE RDMUX_VERSION="${PROJECT_VERSION}")
 add_subdirectory(abi)

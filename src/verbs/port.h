@@ -9,6 +9,7 @@
 
 #define RDMUX_PORT 1
 #define RDMUX_PORT_MTU IBV_MTU_4096
+#define RDMUX_PORT_MTU_BYTES 4096
 #define RDMUX_PKEY 0xffff
 /* Every entry is the host's address: programs written for RoCE pick an index up to 3. */
 #define RDMUX_GIDS 4

@@ -1,0 +1,55 @@
+/* async.c: hands a context's asynchronous events to the program. */
+#include <stdlib.h>
+
+#include "engine/progress/progress.h"
+#include "verbs/cq.h"
+#include "verbs/device.h"
+#include "verbs/qp.h"
+#include "verbs/result.h"
+#include "verbs/srq.h"
+
+void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *tally,
+			 struct ibv_async_event content)
+{
+	struct rdmux_event *event = malloc(sizeof(*event));
+
+	if (!event) {
+		rdmux_explain("there is no memory for the event \"%s\", so it is lost",
+			      ibv_event_type_str(content.event_type));
+		return;
+	}
+	*event = (struct rdmux_event){ .tally = tally, .content = content };
+	rdmux_event_queue_push(&rdmux_context(context)->events, event);
+}
+
+RDMUX_API int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	rdmux_progress_hand_over();
+	return rdmux_as_minus_one(rdmux_event_queue_take(&rdmux_context(context)->events, event));
+}
+
+static struct rdmux_event_tally *tally_of(const struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		return &rdmux_cq(event->element.cq)->async_events;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		return &rdmux_qp(event->element.qp)->events;
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		return &rdmux_srq(event->element.srq)->events;
+	default:
+		return NULL;
+	}
+}
+
+RDMUX_API void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	const struct rdmux_event_tally *tally = tally_of(event);
+
+	if (tally)
+		rdmux_events_acknowledge(tally, 1);
+}

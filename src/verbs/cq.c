@@ -1,0 +1,174 @@
+/* cq.c: the ring of completions: pushing, polling and arming. */
+#include "verbs/cq.h"
+
+#include <stdlib.h>
+
+#include "engine/progress/progress.h"
+#include "verbs/completion_channel.h"
+#include "verbs/device.h"
+#include "verbs/result.h"
+
+/* The indices change under the lock, and are atomic only for rdmux_cq_empty. */
+static uint32_t load(const _Atomic uint32_t *index)
+{
+	return atomic_load_explicit(index, memory_order_relaxed);
+}
+
+static void store(_Atomic uint32_t *index, uint32_t value)
+{
+	atomic_store_explicit(index, value, memory_order_relaxed);
+}
+
+static bool has_overrun(const struct rdmux_cq *cq)
+{
+	return atomic_load_explicit(&cq->overrun, memory_order_relaxed);
+}
+
+/* Release, paired with the work queue's check for room: a slot has been read before its reuse. */
+static void give_back(const struct rdmux_completion *completion)
+{
+	struct rdmux_returns *returns = completion->returns;
+
+	if (returns->shared) {
+		atomic_fetch_add_explicit(&returns->slots, completion->slots, memory_order_release);
+		return;
+	}
+	store(&returns->reads, load(&returns->reads) + completion->reads);
+	atomic_store_explicit(&returns->slots, load(&returns->slots) + completion->slots,
+			      memory_order_release);
+}
+
+static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
+{
+	if (cq->ignores_overrun) {
+		give_back(&cq->ring[load(&cq->polled) & cq->mask]);
+		store(&cq->polled, load(&cq->polled) + 1);
+		return true;
+	}
+	if (!atomic_exchange(&cq->overrun, true)) {
+		rdmux_explain(
+			"CQ %p has overrun: its %u entries were all waiting to be polled; poll "
+			"sooner, or give it room for every request that can be outstanding",
+			&cq->ibv, cq->mask);
+		rdmux_context_raise(cq->ibv.context, &cq->async_events,
+				    (struct ibv_async_event){ .element.cq = &cq->ibv,
+							      .event_type = IBV_EVENT_CQ_ERR });
+	}
+	return false;
+}
+
+/* Disarms the CQ and returns its event, if it was armed for such a completion. */
+static struct rdmux_event *take_notification(struct rdmux_cq *cq, bool urgent)
+{
+	struct rdmux_event *event = cq->notification;
+
+	if (cq->arming == RDMUX_CQ_ARMED_FOR_SOLICITED && !urgent)
+		return NULL;
+	cq->arming = RDMUX_CQ_UNARMED;
+	cq->notification = NULL;
+	return event;
+}
+
+bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion, bool solicited)
+{
+	struct rdmux_event *event = NULL;
+
+	rdmux_lock(&cq->lock);
+	uint32_t pushed = load(&cq->pushed);
+
+	if (rdmux_unlikely(pushed - load(&cq->polled) == cq->mask || has_overrun(cq)) &&
+	    !make_room(cq)) {
+		rdmux_unlock(&cq->lock);
+		return false;
+	}
+	cq->ring[pushed & cq->mask] = *completion;
+	store(&cq->pushed, pushed + 1);
+	if (cq->arming != RDMUX_CQ_UNARMED)
+		event = take_notification(cq, solicited || completion->wc.status != IBV_WC_SUCCESS);
+	rdmux_unlock(&cq->lock);
+
+	/* The thread that this wakes will want the lock. */
+	if (event)
+		rdmux_event_queue_push(&rdmux_completion_channel(cq->ibv.channel)->events, event);
+	return true;
+}
+
+void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number)
+{
+	rdmux_lock(&cq->lock);
+	uint32_t kept = load(&cq->polled);
+
+	for (uint32_t i = kept; i != load(&cq->pushed); i++) {
+		const struct rdmux_completion *completion = &cq->ring[i & cq->mask];
+
+		if (completion->wc.qp_num == qp_number)
+			give_back(completion);
+		else
+			cq->ring[kept++ & cq->mask] = *completion;
+	}
+	store(&cq->pushed, kept);
+	rdmux_unlock(&cq->lock);
+}
+
+bool rdmux_cq_ready(struct rdmux_cq *cq)
+{
+	if (!rdmux_cq_empty(cq) || has_overrun(cq))
+		return true;
+	if (atomic_load_explicit(&cq->draining, memory_order_relaxed))
+		atomic_store_explicit(&cq->draining, false, memory_order_relaxed);
+	rdmux_progress();
+	return !rdmux_cq_empty(cq);
+}
+
+int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)
+{
+	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
+
+	if (!rdmux_cq_ready(cq))
+		return 0;
+	if (rdmux_unlikely(has_overrun(cq)))
+		return -EOVERFLOW;
+
+	rdmux_lock(&cq->lock);
+	uint32_t polled = load(&cq->polled);
+	int found = RDMUX_MIN(RDMUX_MAX(count, 0), (int)(load(&cq->pushed) - polled));
+
+	for (int i = 0; i < found; i++) {
+		const struct rdmux_completion *completion = &cq->ring[polled++ & cq->mask];
+
+		wc[i] = completion->wc;
+		give_back(completion);
+	}
+	atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
+	store(&cq->polled, polled);
+	rdmux_unlock(&cq->lock);
+	return found;
+}
+
+int rdmux_cq_arm(struct ibv_cq *ibv_cq, int solicited_only)
+{
+	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
+	enum rdmux_cq_arming wanted =
+		solicited_only ? RDMUX_CQ_ARMED_FOR_SOLICITED : RDMUX_CQ_ARMED_FOR_ANY;
+
+	if (!ibv_cq->channel)
+		return 0;
+
+	/* The event is made now, while a failure can still be reported. */
+	struct rdmux_event *event = malloc(sizeof(*event));
+
+	if (!event)
+		return ENOMEM;
+	*event = (struct rdmux_event){ .tally = &cq->completion_events,
+				       .content.element.cq = ibv_cq };
+
+	rdmux_lock(&cq->lock);
+	struct rdmux_event *replaced = cq->notification;
+
+	cq->notification = event;
+	cq->arming = RDMUX_MAX(cq->arming, wanted);
+	rdmux_unlock(&cq->lock);
+	free(replaced);
+	rdmux_progress_hand_over();
+	return 0;
+}

@@ -1,0 +1,90 @@
+/*
+ * cq.h: completion queues.
+ *
+ * Ownership: a completion points into its work queue, which must purge the CQ before it goes.
+ * Threading: safe from any thread. A CQ's lock is taken after those of the engine and of a QP.
+ */
+#ifndef RDMUX_VERBS_CQ_H
+#define RDMUX_VERBS_CQ_H
+
+#include <infiniband/verbs.h>
+
+#include "verbs/event_queue.h"
+
+/* What polling has given back to a work queue. The counts wrap. */
+struct rdmux_returns {
+	_Atomic uint32_t slots;
+	_Atomic uint32_t reads; /* those of the slots that held a read or an atomic */
+	bool shared;            /* more than one CQ adds to them */
+};
+
+struct rdmux_completion {
+	struct ibv_wc wc;
+	struct rdmux_returns *returns;
+	uint32_t slots, reads; /* its own, and those of the unsignalled requests before it */
+};
+
+enum rdmux_cq_arming {
+	RDMUX_CQ_UNARMED,
+	RDMUX_CQ_ARMED_FOR_SOLICITED,
+	RDMUX_CQ_ARMED_FOR_ANY,
+};
+
+struct rdmux_cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	void *newer_operations[8]; /* ibv_cq_ex grows */
+
+	struct rdmux_lock lock;
+	atomic_bool draining; /* the last poll found something */
+	atomic_bool overrun;
+	bool ignores_overrun;
+	uint32_t mask; /* the ring's size less one, which is also its capacity */
+	_Atomic uint32_t pushed, polled;
+	struct rdmux_completion *ring;
+	enum rdmux_cq_arming arming;
+	struct rdmux_event *notification; /* while armed */
+
+	/* Held from ibv_start_poll to ibv_end_poll, between which programs may post. */
+	struct rdmux_lock iterating;
+	struct ibv_wc current;
+
+	atomic_uint users; /* work queues */
+	struct rdmux_event_tally completion_events, async_events;
+};
+
+static inline struct rdmux_cq *rdmux_cq(struct ibv_cq *cq)
+{
+	return rdmux_container_of(cq, struct rdmux_cq, ibv);
+}
+
+static inline bool rdmux_cq_empty(const struct rdmux_cq *cq)
+{
+	/* Relaxed: whoever finds something takes the lock before reading it. */
+	return atomic_load_explicit(&cq->pushed, memory_order_relaxed) ==
+	       atomic_load_explicit(&cq->polled, memory_order_relaxed);
+}
+
+/* Does the program have completions to handle, after which it may post more receives? */
+static inline bool rdmux_cq_behind(const struct rdmux_cq *cq)
+{
+	return !rdmux_cq_empty(cq) || atomic_load_explicit(&cq->draining, memory_order_relaxed);
+}
+
+/* False if the CQ has overrun, and the completion is lost. */
+bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion, bool solicited);
+
+/* Removes a QP's completions, and gives their slots back. */
+void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number);
+
+/* No lock. Is there anything for a poll to report? Makes progress before it says no. */
+bool rdmux_cq_ready(struct rdmux_cq *cq);
+
+/* The context's operations. */
+int rdmux_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int rdmux_cq_arm(struct ibv_cq *cq, int solicited_only);
+struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+
+#endif

@@ -1,0 +1,34 @@
+/*
+ * destinations.h: the channels of an addressed QP, one for each QP that it has lately sent to.
+ * Threading: hold the QP's lock.
+ */
+#ifndef RDMUX_VERBS_DESTINATIONS_H
+#define RDMUX_VERBS_DESTINATIONS_H
+
+#include "engine/channel/channel.h"
+#include "verbs/ah.h"
+
+struct rdmux_destination;
+struct rdmux_qp;
+
+struct rdmux_destinations {
+	struct rdmux_destination **buckets;
+	uint32_t bucket_count; /* 0, or a power of two */
+	uint32_t count;
+	uint32_t sweep_at; /* the count at which idle destinations are reclaimed */
+	struct rdmux_task sweep;
+};
+
+void rdmux_destinations_init(struct rdmux_destinations *table);
+
+/* The open channel to a QP, or NULL if there is no memory for one. */
+struct rdmux_channel *
+rdmux_destination_channel(struct rdmux_qp *qp, const struct rdmux_route *route, uint32_t qp_number);
+
+/* Hold the engine lock too. Closes every channel, and leaves it in the table. */
+void rdmux_destinations_close(struct rdmux_destinations *table);
+
+/* Hold the engine lock too, and not within a channel's callback. Closes and frees them all. */
+void rdmux_destinations_clear(struct rdmux_destinations *table);
+
+#endif

@@ -1,0 +1,186 @@
+/* device.c: lists, opens and describes the device. */
+#include "verbs/device.h"
+
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "verbs/cq.h"
+#include "verbs/keys.h"
+#include "verbs/port.h"
+#include "verbs/qp.h"
+#include "verbs/result.h"
+#include "verbs/srq.h"
+
+/* No maker has this number. perftest uses inline data and ibv_wr_* only with parts it knows. */
+#define VENDOR_ID 0xffffff
+#define VENDOR_PART_ID 4119
+/* "rdmux" as a locally administered EUI-64, with room for the LID. */
+#define GUID_PREFIX UINT64_C(0x0272646d75780000)
+/* Of objects that only memory limits. */
+#define PLENTY (1 << 24)
+
+static struct ibv_device the_device = {
+	.node_type = IBV_NODE_CA,
+	.transport_type = IBV_TRANSPORT_IB,
+	.name = "rdmux0",
+	.dev_name = "uverbs_rdmux0",
+	.dev_path = "/sys/class/infiniband_verbs/uverbs_rdmux0",
+	.ibdev_path = "/sys/class/infiniband/rdmux0",
+};
+
+RDMUX_API struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+	/* One block, since some programs give it to free(). */
+	struct ibv_device **list = calloc(2, sizeof(*list));
+
+	if (list)
+		list[0] = &the_device;
+	if (num_devices)
+		*num_devices = list ? 1 : 0;
+	return list;
+}
+
+RDMUX_API void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+RDMUX_API const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+RDMUX_API __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return htobe64(GUID_PREFIX | rdmux_host_lid());
+}
+
+RDMUX_API int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	*attr = (struct ibv_device_attr){
+		.fw_ver = RDMUX_VERSION,
+		.node_guid = ibv_get_device_guid(context->device),
+		.sys_image_guid = ibv_get_device_guid(context->device),
+		.max_mr_size = UINT64_MAX,
+		.page_size_cap = -(uint64_t)getpagesize(),
+		.vendor_id = VENDOR_ID,
+		.vendor_part_id = VENDOR_PART_ID,
+		.max_qp = RDMUX_MAX_QP,
+		.max_qp_wr = RDMUX_MAX_WR,
+		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
+				    IBV_DEVICE_RC_RNR_NAK_GEN,
+		.max_sge = RDMUX_MAX_SGE,
+		.max_sge_rd = RDMUX_MAX_SGE,
+		.max_cq = PLENTY,
+		.max_cqe = RDMUX_MAX_CQE,
+		.max_mr = RDMUX_KEYS - 1,
+		.max_pd = PLENTY,
+		.max_qp_rd_atom = RDMUX_MAX_READS,
+		.max_res_rd_atom = RDMUX_MAX_READS * RDMUX_MAX_QP,
+		.max_qp_init_rd_atom = RDMUX_MAX_READS,
+		.atomic_cap = IBV_ATOMIC_GLOB,
+		.max_ah = PLENTY,
+		.max_srq = PLENTY,
+		.max_srq_wr = RDMUX_MAX_WR,
+		.max_srq_sge = RDMUX_MAX_SGE,
+		.max_pkeys = 1,
+		.local_ca_ack_delay = 15,
+		.phys_port_cnt = 1,
+	};
+	return 0;
+}
+
+static int query_device_ex(struct ibv_context *context,
+			   const struct ibv_query_device_ex_input *input,
+			   struct ibv_device_attr_ex *attr, size_t size)
+{
+	struct ibv_device_attr_ex ours = { .phys_port_cnt_ex = 1 };
+
+	if ((input && input->comp_mask) || size < sizeof(ours.orig_attr))
+		return rdmux_as_errno(-EINVAL);
+	ibv_query_device(context, &ours.orig_attr);
+	ours.device_cap_flags_ex = ours.orig_attr.device_cap_flags;
+	memset(attr, 0, size);
+	memcpy(attr, &ours, RDMUX_MIN(size, sizeof(ours)));
+	return 0;
+}
+
+/* What the header's inline functions call. They fail with EOPNOTSUPP where there is nothing. */
+static const struct verbs_context operations = {
+	.query_port = rdmux_port_query,
+	.create_cq_ex = rdmux_cq_create_ex,
+	.query_device_ex = query_device_ex,
+	.create_qp_ex = rdmux_qp_create_ex,
+	.sz = sizeof(struct verbs_context),
+	.context = {
+		.device = &the_device,
+		.ops = {
+			._compat_query_device = ibv_query_device,
+			._compat_query_port = ibv_query_port,
+			.poll_cq = rdmux_cq_poll,
+			.req_notify_cq = rdmux_cq_arm,
+			.post_srq_recv = rdmux_srq_post,
+			.post_send = rdmux_post_send,
+			.post_recv = rdmux_post_receive,
+		},
+		.cmd_fd = -1,
+		.num_comp_vectors = RDMUX_COMPLETION_VECTORS,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.abi_compat = __VERBS_ABI_IS_EXTENDED,
+	},
+};
+
+RDMUX_API struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	int err = rdmux_engine_start();
+
+	if (err)
+		return rdmux_as_null(err);
+
+	struct rdmux_context *context = calloc(1, sizeof(*context));
+
+	if (!context)
+		return NULL;
+	err = rdmux_event_queue_open(&context->events);
+	if (err) {
+		free(context);
+		return rdmux_as_null(err);
+	}
+	context->verbs = operations;
+	context->verbs.context.async_fd = context->events.fd;
+	context->holders = 1;
+	rdmux_list_init(&context->qps);
+	return &context->verbs.context;
+}
+
+RDMUX_API int ibv_close_device(struct ibv_context *context)
+{
+	rdmux_qps_stop(rdmux_context(context));
+	rdmux_context_release(context);
+	return 0;
+}
+
+void rdmux_context_hold(struct ibv_context *context)
+{
+	rdmux_context(context)->holders++;
+}
+
+void rdmux_context_release(struct ibv_context *ibv_context)
+{
+	struct rdmux_context *context = rdmux_context(ibv_context);
+
+	if (--context->holders)
+		return;
+	rdmux_event_queue_close(&context->events);
+	free(context);
+}
+
+int rdmux_check_unused(const atomic_uint *users, const char *call, const char *kinds)
+{
+	unsigned count = *users;
+
+	if (count)
+		return rdmux_refusal(EBUSY, "%s: it is still in use by %s (%u); destroy them first",
+				     call, kinds, count);
+	return 0;
+}

@@ -1,0 +1,111 @@
+/* keys.c: gives out keys, and says what is wrong with a bad one. */
+#include "verbs/keys.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "util/lock.h"
+
+#define VARIANT_MASK ((1u << RDMUX_KEY_INDEX_SHIFT) - 1)
+
+struct rdmux_key_entry rdmux_keys[RDMUX_KEYS];
+
+/* Free entries are reused oldest first, so that a stale key stays wrong for as long as it can. */
+static struct {
+	struct rdmux_lock lock;
+	uint32_t first_free, last_free; /* as lkeys; 0 if there is none */
+	uint32_t used;                  /* entries that were ever given out */
+} pool;
+
+/* The first key would otherwise make megabytes of the table resident. */
+static void avoid_huge_pages(void)
+{
+	size_t page = (size_t)getpagesize();
+	size_t skipped = -(uintptr_t)rdmux_keys % page;
+
+	madvise((char *)rdmux_keys + skipped, sizeof(rdmux_keys) - page, MADV_NOHUGEPAGE);
+}
+
+static uint32_t take_free_key(void)
+{
+	uint32_t lkey = pool.first_free;
+
+	if (lkey) {
+		pool.first_free = rdmux_key_entry(lkey)->next_free;
+		return lkey;
+	}
+	if (pool.used == RDMUX_KEYS - 1)
+		return 0;
+	if (!pool.used)
+		avoid_huge_pages();
+	return ++pool.used << RDMUX_KEY_INDEX_SHIFT;
+}
+
+uint32_t rdmux_lkey_allocate(const struct rdmux_local_memory *memory)
+{
+	rdmux_lock(&pool.lock);
+	uint32_t lkey = take_free_key();
+
+	rdmux_unlock(&pool.lock);
+	if (lkey) {
+		rdmux_key_entry(lkey)->memory = *memory;
+		atomic_store_explicit(&rdmux_key_entry(lkey)->lkey, lkey, memory_order_release);
+	}
+	return lkey;
+}
+
+void rdmux_lkey_revoke(uint32_t lkey)
+{
+	struct rdmux_key_entry *entry = rdmux_key_entry(lkey);
+	uint32_t successor = (lkey & ~VARIANT_MASK) | ((lkey + 1) & VARIANT_MASK);
+
+	atomic_store_explicit(&entry->lkey, 0, memory_order_relaxed);
+	rdmux_lock(&pool.lock);
+	entry->next_free = 0;
+	if (pool.first_free)
+		rdmux_key_entry(pool.last_free)->next_free = successor;
+	else
+		pool.first_free = successor;
+	pool.last_free = successor;
+	rdmux_unlock(&pool.lock);
+}
+
+static const char *key_fault(uint32_t lkey, uint32_t domain, bool write)
+{
+	const struct rdmux_local_memory *memory = &rdmux_key_entry(lkey)->memory;
+
+	if (lkey & RDMUX_RKEY_BIT)
+		return "is an rkey; give the MR's lkey";
+	if (!lkey || !rdmux_lkey_live(lkey))
+		return "belongs to no MR; register the buffer, and keep it so until the completion";
+	if (memory->domain != domain)
+		return "belongs to an MR of another PD; register the buffer in the queue's PD";
+	if (write && !memory->writable)
+		return "belongs to an MR without IBV_ACCESS_LOCAL_WRITE; register it with that "
+		       "right";
+	return NULL;
+}
+
+const char *rdmux_sge_fault_text(const struct ibv_sge *sge, uint32_t domain, bool write,
+				 char text[RDMUX_KEY_TEXT])
+{
+	const struct rdmux_local_memory *memory = &rdmux_key_entry(sge->lkey)->memory;
+	const char *fault = key_fault(sge->lkey, domain, write);
+
+	if (fault) {
+		snprintf(text, RDMUX_KEY_TEXT, "lkey %#x %s", sge->lkey, fault);
+		return text;
+	}
+
+	bool before = sge->addr < memory->base;
+
+	snprintf(text, RDMUX_KEY_TEXT,
+		 "the %u bytes at %#" PRIx64 " reach %" PRIu64
+		 " bytes %s of the MR with lkey %#x; check the address and the length",
+		 sge->length, sge->addr,
+		 before ? memory->base - sge->addr
+			: sge->addr - memory->base + sge->length - memory->length,
+		 before ? "before the start" : "past the end", sge->lkey);
+	return text;
+}

@@ -1,0 +1,109 @@
+/*
+ * keys.h: the table behind lkeys and rkeys.
+ *
+ * A key is an index above eight bits that change each time the entry is reused. An rkey is its lkey
+ * with the top bit set, so that one given for the other is refused.
+ *
+ * Threading: looking a key up takes no lock. A key that is revoked during the look-up may still
+ *            pass; whoever keeps a buffer asks rdmux_lkey_live again when the engine wants to know.
+ */
+#ifndef RDMUX_VERBS_KEYS_H
+#define RDMUX_VERBS_KEYS_H
+
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/uio.h>
+
+#include "util/compiler.h"
+
+#define RDMUX_KEYS (1u << 20)
+#define RDMUX_KEY_INDEX_SHIFT 8
+#define RDMUX_RKEY_BIT (1u << 31)
+#define RDMUX_KEY_TEXT 192
+
+/* What a key gives to its own process. */
+struct rdmux_local_memory {
+	uint64_t base; /* the address by which work requests name the first byte */
+	uint64_t length;
+	uint8_t *start;
+	uint32_t domain;
+	bool writable;
+};
+
+struct rdmux_key_entry {
+	_Atomic uint32_t lkey; /* 0 unless live */
+	uint32_t next_free;    /* the lkey that the next free entry will have */
+	struct rdmux_local_memory memory;
+};
+
+extern struct rdmux_key_entry rdmux_keys[RDMUX_KEYS] __attribute__((visibility("hidden")));
+
+/* Returns a live lkey for @memory, or 0 if the table is full. */
+uint32_t rdmux_lkey_allocate(const struct rdmux_local_memory *memory);
+
+/* Hold the engine lock. */
+void rdmux_lkey_revoke(uint32_t lkey);
+
+static inline struct rdmux_key_entry *rdmux_key_entry(uint32_t key)
+{
+	return &rdmux_keys[(key >> RDMUX_KEY_INDEX_SHIFT) % RDMUX_KEYS];
+}
+
+/* Also true for 0, whose entry is never given out and so covers no byte. */
+static inline bool rdmux_lkey_live(uint32_t lkey)
+{
+	/* Acquire, paired with rdmux_lkey_allocate: the rest of the entry is complete. */
+	return atomic_load_explicit(&rdmux_key_entry(lkey)->lkey, memory_order_acquire) == lkey;
+}
+
+/* Finds the bytes of a scatter entry, if its key gives @domain the right to them. */
+static inline bool rdmux_sge_resolve(const struct ibv_sge *sge, uint32_t domain, bool write,
+				     struct iovec *iov)
+{
+	const struct rdmux_local_memory *memory = &rdmux_key_entry(sge->lkey)->memory;
+
+	if (rdmux_unlikely(!rdmux_lkey_live(sge->lkey)))
+		return false;
+
+	/* An address below the base wraps, and is then beyond the end. */
+	uint64_t offset = sge->addr - memory->base;
+
+	if (rdmux_unlikely(memory->domain != domain || (write && !memory->writable) ||
+			   offset > memory->length || sge->length > memory->length - offset))
+		return false;
+	*iov = (struct iovec){ memory->start + offset, sge->length };
+	return true;
+}
+
+/*
+ * The same for a list, whose empty entries need no key. Returns the first entry that is refused,
+ * or NULL.
+ */
+static inline const struct ibv_sge *rdmux_sges_resolve(const struct ibv_sge *sges, unsigned count,
+						       uint32_t domain, bool write,
+						       struct iovec *iov)
+{
+	for (unsigned i = 0; i < count; i++) {
+		if (!sges[i].length)
+			iov[i] = (struct iovec){ NULL, 0 };
+		else if (!rdmux_sge_resolve(&sges[i], domain, write, &iov[i]))
+			return &sges[i];
+	}
+	return NULL;
+}
+
+/* Writes why @sge was refused as a clause, and returns @text. */
+const char *rdmux_sge_fault_text(const struct ibv_sge *sge, uint32_t domain, bool write,
+				 char text[RDMUX_KEY_TEXT]);
+
+static inline uint64_t rdmux_sges_length(const struct ibv_sge *sges, unsigned count)
+{
+	uint64_t length = 0;
+
+	for (unsigned i = 0; i < count; i++)
+		length += sges[i].length;
+	return length;
+}
+
+#endif

@@ -1,0 +1,87 @@
+/* post.c: ibv_post_send and ibv_post_recv. */
+#include "engine/engine.h"
+#include "verbs/qp.h"
+#include "verbs/responder.h"
+#include "verbs/result.h"
+#include "verbs/work.h"
+
+static void translate(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
+		      struct rdmux_work *work)
+{
+	work->wr_id = wr->wr_id;
+	work->opcode = wr->opcode;
+	work->flags = wr->send_flags;
+	work->sges = wr->sg_list;
+	work->sge_count = wr->num_sge;
+	work->immediate = wr->imm_data;
+	if (qp->type->addressed) {
+		work->route = wr->wr.ud.ah ? &rdmux_ah(wr->wr.ud.ah)->route : NULL;
+		work->remote_qp = wr->wr.ud.remote_qpn;
+		work->remote_token = wr->wr.ud.remote_qkey;
+	} else if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
+		   wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+		work->remote_address = wr->wr.atomic.remote_addr;
+		work->rkey = wr->wr.atomic.rkey;
+		work->operands[0] = wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP
+					    ? wr->wr.atomic.swap
+					    : wr->wr.atomic.compare_add;
+		work->operands[1] = wr->wr.atomic.compare_add;
+	} else {
+		work->remote_address = wr->wr.rdma.remote_addr;
+		work->rkey = wr->wr.rdma.rkey;
+	}
+}
+
+int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+	int err = 0;
+
+	rdmux_lock(&qp->lock);
+	for (; wr; wr = wr->next) {
+		struct rdmux_work work;
+
+		translate(qp, wr, &work);
+		err = rdmux_work_post(qp, &work, 1, "ibv_post_send");
+		if (rdmux_unlikely(err)) {
+			*bad_wr = wr;
+			break;
+		}
+	}
+	rdmux_unlock(&qp->lock);
+	return rdmux_as_errno(err);
+}
+
+static int check_receiver(const struct rdmux_qp *qp)
+{
+	if (qp->ibv.srq)
+		return rdmux_refusal(EINVAL,
+				     "ibv_post_recv: QP %#x has an SRQ; use ibv_post_srq_recv",
+				     qp->ibv.qp_num);
+	if (rdmux_qp_state(qp) == IBV_QPS_RESET)
+		return rdmux_refusal(EINVAL,
+				     "ibv_post_recv: QP %#x is in RESET; move it to INIT first",
+				     qp->ibv.qp_num);
+	return 0;
+}
+
+int rdmux_post_receive(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+	int err = check_receiver(qp);
+
+	if (rdmux_unlikely(err)) {
+		*bad_wr = wr;
+		return rdmux_as_errno(err);
+	}
+	err = rdmux_receive_queue_post(qp->receives, wr, bad_wr, "ibv_post_recv");
+
+	/* A flush passes through the queue's lock: either it saw these receives, or we see ERR. */
+	if (rdmux_unlikely(rdmux_qp_state(qp) == IBV_QPS_ERR)) {
+		rdmux_engine_lock();
+		if (rdmux_qp_state(qp) == IBV_QPS_ERR)
+			rdmux_responder_flush(qp);
+		rdmux_engine_unlock();
+	}
+	return rdmux_as_errno(err);
+}

@@ -1,0 +1,260 @@
+/* qp.c: makes, describes and destroys QPs. */
+#include "verbs/qp.h"
+
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "verbs/pd.h"
+#include "verbs/port.h"
+#include "verbs/responder.h"
+#include "verbs/result.h"
+#include "verbs/srq.h"
+
+#define KNOWN_FIELDS                                                                               \
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+
+static bool has_batch(const struct ibv_qp_init_attr_ex *attr)
+{
+	return attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+}
+
+/* What is merely unsupported is refused quietly: programs ask in order to find out. */
+static int check_features(const struct rdmux_qp_type *type, const struct ibv_qp_init_attr_ex *attr)
+{
+	if (!type || (attr->comp_mask & ~KNOWN_FIELDS) ||
+	    ((attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr->create_flags) ||
+	    (has_batch(attr) && (attr->send_ops_flags & ~(uint64_t)type->opcodes)))
+		return -EOPNOTSUPP;
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
+		return rdmux_refusal(EINVAL, "ibv_create_qp: there is no PD; set pd, and "
+					     "IBV_QP_INIT_ATTR_PD in comp_mask");
+	if (!attr->send_cq || !attr->recv_cq)
+		return rdmux_refusal(EINVAL, "ibv_create_qp: %s is NULL, but a QP needs both CQs",
+				     attr->send_cq ? "recv_cq" : "send_cq");
+	return 0;
+}
+
+static int check_capacities(const struct ibv_qp_cap *cap)
+{
+	const struct {
+		const char *name;
+		uint32_t wanted, most;
+	} limits[] = {
+		{ "max_send_wr", cap->max_send_wr, RDMUX_MAX_WR },
+		{ "max_recv_wr", cap->max_recv_wr, RDMUX_MAX_WR },
+		{ "max_send_sge", cap->max_send_sge, RDMUX_MAX_SGE },
+		{ "max_recv_sge", cap->max_recv_sge, RDMUX_MAX_SGE },
+	};
+
+	for (size_t i = 0; i < RDMUX_COUNT(limits); i++)
+		if (limits[i].wanted > limits[i].most)
+			return rdmux_refusal(EINVAL, "ibv_create_qp: %s is %u, but the most is %u",
+					     limits[i].name, limits[i].wanted, limits[i].most);
+	/* Quiet, since trying is the only way for a program to learn this limit. */
+	return cap->max_inline_data > RDMUX_MAX_INLINE ? -EINVAL : 0;
+}
+
+static struct ibv_qp_cap granted_capacities(const struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp_cap cap = attr->cap;
+
+	cap.max_send_sge = RDMUX_MAX(cap.max_send_sge, 1);
+	cap.max_recv_sge = attr->srq ? 0 : RDMUX_MAX(cap.max_recv_sge, 1);
+	cap.max_recv_wr = attr->srq ? 0 : cap.max_recv_wr;
+	return cap;
+}
+
+static void describe(struct rdmux_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+{
+	qp->ibv = (struct ibv_qp){
+		.context = attr->pd->context,
+		.qp_context = attr->qp_context,
+		.pd = attr->pd,
+		.send_cq = attr->send_cq,
+		.recv_cq = attr->recv_cq,
+		.srq = attr->srq,
+		.qp_type = attr->qp_type,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.cond = PTHREAD_COND_INITIALIZER,
+	};
+	qp->domain = rdmux_pd(attr->pd)->domain;
+	qp->lid = rdmux_host_lid();
+	qp->receives = attr->srq ? &rdmux_srq(attr->srq)->queue : &qp->own_receives;
+	qp->events = RDMUX_EVENT_TALLY(&qp->ibv, events_completed);
+	rdmux_list_init(&qp->landing);
+	rdmux_destinations_init(&qp->destinations);
+	rdmux_task_init(&qp->trouble, rdmux_qp_handle_trouble);
+}
+
+static int open_endpoint(struct rdmux_qp *qp)
+{
+	rdmux_engine_lock();
+	int err = rdmux_endpoint_open(&qp->endpoint, &rdmux_responder_ops, RDMUX_ENDPOINT_ANY);
+
+	if (!err) {
+		qp->ibv.qp_num =
+			rdmux_qp_number(rdmux_engine_identity()->address.slot, qp->endpoint.number);
+		qp->ibv.handle = qp->endpoint.number;
+		rdmux_list_append(&rdmux_context(qp->ibv.context)->qps, &qp->node);
+	}
+	rdmux_engine_unlock();
+	if (err == -ENOSPC)
+		return rdmux_refusal(ENOMEM, "ibv_create_qp: all %u QPs of this process are in use",
+				     RDMUX_MAX_QP);
+	return err;
+}
+
+/* @change is 1 or -1. */
+static void count_uses(struct ibv_qp *qp, int change)
+{
+	rdmux_cq(qp->send_cq)->users += change;
+	rdmux_cq(qp->recv_cq)->users += change;
+	if (qp->srq)
+		rdmux_srq(qp->srq)->users += change;
+	rdmux_pd(qp->pd)->users += change;
+}
+
+int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex *attr,
+		    struct rdmux_qp **qp_out)
+{
+	const struct ibv_qp_cap cap = granted_capacities(attr);
+	int err = check_features(type, attr);
+
+	if (!err)
+		err = check_capacities(&cap);
+	if (!err)
+		err = rdmux_engine_start();
+	if (err)
+		return err;
+
+	struct rdmux_qp *qp = calloc(1, sizeof(*qp));
+
+	if (!qp)
+		return -ENOMEM;
+	qp->type = type;
+	qp->attr.cap = cap;
+	describe(qp, attr);
+	err = rdmux_send_queue_init(&qp->sends, &cap, attr->sq_sig_all);
+	if (err)
+		goto free_qp;
+	err = rdmux_receive_queue_init(&qp->own_receives, cap.max_recv_wr, cap.max_recv_sge,
+				       qp->domain);
+	if (err)
+		goto destroy_sends;
+	err = has_batch(attr) ? rdmux_batch_init(qp) : 0;
+	if (err)
+		goto destroy_receives;
+	err = open_endpoint(qp);
+	if (err)
+		goto destroy_batch;
+	count_uses(&qp->ibv, 1);
+	attr->cap = cap;
+	*qp_out = qp;
+	return 0;
+
+destroy_batch:
+	rdmux_batch_destroy(&qp->batch);
+destroy_receives:
+	rdmux_receive_queue_destroy(&qp->own_receives);
+destroy_sends:
+	rdmux_send_queue_destroy(&qp->sends);
+free_qp:
+	free(qp);
+	return err;
+}
+
+struct ibv_qp *rdmux_qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct rdmux_qp *qp;
+	int err = rdmux_qp_create(rdmux_qp_type_find(attr->qp_type), attr, &qp);
+
+	return err ? rdmux_as_null(err) : &qp->ibv;
+}
+
+RDMUX_API struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	struct ibv_qp_init_attr_ex attr = { .comp_mask = IBV_QP_INIT_ATTR_PD, .pd = pd };
+
+	/* The extended structure begins with the fields of the plain one. */
+	memcpy(&attr, qp_init_attr, offsetof(struct ibv_qp_init_attr_ex, comp_mask));
+
+	struct ibv_qp *qp = rdmux_qp_create_ex(pd->context, &attr);
+
+	qp_init_attr->cap = attr.cap;
+	return qp;
+}
+
+RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
+{
+	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+
+	/* In RESET it raises no more events, and is still whole for those being handled. */
+	rdmux_engine_lock();
+	rdmux_qp_shut(qp, IBV_QPS_RESET);
+	rdmux_engine_unlock();
+	rdmux_event_queue_settle(&rdmux_context(ibv_qp->context)->events, &qp->events);
+
+	rdmux_engine_lock();
+	rdmux_endpoint_close(&qp->endpoint);
+	rdmux_list_remove(&qp->node);
+	rdmux_engine_unlock();
+	rdmux_endpoint_quiesce(&qp->endpoint);
+
+	rdmux_batch_destroy(&qp->batch);
+	rdmux_receive_queue_destroy(&qp->own_receives);
+	rdmux_send_queue_destroy(&qp->sends);
+	count_uses(ibv_qp, -1);
+	free(qp);
+	return 0;
+}
+
+void rdmux_qps_stop(struct rdmux_context *context)
+{
+	rdmux_engine_lock();
+	rdmux_list_for_each(node, &context->qps)
+		rdmux_qp_shut(rdmux_container_of(node, struct rdmux_qp, node), IBV_QPS_RESET);
+	rdmux_engine_unlock();
+}
+
+RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int attr_mask,
+			   struct ibv_qp_init_attr *init_attr)
+{
+	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+
+	rdmux_engine_lock();
+	rdmux_lock(&qp->lock);
+	/* Programs built with old headers have no room for the last field. */
+	memcpy(attr, &qp->attr, offsetof(struct ibv_qp_attr, rate_limit));
+	if (attr_mask & IBV_QP_RATE_LIMIT)
+		attr->rate_limit = 0;
+	attr->qp_state = attr->cur_qp_state = ibv_qp->state = rdmux_qp_state(qp);
+	if (qp->endpoint.gate.sequenced && attr->qp_state >= IBV_QPS_RTR)
+		attr->rq_psn = rdmux_endpoint_sequence(&qp->endpoint);
+	if (qp->endpoint.gate.sequenced && attr->qp_state == IBV_QPS_RTS)
+		attr->sq_psn = qp->channel.sequence & RDMUX_SEQUENCE_MASK;
+	rdmux_unlock(&qp->lock);
+	rdmux_engine_unlock();
+
+	*init_attr = (struct ibv_qp_init_attr){
+		.qp_context = ibv_qp->qp_context,
+		.send_cq = ibv_qp->send_cq,
+		.recv_cq = ibv_qp->recv_cq,
+		.srq = ibv_qp->srq,
+		.cap = attr->cap,
+		.qp_type = ibv_qp->qp_type,
+		.sq_sig_all = qp->sends.signal_all,
+	};
+	return 0;
+}
+
+/* Only a message's last byte is sure to land after the others. */
+RDMUX_API int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
+{
+	return 0;
+}
+
+void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type)
+{
+	rdmux_context_raise(qp->ibv.context, &qp->events,
+			    (struct ibv_async_event){ .element.qp = &qp->ibv, .event_type = type });
+}

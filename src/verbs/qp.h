@@ -1,0 +1,116 @@
+/*
+ * qp.h: queue pairs.
+ *
+ * A QP is an endpoint, which receives, and one channel or a table of them, which send.
+ *
+ * Threading: the QP's lock covers the sending side, and is the lock of all its channels. The engine
+ *            lock covers the receiving side. The state and the attributes change under both.
+ */
+#ifndef RDMUX_VERBS_QP_H
+#define RDMUX_VERBS_QP_H
+
+#include <infiniband/verbs.h>
+
+#include "engine/channel/channel.h"
+#include "engine/channel/endpoint.h"
+#include "verbs/batch.h"
+#include "verbs/destinations.h"
+#include "verbs/device.h"
+#include "verbs/qp_type.h"
+#include "verbs/receive_queue.h"
+#include "verbs/send_queue.h"
+
+struct rdmux_qp {
+	union {
+		struct ibv_qp ibv;
+		struct ibv_qp_ex ex;
+	};
+	void *newer_operations[8]; /* ibv_qp_ex grows */
+
+	const struct rdmux_qp_type *type;
+	uint32_t domain;
+	uint16_t lid;
+	_Atomic uint8_t state; /* enum ibv_qp_state; ibv.state is what the program last learnt */
+	struct ibv_qp_attr attr;
+
+	struct rdmux_batch batch;
+	struct rdmux_lock lock;
+	struct rdmux_send_queue sends;
+	uint64_t token;               /* by which the connected peer knows us */
+	struct rdmux_channel channel; /* to that peer; it has no ops until it is first opened */
+	struct rdmux_destinations destinations;
+
+	struct rdmux_endpoint endpoint;
+	uint64_t peer_token;
+	struct rdmux_receive_queue *receives; /* its own, or its SRQ's */
+	struct rdmux_receive_queue own_receives;
+	struct rdmux_list landing; /* receives that a message is being written to */
+	bool established;          /* IBV_EVENT_COMM_EST was raised */
+
+	struct rdmux_task trouble; /* acts on a failure that was found without the engine lock */
+	atomic_bool lost_completion;
+	struct rdmux_event_tally events;
+	struct rdmux_list node; /* in its context */
+};
+
+static inline struct rdmux_qp *rdmux_qp(struct ibv_qp *qp)
+{
+	return rdmux_container_of(qp, struct rdmux_qp, ibv);
+}
+
+static inline struct rdmux_qp *rdmux_qp_of_channel(struct rdmux_channel *channel)
+{
+	return rdmux_container_of(channel->lock, struct rdmux_qp, lock);
+}
+
+static inline enum ibv_qp_state rdmux_qp_state(const struct rdmux_qp *qp)
+{
+	return atomic_load_explicit(&qp->state, memory_order_relaxed);
+}
+
+/* With any locks held. Pushes a completion; if the CQ has overrun, the QP will fail. */
+static inline void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *cq,
+				   const struct rdmux_completion *completion, bool solicited)
+{
+	if (rdmux_unlikely(!rdmux_cq_push(rdmux_cq(cq), completion, solicited))) {
+		qp->lost_completion = true;
+		rdmux_task_defer(&qp->trouble);
+	}
+}
+
+/* qp.c. With any locks held. */
+void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type);
+
+/* No lock. Makes a QP of a type that the caller has chosen, and writes back its capacities. */
+int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex *attr,
+		    struct rdmux_qp **qp_out);
+
+/* No lock. Resets the QPs that a closed context leaves behind. */
+void rdmux_qps_stop(struct rdmux_context *context);
+
+/* qp_modify.c. ibv_modify_qp, for a caller that holds the engine lock and no other. */
+int rdmux_qp_modify(struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mask);
+
+/* qp_state.c. Hold the engine lock and the QP's. Does what follows from a state and the attributes.
+ */
+void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state);
+
+/* Hold the engine lock and the QP's. The oldest request has failed. */
+void rdmux_qp_stop_sending(struct rdmux_qp *qp);
+
+/* Hold the engine lock and no other. Moves the QP to @state, which is ERR or RESET. */
+void rdmux_qp_shut(struct rdmux_qp *qp, enum ibv_qp_state state);
+
+/* Hold the QP's lock. */
+void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
+			   const struct rdmux_route *route, uint32_t qp_number);
+
+void rdmux_qp_handle_trouble(struct rdmux_task *task);
+const char *rdmux_qp_state_name(enum ibv_qp_state state);
+
+/* The context's operations. */
+struct ibv_qp *rdmux_qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
+int rdmux_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+#endif

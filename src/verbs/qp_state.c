@@ -1,0 +1,195 @@
+/* qp_state.c: what each state of a QP means for its gate, its channels and its queues. */
+#include "engine/engine.h"
+#include "verbs/mr.h"
+#include "verbs/port.h"
+#include "verbs/qp.h"
+#include "verbs/responder.h"
+
+#define ACK_TIMEOUT_UNIT UINT64_C(4096) /* nanoseconds */
+#define RNR_RETRY_FOREVER 7
+
+static const struct {
+	const char *name;
+	enum rdmux_gate_state gate;
+} states[RDMUX_QP_STATES] = {
+	[IBV_QPS_RESET] = { "RESET", RDMUX_GATE_RESET },
+	[IBV_QPS_INIT] = { "INIT", RDMUX_GATE_INIT },
+	[IBV_QPS_RTR] = { "RTR", RDMUX_GATE_OPEN },
+	[IBV_QPS_RTS] = { "RTS", RDMUX_GATE_OPEN },
+	[IBV_QPS_SQD] = { "SQD", RDMUX_GATE_OPEN },
+	[IBV_QPS_SQE] = { "SQE", RDMUX_GATE_OPEN },
+	[IBV_QPS_ERR] = { "ERR", RDMUX_GATE_ERROR },
+};
+
+const char *rdmux_qp_state_name(enum ibv_qp_state state)
+{
+	return (unsigned)state < RDMUX_QP_STATES ? states[state].name : "an unknown state";
+}
+
+static uint8_t mtu_shift(const struct rdmux_qp *qp)
+{
+	return qp->type->addressed || !qp->attr.path_mtu ? 0 : rdmux_mtu_shift(qp->attr.path_mtu);
+}
+
+static void set_gate(struct rdmux_qp *qp)
+{
+	const struct rdmux_gate gate = {
+		.token = qp->type->addressed ? qp->attr.qkey : qp->peer_token,
+		.domain = qp->domain,
+		.state = states[rdmux_qp_state(qp)].gate,
+		.service = qp->type->service,
+		.rights = rdmux_rights_from_access(qp->attr.qp_access_flags),
+		.mtu_shift = mtu_shift(qp),
+		.read_depth = qp->attr.max_dest_rd_atomic,
+		.sequenced = qp->type->reliable && !qp->type->addressed,
+	};
+
+	rdmux_endpoint_set_gate(&qp->endpoint, &gate);
+}
+
+/*
+ * A connected QP is known to its peer by its number and, between hosts, by the end of its address
+ * above that. On one host the two may call the host by different names, so it is left out.
+ */
+static void choose_tokens(struct rdmux_qp *qp)
+{
+	const struct in6_addr *own_host = &rdmux_engine_identity()->address.host;
+	struct rdmux_route route = rdmux_route_resolve(&qp->attr.ah_attr);
+	struct rdmux_address peer = { .host = route.host };
+
+	qp->token = qp->ibv.qp_num;
+	qp->peer_token = route.exists ? qp->attr.dest_qp_num : 0;
+	rdmux_engine_normalise(&peer);
+	if (route.exists && !IN6_ARE_ADDR_EQUAL(&peer.host, own_host)) {
+		qp->token |= (uint64_t)be32toh(own_host->s6_addr32[3]) << 32;
+		qp->peer_token |= (uint64_t)be32toh(peer.host.s6_addr32[3]) << 32;
+	}
+}
+
+static uint64_t patience(const struct ibv_qp_attr *attr)
+{
+	return attr->timeout ? (ACK_TIMEOUT_UNIT << attr->timeout) * (attr->retry_cnt + 1u)
+			     : RDMUX_FOREVER;
+}
+
+void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
+			   const struct rdmux_route *route, uint32_t qp_number)
+{
+	*channel = (struct rdmux_channel){
+		.ops = &rdmux_send_channel_ops,
+		.lock = &qp->lock,
+		.peer = { .host = route->host, .slot = rdmux_qp_number_slot(qp_number) },
+		.endpoint = rdmux_qp_number_endpoint(qp_number),
+		.source = qp->endpoint.number,
+		.service = qp->type->service,
+		.mtu_shift = mtu_shift(qp),
+		.unreliable = !qp->type->reliable,
+		.sequence = qp->attr.sq_psn,
+	};
+	if (qp->type->reliable) {
+		channel->patience = patience(&qp->attr);
+		channel->not_ready_retries = qp->attr.rnr_retry == RNR_RETRY_FOREVER
+						     ? RDMUX_RETRY_FOREVER
+						     : qp->attr.rnr_retry;
+	}
+	/* An endpoint of ours that never exists answers as a missing port does: not at all. */
+	if (!route->exists) {
+		channel->peer = rdmux_engine_identity()->address;
+		channel->endpoint = RDMUX_ENDPOINT_ANY;
+	}
+	rdmux_channel_open(channel);
+}
+
+static void start_receiving(struct rdmux_qp *qp)
+{
+	if (qp->type->addressed)
+		return;
+	choose_tokens(qp);
+	rdmux_endpoint_set_sequence(&qp->endpoint, qp->attr.rq_psn);
+}
+
+static void start_sending(struct rdmux_qp *qp)
+{
+	if (qp->type->addressed) {
+		/* An error left them closed. */
+		rdmux_destinations_clear(&qp->destinations);
+		return;
+	}
+
+	struct rdmux_route route = rdmux_route_resolve(&qp->attr.ah_attr);
+
+	rdmux_qp_open_channel(qp, &qp->channel, &route, qp->attr.dest_qp_num);
+	rdmux_channel_connect(&qp->channel);
+}
+
+static void close_channels(struct rdmux_qp *qp)
+{
+	if (qp->channel.ops)
+		rdmux_channel_close(&qp->channel);
+	rdmux_destinations_close(&qp->destinations);
+}
+
+static void reset(struct rdmux_qp *qp)
+{
+	close_channels(qp);
+	rdmux_destinations_clear(&qp->destinations);
+	rdmux_task_cancel(&qp->trouble);
+	rdmux_cq_purge(rdmux_cq(qp->ibv.send_cq), qp->ibv.qp_num);
+	rdmux_cq_purge(rdmux_cq(qp->ibv.recv_cq), qp->ibv.qp_num);
+	rdmux_send_queue_reset(&qp->sends);
+	rdmux_responder_reset(qp);
+	qp->lost_completion = false;
+	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
+}
+
+void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
+{
+	bool changed = state != rdmux_qp_state(qp);
+
+	qp->state = state;
+	if (changed && state == IBV_QPS_RTR)
+		start_receiving(qp);
+	set_gate(qp);
+	if (!changed)
+		return;
+
+	if (state == IBV_QPS_RESET)
+		reset(qp);
+	if (state == IBV_QPS_RTS)
+		start_sending(qp);
+	if (state == IBV_QPS_SQE || state == IBV_QPS_ERR) {
+		close_channels(qp);
+		rdmux_send_queue_flush(qp);
+	}
+	if (state == IBV_QPS_ERR) {
+		rdmux_responder_flush(qp);
+		if (qp->ibv.srq)
+			rdmux_qp_raise(qp, IBV_EVENT_QP_LAST_WQE_REACHED);
+	}
+}
+
+void rdmux_qp_stop_sending(struct rdmux_qp *qp)
+{
+	rdmux_qp_enter(qp, qp->type->reliable ? IBV_QPS_ERR : IBV_QPS_SQE);
+}
+
+void rdmux_qp_shut(struct rdmux_qp *qp, enum ibv_qp_state state)
+{
+	rdmux_lock(&qp->lock);
+	rdmux_qp_enter(qp, state);
+	rdmux_unlock(&qp->lock);
+}
+
+void rdmux_qp_handle_trouble(struct rdmux_task *task)
+{
+	struct rdmux_qp *qp = rdmux_container_of(task, struct rdmux_qp, trouble);
+
+	rdmux_lock(&qp->lock);
+	if (qp->lost_completion && rdmux_qp_state(qp) != IBV_QPS_ERR) {
+		rdmux_qp_raise(qp, IBV_EVENT_QP_FATAL);
+		rdmux_qp_enter(qp, IBV_QPS_ERR);
+	} else if (rdmux_send_queue_failed(&qp->sends)) {
+		rdmux_qp_stop_sending(qp);
+	}
+	rdmux_unlock(&qp->lock);
+}

@@ -1,0 +1,131 @@
+/* qp_type.c: RC, UC and UD. The moves are those of ibv_modify_qp(3). */
+#include "verbs/qp_type.h"
+
+#include "engine/channel/request.h"
+#include "engine/memory/atomic.h"
+#include "verbs/device.h"
+#include "verbs/port.h"
+
+#define SENDS (1u << IBV_WR_SEND | 1u << IBV_WR_SEND_WITH_IMM)
+#define WRITES (1u << IBV_WR_RDMA_WRITE | 1u << IBV_WR_RDMA_WRITE_WITH_IMM)
+#define FETCHES                                                                                    \
+	(1u << IBV_WR_RDMA_READ | 1u << IBV_WR_ATOMIC_CMP_AND_SWP |                                \
+	 1u << IBV_WR_ATOMIC_FETCH_AND_ADD)
+
+#define CONNECTED_INIT (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
+#define CONNECTED_RTR (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
+#define CONNECTED_RTR_OPTIONS (IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX)
+#define CONNECTED_RTS_OPTIONS                                                                      \
+	(IBV_QP_CUR_STATE | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PATH_MIG_STATE)
+#define RC_RTR (CONNECTED_RTR | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define RC_RTS                                                                                     \
+	(IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |                    \
+	 IBV_QP_MAX_QP_RD_ATOMIC)
+#define RC_RTS_OPTIONS (CONNECTED_RTS_OPTIONS | IBV_QP_MIN_RNR_TIMER)
+#define UD_INIT (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)
+#define UD_RTS_OPTIONS (IBV_QP_CUR_STATE | IBV_QP_QKEY)
+
+static const struct rdmux_qp_type reliable_connected = {
+	.name = "RC",
+	.service = RDMUX_SERVICE_RC,
+	.reliable = true,
+	.opcodes = SENDS | WRITES | FETCHES,
+	.max_message = RDMUX_MAX_MESSAGE,
+	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true, CONNECTED_INIT, 0 },
+	.moves[IBV_QPS_INIT][IBV_QPS_INIT] = { true, 0, CONNECTED_INIT },
+	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true, RC_RTR, CONNECTED_RTR_OPTIONS },
+	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, RC_RTS, RC_RTS_OPTIONS },
+	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, RC_RTS_OPTIONS },
+};
+
+static const struct rdmux_qp_type unreliable_connected = {
+	.name = "UC",
+	.service = RDMUX_SERVICE_UC,
+	.opcodes = SENDS | WRITES,
+	.max_message = RDMUX_MAX_MESSAGE,
+	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true, CONNECTED_INIT, 0 },
+	.moves[IBV_QPS_INIT][IBV_QPS_INIT] = { true, 0, CONNECTED_INIT },
+	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true, CONNECTED_RTR, CONNECTED_RTR_OPTIONS },
+	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, IBV_QP_SQ_PSN, CONNECTED_RTS_OPTIONS },
+	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, CONNECTED_RTS_OPTIONS },
+	.moves[IBV_QPS_SQE][IBV_QPS_RTS] = { true, 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS },
+};
+
+static const struct rdmux_qp_type unreliable_datagram = {
+	.name = "UD",
+	.service = RDMUX_SERVICE_UD,
+	.addressed = true,
+	.grh_room = sizeof(struct ibv_grh),
+	.opcodes = SENDS,
+	.max_message = RDMUX_PORT_MTU_BYTES,
+	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true, UD_INIT, 0 },
+	.moves[IBV_QPS_INIT][IBV_QPS_INIT] = { true, 0, UD_INIT },
+	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true, 0, IBV_QP_PKEY_INDEX | IBV_QP_QKEY },
+	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, IBV_QP_SQ_PSN, UD_RTS_OPTIONS },
+	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, UD_RTS_OPTIONS },
+	.moves[IBV_QPS_SQE][IBV_QPS_RTS] = { true, 0, UD_RTS_OPTIONS },
+};
+
+const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type)
+{
+	switch (type) {
+	case IBV_QPT_RC:
+		return &reliable_connected;
+	case IBV_QPT_UC:
+		return &unreliable_connected;
+	case IBV_QPT_UD:
+		return &unreliable_datagram;
+	default:
+		return NULL;
+	}
+}
+
+const struct rdmux_opcode rdmux_opcodes[RDMUX_OPCODES] = {
+	[IBV_WR_RDMA_WRITE] = {
+		.name = "RDMA write",
+		.operation = RDMUX_WRITE,
+		.completion = IBV_WC_RDMA_WRITE,
+		.one_sided = true,
+	},
+	[IBV_WR_RDMA_WRITE_WITH_IMM] = {
+		.name = "RDMA write with immediate data",
+		.operation = RDMUX_WRITE,
+		.flags = RDMUX_NOTIFY,
+		.marks = RDMUX_MARK_IMMEDIATE,
+		.completion = IBV_WC_RDMA_WRITE,
+	},
+	[IBV_WR_SEND] = {
+		.name = "send",
+		.operation = RDMUX_SEND,
+		.completion = IBV_WC_SEND,
+	},
+	[IBV_WR_SEND_WITH_IMM] = {
+		.name = "send with immediate data",
+		.operation = RDMUX_SEND,
+		.marks = RDMUX_MARK_IMMEDIATE,
+		.completion = IBV_WC_SEND,
+	},
+	[IBV_WR_RDMA_READ] = {
+		.name = "RDMA read",
+		.operation = RDMUX_READ,
+		.completion = IBV_WC_RDMA_READ,
+		.fetches = true,
+		.one_sided = true,
+	},
+	[IBV_WR_ATOMIC_CMP_AND_SWP] = {
+		.name = "compare-and-swap",
+		.operation = RDMUX_ATOMIC,
+		.atomic_op = RDMUX_ATOMIC_COMPARE_SWAP,
+		.completion = IBV_WC_COMP_SWAP,
+		.fetches = true,
+		.one_sided = true,
+	},
+	[IBV_WR_ATOMIC_FETCH_AND_ADD] = {
+		.name = "fetch-and-add",
+		.operation = RDMUX_ATOMIC,
+		.atomic_op = RDMUX_ATOMIC_SUM,
+		.completion = IBV_WC_FETCH_ADD,
+		.fetches = true,
+		.one_sided = true,
+	},
+};

@@ -1,0 +1,59 @@
+/* qp_type.h: all that differs between the types of QP, and between opcodes, as constant tables. */
+#ifndef RDMUX_VERBS_QP_TYPE_H
+#define RDMUX_VERBS_QP_TYPE_H
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+
+#define RDMUX_QP_STATES (IBV_QPS_ERR + 1)
+#define RDMUX_OPCODES (IBV_WR_ATOMIC_FETCH_AND_ADD + 1)
+
+/* The mask bits of one change of state. One that is not listed is zero, so refused. */
+struct rdmux_qp_move {
+	bool legal;
+	int required, optional;
+};
+
+struct rdmux_qp_type {
+	const char *name;
+	uint8_t service;  /* enum rdmux_service */
+	bool reliable;    /* requests are acknowledged, and any error stops the whole QP */
+	bool addressed;   /* each request names its destination */
+	uint8_t grh_room; /* bytes at the start of a receive that are not payload */
+	uint32_t opcodes; /* a bit for each ibv_wr_opcode, which are also its IBV_QP_EX_WITH_ flags
+			   */
+	uint32_t max_message;
+	/* By the old and the new state. Moves to RESET and ERR are the same for all, and left out.
+	 */
+	struct rdmux_qp_move moves[RDMUX_QP_STATES][RDMUX_QP_STATES];
+};
+
+/* NULL for a type that the device does not have. */
+const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type);
+
+/* The bits of a request's marks. */
+enum rdmux_mark {
+	RDMUX_MARK_IMMEDIATE = 1 << 0, /* the low half of its data */
+	RDMUX_MARK_SOLICITED = 1 << 1,
+	RDMUX_MARK_GRH = 1 << 2, /* its tag holds the route's flow, and above that the hop limit */
+};
+
+/* A request from an addressed QP has these in its data too. */
+#define RDMUX_DATA_LID_SHIFT 32
+#define RDMUX_DATA_SL_SHIFT 48
+#define RDMUX_TAG_HOP_LIMIT_SHIFT 32
+
+struct rdmux_opcode {
+	const char *name;
+	uint8_t operation;  /* enum rdmux_operation */
+	uint8_t flags;      /* enum rdmux_request_flag */
+	uint8_t marks;      /* enum rdmux_mark */
+	uint8_t atomic_op;  /* enum rdmux_atomic_op */
+	uint8_t completion; /* enum ibv_wc_opcode */
+	bool fetches;       /* its buffers are written to, and it counts towards the read depth */
+	bool one_sided;     /* the target's program plays no part */
+};
+
+extern const struct rdmux_opcode rdmux_opcodes[RDMUX_OPCODES] __attribute__((visibility("hidden")));
+
+#endif

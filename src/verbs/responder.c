@@ -1,0 +1,288 @@
+/* responder.c: matches messages with receives, and fails the QP as an adapter's responder does. */
+#include "verbs/responder.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "engine/engine.h"
+#include "util/clock.h"
+#include "util/iov.h"
+#include "verbs/keys.h"
+#include "verbs/port.h"
+#include "verbs/result.h"
+#include "verbs/srq.h"
+
+#define GRH_VERSION (6u << 28)
+#define GRH_NEXT_HEADER_IBA 0x1b
+/* What a GRH's length counts besides the payload: BTH, DETH and the invariant CRC. */
+#define DATAGRAM_OVERHEAD (12 + 8 + 4)
+
+static struct rdmux_qp *owner(struct rdmux_endpoint *endpoint)
+{
+	return rdmux_container_of(endpoint, struct rdmux_qp, endpoint);
+}
+
+static struct rdmux_receive *receive_of(uintptr_t cookie)
+{
+	return (struct rdmux_receive *)cookie;
+}
+
+static uint32_t sender(const struct rdmux_message *message)
+{
+	return rdmux_qp_number(message->from->slot, message->source);
+}
+
+/* Ends @receive with @completion, of which the caller has set what depends on the message. */
+static void report(struct rdmux_qp *qp, struct rdmux_receive *receive,
+		   struct rdmux_completion *completion, bool solicited)
+{
+	completion->wc.wr_id = receive->wr_id;
+	completion->wc.qp_num = qp->ibv.qp_num;
+	completion->returns = &qp->receives->returns;
+	completion->slots = 1;
+	rdmux_receive_finish(receive);
+	rdmux_qp_report(qp, qp->ibv.recv_cq, completion, solicited);
+}
+
+static void report_error(struct rdmux_qp *qp, struct rdmux_receive *receive,
+			 enum ibv_wc_status status)
+{
+	report(qp, receive,
+	       &(struct rdmux_completion){ .wc.status = status, .wc.opcode = IBV_WC_RECV }, false);
+}
+
+/* A message that is too long is its sender's fault, and an unreliable QP outlives that. */
+static RDMUX_COLD void fail_receive(struct rdmux_qp *qp, struct rdmux_receive *receive,
+				    enum ibv_wc_status status, const char *cause)
+{
+	rdmux_explain("QP %#x: receive with wr_id %#" PRIx64 " failed with \"%s\": %s",
+		      qp->ibv.qp_num, receive->wr_id, ibv_wc_status_str(status), cause);
+
+	/* Whoever polls the error must find the QP in ERR when posting. */
+	rdmux_lock(&qp->lock);
+	report_error(qp, receive, status);
+	if (qp->type->reliable || status != IBV_WC_LOC_LEN_ERR)
+		rdmux_qp_enter(qp, IBV_QPS_ERR);
+	rdmux_unlock(&qp->lock);
+}
+
+/* min_rnr_timer counts 10, 20, 30, 40, 60, 80, 120... microseconds, and 0 comes after 31. */
+static uint64_t rnr_delay(unsigned code)
+{
+	uint64_t unit = 10 * RDMUX_MICROSECOND;
+
+	if (code == 1)
+		return unit;
+	code = code ? code : 32;
+	return unit * (2 + code % 2) << (code / 2 - 1);
+}
+
+static RDMUX_COLD bool refuse_unready(struct rdmux_qp *qp, struct rdmux_verdict *refusal)
+{
+	/* No wire paces the sender, so a receiver that is only behind must not lose datagrams. */
+	if (!qp->type->reliable && rdmux_cq_behind(rdmux_cq(qp->ibv.recv_cq)))
+		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
+	return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, rnr_delay(qp->attr.min_rnr_timer));
+}
+
+static RDMUX_COLD bool refuse_buffer(struct rdmux_qp *qp, struct rdmux_receive *receive,
+				     const struct ibv_sge *sge, struct rdmux_verdict *refusal)
+{
+	char text[RDMUX_KEY_TEXT];
+
+	fail_receive(qp, receive, IBV_WC_LOC_PROT_ERR,
+		     rdmux_sge_fault_text(sge, qp->receives->domain, true, text));
+	return rdmux_refuse(refusal, RDMUX_REASON_BAD_RECEIVE, 0);
+}
+
+static RDMUX_COLD bool refuse_length(struct rdmux_qp *qp, struct rdmux_receive *receive,
+				     const struct rdmux_message *message, uint64_t room,
+				     struct rdmux_verdict *refusal)
+{
+	char text[RDMUX_KEY_TEXT];
+
+	snprintf(text, sizeof(text),
+		 "QP %#x sent %" PRIu64 " bytes%s, but it has room for %" PRIu64
+		 "; post larger receives",
+		 sender(message), message->length,
+		 qp->type->grh_room ? ", which come after 40 for a GRH" : "", room);
+	fail_receive(qp, receive, IBV_WC_LOC_LEN_ERR, text);
+	return rdmux_refuse(refusal, RDMUX_REASON_RECEIVE_TOO_SMALL, message->length, room);
+}
+
+/* Writes the GRH, if the datagram has one, and leaves the landing with what comes after it. */
+static void place_grh(const struct rdmux_message *message, struct rdmux_landing *landing)
+{
+	if (message->marks & RDMUX_MARK_GRH) {
+		size_t immediate = message->marks & RDMUX_MARK_IMMEDIATE ? sizeof(uint32_t) : 0;
+		struct ibv_grh grh = {
+			.version_tclass_flow = htobe32(GRH_VERSION | (message->tag & 0xfffffff)),
+			.paylen = htobe16(DATAGRAM_OVERHEAD + immediate +
+					  (message->length + 3) / 4 * 4),
+			.next_hdr = GRH_NEXT_HEADER_IBA,
+			.hop_limit = (uint8_t)(message->tag >> RDMUX_TAG_HOP_LIMIT_SHIFT),
+		};
+
+		memcpy(&grh.sgid, &message->from->host, sizeof(grh.sgid));
+		memcpy(&grh.dgid, &rdmux_engine_identity()->address.host, sizeof(grh.dgid));
+		rdmux_iov_scatter(landing->iov, landing->iov_count, 0, (uint8_t *)&grh,
+				  sizeof(grh));
+	}
+	landing->iov_count = rdmux_iov_slice(landing->iov, landing->iov_count,
+					     sizeof(struct ibv_grh), message->length, landing->iov);
+}
+
+static bool find_buffers(struct rdmux_qp *qp, struct rdmux_receive *receive,
+			 const struct rdmux_message *message, struct rdmux_landing *landing,
+			 struct rdmux_verdict *refusal)
+{
+	uint64_t needed = qp->type->grh_room + message->length;
+	uint64_t room = 0;
+	unsigned count = 0;
+
+	/* An adapter looks only at the scatter entries that it writes to. */
+	while (count < receive->sge_count && room < needed)
+		room += receive->sges[count++].length;
+	if (rdmux_unlikely(room < needed))
+		return refuse_length(qp, receive, message, room, refusal);
+
+	const struct ibv_sge *refused =
+		rdmux_sges_resolve(receive->sges, count, qp->receives->domain, true, landing->iov);
+
+	if (rdmux_unlikely(refused))
+		return refuse_buffer(qp, receive, refused, refusal);
+	receive->sges_in_use = count;
+	landing->iov_count = count;
+	if (qp->type->grh_room)
+		place_grh(message, landing);
+	return true;
+}
+
+static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+{
+	struct rdmux_qp *qp = owner(endpoint);
+
+	if (rdmux_unlikely(message->length > qp->type->max_message ||
+			   message->operation == RDMUX_ATOMIC))
+		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
+	if (rdmux_unlikely(rdmux_qp_state(qp) == IBV_QPS_RTR) && !qp->type->addressed &&
+	    !qp->established) {
+		qp->established = true;
+		rdmux_qp_raise(qp, IBV_EVENT_COMM_EST);
+	}
+
+	struct rdmux_receive *receive = rdmux_receive_take(qp->receives);
+
+	if (rdmux_unlikely(!receive))
+		return refuse_unready(qp, refusal);
+	if (qp->ibv.srq)
+		rdmux_srq_check_limit(rdmux_srq(qp->ibv.srq));
+	rdmux_list_append(&qp->landing, &receive->node);
+	receive->sges_in_use = 0;
+	landing->cookie = (uintptr_t)receive;
+	return message->operation != RDMUX_SEND ||
+	       find_buffers(qp, receive, message, landing, refusal);
+}
+
+static void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+		    uintptr_t cookie)
+{
+	struct rdmux_qp *qp = owner(endpoint);
+	struct rdmux_completion completion = {
+		.wc.opcode =
+			message->operation == RDMUX_SEND ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
+		.wc.byte_len = qp->type->grh_room + message->length,
+		.wc.imm_data = (__be32)message->data,
+		.wc.src_qp = sender(message),
+		.wc.wc_flags = (message->marks & RDMUX_MARK_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+			       (message->marks & RDMUX_MARK_GRH ? IBV_WC_GRH : 0),
+		.wc.slid = qp->attr.ah_attr.dlid,
+		.wc.sl = qp->attr.ah_attr.sl,
+	};
+
+	if (qp->type->addressed) {
+		completion.wc.slid = (uint16_t)(message->data >> RDMUX_DATA_LID_SHIFT);
+		completion.wc.sl = (uint8_t)(message->data >> RDMUX_DATA_SL_SHIFT);
+	}
+	report(qp, receive_of(cookie), &completion, message->marks & RDMUX_MARK_SOLICITED);
+}
+
+static void abandon(struct rdmux_endpoint *endpoint, uintptr_t cookie)
+{
+	rdmux_receive_put_back(owner(endpoint)->receives, receive_of(cookie));
+}
+
+static bool verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
+{
+	struct rdmux_receive *receive = receive_of(cookie);
+
+	for (unsigned i = 0; i < receive->sges_in_use; i++) {
+		if (receive->sges[i].length && !rdmux_lkey_live(receive->sges[i].lkey)) {
+			fail_receive(
+				owner(endpoint), receive, IBV_WC_LOC_PROT_ERR,
+				"its MR was deregistered while a message was arriving; keep it "
+				"until the completion");
+			return false;
+		}
+	}
+	return true;
+}
+
+/* Senders of unreliable messages hear nothing, so the cause can be told only here. */
+static void refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+		    const struct rdmux_verdict *refusal)
+{
+	static const uint8_t event_of_class[] = {
+		[RDMUX_CLASS_ACCESS] = IBV_EVENT_QP_ACCESS_ERR,
+		[RDMUX_CLASS_INVALID] = IBV_EVENT_QP_REQ_ERR,
+		[RDMUX_CLASS_OPERATION] = IBV_EVENT_QP_FATAL,
+		[RDMUX_CLASS_LOCAL] = IBV_EVENT_QP_FATAL,
+	};
+	struct rdmux_qp *qp = owner(endpoint);
+	enum rdmux_reason_class class = rdmux_reason_class(refusal->reason);
+	bool retried = class == RDMUX_CLASS_SILENT || class == RDMUX_CLASS_NOT_READY;
+	char text[RDMUX_VERDICT_TEXT];
+
+	if (qp->type->reliable && retried)
+		return;
+	rdmux_explain("QP %#x %s a request from QP %#x: %s", qp->ibv.qp_num,
+		      qp->type->reliable ? "went to ERR on refusing" : "dropped", sender(message),
+		      rdmux_verdict_text(refusal, text));
+	if (qp->type->reliable) {
+		rdmux_qp_raise(qp, event_of_class[class]);
+		rdmux_qp_shut(qp, IBV_QPS_ERR);
+	}
+}
+
+const struct rdmux_endpoint_ops rdmux_responder_ops = {
+	.accept = accept_message,
+	.deliver = deliver,
+	.abandon = abandon,
+	.verify = verify,
+	.refused = refused,
+};
+
+void rdmux_responder_flush(struct rdmux_qp *qp)
+{
+	struct rdmux_receive *receive;
+
+	rdmux_list_for_each(node, &qp->landing)
+		report_error(qp, rdmux_container_of(node, struct rdmux_receive, node),
+			     IBV_WC_WR_FLUSH_ERR);
+
+	/* Whoever posts after this sees ERR, and flushes again. */
+	rdmux_lock(&qp->own_receives.lock);
+	rdmux_unlock(&qp->own_receives.lock);
+	while ((receive = rdmux_receive_take(&qp->own_receives)))
+		report_error(qp, receive, IBV_WC_WR_FLUSH_ERR);
+}
+
+void rdmux_responder_reset(struct rdmux_qp *qp)
+{
+	rdmux_list_for_each(node, &qp->landing)
+		rdmux_receive_put_back(qp->receives,
+				       rdmux_container_of(node, struct rdmux_receive, node));
+	rdmux_receive_queue_reset(&qp->own_receives);
+	qp->established = false;
+}

@@ -1,0 +1,15 @@
+/* responder.h: a QP's receiving side. Hold the engine lock. */
+#ifndef RDMUX_VERBS_RESPONDER_H
+#define RDMUX_VERBS_RESPONDER_H
+
+#include "verbs/qp.h"
+
+extern const struct rdmux_endpoint_ops rdmux_responder_ops;
+
+/* With the gate shut: completes the QP's receives in error. Those waiting in an SRQ stay. */
+void rdmux_responder_flush(struct rdmux_qp *qp);
+
+/* With the gate shut and the CQ purged: forgets the QP's receives. An SRQ gets its own back. */
+void rdmux_responder_reset(struct rdmux_qp *qp);
+
+#endif

@@ -1,0 +1,114 @@
+/* srq.c: shared receive queues. */
+#include "verbs/srq.h"
+
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "verbs/pd.h"
+#include "verbs/result.h"
+
+static int check(const struct ibv_srq_attr *attr)
+{
+	if (!attr->max_wr || attr->max_wr > RDMUX_MAX_WR)
+		return rdmux_refusal(EINVAL,
+				     "ibv_create_srq: max_wr is %u, but must be from 1 to %u",
+				     attr->max_wr, RDMUX_MAX_WR);
+	if (attr->max_sge > RDMUX_MAX_SGE)
+		return rdmux_refusal(EINVAL, "ibv_create_srq: max_sge is %u, but the most is %u",
+				     attr->max_sge, RDMUX_MAX_SGE);
+	return 0;
+}
+
+RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+{
+	struct ibv_srq_attr *attr = &srq_init_attr->attr;
+	int err = check(attr);
+
+	if (err)
+		return rdmux_as_null(err);
+
+	struct rdmux_srq *srq = calloc(1, sizeof(*srq));
+
+	if (!srq)
+		return NULL;
+	err = rdmux_receive_queue_init(&srq->queue, attr->max_wr, RDMUX_MAX(attr->max_sge, 1),
+				       rdmux_pd(pd)->domain);
+	if (err) {
+		free(srq);
+		return rdmux_as_null(err);
+	}
+	srq->queue.returns.shared = true;
+	srq->ibv = (struct ibv_srq){
+		.context = pd->context,
+		.srq_context = srq_init_attr->srq_context,
+		.pd = pd,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.cond = PTHREAD_COND_INITIALIZER,
+	};
+	srq->events = RDMUX_EVENT_TALLY(&srq->ibv, events_completed);
+	attr->max_sge = srq->queue.max_sge;
+	rdmux_pd(pd)->users++;
+	return &srq->ibv;
+}
+
+RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
+{
+	struct rdmux_srq *srq = rdmux_srq(ibv_srq);
+	int err = rdmux_check_unused(&srq->users, "ibv_destroy_srq", "QPs");
+
+	if (err)
+		return rdmux_as_errno(err);
+	rdmux_event_queue_settle(&rdmux_context(ibv_srq->context)->events, &srq->events);
+	rdmux_receive_queue_destroy(&srq->queue);
+	rdmux_pd(ibv_srq->pd)->users--;
+	free(srq);
+	return 0;
+}
+
+static int modify(struct rdmux_srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+	if (mask & ~IBV_SRQ_LIMIT)
+		return rdmux_refusal(EINVAL, "ibv_modify_srq: only IBV_SRQ_LIMIT can be changed; "
+					     "the device cannot resize an SRQ");
+	if (!mask)
+		return 0;
+	if (attr->srq_limit > srq->queue.depth)
+		return rdmux_refusal(EINVAL,
+				     "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
+				     attr->srq_limit, srq->queue.depth);
+	rdmux_engine_lock();
+	srq->limit = attr->srq_limit;
+	rdmux_engine_unlock();
+	return 0;
+}
+
+RDMUX_API int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
+{
+	return rdmux_as_errno(modify(rdmux_srq(srq), srq_attr, srq_attr_mask));
+}
+
+RDMUX_API int ibv_query_srq(struct ibv_srq *ibv_srq, struct ibv_srq_attr *srq_attr)
+{
+	const struct rdmux_srq *srq = rdmux_srq(ibv_srq);
+
+	rdmux_engine_lock();
+	*srq_attr = (struct ibv_srq_attr){ srq->queue.depth, srq->queue.max_sge, srq->limit };
+	rdmux_engine_unlock();
+	return 0;
+}
+
+void rdmux_srq_check_limit(struct rdmux_srq *srq)
+{
+	if (!srq->limit || rdmux_receive_queue_count(&srq->queue) >= srq->limit)
+		return;
+	srq->limit = 0;
+	rdmux_context_raise(srq->ibv.context, &srq->events,
+			    (struct ibv_async_event){ .element.srq = &srq->ibv,
+						      .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
+}
+
+int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	return rdmux_as_errno(
+		rdmux_receive_queue_post(&rdmux_srq(srq)->queue, wr, bad_wr, "ibv_post_srq_recv"));
+}

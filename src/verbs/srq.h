@@ -1,0 +1,28 @@
+/* srq.h: shared receive queues. Threading is that of receive_queue.h. */
+#ifndef RDMUX_VERBS_SRQ_H
+#define RDMUX_VERBS_SRQ_H
+
+#include <infiniband/verbs.h>
+
+#include "verbs/receive_queue.h"
+
+struct rdmux_srq {
+	struct ibv_srq ibv;
+	struct rdmux_receive_queue queue;
+	uint32_t limit;    /* under the engine lock; 0 unless armed */
+	atomic_uint users; /* QPs */
+	struct rdmux_event_tally events;
+};
+
+static inline struct rdmux_srq *rdmux_srq(struct ibv_srq *srq)
+{
+	return rdmux_container_of(srq, struct rdmux_srq, ibv);
+}
+
+/* Hold the engine lock. A receive was taken, which may have left fewer than the limit. */
+void rdmux_srq_check_limit(struct rdmux_srq *srq);
+
+/* The context's operation. */
+int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+#endif

@@ -1,0 +1,300 @@
+/* work.c: checks send requests, and carries them out at once or queues them. */
+#include "verbs/work.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "engine/memory/atomic.h"
+#include "util/iov.h"
+#include "verbs/keys.h"
+#include "verbs/qp.h"
+#include "verbs/result.h"
+
+/* A Q_Key with this bit stands for the QP's own. */
+#define CONTROLLED_QKEY (1u << 31)
+
+static bool is_inline(const struct rdmux_work *work)
+{
+	return (work->flags & IBV_SEND_INLINE) && !rdmux_opcodes[work->opcode].fetches;
+}
+
+static uint32_t slots_in_use(const struct rdmux_send_queue *queue)
+{
+	/* Relaxed: the ring's entries are under the QP's lock, and were free before this rose. */
+	return queue->posted - atomic_load_explicit(&queue->returns.slots, memory_order_relaxed);
+}
+
+static RDMUX_COLD int refuse_for_room(const struct rdmux_qp *qp, uint32_t count, const char *call)
+{
+	const struct rdmux_send_queue *queue = &qp->sends;
+	uint32_t used = slots_in_use(queue);
+	const char *advice = "slots come back when a completion is polled, so poll the CQ";
+
+	if (count > queue->depth)
+		advice = "create the QP with a larger max_send_wr";
+	else if (used == queue->unreported)
+		advice = "none of those requests was signalled, so no slot can come back; signal "
+			 "one now and then, and poll its completion";
+	return rdmux_refusal(ENOMEM,
+			     "%s: the send queue of QP %#x is full, with %u of %u slots in use and "
+			     "%u more wanted: %s",
+			     call, qp->ibv.qp_num, used, queue->depth, count, advice);
+}
+
+static int check_queue(const struct rdmux_qp *qp, uint32_t count, const char *call)
+{
+	enum ibv_qp_state state = rdmux_qp_state(qp);
+
+	if (rdmux_unlikely(state < IBV_QPS_RTS))
+		return rdmux_refusal(EINVAL, "%s: QP %#x is in %s; move it to RTS first", call,
+				     qp->ibv.qp_num, rdmux_qp_state_name(state));
+	if (rdmux_unlikely(count > qp->sends.depth - slots_in_use(&qp->sends)))
+		return refuse_for_room(qp, count, call);
+	return 0;
+}
+
+static int check_work(const struct rdmux_qp *qp, const struct rdmux_work *work, const char *call)
+{
+	const struct rdmux_send_queue *queue = &qp->sends;
+
+	if (work->opcode >= RDMUX_OPCODES || !(qp->type->opcodes & 1u << work->opcode))
+		return rdmux_refusal(EINVAL, "%s: QP %#x is of type %s, which has no opcode %u",
+				     call, qp->ibv.qp_num, qp->type->name, work->opcode);
+	if (work->sge_count > queue->max_sge)
+		return rdmux_refusal(
+			ENOMEM,
+			"%s: a request has %d scatter entries, but the max_send_sge of "
+			"QP %#x is %u; create it with more",
+			call, (int)work->sge_count, qp->ibv.qp_num, queue->max_sge);
+	if (is_inline(work) && rdmux_sges_length(work->sges, work->sge_count) > queue->max_inline)
+		return rdmux_refusal(
+			ENOMEM,
+			"%s: a request has %" PRIu64 " bytes of inline data, but the "
+			"max_inline_data of QP %#x is %u; create it with more, or leave "
+			"out IBV_SEND_INLINE",
+			call, rdmux_sges_length(work->sges, work->sge_count), qp->ibv.qp_num,
+			queue->max_inline);
+	if (qp->type->addressed && !work->route)
+		return rdmux_refusal(EINVAL, "%s: a request on %s QP %#x has no address handle",
+				     call, qp->type->name, qp->ibv.qp_num);
+	return 0;
+}
+
+static RDMUX_COLD enum ibv_wc_status fault(const struct rdmux_qp *qp, const struct rdmux_work *work,
+					   enum ibv_wc_status status, const char *cause)
+{
+	rdmux_explain("QP %#x: %s with wr_id %#" PRIx64 " failed with \"%s\": %s", qp->ibv.qp_num,
+		      rdmux_opcodes[work->opcode].name, work->wr_id, ibv_wc_status_str(status),
+		      cause);
+	return status;
+}
+
+static RDMUX_COLD enum ibv_wc_status
+key_fault(const struct rdmux_qp *qp, const struct rdmux_work *work, const struct ibv_sge *sge)
+{
+	char text[RDMUX_KEY_TEXT];
+
+	return fault(
+		qp, work, IBV_WC_LOC_PROT_ERR,
+		rdmux_sge_fault_text(sge, qp->domain, rdmux_opcodes[work->opcode].fetches, text));
+}
+
+static RDMUX_COLD enum ibv_wc_status length_fault(const struct rdmux_qp *qp,
+						  const struct rdmux_work *work, uint64_t length)
+{
+	char text[RDMUX_KEY_TEXT];
+
+	if (rdmux_opcodes[work->opcode].operation == RDMUX_ATOMIC)
+		snprintf(text, sizeof(text), "its buffer has %" PRIu64 " bytes, but must have 8",
+			 length);
+	else
+		snprintf(text, sizeof(text),
+			 "it has %" PRIu64
+			 " bytes, but a %s message has at most %u; send it in parts",
+			 length, qp->type->name, qp->type->max_message);
+	return fault(qp, work, IBV_WC_LOC_LEN_ERR, text);
+}
+
+/* Finds the request's buffers, as an adapter does when the request's turn comes. */
+static enum ibv_wc_status find_buffers(const struct rdmux_qp *qp, const struct rdmux_work *work,
+				       uint64_t length, struct iovec *iov)
+{
+	const struct rdmux_opcode *opcode = &rdmux_opcodes[work->opcode];
+
+	if (length > qp->type->max_message ||
+	    (opcode->operation == RDMUX_ATOMIC && length != sizeof(uint64_t)))
+		return length_fault(qp, work, length);
+	if (is_inline(work)) {
+		for (unsigned i = 0; i < work->sge_count; i++)
+			iov[i] = (struct iovec){ (void *)(uintptr_t)work->sges[i].addr,
+						 work->sges[i].length };
+		return IBV_WC_SUCCESS;
+	}
+
+	const struct ibv_sge *refused =
+		rdmux_sges_resolve(work->sges, work->sge_count, qp->domain, opcode->fetches, iov);
+
+	return refused ? key_fault(qp, work, refused) : IBV_WC_SUCCESS;
+}
+
+/* An adapter keeps to max_rd_atomic, and might have all that is unpolled in flight up to that. */
+static uint8_t reads_in_flight(const struct rdmux_qp *qp)
+{
+	uint32_t unpolled = qp->sends.reads_posted -
+			    atomic_load_explicit(&qp->sends.returns.reads, memory_order_relaxed);
+
+	return RDMUX_MIN(unpolled, RDMUX_MAX(qp->attr.max_rd_atomic, 1u));
+}
+
+static void describe_route(const struct rdmux_qp *qp, const struct rdmux_work *work,
+			   struct rdmux_request *request)
+{
+	const struct rdmux_route *route = work->route;
+	bool own_qkey =
+		qp->type->service == RDMUX_SERVICE_UD && work->remote_token & CONTROLLED_QKEY;
+
+	request->token = own_qkey ? qp->attr.qkey : work->remote_token;
+	request->data |= (uint64_t)qp->lid << RDMUX_DATA_LID_SHIFT;
+	request->data |= (uint64_t)route->sl << RDMUX_DATA_SL_SHIFT;
+	if (route->global && qp->type->grh_room) {
+		request->marks |= RDMUX_MARK_GRH;
+		request->tag = route->flow | (uint64_t)route->hop_limit
+						     << RDMUX_TAG_HOP_LIMIT_SHIFT;
+	}
+}
+
+/* Fills in all of the request but its buffers and operands. */
+static void describe(const struct rdmux_qp *qp, const struct rdmux_work *work, uint64_t length,
+		     struct rdmux_request *request)
+{
+	const struct rdmux_opcode *opcode = &rdmux_opcodes[work->opcode];
+	bool remote = opcode->operation != RDMUX_SEND;
+
+	request->operation = opcode->operation;
+	request->flags = opcode->flags | (work->flags & IBV_SEND_FENCE ? RDMUX_FENCE : 0);
+	request->marks =
+		opcode->marks | (work->flags & IBV_SEND_SOLICITED ? RDMUX_MARK_SOLICITED : 0);
+	request->reads = opcode->fetches ? reads_in_flight(qp) : 0;
+	request->atomic_op = opcode->atomic_op;
+	request->atomic_type = RDMUX_ATOMIC_UINT64;
+	request->length = length;
+	request->token = qp->token;
+	request->key = remote ? work->rkey : 0;
+	request->address = remote ? work->remote_address : 0;
+	request->data = opcode->marks & RDMUX_MARK_IMMEDIATE ? work->immediate : 0;
+	if (qp->type->addressed)
+		describe_route(qp, work, request);
+}
+
+/* Gives the entry its own copy of whatever the program may reuse once the post returns. */
+static void keep_buffers(struct rdmux_send_entry *entry, const struct rdmux_work *work,
+			 const struct iovec *iov)
+{
+	struct rdmux_request *request = &entry->request;
+
+	request->iov = entry->iov;
+	request->operands = (const uint8_t *)entry->operands;
+	if (request->operation == RDMUX_ATOMIC)
+		memcpy(entry->operands, work->operands, sizeof(entry->operands));
+	if (is_inline(work)) {
+		request->iov_count = 1;
+		entry->lkey_count = 0;
+		entry->iov[0] = (struct iovec){ &entry->iov[1], request->length };
+		rdmux_iov_gather(iov, work->sge_count, 0, entry->iov[0].iov_base, request->length);
+		return;
+	}
+	request->iov_count = work->sge_count;
+	entry->lkey_count = work->sge_count;
+	for (unsigned i = 0; i < work->sge_count; i++) {
+		entry->iov[i] = iov[i];
+		rdmux_send_entry_lkeys(entry)[i] = work->sges[i].lkey;
+	}
+}
+
+static struct rdmux_send_entry *append(struct rdmux_qp *qp,
+				       const struct rdmux_send_outcome *outcome)
+{
+	struct rdmux_send_entry *entry = rdmux_send_queue_append(&qp->sends);
+
+	entry->outcome = *outcome;
+	return entry;
+}
+
+static bool try_direct(struct rdmux_qp *qp, struct rdmux_channel *channel,
+		       const struct rdmux_work *work, uint64_t length, const struct iovec *iov)
+{
+	struct rdmux_request request;
+
+	describe(qp, work, length, &request);
+	request.iov = iov;
+	request.iov_count = work->sge_count;
+	request.operands = (const uint8_t *)work->operands;
+	return rdmux_channel_try_direct(channel, &request);
+}
+
+static RDMUX_COLD void flush(struct rdmux_qp *qp, struct rdmux_send_outcome outcome)
+{
+	outcome.status = IBV_WC_WR_FLUSH_ERR;
+	if (qp->sends.halted)
+		append(qp, &outcome);
+	else
+		rdmux_send_retire(qp, &outcome);
+}
+
+static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
+{
+	struct rdmux_send_queue *queue = &qp->sends;
+	uint64_t length = rdmux_sges_length(work->sges, work->sge_count);
+	const struct rdmux_send_outcome outcome = {
+		.wr_id = work->wr_id,
+		.opcode = &rdmux_opcodes[work->opcode],
+		.length = (uint32_t)length,
+		.signalled = queue->signal_all || (work->flags & IBV_SEND_SIGNALED),
+	};
+
+	queue->posted++;
+	queue->reads_posted += outcome.opcode->fetches;
+	if (rdmux_unlikely(queue->halted || rdmux_qp_state(qp) != IBV_QPS_RTS)) {
+		flush(qp, outcome);
+		return;
+	}
+
+	struct iovec iov[RDMUX_MAX_SGE];
+	struct rdmux_channel *channel = &qp->channel;
+	enum ibv_wc_status status = find_buffers(qp, work, length, iov);
+
+	if (qp->type->addressed && status == IBV_WC_SUCCESS) {
+		channel = rdmux_destination_channel(qp, work->route, work->remote_qp);
+		if (!channel)
+			status = fault(qp, work, IBV_WC_GENERAL_ERR,
+				       "there is no memory for a new destination");
+	}
+	if (rdmux_unlikely(status != IBV_WC_SUCCESS)) {
+		rdmux_send_finish(qp, append(qp, &outcome), status);
+		return;
+	}
+	if (outcome.opcode->one_sided && !queue->queued &&
+	    try_direct(qp, channel, work, length, iov)) {
+		rdmux_send_retire(qp, &outcome);
+		return;
+	}
+
+	struct rdmux_send_entry *entry = append(qp, &outcome);
+
+	describe(qp, work, length, &entry->request);
+	keep_buffers(entry, work, iov);
+	rdmux_channel_post(channel, &entry->request);
+}
+
+/* Flattened, so that a request on the direct path makes one call, to the engine. */
+__attribute__((flatten)) int rdmux_work_post(struct rdmux_qp *qp, const struct rdmux_work *work,
+					     uint32_t count, const char *call)
+{
+	int err = check_queue(qp, count, call);
+
+	for (uint32_t i = 0; i < count && !err; i++)
+		err = check_work(qp, &work[i], call);
+	for (uint32_t i = 0; i < count && !err; i++)
+		submit(qp, &work[i]);
+	return err;
+}
