@@ -72,7 +72,8 @@ struct rdmux_listener {
 	struct rdmux_connection *(*request)(struct rdmux_listener *listener,
 					    const struct rdmux_address *from,
 					    struct rdmux_connection_data data);
-	uint16_t space, port; /* of a name that this process has bound: see name.h */
+	uint32_t space; /* with the port, a name that this process has bound: see name.h */
+	uint16_t port;
 	/* While this many requests are unanswered, more wait at their senders. 0 is the most. */
 	unsigned backlog;
 
@@ -80,6 +81,7 @@ struct rdmux_listener {
 	struct rdmux_list node;
 	struct rdmux_list unanswered;
 	unsigned unanswered_count;
+	uint64_t incarnation;
 };
 
 /* Returns -EADDRINUSE if the name has a listener. */
@@ -95,7 +97,7 @@ RDMUX_API void rdmux_listener_close(struct rdmux_listener *listener);
 
 /* Opens @connection. Unless this fails, an event follows. */
 RDMUX_API int rdmux_connection_connect(struct rdmux_connection *connection,
-				       const struct in6_addr *host, uint16_t space, uint16_t port,
+				       const struct in6_addr *host, uint32_t space, uint16_t port,
 				       const void *data, size_t length);
 
 RDMUX_API int rdmux_connection_accept(struct rdmux_connection *connection, const void *data,

@@ -16,6 +16,9 @@
 enum rdmux_name_space {
 	RDMUX_SPACE_CM_TCP,
 	RDMUX_SPACE_CM_UDP,
+	RDMUX_SPACE_CM_IB,
+	RDMUX_SPACE_CM_IPOIB,
+	RDMUX_SPACE_CM_SOURCES, /* a name stands for a block of source ports */
 	RDMUX_SPACE_LIBFABRIC,
 	RDMUX_SPACE_SCIF, /* plus the node's number */
 };
