@@ -2,19 +2,73 @@
 #include "verbs/event_queue.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
+#define COUNTER_FLAGS (EFD_CLOEXEC | EFD_SEMAPHORE)
+
+static struct rdmux_lock queues_lock;
+static struct rdmux_list queues = RDMUX_LIST_INIT(queues);
+
+static void lock_queues(void)
+{
+	rdmux_lock(&queues_lock);
+}
+
+static void unlock_queues(void)
+{
+	rdmux_unlock(&queues_lock);
+}
+
+/* With one counter, parent and child would take each other's wake-ups. */
+static void separate_from_parent(struct rdmux_event_queue *queue)
+{
+	int fd = eventfd(0, COUNTER_FLAGS);
+
+	if (fd >= 0) {
+		fcntl(fd, F_SETFL, fcntl(queue->fd, F_GETFL));
+		dup3(fd, queue->fd, O_CLOEXEC);
+		close(fd);
+	}
+	/* The events are not freed, since another thread may have been changing the list. */
+	rdmux_list_init(&queue->events);
+	rdmux_unlock(&queue->lock);
+}
+
+static void after_fork_in_child(void)
+{
+	rdmux_list_for_each(node, &queues)
+		separate_from_parent(rdmux_container_of(node, struct rdmux_event_queue, node));
+	unlock_queues();
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(lock_queues, unlock_queues, after_fork_in_child);
+}
+
 int rdmux_event_queue_open(struct rdmux_event_queue *queue)
 {
-	*queue = (struct rdmux_event_queue){ .fd = eventfd(0, EFD_CLOEXEC | EFD_SEMAPHORE) };
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	*queue = (struct rdmux_event_queue){ .fd = eventfd(0, COUNTER_FLAGS) };
+	if (queue->fd < 0)
+		return -errno;
 	rdmux_list_init(&queue->events);
-	return queue->fd < 0 ? -errno : 0;
+	pthread_once(&once, watch_forks);
+	lock_queues();
+	rdmux_list_append(&queues, &queue->node);
+	unlock_queues();
+	return 0;
 }
 
 void rdmux_event_queue_close(struct rdmux_event_queue *queue)
 {
+	lock_queues();
+	rdmux_list_remove(&queue->node);
+	unlock_queues();
 	rdmux_list_for_each(node, &queue->events)
 		free(rdmux_container_of(node, struct rdmux_event, node));
 	close(queue->fd);

@@ -2,7 +2,8 @@
  * event_queue.h: events behind a descriptor, for a completion channel or a context.
  *
  * Ownership: the queue owns the events pushed on it, which come from malloc.
- * Threading: safe from any thread. Its lock is the last of all to be taken.
+ * Threading: safe from any thread. Its lock is the last of all to be taken. A child of fork finds
+ *            the queue empty, and its descriptor no longer shared with the parent.
  */
 #ifndef RDMUX_VERBS_EVENT_QUEUE_H
 #define RDMUX_VERBS_EVENT_QUEUE_H
@@ -32,7 +33,8 @@ struct rdmux_event {
 struct rdmux_event_queue {
 	struct rdmux_lock lock;
 	struct rdmux_list events;
-	int fd; /* readable while there are events */
+	int fd;                 /* readable while there are events */
+	struct rdmux_list node; /* among all queues */
 };
 
 int rdmux_event_queue_open(struct rdmux_event_queue *queue);

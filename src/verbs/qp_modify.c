@@ -14,8 +14,8 @@
 #define RETRY_MASK 0x7
 
 struct attribute {
-	int bit;
 	const char *name;
+	int bit;
 	uint16_t offset, size;
 };
 
@@ -23,30 +23,30 @@ struct attribute {
 
 /* A bit that covers several fields has its name in the first row only. */
 static const struct attribute attributes[] = {
-	{ IBV_QP_CUR_STATE, "IBV_QP_CUR_STATE", 0, 0 },
-	{ IBV_QP_EN_SQD_ASYNC_NOTIFY, "IBV_QP_EN_SQD_ASYNC_NOTIFY", FIELD(en_sqd_async_notify) },
-	{ IBV_QP_ACCESS_FLAGS, "IBV_QP_ACCESS_FLAGS", FIELD(qp_access_flags) },
-	{ IBV_QP_PKEY_INDEX, "IBV_QP_PKEY_INDEX", FIELD(pkey_index) },
-	{ IBV_QP_PORT, "IBV_QP_PORT", FIELD(port_num) },
-	{ IBV_QP_QKEY, "IBV_QP_QKEY", FIELD(qkey) },
-	{ IBV_QP_AV, "IBV_QP_AV", FIELD(ah_attr) },
-	{ IBV_QP_PATH_MTU, "IBV_QP_PATH_MTU", FIELD(path_mtu) },
-	{ IBV_QP_TIMEOUT, "IBV_QP_TIMEOUT", FIELD(timeout) },
-	{ IBV_QP_RETRY_CNT, "IBV_QP_RETRY_CNT", FIELD(retry_cnt) },
-	{ IBV_QP_RNR_RETRY, "IBV_QP_RNR_RETRY", FIELD(rnr_retry) },
-	{ IBV_QP_RQ_PSN, "IBV_QP_RQ_PSN", FIELD(rq_psn) },
-	{ IBV_QP_MAX_QP_RD_ATOMIC, "IBV_QP_MAX_QP_RD_ATOMIC", FIELD(max_rd_atomic) },
-	{ IBV_QP_ALT_PATH, "IBV_QP_ALT_PATH", FIELD(alt_ah_attr) },
-	{ IBV_QP_ALT_PATH, NULL, FIELD(alt_pkey_index) },
-	{ IBV_QP_ALT_PATH, NULL, FIELD(alt_port_num) },
-	{ IBV_QP_ALT_PATH, NULL, FIELD(alt_timeout) },
-	{ IBV_QP_MIN_RNR_TIMER, "IBV_QP_MIN_RNR_TIMER", FIELD(min_rnr_timer) },
-	{ IBV_QP_SQ_PSN, "IBV_QP_SQ_PSN", FIELD(sq_psn) },
-	{ IBV_QP_MAX_DEST_RD_ATOMIC, "IBV_QP_MAX_DEST_RD_ATOMIC", FIELD(max_dest_rd_atomic) },
-	{ IBV_QP_PATH_MIG_STATE, "IBV_QP_PATH_MIG_STATE", FIELD(path_mig_state) },
-	{ IBV_QP_CAP, "IBV_QP_CAP", 0, 0 },
-	{ IBV_QP_DEST_QPN, "IBV_QP_DEST_QPN", FIELD(dest_qp_num) },
-	{ IBV_QP_RATE_LIMIT, "IBV_QP_RATE_LIMIT", 0, 0 },
+	{ "IBV_QP_CUR_STATE", IBV_QP_CUR_STATE, 0, 0 },
+	{ "IBV_QP_EN_SQD_ASYNC_NOTIFY", IBV_QP_EN_SQD_ASYNC_NOTIFY, FIELD(en_sqd_async_notify) },
+	{ "IBV_QP_ACCESS_FLAGS", IBV_QP_ACCESS_FLAGS, FIELD(qp_access_flags) },
+	{ "IBV_QP_PKEY_INDEX", IBV_QP_PKEY_INDEX, FIELD(pkey_index) },
+	{ "IBV_QP_PORT", IBV_QP_PORT, FIELD(port_num) },
+	{ "IBV_QP_QKEY", IBV_QP_QKEY, FIELD(qkey) },
+	{ "IBV_QP_AV", IBV_QP_AV, FIELD(ah_attr) },
+	{ "IBV_QP_PATH_MTU", IBV_QP_PATH_MTU, FIELD(path_mtu) },
+	{ "IBV_QP_TIMEOUT", IBV_QP_TIMEOUT, FIELD(timeout) },
+	{ "IBV_QP_RETRY_CNT", IBV_QP_RETRY_CNT, FIELD(retry_cnt) },
+	{ "IBV_QP_RNR_RETRY", IBV_QP_RNR_RETRY, FIELD(rnr_retry) },
+	{ "IBV_QP_RQ_PSN", IBV_QP_RQ_PSN, FIELD(rq_psn) },
+	{ "IBV_QP_MAX_QP_RD_ATOMIC", IBV_QP_MAX_QP_RD_ATOMIC, FIELD(max_rd_atomic) },
+	{ "IBV_QP_ALT_PATH", IBV_QP_ALT_PATH, FIELD(alt_ah_attr) },
+	{ NULL, IBV_QP_ALT_PATH, FIELD(alt_pkey_index) },
+	{ NULL, IBV_QP_ALT_PATH, FIELD(alt_port_num) },
+	{ NULL, IBV_QP_ALT_PATH, FIELD(alt_timeout) },
+	{ "IBV_QP_MIN_RNR_TIMER", IBV_QP_MIN_RNR_TIMER, FIELD(min_rnr_timer) },
+	{ "IBV_QP_SQ_PSN", IBV_QP_SQ_PSN, FIELD(sq_psn) },
+	{ "IBV_QP_MAX_DEST_RD_ATOMIC", IBV_QP_MAX_DEST_RD_ATOMIC, FIELD(max_dest_rd_atomic) },
+	{ "IBV_QP_PATH_MIG_STATE", IBV_QP_PATH_MIG_STATE, FIELD(path_mig_state) },
+	{ "IBV_QP_CAP", IBV_QP_CAP, 0, 0 },
+	{ "IBV_QP_DEST_QPN", IBV_QP_DEST_QPN, FIELD(dest_qp_num) },
+	{ "IBV_QP_RATE_LIMIT", IBV_QP_RATE_LIMIT, 0, 0 },
 };
 
 /* Writes the bits as a program would, and returns @text. */
@@ -109,18 +109,18 @@ static int check_move(const struct rdmux_qp *qp, enum ibv_qp_state to, int mask)
 static int check_values(const struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	const struct {
-		int bit;
 		const char *name;
+		int bit;
 		unsigned value, least, most;
 	} ranges[] = {
-		{ IBV_QP_CUR_STATE, "cur_qp_state", attr->cur_qp_state, rdmux_qp_state(qp),
+		{ "cur_qp_state", IBV_QP_CUR_STATE, attr->cur_qp_state, rdmux_qp_state(qp),
 		  rdmux_qp_state(qp) },
-		{ IBV_QP_PORT, "port_num", attr->port_num, RDMUX_PORT, RDMUX_PORT },
-		{ IBV_QP_PKEY_INDEX, "pkey_index", attr->pkey_index, 0, 0 },
-		{ IBV_QP_PATH_MTU, "path_mtu", attr->path_mtu, IBV_MTU_256, RDMUX_PORT_MTU },
-		{ IBV_QP_MAX_QP_RD_ATOMIC, "max_rd_atomic", attr->max_rd_atomic, 0,
+		{ "port_num", IBV_QP_PORT, attr->port_num, RDMUX_PORT, RDMUX_PORT },
+		{ "pkey_index", IBV_QP_PKEY_INDEX, attr->pkey_index, 0, 0 },
+		{ "path_mtu", IBV_QP_PATH_MTU, attr->path_mtu, IBV_MTU_256, RDMUX_PORT_MTU },
+		{ "max_rd_atomic", IBV_QP_MAX_QP_RD_ATOMIC, attr->max_rd_atomic, 0,
 		  RDMUX_MAX_READS },
-		{ IBV_QP_MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", attr->max_dest_rd_atomic, 0,
+		{ "max_dest_rd_atomic", IBV_QP_MAX_DEST_RD_ATOMIC, attr->max_dest_rd_atomic, 0,
 		  RDMUX_MAX_READS },
 	};
 

@@ -109,9 +109,9 @@ static RDMUX_COLD enum ibv_wc_status length_fault(const struct rdmux_qp *qp,
 			 length);
 	else
 		snprintf(text, sizeof(text),
-			 "it has %" PRIu64
-			 " bytes, but a %s message has at most %u; send it in parts",
-			 length, qp->type->name, qp->type->max_message);
+			 "it has %" PRIu64 " bytes, but %s is %u; send it in parts", length,
+			 qp->type->max_message < RDMUX_MAX_MESSAGE ? "the MTU" : "max_msg_sz",
+			 qp->type->max_message);
 	return fault(qp, work, IBV_WC_LOC_LEN_ERR, text);
 }
 
