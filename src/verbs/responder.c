@@ -13,6 +13,7 @@
 #include "verbs/srq.h"
 
 #define GRH_VERSION (6u << 28)
+#define GRH_FLOW_MASK ((1u << 28) - 1)
 #define GRH_NEXT_HEADER_IBA 0x1b
 /* What a GRH's length counts besides the payload: BTH, DETH and the invariant CRC. */
 #define DATAGRAM_OVERHEAD (12 + 8 + 4)
@@ -110,26 +111,32 @@ static RDMUX_COLD bool refuse_length(struct rdmux_qp *qp, struct rdmux_receive *
 	return rdmux_refuse(refusal, RDMUX_REASON_RECEIVE_TOO_SMALL, message->length, room);
 }
 
+static void build_grh(const struct rdmux_message *message, uint8_t bytes[sizeof(struct ibv_grh)])
+{
+	size_t immediate = message->marks & RDMUX_MARK_IMMEDIATE ? sizeof(uint32_t) : 0;
+	struct ibv_grh grh = {
+		.version_tclass_flow = htobe32(GRH_VERSION | (message->tag & GRH_FLOW_MASK)),
+		.paylen = htobe16(DATAGRAM_OVERHEAD + immediate + (message->length + 3) / 4 * 4),
+		.next_hdr = GRH_NEXT_HEADER_IBA,
+		.hop_limit = (uint8_t)(message->tag >> RDMUX_TAG_HOP_LIMIT_SHIFT),
+	};
+
+	memcpy(&grh.sgid, &message->from->host, sizeof(grh.sgid));
+	memcpy(&grh.dgid, &rdmux_engine_identity()->address.host, sizeof(grh.dgid));
+	memcpy(bytes, &grh, sizeof(grh));
+}
+
 /* Writes the GRH, if the datagram has one, and leaves the landing with what comes after it. */
 static void place_grh(const struct rdmux_message *message, struct rdmux_landing *landing)
 {
-	if (message->marks & RDMUX_MARK_GRH) {
-		size_t immediate = message->marks & RDMUX_MARK_IMMEDIATE ? sizeof(uint32_t) : 0;
-		struct ibv_grh grh = {
-			.version_tclass_flow = htobe32(GRH_VERSION | (message->tag & 0xfffffff)),
-			.paylen = htobe16(DATAGRAM_OVERHEAD + immediate +
-					  (message->length + 3) / 4 * 4),
-			.next_hdr = GRH_NEXT_HEADER_IBA,
-			.hop_limit = (uint8_t)(message->tag >> RDMUX_TAG_HOP_LIMIT_SHIFT),
-		};
+	uint8_t grh[sizeof(struct ibv_grh)];
 
-		memcpy(&grh.sgid, &message->from->host, sizeof(grh.sgid));
-		memcpy(&grh.dgid, &rdmux_engine_identity()->address.host, sizeof(grh.dgid));
-		rdmux_iov_scatter(landing->iov, landing->iov_count, 0, (uint8_t *)&grh,
-				  sizeof(grh));
+	if (message->marks & RDMUX_MARK_GRH) {
+		build_grh(message, grh);
+		rdmux_iov_scatter(landing->iov, landing->iov_count, 0, grh, sizeof(grh));
 	}
-	landing->iov_count = rdmux_iov_slice(landing->iov, landing->iov_count,
-					     sizeof(struct ibv_grh), message->length, landing->iov);
+	landing->iov_count = rdmux_iov_slice(landing->iov, landing->iov_count, sizeof(grh),
+					     message->length, landing->iov);
 }
 
 static bool find_buffers(struct rdmux_qp *qp, struct rdmux_receive *receive,
