@@ -1,5 +1,17 @@
 target_sources(rdmux_core PRIVATE
+	channel/answers.c
+	channel/channel.c
+	channel/endpoint.c
+	channel/replies.c
+	channel/requester.c
+	channel/responder.c
+	channel/traffic.c
+	engine.c
+	memory/atomic.c
+	memory/direct.c
+	memory/direct_peer.c
 	memory/mappings.c
+	memory/region.c
 	memory/share/file.c
 	memory/share/fork.c
 	memory/share/guard.c
@@ -11,4 +23,16 @@ target_sources(rdmux_core PRIVATE
 	memory/share/stack.c
 	memory/share/survey.c
 	memory/share/undo.c
+	memory/table.c
+	names/activity.c
+	names/link.c
+	names/review.c
+	names/slot.c
+	observe/counters.c
+	observe/reason.c
+	progress/helper.c
+	progress/progress.c
+	progress/task.c
+	progress/timer.c
+	progress/watch.c
 )

@@ -37,4 +37,9 @@ RDMUX_API void rdmux_engine_normalise(struct rdmux_address *address);
 RDMUX_API void rdmux_engine_lock(void);
 RDMUX_API void rdmux_engine_unlock(void);
 
+/* For progress, which takes the lock again and again: is another thread waiting for it? */
+bool rdmux_engine_wanted(void);
+/* Fails also if it is wanted. */
+bool rdmux_engine_trylock(void);
+
 #endif

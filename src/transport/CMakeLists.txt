@@ -1,5 +1,9 @@
 target_sources(rdmux_core PRIVATE
 	address.c
+	local.c
+	shm/frames.c
+	shm/greeting.c
+	shm/segment.c
 	tcp/greeting.c
 	tcp/input.c
 	tcp/key.c

@@ -61,6 +61,25 @@ static inline unsigned rdmux_iov_slice(const struct iovec *iov, unsigned count, 
 	return used;
 }
 
+/*
+ * For a copy by the kernel, which fills buffers in order: makes the last word or byte a buffer of
+ * its own, as rdmux_copy_in_order would store it. Needs room for one more; returns the new count.
+ */
+static inline unsigned rdmux_iov_split_last(struct iovec *iov, unsigned count)
+{
+	struct iovec *last = &iov[count - 1];
+	uint8_t *end = (uint8_t *)last->iov_base + last->iov_len;
+	size_t tail = last->iov_len >= sizeof(uint64_t) && (uintptr_t)end % sizeof(uint64_t) == 0
+			      ? sizeof(uint64_t)
+			      : 1;
+
+	if (last->iov_len <= tail)
+		return count;
+	last->iov_len -= tail;
+	iov[count] = (struct iovec){ end - tail, tail };
+	return count + 1;
+}
+
 /* Copies into the buffers from @offset on, in order. What does not fit is dropped. */
 static inline void rdmux_iov_scatter(const struct iovec *iov, unsigned count, size_t offset,
 				     const uint8_t *from, size_t length)

@@ -71,13 +71,15 @@ struct rdmux_channel {
 	/* The engine's own. */
 	uint8_t state;
 	bool pumping;
-	uint8_t lane;
-	uint8_t detours;
+	bool hurried;    /* an unreliable channel whose receiver has used up its grace */
+	bool spoiled;    /* the oldest request fails with the verdict once it is all answered */
+	uint8_t lane;    /* that it holds, counting from 1 */
+	uint8_t detours; /* requests in a row that went as messages only because others had */
 	uint16_t last_frame;
 	uint32_t in_flight;
-	struct rdmux_link *link;
+	struct rdmux_link *link; /* only while that is up */
 	struct rdmux_request *head, *tail, *unsent;
-	uint64_t offset;
+	uint64_t offset; /* how much of the first unsent request has gone */
 	unsigned refusals, not_ready_count;
 	uint64_t give_up;
 	struct rdmux_verdict verdict;

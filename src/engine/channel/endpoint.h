@@ -132,4 +132,7 @@ RDMUX_API uint32_t rdmux_endpoint_sequence(const struct rdmux_endpoint *endpoint
  */
 RDMUX_API void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint);
 
+/* For the engine, in the child of a fork. */
+void rdmux_endpoints_forget(void);
+
 #endif

@@ -76,4 +76,25 @@ RDMUX_API struct rdmux_region *rdmux_region_find(uint32_t domain, uint64_t key);
  */
 RDMUX_API void rdmux_buffers_revoked(void);
 
+/* The rest is for the engine, under its lock. */
+
+/* How often that has happened. It may be read without the lock. */
+extern _Atomic uint32_t rdmux_revocations;
+
+struct rdmux_claim;
+struct rdmux_verdict;
+
+/* The region that allows @claim, of at least one byte, or NULL with the reason. */
+struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
+					const struct rdmux_claim *claim,
+					struct rdmux_verdict *refusal);
+
+/* Where we reach the @length bytes that peers know by @address; NULL if they are not mapped. */
+uint8_t *rdmux_region_bytes(const struct rdmux_region *region, uint64_t address, uint64_t length,
+			    bool writing);
+
+/* The child of a fork loses the table, and gets a new one if it starts. */
+void rdmux_regions_forget_table(void);
+void rdmux_regions_fill_table(void);
+
 #endif

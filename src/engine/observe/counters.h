@@ -42,7 +42,8 @@ RDMUX_API void rdmux_counters_read(struct rdmux_counters *counters);
 /* The total of one path over all front ends. Call it with no lock held. */
 RDMUX_API struct rdmux_count rdmux_counters_of_path(enum rdmux_path path);
 
-/* For the engine: appends the line that --stats asks for; starts again from zero. */
+/* For the engine, under its lock. The report is the line that --stats asks for. */
+struct rdmux_counters *rdmux_counters_settled(void);
 void rdmux_counters_report(const char *file);
 void rdmux_counters_reset(void);
 

@@ -25,7 +25,11 @@ RDMUX_API void rdmux_task_defer(struct rdmux_task *task);
 RDMUX_API void rdmux_task_cancel(struct rdmux_task *task);
 
 /* For progress. */
+bool rdmux_tasks_waiting(void);
 bool rdmux_tasks_run(void);
-void rdmux_tasks_forget(void);
+
+/* Around a fork, after which the child forgets its tasks. */
+void rdmux_tasks_freeze(void);
+void rdmux_tasks_thaw(bool forget);
 
 #endif

@@ -30,10 +30,10 @@ RDMUX_API void rdmux_watch_change(struct rdmux_watch *watch, uint32_t events);
 /* Does not close the descriptor. Harmless after a removal, and for an inherited watch. */
 RDMUX_API void rdmux_watch_remove(struct rdmux_watch *watch);
 
-/* For progress. */
+/* For the helper thread. Waiting gives up the lock meanwhile; interrupting it needs none. */
 int rdmux_watches_open(void);
 void rdmux_watches_wait(uint64_t deadline);
 void rdmux_watches_interrupt(void);
-void rdmux_watches_forget(void);
+void rdmux_watches_close(void);
 
 #endif

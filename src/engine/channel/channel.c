@@ -1,0 +1,285 @@
+/* channel.c: a channel's life, and what it makes of refusals and of a link that breaks. */
+#include "engine/channel/channel.h"
+
+#include "engine/channel/state.h"
+#include "engine/names/link.h"
+
+#define FIRST_PAUSE (10 * RDMUX_MICROSECOND)
+#define LONGEST_PAUSE (20 * RDMUX_MILLISECOND)
+/* A receiver that is merely behind is asked again sooner. */
+#define LONGEST_SHORT_PAUSE RDMUX_MILLISECOND
+/* The longest that InfiniBand lets a responder ask for. */
+#define LONGEST_NOT_READY (656 * RDMUX_MILLISECOND)
+
+static void resume(struct rdmux_channel *channel)
+{
+	channel->state = RDMUX_CHANNEL_READY;
+	rdmux_requester_pump(channel);
+}
+
+static void fail_oldest(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	struct rdmux_verdict failure = *verdict;
+
+	rdmux_requester_rewind(channel);
+	rdmux_channel_forgive(channel);
+	channel->state = RDMUX_CHANNEL_PAUSED;
+	rdmux_channel_finish(channel, &failure);
+	if (channel->state == RDMUX_CHANNEL_PAUSED)
+		resume(channel);
+}
+
+void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	struct rdmux_verdict failure = *verdict;
+	size_t count = 0;
+
+	/* Those that the front end posts from its callback get a try of their own. */
+	for (const struct rdmux_request *request = channel->head; request; request = request->next)
+		count++;
+	rdmux_requester_rewind(channel);
+	rdmux_channel_forgive(channel);
+	rdmux_timer_stop(&channel->timer);
+	channel->hurried = false;
+	channel->state = RDMUX_CHANNEL_PAUSED;
+	while (count-- && channel->state == RDMUX_CHANNEL_PAUSED)
+		rdmux_channel_finish(channel, &failure);
+	if (channel->state == RDMUX_CHANNEL_PAUSED)
+		resume(channel);
+}
+
+static void pause_for(struct rdmux_channel *channel, uint64_t delay)
+{
+	channel->refusals++;
+	channel->state = RDMUX_CHANNEL_PAUSED;
+	rdmux_timer_start(&channel->timer, delay);
+}
+
+static uint64_t growing_pause(const struct rdmux_channel *channel, uint64_t longest)
+{
+	return RDMUX_MIN(FIRST_PAUSE << RDMUX_MIN(channel->refusals, 16), longest);
+}
+
+/* What is left of @patience, which runs from the first refusal of the oldest request. */
+static uint64_t patience_left(struct rdmux_channel *channel, uint64_t patience)
+{
+	uint64_t now = rdmux_now();
+
+	if (!channel->give_up)
+		channel->give_up = now + RDMUX_MIN(patience, RDMUX_FOREVER - now);
+	return channel->give_up > now ? channel->give_up - now : 0;
+}
+
+static void unanswered(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	uint64_t left = patience_left(channel, channel->patience);
+
+	if (left)
+		pause_for(channel, RDMUX_MIN(growing_pause(channel, LONGEST_PAUSE), left));
+	else
+		rdmux_channel_fail_all(channel, verdict);
+}
+
+static void not_ready(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	uint64_t asked = RDMUX_MIN(verdict->detail[0], LONGEST_NOT_READY);
+
+	channel->give_up = 0;
+	/* Without a count to use up, nobody can tell that we ask sooner than we were told to. */
+	if (channel->not_ready_retries == RDMUX_RETRY_FOREVER)
+		pause_for(channel, growing_pause(channel, LONGEST_SHORT_PAUSE));
+	else if (channel->not_ready_count++ < channel->not_ready_retries)
+		pause_for(channel, asked);
+	else
+		fail_oldest(channel, verdict);
+}
+
+static void datagram_refused(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	if (verdict->reason != RDMUX_REASON_BUSY) {
+		rdmux_channel_fail_all(channel, verdict);
+	} else if (patience_left(channel, RDMUX_DATAGRAM_GRACE)) {
+		pause_for(channel, growing_pause(channel, LONGEST_SHORT_PAUSE));
+	} else {
+		/* Or a receiver that never polls would cost the whole grace for each message. */
+		channel->hurried = true;
+		rdmux_channel_forgive(channel);
+		rdmux_timer_start(&channel->timer, 2 * RDMUX_DATAGRAM_GRACE);
+		resume(channel);
+	}
+}
+
+void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	enum rdmux_reason_class class = rdmux_reason_class(verdict->reason);
+
+	rdmux_requester_rewind(channel);
+	if (channel->unreliable)
+		datagram_refused(channel, verdict);
+	else if (class == RDMUX_CLASS_SILENT)
+		unanswered(channel, verdict);
+	else if (class == RDMUX_CLASS_NOT_READY)
+		not_ready(channel, verdict);
+	else
+		fail_oldest(channel, verdict);
+}
+
+void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link)
+{
+	channel->link = link;
+	rdmux_requester_pump(channel);
+}
+
+static bool is_error(const struct rdmux_verdict *verdict, int error)
+{
+	return verdict->reason == RDMUX_REASON_UNREACHABLE && verdict->detail[0] == (uint64_t)error;
+}
+
+void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	bool fate_unknown = channel->in_flight || channel->offset;
+
+	rdmux_requester_rewind(channel);
+	channel->link = NULL;
+	/* A peer that hung up on our call may only have found us too slow: call once more. */
+	if (is_error(verdict, ECONNRESET) && channel->state == RDMUX_CHANNEL_READY &&
+	    channel->head && !channel->refusals) {
+		pause_for(channel, FIRST_PAUSE);
+		return;
+	}
+	/* That the peer has gone says more than that nobody answers in its place. */
+	if (channel->state != RDMUX_CHANNEL_FAILING &&
+	    !(channel->verdict.reason == RDMUX_REASON_PEER_GONE && is_error(verdict, ECONNREFUSED)))
+		channel->verdict = *verdict;
+	if (channel->state == RDMUX_CHANNEL_READY && channel->head) {
+		if (fate_unknown && !channel->unreliable && channel->patience) {
+			/* Sent again on another link, a request might be carried out twice. */
+			channel->state = RDMUX_CHANNEL_DOOMED;
+			rdmux_timer_start(&channel->timer, channel->patience);
+		} else {
+			rdmux_channel_refused(channel, &channel->verdict);
+		}
+	}
+	if (channel->state != RDMUX_CHANNEL_CLOSED && channel->ops->peer_lost)
+		channel->ops->peer_lost(channel);
+}
+
+static void find_link(struct rdmux_channel *channel)
+{
+	struct rdmux_link *link;
+	int err = rdmux_link_find_or_dial(&channel->peer, &link);
+
+	if (err) {
+		rdmux_channel_link_down(channel, &(struct rdmux_verdict){ RDMUX_REASON_UNREACHABLE,
+									  { (uint64_t)-err } });
+		return;
+	}
+	rdmux_list_append(&link->channels, &channel->member);
+	if (link->state == RDMUX_LINK_UP)
+		rdmux_channel_link_up(channel, link);
+}
+
+static void attend(struct rdmux_task *task)
+{
+	struct rdmux_channel *channel = rdmux_container_of(task, struct rdmux_channel, task);
+	struct rdmux_lock *lock = channel->lock;
+
+	rdmux_lock(lock);
+	if (channel->state == RDMUX_CHANNEL_FAILING)
+		fail_oldest(channel, &channel->verdict);
+	else if (channel->state == RDMUX_CHANNEL_READY && rdmux_list_empty(&channel->member))
+		find_link(channel);
+	rdmux_unlock(lock);
+}
+
+static void time_is_up(struct rdmux_timer *timer)
+{
+	struct rdmux_channel *channel = rdmux_container_of(timer, struct rdmux_channel, timer);
+	struct rdmux_lock *lock = channel->lock;
+
+	rdmux_lock(lock);
+	channel->hurried = false;
+	if (channel->state == RDMUX_CHANNEL_DOOMED)
+		rdmux_channel_fail_all(channel, &channel->verdict);
+	else if (channel->state == RDMUX_CHANNEL_PAUSED)
+		resume(channel);
+	rdmux_unlock(lock);
+}
+
+void rdmux_channel_open(struct rdmux_channel *channel)
+{
+	size_t owners = offsetof(struct rdmux_channel, state);
+
+	memset((uint8_t *)channel + owners, 0, sizeof(*channel) - owners);
+	channel->state = RDMUX_CHANNEL_READY;
+	rdmux_list_init(&channel->member);
+	rdmux_list_init(&channel->waiting);
+	rdmux_task_init(&channel->task, attend);
+	rdmux_timer_init(&channel->timer, time_is_up);
+}
+
+void rdmux_channel_close(struct rdmux_channel *channel)
+{
+	if (channel->state == RDMUX_CHANNEL_CLOSED)
+		return;
+	rdmux_requester_rewind(channel);
+	rdmux_list_remove(&channel->member);
+	rdmux_task_cancel(&channel->task);
+	rdmux_timer_stop(&channel->timer);
+	channel->state = RDMUX_CHANNEL_CLOSED;
+	channel->link = NULL;
+	channel->head = NULL;
+	channel->unsent = NULL;
+}
+
+void rdmux_channel_orphan(struct rdmux_channel *channel)
+{
+	rdmux_list_remove(&channel->member);
+	rdmux_list_init(&channel->waiting);
+	channel->link = NULL;
+	channel->state = RDMUX_CHANNEL_DOOMED;
+}
+
+void rdmux_channel_connect(struct rdmux_channel *channel)
+{
+	if (!channel->link && channel->state == RDMUX_CHANNEL_READY)
+		rdmux_task_defer(&channel->task);
+}
+
+void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	request->next = NULL;
+	request->sequence = channel->sequence & RDMUX_SEQUENCE_MASK;
+	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	request->direct_start = 0;
+	request->direct_end = 0;
+	if (request->operation != RDMUX_LOCAL)
+		channel->sequence = rdmux_sequence_after(channel->sequence, request->length,
+							 channel->mtu_shift);
+	if (channel->head)
+		channel->tail->next = request;
+	else
+		channel->head = request;
+	channel->tail = request;
+	if (!channel->unsent) {
+		channel->unsent = request;
+		rdmux_requester_pump(channel);
+	}
+}
+
+bool rdmux_channel_try_direct(struct rdmux_channel *channel, const struct rdmux_request *request)
+{
+	if (channel->head || !channel->link ||
+	    !rdmux_direct_whole(&channel->link->direct, channel, request,
+				channel->sequence & RDMUX_SEQUENCE_MASK))
+		return false;
+	channel->sequence =
+		rdmux_sequence_after(channel->sequence, request->length, channel->mtu_shift);
+	return true;
+}
+
+bool rdmux_channel_has_cma(const struct rdmux_channel *channel)
+{
+	return channel->link &&
+	       atomic_load_explicit(&channel->link->direct.cma, memory_order_relaxed);
+}

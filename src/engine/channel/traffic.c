@@ -1,0 +1,303 @@
+/* traffic.c: takes a link's frames in, hands each to its side, and sends what is owed in return. */
+#include "engine/names/link.h"
+#include "util/iov.h"
+
+/* Few enough that a program gets to post more receives before it runs out. */
+#define BATCH 64
+/* Over a stream, how many requests may go unacknowledged while more keep coming. */
+#define ACK_EVERY 64
+/*
+ * Reading the peer's note takes its cache line away. With few requests in flight an answer is
+ * likely to bring the acknowledgement, so the note is left alone for this many polls.
+ */
+#define POLLS_BEFORE_NOTE 16
+#define FEW_IN_FLIGHT 3
+/* After this many polls without an answer the peer is taken not to be polling. */
+#define POLLS_BEFORE_NUDGE 512
+
+void rdmux_traffic_start(struct rdmux_link *link)
+{
+	/* The large arrays need no contents, and stay untouched until they are used. */
+	memset(&link->out, 0, offsetof(struct rdmux_outbound, frames));
+	memset(&link->in, 0, offsetof(struct rdmux_inbound, replies));
+	rdmux_list_init(&link->out.waiting);
+}
+
+bool rdmux_traffic_signal(struct rdmux_link *link, uint8_t type, uint8_t lane)
+{
+	uint16_t ack = atomic_load_explicit(&link->out.ack, memory_order_relaxed);
+	struct rdmux_frame frame = { .type = type, .ack = ack, .lane = lane };
+	uint8_t *room = link->conn->ops->reserve(link->conn, RDMUX_HEAD_SHORT);
+
+	link->out.starved |= !room;
+	if (!room)
+		return false;
+	rdmux_frame_swap(&frame, RDMUX_HEAD_SHORT);
+	memcpy(room, &frame, RDMUX_HEAD_SHORT);
+	link->conn->ops->commit(link->conn, RDMUX_HEAD_SHORT, NULL, 0);
+	atomic_store_explicit(&link->out.ack_sent, ack, memory_order_relaxed);
+	return true;
+}
+
+static bool is_reply(uint8_t type)
+{
+	return type == RDMUX_FRAME_DATA || type == RDMUX_FRAME_REFUSAL;
+}
+
+static int take_signal(struct rdmux_link *link)
+{
+	const struct rdmux_frame *frame = &link->in.frame;
+
+	if (link->in.length || frame->lane >= RDMUX_LANES)
+		return -EPROTO;
+	if (frame->type == RDMUX_FRAME_CANCEL)
+		rdmux_responder_abandon(&link->in.lanes[frame->lane]);
+	else if (frame->type != RDMUX_FRAME_ACK)
+		return -EPROTO;
+	return 0;
+}
+
+/* Decides where the payload goes. */
+static int begin(struct rdmux_link *link)
+{
+	const struct rdmux_frame *frame = &link->in.frame;
+
+	if (rdmux_unlikely(link->state != RDMUX_LINK_UP)) {
+		if (link->state != RDMUX_LINK_CALLING || frame->type != RDMUX_FRAME_WELCOME ||
+		    link->in.length)
+			return -EPROTO;
+		rdmux_link_welcomed(link);
+		return 0;
+	}
+	if (rdmux_answers_acknowledge(link, frame->ack) < 0)
+		return -EPROTO;
+	if (rdmux_frame_is_request(frame->type))
+		return rdmux_responder_begin(link);
+	return is_reply(frame->type) ? rdmux_answers_begin(link) : take_signal(link);
+}
+
+static void end(struct rdmux_link *link)
+{
+	if (rdmux_frame_is_request(link->in.frame.type))
+		rdmux_responder_end(link);
+	else if (is_reply(link->in.frame.type))
+		rdmux_answers_end(link);
+	link->conn->ops->consume(link->conn);
+}
+
+/* Reads on in a frame, straight into its buffers. */
+static int pull(struct rdmux_link *link)
+{
+	static uint8_t nowhere[16384];
+	struct rdmux_inbound *in = &link->in;
+
+	while (in->done < in->length) {
+		struct iovec iov[RDMUX_IOV_MAX];
+		size_t left = in->length - in->done;
+		unsigned count =
+			rdmux_iov_slice(in->iov, in->iov_count, in->offset + in->done, left, iov);
+
+		if (!count)
+			iov[count++] = (struct iovec){ nowhere, RDMUX_MIN(left, sizeof(nowhere)) };
+
+		ssize_t got = link->conn->ops->pull(link->conn, iov, count);
+
+		if (got <= 0)
+			return got ? (int)got : -EAGAIN;
+		in->done += (uint32_t)got;
+		link->idle_polls = 0;
+	}
+	in->under_way = false;
+	end(link);
+	return 0;
+}
+
+static int resume_frame(struct rdmux_link *link)
+{
+	if (rdmux_frame_is_request(link->in.frame.type))
+		rdmux_responder_resume(link);
+	else
+		rdmux_answers_aim(link);
+	return pull(link);
+}
+
+static int take_frame(struct rdmux_link *link)
+{
+	struct rdmux_inbound *in = &link->in;
+	struct rdmux_conn_frame raw;
+	int err = link->conn->ops->peek(link->conn, &raw);
+
+	if (err)
+		return err;
+
+	int head = rdmux_frame_decode(raw.bytes, raw.length, &in->frame);
+
+	if (head < 0)
+		return head;
+	in->length = raw.length - (uint32_t)head;
+	in->done = raw.present - (uint32_t)head;
+	in->payload = raw.present == raw.length ? raw.bytes + head : NULL;
+	in->iov_count = 0;
+	in->offset = 0;
+	err = begin(link);
+	if (err)
+		return err;
+	rdmux_iov_scatter(in->iov, in->iov_count, in->offset, raw.bytes + head, in->done);
+	in->under_way = !in->payload;
+	if (in->under_way)
+		return pull(link);
+	end(link);
+	return 0;
+}
+
+/* The number of frames taken, or the error that ends the link. */
+static int take_batch(struct rdmux_link *link)
+{
+	int frames = 0;
+
+	for (; frames < BATCH; frames++) {
+		int err = link->in.under_way ? resume_frame(link) : take_frame(link);
+
+		if (err)
+			return err == -EAGAIN ? frames : err;
+		/* At once, so that a read sees what came before it and nothing after. */
+		if (link->in.reply_count)
+			rdmux_replies_send(link);
+	}
+	return frames;
+}
+
+/* A note may not overtake the replies sent before it, so it counts only if no frame waits. */
+static int take_note(struct rdmux_link *link)
+{
+	struct rdmux_conn *conn = link->conn;
+	uint16_t note = conn->ops->read_note(conn);
+	struct rdmux_conn_frame raw;
+
+	if (note == (uint16_t)atomic_load_explicit(&link->out.acked, memory_order_relaxed) ||
+	    conn->ops->peek(conn, &raw) == 0)
+		return 0;
+	return rdmux_answers_acknowledge(link, note);
+}
+
+static int wait_for_answers(struct rdmux_link *link, bool thorough)
+{
+	uint32_t in_flight = rdmux_frames_in_flight(&link->out);
+	uint32_t sent = atomic_load_explicit(&link->out.sent, memory_order_relaxed);
+	bool few = in_flight <= FEW_IN_FLIGHT;
+
+	if (!in_flight)
+		return 0;
+	if (sent != link->sent_seen) {
+		link->sent_seen = sent;
+		link->idle_polls = 0;
+	}
+	if (link->idle_polls == (few ? 1 : 4) * POLLS_BEFORE_NUDGE &&
+	    atomic_load_explicit(&link->out.one_sided, memory_order_relaxed))
+		link->conn->ops->nudge(link->conn);
+	return thorough || !few || link->idle_polls >= POLLS_BEFORE_NOTE ? take_note(link) : 0;
+}
+
+static uint16_t acks_owed(const struct rdmux_outbound *out)
+{
+	return atomic_load_explicit(&out->ack, memory_order_relaxed) -
+	       atomic_load_explicit(&out->ack_sent, memory_order_relaxed);
+}
+
+/* Hold the sending lock. */
+static bool flush_stream(struct rdmux_link *link, bool acknowledge)
+{
+	bool acknowledged = !acknowledge || !acks_owed(&link->out) ||
+			    rdmux_traffic_signal(link, RDMUX_FRAME_ACK, 0);
+
+	return link->conn->ops->flush(link->conn) && acknowledged;
+}
+
+static bool lock_and_flush(struct rdmux_link *link, bool acknowledge)
+{
+	rdmux_lock(&link->out.lock);
+
+	bool flushed = flush_stream(link, acknowledge);
+
+	rdmux_unlock(&link->out.lock);
+	return flushed;
+}
+
+bool rdmux_traffic_flush(struct rdmux_link *link)
+{
+	return !link->conn->stream || lock_and_flush(link, true);
+}
+
+static bool catch_up(struct rdmux_link *link)
+{
+	bool worked = link->in.reply_count && rdmux_replies_send(link);
+
+	if (atomic_load_explicit(&link->out.backlog, memory_order_relaxed))
+		worked |= rdmux_requester_serve(link);
+	return worked;
+}
+
+static int move_stream(struct rdmux_link *link, bool thorough)
+{
+	int frames = take_batch(link);
+
+	if (frames < 0)
+		return frames;
+
+	bool worked = catch_up(link);
+
+	/* After a frame the program may well answer, and its frame acknowledges for nothing. */
+	lock_and_flush(link, !frames || thorough || acks_owed(&link->out) >= ACK_EVERY);
+	return frames || worked;
+}
+
+static int move_shared(struct rdmux_link *link, bool thorough)
+{
+	int frames = take_batch(link);
+
+	if (rdmux_unlikely(frames < 0)) {
+		/* Its last word. */
+		if (frames != -EPROTO)
+			take_note(link);
+		return frames;
+	}
+
+	int noted = frames ? 0 : wait_for_answers(link, thorough);
+
+	if (rdmux_unlikely(noted < 0))
+		return noted;
+
+	bool worked = catch_up(link);
+	uint16_t ack = atomic_load_explicit(&link->out.ack, memory_order_relaxed);
+
+	if (frames || ack != link->in.noted) {
+		link->in.noted = ack;
+		link->conn->ops->post_note(link->conn, ack);
+	}
+	return frames || noted || worked;
+}
+
+int rdmux_traffic_move(struct rdmux_link *link, bool thorough)
+{
+	return link->conn->stream ? move_stream(link, thorough) : move_shared(link, thorough);
+}
+
+bool rdmux_traffic_park(struct rdmux_link *link)
+{
+	struct rdmux_conn *conn = link->conn;
+	bool done;
+
+	if (conn->stream) {
+		/* Under the lock, so that a posting thread either is flushed or sees the flag. */
+		rdmux_lock(&link->out.lock);
+		atomic_store_explicit(&link->parked, true, memory_order_relaxed);
+		done = !(flush_stream(link, true) && link->out.starved);
+		link->out.starved &= done;
+		rdmux_unlock(&link->out.lock);
+	} else {
+		done = take_note(link) == 0;
+	}
+	done = done && conn->ops->park(conn);
+	atomic_store_explicit(&link->parked, done, memory_order_relaxed);
+	return done;
+}

@@ -1,0 +1,146 @@
+/*
+ * traffic.h: the requests and replies under way on one link, and the calls among the files that
+ * handle them: requester.c sends requests, answers.c takes what comes back, responder.c carries
+ * out the peer's, replies.c answers those, and traffic.c drives them all.
+ *
+ * Threading: posting threads touch only the part that the sending lock guards. All else is under
+ *            the engine lock.
+ */
+#ifndef RDMUX_ENGINE_CHANNEL_TRAFFIC_H
+#define RDMUX_ENGINE_CHANNEL_TRAFFIC_H
+
+#include "engine/channel/channel.h"
+#include "engine/channel/endpoint.h"
+#include "engine/channel/frame.h"
+#include "engine/memory/judge.h"
+
+struct rdmux_link;
+
+/* A request frame in flight. It belongs to its channel's oldest request by the time it is answered.
+ */
+struct rdmux_sent {
+	struct rdmux_channel *channel; /* NULL once that has lost interest */
+	uint64_t offset;
+	uint32_t count;
+	uint16_t behind;
+	bool last;
+	bool fetches;
+};
+
+struct rdmux_outbound {
+	struct rdmux_lock lock; /* the sending lock */
+	uint8_t lanes_busy, lanes_cancelled;
+	bool starved;          /* the transport had no room */
+	bool reviewing;        /* the link's review is scheduled */
+	atomic_bool one_sided; /* the latest request: nobody may be polling for it */
+	atomic_bool backlog;   /* there are channels waiting, or lanes to cancel */
+	_Atomic uint16_t ack_sent;
+	_Atomic uint32_t sent;
+	uint32_t bytes_asked; /* by reads */
+	struct rdmux_list waiting;
+
+	/* Written under the engine lock. */
+	_Atomic uint32_t acked, bytes_answered;
+	_Atomic uint16_t ack; /* for the peer */
+
+	struct rdmux_sent frames[RDMUX_WINDOW];
+};
+
+/* A message that an endpoint has accepted, or is being asked to. */
+struct rdmux_arrival {
+	bool accepted;
+	uint16_t endpoint;
+	uint32_t revocations;
+	uint64_t opening;
+	struct rdmux_message message;
+	struct rdmux_landing landing;
+};
+
+struct rdmux_reply {
+	uint16_t number;
+	uint32_t domain;            /* of a read */
+	struct rdmux_frame request; /* its type is RDMUX_FRAME_REFUSAL if it was refused */
+	uint8_t *large;             /* an atomic's old values, if too many for here */
+	union {
+		struct rdmux_verdict verdict;
+		uint8_t old[sizeof(struct rdmux_verdict)];
+	};
+};
+
+enum rdmux_fate {
+	RDMUX_FATE_LANDING,
+	RDMUX_FATE_SKIPPED,
+	RDMUX_FATE_REFUSED
+};
+
+struct rdmux_inbound {
+	/* The frame that is coming in. */
+	struct rdmux_frame frame;
+	bool under_way; /* the transport has yet to deliver the rest */
+	enum rdmux_fate fate;
+	uint32_t length, done;  /* of its payload */
+	const uint8_t *payload; /* if all of it is at hand */
+	struct rdmux_arrival *arrival;
+	struct rdmux_verdict verdict;
+	/* Where the payload goes: into these buffers from this offset, and the rest nowhere. */
+	const struct iovec *iov;
+	unsigned iov_count;
+	uint64_t offset;
+	struct iovec span;
+
+	uint16_t received;
+	uint16_t noted;
+	bool one_sided; /* the latest request: the program may not be polling for it */
+	unsigned first_reply, reply_count;
+	bool refused[RDMUX_WINDOW];
+	struct rdmux_arrival whole, lanes[RDMUX_LANES];
+	struct rdmux_reply replies[RDMUX_WINDOW];
+};
+
+static inline uint32_t rdmux_frames_in_flight(const struct rdmux_outbound *out)
+{
+	/* Acquire: the records of the frames that it counts have been written. */
+	return atomic_load_explicit(&out->sent, memory_order_acquire) -
+	       atomic_load_explicit(&out->acked, memory_order_acquire);
+}
+
+/* traffic.c */
+void rdmux_traffic_start(struct rdmux_link *link);
+/* Handles a batch: 1 if there was anything to do, 0 if not, or the error that ends the link. */
+int rdmux_traffic_move(struct rdmux_link *link, bool thorough);
+/* False if there is more to do. */
+bool rdmux_traffic_park(struct rdmux_link *link);
+/* Hands acknowledgements and frames that were held back to the kernel; false if some are left. */
+bool rdmux_traffic_flush(struct rdmux_link *link);
+/* Sends a frame that is only a head, under the sending lock. False if there is no room. */
+bool rdmux_traffic_signal(struct rdmux_link *link, uint8_t type, uint8_t lane);
+
+/* requester.c. Hold the channel's lock; for the last two, the engine lock too. */
+void rdmux_requester_pump(struct rdmux_channel *channel);
+bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request *request);
+void rdmux_requester_rewind(struct rdmux_channel *channel);
+/* Hold the engine lock only. Gives the channels that wait a turn each. */
+bool rdmux_requester_serve(struct rdmux_link *link);
+
+/* answers.c */
+int rdmux_answers_acknowledge(struct rdmux_link *link, uint16_t ack);
+int rdmux_answers_begin(struct rdmux_link *link);
+void rdmux_answers_aim(struct rdmux_link *link);
+void rdmux_answers_end(struct rdmux_link *link);
+
+/* responder.c */
+int rdmux_responder_begin(struct rdmux_link *link);
+void rdmux_responder_resume(struct rdmux_link *link);
+void rdmux_responder_end(struct rdmux_link *link);
+void rdmux_responder_abandon(struct rdmux_arrival *arrival);
+struct rdmux_claim rdmux_claim_of(const struct rdmux_frame *frame);
+void rdmux_message_of(const struct rdmux_link *link, const struct rdmux_frame *frame,
+		      struct rdmux_message *message);
+
+/* replies.c */
+struct rdmux_reply *rdmux_replies_add(struct rdmux_link *link);
+void rdmux_replies_update_ack(struct rdmux_link *link);
+bool rdmux_replies_send(struct rdmux_link *link);
+void rdmux_replies_discard(struct rdmux_link *link);
+
+#endif

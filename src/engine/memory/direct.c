@@ -1,0 +1,351 @@
+/* direct.c: carries out a one-sided operation through a mapping or by cross-memory attach. */
+#include "engine/memory/direct.h"
+
+#include <errno.h>
+
+#include "engine/memory/atomic.h"
+#include "util/iov.h"
+
+/* Between pieces of this size the initiator looks whether it has lost its right. */
+#define PIECE ((uint64_t)16 << 20)
+/* Less than this is not worth splitting a request between two paths. */
+#define SMALLEST_PART 8192
+
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
+/* One request's way into the peer. Offsets count from the start of the request. */
+struct way {
+	struct rdmux_direct *direct;
+	const struct rdmux_request *request;
+	struct rdmux_direct_lane *lane;
+	struct rdmux_direct_count *counts; /* by path */
+	const _Atomic uint64_t *gate_version, *entry_version;
+	uint64_t gate_seen, entry_seen;
+	_Atomic uint32_t *sequence; /* NULL unless the gate is sequenced */
+	uint64_t address;           /* in the peer */
+	uint64_t map_start, map_end;
+	uint8_t *mapped; /* the byte at map_start */
+};
+
+static ALWAYS_INLINE bool find_entry(struct way *way, uint32_t domain, struct rdmux_entry *entry)
+{
+	uint64_t key = way->request->key;
+	const struct rdmux_entry_record *record =
+		&way->direct->peer.table->entries[rdmux_table_hash(domain, key)];
+
+	for (unsigned probe = 0; probe < RDMUX_TABLE_PROBES; probe++, record++) {
+		way->entry_version = &record->version;
+		way->entry_seen = rdmux_record_read(&record->version, record->words,
+						    RDMUX_COUNT(record->words), (uint8_t *)entry);
+		if (rdmux_likely(way->entry_seen && entry->bounds.key == key &&
+				 entry->bounds.domain == domain))
+			return true;
+	}
+	return false;
+}
+
+static ALWAYS_INLINE void find_mapping(struct way *way, const struct rdmux_entry *entry,
+				       uint64_t offset)
+{
+	uint64_t start = RDMUX_MAX(offset, entry->map_start);
+	uint64_t end =
+		RDMUX_MIN(offset + way->request->length, entry->map_start + entry->map_length);
+
+	if (start >= end)
+		return;
+
+	const struct rdmux_view *view =
+		atomic_load_explicit(&way->direct->view, memory_order_acquire);
+	uint64_t needed = entry->file_offset + entry->map_length;
+	uint8_t *file = rdmux_likely(view && view->length >= needed)
+				? view->start
+				: rdmux_direct_widen_view(way->direct, needed);
+
+	if (!file)
+		return;
+	way->map_start = start - offset;
+	way->map_end = end - offset;
+	way->mapped = file + entry->file_offset + (start - entry->map_start);
+}
+
+/* Would the responder carry the request out? If so, finds where its bytes are. */
+static ALWAYS_INLINE bool survey(struct way *way, const struct rdmux_channel *channel,
+				 uint8_t alignment)
+{
+	const struct rdmux_request *request = way->request;
+	const struct rdmux_table_view *peer = &way->direct->peer;
+	unsigned endpoint = channel->endpoint % RDMUX_ENDPOINTS;
+	const struct rdmux_gate_record *record = &peer->table->gates[endpoint];
+	const struct rdmux_claim claim = {
+		.operation = request->operation,
+		.service = channel->service,
+		.mtu_shift = channel->mtu_shift,
+		.reads = request->operation == RDMUX_WRITE ? 0 : request->reads,
+		.alignment = alignment,
+		.token = request->token,
+		.address = request->address,
+		.length = request->length,
+	};
+	struct rdmux_verdict unused;
+	struct rdmux_entry entry;
+	struct rdmux_gate gate;
+
+	way->gate_version = &record->version;
+	way->gate_seen = rdmux_record_read(&record->version, record->words,
+					   RDMUX_COUNT(record->words), (uint8_t *)&gate);
+	if (!way->gate_seen || gate.watched || endpoint != channel->endpoint ||
+	    !rdmux_table_owner_lives(peer->table) || !rdmux_judge_sender(&gate, &claim, &unused) ||
+	    !rdmux_judge_request(&gate, &claim, &unused))
+		return false;
+	way->sequence = gate.sequenced ? &peer->sequences->of[endpoint].next : NULL;
+	if (!request->length)
+		return true;
+	if (!find_entry(way, gate.domain, &entry) ||
+	    !rdmux_judge_access(&entry.bounds, &claim, &unused))
+		return false;
+	way->address = entry.address + (request->address - entry.bounds.base);
+	find_mapping(way, &entry, request->address - entry.bounds.base);
+	return true;
+}
+
+static ALWAYS_INLINE bool in_sequence(const struct way *way, uint32_t sequence)
+{
+	/* The acknowledgement of the request before orders this after the responder's store. */
+	return !way->sequence ||
+	       atomic_load_explicit(way->sequence, memory_order_relaxed) == sequence;
+}
+
+static ALWAYS_INLINE bool enter(struct way *way, const struct rdmux_channel *channel)
+{
+	uint64_t mark = RDMUX_MARK_IN_USE |
+			(uint64_t)channel->endpoint << RDMUX_MARK_ENDPOINT_SHIFT |
+			rdmux_direct_key_mark(way->request->key);
+
+	/* Channels start at different lanes, so that threads do not share a cache line. */
+	for (unsigned i = 0; i < RDMUX_DIRECT_LANES; i++) {
+		uint64_t unused = 0;
+
+		way->lane = &way->direct->our_lanes[(channel->source + i) % RDMUX_DIRECT_LANES];
+		if (rdmux_likely(atomic_compare_exchange_strong(&way->lane->mark, &unused, mark))) {
+			way->counts = way->lane->counts[rdmux_service_front_end(channel->service)];
+			return true;
+		}
+	}
+	return false;
+}
+
+/* Release: the target that sees the lane free has all that we stored. */
+static ALWAYS_INLINE void leave(const struct way *way)
+{
+	atomic_store_explicit(&way->lane->mark, 0, memory_order_release);
+}
+
+static ALWAYS_INLINE void add(_Atomic uint64_t *counter, uint64_t amount)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+static ALWAYS_INLINE void copy_mapped(const struct way *way, uint64_t start, uint64_t length)
+{
+	const struct rdmux_request *request = way->request;
+	uint8_t *there = way->mapped + (start - way->map_start);
+
+	if (request->operation == RDMUX_WRITE) {
+		/* Earlier writes are seen no later than any byte of this one. */
+		atomic_thread_fence(memory_order_release);
+		rdmux_iov_gather(request->iov, request->iov_count, start, there, length);
+		add(&way->counts[RDMUX_PATH_MAP].written, length);
+	} else {
+		rdmux_iov_scatter(request->iov, request->iov_count, start, there, length);
+		add(&way->counts[RDMUX_PATH_MAP].read, length);
+	}
+}
+
+static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
+{
+	const struct rdmux_request *request = way->request;
+	struct rdmux_direct *direct = way->direct;
+	struct iovec here[RDMUX_IOV_MAX];
+	struct iovec there[2] = { { (void *)(uintptr_t)(way->address + start), length } };
+	unsigned count = rdmux_iov_slice(request->iov, request->iov_count, start, length, here);
+	int saved = errno;
+	ssize_t done;
+
+	atomic_fetch_or(&way->lane->mark, RDMUX_MARK_CMA);
+	if (atomic_load(&direct->peer.table->moving_pages))
+		return false;
+	if (request->operation == RDMUX_WRITE)
+		done = process_vm_writev(direct->pid, here, count, there,
+					 rdmux_iov_split_last(there, 1), 0);
+	else
+		done = process_vm_readv(direct->pid, here, count, there, 1, 0);
+	if (done < 0 && (errno == EPERM || errno == ENOSYS))
+		atomic_store(&direct->cma, false);
+	errno = saved;
+	if (done != (ssize_t)length)
+		return false;
+	add(request->operation == RDMUX_WRITE ? &way->counts[RDMUX_PATH_CMA].written
+					      : &way->counts[RDMUX_PATH_CMA].read,
+	    length);
+	return true;
+}
+
+static bool still_allowed(const struct way *way)
+{
+	return atomic_load(way->gate_version) == way->gate_seen &&
+	       atomic_load(way->entry_version) == way->entry_seen;
+}
+
+/* Copies from @start to @end in order: through the mapping where there is one. */
+static __attribute__((noinline)) bool copy(struct way way, uint64_t start, uint64_t end)
+{
+	while (start < end) {
+		bool mapped = start >= way.map_start && start < way.map_end;
+		uint64_t limit = mapped ? way.map_end : start < way.map_start ? way.map_start : end;
+		uint64_t length = RDMUX_MIN(RDMUX_MIN(limit, end) - start, PIECE);
+
+		if (!still_allowed(&way))
+			return false;
+		if (mapped)
+			copy_mapped(&way, start, length);
+		else if (!copy_by_cma(&way, start, length))
+			return false;
+		start += length;
+	}
+	return true;
+}
+
+static ALWAYS_INLINE bool wholly_mapped(const struct way *way)
+{
+	return way->map_end - way->map_start == way->request->length;
+}
+
+static ALWAYS_INLINE bool has_cma(const struct way *way)
+{
+	return atomic_load_explicit(&way->direct->cma, memory_order_relaxed);
+}
+
+static ALWAYS_INLINE bool transfer(const struct way *way)
+{
+	uint64_t length = way->request->length;
+	bool mostly_mapped = 2 * (way->map_end - way->map_start) >= length;
+
+	if (rdmux_likely(wholly_mapped(way) && length <= PIECE)) {
+		if (length)
+			copy_mapped(way, 0, length);
+	} else if (!(wholly_mapped(way) || has_cma(way)) || !copy(*way, 0, length)) {
+		return false;
+	}
+	add(&way->counts[mostly_mapped ? RDMUX_PATH_MAP : RDMUX_PATH_CMA].operations, 1);
+	return true;
+}
+
+static bool atomic_is_mapped(const struct way *way, uint8_t alignment)
+{
+	return way->mapped && wholly_mapped(way) && (uintptr_t)way->mapped % alignment == 0;
+}
+
+static ALWAYS_INLINE bool apply_atomic(const struct way *way, uint8_t alignment)
+{
+	const struct rdmux_request *request = way->request;
+	struct rdmux_direct_count *count = &way->counts[RDMUX_PATH_MAP];
+	uint8_t old[RDMUX_ATOMIC_MAX];
+
+	if (!atomic_is_mapped(way, alignment))
+		return false;
+	rdmux_atomic_apply(request->atomic_op, request->atomic_type, way->mapped, request->length,
+			   request->operands, old);
+	rdmux_iov_scatter(request->iov, request->iov_count, 0, old, request->length);
+	add(&count->operations, 1);
+	add(&count->written, request->length);
+	add(&count->read, request->iov_count ? request->length : 0);
+	return true;
+}
+
+/* The alignment that the request needs, or 0 if only the responder can carry it out. */
+static ALWAYS_INLINE uint8_t alignment_of(const struct rdmux_request *request)
+{
+	struct rdmux_atomic_shape shape;
+
+	if (rdmux_likely(request->operation != RDMUX_ATOMIC))
+		return request->operation == RDMUX_WRITE || request->operation == RDMUX_READ;
+	if (!rdmux_atomic_shape(request->atomic_op, request->atomic_type, &shape) ||
+	    !shape.lock_free || request->length > RDMUX_ATOMIC_MAX || request->length % shape.size)
+		return 0;
+	return shape.alignment;
+}
+
+bool rdmux_direct_whole(struct rdmux_direct *direct, const struct rdmux_channel *channel,
+			const struct rdmux_request *request, uint32_t sequence)
+{
+	struct way way = { .direct = direct, .request = request };
+	uint8_t alignment = alignment_of(request);
+
+	if (!direct->peer.table || !alignment || request->flags & RDMUX_NOTIFY ||
+	    !enter(&way, channel))
+		return false;
+
+	bool done = survey(&way, channel, alignment) && in_sequence(&way, sequence) &&
+		    (request->operation == RDMUX_ATOMIC ? apply_atomic(&way, alignment)
+							: transfer(&way));
+
+	if (done && way.sequence)
+		atomic_store_explicit(
+			way.sequence,
+			rdmux_sequence_after(sequence, request->length, channel->mtu_shift),
+			memory_order_relaxed);
+	leave(&way);
+	return done;
+}
+
+/* The bytes that can go directly while the responder gets the rest, a write's last among them. */
+static bool find_part(const struct way *way, uint64_t *start, uint64_t *end)
+{
+	uint64_t length = way->request->length;
+
+	*start = has_cma(way) ? 0 : way->map_start;
+	*end = has_cma(way) ? length : way->map_end;
+	if (*end - *start < SMALLEST_PART)
+		return false;
+	*end = RDMUX_MIN(*end, length - sizeof(uint64_t));
+	return true;
+}
+
+static bool survey_slowly(struct way *way, const struct rdmux_channel *channel, uint8_t alignment)
+{
+	return survey(way, channel, alignment);
+}
+
+void rdmux_direct_part(struct rdmux_direct *direct, const struct rdmux_channel *channel,
+		       struct rdmux_request *request)
+{
+	struct way way = { .direct = direct, .request = request };
+	uint64_t start, end;
+
+	if (!direct->peer.table || request->length < SMALLEST_PART ||
+	    request->operation == RDMUX_ATOMIC || !enter(&way, channel))
+		return;
+	if (survey_slowly(&way, channel, 1) && in_sequence(&way, request->sequence) &&
+	    find_part(&way, &start, &end) && copy(way, start, end)) {
+		request->direct_start = start;
+		request->direct_end = end;
+	}
+	leave(&way);
+}
+
+bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_channel *channel,
+			     const struct rdmux_request *request)
+{
+	struct way way = { .direct = direct, .request = request };
+	uint8_t alignment = alignment_of(request);
+	uint64_t start, end;
+
+	if (!direct->peer.table || !alignment || !survey_slowly(&way, channel, alignment))
+		return false;
+	if (request->operation == RDMUX_ATOMIC)
+		return !(request->flags & RDMUX_NOTIFY) && atomic_is_mapped(&way, alignment);
+	if (!(request->flags & RDMUX_NOTIFY) && (wholly_mapped(&way) || has_cma(&way)))
+		return true;
+	return find_part(&way, &start, &end);
+}

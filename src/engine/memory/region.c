@@ -1,0 +1,324 @@
+#include "engine/memory/region.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "engine/engine.h"
+#include "engine/memory/direct.h"
+#include "engine/memory/mappings.h"
+#include "engine/names/link.h"
+#include "util/clock.h"
+#include "util/settings.h"
+
+/* A peer that is stopped in the middle of a copy makes us do without sharing, and not wait. */
+#define HOLD_OFF_PATIENCE (100 * RDMUX_MILLISECOND)
+
+#define FIRST_BUCKET_BITS 6
+
+_Atomic uint32_t rdmux_revocations;
+
+/* Hashed by key alone, so that a refusal can tell a wrong domain from a wrong key. */
+static struct rdmux_region *first_buckets[1 << FIRST_BUCKET_BITS];
+static struct rdmux_region **buckets = first_buckets;
+static unsigned bucket_bits = FIRST_BUCKET_BITS;
+static size_t region_count;
+
+uint32_t rdmux_domain_allocate(void)
+{
+	static _Atomic uint32_t last;
+
+	return atomic_fetch_add(&last, 1) + 1;
+}
+
+void rdmux_buffers_revoked(void)
+{
+	atomic_fetch_add_explicit(&rdmux_revocations, 1, memory_order_relaxed);
+}
+
+static struct rdmux_region **bucket_of(uint64_t key)
+{
+	return &buckets[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bucket_bits)];
+}
+
+static void insert(struct rdmux_region *region)
+{
+	region->next = *bucket_of(region->key);
+	*bucket_of(region->key) = region;
+}
+
+/* Without memory the chains just get longer. */
+static void grow(void)
+{
+	struct rdmux_region **old = buckets;
+	size_t old_count = (size_t)1 << bucket_bits;
+	struct rdmux_region **larger = calloc(4 * old_count, sizeof(*larger));
+
+	if (!larger)
+		return;
+	buckets = larger;
+	bucket_bits += 2;
+	for (size_t i = 0; i < old_count; i++) {
+		for (struct rdmux_region *region = old[i], *next; region; region = next) {
+			next = region->next;
+			insert(region);
+		}
+	}
+	if (old != first_buckets)
+		free(old);
+}
+
+struct rdmux_region *rdmux_region_find(uint32_t domain, uint64_t key)
+{
+	struct rdmux_region *region = *bucket_of(key);
+
+	while (region && (region->key != key || region->domain != domain))
+		region = region->next;
+	return region;
+}
+
+static struct rdmux_bounds bounds_of(const struct rdmux_region *region)
+{
+	return (struct rdmux_bounds){ region->domain, region->rights, region->key, region->base,
+				      region->length };
+}
+
+static RDMUX_COLD enum rdmux_reason why_not_found(uint64_t key)
+{
+	for (const struct rdmux_region *region = *bucket_of(key); region; region = region->next)
+		if (region->key == key)
+			return RDMUX_REASON_WRONG_DOMAIN;
+	return RDMUX_REASON_NO_REGION;
+}
+
+struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
+					const struct rdmux_claim *claim,
+					struct rdmux_verdict *refusal)
+{
+	struct rdmux_region *region = rdmux_region_find(domain, key);
+
+	if (!region) {
+		*refusal = (struct rdmux_verdict){ why_not_found(key), { key } };
+		return NULL;
+	}
+
+	struct rdmux_bounds bounds = bounds_of(region);
+
+	return rdmux_judge_access(&bounds, claim, refusal) ? region : NULL;
+}
+
+/* The region whose share serves @region, if that has an alias: after a fork it has none. */
+static const struct rdmux_region *sharer_of(const struct rdmux_region *region)
+{
+	if (!region->share && region->parent)
+		region = region->parent;
+	return region->share && region->share->alias ? region : NULL;
+}
+
+/* A region holds pages, not addresses, so shared ones are reached through the alias. */
+static uint8_t *locate(const struct rdmux_region *region, uint64_t offset, uint64_t length)
+{
+	const struct rdmux_region *sharer = sharer_of(region);
+	uintptr_t start = (uintptr_t)region->start + offset;
+
+	if (sharer) {
+		uint64_t into = start - (uintptr_t)sharer->share_start;
+
+		if (into <= sharer->share->length && length <= sharer->share->length - into)
+			return sharer->share->alias + into;
+	}
+	return (uint8_t *)start;
+}
+
+uint8_t *rdmux_region_bytes(const struct rdmux_region *region, uint64_t address, uint64_t length,
+			    bool writing)
+{
+	uint8_t *bytes = locate(region, address - region->base, length);
+
+	return region->sparse && rdmux_mappings_check(bytes, length, writing) ? NULL : bytes;
+}
+
+/* An entry has room for one run of shared pages: the one that covers most of the region. */
+static void find_longest_run(const struct rdmux_region *region, struct rdmux_entry *entry)
+{
+	const struct rdmux_region *sharer = sharer_of(region);
+	uintptr_t first = (uintptr_t)region->start, last = first + region->length;
+
+	for (size_t i = 0; sharer && i < sharer->share->run_count; i++) {
+		const struct rdmux_share_run *run = &sharer->share->runs[i];
+		uintptr_t run_start = (uintptr_t)sharer->share_start + run->start;
+		uintptr_t start = RDMUX_MAX(first, run_start);
+		uintptr_t end = RDMUX_MIN(last, run_start + run->length);
+
+		if (start < end && end - start > entry->map_length) {
+			entry->map_start = start - first;
+			entry->map_length = end - start;
+			entry->file_offset = run->file_offset + (start - run_start);
+		}
+	}
+}
+
+static void add_to_table(struct rdmux_region *region)
+{
+	region->entry = RDMUX_TABLE_NO_ENTRY;
+	if (!rdmux_own_table.table || region->watched || !region->rights ||
+	    rdmux_settings()->direct == RDMUX_DIRECT_NONE)
+		return;
+
+	struct rdmux_entry entry = {
+		.bounds = bounds_of(region),
+		.address = (uintptr_t)locate(region, 0, region->length),
+	};
+
+	find_longest_run(region, &entry);
+	region->entry = rdmux_table_add(&entry);
+}
+
+int rdmux_region_publish(struct rdmux_region *region)
+{
+	if (rdmux_region_find(region->domain, region->key))
+		return -EEXIST;
+	if (++region_count >> bucket_bits)
+		grow();
+	insert(region);
+	add_to_table(region);
+	return 0;
+}
+
+void rdmux_region_withdraw(struct rdmux_region *region)
+{
+	struct rdmux_region **place = bucket_of(region->key);
+
+	while (*place && *place != region)
+		place = &(*place)->next;
+	if (!*place)
+		return;
+	*place = region->next;
+	region_count--;
+	rdmux_table_remove(region->entry);
+	rdmux_buffers_revoked();
+}
+
+static void for_each_region(void (*visit)(struct rdmux_region *region))
+{
+	for (size_t i = 0; i < (size_t)1 << bucket_bits; i++)
+		for (struct rdmux_region *region = buckets[i]; region; region = region->next)
+			visit(region);
+}
+
+static void forget_entry(struct rdmux_region *region)
+{
+	region->entry = RDMUX_TABLE_NO_ENTRY;
+}
+
+void rdmux_regions_forget_table(void)
+{
+	for_each_region(forget_entry);
+}
+
+void rdmux_regions_fill_table(void)
+{
+	for_each_region(add_to_table);
+}
+
+static void let_peers_in(void)
+{
+	if (rdmux_own_table.table)
+		atomic_store(&rdmux_own_table.table->moving_pages, 0);
+}
+
+/* While pages move, a store by cross-memory attach through an overlapping region would be lost. */
+static bool hold_peers_off(void)
+{
+	if (!rdmux_own_table.table)
+		return true;
+
+	uint64_t deadline = rdmux_now() + HOLD_OFF_PATIENCE;
+
+	atomic_store(&rdmux_own_table.table->moving_pages, 1);
+	for (unsigned round = 0; rdmux_links_in_use(RDMUX_MARK_CMA, RDMUX_MARK_CMA); round++) {
+		if (rdmux_now() > deadline) {
+			let_peers_in();
+			return false;
+		}
+		rdmux_back_off(round);
+	}
+	return true;
+}
+
+int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy policy,
+		       const char **why)
+{
+	uintptr_t page = (uintptr_t)getpagesize();
+	uintptr_t start = ((uintptr_t)region->start + page - 1) & -page;
+	uintptr_t end = ((uintptr_t)region->start + region->length) & -page;
+	int err = -EBUSY;
+
+	if (start >= end) {
+		*why = "it holds no whole page";
+		return -EINVAL;
+	}
+	rdmux_engine_lock();
+	*why = rdmux_share_obstacle((uint8_t *)start, end - start, policy);
+	if (!*why && hold_peers_off()) {
+		region->share_start = (uint8_t *)start;
+		err = rdmux_share_acquire(region->share_start, end - start, policy, &region->share,
+					  why);
+		let_peers_in();
+	} else if (!*why) {
+		*why = "a peer is stopped in the middle of a transfer";
+	}
+	rdmux_engine_unlock();
+	return err;
+}
+
+void rdmux_region_release(struct rdmux_region *region)
+{
+	rdmux_links_await_unused(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
+	while (region->share) {
+		rdmux_engine_lock();
+		if (hold_peers_off()) {
+			rdmux_share_release(region->share);
+			region->share = NULL;
+			let_peers_in();
+		}
+		rdmux_engine_unlock();
+		if (region->share)
+			rdmux_links_await_unused(RDMUX_MARK_CMA, RDMUX_MARK_CMA);
+	}
+}
+
+static void share_if_worthwhile(struct rdmux_region *region)
+{
+	const struct rdmux_settings *settings = rdmux_settings();
+	const char *why;
+
+	if (!region->rights || region->sparse || region->watched || region->parent ||
+	    settings->transport == RDMUX_TRANSPORT_TCP)
+		return;
+	if (settings->direct == RDMUX_DIRECT_AUTO)
+		rdmux_region_share(region, RDMUX_SHARE_IF_SAFE, &why);
+	else if (settings->direct == RDMUX_DIRECT_MAP)
+		rdmux_region_share(region, RDMUX_SHARE_IF_VOUCHED, &why);
+}
+
+int rdmux_region_register(struct rdmux_region *region)
+{
+	share_if_worthwhile(region);
+	rdmux_engine_lock();
+
+	int err = rdmux_region_publish(region);
+
+	rdmux_engine_unlock();
+	if (err && region->share)
+		rdmux_region_release(region);
+	return err;
+}
+
+void rdmux_region_deregister(struct rdmux_region *region)
+{
+	rdmux_engine_lock();
+	rdmux_region_withdraw(region);
+	rdmux_engine_unlock();
+	rdmux_region_release(region);
+}

@@ -1,0 +1,16 @@
+/*
+ * slot.h: this process's place on its host: a Unix socket and, where TCP is on, a port, on which
+ * peers call. Hold the engine lock.
+ */
+#ifndef RDMUX_ENGINE_NAMES_SLOT_H
+#define RDMUX_ENGINE_NAMES_SLOT_H
+
+#include "transport/address.h"
+
+/* Sets the slot in @self. Returns -errno, and says why, on failure. */
+int rdmux_slot_claim(struct rdmux_identity *self);
+
+/* Closes the sockets, whose watches must have ended. */
+void rdmux_slot_release(void);
+
+#endif

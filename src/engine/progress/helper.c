@@ -1,0 +1,239 @@
+#include "engine/progress/helper.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "engine/engine.h"
+#include "engine/memory/share.h"
+#include "engine/memory/table.h"
+#include "engine/names/activity.h"
+#include "engine/progress/progress.h"
+#include "engine/progress/task.h"
+#include "engine/progress/timer.h"
+#include "engine/progress/watch.h"
+#include "util/clock.h"
+#include "util/lock.h"
+
+#define FIRST_TICK RDMUX_MILLISECOND
+#define LONGEST_TICK (4 * RDMUX_MILLISECOND)
+/* With fewer polls than this in a tick, the program has other things to do. */
+#define POLLS_PER_TICK 16
+/* A program polls a few times between arming a queue and sleeping on it. */
+#define POLLS_TO_RELIEVE 256
+/* How long after a frame the helper of an idle program looks for the next before it sleeps. */
+#define LINGER (50 * RDMUX_MICROSECOND)
+
+static struct {
+	pthread_t thread;
+	sem_t running;
+	atomic_bool on_duty;
+	uint64_t wakes_at; /* 0 unless it sleeps */
+	unsigned polls;
+	unsigned polls_at_hand_over, polls_at_tick, polls_at_round;
+	uint64_t tick, next_tick;
+} helper;
+
+bool rdmux_helper_on_duty(void)
+{
+	return atomic_load_explicit(&helper.on_duty, memory_order_relaxed);
+}
+
+void rdmux_helper_alert(void)
+{
+	/* Sequentially consistent, like go_on_duty: one of us sees what the other stored. */
+	if (atomic_load(&helper.on_duty) && !pthread_equal(pthread_self(), helper.thread))
+		rdmux_watches_interrupt();
+}
+
+static void wake(void)
+{
+	if (helper.wakes_at)
+		rdmux_watches_interrupt();
+	helper.wakes_at = 0;
+}
+
+void rdmux_helper_wake_by(uint64_t deadline)
+{
+	if (rdmux_helper_on_duty() && deadline < helper.wakes_at)
+		wake();
+}
+
+static void go_on_duty(void)
+{
+	helper.polls_at_hand_over = helper.polls;
+	if (!atomic_exchange(&helper.on_duty, true))
+		rdmux_links_set_asleep(true);
+}
+
+/* False if there is more to do before anybody may sleep. */
+static bool settle(void)
+{
+	return rdmux_links_park_all() && !rdmux_tasks_waiting();
+}
+
+void rdmux_progress_hand_over(void)
+{
+	rdmux_engine_lock();
+	if (rdmux_engine_identity()->incarnation) {
+		go_on_duty();
+		if (!settle())
+			wake();
+		rdmux_helper_wake_by(rdmux_timers_next());
+	}
+	rdmux_engine_unlock();
+}
+
+static RDMUX_COLD void relieve(void)
+{
+	atomic_store(&helper.on_duty, false);
+	rdmux_links_set_asleep(false);
+	helper.tick = FIRST_TICK;
+	helper.next_tick = rdmux_now() + helper.tick;
+	helper.polls_at_tick = helper.polls;
+	wake();
+}
+
+unsigned rdmux_helper_before_poll(void)
+{
+	helper.polls++;
+	if (rdmux_unlikely(rdmux_helper_on_duty()) &&
+	    helper.polls - helper.polls_at_hand_over > POLLS_TO_RELIEVE)
+		relieve();
+	return helper.polls;
+}
+
+void rdmux_helper_after_poll(void)
+{
+	if (rdmux_unlikely(rdmux_helper_on_duty()) && !settle())
+		wake();
+}
+
+static void tick(void)
+{
+	uint64_t now = rdmux_now();
+
+	if (now < helper.next_tick)
+		return;
+	if (helper.polls - helper.polls_at_tick < POLLS_PER_TICK)
+		go_on_duty();
+	helper.polls_at_tick = helper.polls;
+	helper.tick = RDMUX_MIN(2 * helper.tick, LONGEST_TICK);
+	helper.next_tick = now + helper.tick;
+}
+
+static bool work(void)
+{
+	bool worked = rdmux_links_poll(true);
+
+	worked |= rdmux_timers_run();
+	worked |= rdmux_tasks_run();
+	return worked;
+}
+
+/*
+ * Spares a busy peer the system call for each frame. Ends as soon as the program polls, and after
+ * a tick at the latest, because the descriptors need a look too.
+ */
+static void linger(void)
+{
+	uint64_t start = rdmux_now(), last_work = start;
+	unsigned polls = helper.polls;
+
+	for (uint64_t now = start; now - last_work < LINGER && now - start < FIRST_TICK;
+	     now = rdmux_now()) {
+		rdmux_engine_unlock();
+		if (now - last_work > LINGER / 10 || rdmux_engine_wanted())
+			sched_yield();
+		rdmux_engine_lock();
+		if (helper.polls != polls)
+			break;
+		if (work())
+			last_work = rdmux_now();
+	}
+}
+
+/* Returns when to wake for the next round. */
+static uint64_t round_of_work(void)
+{
+	bool program_idle = helper.polls == helper.polls_at_round;
+
+	helper.polls_at_round = helper.polls;
+	if (!rdmux_helper_on_duty())
+		tick();
+	if (rdmux_links_poll(true) && program_idle && rdmux_helper_on_duty())
+		linger();
+	rdmux_timers_run();
+	rdmux_tasks_run();
+	if (!rdmux_helper_on_duty())
+		return helper.next_tick;
+	return settle() ? rdmux_timers_next() : 0;
+}
+
+/* A short time slice lets the helper preempt a thread that spins. Older kernels ignore it. */
+static void ask_for_short_slice(void)
+{
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attributes = { 0 };
+
+	if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) ||
+	    attributes.policy != SCHED_OTHER)
+		return;
+	attributes.runtime = 100 * RDMUX_MICROSECOND;
+	syscall(SYS_sched_setattr, 0, &attributes, 0);
+}
+
+static void *run(void *unused)
+{
+	pthread_setname_np(pthread_self(), "rdmux");
+	ask_for_short_slice();
+	rdmux_table_tie_to_this_thread();
+	sem_post(&helper.running);
+
+	rdmux_engine_lock();
+	for (;;) {
+		helper.wakes_at = round_of_work();
+		rdmux_watches_wait(helper.wakes_at);
+		helper.wakes_at = 0;
+	}
+	return unused;
+}
+
+int rdmux_helper_start(void)
+{
+	pthread_attr_t attributes;
+	sigset_t all;
+
+	sem_init(&helper.running, 0, 0);
+	sigfillset(&all);
+	pthread_attr_init(&attributes);
+	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+
+	int err = pthread_attr_setsigmask_np(&attributes, &all);
+
+	if (!err)
+		err = pthread_create(&helper.thread, &attributes, run, NULL);
+	pthread_attr_destroy(&attributes);
+	if (err)
+		return -err;
+	while (sem_wait(&helper.running))
+		;
+	rdmux_share_note_helper(true);
+	return 0;
+}
+
+void rdmux_helper_forget(void)
+{
+	atomic_store(&helper.on_duty, false);
+	helper.wakes_at = 0;
+	helper.next_tick = 0;
+	rdmux_share_note_helper(false);
+}

@@ -1,0 +1,126 @@
+#include "transport/local.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "util/settings.h"
+
+#define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+union control {
+	struct cmsghdr header;
+	char room[CMSG_SPACE(RDMUX_LOCAL_FDS_MAX * sizeof(int))];
+};
+
+static socklen_t address_of(const char *name, struct sockaddr_un *address)
+{
+	size_t room = sizeof(address->sun_path) - 1;
+
+	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
+
+	int length = snprintf(address->sun_path + 1, room, "rdmux/%u/%s/%s", geteuid(),
+			      rdmux_settings()->fabric, name);
+
+	return offsetof(struct sockaddr_un, sun_path) + 1 + RDMUX_MIN((size_t)length, room);
+}
+
+static int close_with(int fd, int err)
+{
+	close(fd);
+	return err;
+}
+
+/* An abstract name has no permissions, so this check is all that keeps other users out. */
+static int check_user(int fd, pid_t *pid_out)
+{
+	struct ucred peer;
+	socklen_t length = sizeof(peer);
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length))
+		return close_with(fd, -errno);
+	if (peer.uid != geteuid())
+		return close_with(fd, -EACCES);
+	*pid_out = peer.pid;
+	return fd;
+}
+
+int rdmux_local_listen(const char *name)
+{
+	struct sockaddr_un address;
+	socklen_t length = address_of(name, &address);
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+
+	if (fd < 0)
+		return -errno;
+	if (bind(fd, (struct sockaddr *)&address, length) || listen(fd, SOMAXCONN))
+		return close_with(fd, -errno);
+	return fd;
+}
+
+int rdmux_local_dial(const char *name, pid_t *pid_out)
+{
+	struct sockaddr_un address;
+	socklen_t length = address_of(name, &address);
+	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+
+	if (fd < 0)
+		return -errno;
+	if (connect(fd, (struct sockaddr *)&address, length))
+		return close_with(fd, -errno);
+	return check_user(fd, pid_out);
+}
+
+int rdmux_local_accept(int listener, pid_t *pid_out)
+{
+	int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+
+	if (fd < 0)
+		return -errno;
+	fd = check_user(fd, pid_out);
+	return fd == -EACCES ? -EAGAIN : fd;
+}
+
+int rdmux_local_send(int fd, const void *bytes, size_t length, const int *fds, unsigned fd_count)
+{
+	struct iovec iov = { (void *)bytes, length };
+	struct msghdr message = { .msg_iov = &iov, .msg_iovlen = 1 };
+	union control control;
+
+	if (fd_count) {
+		memset(&control, 0, sizeof(control));
+		control.header.cmsg_level = SOL_SOCKET;
+		control.header.cmsg_type = SCM_RIGHTS;
+		control.header.cmsg_len = CMSG_LEN(fd_count * sizeof(int));
+		memcpy(control.room + CMSG_LEN(0), fds, fd_count * sizeof(int));
+		message.msg_control = &control;
+		message.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
+	}
+	return sendmsg(fd, &message, MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+ssize_t rdmux_local_receive(int fd, void *bytes, size_t length, int *fds, unsigned fd_count)
+{
+	union control control;
+	struct iovec iov = { bytes, length };
+	/* The exact length, so that the kernel closes any descriptors beyond fd_count. */
+	struct msghdr message = { .msg_iov = &iov,
+				  .msg_iovlen = 1,
+				  .msg_control = &control,
+				  .msg_controllen = CMSG_LEN(fd_count * sizeof(int)) };
+	ssize_t got = recvmsg(fd, &message, MSG_CMSG_CLOEXEC);
+
+	for (unsigned i = 0; i < fd_count; i++)
+		fds[i] = -1;
+	if (got < 0)
+		return -errno;
+
+	const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+
+	if (fd_count && header && header->cmsg_type == SCM_RIGHTS)
+		memcpy(fds, control.room + CMSG_LEN(0), header->cmsg_len - CMSG_LEN(0));
+	return got;
+}

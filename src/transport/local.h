@@ -1,0 +1,27 @@
+/*
+ * local.h: abstract Unix sockets of this user and fabric. They keep message boundaries, never
+ * block, close on exec and leave nothing behind. Safe from any thread; errors are -errno.
+ */
+#ifndef RDMUX_TRANSPORT_LOCAL_H
+#define RDMUX_TRANSPORT_LOCAL_H
+
+#include <stddef.h>
+#include <sys/types.h>
+
+#define RDMUX_LOCAL_FDS_MAX 8
+
+/* -EADDRINUSE if the name is taken. */
+int rdmux_local_listen(const char *name);
+
+/* -ECONNREFUSED if nobody has the name, -EACCES if another user does. */
+int rdmux_local_dial(const char *name, pid_t *pid_out);
+
+/* Hangs up on other users. -EAGAIN if nobody waits. */
+int rdmux_local_accept(int listener, pid_t *pid_out);
+
+int rdmux_local_send(int fd, const void *bytes, size_t length, const int *fds, unsigned fd_count);
+
+/* The message's length, 0 at a hang-up. Each of @fds that no descriptor came for is -1. */
+ssize_t rdmux_local_receive(int fd, void *bytes, size_t length, int *fds, unsigned fd_count);
+
+#endif
