@@ -54,6 +54,8 @@ int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr, struct ibv_se
 
 static int check_receiver(const struct rdmux_qp *qp)
 {
+	if (rdmux_qp_inherited(qp))
+		return rdmux_qp_refuse_inherited(qp, "ibv_post_recv");
 	if (qp->ibv.srq)
 		return rdmux_refusal(EINVAL,
 				     "ibv_post_recv: QP %#x has an SRQ; use ibv_post_srq_recv",

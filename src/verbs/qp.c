@@ -77,6 +77,8 @@ static void describe(struct rdmux_qp *qp, const struct ibv_qp_init_attr_ex *attr
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
+	qp->process = rdmux_engine_identity();
+	qp->creator = qp->process->incarnation;
 	qp->domain = rdmux_pd(attr->pd)->domain;
 	qp->lid = rdmux_host_lid();
 	qp->receives = attr->srq ? &rdmux_srq(attr->srq)->queue : &qp->own_receives;
@@ -251,6 +253,14 @@ RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int 
 RDMUX_API int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
 	return 0;
+}
+
+int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call)
+{
+	return rdmux_refusal(EINVAL,
+			     "%s: QP %#x was created before fork, and stays the parent's; "
+			     "create the child's QPs after it",
+			     call, qp->ibv.qp_num);
 }
 
 void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type)

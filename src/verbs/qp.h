@@ -28,6 +28,8 @@ struct rdmux_qp {
 	void *newer_operations[8]; /* ibv_qp_ex grows */
 
 	const struct rdmux_qp_type *type;
+	const struct rdmux_identity *process;
+	uint64_t creator; /* that process's incarnation, which fork changes */
 	uint32_t domain;
 	uint16_t lid;
 	_Atomic uint8_t state; /* enum ibv_qp_state; ibv.state is what the program last learnt */
@@ -68,6 +70,11 @@ static inline enum ibv_qp_state rdmux_qp_state(const struct rdmux_qp *qp)
 	return atomic_load_explicit(&qp->state, memory_order_relaxed);
 }
 
+static inline bool rdmux_qp_inherited(const struct rdmux_qp *qp)
+{
+	return qp->process->incarnation != qp->creator;
+}
+
 /* With any locks held. Pushes a completion; if the CQ has overrun, the QP will fail. */
 static inline void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *cq,
 				   const struct rdmux_completion *completion, bool solicited)
@@ -80,6 +87,9 @@ static inline void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *cq,
 
 /* qp.c. With any locks held. */
 void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type);
+
+/* Says that @call cannot use an inherited QP, and returns -EINVAL. */
+int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call);
 
 /* No lock. Makes a QP of a type that the caller has chosen, and writes back its capacities. */
 int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex *attr,

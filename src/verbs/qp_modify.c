@@ -84,6 +84,8 @@ static int check_move(const struct rdmux_qp *qp, enum ibv_qp_state to, int mask)
 	const struct rdmux_qp_move *move = find_move(qp, from, to);
 	char text[MASK_TEXT];
 
+	if (rdmux_qp_inherited(qp) && to != IBV_QPS_RESET && to != IBV_QPS_ERR)
+		return rdmux_qp_refuse_inherited(qp, CALL);
 	if (!move && from == IBV_QPS_RTS && to == IBV_QPS_SQD)
 		return rdmux_refusal(EOPNOTSUPP, CALL ": the device has no SQD state");
 	if (!move)

@@ -45,6 +45,8 @@ static int check_queue(const struct rdmux_qp *qp, uint32_t count, const char *ca
 {
 	enum ibv_qp_state state = rdmux_qp_state(qp);
 
+	if (rdmux_unlikely(rdmux_qp_inherited(qp)))
+		return rdmux_qp_refuse_inherited(qp, call);
 	if (rdmux_unlikely(state < IBV_QPS_RTS))
 		return rdmux_refusal(EINVAL, "%s: QP %#x is in %s; move it to RTS first", call,
 				     qp->ibv.qp_num, rdmux_qp_state_name(state));
