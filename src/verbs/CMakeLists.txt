@@ -3,11 +3,6 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 	VERSION_SCRIPT ${CMAKE_CURRENT_BINARY_DIR}/abi/libibverbs.map
 	LIBRARIES rdmux_verbs_stubs rdmux_engine
 	SOURCES
-		abi/empty.c
-)
-# These link only with the engine's code.
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/engine/engine.c)
-	target_sources(rdmux_verbs PRIVATE
 		ah.c
 		async.c
 		batch.c
@@ -35,7 +30,6 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/src/engine/engine.c)
 		srq.c
 		system.c
 		work.c
-	)
-endif()
+)
 target_compile_definitions(rdmux_verbs PRIVATE RDMUX_VERSION="${PROJECT_VERSION}")
 add_subdirectory(abi)
