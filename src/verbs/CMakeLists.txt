@@ -6,6 +6,7 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		ah.c
 		async.c
 		batch.c
+		buffer.c
 		completion_channel.c
 		cq.c
 		cq_create.c

@@ -123,7 +123,6 @@ static const struct verbs_context operations = {
 			.post_send = rdmux_post_send,
 			.post_recv = rdmux_post_receive,
 		},
-		.cmd_fd = -1,
 		.num_comp_vectors = RDMUX_COMPLETION_VECTORS,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
@@ -148,6 +147,8 @@ RDMUX_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 	}
 	context->verbs = operations;
 	context->verbs.context.async_fd = context->events.fd;
+	/* There is no command channel, but programs duplicate its descriptor. */
+	context->verbs.context.cmd_fd = context->events.fd;
 	context->holders = 1;
 	rdmux_list_init(&context->qps);
 	return &context->verbs.context;

@@ -12,10 +12,14 @@
 #define SPEED_EDR 32
 #define PHYSICAL_LINK_UP 5
 #define ONE_VIRTUAL_LANE 1
+/* That width at that speed. */
+#define SPEED_IN_100_MBPS 1000
 
 /* Part of rdma-core's private interface, which its own tools use. */
 RDMUX_API int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index,
 				 unsigned *type);
+/* Older headers lack this. */
+RDMUX_API int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed);
 
 int rdmux_port_check(uint32_t port, const char *call)
 {
@@ -67,6 +71,12 @@ RDMUX_API int ibv_query_port(struct ibv_context *context, uint8_t port_num,
 {
 	return rdmux_port_query(context, port_num, (struct ibv_port_attr *)port_attr,
 				offsetof(struct ibv_port_attr, port_cap_flags2));
+}
+
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed)
+{
+	*speed = SPEED_IN_100_MBPS;
+	return rdmux_as_errno(port_num == RDMUX_PORT ? 0 : -EINVAL);
 }
 
 static int read_gid(uint32_t port, uint32_t index, union ibv_gid *gid)

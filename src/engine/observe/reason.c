@@ -99,11 +99,12 @@ static const char *wrong_token(const unsigned long long *detail, char *text)
 			   detail[0]);
 	if (rdmux_service_front_end((uint8_t)detail[2]) != RDMUX_FRONT_END_VERBS)
 		return say(text, "the peer's endpoint has been closed, and its number reused");
-	return say(
-		text,
-		"the peer's QP is connected to QP %#llx at LID %llu, and this is QP %#llx at LID "
-		"%llu; check the dest_qp_num and address that it was given",
-		detail[1] & 0xffffff, detail[1] >> 24, detail[0] & 0xffffff, detail[0] >> 24);
+	/* A connected QP's token is its number, with part of its host's address above. */
+	return say(text,
+		   "the peer's QP is connected to QP %#llx%s, and this is QP %#llx; check the "
+		   "dest_qp_num and address that it was given",
+		   detail[1] & 0xffffff, (detail[0] ^ detail[1]) >> 24 ? " on another host" : "",
+		   detail[0] & 0xffffff);
 }
 
 static const char *out_of_range(const unsigned long long *detail, char *text)
