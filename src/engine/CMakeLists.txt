@@ -26,6 +26,8 @@ target_sources(rdmux_core PRIVATE
 	memory/table.c
 	names/activity.c
 	names/link.c
+	names/name.c
+	names/name_lookup.c
 	names/review.c
 	names/slot.c
 	observe/counters.c
