@@ -127,6 +127,7 @@ void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_ver
 void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link)
 {
 	channel->link = link;
+	channel->unheard = false;
 	rdmux_requester_pump(channel);
 }
 
@@ -141,6 +142,7 @@ void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_v
 
 	rdmux_requester_rewind(channel);
 	channel->link = NULL;
+	channel->unheard = false;
 	/* A peer that hung up on our call may only have found us too slow: call once more. */
 	if (is_error(verdict, ECONNRESET) && channel->state == RDMUX_CHANNEL_READY &&
 	    channel->head && !channel->refusals) {

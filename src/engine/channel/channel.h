@@ -72,11 +72,13 @@ struct rdmux_channel {
 	uint8_t state;
 	bool pumping;
 	bool hurried;    /* an unreliable channel whose receiver has used up its grace */
+	bool unheard;    /* an unreliable channel whose peer has stopped taking frames */
 	bool spoiled;    /* the oldest request fails with the verdict once it is all answered */
 	uint8_t lane;    /* that it holds, counting from 1 */
 	uint8_t detours; /* requests in a row that went as messages only because others had */
 	uint16_t last_frame;
 	uint32_t in_flight;
+	uint32_t unheard_at;     /* the link's count of acknowledged frames at that time */
 	struct rdmux_link *link; /* only while that is up */
 	struct rdmux_request *head, *tail, *unsent;
 	uint64_t offset; /* how much of the first unsent request has gone */

@@ -36,7 +36,23 @@ static void drop_first(struct rdmux_inbound *in)
 	in->first_reply = --in->reply_count ? (in->first_reply + 1) % RDMUX_WINDOW : 0;
 }
 
-/* If the region has gone since the read was admitted, the reply becomes a refusal. */
+/* An endpoint that fails still answers the reads before the failure, as an adapter does. */
+static const struct rdmux_endpoint *admitter_of(struct rdmux_reply *reply)
+{
+	const struct rdmux_endpoint *endpoint = rdmux_endpoint_find(reply->request.endpoint);
+
+	if (!endpoint)
+		reply->verdict = (struct rdmux_verdict){ RDMUX_REASON_NO_ENDPOINT,
+							 { reply->request.endpoint } };
+	else if (endpoint->opening != reply->opening && endpoint->gate.state != RDMUX_GATE_ERROR)
+		reply->verdict =
+			(struct rdmux_verdict){ RDMUX_REASON_CLOSED, { RDMUX_GATE_RESET } };
+	else
+		return endpoint;
+	return NULL;
+}
+
+/* If the endpoint or region has gone since the read was admitted, the reply becomes a refusal. */
 static struct rdmux_region *find_read_bytes(struct rdmux_reply *reply, struct iovec *payload)
 {
 	struct rdmux_frame *request = &reply->request;
@@ -46,8 +62,11 @@ static struct rdmux_region *find_read_bytes(struct rdmux_reply *reply, struct io
 	if (!request->length)
 		return NULL;
 
+	const struct rdmux_endpoint *endpoint = admitter_of(reply);
 	struct rdmux_region *region =
-		rdmux_region_judge(reply->domain, request->key, &claim, &reply->verdict);
+		endpoint ? rdmux_region_judge(endpoint->gate.domain, request->key, &claim,
+					      &reply->verdict)
+			 : NULL;
 	uint8_t *bytes = region ? rdmux_region_bytes(region, address, request->count, false) : NULL;
 
 	if (bytes) {

@@ -272,13 +272,27 @@ static bool go_directly(struct rdmux_channel *channel, struct rdmux_request *req
 	return true;
 }
 
+/* Until a peer that has let the grace pass stirs again, datagrams to it are dropped at once. */
+static RDMUX_COLD bool still_unheard(struct rdmux_channel *channel)
+{
+	const struct rdmux_link *link = channel->link;
+
+	if (link)
+		channel->unheard =
+			rdmux_frames_in_flight(&link->out) &&
+			channel->unheard_at ==
+				atomic_load_explicit(&link->out.acked, memory_order_relaxed);
+	return channel->unheard;
+}
+
 /* Takes the first unsent request one step further. False if it has to wait. */
 static bool step(struct rdmux_channel *channel, bool its_turn)
 {
 	struct rdmux_request *request = channel->unsent;
 	bool oldest = request == channel->head;
 
-	if (rdmux_unlikely(request->operation == RDMUX_LOCAL)) {
+	if (rdmux_unlikely(request->operation == RDMUX_LOCAL ||
+			   (channel->unheard && still_unheard(channel)))) {
 		if (oldest)
 			rdmux_channel_finish(channel, NULL);
 		return oldest;

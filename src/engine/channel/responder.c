@@ -355,7 +355,7 @@ void rdmux_responder_end(struct rdmux_link *link)
 	if (in->fate == RDMUX_FATE_LANDING && frame->type == RDMUX_ATOMIC)
 		decide(in, apply_atomic(link));
 	if (in->fate == RDMUX_FATE_LANDING && frame->type == RDMUX_READ)
-		rdmux_replies_add(link)->domain = rdmux_endpoint_find(frame->endpoint)->gate.domain;
+		rdmux_replies_add(link)->opening = in->arrival->opening;
 	in->refused[in->received % RDMUX_WINDOW] =
 		in->fate == RDMUX_FATE_SKIPPED || (in->fate == RDMUX_FATE_REFUSED && refuse(link));
 	in->received++;

@@ -58,7 +58,7 @@ struct rdmux_arrival {
 
 struct rdmux_reply {
 	uint16_t number;
-	uint32_t domain;            /* of a read */
+	uint64_t opening;           /* of the endpoint that admitted a read */
 	struct rdmux_frame request; /* its type is RDMUX_FRAME_REFUSAL if it was refused */
 	uint8_t *large;             /* an atomic's old values, if too many for here */
 	union {

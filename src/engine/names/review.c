@@ -36,8 +36,11 @@ static void fail_impatient_channels(struct rdmux_link *link, uint64_t stall, uin
 		rdmux_lock(lock);
 		rdmux_list_remove(&channel->member);
 		rdmux_list_append(&link->channels, &channel->member);
-		if (has_waited_enough(channel, stall, silence))
+		if (has_waited_enough(channel, stall, silence)) {
+			channel->unheard = channel->unreliable;
+			channel->unheard_at = link->acked_at_review;
 			rdmux_channel_fail_all(channel, &verdict);
+		}
 		rdmux_unlock(lock);
 	}
 }
