@@ -1,0 +1,103 @@
+/* The ring of the shared-memory transport, with both sides in one thread. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "transport/shm/ring.h"
+
+static struct rdmux_ring ring;
+
+static int clear_ring(void **state)
+{
+	memset(&ring, 0, sizeof(ring));
+	return 0;
+}
+
+static size_t length_of_frame(unsigned number)
+{
+	unsigned seed = number;
+	size_t limit = rand_r(&seed) % 8 ? 200 : 20000;
+
+	return 4 * (1 + (size_t)rand_r(&seed) % limit / 4);
+}
+
+/* Every word of the payload would pass for the word of a frame on the next lap. */
+static void fill_with_decoys(uint8_t *bytes, size_t length, uint64_t position, unsigned number)
+{
+	uint32_t decoy = rdmux_ring_stamp(position + RDMUX_RING_BYTES) << RDMUX_RING_LENGTH_BITS |
+			 (number & 0xff);
+
+	for (size_t at = 0; at < length; at += sizeof(decoy))
+		memcpy(bytes + at, &decoy, sizeof(decoy));
+}
+
+static void frames_come_whole_and_in_order_and_old_payload_is_never_one(void **state)
+{
+	static uint8_t expected[20004];
+	uint64_t head = 0, tail = 0;
+	unsigned produced = 0, consumed = 0, seed = 1;
+
+	while (consumed < 50000) {
+		for (unsigned run = rand_r(&seed) % 300; run; run--, produced++) {
+			size_t length = length_of_frame(produced);
+
+			if (!rdmux_ring_has_room(head, tail, length))
+				break;
+
+			uint8_t *bytes = rdmux_ring_reserve(&ring, &tail, length);
+
+			fill_with_decoys(bytes, length, tail, produced);
+			rdmux_ring_commit(&ring, &tail, length);
+		}
+		for (unsigned run = rand_r(&seed) % 400; run && consumed < produced; run--) {
+			size_t length = length_of_frame(consumed);
+
+			assert_int_equal(rdmux_ring_peek(&ring, &head), length);
+			fill_with_decoys(expected, length, head, consumed++);
+			assert_memory_equal(rdmux_ring_bytes(&ring, head), expected, length);
+			head += rdmux_ring_footprint(length);
+		}
+		if (consumed == produced)
+			assert_int_equal(rdmux_ring_peek(&ring, &head), -EAGAIN);
+	}
+	assert_true(head > 100 * RDMUX_RING_BYTES);
+}
+
+static void length_that_passes_the_end_is_refused(void **state)
+{
+	uint64_t head = RDMUX_RING_BYTES - RDMUX_CACHE_LINE;
+
+	*rdmux_ring_word(&ring, head) = rdmux_ring_stamp(head) << RDMUX_RING_LENGTH_BITS | 61;
+	assert_int_equal(rdmux_ring_peek(&ring, &head), -EPROTO);
+}
+
+static void wrap_at_the_start_is_refused(void **state)
+{
+	uint64_t head = 0;
+
+	*rdmux_ring_word(&ring, 0) =
+		rdmux_ring_stamp(0) << RDMUX_RING_LENGTH_BITS | RDMUX_RING_WRAP;
+	assert_int_equal(rdmux_ring_peek(&ring, &head), -EPROTO);
+}
+
+static void consumer_that_claims_to_be_ahead_gives_no_room(void **state)
+{
+	assert_false(rdmux_ring_has_room(128, 64, 8));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup(frames_come_whole_and_in_order_and_old_payload_is_never_one,
+				       clear_ring),
+		cmocka_unit_test_setup(length_that_passes_the_end_is_refused, clear_ring),
+		cmocka_unit_test_setup(wrap_at_the_start_is_refused, clear_ring),
+		cmocka_unit_test(consumer_that_claims_to_be_ahead_gives_no_room),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
