@@ -139,6 +139,24 @@ static void set_ud_address(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qp_
 	work->remote_token = qkey;
 }
 
+/* Says that @work has @count scatter entries, and returns the room for them. */
+static struct ibv_sge *place_sges(struct rdmux_qp *qp, struct rdmux_work *work, size_t count)
+{
+	struct ibv_sge *sges = &qp->batch.sges[current_index(qp) * qp->sends.max_sge];
+
+	work->sges = sges;
+	work->sge_count = RDMUX_MIN(count, INT32_MAX);
+	return sges;
+}
+
+static void set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
+{
+	struct rdmux_work *work = current(owner(ex));
+
+	if (work)
+		*place_sges(owner(ex), work, 1) = (struct ibv_sge){ address, length, lkey };
+}
+
 /* What exceeds a limit is counted but not copied: rdmux_work_post refuses it unread. */
 static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sge *list)
 {
@@ -148,17 +166,10 @@ static void set_sge_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_sg
 	if (!work)
 		return;
 
-	struct ibv_sge *sges = &qp->batch.sges[current_index(qp) * qp->sends.max_sge];
+	struct ibv_sge *sges = place_sges(qp, work, count);
 
-	work->sges = sges;
-	work->sge_count = RDMUX_MIN(count, INT32_MAX);
 	for (size_t i = 0; i < RDMUX_MIN(count, qp->sends.max_sge); i++)
 		sges[i] = list[i];
-}
-
-static void set_sge(struct ibv_qp_ex *ex, uint32_t lkey, uint64_t address, uint32_t length)
-{
-	set_sge_list(ex, 1, &(struct ibv_sge){ .addr = address, .length = length, .lkey = lkey });
 }
 
 static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv_data_buf *list)
@@ -180,7 +191,8 @@ static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
 		length = end;
 	}
 	work->flags |= IBV_SEND_INLINE;
-	set_sge(ex, 0, (uintptr_t)bytes, RDMUX_MIN(length, UINT32_MAX));
+	*place_sges(qp, work, 1) =
+		(struct ibv_sge){ (uintptr_t)bytes, RDMUX_MIN(length, UINT32_MAX), 0 };
 }
 
 static void set_inline(struct ibv_qp_ex *ex, void *address, size_t length)
