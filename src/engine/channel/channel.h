@@ -84,6 +84,7 @@ struct rdmux_channel {
 	uint64_t offset; /* how much of the first unsent request has gone */
 	unsigned refusals, not_ready_count;
 	uint64_t give_up;
+	uint64_t waiting_since; /* when a review of its stalled link first found it busy, or 0 */
 	struct rdmux_verdict verdict;
 	struct rdmux_list member, waiting;
 	struct rdmux_task task;

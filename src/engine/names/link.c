@@ -251,7 +251,11 @@ static void explain_break(const struct rdmux_link *link, int err)
 	if (err == -ECONNRESET || err == -ECONNREFUSED || err == -EPIPE || err == -ETIMEDOUT)
 		return;
 	if (link->state == RDMUX_LINK_GREETING && !link->dialed)
-		rdmux_explain("refused a connection: %s", why);
+		rdmux_explain("refused a connection from %s: %s",
+			      link->conn->stream
+				      ? rdmux_host_text(&link->conn->peer.address.host, text)
+				      : "this host",
+			      why);
 	else
 		rdmux_explain("%s %s: %s",
 			      link->state == RDMUX_LINK_UP ? "dropped the link to" : "cannot reach",

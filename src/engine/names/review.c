@@ -11,13 +11,24 @@
 #define SILENCE_FLOOR (5 * RDMUX_SECOND)
 #define STRANGER_PATIENCE (10 * RDMUX_SECOND)
 
-static bool has_waited_enough(const struct rdmux_channel *channel, uint64_t stall, uint64_t silence)
+static bool has_waited_enough(struct rdmux_channel *channel, uint64_t stall, uint64_t silence)
 {
-	if (!channel->head || channel->state != RDMUX_CHANNEL_READY)
+	uint64_t now = rdmux_now();
+
+	if (!channel->head || channel->state != RDMUX_CHANNEL_READY) {
+		channel->waiting_since = 0;
 		return false;
+	}
 	if (channel->unreliable)
 		return stall >= RDMUX_DATAGRAM_GRACE;
-	return silence >= RDMUX_MAX(SILENCE_FLOOR, channel->patience);
+	/* Silence from before its request does not count: the host may be back already. */
+	if (!channel->waiting_since)
+		channel->waiting_since = now;
+	if (RDMUX_MIN(silence, now - channel->waiting_since) <
+	    RDMUX_MAX(SILENCE_FLOOR, channel->patience))
+		return false;
+	channel->waiting_since = 0;
+	return true;
 }
 
 /* The link itself stays: the peer's own requests may have more patience. */

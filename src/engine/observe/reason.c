@@ -75,7 +75,8 @@ static const char *unreachable(uint64_t error, char *text)
 	if (error == ECONNREFUSED)
 		return say(text,
 			   "no process on fabric \"%s\" has that address; check the peer's LID or "
-			   "GID, its QP number, and that it still runs",
+			   "GID, its QP number, and that it still runs (with --listen, if on "
+			   "another host)",
 			   rdmux_settings()->fabric);
 	if (error == ENONET)
 		return say(text, "the peer's address is on another host; check its LID or GID, or "
