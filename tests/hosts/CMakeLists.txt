@@ -1,0 +1,13 @@
+# Hosts are network namespaces that each test makes for itself.
+
+add_executable(member member.c)
+target_link_libraries(member PRIVATE rdmux_engine)
+
+foreach(module joining names strangers)
+	rdmux_add_python_test(hosts_${module} MODULE hosts.test_${module} PRIVILEGED)
+endforeach()
+rdmux_add_python_test(hosts_perftest MODULE hosts.test_perftest VARIANTS tcp LABELS stock PRIVILEGED)
+
+rdmux_add_test(hosts_links SOURCES links_test.c LIBRARIES verbs_fixture PRIVILEGED)
+target_compile_definitions(test_hosts_links PRIVATE
+	NETWORK_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/network")

@@ -1,0 +1,128 @@
+"""What --listen and --key accept, and which ports open."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from hosts import wire
+from hosts.members import MEMBER, MemberTest, ipv4, ipv6, listening_ports, on_host
+
+
+class Addresses(MemberTest):
+    def start_at(self, address):
+        """On host 3, with one more interface that has this address."""
+        ip = [*on_host(3), "ip"]
+        subprocess.run([*ip, "link", "add", "extra", "up", "type", "bridge"], check=True)
+        self.addCleanup(subprocess.run, [*ip, "link", "delete", "extra"], check=True)
+        subprocess.run([*ip, "address", "add", address, "dev", "extra"], check=True)
+        return self.start(3, listen="extra")
+
+    def test_listen_takes_an_address_or_an_interface(self):
+        cases = {"eth0": ipv4(1), ipv4(1): ipv4(1), ipv6(1): ipv6(1), f"[{ipv6(1)}]": ipv6(1)}
+        for listen, host in {**cases, "lo": "127.0.0.1", "::1": "::1"}.items():
+            with self.subTest(listen):
+                self.assertEqual(self.start(1, listen=listen).host, host)
+
+    def test_listen_says_what_is_wrong_with_an_address(self):
+        for listen, reason in {
+            ipv4(2): "no interface of this host has that address",
+            "eth7": "neither an IP address nor an interface",
+            "0.0.0.0": "peers need one address",
+            "::": "peers need one address",
+            "fe80::1": "link-local",
+        }.items():
+            with self.subTest(listen):
+                self.assert_cannot_start(reason, 1, listen=listen)
+
+    def test_a_lid_is_the_host_part_within_the_subnet(self):
+        member = self.start(1)
+        self.assertEqual(member.lid, 11)
+        hosts = [member.ask("lid", lid) for lid in (0, 11, 12, 254, 255, 256 + 12, 0xC000)]
+        self.assertEqual(hosts, ["none", ipv4(1), ipv4(2), "10.77.0.254", "none", "none", "none"])
+
+    def test_a_wide_subnet_has_lids_for_the_nearest_addresses(self):
+        member = self.start_at("172.19.1.2/12")
+        self.assertEqual(member.lid, 0x102)
+        self.assertEqual(member.ask("lid", 0xBFFF), "172.19.191.255")
+        self.assertEqual(member.ask("lid", 0xC000), "none")
+
+    def test_where_the_address_gives_no_lid_a_host_knows_only_its_own(self):
+        alone = self.start()
+        self.assertEqual((alone.host, alone.lid), ("127.0.0.1", 1))
+        for member in (alone, self.start(1, listen=ipv6(1)), self.start_at("172.19.200.1/16")):
+            self.assertIn(member.lid, range(1, 0xC000))
+            self.assertEqual(member.ask("lid", member.lid), member.host)
+            self.assertEqual(member.ask("lid", member.lid + 1), "none")
+
+
+class Ports(MemberTest):
+    def test_without_the_options_there_is_no_port_and_no_key(self):
+        home = Path(tempfile.mkdtemp())
+        self.start(environment={"HOME": home}).ask("bind", 0, 7, 7)
+        self.assertEqual(listening_ports(), [])
+        self.assertEqual(list(home.iterdir()), [])
+
+    def test_forced_tcp_opens_one_port_on_loopback(self):
+        member = self.start(transport="tcp")
+        member.ask("bind", 0, 7, 7)
+        table = subprocess.check_output(["ss", "-Hltn"], text=True)
+        addresses = [row.split()[3] for row in table.splitlines()]
+        self.assertEqual(addresses, [f"127.0.0.1:{wire.slot_port(member.slot)}"])
+
+    def test_listening_opens_the_documented_ports(self):
+        member = self.start(2)
+        member.ask("bind", 1, 7, 7)
+        self.assertEqual(
+            listening_ports(on_host(2)), [wire.slot_port(member.slot), wire.name_port(1, 7)]
+        )
+
+    def test_the_engine_neither_exports_nor_loads_libsodium(self):
+        engine = MEMBER.parents[2] / "lib/rdmux/librdmux.so"
+        symbols = subprocess.check_output(["nm", "-Dj", "--defined-only", engine], text=True)
+        self.assertIn("rdmux_engine_start", symbols)
+        self.assertEqual([s for s in symbols.split() if not s.lower().startswith("rdmux_")], [])
+        self.assertNotIn("sodium", subprocess.check_output(["readelf", "-d", engine], text=True))
+
+
+class Keys(MemberTest):
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp())
+        self.key = self.folder / "key"
+
+    def assert_holds(self, member, key_file, **fields):
+        with wire.dial(wire.slot_port(member.slot)) as connection:
+            self.assertTrue(wire.greet(connection, key_file, slot=member.slot ^ 1, **fields))
+
+    def test_a_hundred_processes_starting_at_once_make_one_private_key(self):
+        place = {"XDG_CONFIG_HOME": self.folder / "new"}
+        members = [self.launch(transport="tcp", fabric="f", environment=place) for _ in range(100)]
+        key = self.folder / "new/rdmux/f.key"
+        for member in members:
+            self.assertTrue(member.await_start(), member.errors)
+            self.assert_holds(member, key, fabric=b"f")
+        self.assertEqual(list(key.parent.iterdir()), [key])
+        self.assertEqual(key.stat().st_mode & 0o777, 0o600)
+
+    def test_a_key_may_be_any_text_and_its_last_newline_does_not_count(self):
+        self.key.touch(0o400)
+        self.key.write_text("a phrase that is long enough\n")
+        member = self.start(transport="tcp", key=self.key)
+        self.key.write_text("a phrase that is long enough")
+        self.assert_holds(member, self.key)
+
+    def test_a_key_that_others_can_reach_is_refused(self):
+        self.key.write_text("a phrase that is long enough")
+        for mode in (0o640, 0o604, 0o620):
+            self.key.chmod(mode)
+            self.assert_cannot_start("chmod 600", transport="tcp", key=self.key)
+
+    def test_a_file_that_is_no_key_is_refused_and_left_alone(self):
+        self.key.touch(0o600)
+        for text, reason in (("", "shorter"), ("short\n", "shorter"), ("x" * 4097, "longer")):
+            self.key.write_text(text)
+            self.assert_cannot_start(reason, transport="tcp", key=self.key)
+            self.assertEqual(self.key.read_text(), text)
+        os.mkfifo(self.folder / "fifo", 0o600)
+        self.assert_cannot_start("not a regular file", transport="tcp", key=self.folder / "fifo")
+        self.assert_cannot_start("Not a directory", transport="tcp", key=self.key / "below")
