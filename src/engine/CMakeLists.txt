@@ -25,6 +25,9 @@ target_sources(rdmux_core PRIVATE
 	memory/share/undo.c
 	memory/table.c
 	names/activity.c
+	names/connection.c
+	names/dialogue.c
+	names/group.c
 	names/link.c
 	names/name.c
 	names/name_lookup.c

@@ -84,6 +84,32 @@ int rdmux_local_accept(int listener, pid_t *pid_out)
 	return fd == -EACCES ? -EAGAIN : fd;
 }
 
+int rdmux_local_list(const char *prefix, void (*visit)(const char *name))
+{
+	/* The flags of a listening socket. Those it has accepted are listed under its name too. */
+	static const char listening[] = " 00010000 ";
+	struct sockaddr_un wanted;
+	char line[256];
+	FILE *table = fopen("/proc/thread-self/net/unix", "re");
+
+	if (!table)
+		return -errno;
+	address_of(prefix, &wanted);
+	wanted.sun_path[0] = '@';
+
+	size_t length = strlen(wanted.sun_path);
+
+	while (fgets(line, sizeof(line), table)) {
+		char *path = strchr(line, '@');
+
+		line[strcspn(line, "\n")] = '\0';
+		if (path && !strncmp(path, wanted.sun_path, length) && strstr(line, listening))
+			visit(path + length - strlen(prefix));
+	}
+	fclose(table);
+	return 0;
+}
+
 int rdmux_local_send(int fd, const void *bytes, size_t length, const int *fds, unsigned fd_count)
 {
 	struct iovec iov = { (void *)bytes, length };

@@ -19,6 +19,9 @@ int rdmux_local_dial(const char *name, pid_t *pid_out);
 /* Hangs up on other users. -EAGAIN if nobody waits. */
 int rdmux_local_accept(int listener, pid_t *pid_out);
 
+/* Calls @visit for each name that starts with @prefix and is listened on, by whichever user. */
+int rdmux_local_list(const char *prefix, void (*visit)(const char *name));
+
 int rdmux_local_send(int fd, const void *bytes, size_t length, const int *fds, unsigned fd_count);
 
 /* The message's length, 0 at a hang-up. Each of @fds that no descriptor came for is -1. */

@@ -16,6 +16,7 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		event_queue.c
 		keys.c
 		mr.c
+		multicast.c
 		names.c
 		pd.c
 		port.c
@@ -34,3 +35,4 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 )
 target_compile_definitions(rdmux_verbs PRIVATE RDMUX_VERSION="${PROJECT_VERSION}")
 add_subdirectory(abi)
+add_subdirectory(cm)

@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "verbs/cq.h"
 #include "verbs/keys.h"
+#include "verbs/multicast.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
@@ -79,6 +80,9 @@ RDMUX_API int ibv_query_device(struct ibv_context *context, struct ibv_device_at
 		.max_res_rd_atom = RDMUX_MAX_READS * RDMUX_MAX_QP,
 		.max_qp_init_rd_atom = RDMUX_MAX_READS,
 		.atomic_cap = IBV_ATOMIC_GLOB,
+		.max_mcast_grp = RDMUX_MAX_ATTACHMENTS,
+		.max_mcast_qp_attach = RDMUX_MAX_ATTACHMENTS,
+		.max_total_mcast_qp_attach = RDMUX_MAX_ATTACHMENTS,
 		.max_ah = PLENTY,
 		.max_srq = PLENTY,
 		.max_srq_wr = RDMUX_MAX_WR,

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "verbs/multicast.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
 #include "verbs/responder.h"
@@ -83,6 +84,7 @@ static void describe(struct rdmux_qp *qp, const struct ibv_qp_init_attr_ex *attr
 	qp->lid = rdmux_host_lid();
 	qp->receives = attr->srq ? &rdmux_srq(attr->srq)->queue : &qp->own_receives;
 	qp->events = RDMUX_EVENT_TALLY(&qp->ibv, events_completed);
+	rdmux_list_init(&qp->attachments);
 	rdmux_list_init(&qp->landing);
 	rdmux_destinations_init(&qp->destinations);
 	rdmux_task_init(&qp->trouble, rdmux_qp_handle_trouble);
@@ -190,6 +192,12 @@ RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
 
+	if (!rdmux_list_empty(&qp->attachments))
+		return rdmux_as_errno(rdmux_refusal(
+			EBUSY,
+			"ibv_destroy_qp: QP %#x is attached to a multicast group; detach it first",
+			ibv_qp->qp_num));
+
 	/* In RESET it raises no more events, and is still whole for those being handled. */
 	rdmux_engine_lock();
 	rdmux_qp_shut(qp, IBV_QPS_RESET);
@@ -213,8 +221,12 @@ RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
 void rdmux_qps_stop(struct rdmux_context *context)
 {
 	rdmux_engine_lock();
-	rdmux_list_for_each(node, &context->qps)
-		rdmux_qp_shut(rdmux_container_of(node, struct rdmux_qp, node), IBV_QPS_RESET);
+	rdmux_list_for_each(node, &context->qps) {
+		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, node);
+
+		rdmux_qp_shut(qp, IBV_QPS_RESET);
+		rdmux_multicast_detach_all(qp);
+	}
 	rdmux_engine_unlock();
 }
 

@@ -46,8 +46,9 @@ struct rdmux_qp {
 	uint64_t peer_token;
 	struct rdmux_receive_queue *receives; /* its own, or its SRQ's */
 	struct rdmux_receive_queue own_receives;
-	struct rdmux_list landing; /* receives that a message is being written to */
-	bool established;          /* IBV_EVENT_COMM_EST was raised */
+	struct rdmux_list attachments; /* to multicast groups */
+	struct rdmux_list landing;     /* receives that a message is being written to */
+	bool established;              /* IBV_EVENT_COMM_EST was raised */
 
 	struct rdmux_task trouble; /* acts on a failure that was found without the engine lock */
 	atomic_bool lost_completion;

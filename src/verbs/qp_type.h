@@ -36,12 +36,14 @@ enum rdmux_mark {
 	RDMUX_MARK_IMMEDIATE = 1 << 0, /* the low half of its data */
 	RDMUX_MARK_SOLICITED = 1 << 1,
 	RDMUX_MARK_GRH = 1 << 2, /* its tag holds the route's flow, and above that the hop limit */
+	RDMUX_MARK_MULTICAST = 1 << 7, /* and above the hop limit, a hash of the group */
 };
 
 /* A request from an addressed QP has these in its data too. */
 #define RDMUX_DATA_LID_SHIFT 32
 #define RDMUX_DATA_SL_SHIFT 48
 #define RDMUX_TAG_HOP_LIMIT_SHIFT 32
+#define RDMUX_TAG_GROUP_SHIFT 40
 
 struct rdmux_opcode {
 	const char *name;

@@ -8,6 +8,7 @@
 #include "util/clock.h"
 #include "util/iov.h"
 #include "verbs/keys.h"
+#include "verbs/multicast.h"
 #include "verbs/port.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"
@@ -111,7 +112,17 @@ static RDMUX_COLD bool refuse_length(struct rdmux_qp *qp, struct rdmux_receive *
 	return rdmux_refuse(refusal, RDMUX_REASON_RECEIVE_TOO_SMALL, message->length, room);
 }
 
-static void build_grh(const struct rdmux_message *message, uint8_t bytes[sizeof(struct ibv_grh)])
+/* NULL for a multicast datagram that was under way when the QP left its group. */
+static const struct in6_addr *destination_of(struct rdmux_qp *qp,
+					     const struct rdmux_message *message)
+{
+	if (message->marks & RDMUX_MARK_MULTICAST)
+		return rdmux_multicast_group(qp, message);
+	return &rdmux_engine_identity()->address.host;
+}
+
+static void build_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
+		      uint8_t bytes[sizeof(struct ibv_grh)])
 {
 	size_t immediate = message->marks & RDMUX_MARK_IMMEDIATE ? sizeof(uint32_t) : 0;
 	struct ibv_grh grh = {
@@ -122,17 +133,18 @@ static void build_grh(const struct rdmux_message *message, uint8_t bytes[sizeof(
 	};
 
 	memcpy(&grh.sgid, &message->from->host, sizeof(grh.sgid));
-	memcpy(&grh.dgid, &rdmux_engine_identity()->address.host, sizeof(grh.dgid));
+	memcpy(&grh.dgid, destination_of(qp, message), sizeof(grh.dgid));
 	memcpy(bytes, &grh, sizeof(grh));
 }
 
 /* Writes the GRH, if the datagram has one, and leaves the landing with what comes after it. */
-static void place_grh(const struct rdmux_message *message, struct rdmux_landing *landing)
+static void place_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
+		      struct rdmux_landing *landing)
 {
 	uint8_t grh[sizeof(struct ibv_grh)];
 
 	if (message->marks & RDMUX_MARK_GRH) {
-		build_grh(message, grh);
+		build_grh(qp, message, grh);
 		rdmux_iov_scatter(landing->iov, landing->iov_count, 0, grh, sizeof(grh));
 	}
 	landing->iov_count = rdmux_iov_slice(landing->iov, landing->iov_count, sizeof(grh),
@@ -161,7 +173,7 @@ static bool find_buffers(struct rdmux_qp *qp, struct rdmux_receive *receive,
 	receive->sges_in_use = count;
 	landing->iov_count = count;
 	if (qp->type->grh_room)
-		place_grh(message, landing);
+		place_grh(qp, message, landing);
 	return true;
 }
 
@@ -173,6 +185,8 @@ static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_m
 	if (rdmux_unlikely(message->length > qp->type->max_message ||
 			   message->operation == RDMUX_ATOMIC))
 		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
+	if (rdmux_unlikely(message->marks & RDMUX_MARK_MULTICAST) && !destination_of(qp, message))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, endpoint->number);
 	if (rdmux_unlikely(rdmux_qp_state(qp) == IBV_QPS_RTR) && !qp->type->addressed &&
 	    !qp->established) {
 		qp->established = true;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "verbs/keys.h"
+#include "verbs/multicast.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
@@ -199,6 +200,8 @@ static void complete(struct rdmux_channel *channel, struct rdmux_request *reques
 {
 	if (rdmux_unlikely(failure))
 		fail(channel, entry_of(request), failure);
+	else if (rdmux_unlikely(request->marks & RDMUX_MARK_MULTICAST))
+		rdmux_multicast_sent(channel, entry_of(request));
 	else
 		rdmux_send_finish(rdmux_qp_of_channel(channel), entry_of(request), IBV_WC_SUCCESS);
 }

@@ -7,6 +7,7 @@
 #include "engine/memory/atomic.h"
 #include "util/iov.h"
 #include "verbs/keys.h"
+#include "verbs/multicast.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
 
@@ -264,8 +265,9 @@ static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
 	struct iovec iov[RDMUX_MAX_SGE];
 	struct rdmux_channel *channel = &qp->channel;
 	enum ibv_wc_status status = find_buffers(qp, work, length, iov);
+	bool multicast = rdmux_is_multicast(qp, work);
 
-	if (qp->type->addressed && status == IBV_WC_SUCCESS) {
+	if (qp->type->addressed && status == IBV_WC_SUCCESS && !multicast) {
 		channel = rdmux_destination_channel(qp, work->route, work->remote_qp);
 		if (!channel)
 			status = fault(qp, work, IBV_WC_GENERAL_ERR,
@@ -285,7 +287,10 @@ static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
 
 	describe(qp, work, length, &entry->request);
 	keep_buffers(entry, work, iov);
-	rdmux_channel_post(channel, &entry->request);
+	if (rdmux_unlikely(multicast))
+		rdmux_multicast_send(qp, entry, &work->route->host);
+	else
+		rdmux_channel_post(channel, &entry->request);
 }
 
 /* Flattened, so that a request on the direct path makes one call, to the engine. */

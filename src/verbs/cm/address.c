@@ -1,0 +1,300 @@
+#include "verbs/cm/address.h"
+
+#include <stdio.h>
+
+#include "engine/engine.h"
+#include "util/settings.h"
+#include "verbs/cm/device.h"
+#include "verbs/cm/event.h"
+#include "verbs/cm/port.h"
+
+#define IPV4_OFFSET 12
+#define HOP_LIMIT 64
+#define SELECT_EXACTLY 2
+
+static struct in6_addr host_from_ipv4(in_addr_t ipv4)
+{
+	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), ipv4 } };
+}
+
+static struct rdmux_cm_address read_address(const struct sockaddr *from)
+{
+	struct rdmux_cm_address address = { .family = from->sa_family };
+	struct sockaddr_in6 ipv6;
+	struct sockaddr_in ipv4;
+
+	if (address.family == AF_INET) {
+		memcpy(&ipv4, from, sizeof(ipv4));
+		address.host = host_from_ipv4(ipv4.sin_addr.s_addr);
+		address.port = ntohs(ipv4.sin_port);
+	} else if (address.family == AF_INET6) {
+		memcpy(&ipv6, from, sizeof(ipv6));
+		address.host = ipv6.sin6_addr;
+		address.port = ntohs(ipv6.sin6_port);
+	}
+	return address;
+}
+
+int rdmux_cm_address_parse(const struct sockaddr *from, struct rdmux_cm_address *address)
+{
+	if (!from)
+		return -EINVAL;
+	if (from->sa_family != AF_INET && from->sa_family != AF_INET6)
+		return rdmux_refusal(
+			EAFNOSUPPORT,
+			"rdma_cm takes IPv4 and IPv6 addresses, and this one's family is %u",
+			from->sa_family);
+	*address = read_address(from);
+	return 0;
+}
+
+void rdmux_cm_address_store(const struct rdmux_cm_address *address, struct sockaddr_storage *to)
+{
+	struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6,
+				     .sin6_port = htons(address->port),
+				     .sin6_addr = address->host };
+	struct sockaddr_in ipv4 = { .sin_family = AF_INET,
+				    .sin_port = htons(address->port),
+				    .sin_addr.s_addr = address->host.s6_addr32[3] };
+
+	memset(to, 0, sizeof(*to));
+	if (address->family == AF_INET)
+		memcpy(to, &ipv4, sizeof(ipv4));
+	else
+		memcpy(to, &ipv6, sizeof(ipv6));
+}
+
+const char *rdmux_cm_address_text(const struct rdmux_cm_address *address,
+				  char text[RDMUX_CM_ADDRESS_TEXT])
+{
+	bool ipv4 = address->family == AF_INET;
+	char host[INET6_ADDRSTRLEN] = "";
+
+	inet_ntop(address->family, address->host.s6_addr + (ipv4 ? IPV4_OFFSET : 0), host,
+		  sizeof(host));
+	snprintf(text, RDMUX_CM_ADDRESS_TEXT, ipv4 ? "%s:%u" : "[%s]:%u", host, address->port);
+	return text;
+}
+
+bool rdmux_cm_address_is_any(const struct rdmux_cm_address *address)
+{
+	if (address->family == AF_INET)
+		return address->host.s6_addr32[3] == htonl(INADDR_ANY);
+	return IN6_IS_ADDR_UNSPECIFIED(&address->host);
+}
+
+bool rdmux_cm_address_is_multicast(const struct rdmux_cm_address *address)
+{
+	if (address->family == AF_INET)
+		return IN_MULTICAST(ntohl(address->host.s6_addr32[3]));
+	return IN6_IS_ADDR_MULTICAST(&address->host);
+}
+
+struct rdmux_cm_address rdmux_cm_source(const struct rdmux_cm_id *id)
+{
+	return read_address(&id->id.route.addr.src_addr);
+}
+
+struct rdmux_cm_address rdmux_cm_destination(const struct rdmux_cm_id *id)
+{
+	return read_address(&id->id.route.addr.dst_addr);
+}
+
+RDMUX_API __be16 rdma_get_src_port(struct rdma_cm_id *id)
+{
+	return htons(rdmux_cm_source(rdmux_cm_id(id)).port);
+}
+
+RDMUX_API __be16 rdma_get_dst_port(struct rdma_cm_id *id)
+{
+	return htons(rdmux_cm_destination(rdmux_cm_id(id)).port);
+}
+
+/* An id that will connect needs no name, so with @to_connect port 0 takes a cheaper kind of port.
+ */
+static int bind_id(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool to_connect,
+		   const char *call)
+{
+	char text[RDMUX_CM_ADDRESS_TEXT];
+	int error = rdmux_cm_channel_check(id->id.channel, call);
+
+	if (error)
+		return error;
+	if (id->state != RDMUX_CM_IDLE)
+		return rdmux_cm_out_of_turn(id, call, "an id without an address");
+	if (!rdmux_host_is_local(&address.host))
+		return rdmux_refusal(EADDRNOTAVAIL, "%s: %s is not an address of this host", call,
+				     rdmux_cm_address_text(&address, text));
+	if (to_connect && !address.port)
+		error = rdmux_cm_port_borrow(id, &address.port);
+	else
+		error = rdmux_cm_port_join(id, &address, call);
+	if (error)
+		return error;
+	rdmux_cm_address_store(&address, &id->id.route.addr.src_storage);
+	if (!rdmux_cm_address_is_any(&address))
+		rdmux_cm_device_assign(id);
+	id->state = RDMUX_CM_BOUND;
+	return 0;
+}
+
+int rdmux_cm_bind(struct rdmux_cm_id *id, const struct sockaddr *address, const char *call)
+{
+	struct rdmux_cm_address parsed;
+	int error = rdmux_cm_address_parse(address, &parsed);
+
+	return error ? error : bind_id(id, parsed, false, call);
+}
+
+RDMUX_API int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
+{
+	rdmux_cm_lock();
+	int error = rdmux_cm_bind(rdmux_cm_id(id), addr, "rdma_bind_addr");
+	rdmux_cm_unlock();
+	return rdmux_as_minus_one(error);
+}
+
+static struct in6_addr loopback(sa_family_t family)
+{
+	return family == AF_INET ? host_from_ipv4(htonl(INADDR_LOOPBACK)) : in6addr_loopback;
+}
+
+/* The address from which we reach @to, for an id that was bound to none. */
+static struct in6_addr choose_source(const struct rdmux_cm_address *to)
+{
+	const struct in6_addr *self = &rdmux_engine_identity()->address.host;
+
+	if (rdmux_host_is_local(&to->host))
+		return to->host;
+	return to->family == AF_INET && !IN6_IS_ADDR_V4MAPPED(self) ? loopback(AF_INET) : *self;
+}
+
+static int post(struct rdmux_cm_id *id, enum rdma_cm_event_type type, int status)
+{
+	return rdmux_cm_event_post(id, type, status) ? 0 : -ENOMEM;
+}
+
+static int resolve_from_bound(struct rdmux_cm_id *id, struct rdmux_cm_address to)
+{
+	struct rdmux_cm_address from = rdmux_cm_source(id);
+	struct rdma_addr *route = &id->id.route.addr;
+	struct rdmux_address peer = { 0 };
+	char text[RDMUX_CM_ADDRESS_TEXT];
+
+	if (rdmux_cm_address_is_any(&to))
+		to.host = rdmux_cm_address_is_any(&from) ? loopback(to.family) : from.host;
+	if (!rdmux_settings()->listen && !rdmux_host_is_local(&to.host) &&
+	    !rdmux_cm_address_is_multicast(&to)) {
+		rdmux_explain("rdma_resolve_addr: %s is on another host; give both sides --listen",
+			      rdmux_cm_address_text(&to, text));
+		return post(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);
+	}
+	if (rdmux_cm_address_is_any(&from)) {
+		from.host = choose_source(&to);
+		rdmux_cm_address_store(&from, &route->src_storage);
+	}
+	rdmux_cm_address_store(&to, &route->dst_storage);
+	rdmux_cm_device_assign(id);
+	peer.host = to.host;
+	rdmux_engine_normalise(&peer);
+	memcpy(&route->addr.ibaddr.dgid, &peer.host, sizeof(peer.host));
+	id->state = RDMUX_CM_ADDRESS_RESOLVED;
+	return post(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);
+}
+
+static int resolve_address(struct rdmux_cm_id *id, const struct sockaddr *source,
+			   const struct sockaddr *destination)
+{
+	static const char call[] = "rdma_resolve_addr";
+	struct rdmux_cm_address from = rdmux_cm_source(id);
+	struct rdmux_cm_address to;
+	int error = rdmux_cm_address_parse(destination, &to);
+
+	if (error)
+		return error;
+	if (id->state > RDMUX_CM_BOUND)
+		return rdmux_cm_out_of_turn(id, call, "a new or a bound id");
+	if (id->state == RDMUX_CM_IDLE && source && source->sa_family)
+		error = rdmux_cm_address_parse(source, &from);
+	else if (id->state == RDMUX_CM_IDLE)
+		from = read_address(
+			(struct sockaddr *)&(struct sockaddr_in6){ .sin6_family = to.family });
+	if (error)
+		return error;
+	if (from.family != to.family)
+		return rdmux_refusal(EINVAL, "%s: one address is IPv4 and the other IPv6", call);
+	if (id->state == RDMUX_CM_IDLE)
+		error = bind_id(id, from, true, call);
+	return error ? error : resolve_from_bound(id, to);
+}
+
+RDMUX_API int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
+				struct sockaddr *dst_addr, int timeout_ms)
+{
+	rdmux_cm_lock();
+	int error = resolve_address(rdmux_cm_id(id), src_addr, dst_addr);
+	rdmux_cm_unlock();
+	return rdmux_cm_finish(rdmux_cm_id(id), error);
+}
+
+void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint16_t lid)
+{
+	struct rdma_ib_addr *address = &id->id.route.addr.addr.ibaddr;
+	bool local = IN6_ARE_ADDR_EQUAL(gid, &rdmux_engine_identity()->address.host);
+
+	memcpy(&address->dgid, gid, sizeof(*gid));
+	id->path = (struct ibv_sa_path_rec){
+		.dgid = address->dgid,
+		.sgid = address->sgid,
+		.dlid = htobe16(local ? rdmux_host_lid() : lid),
+		.slid = htobe16(rdmux_host_lid()),
+		.hop_limit = local ? 0 : HOP_LIMIT,
+		.traffic_class = id->type_of_service,
+		.reversible = 1,
+		.numb_path = 1,
+		.pkey = address->pkey,
+		.mtu_selector = SELECT_EXACTLY,
+		.mtu = rdmux_cm_device()->mtu,
+		.rate_selector = SELECT_EXACTLY,
+		.rate = IBV_RATE_100_GBPS,
+		.packet_life_time_selector = SELECT_EXACTLY,
+		.packet_life_time = id->terms.timeout ? id->terms.timeout - 1 : 0,
+	};
+	id->id.route.path_rec = &id->path;
+	id->id.route.num_paths = 1;
+}
+
+/* A LID is enough on one host. Another may be on another subnet, so it is named by its GID. */
+struct ibv_ah_attr rdmux_cm_path_vector(const struct rdmux_cm_id *id)
+{
+	struct ibv_ah_attr vector = { .dlid = be16toh(id->path.dlid), .port_num = RDMUX_PORT };
+
+	if (id->path.hop_limit) {
+		vector.is_global = 1;
+		vector.grh.dgid = id->path.dgid;
+		vector.grh.hop_limit = id->path.hop_limit;
+		vector.grh.traffic_class = id->path.traffic_class;
+	}
+	return vector;
+}
+
+static int resolve_route(struct rdmux_cm_id *id)
+{
+	struct in6_addr gid;
+
+	if (id->state != RDMUX_CM_ADDRESS_RESOLVED)
+		return rdmux_cm_out_of_turn(id, "rdma_resolve_route", "rdma_resolve_addr first");
+	memcpy(&gid, &id->id.route.addr.addr.ibaddr.dgid, sizeof(gid));
+	/* Another host tells us its LID when it accepts. */
+	rdmux_cm_path_set(id, &gid, 0);
+	id->state = RDMUX_CM_ROUTE_RESOLVED;
+	return post(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+}
+
+RDMUX_API int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
+{
+	rdmux_cm_lock();
+	int error = resolve_route(rdmux_cm_id(id));
+	rdmux_cm_unlock();
+	return rdmux_cm_finish(rdmux_cm_id(id), error);
+}

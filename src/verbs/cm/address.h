@@ -1,0 +1,38 @@
+/* address.h: socket addresses as the engine's hosts, and the path between two ids. */
+#ifndef RDMUX_VERBS_CM_ADDRESS_H
+#define RDMUX_VERBS_CM_ADDRESS_H
+
+#include <arpa/inet.h>
+
+#include "verbs/cm/id.h"
+
+#define RDMUX_CM_ADDRESS_TEXT (INET6_ADDRSTRLEN + sizeof("[]:65535"))
+
+/* An IPv4 or IPv6 socket address, with an IPv4 host in its mapped form. */
+struct rdmux_cm_address {
+	sa_family_t family;
+	uint16_t port;
+	struct in6_addr host;
+};
+
+/* Returns -EAFNOSUPPORT, and says why, for any other family. */
+int rdmux_cm_address_parse(const struct sockaddr *from, struct rdmux_cm_address *address);
+void rdmux_cm_address_store(const struct rdmux_cm_address *address, struct sockaddr_storage *to);
+const char *rdmux_cm_address_text(const struct rdmux_cm_address *address,
+				  char text[RDMUX_CM_ADDRESS_TEXT]);
+bool rdmux_cm_address_is_any(const struct rdmux_cm_address *address);
+bool rdmux_cm_address_is_multicast(const struct rdmux_cm_address *address);
+
+/* All zero while the id has none. */
+struct rdmux_cm_address rdmux_cm_source(const struct rdmux_cm_id *id);
+struct rdmux_cm_address rdmux_cm_destination(const struct rdmux_cm_id *id);
+
+/* The rest need the engine lock. */
+
+int rdmux_cm_bind(struct rdmux_cm_id *id, const struct sockaddr *address, const char *call);
+
+/* Gives the id its one path, to the port with that GID and LID. */
+void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint16_t lid);
+struct ibv_ah_attr rdmux_cm_path_vector(const struct rdmux_cm_id *id);
+
+#endif

@@ -1,0 +1,325 @@
+/* connect.c: the program's steps of the handshake. handshake.c hears the peer's. */
+#include "engine/progress/progress.h"
+#include "verbs/cm/device.h"
+#include "verbs/cm/handshake.h"
+#include "verbs/cm/port.h"
+#include "verbs/cm/qp.h"
+
+/* The counts have three bits, of which 7 means, for a receiver that is not ready, for ever. */
+#define RETRY_MAX 7
+
+/* What a NULL rdma_conn_param stands for. */
+static const struct rdma_conn_param default_param = {
+	.responder_resources = RDMA_MAX_RESP_RES,
+	.initiator_depth = RDMA_MAX_INIT_DEPTH,
+	.retry_count = RETRY_MAX,
+	.rnr_retry_count = RETRY_MAX,
+};
+
+/* For a step that the peer will answer, while the program most likely sleeps on the channel. */
+static int await_peer(struct rdmux_cm_id *id, int error)
+{
+	rdmux_progress_hand_over();
+	return rdmux_cm_finish(id, error);
+}
+
+static int listen_on(struct rdmux_cm_id *id, int backlog)
+{
+	struct sockaddr_in any = { .sin_family = AF_INET };
+	int error = 0;
+
+	if (id->state == RDMUX_CM_IDLE)
+		error = rdmux_cm_bind(id, (struct sockaddr *)&any, "rdma_listen");
+	if (error)
+		return error;
+	if (id->state != RDMUX_CM_BOUND)
+		return rdmux_cm_out_of_turn(id, "rdma_listen", "a new or a bound id");
+	error = rdmux_cm_port_listen(id, backlog > 0 ? backlog : RDMUX_BACKLOG_MAX);
+	if (!error)
+		id->state = RDMUX_CM_LISTENING;
+	return error;
+}
+
+RDMUX_API int rdma_listen(struct rdma_cm_id *id, int backlog)
+{
+	rdmux_cm_lock();
+	int error = listen_on(rdmux_cm_id(id), backlog);
+	rdmux_cm_unlock();
+	return rdmux_as_minus_one(error);
+}
+
+static int check_private_data(const struct rdmux_cm_id *id, enum rdmux_cm_step step,
+			      const struct rdma_conn_param *param, const char *call)
+{
+	unsigned room = rdmux_cm_private_data_size(id, step);
+
+	if (!param->private_data || param->private_data_len <= room)
+		return 0;
+	return rdmux_refusal(
+		EINVAL, "%s: %u bytes of private data are more than the %u that this step carries",
+		call, param->private_data_len, room);
+}
+
+static int check_depth(uint8_t depth, uint8_t limit, const char *field, const char *call)
+{
+	if (depth == RDMA_MAX_RESP_RES || depth <= limit)
+		return 0;
+	return rdmux_refusal(EINVAL, "%s: %s is %u, and the device's limit is %u", call, field,
+			     depth, limit);
+}
+
+static int check_param(const struct rdmux_cm_id *id, enum rdmux_cm_step step,
+		       const struct rdma_conn_param *param, const char *call)
+{
+	const struct rdmux_cm_device *device = rdmux_cm_device();
+	int error = check_private_data(id, step, param, call);
+
+	if (error || rdmux_cm_is_datagram(id))
+		return error;
+	if (!id->id.qp && param == &default_param)
+		return rdmux_refusal(EINVAL,
+				     "%s needs rdma_create_qp first, or a conn_param with a qp_num",
+				     call);
+	error = check_depth(param->responder_resources, device->max_responder_resources,
+			    "responder_resources", call);
+	return error ? error
+		     : check_depth(param->initiator_depth, device->max_initiator_depth,
+				   "initiator_depth", call);
+}
+
+/* The depths in id->terms stand wherever @param leaves the choice to us. */
+static void propose(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
+{
+	if (param->responder_resources != RDMA_MAX_RESP_RES)
+		id->terms.responder_resources = param->responder_resources;
+	if (param->initiator_depth != RDMA_MAX_INIT_DEPTH)
+		id->terms.initiator_depth = param->initiator_depth;
+	id->terms.peer_rnr_retry_count = RDMUX_MIN(param->rnr_retry_count, RETRY_MAX);
+}
+
+static struct rdmux_cm_greeting with_private_data(const struct rdma_conn_param *param)
+{
+	struct rdmux_cm_greeting greeting = { 0 };
+
+	if (param->private_data)
+		memcpy(greeting.private_data, param->private_data, param->private_data_len);
+	return greeting;
+}
+
+static struct rdmux_cm_greeting compose(const struct rdmux_cm_id *id,
+					const struct rdma_conn_param *param)
+{
+	struct rdmux_cm_greeting greeting = with_private_data(param);
+	struct rdmux_cm_address source = rdmux_cm_source(id);
+	const struct ibv_qp *qp = id->id.qp;
+
+	greeting.source = source.host;
+	greeting.source_port = htobe16(source.port);
+	greeting.destination = rdmux_cm_destination(id).host;
+	greeting.ipv6 = source.family == AF_INET6;
+	greeting.datagram = rdmux_cm_is_datagram(id);
+	greeting.lid = htobe16(rdmux_host_lid());
+	greeting.qp_number = htobe32(qp ? qp->qp_num : param->qp_num);
+	greeting.srq = qp ? qp->srq != NULL : param->srq != 0;
+	greeting.psn = htobe32(id->terms.psn);
+	greeting.responder_resources = id->terms.responder_resources;
+	greeting.initiator_depth = id->terms.initiator_depth;
+	greeting.flow_control = param->flow_control != 0;
+	greeting.retry_count = id->terms.retry_count;
+	greeting.rnr_retry_count = id->terms.peer_rnr_retry_count;
+	greeting.ece_vendor = htobe32(id->local_ece.vendor_id);
+	greeting.ece_options = htobe32(id->local_ece.options);
+	return greeting;
+}
+
+static int send_request(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
+{
+	struct rdmux_cm_address to = rdmux_cm_destination(id);
+
+	if (id->state != RDMUX_CM_ROUTE_RESOLVED)
+		return rdmux_cm_out_of_turn(id, "rdma_connect", "a resolved route");
+
+	int error = rdmux_cm_channel_check(id->id.channel, "rdma_connect");
+	if (!error)
+		error = check_param(id, RDMUX_CM_REQUEST, param, "rdma_connect");
+	if (error)
+		return error;
+	id->terms.responder_resources = rdmux_cm_device()->max_responder_resources;
+	id->terms.initiator_depth = rdmux_cm_device()->max_initiator_depth;
+	id->terms.retry_count = RDMUX_MIN(param->retry_count, RETRY_MAX);
+	propose(id, param);
+
+	struct rdmux_cm_greeting greeting = compose(id, param);
+	error = rdmux_connection_connect(&id->connection, &to.host, rdmux_cm_name_space(id->id.ps),
+					 to.port, &greeting, sizeof(greeting));
+	if (!error)
+		id->state = RDMUX_CM_CONNECTING;
+	return error;
+}
+
+RDMUX_API int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	rdmux_cm_lock();
+	int error = send_request(rdmux_cm_id(id), conn_param ? conn_param : &default_param);
+	rdmux_cm_unlock();
+	return await_peer(rdmux_cm_id(id), error);
+}
+
+static int check_unanswered(const struct rdmux_cm_id *id)
+{
+	if (id->state != RDMUX_CM_REQUESTED)
+		return rdmux_cm_out_of_turn(id, "rdma_accept", "the id of an unanswered request");
+	return rdmux_cm_channel_check(id->id.channel, "rdma_accept");
+}
+
+static int prepare_accept(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
+{
+	int error = check_unanswered(id);
+
+	if (!error)
+		error = check_param(id, RDMUX_CM_ACCEPT, param, "rdma_accept");
+	if (!error)
+		propose(id, param);
+	return error;
+}
+
+static int send_accept(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
+{
+	/* The peer may have given up while the queue pair was being connected. */
+	int error = check_unanswered(id);
+
+	if (error)
+		return error;
+
+	struct rdmux_cm_greeting greeting = compose(id, param);
+	rdmux_connection_accept(&id->connection, &greeting, sizeof(greeting));
+	id->state = RDMUX_CM_ACCEPTED;
+	if (rdmux_cm_is_datagram(id))
+		rdmux_connection_close(&id->connection);
+	return 0;
+}
+
+RDMUX_API int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
+{
+	const struct rdma_conn_param *param = conn_param ? conn_param : &default_param;
+	struct rdmux_cm_id *self = rdmux_cm_id(id);
+
+	rdmux_cm_lock();
+	int error = prepare_accept(self, param);
+	rdmux_cm_unlock();
+	if (!error && id->qp && !rdmux_cm_is_datagram(self))
+		error = rdmux_cm_qp_connect(self);
+	if (error)
+		return rdmux_as_minus_one(error);
+
+	rdmux_cm_lock();
+	error = send_accept(self, param);
+	rdmux_cm_unlock();
+	if (error)
+		rdmux_cm_qp_fail(self);
+	return rdmux_cm_is_datagram(self) ? rdmux_as_minus_one(error) : await_peer(self, error);
+}
+
+static int send_reject(struct rdmux_cm_id *id, const struct rdma_conn_param *param,
+		       enum rdmux_cm_rejection rejection)
+{
+	if (id->state != RDMUX_CM_REQUESTED && id->state != RDMUX_CM_ANSWERED)
+		return rdmux_cm_out_of_turn(id, "rdma_reject", "a request or an answer to refuse");
+
+	int error = check_private_data(id, RDMUX_CM_REJECT, param, "rdma_reject");
+	if (error)
+		return error;
+
+	struct rdmux_cm_greeting greeting = with_private_data(param);
+	greeting.rejection = rejection;
+	rdmux_connection_reject(&id->connection, &greeting, sizeof(greeting));
+	id->state = RDMUX_CM_FAILED;
+	return 0;
+}
+
+static int reject(struct rdma_cm_id *id, const void *private_data, uint8_t length,
+		  enum rdmux_cm_rejection rejection)
+{
+	struct rdma_conn_param param = { .private_data = private_data, .private_data_len = length };
+
+	rdmux_cm_lock();
+	int error = send_reject(rdmux_cm_id(id), &param, rejection);
+	rdmux_cm_unlock();
+	return rdmux_as_minus_one(error);
+}
+
+RDMUX_API int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
+{
+	return reject(id, private_data, private_data_len, RDMUX_CM_REJECTED_BY_PROGRAM);
+}
+
+RDMUX_API int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
+			      uint8_t private_data_len)
+{
+	return reject(id, private_data, private_data_len, RDMUX_CM_REJECTED_ECE);
+}
+
+RDMUX_API int rdma_establish(struct rdma_cm_id *id)
+{
+	struct rdmux_cm_id *self = rdmux_cm_id(id);
+	int error = 0;
+
+	rdmux_cm_lock();
+	if (self->state == RDMUX_CM_ANSWERED && !id->qp &&
+	    rdmux_connection_establish(&self->connection, NULL, 0) == 0)
+		self->state = RDMUX_CM_ESTABLISHED;
+	else
+		error = rdmux_cm_out_of_turn(self, "rdma_establish",
+					     "RDMA_CM_EVENT_CONNECT_RESPONSE first");
+	rdmux_cm_unlock();
+	return rdmux_as_minus_one(error);
+}
+
+static int notify_established(struct rdmux_cm_id *id)
+{
+	if (id->state == RDMUX_CM_ESTABLISHED)
+		return -EISCONN;
+	if (id->state != RDMUX_CM_ACCEPTED || rdmux_cm_is_datagram(id))
+		return rdmux_cm_out_of_turn(id, "rdma_notify", "a connection that it has accepted");
+	id->state = RDMUX_CM_ESTABLISHED;
+	return rdmux_cm_event_post(id, RDMA_CM_EVENT_ESTABLISHED, 0) ? 0 : -ENOMEM;
+}
+
+RDMUX_API int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
+{
+	if (event != IBV_EVENT_COMM_EST) {
+		rdmux_explain(
+			"rdma_notify takes only IBV_EVENT_COMM_EST: there is no alternate path");
+		return rdmux_as_minus_one(-EINVAL);
+	}
+	rdmux_cm_lock();
+	int error = notify_established(rdmux_cm_id(id));
+	rdmux_cm_unlock();
+	return rdmux_as_minus_one(error);
+}
+
+static int send_disconnect(struct rdmux_cm_id *id, bool *event_due)
+{
+	if (id->state < RDMUX_CM_CONNECTING || rdmux_cm_is_datagram(id))
+		return rdmux_cm_out_of_turn(id, "rdma_disconnect", "a connection");
+	if (id->disconnect_called)
+		return 0;
+
+	bool sent = rdmux_connection_disconnect(&id->connection, NULL, 0) == 0;
+	id->disconnect_called = sent || id->state == RDMUX_CM_DISCONNECTED;
+	*event_due = id->disconnect_called && !id->disconnect_fetched;
+	rdmux_cm_handshake_time_wait(id);
+	return 0;
+}
+
+RDMUX_API int rdma_disconnect(struct rdma_cm_id *id)
+{
+	struct rdmux_cm_id *self = rdmux_cm_id(id);
+	bool event_due = false;
+
+	rdmux_cm_qp_fail(self);
+	rdmux_cm_lock();
+	int error = send_disconnect(self, &event_due);
+	rdmux_cm_unlock();
+	return event_due ? await_peer(self, error) : rdmux_as_minus_one(error);
+}

@@ -1,0 +1,111 @@
+#include "verbs/cm/device.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "engine/engine.h"
+
+static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static struct rdmux_cm_device device;
+static struct ibv_xrcd *xrcd;
+
+static int survey(struct ibv_context *context)
+{
+	struct ibv_device_attr limits;
+	struct ibv_port_attr port;
+	int error = ibv_query_device(context, &limits);
+
+	if (!error)
+		error = ibv_query_port(context, RDMUX_PORT, &port);
+	if (error)
+		return -error;
+	device.pd = ibv_alloc_pd(context);
+	if (!device.pd)
+		return -errno;
+	device.max_responder_resources = RDMUX_MIN(limits.max_qp_rd_atom, RDMA_MAX_RESP_RES - 1);
+	device.max_initiator_depth = RDMUX_MIN(limits.max_qp_init_rd_atom, RDMA_MAX_INIT_DEPTH - 1);
+	device.mtu = port.active_mtu;
+	device.context = context;
+	return 0;
+}
+
+static int open_first_device(void)
+{
+	struct ibv_device **list = ibv_get_device_list(NULL);
+
+	if (!list)
+		return -errno;
+
+	struct ibv_context *context = list[0] ? ibv_open_device(list[0]) : NULL;
+	ibv_free_device_list(list);
+	if (!context)
+		return -ENODEV;
+
+	int error = survey(context);
+	if (error)
+		ibv_close_device(context);
+	return error;
+}
+
+int rdmux_cm_device_open(void)
+{
+	int error = rdmux_engine_start();
+
+	pthread_mutex_lock(&opening);
+	if (!error && !device.context)
+		error = open_first_device();
+	pthread_mutex_unlock(&opening);
+	return error;
+}
+
+const struct rdmux_cm_device *rdmux_cm_device(void)
+{
+	return &device;
+}
+
+void rdmux_cm_device_assign(struct rdmux_cm_id *id)
+{
+	struct rdma_ib_addr *address = &id->id.route.addr.addr.ibaddr;
+
+	if (id->id.verbs)
+		return;
+	id->id.verbs = device.context;
+	id->id.pd = device.pd;
+	id->id.port_num = RDMUX_PORT;
+	memcpy(&address->sgid, &rdmux_engine_identity()->address.host, sizeof(address->sgid));
+	address->pkey = htobe16(RDMUX_PKEY);
+}
+
+struct ibv_xrcd *rdmux_cm_device_xrcd(void)
+{
+	struct ibv_xrcd_init_attr attr = {
+		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+		.fd = -1,
+		.oflags = O_CREAT,
+	};
+
+	pthread_mutex_lock(&opening);
+	if (!xrcd)
+		xrcd = ibv_open_xrcd(device.context, &attr);
+	struct ibv_xrcd *opened = xrcd;
+	pthread_mutex_unlock(&opening);
+	return opened;
+}
+
+RDMUX_API struct ibv_context **rdma_get_devices(int *num_devices)
+{
+	struct ibv_context **list = NULL;
+
+	if (rdmux_as_minus_one(rdmux_cm_device_open()) == 0)
+		list = calloc(2, sizeof(*list));
+	if (list)
+		list[0] = device.context;
+	if (num_devices)
+		*num_devices = list ? 1 : 0;
+	return list;
+}
+
+RDMUX_API void rdma_free_devices(struct ibv_context **list)
+{
+	free(list);
+}

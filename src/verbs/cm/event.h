@@ -1,0 +1,51 @@
+/*
+ * event.h: event channels and their events.
+ *
+ * Ownership: a channel lives while the program, an id or a waiting thread holds it. An event is the
+ *            channel's until it is fetched, and the program's until it is acknowledged.
+ * Threading: hold the engine lock, except where noted.
+ */
+#ifndef RDMUX_VERBS_CM_EVENT_H
+#define RDMUX_VERBS_CM_EVENT_H
+
+#include "verbs/cm/id.h"
+
+/* The most that any step carries, which is an accept. */
+#define RDMUX_CM_PRIVATE_DATA_MAX 196
+
+struct rdmux_cm_event {
+	struct rdma_cm_event event;
+	struct rdmux_list node;
+	struct rdmux_cm_id *owner; /* waits for its acknowledgement: of a request, the listener */
+	uint8_t private_data[RDMUX_CM_PRIVATE_DATA_MAX];
+};
+
+void rdmux_cm_channel_hold(struct rdma_event_channel *channel);
+void rdmux_cm_channel_release(struct rdma_event_channel *channel);
+
+/* Returns -EACCES, and says why, for a channel that was inherited through fork. */
+int rdmux_cm_channel_check(struct rdma_event_channel *channel, const char *call);
+
+/*
+ * Queues an event, which the caller may fill in further until it drops the lock. Returns NULL, and
+ * says so, without memory.
+ */
+struct rdmux_cm_event *rdmux_cm_event_post(struct rdmux_cm_id *id, enum rdma_cm_event_type type,
+					   int status);
+
+/* Forgets the id's unfetched events; of a listener, also the ids made for them. */
+void rdmux_cm_events_drop(struct rdmux_cm_id *id);
+
+/* No lock. Acknowledges id->event, and waits until the program has acknowledged all others. */
+void rdmux_cm_events_settle(struct rdmux_cm_id *id, const char *call);
+
+/* No lock. Acknowledges id->event, if there is one. */
+void rdmux_cm_event_retire(struct rdmux_cm_id *id);
+
+/*
+ * No lock. The end of a call that leads to an event, if @error is 0: a synchronous id waits for the
+ * event and keeps it in id->event. Returns what the call returns.
+ */
+int rdmux_cm_finish(struct rdmux_cm_id *id, int error);
+
+#endif

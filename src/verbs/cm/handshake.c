@@ -1,0 +1,282 @@
+#include "verbs/cm/handshake.h"
+
+#include <assert.h>
+
+#include "engine/channel/endpoint.h"
+#include "engine/engine.h"
+#include "util/clock.h"
+#include "util/hash.h"
+#include "verbs/cm/device.h"
+#include "verbs/cm/port.h"
+#include "verbs/cm/qp.h"
+
+#define TIME_WAIT (2 * RDMUX_SECOND)
+#define IPOIB_QKEY 0x0b1b
+
+/* The status of RDMA_CM_EVENT_UNREACHABLE for a datagram id that was refused. */
+#define LOOKUP_NO_LISTENER 1
+#define LOOKUP_REJECTED 2
+
+static_assert(sizeof(struct rdmux_cm_greeting) == 64 + RDMUX_CM_PRIVATE_DATA_MAX, "no padding");
+
+uint8_t rdmux_cm_private_data_size(const struct rdmux_cm_id *id, enum rdmux_cm_step step)
+{
+	static const uint8_t connected[] = {
+		[RDMUX_CM_REQUEST] = 56, [RDMUX_CM_ACCEPT] = 196, [RDMUX_CM_REJECT] = 148
+	};
+	static const uint8_t datagram[] = {
+		[RDMUX_CM_REQUEST] = 180, [RDMUX_CM_ACCEPT] = 136, [RDMUX_CM_REJECT] = 136
+	};
+
+	return rdmux_cm_is_datagram(id) ? datagram[step] : connected[step];
+}
+
+uint32_t rdmux_cm_qkey(const struct rdmux_cm_id *id)
+{
+	return id->id.ps == RDMA_PS_IPOIB ? IPOIB_QKEY : RDMA_UDP_QKEY;
+}
+
+static bool read_greeting(struct rdmux_connection_data data, struct rdmux_cm_greeting *greeting)
+{
+	if (data.length != sizeof(*greeting))
+		return false;
+	memcpy(greeting, data.bytes, sizeof(*greeting));
+	return true;
+}
+
+static void learn_peer(struct rdmux_cm_id *id, const struct rdmux_address *peer,
+		       const struct rdmux_cm_greeting *greeting)
+{
+	const struct rdmux_cm_device *device = rdmux_cm_device();
+	struct rdmux_cm_terms *terms = &id->terms;
+
+	terms->peer_qp_number = be32toh(greeting->qp_number);
+	terms->peer_psn = be32toh(greeting->psn);
+	terms->responder_resources =
+		RDMUX_MIN(greeting->initiator_depth, device->max_responder_resources);
+	terms->initiator_depth =
+		RDMUX_MIN(greeting->responder_resources, device->max_initiator_depth);
+	terms->rnr_retry_count = greeting->rnr_retry_count;
+	terms->agreed = true;
+	id->remote_ece.vendor_id = be32toh(greeting->ece_vendor);
+	id->remote_ece.options = be32toh(greeting->ece_options);
+	rdmux_cm_path_set(id, &peer->host, be16toh(greeting->lid));
+}
+
+/* Fills in what the peer said, from the point of view of the side that hears it. */
+static void describe(struct rdmux_cm_event *event, enum rdmux_cm_step step,
+		     const struct rdmux_cm_greeting *greeting)
+{
+	if (!event)
+		return;
+
+	const struct rdmux_cm_id *id = rdmux_cm_id(event->event.id);
+	uint8_t size = rdmux_cm_private_data_size(id, step);
+
+	memcpy(event->private_data, greeting->private_data, size);
+	if (!rdmux_cm_is_datagram(id)) {
+		event->event.param.conn = (struct rdma_conn_param){
+			.private_data = event->private_data,
+			.private_data_len = size,
+			.responder_resources = greeting->initiator_depth,
+			.initiator_depth = greeting->responder_resources,
+			.flow_control = greeting->flow_control,
+			.retry_count = greeting->retry_count,
+			.rnr_retry_count = greeting->rnr_retry_count,
+			.srq = greeting->srq,
+			.qp_num = be32toh(greeting->qp_number),
+		};
+		return;
+	}
+
+	struct rdma_ud_param *param = &event->event.param.ud;
+	param->private_data = event->private_data;
+	param->private_data_len = size;
+	if (step == RDMUX_CM_ACCEPT) {
+		param->ah_attr = rdmux_cm_path_vector(id);
+		param->qp_num = be32toh(greeting->qp_number);
+		param->qkey = rdmux_cm_qkey(id);
+	}
+}
+
+struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_cm_port *port, uint16_t number,
+						      const struct rdmux_address *from,
+						      struct rdmux_connection_data data)
+{
+	struct rdmux_cm_greeting greeting;
+
+	if (!read_greeting(data, &greeting))
+		return NULL;
+
+	sa_family_t family = greeting.ipv6 ? AF_INET6 : AF_INET;
+	struct rdmux_cm_address local = { family, number, greeting.destination };
+	struct rdmux_cm_address remote = { family, be16toh(greeting.source_port), greeting.source };
+	struct rdmux_cm_id *listener = rdmux_cm_port_listener(port, &local);
+	if (!listener || rdmux_cm_is_datagram(listener) != greeting.datagram)
+		return NULL;
+
+	struct rdmux_cm_id *id = rdmux_cm_id_spawn(listener);
+	if (!id)
+		return NULL;
+	rdmux_cm_address_store(&local, &id->id.route.addr.src_storage);
+	rdmux_cm_address_store(&remote, &id->id.route.addr.dst_storage);
+	id->state = RDMUX_CM_REQUESTED;
+	id->terms.retry_count = greeting.retry_count;
+	learn_peer(id, from, &greeting);
+
+	struct rdmux_cm_event *event = rdmux_cm_event_post(id, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+	if (!event) {
+		rdmux_cm_id_discard(id);
+		return NULL;
+	}
+	event->event.listen_id = &listener->id;
+	event->owner = listener;
+	describe(event, RDMUX_CM_REQUEST, &greeting);
+	return &id->connection;
+}
+
+static void accepted(struct rdmux_cm_id *id, struct rdmux_connection_data data)
+{
+	struct rdmux_cm_greeting greeting;
+	enum rdma_cm_event_type type = RDMA_CM_EVENT_CONNECT_RESPONSE;
+
+	if (!read_greeting(data, &greeting)) {
+		rdmux_explain("rdma_connect: the peer's answer is not rdma_cm's");
+		id->state = RDMUX_CM_FAILED;
+		rdmux_connection_close(&id->connection);
+		rdmux_cm_event_post(id, RDMA_CM_EVENT_CONNECT_ERROR, -EPROTO);
+		return;
+	}
+	learn_peer(id, &id->connection.peer, &greeting);
+	id->state = RDMUX_CM_ANSWERED;
+	if (rdmux_cm_is_datagram(id)) {
+		rdmux_connection_close(&id->connection);
+		id->state = RDMUX_CM_ESTABLISHED;
+		type = RDMA_CM_EVENT_ESTABLISHED;
+	}
+	describe(rdmux_cm_event_post(id, type, 0), RDMUX_CM_ACCEPT, &greeting);
+}
+
+static void established(struct rdmux_cm_id *id)
+{
+	/* rdma_notify may have come first. */
+	if (id->state == RDMUX_CM_ACCEPTED) {
+		id->state = RDMUX_CM_ESTABLISHED;
+		rdmux_cm_event_post(id, RDMA_CM_EVENT_ESTABLISHED, 0);
+	}
+}
+
+static void time_wait_over(struct rdmux_timer *timer)
+{
+	struct rdmux_cm_id *id = rdmux_container_of(timer, struct rdmux_cm_id, time_wait);
+
+	if (!id->synchronous)
+		rdmux_cm_event_post(id, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0);
+}
+
+void rdmux_cm_handshake_time_wait(struct rdmux_cm_id *id)
+{
+	if (id->state == RDMUX_CM_DISCONNECTED && id->disconnect_called)
+		rdmux_timer_start(&id->time_wait, TIME_WAIT);
+}
+
+static int rejection_of(const struct rdmux_cm_id *id, enum rdmux_connection_event why,
+			const struct rdmux_cm_greeting *greeting)
+{
+	if (why == RDMUX_CONNECTION_NO_LISTENER)
+		return rdmux_cm_is_datagram(id) ? LOOKUP_NO_LISTENER
+						: RDMUX_CM_REJECTED_NO_LISTENER;
+	if (rdmux_cm_is_datagram(id))
+		return LOOKUP_REJECTED;
+	if (greeting->rejection == RDMUX_CM_REJECTED_ECE)
+		return RDMUX_CM_REJECTED_ECE;
+	return id->state == RDMUX_CM_REQUESTED ? RDMUX_CM_REJECTED_TIMEOUT
+					       : RDMUX_CM_REJECTED_BY_PROGRAM;
+}
+
+/* The handshake ended before the connection was made. */
+static void failed(struct rdmux_cm_id *id, enum rdmux_connection_event why,
+		   struct rdmux_connection_data data)
+{
+	struct rdmux_cm_address peer = rdmux_cm_destination(id);
+	struct rdmux_cm_greeting greeting = { 0 };
+	char text[RDMUX_CM_ADDRESS_TEXT];
+
+	/* A rejection is the programs' own business. */
+	if (why != RDMUX_CONNECTION_REJECTED)
+		rdmux_explain("rdma_cm: no connection with %s: %s",
+			      rdmux_cm_address_text(&peer, text), rdmux_connection_event_text(why));
+	if (why == RDMUX_CONNECTION_UNREACHABLE || why == RDMUX_CONNECTION_BACKLOG_FULL) {
+		rdmux_cm_event_post(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
+	} else {
+		read_greeting(data, &greeting);
+		describe(rdmux_cm_event_post(id,
+					     rdmux_cm_is_datagram(id) ? RDMA_CM_EVENT_UNREACHABLE
+								      : RDMA_CM_EVENT_REJECTED,
+					     rejection_of(id, why, &greeting)),
+			 RDMUX_CM_REJECT, &greeting);
+	}
+	id->state = RDMUX_CM_FAILED;
+}
+
+static void ended(struct rdmux_cm_id *id, enum rdmux_connection_event why,
+		  struct rdmux_connection_data data)
+{
+	/* An id that was accepted is about to see its answer, and so to count as connected. */
+	if (id->state == RDMUX_CM_ESTABLISHED || id->state == RDMUX_CM_ANSWERED ||
+	    why == RDMUX_CONNECTION_DISCONNECTED) {
+		id->state = RDMUX_CM_DISCONNECTED;
+		rdmux_cm_event_post(id, RDMA_CM_EVENT_DISCONNECTED, 0);
+		rdmux_cm_handshake_time_wait(id);
+	} else if (!rdmux_cm_is_datagram(id) || id->state == RDMUX_CM_CONNECTING) {
+		failed(id, why, data);
+	}
+}
+
+static void heard(struct rdmux_connection *connection, enum rdmux_connection_event event,
+		  struct rdmux_connection_data data)
+{
+	struct rdmux_cm_id *id = rdmux_container_of(connection, struct rdmux_cm_id, connection);
+
+	if (event == RDMUX_CONNECTION_ACCEPTED)
+		accepted(id, data);
+	else if (event == RDMUX_CONNECTION_ESTABLISHED)
+		established(id);
+	else
+		ended(id, event, data);
+}
+
+void rdmux_cm_handshake_init(struct rdmux_cm_id *id)
+{
+	static uint64_t count;
+	uint64_t seed = rdmux_engine_identity()->incarnation + ++count;
+
+	id->connection.event = heard;
+	id->terms.psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_SEQUENCE_MASK;
+	rdmux_timer_init(&id->time_wait, time_wait_over);
+}
+
+static void answer_fetched(struct rdma_cm_event *event)
+{
+	struct rdmux_cm_id *id = rdmux_cm_id(event->id);
+	int error = rdmux_cm_qp_connect(id);
+
+	rdmux_cm_lock();
+	if (error) {
+		rdmux_connection_close(&id->connection);
+		id->state = RDMUX_CM_FAILED;
+	} else if (rdmux_connection_establish(&id->connection, NULL, 0) == 0) {
+		id->state = RDMUX_CM_ESTABLISHED;
+	}
+	rdmux_cm_unlock();
+	event->event = error ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
+	event->status = error;
+}
+
+void rdmux_cm_handshake_fetched(struct rdma_cm_event *event)
+{
+	if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE && event->id->qp)
+		answer_fetched(event);
+	else if (event->event == RDMA_CM_EVENT_REJECTED)
+		rdmux_cm_qp_fail(rdmux_cm_id(event->id));
+}

@@ -1,0 +1,104 @@
+/*
+ * id.h: an rdma_cm id, and what the files of this folder share. They reach the device's objects
+ * only through the public verbs calls.
+ *
+ * Ownership: the program owns an id, except one made for a request that it has not yet fetched,
+ *            which goes with its listener.
+ * Threading: the engine lock guards every id, channel and port, because the handshake's callbacks
+ *            run under it. Verbs calls are made without it, so a queue pair changes state only
+ *            inside the program's own calls, rdma_get_cm_event among them.
+ */
+#ifndef RDMUX_VERBS_CM_ID_H
+#define RDMUX_VERBS_CM_ID_H
+
+#include <pthread.h>
+#include <rdma/rdma_cma.h>
+
+#include "engine/names/connection.h"
+#include "engine/progress/timer.h"
+#include "util/list.h"
+#include "verbs/result.h"
+
+enum rdmux_cm_state {
+	RDMUX_CM_IDLE,
+	RDMUX_CM_BOUND,
+	RDMUX_CM_LISTENING,
+	RDMUX_CM_ADDRESS_RESOLVED,
+	RDMUX_CM_ROUTE_RESOLVED,
+	/* From here on the id has, or had, a peer. */
+	RDMUX_CM_CONNECTING,
+	RDMUX_CM_ANSWERED,
+	RDMUX_CM_REQUESTED,
+	RDMUX_CM_ACCEPTED,
+	RDMUX_CM_ESTABLISHED,
+	RDMUX_CM_DISCONNECTED,
+	RDMUX_CM_FAILED,
+};
+
+/* What the queue pair is to be given. */
+struct rdmux_cm_terms {
+	uint32_t psn, peer_psn, peer_qp_number;
+	uint8_t responder_resources, initiator_depth;
+	uint8_t retry_count, rnr_retry_count, peer_rnr_retry_count;
+	uint8_t timeout;
+	bool agreed; /* the peer's part is known */
+};
+
+struct rdmux_cm_id {
+	struct rdma_cm_id id;
+	enum rdmux_cm_state state;
+	bool synchronous;
+	bool reuse_address, ipv6_only;
+	bool disconnect_called, disconnect_fetched;
+	uint8_t type_of_service;
+	struct ibv_ece local_ece, remote_ece;
+	struct ibv_sa_path_rec path;
+	struct rdmux_cm_terms terms;
+
+	struct rdmux_cm_port *port;
+	struct rdmux_list port_member;
+	struct rdmux_cm_block *block; /* holds its source port, if it did not bind one */
+	struct rdmux_connection connection;
+	struct rdmux_timer time_wait;
+	struct rdmux_list groups;
+
+	/* Of a listener from rdma_create_ep: the queue pair that each request gets. */
+	bool has_qp_template;
+	struct ibv_qp_init_attr qp_template;
+
+	/* These three need no engine lock. */
+	pthread_mutex_t mutex;
+	pthread_cond_t acknowledged;
+	unsigned unacknowledged;
+};
+
+static inline struct rdmux_cm_id *rdmux_cm_id(struct rdma_cm_id *id)
+{
+	return rdmux_container_of(id, struct rdmux_cm_id, id);
+}
+
+static inline bool rdmux_cm_is_datagram(const struct rdmux_cm_id *id)
+{
+	return id->id.qp_type == IBV_QPT_UD;
+}
+
+/* The engine lock, with the thread's cancellation held off meanwhile. */
+void rdmux_cm_lock(void);
+void rdmux_cm_unlock(void);
+
+/* With no lock held. A NULL @channel makes it synchronous. */
+int rdmux_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space space,
+		       enum ibv_qp_type qp_type, struct rdmux_cm_id **id_out);
+
+/* The rest need the lock. */
+
+/* An id for a request to @listener, or NULL. */
+struct rdmux_cm_id *rdmux_cm_id_spawn(const struct rdmux_cm_id *listener);
+
+/* For an id that the program has never seen. */
+void rdmux_cm_id_discard(struct rdmux_cm_id *id);
+
+/* Says that @call needs @need and what the id is instead. Returns -EINVAL. */
+int rdmux_cm_out_of_turn(const struct rdmux_cm_id *id, const char *call, const char *need);
+
+#endif

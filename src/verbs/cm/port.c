@@ -1,0 +1,274 @@
+#include "verbs/cm/port.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "engine/engine.h"
+#include "engine/names/name.h"
+#include "verbs/cm/handshake.h"
+
+#define EPHEMERAL_FIRST 32768
+#define EPHEMERAL_LAST 60999
+
+#define BLOCK_PORTS 32
+#define BLOCKS ((UINT16_MAX + 1 - EPHEMERAL_FIRST) / BLOCK_PORTS)
+
+struct rdmux_cm_port {
+	struct rdmux_list node;
+	struct rdmux_name *name;
+	uint64_t incarnation;
+	struct rdmux_list ids;
+	struct rdmux_listener listener;
+};
+
+/* Source ports, which are claimed a block at a time. The name's port is the block's, from 1. */
+struct rdmux_cm_block {
+	struct rdmux_list node;
+	struct rdmux_name *name;
+	uint64_t incarnation;
+	uint32_t used;
+};
+
+static struct rdmux_list ports = RDMUX_LIST_INIT(ports);
+static struct rdmux_list blocks = RDMUX_LIST_INIT(blocks);
+
+int rdmux_cm_name_space(enum rdma_port_space space)
+{
+	switch (space) {
+	case RDMA_PS_TCP:
+		return RDMUX_SPACE_CM_TCP;
+	case RDMA_PS_UDP:
+		return RDMUX_SPACE_CM_UDP;
+	case RDMA_PS_IB:
+		return RDMUX_SPACE_CM_IB;
+	case RDMA_PS_IPOIB:
+		return RDMUX_SPACE_CM_IPOIB;
+	}
+	return -1;
+}
+
+static struct rdmux_cm_id *member_at(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct rdmux_cm_id, port_member);
+}
+
+/* Would a request for @address reach an id that is bound to @bound? */
+static bool covers(const struct rdmux_cm_id *id, const struct rdmux_cm_address *bound,
+		   const struct rdmux_cm_address *address)
+{
+	if (!rdmux_cm_address_is_any(bound))
+		return IN6_ARE_ADDR_EQUAL(&bound->host, &address->host);
+	return bound->family == address->family || (bound->family == AF_INET6 && !id->ipv6_only);
+}
+
+static bool collides(struct rdmux_cm_port *port, const struct rdmux_cm_id *id,
+		     const struct rdmux_cm_address *address, bool to_listen)
+{
+	rdmux_list_for_each(node, &port->ids) {
+		const struct rdmux_cm_id *other = member_at(node);
+		struct rdmux_cm_address bound = rdmux_cm_source(other);
+		bool may_share = id->reuse_address && other->reuse_address && !to_listen &&
+				 other->state != RDMUX_CM_LISTENING;
+
+		if (other != id && !may_share &&
+		    (covers(other, &bound, address) || covers(id, address, &bound)))
+			return true;
+	}
+	return false;
+}
+
+struct rdmux_cm_id *rdmux_cm_port_listener(struct rdmux_cm_port *port,
+					   const struct rdmux_cm_address *address)
+{
+	rdmux_list_for_each(node, &port->ids) {
+		struct rdmux_cm_id *id = member_at(node);
+		struct rdmux_cm_address bound = rdmux_cm_source(id);
+
+		if (id->state == RDMUX_CM_LISTENING && covers(id, &bound, address))
+			return id;
+	}
+	return NULL;
+}
+
+static struct rdmux_connection *requested(struct rdmux_listener *listener,
+					  const struct rdmux_address *from,
+					  struct rdmux_connection_data data)
+{
+	return rdmux_cm_handshake_requested(
+		rdmux_container_of(listener, struct rdmux_cm_port, listener), listener->port, from,
+		data);
+}
+
+static struct rdmux_cm_port *find_port(uint32_t space, uint16_t number)
+{
+	rdmux_list_for_each(node, &ports) {
+		struct rdmux_cm_port *port = rdmux_container_of(node, struct rdmux_cm_port, node);
+
+		if (port->listener.space == space && port->listener.port == number &&
+		    port->incarnation == rdmux_engine_identity()->incarnation)
+			return port;
+	}
+	return NULL;
+}
+
+static int open_port(uint32_t space, uint16_t number, struct rdmux_cm_port **port_out)
+{
+	struct rdmux_cm_port *port = calloc(1, sizeof(*port));
+
+	if (!port)
+		return -ENOMEM;
+
+	int error = rdmux_name_bind(space, number ? number : EPHEMERAL_FIRST,
+				    number ? number : EPHEMERAL_LAST, &port->name);
+	if (error) {
+		free(port);
+		return error;
+	}
+	port->incarnation = rdmux_engine_identity()->incarnation;
+	port->listener.request = requested;
+	port->listener.space = space;
+	port->listener.port = rdmux_name_port(port->name);
+	rdmux_list_init(&port->ids);
+	rdmux_list_append(&ports, &port->node);
+	*port_out = port;
+	return 0;
+}
+
+static int refuse(const char *call, const struct rdmux_cm_address *address, int error,
+		  const char *why)
+{
+	char text[RDMUX_CM_ADDRESS_TEXT];
+
+	rdmux_explain("%s: %s: %s", call, rdmux_cm_address_text(address, text), why);
+	return error;
+}
+
+int rdmux_cm_port_join(struct rdmux_cm_id *id, struct rdmux_cm_address *address, const char *call)
+{
+	uint32_t space = rdmux_cm_name_space(id->id.ps);
+	struct rdmux_cm_port *port = find_port(space, address->port);
+
+	if (address->port && address->port < IPPORT_RESERVED && geteuid() != 0)
+		return refuse(call, address, -EACCES, "ports below 1024 are for root");
+	if (port && collides(port, id, address, false))
+		return refuse(call, address, -EADDRINUSE,
+			      "another id of this process has the port");
+
+	int error = port ? 0 : open_port(space, address->port, &port);
+	if (error == -EADDRINUSE)
+		return refuse(call, address, error,
+			      "another process has the port; to run jobs side by side, give each "
+			      "its own --fabric");
+	if (error)
+		return error;
+	address->port = port->listener.port;
+	id->port = port;
+	rdmux_list_append(&port->ids, &id->port_member);
+	return 0;
+}
+
+static bool is_listened_on(struct rdmux_cm_port *port)
+{
+	rdmux_list_for_each(node, &port->ids) {
+		if (member_at(node)->state == RDMUX_CM_LISTENING)
+			return true;
+	}
+	return false;
+}
+
+int rdmux_cm_port_listen(struct rdmux_cm_id *id, unsigned backlog)
+{
+	struct rdmux_cm_address address = rdmux_cm_source(id);
+	struct rdmux_cm_port *port = id->port;
+
+	if (!port)
+		return refuse("rdma_listen", &address, -EINVAL,
+			      "the id got its port from rdma_resolve_addr; bind a new one");
+	if (collides(port, id, &address, true))
+		return refuse("rdma_listen", &address, -EADDRINUSE,
+			      "another id of this process shares the port");
+	if (is_listened_on(port)) {
+		port->listener.backlog = RDMUX_MAX(port->listener.backlog, backlog);
+		return 0;
+	}
+	port->listener.backlog = backlog;
+	return rdmux_listener_open(&port->listener);
+}
+
+static uint16_t first_port(const struct rdmux_cm_block *block)
+{
+	return EPHEMERAL_FIRST + (rdmux_name_port(block->name) - 1) * BLOCK_PORTS;
+}
+
+static int find_free_block(struct rdmux_cm_block **block_out)
+{
+	uint64_t incarnation = rdmux_engine_identity()->incarnation;
+
+	rdmux_list_for_each(node, &blocks) {
+		*block_out = rdmux_container_of(node, struct rdmux_cm_block, node);
+		if ((*block_out)->used != UINT32_MAX && (*block_out)->incarnation == incarnation)
+			return 0;
+	}
+
+	struct rdmux_cm_block *block = calloc(1, sizeof(*block));
+	if (!block)
+		return -ENOMEM;
+
+	int error = rdmux_name_bind(RDMUX_SPACE_CM_SOURCES, 1, BLOCKS, &block->name);
+	if (error) {
+		rdmux_explain("rdma_resolve_addr: no source port is to be had: %s",
+			      strerror(-error));
+		free(block);
+		return error == -EADDRINUSE ? -EADDRNOTAVAIL : error;
+	}
+	block->incarnation = incarnation;
+	rdmux_list_append(&blocks, &block->node);
+	*block_out = block;
+	return 0;
+}
+
+int rdmux_cm_port_borrow(struct rdmux_cm_id *id, uint16_t *port)
+{
+	struct rdmux_cm_block *block;
+	int error = find_free_block(&block);
+
+	if (error)
+		return error;
+
+	int index = __builtin_ctz(~block->used);
+	block->used |= 1u << index;
+	id->block = block;
+	*port = first_port(block) + index;
+	return 0;
+}
+
+/* The last block is kept, for a process that makes one connection after another. */
+static void give_back(struct rdmux_cm_block *block, uint16_t port)
+{
+	block->used &= ~(1u << (port - first_port(block)) % BLOCK_PORTS);
+	if (block->used || blocks.next == blocks.prev)
+		return;
+	rdmux_list_remove(&block->node);
+	rdmux_name_unbind(block->name);
+	free(block);
+}
+
+void rdmux_cm_port_leave(struct rdmux_cm_id *id)
+{
+	struct rdmux_cm_port *port = id->port;
+
+	if (id->block)
+		give_back(id->block, rdmux_cm_source(id).port);
+	id->block = NULL;
+	if (!port)
+		return;
+	id->port = NULL;
+	rdmux_list_remove(&id->port_member);
+	if (!is_listened_on(port))
+		rdmux_listener_close(&port->listener);
+	if (rdmux_list_empty(&port->ids)) {
+		rdmux_list_remove(&port->node);
+		rdmux_name_unbind(port->name);
+		free(port);
+	}
+}

@@ -1,0 +1,13 @@
+/* qp.h: the queue pair of an id. Threading: call these with no lock held. */
+#ifndef RDMUX_VERBS_CM_QP_H
+#define RDMUX_VERBS_CM_QP_H
+
+#include "verbs/cm/id.h"
+
+/* Takes it to RTS, on the terms that the handshake reached. */
+int rdmux_cm_qp_connect(struct rdmux_cm_id *id);
+
+/* Takes it, if there is one, to the error state, which flushes its requests. */
+void rdmux_cm_qp_fail(struct rdmux_cm_id *id);
+
+#endif

@@ -1,0 +1,10 @@
+/* rsocket.c: there are no rsockets. The call that would make one says so; the rest are stubs. */
+#include <rdma/rsocket.h>
+
+#include "verbs/result.h"
+
+RDMUX_API int rsocket(int domain, int type, int protocol)
+{
+	return rdmux_as_minus_one(rdmux_refusal(
+		EOPNOTSUPP, "rsocket: rsockets are not supported; use rdma_cm, or plain sockets"));
+}
