@@ -14,3 +14,14 @@ add_library(verbs_fixture STATIC
 )
 # By name: given its path, CMake warns that our library of that name hides it.
 target_link_libraries(verbs_fixture PUBLIC ${SYSTEM_VERBS_LDFLAGS} PkgConfig::CMOCKA rdmux_engine)
+
+function(rdmux_add_verbs_test name)
+	rdmux_add_test(verbs_${name} SOURCES ${name}.c LIBRARIES verbs_fixture
+		VARIANTS auto cma none tcp ${ARGN})
+endfunction()
+
+foreach(name atomic events extended fork leaks local_errors model peers remote_errors revocation
+	srq transfer unreliable)
+	rdmux_add_verbs_test(${name})
+endforeach()
+rdmux_add_verbs_test(threads LABELS threaded)
