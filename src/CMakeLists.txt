@@ -22,3 +22,4 @@ add_subdirectory(cli)
 
 # Front ends
 add_subdirectory(verbs)
+add_subdirectory(ofi)

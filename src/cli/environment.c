@@ -67,6 +67,7 @@ struct list {
 };
 
 static const struct list search_path = { "LD_LIBRARY_PATH", ":;", .ours_first = true };
+static const struct list provider_path = { "FI_PROVIDER_PATH", ":", .ours_first = true };
 static const struct list asan_options = { "ASAN_OPTIONS", ":", .ours_first = false };
 /* The user's own preloads stay in front: they may wrap our calls, or need to be first. */
 static const struct list preload_list = { "LD_PRELOAD", ": ", .same_by_file_name = true };
@@ -135,6 +136,7 @@ void cli_environment_attach(void)
 			 "the dynamic linker cannot search %s; move rdmux to a path without : or ;",
 			 folder);
 	list_add(&search_path, folder);
+	list_add(&provider_path, folder);
 	free(engine);
 	for (const char *const *name = cli_preloads; *name; name++)
 		preload(*name);

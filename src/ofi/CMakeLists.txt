@@ -1,0 +1,42 @@
+pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
+
+# libfabric loads the files in FI_PROVIDER_PATH whose names end in fi.so.
+rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
+	LIBRARIES rdmux_engine PkgConfig::LIBFABRIC
+	SOURCES
+	data/arrival.c
+	data/atomic.c
+	data/match.c
+	data/messages.c
+	data/receive.c
+	data/rma.c
+	data/transfer.c
+	data/transmit.c
+	data/trigger.c
+	domain/av.c
+	domain/av_share.c
+	domain/domain.c
+	domain/mr.c
+	endpoint/connection.c
+	endpoint/contexts.c
+	endpoint/control.c
+	endpoint/datagram.c
+	endpoint/endpoint.c
+	endpoint/passive.c
+	endpoint/peer.c
+	endpoint/port.c
+	info.c
+	name.c
+	pool.c
+	provider.c
+	queues/counter.c
+	queues/cq.c
+	queues/eq.c
+	queues/poll.c
+	queues/wait.c
+	table.c
+)
+target_compile_definitions(rdmux_ofi PRIVATE
+	RDMUX_VERSION_MAJOR=${PROJECT_VERSION_MAJOR}
+	RDMUX_VERSION_MINOR=${PROJECT_VERSION_MINOR}
+)

@@ -1,0 +1,279 @@
+/* arrival.c: what the engine brings to an endpoint's gate, and the messages that must wait. */
+#include <stdlib.h>
+
+#include "ofi/data/receive.h"
+#include "ofi/data/transfer.h"
+#include "ofi/domain/mr.h"
+#include "util/clock.h"
+#include "util/iov.h"
+
+#define THROTTLE_ABOVE ((size_t)32 << 20)
+#define RETRY_DELAY RDMUX_MILLISECOND
+
+static struct ofi_endpoint *endpoint_of(struct rdmux_endpoint *gate)
+{
+	return rdmux_container_of(gate, struct ofi_endpoint, gate);
+}
+
+static struct ofi_peer *sender_of(struct rdmux_endpoint *gate, const struct rdmux_message *message)
+{
+	struct ofi_peer *peer = ofi_peer_find(message->source, message);
+
+	return peer && peer->endpoint == endpoint_of(gate) ? peer : NULL;
+}
+
+static size_t bytes_elsewhere(const struct ofi_envelope *envelope)
+{
+	bool inside = envelope->marks & OFI_MARK_OFFER ||
+		      envelope->length <= sizeof(((struct ofi_arrival *)NULL)->small);
+
+	return inside ? 0 : envelope->length;
+}
+
+static void set_throttle(struct ofi_peer *peer, bool on)
+{
+	rdmux_list_remove(&peer->throttling);
+	if (on)
+		rdmux_list_append(&peer->endpoint->receiver->throttled, &peer->throttling);
+	ofi_transfer_throttle(peer, on);
+}
+
+static struct ofi_arrival *arrival_create(const struct ofi_envelope *envelope)
+{
+	struct ofi_peer *peer = envelope->peer;
+	struct ofi_receiver *receiver = peer->endpoint->receiver;
+	size_t size = bytes_elsewhere(envelope);
+	size_t used = receiver->buffered + receiver->arrivals * sizeof(struct ofi_arrival);
+	struct ofi_arrival *arrival = size < OFI_UNEXPECTED_MAX && used + size < OFI_UNEXPECTED_MAX
+					      ? ofi_pool_get(&receiver->arrival_pool)
+					      : NULL;
+
+	if (!arrival)
+		return NULL;
+	arrival->bytes = size ? malloc(size) : arrival->small;
+	if (!arrival->bytes) {
+		ofi_pool_put(&receiver->arrival_pool, arrival);
+		return NULL;
+	}
+	arrival->envelope = *envelope;
+	arrival->broken = false;
+	arrival->unexpected.tag = envelope->tag;
+	arrival->unexpected.source = peer->key;
+	ofi_matcher_add_unexpected(ofi_receiver_matcher(receiver, envelope->marks),
+				   &arrival->unexpected);
+	rdmux_list_append(&peer->arrivals, &arrival->node);
+	receiver->arrivals++;
+	receiver->buffered += size;
+	if (receiver->buffered > THROTTLE_ABOVE && rdmux_list_empty(&peer->throttling))
+		set_throttle(peer, true);
+	return arrival;
+}
+
+static void arrival_free(struct ofi_arrival *arrival)
+{
+	struct ofi_peer *peer = arrival->envelope.peer;
+	struct ofi_receiver *receiver = peer->endpoint->receiver;
+
+	if (!rdmux_list_empty(&arrival->unexpected.order))
+		ofi_matcher_remove_unexpected(
+			ofi_receiver_matcher(receiver, arrival->envelope.marks),
+			&arrival->unexpected);
+	rdmux_list_remove(&arrival->node);
+	receiver->arrivals--;
+	receiver->buffered -= bytes_elsewhere(&arrival->envelope);
+	if (arrival->bytes != arrival->small)
+		free(arrival->bytes);
+	ofi_pool_put(&receiver->arrival_pool, arrival);
+	if (receiver->buffered < THROTTLE_ABOVE / 2)
+		rdmux_list_for_each(node, &receiver->throttled)
+			set_throttle(rdmux_container_of(node, struct ofi_peer, throttling), false);
+	ofi_peer_let_go(peer);
+}
+
+static void fill(const struct ofi_receive *receive, const uint8_t *bytes, size_t length)
+{
+	rdmux_iov_scatter(receive->iov, receive->iov_count, 0, bytes, length);
+}
+
+static const struct ofi_failure *cut_short(struct ofi_failure *failure)
+{
+	return ofi_failure_from_text(failure, FI_ECONNRESET,
+				     "the sender went away in the middle of the message");
+}
+
+void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receive)
+{
+	const struct ofi_envelope *envelope = &arrival->envelope;
+	struct ofi_landing *landing = &envelope->peer->landing;
+	struct ofi_failure failure;
+
+	if (landing->arrival == arrival) {
+		landing->receive = receive;
+		landing->discarded = !receive;
+		return;
+	}
+	if (envelope->marks & OFI_MARK_OFFER) {
+		ofi_transfer_fetch(envelope, &arrival->offer, receive);
+	} else if (receive && arrival->broken) {
+		ofi_receive_complete(receive, envelope, cut_short(&failure));
+	} else if (receive) {
+		fill(receive, arrival->bytes, envelope->length);
+		ofi_receive_complete(receive, envelope, NULL);
+	}
+	arrival_free(arrival);
+}
+
+void ofi_receiver_forget(struct ofi_peer *peer)
+{
+	rdmux_list_remove(&peer->throttling);
+	if (peer->landing.receive)
+		ofi_receive_drop(peer->endpoint->receiver, peer->landing.receive);
+	rdmux_list_for_each(node, &peer->arrivals)
+		arrival_free(rdmux_container_of(node, struct ofi_arrival, node));
+}
+
+static void land_in(struct rdmux_landing *landing, const struct ofi_envelope *envelope,
+		    struct ofi_receive *receive, struct ofi_arrival *arrival)
+{
+	envelope->peer->landing = (struct ofi_landing){ receive, arrival, .envelope = *envelope };
+	landing->cookie = envelope->peer->number;
+	if (receive) {
+		landing->iov_count = receive->iov_count;
+		memcpy(landing->iov, receive->iov, receive->iov_count * sizeof(*receive->iov));
+	} else {
+		landing->iov_count = 1;
+		landing->iov[0] = (struct iovec){ arrival->bytes, envelope->length };
+	}
+}
+
+static bool accept_unexpected(const struct ofi_envelope *envelope,
+			      const struct rdmux_message *message, struct rdmux_landing *landing,
+			      struct rdmux_verdict *refusal)
+{
+	struct ofi_arrival *arrival = arrival_create(envelope);
+
+	if (!arrival)
+		return envelope->peer->endpoint->type == FI_EP_DGRAM ||
+		       rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
+	if (message->payload || !message->length)
+		rdmux_copy_in_order(arrival->bytes, message->payload, message->length);
+	else
+		land_in(landing, envelope, NULL, arrival);
+	return true;
+}
+
+/* A message that is at hand is dealt with here, and has no cookie when it is delivered. */
+static bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+		      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+{
+	landing->cookie = 0;
+	if (message->operation != RDMUX_SEND)
+		return true;
+
+	struct ofi_receiver *receiver = endpoint_of(gate)->receiver;
+	struct ofi_matcher *matcher = ofi_receiver_matcher(receiver, message->marks);
+	struct ofi_peer *peer = sender_of(gate, message);
+	struct ofi_envelope envelope = { peer, message->tag, message->data, message->length,
+					 message->marks };
+	struct ofi_offer offer;
+
+	if (rdmux_unlikely(!peer || peer->landing.envelope.peer))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, gate->number);
+	/* Until it is enabled, an endpoint may still be bound to a shared context. */
+	if (rdmux_unlikely(!peer->endpoint->enabled))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
+	if (message->marks & OFI_MARK_OFFER) {
+		if (message->length != sizeof(offer))
+			return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
+		memcpy(&offer, message->payload, sizeof(offer));
+		envelope.length = offer.length;
+	}
+
+	struct ofi_posted *posted = ofi_matcher_find_posted(matcher, message->tag, peer->key);
+
+	if (!posted)
+		return accept_unexpected(&envelope, message, landing, refusal);
+
+	struct ofi_receive *receive = ofi_receive_take(receiver, matcher, posted, envelope.length);
+
+	if (rdmux_unlikely(!receive))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
+	if (message->marks & OFI_MARK_OFFER) {
+		ofi_transfer_fetch(&envelope, &offer, receive);
+	} else if (message->payload || !message->length) {
+		fill(receive, message->payload, message->length);
+		ofi_receive_complete(receive, &envelope, NULL);
+	} else {
+		land_in(landing, &envelope, receive, NULL);
+	}
+	return true;
+}
+
+static void end_landing(struct ofi_peer *peer, bool whole)
+{
+	struct ofi_landing landing = peer->landing;
+	struct ofi_failure failure;
+
+	peer->landing = (struct ofi_landing){ 0 };
+	if (!landing.arrival) {
+		ofi_receive_complete(landing.receive, &landing.envelope,
+				     whole ? NULL : cut_short(&failure));
+	} else {
+		/* The program may have peeked at a message that was cut short, so it stays. */
+		landing.arrival->broken = !whole;
+		if (landing.receive || landing.discarded)
+			ofi_arrival_consume(landing.arrival, landing.receive);
+	}
+	ofi_peer_let_go(peer);
+}
+
+static void report_remote_data(struct rdmux_endpoint *gate, const struct rdmux_message *message)
+{
+	struct ofi_cq *cq = endpoint_of(gate)->rx.cq;
+	struct ofi_peer *peer = sender_of(gate, message);
+	struct fi_cq_tagged_entry entry = {
+		.flags = FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA |
+			 (message->operation == RDMUX_ATOMIC ? FI_ATOMIC : FI_RMA),
+		.len = message->length,
+		.data = message->data,
+	};
+
+	if (cq)
+		ofi_cq_add(cq, &entry, peer ? ofi_receive_source(peer) : FI_ADDR_NOTAVAIL);
+}
+
+static void on_deliver(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+		       uintptr_t cookie)
+{
+	if (cookie)
+		end_landing(ofi_peers[cookie], true);
+	else if (message->operation != RDMUX_SEND)
+		report_remote_data(gate, message);
+}
+
+static void on_abandon(struct rdmux_endpoint *gate, uintptr_t cookie)
+{
+	if (cookie)
+		end_landing(ofi_peers[cookie], false);
+}
+
+static void on_access(struct rdmux_endpoint *gate, const struct rdmux_message *message)
+{
+	bool reads = message->operation == RDMUX_READ || message->marks & OFI_MARK_FETCH;
+	bool writes = message->operation != RDMUX_READ && !(message->marks & OFI_MARK_READ_ONLY);
+	struct ofi_counter *counter =
+		endpoint_of(gate)->counters[reads ? OFI_COUNT_REMOTE_READ : OFI_COUNT_REMOTE_WRITE];
+
+	if (counter && gate->gate.watched)
+		ofi_counter_count(counter, true);
+	if (writes && message->region && message->region->watched)
+		ofi_counter_count(
+			rdmux_container_of(message->region, struct ofi_mr, region)->writes, true);
+}
+
+const struct rdmux_endpoint_ops ofi_receive_gate_ops = {
+	.accept = on_accept,
+	.deliver = on_deliver,
+	.abandon = on_abandon,
+	.accessed = on_access,
+};

@@ -1,0 +1,48 @@
+/* calls.h: the many forms of fi_msg(3), fi_tagged(3) and fi_rma(3), which come down to a few. */
+#ifndef RDMUX_OFI_DATA_CALLS_H
+#define RDMUX_OFI_DATA_CALLS_H
+
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+
+#include "ofi/data/transmit.h"
+
+extern struct fi_ops_msg ofi_message_ops;
+extern struct fi_ops_tagged ofi_tagged_ops;
+extern struct fi_ops_rma ofi_rma_ops;
+
+/* The flags of the inject calls. */
+#define OFI_INJECTED (FI_INJECT | OFI_SILENT)
+
+/* A list of one buffer, which lasts to the end of the enclosing block. */
+#define OFI_ONE_BUFFER(buffer, length) (&(const struct iovec){ (void *)(buffer), (length) })
+
+static inline uint64_t ofi_tx_flags(struct fid_ep *fid)
+{
+	return ofi_handle_of(&fid->fid)->tx_flags;
+}
+
+/* Completes @work with its buffers and what its flags imply, and transmits it. */
+static inline ssize_t ofi_call(struct fid_ep *fid, struct ofi_work *work, const struct iovec *iov,
+			       size_t count, uint64_t data)
+{
+	struct rdmux_request *request = &work->request;
+
+	if (count > OFI_IOV_MAX)
+		return -FI_EINVAL;
+	request->iov = iov;
+	request->iov_count = (uint8_t)count;
+	if (request->operation != RDMUX_ATOMIC)
+		request->length = rdmux_iov_length(iov, request->iov_count);
+	if (work->flags & FI_FENCE)
+		request->flags |= RDMUX_FENCE;
+	if (work->flags & FI_REMOTE_CQ_DATA && request->operation != RDMUX_READ) {
+		request->data = data;
+		request->marks |= OFI_MARK_DATA;
+		if (request->operation != RDMUX_SEND)
+			request->flags |= RDMUX_NOTIFY;
+	}
+	return ofi_transmit(ofi_endpoint_of(&fid->fid), work);
+}
+
+#endif

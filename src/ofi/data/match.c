@@ -1,0 +1,206 @@
+#include "ofi/data/match.h"
+
+/* This many unexpected messages are quicker to try than to index. */
+#define SHORT_SEARCH 8
+
+static bool matches(const struct ofi_pattern *pattern, uint64_t tag, uint64_t source)
+{
+	return !((pattern->tag ^ tag) & ~pattern->ignore) &&
+	       (!pattern->source || pattern->source == source);
+}
+
+static struct ofi_shape shape_of(const struct ofi_pattern *pattern)
+{
+	return (struct ofi_shape){ pattern->ignore, pattern->source };
+}
+
+static bool same_shape(struct ofi_shape a, struct ofi_shape b)
+{
+	return a.ignore == b.ignore && a.directed == b.directed;
+}
+
+static uint64_t key_of(struct ofi_shape shape, uint64_t tag, uint64_t source)
+{
+	return (tag | shape.ignore) + (shape.directed ? ofi_mix(source) : 0);
+}
+
+void ofi_matcher_init(struct ofi_matcher *matcher)
+{
+	*matcher = (struct ofi_matcher){ 0 };
+	rdmux_list_init(&matcher->posted);
+	rdmux_list_init(&matcher->unexpected);
+	rdmux_list_init(&matcher->misshapen);
+	ofi_table_init(&matcher->receives);
+	for (size_t i = 0; i < OFI_MATCH_INDEXES; i++)
+		ofi_table_init(&matcher->indexes[i].table);
+}
+
+static void drop_indexes(struct ofi_matcher *matcher)
+{
+	while (matcher->index_count)
+		ofi_table_clear(&matcher->indexes[--matcher->index_count].table);
+}
+
+void ofi_matcher_destroy(struct ofi_matcher *matcher)
+{
+	ofi_table_clear(&matcher->receives);
+	drop_indexes(matcher);
+}
+
+static unsigned place_shape(struct ofi_matcher *matcher, struct ofi_shape shape)
+{
+	unsigned unused = OFI_MATCH_SHAPES;
+
+	for (unsigned i = 0; i < OFI_MATCH_SHAPES; i++) {
+		if (same_shape(matcher->shapes[i], shape))
+			return i;
+		if (!matcher->shape_counts[i] && unused == OFI_MATCH_SHAPES)
+			unused = i;
+	}
+	if (unused < OFI_MATCH_SHAPES)
+		matcher->shapes[unused] = shape;
+	return unused;
+}
+
+void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *posted)
+{
+	const struct ofi_pattern *pattern = &posted->pattern;
+	struct ofi_shape shape = shape_of(pattern);
+
+	posted->sequence = matcher->sequence++;
+	posted->shape = place_shape(matcher, shape);
+	rdmux_list_append(&matcher->posted, &posted->order);
+	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
+		rdmux_list_append(&matcher->misshapen, &posted->entry.node);
+		return;
+	}
+	matcher->shape_counts[posted->shape]++;
+	ofi_table_add(&matcher->receives, &posted->entry,
+		      key_of(shape, pattern->tag, pattern->source));
+}
+
+void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *posted)
+{
+	rdmux_list_remove(&posted->order);
+	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
+		rdmux_list_remove(&posted->entry.node);
+		return;
+	}
+	matcher->shape_counts[posted->shape]--;
+	ofi_table_remove(&matcher->receives, &posted->entry);
+}
+
+/* The first match in @list if it is older than @best, and otherwise @best. */
+static struct ofi_posted *older_match(struct rdmux_list *list, uint64_t tag, uint64_t source,
+				      struct ofi_posted *best)
+{
+	rdmux_list_for_each(node, list) {
+		struct ofi_posted *posted = rdmux_container_of(node, struct ofi_posted, entry.node);
+
+		if (best && posted->sequence > best->sequence)
+			break;
+		if (matches(&posted->pattern, tag, source))
+			return posted;
+	}
+	return best;
+}
+
+struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t tag,
+					   uint64_t source)
+{
+	if (rdmux_list_empty(&matcher->posted))
+		return NULL;
+
+	struct ofi_posted *best =
+		rdmux_container_of(matcher->posted.next, struct ofi_posted, order);
+
+	if (rdmux_likely(matches(&best->pattern, tag, source)))
+		return best;
+	best = NULL;
+	for (unsigned i = 0; i < OFI_MATCH_SHAPES; i++)
+		if (matcher->shape_counts[i]) {
+			uint64_t key = key_of(matcher->shapes[i], tag, source);
+
+			best = older_match(ofi_table_bucket(&matcher->receives, key), tag, source,
+					   best);
+		}
+	return older_match(&matcher->misshapen, tag, source, best);
+}
+
+static void add_to_index(struct ofi_matcher *matcher, unsigned index,
+			 struct ofi_unexpected *message)
+{
+	ofi_table_add(&matcher->indexes[index].table, &message->entries[index],
+		      key_of(matcher->indexes[index].shape, message->tag, message->source));
+}
+
+void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message)
+{
+	rdmux_list_append(&matcher->unexpected, &message->order);
+	for (unsigned i = 0; i < matcher->index_count; i++)
+		add_to_index(matcher, i, message);
+}
+
+void ofi_matcher_remove_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message)
+{
+	rdmux_list_remove(&message->order);
+	for (unsigned i = 0; i < matcher->index_count; i++)
+		ofi_table_remove(&matcher->indexes[i].table, &message->entries[i]);
+	if (rdmux_list_empty(&matcher->unexpected))
+		drop_indexes(matcher);
+}
+
+static unsigned index_for(struct ofi_matcher *matcher, struct ofi_shape shape)
+{
+	unsigned index;
+
+	for (index = 0; index < matcher->index_count; index++)
+		if (same_shape(matcher->indexes[index].shape, shape))
+			return index;
+	if (index < OFI_MATCH_INDEXES)
+		matcher->index_count++;
+	else
+		index = matcher->next_evicted++ % OFI_MATCH_INDEXES;
+	matcher->indexes[index].shape = shape;
+	ofi_table_clear(&matcher->indexes[index].table);
+	rdmux_list_for_each(node, &matcher->unexpected)
+		add_to_index(matcher, index,
+			     rdmux_container_of(node, struct ofi_unexpected, order));
+	return index;
+}
+
+static struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
+				      const struct ofi_pattern *pattern)
+{
+	struct ofi_shape shape = shape_of(pattern);
+	unsigned index = index_for(matcher, shape);
+	struct rdmux_list *bucket = ofi_table_bucket(&matcher->indexes[index].table,
+						     key_of(shape, pattern->tag, pattern->source));
+
+	rdmux_list_for_each(node, bucket) {
+		struct ofi_entry *first = rdmux_container_of(node, struct ofi_entry, node) - index;
+		struct ofi_unexpected *message =
+			rdmux_container_of(first, struct ofi_unexpected, entries);
+
+		if (matches(pattern, message->tag, message->source))
+			return message;
+	}
+	return NULL;
+}
+
+struct ofi_unexpected *ofi_matcher_find_unexpected(struct ofi_matcher *matcher,
+						   const struct ofi_pattern *pattern)
+{
+	unsigned tried = 0;
+
+	rdmux_list_for_each(node, &matcher->unexpected) {
+		struct ofi_unexpected *message =
+			rdmux_container_of(node, struct ofi_unexpected, order);
+
+		if (matches(pattern, message->tag, message->source))
+			return message;
+		if (++tried == SHORT_SEARCH)
+			return look_up(matcher, pattern);
+	}
+	return NULL;
+}

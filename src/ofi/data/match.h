@@ -1,0 +1,74 @@
+/*
+ * match.h: pairs messages with receives, oldest first, in a time that does not grow with either.
+ *
+ * A receive's shape is the tag bits that it ignores, and whether it names a source. Programs use
+ * few shapes, and among receives of one shape matching is equality, which a hash table finds.
+ *
+ * Ownership: the caller owns the entries, and locks the matcher.
+ */
+#ifndef RDMUX_OFI_DATA_MATCH_H
+#define RDMUX_OFI_DATA_MATCH_H
+
+#include "ofi/table.h"
+
+/* For how many shapes at once the unexpected messages are indexed. */
+#define OFI_MATCH_INDEXES 4
+/* The receives of further shapes are searched one by one. */
+#define OFI_MATCH_SHAPES 8
+
+struct ofi_pattern {
+	uint64_t tag, ignore;
+	uint64_t source; /* 0 for any */
+};
+
+struct ofi_shape {
+	uint64_t ignore;
+	bool directed;
+};
+
+struct ofi_posted {
+	struct rdmux_list order;
+	struct ofi_entry entry;
+	struct ofi_pattern pattern;
+	uint64_t sequence;
+	unsigned shape; /* its index in the matcher, or OFI_MATCH_SHAPES */
+};
+
+struct ofi_unexpected {
+	struct rdmux_list order;
+	uint64_t tag, source;
+	struct ofi_entry entries[OFI_MATCH_INDEXES];
+};
+
+struct ofi_matcher {
+	struct rdmux_list posted, unexpected;
+	uint64_t sequence;
+	struct ofi_table receives;
+	struct ofi_shape shapes[OFI_MATCH_SHAPES];
+	size_t shape_counts[OFI_MATCH_SHAPES];
+	struct rdmux_list misshapen;
+
+	/* Made when a search would be long, and dropped when no message is left. */
+	struct {
+		struct ofi_shape shape;
+		struct ofi_table table;
+	} indexes[OFI_MATCH_INDEXES];
+	unsigned index_count, next_evicted;
+};
+
+void ofi_matcher_init(struct ofi_matcher *matcher);
+void ofi_matcher_destroy(struct ofi_matcher *matcher);
+
+/* Set posted->pattern first. */
+void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *posted);
+void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *posted);
+struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t tag,
+					   uint64_t source);
+
+/* Set the message's tag and source first. */
+void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message);
+void ofi_matcher_remove_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message);
+struct ofi_unexpected *ofi_matcher_find_unexpected(struct ofi_matcher *matcher,
+						   const struct ofi_pattern *pattern);
+
+#endif

@@ -1,0 +1,393 @@
+#include "ofi/data/receive.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "engine/engine.h"
+#include "engine/progress/progress.h"
+#include "ofi/endpoint/peer.h"
+#include "util/iov.h"
+#include "util/log.h"
+
+#define MULTI_RECEIVE_MIN 64
+#define SEARCH_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
+
+void ofi_receiver_init(struct ofi_receiver *receiver)
+{
+	for (size_t i = 0; i < RDMUX_COUNT(receiver->matchers); i++)
+		ofi_matcher_init(&receiver->matchers[i]);
+	receiver->receive_pool.size = sizeof(struct ofi_receive);
+	receiver->arrival_pool.size = sizeof(struct ofi_arrival);
+	rdmux_list_init(&receiver->throttled);
+	receiver->multi_receive_min = MULTI_RECEIVE_MIN;
+}
+
+void ofi_receiver_destroy(struct ofi_receiver *receiver)
+{
+	for (size_t i = 0; i < RDMUX_COUNT(receiver->matchers); i++)
+		ofi_matcher_destroy(&receiver->matchers[i]);
+	ofi_pool_destroy(&receiver->receive_pool);
+	ofi_pool_destroy(&receiver->arrival_pool);
+}
+
+static struct ofi_receive *receive_of(struct ofi_posted *posted)
+{
+	return rdmux_container_of(posted, struct ofi_receive, posted);
+}
+
+static bool is_posted(const struct ofi_receive *receive)
+{
+	return !rdmux_list_empty(&receive->posted.order);
+}
+
+static struct ofi_receive *take_part(struct ofi_receiver *receiver, struct ofi_matcher *matcher,
+				     struct ofi_receive *whole, size_t length)
+{
+	struct ofi_receive *part = ofi_pool_get(&receiver->receive_pool);
+
+	if (!part)
+		return NULL;
+	length = RDMUX_MIN(length, whole->room);
+	*part = (struct ofi_receive){
+		.context = whole->context,
+		.flags = whole->flags,
+		.room = length,
+		.iov_count = 1,
+		.whole = whole,
+		.iov = { { whole->iov[0].iov_base, length } },
+	};
+	whole->parts++;
+	whole->room -= length;
+	whole->iov[0].iov_base = (uint8_t *)whole->iov[0].iov_base + length;
+	if (!whole->room || whole->room < receiver->multi_receive_min)
+		ofi_matcher_remove_posted(matcher, &whole->posted);
+	return part;
+}
+
+struct ofi_receive *ofi_receive_take(struct ofi_receiver *receiver, struct ofi_matcher *matcher,
+				     struct ofi_posted *posted, size_t length)
+{
+	if (receive_of(posted)->flags & FI_MULTI_RECV)
+		return take_part(receiver, matcher, receive_of(posted), length);
+	ofi_matcher_remove_posted(matcher, posted);
+	return receive_of(posted);
+}
+
+static bool is_last_part(const struct ofi_receive *receive)
+{
+	return receive->whole && receive->whole->parts == 1 && !is_posted(receive->whole);
+}
+
+void ofi_receive_drop(struct ofi_receiver *receiver, struct ofi_receive *receive)
+{
+	if (is_last_part(receive))
+		ofi_pool_put(&receiver->receive_pool, receive->whole);
+	else if (receive->whole)
+		receive->whole->parts--;
+	ofi_pool_put(&receiver->receive_pool, receive);
+}
+
+fi_addr_t ofi_receive_source(struct ofi_peer *peer)
+{
+	const struct ofi_endpoint *endpoint = peer->endpoint;
+
+	if (!(endpoint->caps & FI_SOURCE) || !endpoint->av)
+		return FI_ADDR_NOTAVAIL;
+	return ofi_av_find(endpoint->av, peer->key, &peer->address);
+}
+
+static struct fi_cq_tagged_entry entry_for(const struct ofi_envelope *envelope, void *context)
+{
+	return (struct fi_cq_tagged_entry){
+		.op_context = context,
+		.flags = FI_RECV | (envelope->marks & OFI_MARK_TAGGED ? FI_TAGGED : FI_MSG) |
+			 (envelope->marks & OFI_MARK_DATA ? FI_REMOTE_CQ_DATA : 0),
+		.len = envelope->length,
+		.data = envelope->data,
+		.tag = envelope->tag,
+	};
+}
+
+static RDMUX_COLD void report_failure(const struct ofi_envelope *envelope,
+				      const struct fi_cq_tagged_entry *entry,
+				      const struct ofi_failure *failure)
+{
+	struct ofi_failure truncation = { .error = FI_ETRUNC,
+					  .overflow = envelope->length - entry->len };
+	struct ofi_cq *cq = envelope->peer->endpoint->rx.cq;
+	char name[OFI_NAME_TEXT];
+
+	if (!failure) {
+		snprintf(truncation.text, sizeof(truncation.text),
+			 "a message of %" PRIu64 " bytes met a receive of %zu; post a larger one",
+			 envelope->length, entry->len);
+		failure = &truncation;
+	}
+	rdmux_explain("a receive from %s failed: %s", ofi_name_text(&envelope->peer->name, name),
+		      failure->text);
+	if (cq)
+		ofi_cq_add_failure(cq, entry, failure);
+}
+
+void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope *envelope,
+			  const struct ofi_failure *failure)
+{
+	struct ofi_endpoint *endpoint = envelope->peer->endpoint;
+	struct fi_cq_tagged_entry entry = entry_for(envelope, receive->context);
+	bool success = !failure && envelope->length <= receive->room;
+	bool wanted = !endpoint->rx.selective || receive->flags & FI_COMPLETION;
+
+	entry.buf = receive->iov_count ? receive->iov[0].iov_base : NULL;
+	entry.len = failure ? 0 : RDMUX_MIN(envelope->length, receive->room);
+	if (is_last_part(receive)) {
+		entry.flags |= FI_MULTI_RECV;
+		wanted = true;
+	}
+	if (rdmux_unlikely(!success))
+		report_failure(envelope, &entry, failure);
+	else if (wanted && endpoint->rx.cq)
+		ofi_cq_add(endpoint->rx.cq, &entry, ofi_receive_source(envelope->peer));
+	if (endpoint->counters[OFI_COUNT_RECEIVE])
+		ofi_counter_count(endpoint->counters[OFI_COUNT_RECEIVE], success);
+	ofi_receive_drop(endpoint->receiver, receive);
+}
+
+/* A shared context has no address vector, and need have no queue: it uses its first endpoint's. */
+static struct ofi_endpoint *representative(struct ofi_endpoint *endpoint)
+{
+	if (ofi_endpoint_class(endpoint) != FI_CLASS_SRX_CTX ||
+	    rdmux_list_empty(&endpoint->sharing))
+		return endpoint;
+	return rdmux_container_of(endpoint->sharing.next, struct ofi_endpoint, sharing);
+}
+
+/* Tells of a request that no message completes. */
+static void report_unmatched(struct ofi_endpoint *endpoint, const struct fi_cq_tagged_entry *entry,
+			     int error, const char *why)
+{
+	struct ofi_cq *cq = endpoint->rx.cq ? endpoint->rx.cq : representative(endpoint)->rx.cq;
+	struct ofi_failure failure;
+
+	if (cq)
+		ofi_cq_add_failure(cq, entry, ofi_failure_from_text(&failure, error, why));
+}
+
+static int make_pattern(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
+			struct ofi_pattern *pattern)
+{
+	*pattern = (struct ofi_pattern){ message->tag, message->ignore, .source = 0 };
+	if (message->addr == FI_ADDR_UNSPEC)
+		return 0;
+	endpoint = representative(endpoint);
+	if (!(endpoint->caps & FI_DIRECTED_RECV) || !endpoint->av)
+		return 0;
+	pattern->source = ofi_av_key(endpoint->av, message->addr);
+	return pattern->source ? 0 : -FI_EINVAL;
+}
+
+static struct ofi_receive *make_receive(struct ofi_receiver *receiver,
+					const struct fi_msg_tagged *message, uint64_t flags)
+{
+	struct ofi_receive *receive = ofi_pool_get(&receiver->receive_pool);
+
+	if (!receive)
+		return NULL;
+	receive->context = message->context;
+	receive->flags = flags;
+	receive->room = 0;
+	receive->iov_count = (unsigned)message->iov_count;
+	receive->parts = 0;
+	receive->whole = NULL;
+	for (size_t i = 0; i < message->iov_count; i++) {
+		receive->iov[i] = message->msg_iov[i];
+		receive->room += message->msg_iov[i].iov_len;
+	}
+	return receive;
+}
+
+static struct ofi_arrival *find_arrival(struct ofi_matcher *matcher,
+					const struct ofi_pattern *pattern)
+{
+	struct ofi_unexpected *found = ofi_matcher_find_unexpected(matcher, pattern);
+
+	return found ? rdmux_container_of(found, struct ofi_arrival, unexpected) : NULL;
+}
+
+/* The last part may complete, and so free the buffer's receive, as soon as it is taken. */
+static void fill_buffer(struct ofi_receiver *receiver, struct ofi_matcher *matcher,
+			struct ofi_receive *whole)
+{
+	struct ofi_arrival *arrival;
+
+	for (bool more = true; more && (arrival = find_arrival(matcher, &whole->posted.pattern));) {
+		struct ofi_receive *part =
+			take_part(receiver, matcher, whole, arrival->envelope.length);
+
+		if (!part)
+			return;
+		more = is_posted(whole);
+		ofi_matcher_remove_unexpected(matcher, &arrival->unexpected);
+		ofi_arrival_consume(arrival, part);
+	}
+}
+
+static int post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message, uint64_t flags,
+		const struct ofi_pattern *pattern)
+{
+	struct ofi_receiver *receiver = endpoint->receiver;
+	struct ofi_matcher *matcher =
+		ofi_receiver_matcher(receiver, flags & FI_TAGGED ? OFI_MARK_TAGGED : 0);
+	struct ofi_receive *receive = make_receive(receiver, message, flags);
+
+	if (!receive)
+		return -FI_ENOMEM;
+
+	struct ofi_arrival *arrival = find_arrival(matcher, pattern);
+
+	if (arrival && !(flags & FI_MULTI_RECV)) {
+		ofi_matcher_remove_unexpected(matcher, &arrival->unexpected);
+		ofi_arrival_consume(arrival, receive);
+		return 0;
+	}
+	receive->posted.pattern = *pattern;
+	ofi_matcher_add_posted(matcher, &receive->posted);
+	if (arrival)
+		fill_buffer(receiver, matcher, receive);
+	return 0;
+}
+
+static void report_found(const struct ofi_arrival *arrival, void *context)
+{
+	struct ofi_peer *peer = arrival->envelope.peer;
+	struct fi_cq_tagged_entry entry = entry_for(&arrival->envelope, context);
+
+	if (peer->endpoint->rx.cq)
+		ofi_cq_add(peer->endpoint->rx.cq, &entry, ofi_receive_source(peer));
+}
+
+static int peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message, uint64_t flags,
+		const struct ofi_pattern *pattern)
+{
+	struct ofi_matcher *matcher = ofi_receiver_matcher(endpoint->receiver, OFI_MARK_TAGGED);
+	struct ofi_arrival *arrival = find_arrival(matcher, pattern);
+	struct fi_context *claim = message->context;
+
+	if (!arrival) {
+		report_unmatched(endpoint,
+				 &(struct fi_cq_tagged_entry){ .op_context = message->context,
+							       .flags = FI_RECV | FI_TAGGED,
+							       .tag = message->tag },
+				 FI_ENOMSG, "no such message has come");
+		return 0;
+	}
+	if (flags & (FI_CLAIM | FI_DISCARD))
+		ofi_matcher_remove_unexpected(matcher, &arrival->unexpected);
+	if (flags & FI_CLAIM)
+		claim->internal[0] = flags & FI_DISCARD ? NULL : arrival;
+	report_found(arrival, message->context);
+	if (flags & FI_DISCARD)
+		ofi_arrival_consume(arrival, NULL);
+	return 0;
+}
+
+static int receive_claimed(struct ofi_receiver *receiver, const struct fi_msg_tagged *message,
+			   uint64_t flags)
+{
+	struct fi_context *claim = message->context;
+	struct ofi_arrival *arrival = claim->internal[0];
+	struct ofi_receive *receive = NULL;
+
+	if (!arrival)
+		return -FI_EINVAL;
+	if (!(flags & FI_DISCARD) && !(receive = make_receive(receiver, message, flags)))
+		return -FI_ENOMEM;
+	claim->internal[0] = NULL;
+	if (!receive)
+		report_found(arrival, claim);
+	ofi_arrival_consume(arrival, receive);
+	return 0;
+}
+
+static int check(const struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
+		 uint64_t flags)
+{
+	if (!endpoint->enabled && endpoint->type != FI_EP_MSG &&
+	    ofi_endpoint_class(endpoint) != FI_CLASS_SRX_CTX)
+		return -FI_EOPBADSTATE;
+	if (ofi_endpoint_class(endpoint) == FI_CLASS_TX_CTX)
+		return -FI_EOPNOTSUPP;
+	if (message->iov_count > OFI_IOV_MAX)
+		return -FI_EINVAL;
+	if (rdmux_likely(!(flags & (SEARCH_FLAGS | FI_MULTI_RECV | FI_TRIGGER))))
+		return 0;
+	if (flags & (FI_TRIGGER | (flags & FI_TAGGED ? FI_MULTI_RECV : SEARCH_FLAGS)) ||
+	    (flags & SEARCH_FLAGS) == FI_DISCARD)
+		return -FI_EBADFLAGS;
+	if ((flags & FI_MULTI_RECV && message->iov_count != 1) ||
+	    (flags & FI_CLAIM && !message->context))
+		return -FI_EINVAL;
+	return 0;
+}
+
+ssize_t ofi_receive_post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
+			 uint64_t flags)
+{
+	struct ofi_pattern pattern;
+	int err = check(endpoint, message, flags);
+
+	if (err)
+		return err;
+	/* A peek always leaves an entry, so the read that follows it would make no progress. */
+	if (rdmux_unlikely(flags & FI_PEEK))
+		rdmux_progress();
+	rdmux_engine_lock();
+	if (rdmux_unlikely((flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM))
+		err = receive_claimed(endpoint->receiver, message, flags);
+	else if (make_pattern(endpoint, message, &pattern))
+		err = -FI_EINVAL;
+	else if (rdmux_unlikely(flags & FI_PEEK))
+		err = peek(endpoint, message, flags, &pattern);
+	else
+		err = post(endpoint, message, flags, &pattern);
+	rdmux_engine_unlock();
+	return err;
+}
+
+static bool cancel_in(struct ofi_endpoint *endpoint, struct ofi_matcher *matcher, void *context)
+{
+	rdmux_list_for_each(node, &matcher->posted) {
+		struct ofi_receive *receive =
+			rdmux_container_of(node, struct ofi_receive, posted.order);
+
+		if (receive->context != context)
+			continue;
+		ofi_matcher_remove_posted(matcher, &receive->posted);
+		/* A buffer that messages are landing in is given back with the last of them. */
+		if (receive->parts)
+			return true;
+		report_unmatched(endpoint,
+				 &(struct fi_cq_tagged_entry){
+					 .op_context = context,
+					 .flags = FI_RECV | (receive->flags &
+							     (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
+					 .tag = receive->posted.pattern.tag },
+				 FI_ECANCELED, "the program cancelled the receive");
+		if (endpoint->counters[OFI_COUNT_RECEIVE])
+			ofi_counter_count(endpoint->counters[OFI_COUNT_RECEIVE], false);
+		ofi_receive_drop(endpoint->receiver, receive);
+		return true;
+	}
+	return false;
+}
+
+ssize_t ofi_receive_cancel(struct ofi_endpoint *endpoint, void *context)
+{
+	struct ofi_matcher *matchers = endpoint->receiver->matchers;
+
+	rdmux_engine_lock();
+	if (!cancel_in(endpoint, &matchers[OFI_MARK_TAGGED], context))
+		cancel_in(endpoint, &matchers[0], context);
+	rdmux_engine_unlock();
+	/* It is no error to be too late: the operation's own completion tells. */
+	return 0;
+}

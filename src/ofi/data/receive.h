@@ -1,0 +1,108 @@
+/*
+ * receive.h: posted receives (receive.c), and the messages that come for them (arrival.c).
+ *
+ * Unexpected messages are kept. When their bytes pass a threshold, senders are told to offer all
+ * but small messages, so that only headers pile up. Only at OFI_UNEXPECTED_MAX are messages
+ * refused, and their senders then try again until there is room.
+ *
+ * Threading: hold the engine lock, and not the endpoint's, unless a call says otherwise.
+ */
+#ifndef RDMUX_OFI_DATA_RECEIVE_H
+#define RDMUX_OFI_DATA_RECEIVE_H
+
+#include <rdma/fi_tagged.h>
+
+#include "engine/channel/endpoint.h"
+#include "ofi/data/match.h"
+#include "ofi/data/protocol.h"
+#include "ofi/pool.h"
+#include "ofi/queues/cq.h"
+
+struct ofi_endpoint;
+struct ofi_peer;
+
+/* What is known of a message before its bytes. */
+struct ofi_envelope {
+	struct ofi_peer *peer;
+	uint64_t tag, data, length;
+	uint16_t marks;
+};
+
+struct ofi_receive {
+	struct ofi_posted posted;
+	void *context;
+	uint64_t flags; /* FI_COMPLETION, FI_MULTI_RECV */
+	size_t room;
+	unsigned iov_count;
+	/* Each message takes a part of an FI_MULTI_RECV buffer, which is a receive of its own. */
+	unsigned parts;
+	struct ofi_receive *whole;
+	struct iovec iov[OFI_IOV_MAX];
+};
+
+/* A message that found no receive. */
+struct ofi_arrival {
+	struct ofi_unexpected unexpected;
+	struct ofi_envelope envelope;
+	struct rdmux_list node; /* in its peer's list */
+	uint8_t *bytes;
+	bool broken; /* only some of them came */
+	union {
+		struct ofi_offer offer;
+		uint8_t small[88];
+	};
+};
+
+/* A message in pieces goes to a receive or an arrival. It has both if it was matched meanwhile. */
+struct ofi_landing {
+	struct ofi_receive *receive;
+	struct ofi_arrival *arrival;
+	struct ofi_envelope envelope;
+	bool discarded;
+};
+
+struct ofi_receiver {
+	struct ofi_matcher matchers[2]; /* untagged, tagged */
+	struct ofi_pool receive_pool, arrival_pool;
+	size_t arrivals, buffered; /* their number, and the bytes that they hold elsewhere */
+	struct rdmux_list throttled;
+	size_t multi_receive_min;
+};
+
+static inline struct ofi_matcher *ofi_receiver_matcher(struct ofi_receiver *receiver,
+						       uint16_t marks)
+{
+	return &receiver->matchers[marks & OFI_MARK_TAGGED];
+}
+
+/* These four are called with no lock held. @flags has FI_TAGGED or FI_MSG among the program's. */
+void ofi_receiver_init(struct ofi_receiver *receiver);
+void ofi_receiver_destroy(struct ofi_receiver *receiver);
+ssize_t ofi_receive_post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
+			 uint64_t flags);
+ssize_t ofi_receive_cancel(struct ofi_endpoint *endpoint, void *context);
+
+/*
+ * The receive that a message of @length goes into, given the one that it matched: that one, taken
+ * off the queue, or a part of it. NULL if memory ran out.
+ */
+struct ofi_receive *ofi_receive_take(struct ofi_receiver *receiver, struct ofi_matcher *matcher,
+				     struct ofi_posted *posted, size_t length);
+
+/* Each frees the receive, and may be called with the endpoint's lock. @failure may be NULL. */
+void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope *envelope,
+			  const struct ofi_failure *failure);
+void ofi_receive_drop(struct ofi_receiver *receiver, struct ofi_receive *receive);
+
+/* The program's address for @peer, if it asked for FI_SOURCE and has one. */
+fi_addr_t ofi_receive_source(struct ofi_peer *peer);
+
+extern const struct rdmux_endpoint_ops ofi_receive_gate_ops;
+
+/* Puts an arrival that is off its queue into @receive, or discards it if that is NULL. */
+void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receive);
+
+/* Drops all that came from @peer and is not yet received. */
+void ofi_receiver_forget(struct ofi_peer *peer);
+
+#endif

@@ -1,0 +1,391 @@
+#include "ofi/data/transfer.h"
+
+/* Below this, asking the sender for its help takes longer than it saves. */
+#define SHARED_COPY_MIN ((size_t)24 << 10)
+
+static uint64_t id_of(const struct ofi_transfer *transfer)
+{
+	return transfer->entry.key;
+}
+
+static struct ofi_transfer *find(struct ofi_peer *peer, uint64_t id)
+{
+	struct ofi_entry *entry = ofi_table_find(&peer->endpoint->transfers, id);
+
+	return entry ? rdmux_container_of(entry, struct ofi_transfer, entry) : NULL;
+}
+
+static struct ofi_transfer *create(struct ofi_peer *peer)
+{
+	static _Atomic uint64_t serial;
+	struct ofi_transfer *transfer = ofi_pool_get(&peer->endpoint->transfer_pool);
+
+	if (!transfer)
+		return NULL;
+	memset(transfer, 0, offsetof(struct ofi_transfer, request));
+	transfer->peer = peer;
+	rdmux_list_append(&peer->transfers, &transfer->node);
+	ofi_table_add(&peer->endpoint->transfers, &transfer->entry,
+		      ++serial << OFI_PEER_BITS | peer->number);
+	return transfer;
+}
+
+static bool publish(struct ofi_transfer *transfer, uint8_t *start, size_t length, uint32_t rights)
+{
+	transfer->region = (struct rdmux_region){
+		.domain = transfer->peer->endpoint->domain->transfers.gate.domain,
+		.rights = rights,
+		.key = id_of(transfer),
+		.length = length,
+		.start = start,
+	};
+	return transfer->published = !rdmux_region_publish(&transfer->region);
+}
+
+static void withdraw(struct ofi_transfer *transfer)
+{
+	if (transfer->published)
+		rdmux_region_withdraw(&transfer->region);
+	ofi_table_remove(&transfer->peer->endpoint->transfers, &transfer->entry);
+	rdmux_list_remove(&transfer->node);
+}
+
+static void note_failure(struct ofi_transfer *transfer, const struct ofi_failure *failure)
+{
+	if (failure && !transfer->failed) {
+		transfer->failed = true;
+		transfer->failure = *failure;
+	}
+}
+
+static void finish_if_over(struct ofi_transfer *transfer)
+{
+	struct ofi_peer *peer = transfer->peer;
+	const struct ofi_failure *failure = transfer->failed ? &transfer->failure : NULL;
+	bool sending = transfer->send;
+
+	if (transfer->copying || transfer->awaiting)
+		return;
+	withdraw(transfer);
+	/* Some of a stream may have landed; the rest must not. */
+	if (failure)
+		rdmux_buffers_revoked();
+	if (sending)
+		ofi_operation_finish(peer, transfer->send, failure);
+	else
+		ofi_receive_complete(transfer->receive, &transfer->envelope, failure);
+	ofi_pool_put(&peer->endpoint->transfer_pool, transfer);
+	if (sending && !--peer->offers)
+		ofi_transmit_resume(peer);
+	ofi_peer_let_go(peer);
+}
+
+static void stop_awaiting(struct ofi_transfer *transfer, const struct ofi_failure *failure)
+{
+	if (!transfer || !transfer->awaiting)
+		return;
+	note_failure(transfer, failure);
+	transfer->awaiting = false;
+	finish_if_over(transfer);
+}
+
+static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_t data,
+		 const struct ofi_span *span)
+{
+	if (peer->state != OFI_PEER_UP)
+		return;
+
+	struct ofi_operation *operation =
+		ofi_operation_create(peer->endpoint, span, span ? sizeof(*span) : 0);
+
+	if (!operation) {
+		ofi_peer_break(peer);
+		return;
+	}
+	operation->request.marks = step;
+	operation->request.tag = id;
+	operation->request.data = data;
+	rdmux_channel_post(&peer->steps, &operation->request);
+}
+
+/* A step fails only if the other side has gone, and the connection says so too. */
+static void on_step_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+			     const struct rdmux_verdict *verdict)
+{
+	ofi_operation_finish(rdmux_container_of(channel, struct ofi_peer, steps),
+			     rdmux_container_of(request, struct ofi_operation, request), NULL);
+}
+
+const struct rdmux_channel_ops ofi_step_channel_ops = { .complete = on_step_complete };
+
+/* Moves @span of the buffers. The transfer may be over, and freed, when this returns. */
+static void copy(struct ofi_transfer *transfer, enum rdmux_operation operation,
+		 const struct iovec *iov, unsigned count, struct ofi_span span)
+{
+	count = rdmux_iov_slice(iov, count, span.offset, span.length, transfer->iov);
+	transfer->request = (struct rdmux_request){
+		.operation = operation,
+		.marks = operation == RDMUX_SEND ? OFI_STEP_BYTES : 0,
+		.iov_count = (uint8_t)count,
+		.iov = transfer->iov,
+		.length = rdmux_iov_length(transfer->iov, count),
+		.key = transfer->remote_id,
+	};
+	transfer->copying = true;
+	rdmux_channel_post(&transfer->peer->bulk, &transfer->request);
+}
+
+static void on_copy_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+			     const struct rdmux_verdict *verdict)
+{
+	struct ofi_transfer *transfer = rdmux_container_of(request, struct ofi_transfer, request);
+	struct ofi_failure failure;
+
+	if (verdict)
+		note_failure(transfer, ofi_failure_from_verdict(&failure, verdict));
+	if (verdict || request->operation != RDMUX_SEND)
+		tell(transfer->peer, OFI_STEP_DONE, transfer->remote_id,
+		     verdict ? (uint64_t)failure.error : 0, NULL);
+	transfer->copying = false;
+	finish_if_over(transfer);
+}
+
+const struct rdmux_channel_ops ofi_bulk_channel_ops = { .complete = on_copy_complete };
+
+static const struct ofi_failure *no_memory(struct ofi_failure *failure)
+{
+	return ofi_failure_from_text(failure, FI_ENOMEM, "this process ran out of memory");
+}
+
+void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send, bool engine_locked)
+{
+	const struct rdmux_request *message = &send->request;
+	struct ofi_offer offer = { .length = message->length };
+	struct ofi_operation *header = ofi_operation_create(peer->endpoint, &offer, sizeof(offer));
+	struct ofi_transfer *transfer = header ? create(peer) : NULL;
+	struct ofi_failure failure;
+
+	if (!transfer) {
+		if (header)
+			ofi_operation_finish(peer, header, NULL);
+		ofi_operation_finish(peer, send, no_memory(&failure));
+		return;
+	}
+	transfer->send = send;
+	transfer->awaiting = true;
+	peer->offers++;
+	offer.transfer = header->transfer = id_of(transfer);
+	offer.readable =
+		engine_locked && message->iov_count == 1 && rdmux_channel_has_cma(&peer->bulk) &&
+		publish(transfer, message->iov->iov_base, message->length, RDMUX_RIGHT_READ);
+	memcpy(header->small, &offer, sizeof(offer));
+	header->request.flags = message->flags;
+	header->request.marks = message->marks | OFI_MARK_OFFER;
+	header->request.tag = message->tag;
+	header->request.data = message->data;
+	ofi_operation_post(peer, header);
+}
+
+void ofi_transfer_refused(struct ofi_peer *peer, uint64_t id, const struct ofi_failure *failure)
+{
+	stop_awaiting(find(peer, id), failure);
+}
+
+void ofi_transfers_fail(struct ofi_peer *peer, const struct ofi_failure *failure)
+{
+	rdmux_list_for_each(node, &peer->transfers)
+		stop_awaiting(rdmux_container_of(node, struct ofi_transfer, node), failure);
+}
+
+/* Asks the sender to write the second half, if that pays. Returns how much is left to read. */
+static size_t ask_for_half(struct ofi_transfer *transfer, size_t length)
+{
+	const struct ofi_receive *receive = transfer->receive;
+	uint8_t *start = receive->iov[0].iov_base;
+
+	if (length < SHARED_COPY_MIN || receive->iov_count != 1)
+		return length;
+
+	/* The two must not write to one cache line. */
+	size_t half = length / 2 - ((uintptr_t)start + length / 2) % RDMUX_CACHE_LINE;
+
+	if (!publish(transfer, start + half, length - half, RDMUX_RIGHT_WRITE))
+		return length;
+	transfer->awaiting = true;
+	tell(transfer->peer, OFI_STEP_WRITE, transfer->remote_id, id_of(transfer),
+	     &(struct ofi_span){ half, length - half });
+	return half;
+}
+
+static void fetch(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
+		  struct ofi_receive *receive)
+{
+	struct ofi_peer *peer = envelope->peer;
+	size_t length = receive ? RDMUX_MIN(envelope->length, receive->room) : 0;
+	struct ofi_transfer *transfer = NULL;
+	struct ofi_failure failure = { 0 };
+
+	if (length && peer->state != OFI_PEER_UP)
+		ofi_failure_from_text(&failure, FI_ECONNRESET,
+				      "the sender went away before a receive matched its message");
+	else if (length && !(transfer = create(peer)))
+		no_memory(&failure);
+	if (!transfer) {
+		tell(peer, OFI_STEP_DONE, offer->transfer, (uint64_t)failure.error, NULL);
+		if (receive)
+			ofi_receive_complete(receive, envelope, failure.error ? &failure : NULL);
+		return;
+	}
+	transfer->remote_id = offer->transfer;
+	transfer->receive = receive;
+	transfer->envelope = *envelope;
+	if (offer->readable && rdmux_channel_has_cma(&peer->bulk)) {
+		copy(transfer, RDMUX_READ, receive->iov, receive->iov_count,
+		     (struct ofi_span){ 0, ask_for_half(transfer, length) });
+		return;
+	}
+	transfer->awaiting = true;
+	tell(peer, OFI_STEP_STREAM, offer->transfer, id_of(transfer),
+	     &(struct ofi_span){ 0, length });
+}
+
+void ofi_transfer_fetch(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
+			struct ofi_receive *receive)
+{
+	struct rdmux_lock *lock = &envelope->peer->endpoint->lock;
+
+	rdmux_lock(lock);
+	fetch(envelope, offer, receive);
+	rdmux_unlock(lock);
+}
+
+void ofi_transfer_throttle(struct ofi_peer *peer, bool on)
+{
+	rdmux_lock(&peer->endpoint->lock);
+	tell(peer, OFI_STEP_THROTTLE, peer->remote.number, on, NULL);
+	rdmux_unlock(&peer->endpoint->lock);
+}
+
+void ofi_transfers_withdraw(struct ofi_peer *peer, struct rdmux_list *list)
+{
+	rdmux_lock(&peer->endpoint->lock);
+	rdmux_list_for_each(node, &peer->transfers) {
+		struct ofi_transfer *transfer = rdmux_container_of(node, struct ofi_transfer, node);
+
+		withdraw(transfer);
+		rdmux_buffers_revoked();
+		if (transfer->receive)
+			ofi_receive_drop(peer->endpoint->receiver, transfer->receive);
+		rdmux_list_append(list, node);
+	}
+	rdmux_unlock(&peer->endpoint->lock);
+}
+
+void ofi_transfers_release(struct rdmux_list *list)
+{
+	rdmux_list_for_each(node, list) {
+		struct ofi_transfer *transfer = rdmux_container_of(node, struct ofi_transfer, node);
+
+		if (transfer->published)
+			rdmux_region_release(&transfer->region);
+	}
+}
+
+static void give(struct ofi_transfer *transfer, const struct rdmux_message *message)
+{
+	bool stream = message->marks == OFI_STEP_STREAM;
+	struct ofi_span span;
+
+	memcpy(&span, message->payload, sizeof(span));
+	transfer->remote_id = message->data;
+	/* The acknowledgement of a stream is all the word that will come. */
+	transfer->awaiting = !stream;
+	copy(transfer, stream ? RDMUX_SEND : RDMUX_WRITE, transfer->send->request.iov,
+	     transfer->send->request.iov_count, span);
+}
+
+static void take_step(struct ofi_transfer *transfer, const struct rdmux_message *message,
+		      struct rdmux_landing *landing)
+{
+	struct ofi_failure failure;
+
+	switch (message->marks) {
+	case OFI_STEP_WRITE:
+	case OFI_STEP_STREAM:
+		if (transfer->send && !transfer->remote_id && !transfer->copying &&
+		    message->length == sizeof(struct ofi_span))
+			give(transfer, message);
+		break;
+	case OFI_STEP_BYTES:
+		if (!transfer->receive)
+			break;
+		landing->cookie = id_of(transfer);
+		landing->iov_count =
+			rdmux_iov_slice(transfer->receive->iov, transfer->receive->iov_count, 0,
+					message->length, landing->iov);
+		break;
+	case OFI_STEP_DONE:
+		stop_awaiting(transfer,
+			      !message->data
+				      ? NULL
+				      : ofi_failure_from_text(
+						&failure, FI_EREMOTEIO,
+						"the peer could not do its part of the copy"));
+		break;
+	default:
+		break;
+	}
+}
+
+/* A step for a transfer that is no more is taken, and has no effect. */
+static bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+		      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+{
+	struct ofi_peer *peer = ofi_peer_find((uint16_t)message->tag, message);
+
+	landing->cookie = 0;
+	if (!peer || message->operation != RDMUX_SEND)
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, gate->number);
+	rdmux_lock(&peer->endpoint->lock);
+
+	struct ofi_transfer *transfer = find(peer, message->tag);
+
+	if (message->marks == OFI_STEP_THROTTLE)
+		peer->throttled = message->data;
+	else if (transfer && transfer->awaiting)
+		take_step(transfer, message, landing);
+	rdmux_unlock(&peer->endpoint->lock);
+	return true;
+}
+
+static void on_deliver(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+		       uintptr_t id)
+{
+	struct ofi_peer *peer = ofi_peers[(uint16_t)id];
+
+	if (!peer)
+		return;
+	rdmux_lock(&peer->endpoint->lock);
+	stop_awaiting(find(peer, id), NULL);
+	rdmux_unlock(&peer->endpoint->lock);
+}
+
+static bool on_verify(struct rdmux_endpoint *gate, uintptr_t id)
+{
+	struct ofi_peer *peer = ofi_peers[(uint16_t)id];
+
+	if (!peer)
+		return !id;
+	rdmux_lock(&peer->endpoint->lock);
+
+	bool exists = find(peer, id);
+
+	rdmux_unlock(&peer->endpoint->lock);
+	return exists;
+}
+
+const struct rdmux_endpoint_ops ofi_transfer_gate_ops = {
+	.accept = on_accept,
+	.deliver = on_deliver,
+	.verify = on_verify,
+};

@@ -1,0 +1,62 @@
+/*
+ * transfer.h: long messages. The sender offers one, and no byte moves until a receive matches it.
+ *
+ * Where each side can reach the other's memory, both copy at once, through regions that last for
+ * this message only: the receiver reads the first half and asks the sender to write the second.
+ * Otherwise the receiver asks the sender to stream it all. Each side finishes when its own request
+ * has completed and it has heard that the other's has.
+ *
+ * Threading: hold the engine lock and the endpoint's, unless a call says otherwise.
+ */
+#ifndef RDMUX_OFI_DATA_TRANSFER_H
+#define RDMUX_OFI_DATA_TRANSFER_H
+
+#include "ofi/data/transmit.h"
+
+struct ofi_transfer {
+	/* Its key is the id, which no other in this process has, and ends in the peer's number. */
+	struct ofi_entry entry;
+	uint64_t remote_id;
+	struct rdmux_list node;
+	struct ofi_peer *peer;
+	bool copying;  /* @request is under way */
+	bool awaiting; /* word from the other side */
+	bool published, failed;
+
+	struct ofi_operation *send; /* NULL on the receiving side */
+	struct ofi_receive *receive;
+	struct ofi_envelope envelope;
+
+	struct rdmux_request request;
+	struct iovec iov[OFI_IOV_MAX];
+	struct rdmux_region region;
+	struct ofi_failure failure;
+};
+
+/* Takes over @send. Without the engine lock, the message can only be streamed. */
+void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send, bool engine_locked);
+
+/* The offer of the transfer with @id did not reach the peer. */
+void ofi_transfer_refused(struct ofi_peer *peer, uint64_t id, const struct ofi_failure *failure);
+
+/* No word will come from @peer any more. */
+void ofi_transfers_fail(struct ofi_peer *peer, const struct ofi_failure *failure);
+
+/* The next three take the endpoint's lock themselves. With no @receive, the offer is discarded. */
+void ofi_transfer_fetch(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
+			struct ofi_receive *receive);
+
+/* Asks @peer to offer all but small messages, or to stop doing so. */
+void ofi_transfer_throttle(struct ofi_peer *peer, bool on);
+
+/* For an endpoint that is closing: ends the peer's transfers in silence, and moves them to @list.
+ */
+void ofi_transfers_withdraw(struct ofi_peer *peer, struct rdmux_list *list);
+
+/* With no lock held: waits until no peer is copying to or from those in @list. */
+void ofi_transfers_release(struct rdmux_list *list);
+
+extern const struct rdmux_endpoint_ops ofi_transfer_gate_ops;
+extern const struct rdmux_channel_ops ofi_step_channel_ops, ofi_bulk_channel_ops;
+
+#endif

@@ -1,0 +1,87 @@
+#include "ofi/data/trigger.h"
+
+#include <rdma/fi_trigger.h>
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "util/iov.h"
+
+struct waiting_work {
+	struct ofi_trigger trigger;
+	struct ofi_endpoint *endpoint;
+	struct rdmux_list node;
+	struct ofi_work work;
+	struct iovec iov[OFI_IOV_MAX];
+	struct ofi_operands operands;
+	uint8_t bytes[]; /* an injected payload, or an atomic's operands */
+};
+
+static void fire(struct ofi_trigger *trigger)
+{
+	struct waiting_work *waiting = rdmux_container_of(trigger, struct waiting_work, trigger);
+
+	/* Earlier operations may have filled the operands' buffers while this one waited. */
+	if (waiting->work.operands && !(waiting->work.flags & FI_INJECT))
+		ofi_operands_gather(&waiting->operands, waiting->bytes);
+	ofi_transmit_triggered(waiting->endpoint, &waiting->work);
+	rdmux_list_remove(&waiting->node);
+	free(waiting);
+}
+
+static struct waiting_work *keep(const struct ofi_work *work)
+{
+	const struct rdmux_request *request = &work->request;
+	bool injected = work->flags & FI_INJECT &&
+			(request->operation == RDMUX_SEND || request->operation == RDMUX_WRITE);
+	size_t length = injected ? request->length : work->operands ? work->operands->length : 0;
+	struct waiting_work *waiting = malloc(sizeof(*waiting) + length);
+
+	if (!waiting)
+		return NULL;
+	waiting->work = *work;
+	waiting->work.request.iov = waiting->iov;
+	for (unsigned i = 0; i < request->iov_count; i++)
+		waiting->iov[i] = request->iov[i];
+	if (injected) {
+		rdmux_iov_gather(request->iov, request->iov_count, 0, waiting->bytes, length);
+		waiting->iov[0] = (struct iovec){ waiting->bytes, length };
+		waiting->work.request.iov_count = 1;
+	} else if (work->operands) {
+		waiting->operands = *work->operands;
+		waiting->work.operands = &waiting->operands;
+		waiting->work.request.operands = memcpy(waiting->bytes, request->operands, length);
+	}
+	return waiting;
+}
+
+int ofi_trigger_add(struct ofi_endpoint *endpoint, const struct ofi_work *work)
+{
+	const struct fi_triggered_context *context = work->context;
+
+	if (!context || context->event_type != FI_TRIGGER_THRESHOLD ||
+	    !context->trigger.threshold.cntr)
+		return -FI_EINVAL;
+
+	const struct fi_trigger_threshold *condition = &context->trigger.threshold;
+	struct waiting_work *waiting = keep(work);
+
+	if (!waiting)
+		return -FI_ENOMEM;
+	waiting->trigger = (struct ofi_trigger){ .threshold = condition->threshold, .fire = fire };
+	waiting->endpoint = endpoint;
+	rdmux_engine_lock();
+	rdmux_list_append(&endpoint->triggered, &waiting->node);
+	ofi_counter_add_trigger(ofi_counter_of(&condition->cntr->fid), &waiting->trigger);
+	rdmux_engine_unlock();
+	return 0;
+}
+
+void ofi_triggers_cancel(struct ofi_endpoint *endpoint)
+{
+	rdmux_list_for_each(node, &endpoint->triggered) {
+		struct waiting_work *waiting = rdmux_container_of(node, struct waiting_work, node);
+
+		rdmux_list_remove(&waiting->trigger.node);
+		free(waiting);
+	}
+}

@@ -1,0 +1,156 @@
+#include "ofi/domain/mr.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "engine/engine.h"
+#include "ofi/domain/domain.h"
+#include "ofi/queues/counter.h"
+#include "ofi/queues/eq.h"
+#include "util/log.h"
+
+static struct ofi_mr *mr_of(struct fid *fid)
+{
+	return rdmux_container_of(fid, struct ofi_mr, fid.fid);
+}
+
+static int mr_close(struct fid *fid)
+{
+	struct ofi_mr *mr = mr_of(fid);
+
+	if (mr->region.rights)
+		rdmux_region_deregister(&mr->region);
+	if (mr->writes)
+		mr->writes->waitable.users--;
+	mr->domain->users--;
+	free(mr);
+	return 0;
+}
+
+/* Writes can be counted only if none takes the direct path. */
+static int count_writes(struct ofi_mr *mr, struct ofi_counter *counter)
+{
+	rdmux_engine_lock();
+	rdmux_region_withdraw(&mr->region);
+	mr->region.watched = true;
+	mr->writes = counter;
+	counter->waitable.users++;
+
+	int err = rdmux_region_publish(&mr->region);
+
+	rdmux_engine_unlock();
+	return err;
+}
+
+static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_mr *mr = mr_of(fid);
+
+	/* A region can be reached through every endpoint of its domain already. */
+	if (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_RX_CTX)
+		return 0;
+	if (other->fclass != FI_CLASS_CNTR || flags != FI_REMOTE_WRITE || mr->writes ||
+	    !(mr->region.rights & RDMUX_RIGHT_WRITE))
+		return -FI_EINVAL;
+	return count_writes(mr, ofi_counter_of(other));
+}
+
+static int mr_control(struct fid *fid, int command, void *argument)
+{
+	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+}
+
+static struct fi_ops mr_fid_ops = OFI_FID_OPS(mr_close, mr_bind, mr_control);
+
+/* Without FI_MR_ALLOCATED, a program may register addresses that it has not mapped. */
+static bool has_holes(uint8_t *start, size_t length)
+{
+	size_t lead = (uintptr_t)start % (size_t)getpagesize();
+
+	/* MS_ASYNC only checks the range, unless its length rounds up to nothing. */
+	return length > SSIZE_MAX || msync(start - lead, lead + length, MS_ASYNC);
+}
+
+static int expose(struct rdmux_region *region)
+{
+	region->sparse = has_holes(region->start, region->length);
+
+	int err = rdmux_region_register(region);
+
+	if (err != -EEXIST)
+		return err;
+	rdmux_explain("fi_mr_reg: the domain has a region with the key %#" PRIx64
+		      " already; request another key, or close that region first",
+		      region->key);
+	return -FI_ENOKEY;
+}
+
+static int mr_register(struct fid *fid, const void *buffer, size_t length, uint64_t access,
+		       uint64_t offset, uint64_t key, uint64_t flags, struct fid_mr **mr_out,
+		       void *context)
+{
+	if (flags & ~FI_RMA_EVENT)
+		return -FI_EBADFLAGS;
+	if (offset || length > UINTPTR_MAX - (uintptr_t)buffer)
+		return -FI_EINVAL;
+
+	struct ofi_domain *domain = ofi_domain_of(fid);
+	struct ofi_mr *mr = calloc(1, sizeof(*mr));
+
+	if (!mr)
+		return -FI_ENOMEM;
+	mr->region = (struct rdmux_region){
+		.domain = domain->number,
+		.rights = (access & FI_REMOTE_READ ? RDMUX_RIGHT_READ : 0) |
+			  (access & FI_REMOTE_WRITE ? RDMUX_RIGHT_WRITE | RDMUX_RIGHT_ATOMIC : 0),
+		.key = domain->chooses_keys ? ++domain->last_key : key,
+		.base = domain->virtual_addresses ? (uintptr_t)buffer : 0,
+		.length = length,
+		.start = (uint8_t *)buffer,
+	};
+
+	int err = mr->region.rights ? expose(&mr->region) : 0;
+
+	if (err) {
+		free(mr);
+		return err;
+	}
+	ofi_fid_init(&mr->fid.fid, FI_CLASS_MR, &mr_fid_ops, context);
+	mr->fid.key = mr->region.key;
+	mr->fid.mem_desc = mr;
+	mr->domain = domain;
+	domain->users++;
+	*mr_out = &mr->fid;
+	if (domain->reports_registrations)
+		err = ofi_eq_add(domain->eq, FI_MR_COMPLETE,
+				 &(struct fi_eq_entry){ .fid = &mr->fid.fid, .context = context });
+	if (err)
+		mr_close(&mr->fid.fid);
+	return err;
+}
+
+static int mr_register_vector(struct fid *fid, const struct iovec *iov, size_t count,
+			      uint64_t access, uint64_t offset, uint64_t key, uint64_t flags,
+			      struct fid_mr **mr_out, void *context)
+{
+	if (count != 1)
+		return -FI_EINVAL;
+	return mr_register(fid, iov->iov_base, iov->iov_len, access, offset, key, flags, mr_out,
+			   context);
+}
+
+static int mr_register_attr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+			    struct fid_mr **mr_out)
+{
+	return mr_register_vector(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
+				  attr->requested_key, flags, mr_out, attr->context);
+}
+
+struct fi_ops_mr ofi_mr_ops = {
+	.size = sizeof(ofi_mr_ops),
+	.reg = mr_register,
+	.regv = mr_register_vector,
+	.regattr = mr_register_attr,
+};

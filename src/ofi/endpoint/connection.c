@@ -1,0 +1,262 @@
+#include "ofi/endpoint/connection.h"
+
+#include "engine/engine.h"
+#include "ofi/endpoint/control.h"
+#include "ofi/queues/eq.h"
+#include "util/log.h"
+
+static const struct rdmux_connection_data no_data;
+
+static void announce(struct ofi_endpoint *endpoint, uint32_t kind,
+		     struct rdmux_connection_data data)
+{
+	if (ofi_eq_add_connection(ofi_endpoint_eq(endpoint), kind, &endpoint->handle.fid.fid, NULL,
+				  data))
+		rdmux_complain("out of memory: an event queue lost a connection's event");
+}
+
+static void come_up(struct ofi_peer *peer, struct rdmux_connection_data data)
+{
+	ofi_peer_up(peer);
+	announce(peer->endpoint, FI_CONNECTED, data);
+}
+
+static void fail_to_connect(struct ofi_peer *peer, enum rdmux_connection_event event,
+			    struct rdmux_connection_data data)
+{
+	struct fid *fid = &peer->endpoint->handle.fid.fid;
+	const char *why = rdmux_connection_event_text(event);
+	char name[OFI_NAME_TEXT];
+
+	if (event != RDMUX_CONNECTION_REJECTED)
+		rdmux_explain("no connection with %s: %s", ofi_name_text(&peer->name, name), why);
+	ofi_eq_add_error(ofi_endpoint_eq(peer->endpoint),
+			 &(struct fi_eq_entry){ .fid = fid, .context = fid->context },
+			 ofi_connection_error(event), why, data);
+}
+
+void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
+			  struct rdmux_connection_data data)
+{
+	struct ofi_peer *peer = rdmux_container_of(connection, struct ofi_peer, connection);
+	bool was_up = peer->state == OFI_PEER_UP;
+
+	/* The program has yet to answer this request, and then learns that it is over. */
+	if (!peer->number)
+		return;
+	if (event == RDMUX_CONNECTION_ESTABLISHED) {
+		come_up(peer, no_data);
+		return;
+	}
+	if (event == RDMUX_CONNECTION_ACCEPTED) {
+		if (ofi_greeting_read(&peer->remote, FI_EP_MSG, &data) &&
+		    !rdmux_connection_establish(connection, NULL, 0)) {
+			come_up(peer, data);
+			return;
+		}
+		event = RDMUX_CONNECTION_ABANDONED;
+	}
+	ofi_peer_end_by(peer, event);
+	if (was_up)
+		announce(peer->endpoint, FI_SHUTDOWN, no_data);
+	else
+		fail_to_connect(peer, event, event == RDMUX_CONNECTION_REJECTED ? data : no_data);
+}
+
+static void pair(struct ofi_endpoint *endpoint, struct ofi_peer *peer)
+{
+	rdmux_lock(&endpoint->lock);
+	ofi_peer_attach(peer, endpoint);
+	endpoint->connected = peer;
+	rdmux_unlock(&endpoint->lock);
+}
+
+int ofi_connection_adopt(struct ofi_endpoint *endpoint, struct fid *handle)
+{
+	if (handle->fclass == FI_CLASS_PEP) {
+		struct ofi_port *port = &ofi_passive_of(handle)->port;
+
+		endpoint->port.name = port->name;
+		endpoint->port.held = port->held;
+		port->held = NULL;
+		ofi_port_close(port);
+		return 0;
+	}
+
+	struct ofi_peer *peer = rdmux_container_of(handle, struct ofi_peer, request);
+
+	if (handle->fclass != FI_CLASS_CONNREQ || peer->endpoint)
+		return -FI_EINVAL;
+	endpoint->port.name = peer->asked_for;
+	pair(endpoint, peer);
+	return 0;
+}
+
+/* The endpoint behind @fid, if it is of the kind that has a connection. */
+static struct ofi_endpoint *connectable(struct fid_ep *fid)
+{
+	bool active = fid->fid.fclass == FI_CLASS_EP;
+
+	return active && ofi_endpoint_of(&fid->fid)->type == FI_EP_MSG ? ofi_endpoint_of(&fid->fid)
+								       : NULL;
+}
+
+static int call(struct ofi_endpoint *endpoint, const struct ofi_name *name,
+		struct rdmux_connection_data data)
+{
+	if (endpoint->connected)
+		return -FI_EISCONN;
+
+	struct ofi_peer *peer = ofi_peer_create();
+
+	if (!peer)
+		return -FI_ENOMEM;
+	peer->name = *name;
+	peer->key = ofi_name_key(name);
+	peer->connection.event = ofi_connection_event;
+	pair(endpoint, peer);
+
+	int err = ofi_peer_call(peer, data);
+
+	if (err) {
+		endpoint->connected = NULL;
+		ofi_peer_destroy(peer);
+	}
+	endpoint->can_send = !err;
+	return err;
+}
+
+static int cm_connect(struct fid_ep *fid, const void *address, const void *data, size_t length)
+{
+	struct ofi_endpoint *endpoint = connectable(fid);
+	struct ofi_name name;
+
+	if (!endpoint)
+		return -FI_ENOSYS;
+
+	int err = ofi_name_read(&name, address, SIZE_MAX) ? ofi_endpoint_enable(endpoint)
+							  : -FI_EINVAL;
+
+	if (err)
+		return err;
+	rdmux_engine_lock();
+	err = call(endpoint, &name, (struct rdmux_connection_data){ data, length });
+	rdmux_engine_unlock();
+	return err;
+}
+
+static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data data)
+{
+	struct ofi_peer *peer = endpoint->connected;
+
+	if (!peer || rdmux_list_empty(&peer->unanswered))
+		return -FI_EOPBADSTATE;
+
+	int err = ofi_peer_answer(peer, data);
+
+	if (err && err != -ENOTCONN)
+		return err;
+	rdmux_list_remove(&peer->unanswered);
+	endpoint->can_send = true;
+	/* A caller that gave up is an event, as it would be had it done so a moment later. */
+	if (err)
+		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_ABANDONED, no_data);
+	return 0;
+}
+
+static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
+{
+	struct ofi_endpoint *endpoint = connectable(fid);
+	int err = endpoint ? ofi_endpoint_enable(endpoint) : -FI_ENOSYS;
+
+	if (err)
+		return err;
+	rdmux_engine_lock();
+	err = answer(endpoint, (struct rdmux_connection_data){ data, length });
+	rdmux_engine_unlock();
+	return err;
+}
+
+static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
+{
+	struct ofi_endpoint *endpoint = connectable(fid);
+
+	if (!endpoint)
+		return -FI_ENOSYS;
+	if (!endpoint->connected)
+		return -FI_ENOTCONN;
+	if (!atomic_exchange(&endpoint->can_send, false))
+		return 0;
+	ofi_endpoint_drain(endpoint);
+	rdmux_engine_lock();
+
+	struct ofi_peer *peer = endpoint->connected;
+
+	if (peer->state != OFI_PEER_ENDED &&
+	    rdmux_connection_disconnect(&peer->connection, NULL, 0))
+		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_DISCONNECTED, no_data);
+	rdmux_engine_unlock();
+	return 0;
+}
+
+static int set_name(fid_t fid, void *address, size_t length)
+{
+	struct ofi_port *port;
+
+	if (fid->fclass == FI_CLASS_PEP)
+		port = &ofi_passive_of(fid)->port;
+	else if (ofi_endpoint_of(fid)->port.held && !ofi_endpoint_of(fid)->can_send)
+		port = &ofi_endpoint_of(fid)->port;
+	else
+		return -FI_EOPBADSTATE;
+	rdmux_engine_lock();
+
+	int err = ofi_port_bind(port, address, length);
+
+	rdmux_engine_unlock();
+	return err;
+}
+
+static int get_name(fid_t fid, void *address, size_t *length)
+{
+	if (fid->fclass == FI_CLASS_PEP) {
+		const struct ofi_passive *passive = ofi_passive_of(fid);
+
+		return ofi_name_write(&passive->port.name, passive->info->addr_format, address,
+				      length);
+	}
+
+	const struct ofi_endpoint *endpoint = ofi_endpoint_of(fid);
+
+	return ofi_name_write(ofi_endpoint_name(endpoint), endpoint->domain->address_format,
+			      address, length);
+}
+
+static int get_peer(struct fid_ep *fid, void *address, size_t *length)
+{
+	const struct ofi_endpoint *endpoint = connectable(fid);
+
+	if (!endpoint || !endpoint->connected)
+		return -FI_ENOTCONN;
+	return ofi_name_write(&endpoint->connected->name, endpoint->domain->address_format, address,
+			      length);
+}
+
+static int no_multicast(struct fid_ep *fid, const void *address, uint64_t flags,
+			struct fid_mc **group_out, void *context)
+{
+	return -FI_ENOSYS;
+}
+
+struct fi_ops_cm ofi_connection_ops = {
+	.size = sizeof(ofi_connection_ops),
+	.setname = set_name,
+	.getname = get_name,
+	.getpeer = get_peer,
+	.connect = cm_connect,
+	.listen = ofi_passive_listen,
+	.accept = cm_accept,
+	.reject = ofi_passive_reject,
+	.shutdown = cm_shutdown,
+	.join = no_multicast,
+};

@@ -1,0 +1,293 @@
+#include "ofi/endpoint/control.h"
+
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "ofi/endpoint/contexts.h"
+#include "ofi/endpoint/peer.h"
+#include "ofi/queues/eq.h"
+
+#define DIRECTIONS (FI_TRANSMIT | FI_RECV)
+
+static const uint64_t counted_flags[OFI_COUNTS] = {
+	[OFI_COUNT_SEND] = FI_SEND,
+	[OFI_COUNT_RECEIVE] = FI_RECV,
+	[OFI_COUNT_READ] = FI_READ,
+	[OFI_COUNT_WRITE] = FI_WRITE,
+	[OFI_COUNT_REMOTE_READ] = FI_REMOTE_READ,
+	[OFI_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
+};
+
+static void report_to(struct ofi_reporting *reporting, struct ofi_cq *cq, uint64_t flags)
+{
+	*reporting = (struct ofi_reporting){ cq, flags & FI_SELECTIVE_COMPLETION };
+	cq->waitable.users++;
+}
+
+static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t flags)
+{
+	bool transmits = flags & (FI_TRANSMIT | FI_READ | FI_WRITE), receives = flags & FI_RECV;
+
+	if (!transmits && !receives)
+		return -FI_EBADFLAGS;
+	if ((transmits && endpoint->tx.cq) || (receives && endpoint->rx.cq))
+		return -FI_EINVAL;
+	if (transmits)
+		report_to(&endpoint->tx, cq, flags);
+	if (receives)
+		report_to(&endpoint->rx, cq, flags);
+	return 0;
+}
+
+static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *counter, uint64_t flags)
+{
+	for (size_t i = 0; i < OFI_COUNTS; i++)
+		if (flags & counted_flags[i] && endpoint->counters[i])
+			return -FI_EINVAL;
+	for (size_t i = 0; i < OFI_COUNTS; i++)
+		if (flags & counted_flags[i]) {
+			endpoint->counters[i] = counter;
+			counter->waitable.users++;
+		}
+	/* Peers' accesses can be counted only if none takes the direct path. */
+	if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE) && endpoint->caps & FI_RMA_EVENT &&
+	    endpoint->gate.ops) {
+		struct rdmux_gate gate = endpoint->gate.gate;
+
+		gate.watched = true;
+		rdmux_endpoint_set_gate(&endpoint->gate, &gate);
+	}
+	return 0;
+}
+
+static int bind_av(struct ofi_endpoint *endpoint, struct ofi_av *av)
+{
+	if (endpoint->av)
+		return endpoint->av == av ? 0 : -FI_EINVAL;
+	endpoint->av = av;
+	av->users++;
+	return 0;
+}
+
+static int bind_shared_rx(struct ofi_endpoint *endpoint, struct ofi_endpoint *shared)
+{
+	if (ofi_endpoint_class(endpoint) != FI_CLASS_EP ||
+	    endpoint->receiver != &endpoint->own_receiver)
+		return -FI_EINVAL;
+	endpoint->receiver = &shared->own_receiver;
+	rdmux_list_append(&shared->sharing, &endpoint->sharing);
+	shared->users++;
+	return 0;
+}
+
+static int bind_any(struct ofi_endpoint *endpoint, struct fid *other, uint64_t flags)
+{
+	switch (other->fclass) {
+	case FI_CLASS_CQ:
+		return bind_cq(endpoint, ofi_cq_of(other), flags);
+	case FI_CLASS_CNTR:
+		return bind_counter(endpoint, ofi_counter_of(other), flags);
+	case FI_CLASS_AV:
+		return bind_av(endpoint, ofi_av_of(other));
+	case FI_CLASS_SRX_CTX:
+		return bind_shared_rx(endpoint, ofi_endpoint_of(other));
+	case FI_CLASS_STX_CTX:
+		if (endpoint->shared_tx)
+			return -FI_EINVAL;
+		endpoint->shared_tx = ofi_shared_tx_of(other);
+		endpoint->shared_tx->users++;
+		return 0;
+	case FI_CLASS_EQ:
+		if (endpoint->eq)
+			return -FI_EINVAL;
+		endpoint->eq = ofi_eq_of(other);
+		endpoint->eq->waitable.users++;
+		return 0;
+	default:
+		return -FI_EINVAL;
+	}
+}
+
+int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(fid);
+
+	if (!other)
+		return -FI_EINVAL;
+	if (endpoint->enabled && other->fclass != FI_CLASS_CNTR)
+		return -FI_EOPBADSTATE;
+	rdmux_engine_lock();
+
+	int err = bind_any(endpoint, other, flags);
+
+	rdmux_engine_unlock();
+	return err;
+}
+
+int ofi_endpoint_enable(struct ofi_endpoint *endpoint)
+{
+	size_t class = ofi_endpoint_class(endpoint);
+	int err = 0;
+
+	if (endpoint->enabled || class == FI_CLASS_SRX_CTX || class == FI_CLASS_SEP)
+		return 0;
+	rdmux_engine_lock();
+	if (endpoint->parent && endpoint->parent->av && !endpoint->av)
+		bind_av(endpoint, endpoint->parent->av);
+	if (endpoint->type == FI_EP_MSG && !ofi_endpoint_eq(endpoint))
+		err = -FI_ENOEQ;
+	else if (endpoint->type != FI_EP_MSG && !endpoint->av)
+		err = -FI_ENOAV;
+	endpoint->enabled = !err;
+	endpoint->can_send = !err && class != FI_CLASS_RX_CTX && endpoint->type != FI_EP_MSG;
+	rdmux_engine_unlock();
+	return err;
+}
+
+/* The default flags of the one direction that @flags names, or NULL. */
+static uint64_t *flags_of(struct ofi_handle *handle, uint64_t flags)
+{
+	if ((flags & DIRECTIONS) == FI_TRANSMIT)
+		return &handle->tx_flags;
+	return (flags & DIRECTIONS) == FI_RECV ? &handle->rx_flags : NULL;
+}
+
+static int set_flags(struct ofi_handle *handle, uint64_t flags)
+{
+	uint64_t *defaults = flags_of(handle, flags);
+
+	if (!defaults)
+		return -FI_EINVAL;
+	*defaults = flags & ~DIRECTIONS;
+	return 0;
+}
+
+static int get_flags(struct ofi_handle *handle, uint64_t *flags)
+{
+	const uint64_t *defaults = flags_of(handle, *flags);
+
+	if (!defaults)
+		return -FI_EINVAL;
+	*flags = *defaults;
+	return 0;
+}
+
+static int alias_close(struct fid *fid)
+{
+	ofi_endpoint_of(fid)->users--;
+	free(ofi_handle_of(fid));
+	return 0;
+}
+
+static struct fi_ops alias_fid_ops =
+	OFI_FID_OPS(alias_close, ofi_endpoint_bind, ofi_endpoint_control);
+
+static int alias_open(const struct ofi_handle *handle, const struct fi_alias *request)
+{
+	struct ofi_handle *alias = malloc(sizeof(*alias));
+
+	if (!alias)
+		return -FI_ENOMEM;
+	*alias = *handle;
+	alias->fid.fid.ops = &alias_fid_ops;
+	if (set_flags(alias, request->flags)) {
+		free(alias);
+		return -FI_EINVAL;
+	}
+	alias->endpoint->users++;
+	*request->fid = &alias->fid.fid;
+	return 0;
+}
+
+int ofi_endpoint_control(struct fid *fid, int command, void *argument)
+{
+	struct ofi_handle *handle = ofi_handle_of(fid);
+
+	switch (command) {
+	case FI_ENABLE:
+		return ofi_endpoint_enable(handle->endpoint);
+	case FI_GETOPSFLAG:
+		return get_flags(handle, argument);
+	case FI_SETOPSFLAG:
+		return set_flags(handle, *(const uint64_t *)argument);
+	case FI_ALIAS:
+		return alias_open(handle, argument);
+	default:
+		return -FI_ENOSYS;
+	}
+}
+
+static bool is_active(const struct fid *fid)
+{
+	return fid->fclass != FI_CLASS_PEP && fid->fclass != FI_CLASS_STX_CTX;
+}
+
+/* Transmissions cannot be cancelled, which fi_endpoint(3) allows. */
+static ssize_t cancel(fid_t fid, void *context)
+{
+	return is_active(fid) ? ofi_receive_cancel(ofi_endpoint_of(fid), context) : -FI_ENOENT;
+}
+
+static int get_option(fid_t fid, int level, int name, void *value, size_t *length)
+{
+	size_t result, room = *length;
+
+	if (level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE)
+		result = OFI_CM_DATA_MAX;
+	else if (level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV && is_active(fid))
+		result = ofi_endpoint_of(fid)->receiver->multi_receive_min;
+	else
+		return -FI_ENOPROTOOPT;
+	*length = sizeof(result);
+	if (room < sizeof(result))
+		return -FI_ETOOSMALL;
+	memcpy(value, &result, sizeof(result));
+	return 0;
+}
+
+static int set_option(fid_t fid, int level, int name, const void *value, size_t length)
+{
+	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV || !is_active(fid))
+		return -FI_ENOPROTOOPT;
+	if (length != sizeof(size_t))
+		return -FI_EINVAL;
+	rdmux_engine_lock();
+	memcpy(&ofi_endpoint_of(fid)->receiver->multi_receive_min, value, length);
+	rdmux_engine_unlock();
+	return 0;
+}
+
+static ssize_t receives_left(struct fid_ep *fid)
+{
+	bool usable = fid->fid.fclass == FI_CLASS_SRX_CTX ||
+		      (is_active(&fid->fid) && ofi_endpoint_of(&fid->fid)->enabled);
+
+	return usable ? OFI_QUEUE_DEPTH : -FI_EOPBADSTATE;
+}
+
+static ssize_t transmits_left(struct fid_ep *fid)
+{
+	if (!is_active(&fid->fid) || !ofi_endpoint_of(&fid->fid)->enabled)
+		return -FI_EOPBADSTATE;
+
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(&fid->fid);
+	unsigned fullest = 0;
+
+	rdmux_lock(&endpoint->lock);
+	rdmux_list_for_each(node, &endpoint->peers)
+		fullest =
+			RDMUX_MAX(fullest, rdmux_container_of(node, struct ofi_peer, node)->queued);
+	rdmux_unlock(&endpoint->lock);
+	return OFI_QUEUE_DEPTH - RDMUX_MIN(fullest, OFI_QUEUE_DEPTH);
+}
+
+struct fi_ops_ep ofi_endpoint_ops = {
+	.size = sizeof(ofi_endpoint_ops),
+	.cancel = cancel,
+	.getopt = get_option,
+	.setopt = set_option,
+	.tx_ctx = ofi_tx_context_open,
+	.rx_ctx = ofi_rx_context_open,
+	.rx_size_left = receives_left,
+	.tx_size_left = transmits_left,
+};

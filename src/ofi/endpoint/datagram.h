@@ -1,0 +1,28 @@
+/* datagram.h: the connections that FI_EP_RDM and FI_EP_DGRAM make behind the program's back. */
+#ifndef RDMUX_OFI_ENDPOINT_DATAGRAM_H
+#define RDMUX_OFI_ENDPOINT_DATAGRAM_H
+
+#include "ofi/endpoint/peer.h"
+
+/* For the listener of an endpoint's port. */
+struct rdmux_connection *ofi_datagram_request(struct rdmux_listener *listener,
+					      const struct rdmux_address *from,
+					      struct rdmux_connection_data data);
+
+/* Hold the endpoint's lock for these two. NULL means that memory ran out. */
+RDMUX_COLD struct ofi_peer *ofi_datagram_dial(struct ofi_endpoint *endpoint, fi_addr_t address,
+					      uint64_t key, uint64_t destination);
+
+/* The peer for @address, whose name has @key. A new one starts to connect. */
+static inline struct ofi_peer *ofi_datagram_peer(struct ofi_endpoint *endpoint, fi_addr_t address,
+						 uint64_t key)
+{
+	/* The key of an IPv4 name leaves these bits clear. */
+	uint64_t destination = key ^ (uint64_t)ofi_av_context(endpoint->av, address) << 48;
+	struct ofi_entry *entry = ofi_table_find(&endpoint->destinations, destination);
+
+	return entry ? rdmux_container_of(entry, struct ofi_peer, destination)
+		     : ofi_datagram_dial(endpoint, address, key, destination);
+}
+
+#endif

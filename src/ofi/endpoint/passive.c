@@ -1,0 +1,203 @@
+/*
+ * passive.c: passive endpoints. A request belongs to the fabric until it is answered, so it can
+ * still be accepted after its passive endpoint has closed.
+ */
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "ofi/endpoint/connection.h"
+#include "ofi/endpoint/control.h"
+#include "ofi/queues/eq.h"
+
+static int request_close(struct fid *fid)
+{
+	struct ofi_peer *peer = rdmux_container_of(fid, struct ofi_peer, request);
+
+	rdmux_engine_lock();
+	if (!peer->endpoint)
+		ofi_peer_destroy(peer);
+	rdmux_engine_unlock();
+	return 0;
+}
+
+static struct fi_ops request_fid_ops = OFI_FID_OPS(request_close, ofi_no_bind, ofi_no_control);
+
+static int announce(struct ofi_passive *passive, struct ofi_peer *peer,
+		    struct rdmux_connection_data data)
+{
+	struct fi_info *info = fi_dupinfo(passive->info);
+
+	if (!info)
+		return -FI_ENOMEM;
+	info->handle = &peer->request;
+
+	int err = ofi_name_export(&peer->asked_for, info->addr_format, &info->src_addr,
+				  &info->src_addrlen);
+
+	if (!err)
+		err = ofi_name_export(&peer->name, info->addr_format, &info->dest_addr,
+				      &info->dest_addrlen);
+	if (!err)
+		err = ofi_eq_add_connection(passive->eq, FI_CONNREQ, &passive->fid.fid, info, data);
+	if (err)
+		fi_freeinfo(info);
+	return err;
+}
+
+static struct rdmux_connection *on_request(struct rdmux_listener *listener,
+					   const struct rdmux_address *from,
+					   struct rdmux_connection_data data)
+{
+	struct ofi_passive *passive =
+		rdmux_container_of(listener, struct ofi_passive, port.listener);
+	struct ofi_greeting greeting;
+	struct ofi_peer *peer =
+		ofi_greeting_read(&greeting, FI_EP_MSG, &data) ? ofi_peer_create() : NULL;
+
+	if (!peer)
+		return NULL;
+	ofi_peer_identify(peer, from, &greeting);
+	ofi_fid_init(&peer->request, FI_CLASS_CONNREQ, &request_fid_ops, NULL);
+	peer->asked_for = passive->port.name;
+	peer->connection.event = ofi_connection_event;
+	rdmux_list_append(&passive->fabric->requests, &peer->unanswered);
+	if (!announce(passive, peer, data))
+		return &peer->connection;
+	ofi_peer_destroy(peer);
+	return NULL;
+}
+
+int ofi_passive_listen(struct fid_pep *fid)
+{
+	if (fid->fid.fclass != FI_CLASS_PEP)
+		return -FI_ENOSYS;
+
+	struct ofi_passive *passive = ofi_passive_of(&fid->fid);
+
+	if (!passive->eq)
+		return -FI_ENOEQ;
+	rdmux_engine_lock();
+	passive->port.listener.request = on_request;
+
+	int err = passive->port.held ? ofi_port_listen(&passive->port) : -FI_EOPBADSTATE;
+
+	rdmux_engine_unlock();
+	return err;
+}
+
+/* Programs also reject on their error paths, so the handle may be one that has been answered. */
+static struct ofi_peer *find_request(struct ofi_fabric *fabric, const struct fid *handle)
+{
+	rdmux_list_for_each(node, &fabric->requests) {
+		struct ofi_peer *peer = rdmux_container_of(node, struct ofi_peer, unanswered);
+
+		if (handle == &peer->request)
+			return peer;
+	}
+	return NULL;
+}
+
+int ofi_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t length)
+{
+	if (fid->fid.fclass != FI_CLASS_PEP || length > OFI_CM_DATA_MAX)
+		return -FI_EINVAL;
+	rdmux_engine_lock();
+
+	struct ofi_peer *peer = find_request(ofi_passive_of(&fid->fid)->fabric, handle);
+	int err = peer ? 0 : -FI_EINVAL;
+
+	if (peer) {
+		/* If this fails the caller has gone, or is refused all the same by the close. */
+		rdmux_connection_reject(&peer->connection, data, length);
+		rdmux_list_remove(&peer->unanswered);
+		if (peer->endpoint)
+			ofi_peer_end_by(peer, RDMUX_CONNECTION_REJECTED);
+		else
+			ofi_peer_destroy(peer);
+	}
+	rdmux_engine_unlock();
+	return err;
+}
+
+void ofi_requests_drop(struct ofi_fabric *fabric)
+{
+	rdmux_engine_lock();
+	rdmux_list_for_each(node, &fabric->requests)
+		ofi_peer_destroy(rdmux_container_of(node, struct ofi_peer, unanswered));
+	rdmux_engine_unlock();
+}
+
+static int passive_close(struct fid *fid)
+{
+	struct ofi_passive *passive = ofi_passive_of(fid);
+
+	rdmux_engine_lock();
+	ofi_port_close(&passive->port);
+	rdmux_engine_unlock();
+	if (passive->eq)
+		ofi_eq_unbind(passive->eq, fid);
+	passive->fabric->users--;
+	fi_freeinfo(passive->info);
+	free(passive);
+	return 0;
+}
+
+static int passive_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ofi_passive *passive = ofi_passive_of(fid);
+
+	if (other->fclass != FI_CLASS_EQ || passive->eq)
+		return -FI_EINVAL;
+	passive->eq = ofi_eq_of(other);
+	passive->eq->waitable.users++;
+	return 0;
+}
+
+static int passive_control(struct fid *fid, int command, void *argument)
+{
+	if (command != FI_BACKLOG)
+		return -FI_ENOSYS;
+
+	int backlog = *(const int *)argument;
+
+	if (backlog < 0)
+		return -FI_EINVAL;
+	rdmux_engine_lock();
+	ofi_passive_of(fid)->port.listener.backlog = RDMUX_MIN(backlog, RDMUX_BACKLOG_MAX);
+	rdmux_engine_unlock();
+	return 0;
+}
+
+static struct fi_ops passive_fid_ops = OFI_FID_OPS(passive_close, passive_bind, passive_control);
+
+int ofi_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **fid_out,
+		     void *context)
+{
+	if (!info || !info->ep_attr || info->ep_attr->type != FI_EP_MSG)
+		return -FI_EINVAL;
+
+	int err = rdmux_engine_start();
+
+	if (err)
+		return err;
+
+	struct ofi_passive *passive = calloc(1, sizeof(*passive));
+
+	if (!passive)
+		return -FI_ENOMEM;
+	ofi_fid_init(&passive->fid.fid, FI_CLASS_PEP, &passive_fid_ops, context);
+	passive->fid.ops = &ofi_endpoint_ops;
+	passive->fid.cm = &ofi_connection_ops;
+	passive->fabric = ofi_fabric_of(fabric);
+	passive->fabric->users++;
+	passive->info = fi_dupinfo(info);
+	rdmux_engine_lock();
+	err = passive->info ? ofi_port_bind(&passive->port, info->src_addr, info->src_addrlen)
+			    : -FI_ENOMEM;
+	rdmux_engine_unlock();
+	if (err)
+		passive_close(&passive->fid.fid);
+	else
+		*fid_out = &passive->fid;
+	return err;
+}

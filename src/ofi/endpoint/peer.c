@@ -1,0 +1,245 @@
+#include "ofi/endpoint/peer.h"
+
+#include <stdlib.h>
+
+#include "ofi/data/transfer.h"
+#include "ofi/data/transmit.h"
+#include "util/log.h"
+
+struct ofi_peer *ofi_peers[1 << OFI_PEER_BITS];
+
+/* Numbers go round, so that a late message is unlikely to find its number in use again. */
+static int take_number(struct ofi_peer *peer)
+{
+	static uint16_t last;
+
+	for (size_t tried = 0; !peer->number && tried < RDMUX_COUNT(ofi_peers); tried++)
+		if (++last && !ofi_peers[last]) {
+			ofi_peers[last] = peer;
+			peer->number = last;
+		}
+	if (peer->number)
+		return 0;
+	rdmux_explain("a process can have at most %zu libfabric connections; close some endpoints",
+		      RDMUX_COUNT(ofi_peers) - 1);
+	return -FI_ENOSPC;
+}
+
+bool ofi_peer_is_sending(const struct ofi_peer *peer)
+{
+	return peer->queued || !rdmux_channel_idle(&peer->steps) ||
+	       !rdmux_channel_idle(&peer->bulk);
+}
+
+static void tidy(struct rdmux_task *task)
+{
+	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, task);
+	struct ofi_endpoint *endpoint = peer->endpoint;
+
+	rdmux_lock(&endpoint->lock);
+
+	bool broken = peer->broken && peer->state != OFI_PEER_ENDED;
+	bool needed = peer->state != OFI_PEER_ENDED || ofi_peer_is_sending(peer) ||
+		      peer == endpoint->connected || !rdmux_list_empty(&peer->transfers) ||
+		      !rdmux_list_empty(&peer->arrivals) || peer->landing.receive;
+
+	rdmux_unlock(&endpoint->lock);
+	if (broken)
+		ofi_peer_end(peer, FI_ENOMEM, "this process ran out of memory");
+	else if (!needed)
+		ofi_peer_destroy(peer);
+}
+
+struct ofi_peer *ofi_peer_create(void)
+{
+	struct ofi_peer *peer = calloc(1, sizeof(*peer));
+
+	if (!peer)
+		return NULL;
+	rdmux_list_init(&peer->destination.node);
+	rdmux_list_init(&peer->held);
+	rdmux_list_init(&peer->transfers);
+	rdmux_list_init(&peer->node);
+	rdmux_list_init(&peer->arrivals);
+	rdmux_list_init(&peer->throttling);
+	rdmux_list_init(&peer->unanswered);
+	rdmux_task_init(&peer->task, tidy);
+	rdmux_task_init(&peer->greeting, NULL);
+	rdmux_timer_init(&peer->timer, NULL);
+	return peer;
+}
+
+void ofi_peer_attach(struct ofi_peer *peer, struct ofi_endpoint *endpoint)
+{
+	peer->endpoint = endpoint;
+	rdmux_list_append(&endpoint->peers, &peer->node);
+}
+
+void ofi_peer_break(struct ofi_peer *peer)
+{
+	peer->broken = true;
+	rdmux_task_defer(&peer->task);
+}
+
+struct speech {
+	struct ofi_greeting greeting;
+	uint8_t data[OFI_CM_DATA_MAX];
+};
+
+/* Returns its length, or a negative error. */
+static int compose(struct ofi_peer *peer, struct rdmux_connection_data data, struct speech *speech)
+{
+	const struct ofi_endpoint *endpoint = peer->endpoint;
+	int err = data.length > sizeof(speech->data) ? -FI_EINVAL : take_number(peer);
+
+	if (err)
+		return err;
+	speech->greeting = (struct ofi_greeting){
+		.version = OFI_PROTOCOL_VERSION,
+		.type = endpoint->type,
+		.context = peer->context,
+		.port = ofi_endpoint_name(endpoint)->port,
+		.gate = endpoint->gate.number,
+		.transfers = endpoint->domain->transfers.number,
+		.number = peer->number,
+	};
+	if (data.length)
+		memcpy(speech->data, data.bytes, data.length);
+	return (int)(sizeof(speech->greeting) + data.length);
+}
+
+int ofi_peer_call(struct ofi_peer *peer, struct rdmux_connection_data data)
+{
+	struct speech speech;
+	int length = compose(peer, data, &speech);
+
+	return length < 0 ? length
+			  : rdmux_connection_connect(&peer->connection, &peer->name.host,
+						     RDMUX_SPACE_LIBFABRIC, peer->name.port,
+						     &speech, (size_t)length);
+}
+
+int ofi_peer_answer(struct ofi_peer *peer, struct rdmux_connection_data data)
+{
+	struct speech speech;
+	int length = compose(peer, data, &speech);
+
+	return length < 0 ? length
+			  : rdmux_connection_accept(&peer->connection, &speech, (size_t)length);
+}
+
+bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
+		       struct rdmux_connection_data *data)
+{
+	if (data->length < sizeof(*greeting))
+		return false;
+	memcpy(greeting, data->bytes, sizeof(*greeting));
+	data->bytes = (const uint8_t *)data->bytes + sizeof(*greeting);
+	data->length -= sizeof(*greeting);
+	return greeting->version == OFI_PROTOCOL_VERSION && greeting->type == type &&
+	       greeting->gate < RDMUX_ENDPOINTS && greeting->transfers < RDMUX_ENDPOINTS;
+}
+
+void ofi_peer_identify(struct ofi_peer *peer, const struct rdmux_address *from,
+		       const struct ofi_greeting *greeting)
+{
+	peer->remote = *greeting;
+	peer->name = (struct ofi_name){ from->host, greeting->port };
+	peer->key = ofi_name_key(&peer->name);
+}
+
+static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
+			 const struct rdmux_channel_ops *ops, uint16_t gate)
+{
+	*channel = (struct rdmux_channel){
+		.ops = ops,
+		.lock = &peer->endpoint->lock,
+		.peer = peer->connection.peer,
+		.endpoint = gate,
+		.source = peer->remote.number,
+		.service = RDMUX_SERVICE_LIBFABRIC,
+		.not_ready_retries = RDMUX_RETRY_FOREVER,
+	};
+	rdmux_channel_open(channel);
+	rdmux_channel_connect(channel);
+}
+
+void ofi_peer_up(struct ofi_peer *peer)
+{
+	rdmux_lock(&peer->endpoint->lock);
+	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.gate);
+	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.transfers);
+	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.transfers);
+	peer->state = OFI_PEER_UP;
+	ofi_transmit_resume(peer);
+	rdmux_unlock(&peer->endpoint->lock);
+}
+
+/* The next send to this name makes a new peer, and so reaches whoever has the name by then. */
+static void stop_being_destination(struct ofi_peer *peer)
+{
+	if (!rdmux_list_empty(&peer->destination.node))
+		ofi_table_remove(&peer->endpoint->destinations, &peer->destination);
+}
+
+void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
+{
+	struct ofi_failure failure;
+
+	ofi_failure_from_text(&failure, error, why);
+	rdmux_connection_close(&peer->connection);
+	rdmux_timer_stop(&peer->timer);
+	rdmux_task_cancel(&peer->greeting);
+	rdmux_lock(&peer->endpoint->lock);
+	peer->state = OFI_PEER_ENDED;
+	stop_being_destination(peer);
+	ofi_transmit_fail_held(peer, &failure);
+	ofi_transfers_fail(peer, &failure);
+	rdmux_unlock(&peer->endpoint->lock);
+	ofi_peer_let_go(peer);
+}
+
+int ofi_connection_error(enum rdmux_connection_event event)
+{
+	switch (event) {
+	case RDMUX_CONNECTION_DISCONNECTED:
+	case RDMUX_CONNECTION_PEER_GONE:
+		return FI_ECONNRESET;
+	case RDMUX_CONNECTION_UNREACHABLE:
+		return FI_EHOSTUNREACH;
+	default:
+		return FI_ECONNREFUSED;
+	}
+}
+
+void ofi_peer_end_by(struct ofi_peer *peer, enum rdmux_connection_event event)
+{
+	ofi_peer_end(peer, ofi_connection_error(event), rdmux_connection_event_text(event));
+}
+
+static void detach(struct ofi_peer *peer)
+{
+	ofi_receiver_forget(peer);
+	rdmux_lock(&peer->endpoint->lock);
+	if (peer->messages.ops) {
+		rdmux_channel_close(&peer->messages);
+		rdmux_channel_close(&peer->steps);
+		rdmux_channel_close(&peer->bulk);
+	}
+	stop_being_destination(peer);
+	rdmux_list_remove(&peer->node);
+	rdmux_unlock(&peer->endpoint->lock);
+}
+
+void ofi_peer_destroy(struct ofi_peer *peer)
+{
+	if (peer->endpoint)
+		detach(peer);
+	rdmux_connection_close(&peer->connection);
+	rdmux_timer_stop(&peer->timer);
+	rdmux_task_cancel(&peer->greeting);
+	rdmux_task_cancel(&peer->task);
+	rdmux_list_remove(&peer->unanswered);
+	ofi_peers[peer->number] = NULL;
+	free(peer);
+}

@@ -1,0 +1,123 @@
+/*
+ * peer.h: one end of a connection between two endpoints. FI_EP_MSG has one, used both ways.
+ * The other types connect by themselves, one connection for each direction, on the first send.
+ * The connection is how each end learns that the other endpoint, or its process, has gone.
+ *
+ * Ownership: the endpoint owns its peers. One that has ended frees itself when nothing needs it.
+ * Threading: hold the engine lock and not the endpoint's, unless a call says otherwise.
+ */
+#ifndef RDMUX_OFI_ENDPOINT_PEER_H
+#define RDMUX_OFI_ENDPOINT_PEER_H
+
+#include "engine/channel/channel.h"
+#include "ofi/endpoint/endpoint.h"
+
+#define OFI_PEER_BITS 16
+
+enum ofi_peer_state {
+	OFI_PEER_CONNECTING,
+	OFI_PEER_UP,
+	OFI_PEER_ENDED,
+};
+
+/* What each end tells the other when connecting. The program's own data follows it. */
+struct ofi_greeting {
+	uint16_t version;
+	uint16_t type;    /* enum fi_ep_type */
+	uint16_t context; /* the receive context that the caller wants */
+	uint16_t port;
+	uint16_t gate, transfers; /* numbers of the engine's endpoints */
+	uint16_t number; /* of the speaker's peer, which its messages must name as source */
+};
+
+struct ofi_peer {
+	struct ofi_endpoint *endpoint; /* NULL for a request that no endpoint has taken yet */
+	enum ofi_peer_state state;     /* changes under both locks */
+	uint16_t number;               /* in this process, or 0 */
+	uint16_t context;
+	uint64_t key; /* of the other endpoint's name */
+	struct ofi_name name;
+	struct ofi_greeting remote;
+
+	/* Under the endpoint's lock. */
+	struct ofi_entry destination;
+	unsigned queued; /* operations that are held, or on the channel for messages */
+	unsigned reads;  /* those of them on the channel that read */
+	unsigned offers; /* transfers that are ours to send */
+	bool throttled;  /* the other end has too many unexpected bytes */
+	bool broken;     /* memory ran out, so the connection must end */
+	struct rdmux_list held, transfers;
+	/*
+	 * All that the program posts goes on @messages. The steps of transfers have channels of
+	 * their own, so that they never wait behind a refused message, and so that the copies on
+	 * @bulk have nothing ahead of them that would keep them off the direct path.
+	 */
+	struct rdmux_channel messages, steps, bulk;
+	struct rdmux_list node;
+
+	/* Under the engine lock. */
+	struct ofi_av_hint address;
+	struct rdmux_list arrivals;   /* its unexpected messages */
+	struct ofi_landing landing;   /* of the message that is arriving in pieces */
+	struct rdmux_list throttling; /* in the receiver's list */
+	struct rdmux_connection connection;
+	struct rdmux_task task;     /* ends or frees it */
+	struct rdmux_task greeting; /* calls or answers */
+	struct rdmux_timer timer;
+	unsigned attempts;
+	struct fid request; /* the handle of FI_CONNREQ */
+	struct rdmux_list unanswered;
+	struct ofi_name asked_for; /* the passive endpoint's name */
+};
+
+extern struct ofi_peer *ofi_peers[1 << OFI_PEER_BITS];
+
+/* Needs no lock. */
+struct ofi_peer *ofi_peer_create(void);
+
+/* Hold the endpoint's lock too, or instead. */
+void ofi_peer_attach(struct ofi_peer *peer, struct ofi_endpoint *endpoint);
+
+/* Connects to peer->name, or answers; either with a greeting before the program's @data. */
+int ofi_peer_call(struct ofi_peer *peer, struct rdmux_connection_data data);
+int ofi_peer_answer(struct ofi_peer *peer, struct rdmux_connection_data data);
+
+/* Takes the other end's greeting off @data. False if it is none, or from another @type. */
+bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
+		       struct rdmux_connection_data *data);
+
+/* For the side that was called: notes who is calling. */
+void ofi_peer_identify(struct ofi_peer *peer, const struct rdmux_address *from,
+		       const struct ofi_greeting *greeting);
+
+/* Opens the channels, once the greetings are exchanged, and starts what was held. */
+void ofi_peer_up(struct ofi_peer *peer);
+
+/* Closes the connection, and fails all that waited for it. What is on a channel runs its course. */
+void ofi_peer_end(struct ofi_peer *peer, int error, const char *why);
+void ofi_peer_end_by(struct ofi_peer *peer, enum rdmux_connection_event event);
+int ofi_connection_error(enum rdmux_connection_event event);
+
+/* With any locks held: something has let go of the peer, which may be free to go. */
+static inline void ofi_peer_let_go(struct ofi_peer *peer)
+{
+	if (rdmux_unlikely(peer->state == OFI_PEER_ENDED))
+		rdmux_task_defer(&peer->task);
+}
+
+/* Hold the endpoint's lock too, or instead. */
+void ofi_peer_break(struct ofi_peer *peer);
+bool ofi_peer_is_sending(const struct ofi_peer *peer);
+
+/* Frees it now, with no completions. It must have no transfers. */
+void ofi_peer_destroy(struct ofi_peer *peer);
+
+/* The peer that sent @message, if @number is truly its own. */
+static inline struct ofi_peer *ofi_peer_find(uint16_t number, const struct rdmux_message *message)
+{
+	struct ofi_peer *peer = ofi_peers[number];
+
+	return peer && !rdmux_address_compare(&peer->connection.peer, message->from) ? peer : NULL;
+}
+
+#endif

@@ -1,0 +1,41 @@
+/*
+ * name.h: an endpoint's name is a host and a port in the engine's name space for libfabric.
+ * Programs see it as a sockaddr_in or sockaddr_in6. Safe from any thread.
+ */
+#ifndef RDMUX_OFI_NAME_H
+#define RDMUX_OFI_NAME_H
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct ofi_name {
+	struct in6_addr host; /* IPv4 addresses are mapped */
+	uint16_t port;
+};
+
+/* Returns the length of the socket address at @address, or 0 if it is not one that fits @room. */
+size_t ofi_name_read(struct ofi_name *name, const void *address, size_t room);
+
+/* As fi_getname: copies what fits, sets *length to the whole, and may return -FI_ETOOSMALL. */
+int ofi_name_write(const struct ofi_name *name, uint32_t format, void *address, size_t *length);
+
+/* Sets an address of an fi_info, which will free it. */
+int ofi_name_export(const struct ofi_name *name, uint32_t format, void **address, size_t *length);
+
+/* Either text may be NULL, for this host or port 0. @flags may have FI_NUMERICHOST. */
+int ofi_name_resolve(struct ofi_name *name, const char *node, const char *service, uint32_t format,
+		     uint64_t flags);
+
+bool ofi_name_has_host(const struct ofi_name *name);
+
+/*
+ * A number, never 0, that stands for the name whichever address of this host it uses. It is exact
+ * for IPv4, and a 63-bit hash for IPv6. The engine must have started.
+ */
+uint64_t ofi_name_key(const struct ofi_name *name);
+
+#define OFI_NAME_TEXT 80
+const char *ofi_name_text(const struct ofi_name *name, char text[OFI_NAME_TEXT]);
+
+#endif

@@ -1,0 +1,317 @@
+#include "ofi/queues/cq.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/progress/progress.h"
+#include "ofi/domain/domain.h"
+#include "util/log.h"
+
+#define FIRST_SIZE 64
+
+static const size_t entry_sizes[] = {
+	[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+	[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+	[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+};
+
+/* Stands in for a failure that there was no memory to keep. */
+static struct ofi_failure unknown_failure = { .error = FI_EOTHER, .text = "out of memory" };
+
+static int error_of(enum rdmux_reason reason)
+{
+	switch (reason) {
+	case RDMUX_REASON_UNREACHABLE:
+		return FI_EHOSTUNREACH;
+	case RDMUX_REASON_LINK_SILENT:
+		return FI_ETIMEDOUT;
+	case RDMUX_REASON_NO_MEMORY:
+		return FI_ENOMEM;
+	default:
+		break;
+	}
+	switch (rdmux_reason_class(reason)) {
+	case RDMUX_CLASS_SILENT:
+		return FI_ECONNRESET;
+	case RDMUX_CLASS_ACCESS:
+		return FI_EACCES;
+	case RDMUX_CLASS_INVALID:
+		return FI_EINVAL;
+	default:
+		return FI_EIO;
+	}
+}
+
+const struct ofi_failure *ofi_failure_from_verdict(struct ofi_failure *failure,
+						   const struct rdmux_verdict *verdict)
+{
+	*failure = (struct ofi_failure){ error_of(verdict->reason), .reason = verdict->reason };
+	rdmux_verdict_text(verdict, failure->text);
+	return failure;
+}
+
+const struct ofi_failure *ofi_failure_from_text(struct ofi_failure *failure, int error,
+						const char *text)
+{
+	*failure = (struct ofi_failure){ .error = error };
+	snprintf(failure->text, sizeof(failure->text), "%s", text);
+	return failure;
+}
+
+static size_t length_of(const struct ofi_cq *cq)
+{
+	return atomic_load_explicit(&cq->count, memory_order_relaxed);
+}
+
+static RDMUX_COLD bool grow(struct ofi_cq *cq)
+{
+	size_t size = cq->mask + 1;
+	struct ofi_completion *ring = reallocarray(cq->ring, 2 * size, sizeof(*ring));
+
+	if (!ring) {
+		rdmux_complain("out of memory: a completion queue with %zu entries lost one", size);
+		return false;
+	}
+	memcpy(&ring[size], ring, cq->head * sizeof(*ring));
+	cq->ring = ring;
+	cq->mask = 2 * size - 1;
+	return true;
+}
+
+static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source,
+		struct ofi_failure *failure)
+{
+	rdmux_lock(&cq->lock);
+
+	size_t count = length_of(cq);
+	bool room = count <= cq->mask || grow(cq);
+
+	if (room) {
+		cq->ring[(cq->head + count) & cq->mask] =
+			(struct ofi_completion){ *entry, source, failure };
+		atomic_store_explicit(&cq->count, count + 1, memory_order_relaxed);
+	}
+	rdmux_unlock(&cq->lock);
+	ofi_waitable_notify(&cq->waitable);
+	return room;
+}
+
+void ofi_cq_add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source)
+{
+	add(cq, entry, source, NULL);
+}
+
+void ofi_cq_add_failure(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
+			const struct ofi_failure *failure)
+{
+	struct ofi_failure *copy = malloc(sizeof(*copy));
+
+	if (copy)
+		*copy = *failure;
+	if (!add(cq, entry, FI_ADDR_NOTAVAIL, copy ? copy : &unknown_failure))
+		free(copy);
+}
+
+static void drop_first(struct ofi_cq *cq)
+{
+	struct ofi_failure *failure = cq->ring[cq->head].failure;
+
+	if (rdmux_unlikely(failure) && failure != &unknown_failure)
+		free(failure);
+	cq->head = (cq->head + 1) & cq->mask;
+	atomic_store_explicit(&cq->count, length_of(cq) - 1, memory_order_relaxed);
+}
+
+/* Copies of a constant size are a few stores, where one of a variable size is a call. */
+static void copy_entry(uint8_t *to, const struct fi_cq_tagged_entry *entry, size_t size)
+{
+	if (size == sizeof(struct fi_cq_tagged_entry))
+		memcpy(to, entry, sizeof(struct fi_cq_tagged_entry));
+	else if (size == sizeof(struct fi_cq_entry))
+		memcpy(to, entry, sizeof(struct fi_cq_entry));
+	else
+		memcpy(to, entry, size);
+}
+
+static ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t room, fi_addr_t *sources)
+{
+	size_t taken = 0;
+
+	rdmux_lock(&cq->lock);
+	for (; taken < room && length_of(cq) && !cq->ring[cq->head].failure; taken++) {
+		copy_entry(entries + taken * cq->entry_size, &cq->ring[cq->head].entry,
+			   cq->entry_size);
+		if (sources)
+			sources[taken] = cq->ring[cq->head].source;
+		drop_first(cq);
+	}
+
+	ssize_t result = (ssize_t)taken;
+
+	if (!taken)
+		result = !length_of(cq) ? -FI_EAGAIN : cq->ring[cq->head].failure ? -FI_EAVAIL : 0;
+	rdmux_unlock(&cq->lock);
+	return result;
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t room, fi_addr_t *sources)
+{
+	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
+
+	if (!length_of(cq) || !room) {
+		rdmux_progress();
+		if (!length_of(cq))
+			return -FI_EAGAIN;
+	}
+	return take(cq, entries, room, sources);
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t room)
+{
+	return cq_readfrom(fid, entries, room, NULL);
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint64_t flags)
+{
+	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
+
+	rdmux_lock(&cq->lock);
+
+	const struct ofi_completion *first = &cq->ring[cq->head];
+	bool failed = length_of(cq) && first->failure;
+
+	if (failed) {
+		memcpy(out, &first->entry, sizeof(first->entry));
+		out->olen = first->failure->overflow;
+		out->err = first->failure->error;
+		out->prov_errno = (int)first->failure->reason;
+		/* Older programs have no err_data_size. With one, err_data is theirs. */
+		if (!ofi_has_error_sizes(cq->domain->fabric) || !out->err_data_size)
+			out->err_data = NULL;
+		else
+			out->err_data_size = 0;
+		cq->last_failure = *first->failure;
+		drop_first(cq);
+	}
+	rdmux_unlock(&cq->lock);
+	return failed ? 1 : -FI_EAGAIN;
+}
+
+/* A threshold in @condition is a hint, which fi_cq(3) lets us ignore. */
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t room, fi_addr_t *sources,
+			    const void *condition, int timeout)
+{
+	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
+	ssize_t result = cq_readfrom(fid, entries, room, sources);
+
+	if (result != -FI_EAGAIN)
+		return result;
+
+	struct ofi_wait wait = ofi_wait_begin(&cq->waitable, timeout);
+
+	while (result == -FI_EAGAIN && !atomic_exchange(&cq->signalled, false) &&
+	       ofi_wait_more(&wait))
+		result = take(cq, entries, room, sources);
+	ofi_wait_end(&wait);
+	return result;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *entries, size_t room, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(fid, entries, room, NULL, condition, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
+
+	cq->signalled = true;
+	ofi_waitable_notify(&cq->waitable);
+	return 0;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int reason, const void *data, char *buffer,
+			       size_t length)
+{
+	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
+	const char *text = "the cause is kept only for the last error that was read";
+
+	rdmux_lock(&cq->lock);
+	if (cq->last_failure.error && reason == (int)cq->last_failure.reason)
+		text = cq->last_failure.text;
+	text = ofi_return_text(text, buffer, length);
+	rdmux_unlock(&cq->lock);
+	return text;
+}
+
+static bool cq_ready(struct ofi_waitable *waitable)
+{
+	struct ofi_cq *cq = rdmux_container_of(waitable, struct ofi_cq, waitable);
+
+	rdmux_lock(&cq->lock);
+
+	bool ready = length_of(cq);
+
+	rdmux_unlock(&cq->lock);
+	return ready;
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct ofi_cq *cq = ofi_cq_of(fid);
+
+	if (cq->waitable.users)
+		return -FI_EBUSY;
+	ofi_waitable_destroy(&cq->waitable);
+	while (length_of(cq))
+		drop_first(cq);
+	cq->domain->users--;
+	free(cq->ring);
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops cq_fid_ops = OFI_FID_OPS(cq_close, ofi_no_bind, ofi_waitable_control);
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(cq_ops),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq_out,
+		void *context)
+{
+	if (attr->format >= RDMUX_COUNT(entry_sizes) || attr->flags & ~FI_AFFINITY)
+		return -FI_EINVAL;
+
+	struct ofi_cq *cq = calloc(1, sizeof(*cq));
+	struct ofi_completion *ring = calloc(FIRST_SIZE, sizeof(*ring));
+	int err = cq && ring ? ofi_waitable_init(&cq->waitable, cq_ready, attr->wait_obj,
+						 attr->wait_set)
+			     : -FI_ENOMEM;
+
+	if (err) {
+		free(ring);
+		free(cq);
+		return err;
+	}
+	ofi_fid_init(&cq->fid.fid, FI_CLASS_CQ, &cq_fid_ops, context);
+	cq->fid.ops = &cq_ops;
+	cq->ring = ring;
+	cq->mask = FIRST_SIZE - 1;
+	cq->entry_size = entry_sizes[attr->format];
+	cq->domain = ofi_domain_of(&domain->fid);
+	cq->domain->users++;
+	*cq_out = &cq->fid;
+	return 0;
+}

@@ -1,0 +1,57 @@
+/*
+ * cq.h: completion queues. One grows rather than lose an entry, and errors keep their place in it.
+ * Threading: safe from any thread, with any of the provider's other locks held.
+ */
+#ifndef RDMUX_OFI_QUEUES_CQ_H
+#define RDMUX_OFI_QUEUES_CQ_H
+
+#include "engine/observe/reason.h"
+#include "ofi/queues/wait.h"
+#include "util/lock.h"
+
+/* Why an operation failed. */
+struct ofi_failure {
+	int error;                /* positive */
+	enum rdmux_reason reason; /* the program's prov_errno */
+	size_t overflow;          /* the bytes that did not fit the receive */
+	char text[RDMUX_VERDICT_TEXT];
+};
+
+struct ofi_completion {
+	struct fi_cq_tagged_entry entry; /* every other format is a prefix of this one */
+	fi_addr_t source;
+	struct ofi_failure *failure;
+};
+
+struct ofi_cq {
+	struct fid_cq fid;
+	struct rdmux_lock lock;
+	atomic_size_t count; /* may be read without the lock */
+	size_t head, mask;
+	struct ofi_completion *ring;
+	size_t entry_size;
+	atomic_bool signalled;
+	struct ofi_waitable waitable;
+	struct ofi_domain *domain;
+	struct ofi_failure last_failure; /* for fi_cq_strerror */
+};
+
+static inline struct ofi_cq *ofi_cq_of(struct fid *fid)
+{
+	return rdmux_container_of(fid, struct ofi_cq, fid.fid);
+}
+
+int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq_out,
+		void *context);
+
+void ofi_cq_add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source);
+RDMUX_COLD void ofi_cq_add_failure(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
+				   const struct ofi_failure *failure);
+
+/* These fill in @failure and return it. */
+RDMUX_COLD const struct ofi_failure *ofi_failure_from_verdict(struct ofi_failure *failure,
+							      const struct rdmux_verdict *verdict);
+RDMUX_COLD const struct ofi_failure *ofi_failure_from_text(struct ofi_failure *failure, int error,
+							   const char *text);
+
+#endif

@@ -1,0 +1,112 @@
+#include "ofi/queues/poll.h"
+
+#include <stdlib.h>
+
+#include "engine/progress/progress.h"
+#include "ofi/domain/domain.h"
+#include "ofi/queues/wait.h"
+#include "util/lock.h"
+
+struct poll_set {
+	struct fid_poll fid;
+	struct ofi_domain *domain;
+	struct rdmux_lock lock; /* taken before the members' */
+	struct fid **members;
+	size_t count;
+	size_t next; /* members take turns to be first, so that a short array starves none */
+};
+
+static struct poll_set *set_of(struct fid *fid)
+{
+	return rdmux_container_of(fid, struct poll_set, fid.fid);
+}
+
+static int set_poll(struct fid_poll *fid, void **contexts, int room)
+{
+	struct poll_set *set = set_of(&fid->fid);
+	int found = 0;
+
+	rdmux_progress();
+	rdmux_lock(&set->lock);
+	for (size_t i = 0; i < set->count && found < room; i++) {
+		struct fid *member = set->members[set->next++ % set->count];
+		struct ofi_waitable *waitable = ofi_waitable_of(member);
+
+		if (waitable->ready(waitable))
+			contexts[found++] = member->context;
+	}
+	rdmux_unlock(&set->lock);
+	return found;
+}
+
+static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
+{
+	struct poll_set *set = set_of(&fid->fid);
+	struct ofi_waitable *waitable = ofi_waitable_of(member);
+
+	if (!waitable)
+		return -FI_EINVAL;
+	rdmux_lock(&set->lock);
+
+	struct fid **members = reallocarray(set->members, set->count + 1, sizeof(*members));
+
+	if (members) {
+		set->members = members;
+		members[set->count++] = member;
+		waitable->users++;
+	}
+	rdmux_unlock(&set->lock);
+	return members ? 0 : -FI_ENOMEM;
+}
+
+static int set_remove(struct fid_poll *fid, struct fid *member, uint64_t flags)
+{
+	struct poll_set *set = set_of(&fid->fid);
+	int err = -FI_EINVAL;
+
+	rdmux_lock(&set->lock);
+	for (size_t i = 0; i < set->count && err; i++)
+		if (set->members[i] == member) {
+			set->members[i] = set->members[--set->count];
+			ofi_waitable_of(member)->users--;
+			err = 0;
+		}
+	rdmux_unlock(&set->lock);
+	return err;
+}
+
+static int set_close(struct fid *fid)
+{
+	struct poll_set *set = set_of(fid);
+
+	for (size_t i = 0; i < set->count; i++)
+		ofi_waitable_of(set->members[i])->users--;
+	set->domain->users--;
+	free(set->members);
+	free(set);
+	return 0;
+}
+
+static struct fi_ops set_fid_ops = OFI_FID_OPS(set_close, ofi_no_bind, ofi_no_control);
+
+static struct fi_ops_poll set_ops = {
+	.size = sizeof(set_ops),
+	.poll = set_poll,
+	.poll_add = set_add,
+	.poll_del = set_remove,
+};
+
+int ofi_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
+		      struct fid_poll **set_out)
+{
+	struct poll_set *set = calloc(1, sizeof(*set));
+
+	if (!set)
+		return -FI_ENOMEM;
+	ofi_fid_init(&set->fid.fid, FI_CLASS_POLL, &set_fid_ops, NULL);
+	set->fid.ops = &set_ops;
+	set->domain = ofi_domain_of(&domain->fid);
+	set->domain->users++;
+	*set_out = &set->fid;
+	return 0;
+}
