@@ -1,0 +1,15 @@
+pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
+
+add_library(ofi_fixture STATIC fixture.c)
+target_link_libraries(ofi_fixture PUBLIC PkgConfig::LIBFABRIC PkgConfig::CMOCKA)
+add_dependencies(ofi_fixture rdmux_ofi)
+
+rdmux_add_test(ofi_connections SOURCES connections_test.c LIBRARIES ofi_fixture VARIANTS auto tcp
+	LABELS threaded)
+rdmux_add_test(ofi_memory SOURCES memory_test.c LIBRARIES ofi_fixture VARIANTS auto map none tcp)
+rdmux_add_test(ofi_messages SOURCES messages_test.c LIBRARIES ofi_fixture VARIANTS auto none tcp
+	LABELS threaded)
+rdmux_add_test(ofi_objects SOURCES objects_test.c LIBRARIES ofi_fixture VARIANTS auto tcp
+	LABELS threaded)
+rdmux_add_test(ofi_match SOURCES match_test.c
+	${PROJECT_SOURCE_DIR}/src/ofi/data/match.c ${PROJECT_SOURCE_DIR}/src/ofi/table.c)
