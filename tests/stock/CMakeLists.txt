@@ -2,7 +2,7 @@
 
 function(add_stock_test name module)
 	rdmux_add_python_test(stock_${name} MODULE stock.${module} VARIANTS auto cma none tcp
-		LABELS stock)
+		LABELS stock TIMEOUT 400)
 endfunction()
 
 add_stock_test(ibverbs_utils test_ibverbs_utils)

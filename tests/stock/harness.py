@@ -6,6 +6,7 @@ the runs here inherit them.
 
 import json
 import os
+import re
 import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -27,9 +28,6 @@ MESSAGE_PATH, COPY_PATH, ATOMIC_PATH = {
 
 # Nothing may ever take a path that is not here.
 ALLOWED_PATHS = {"map", "cma", "shm"} if VARIANT == "auto" else {MESSAGE_PATH, COPY_PATH}
-
-# Stock tools spend most of their time calibrating against the wall clock, which overlaps well.
-CONCURRENT_CASES = 6
 
 
 @dataclass
@@ -88,23 +86,22 @@ def port_pair(words, **settings):
 
 class StockTest(unittest.TestCase):
     front_end = "verbs"
+    concurrent_cases = 2  # more helps only where programs wait, rather than spin
+    known_mistakes = ()  # of the program: how rdmux's explanations of them begin
 
     def check_each(self, check, cases):
         """Calls check(*case) for every case, several at a time, each as a subtest."""
-        with ThreadPoolExecutor(CONCURRENT_CASES) as pool:
+        with ThreadPoolExecutor(self.concurrent_cases) as pool:
             for case, future in [(case, pool.submit(check, *case)) for case in cases]:
                 with self.subTest(" ".join(map(str, case))):
                     future.result()
 
     def assert_carried(self, source, sink, path, at_least):
-        """That many bytes left `source` and reached `sink` by that path, or by any if None."""
+        """That many bytes left `source` and reached `sink` by that path."""
         for side, counter in ((source, "bytes_sent"), (sink, "bytes_received")):
             report = f"{counter}, path {path}:{source}{sink}"
-            keys = ("paths", path, counter) if path else (counter,)
-            self.assertGreaterEqual(side.count(*keys), at_least, report)
-            self.assertGreaterEqual(
-                side.count("front_ends", self.front_end, counter), at_least, report
-            )
+            for keys in (("paths", path), ("front_ends", self.front_end)):
+                self.assertGreaterEqual(side.count(*keys, counter), at_least, report)
             self.assert_sound(side)
 
     def assert_initiated(self, side, path, at_least):
@@ -113,7 +110,8 @@ class StockTest(unittest.TestCase):
 
     def assert_sound(self, side):
         """rdmux had no failure to explain, used no forbidden path, and its totals add up."""
-        self.assertNotIn("rdmux: ", side.output, side)
+        for explanation in re.findall("rdmux: (.*)", side.output):
+            self.assertTrue(explanation.startswith(self.known_mistakes), side)
         self.assertTrue(side.stats, side)
         for line in side.stats:
             used = {path for path, counters in line["paths"].items() if any(counters.values())}
