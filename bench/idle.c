@@ -8,6 +8,7 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -105,15 +106,17 @@ static void use_verbs(void)
 	send_one_message(sender, receiver);
 }
 
+/* Counted from the page tables; the figure in statm is only approximate. */
 static unsigned long resident_bytes(void)
 {
-	FILE *file = fopen("/proc/self/statm", "re");
-	char line[128], *second_field;
+	FILE *file = fopen("/proc/self/smaps_rollup", "re");
+	char line[128] = "";
 
-	REQUIRE(file && fgets(line, sizeof(line), file));
+	REQUIRE(file);
+	while (strncmp(line, "Rss:", 4))
+		REQUIRE(fgets(line, sizeof(line), file));
 	fclose(file);
-	strtoul(line, &second_field, 10);
-	return strtoul(second_field, NULL, 10) * (unsigned long)getpagesize();
+	return strtoul(line + 4, NULL, 10) * 1024;
 }
 
 int main(int argc, char **argv)

@@ -11,11 +11,16 @@ Samples = Mapping[str, Sequence[float]]
 HEADINGS = ("rdmux", "median (range)", "against", "median (range)", "ratio", "target", "")
 
 
+def three_digits(value: float) -> str:
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def figure(measurement: Measurement, samples: Samples) -> str:
     values = samples.get(measurement.name)
     if not values:
         return "failed"
-    return f"{median(values):.3g} {measurement.unit.value} ({min(values):.3g}-{max(values):.3g})"
+    middle, low, high = map(three_digits, (median(values), min(values), max(values)))
+    return f"{middle} {measurement.unit.value} ({low}-{high})"
 
 
 def rows(target: Target, samples: Samples) -> list[tuple[str, ...]]:

@@ -18,7 +18,8 @@ class Qperf(StockTest):
         words = ["qperf", "--listen_port", port]
         client_words = [*words, "127.0.0.1", "--time", 1, "--timeout", 60, *options, test, "quit"]
         server, client = pair(words, client_words, listens_on(port))
-        self.assertRegex(client.output, rf"{test}:\n +(bw|send_bw|latency|msg_rate) += +[\d.]+ ", client)
+        result = rf"{test}:\n +(bw|send_bw|latency|msg_rate) += +[\d.]+ "
+        self.assertRegex(client.output, result, client)
         return server, client
 
     def check_transfer(self, test, path):
