@@ -27,10 +27,12 @@ static char network_name[16];
 static int network(const char *command, const char *host)
 {
 	const char *words[] = { NETWORK_SCRIPT, command, network_name, host, NULL };
+	/* Not ours, which would load a sanitizer's build of rdmux into the shell. */
+	const char *variables[] = { "PATH=/usr/bin:/bin:/usr/sbin:/sbin", NULL };
 	pid_t pid;
 	int status;
 
-	if (posix_spawn(&pid, words[0], NULL, NULL, (char **)words, environ) ||
+	if (posix_spawn(&pid, words[0], NULL, NULL, (char **)words, (char **)variables) ||
 	    waitpid(pid, &status, 0) != pid || !WIFEXITED(status))
 		return EXIT_FAILURE;
 	return WEXITSTATUS(status);
