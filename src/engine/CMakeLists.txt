@@ -6,6 +6,12 @@ target_sources(rdmux_core PRIVATE
 	channel/requester.c
 	channel/responder.c
 	channel/traffic.c
+	dedicated/await.c
+	dedicated/bytes.c
+	dedicated/dedicated.c
+	dedicated/gateway_in.c
+	dedicated/gateway_out.c
+	dedicated/port.c
 	engine.c
 	memory/atomic.c
 	memory/direct.c

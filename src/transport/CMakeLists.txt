@@ -1,6 +1,7 @@
 target_sources(rdmux_core PRIVATE
 	address.c
 	local.c
+	shm/byte_ring.c
 	shm/frames.c
 	shm/greeting.c
 	shm/segment.c

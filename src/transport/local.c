@@ -16,7 +16,7 @@ union control {
 	char room[CMSG_SPACE(RDMUX_LOCAL_FDS_MAX * sizeof(int))];
 };
 
-static socklen_t address_of(const char *name, struct sockaddr_un *address)
+socklen_t rdmux_local_address(const char *name, struct sockaddr_un *address)
 {
 	size_t room = sizeof(address->sun_path) - 1;
 
@@ -35,23 +35,28 @@ static int close_with(int fd, int err)
 }
 
 /* An abstract name has no permissions, so this check is all that keeps other users out. */
-static int check_user(int fd, pid_t *pid_out)
+int rdmux_local_check_user(int fd, pid_t *pid_out)
 {
 	struct ucred peer;
 	socklen_t length = sizeof(peer);
 
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length))
-		return close_with(fd, -errno);
-	if (peer.uid != geteuid())
-		return close_with(fd, -EACCES);
+		return -errno;
 	*pid_out = peer.pid;
-	return fd;
+	return peer.uid == geteuid() ? 0 : -EACCES;
+}
+
+static int check_user(int fd, pid_t *pid_out)
+{
+	int err = rdmux_local_check_user(fd, pid_out);
+
+	return err ? close_with(fd, err) : fd;
 }
 
 int rdmux_local_listen(const char *name)
 {
 	struct sockaddr_un address;
-	socklen_t length = address_of(name, &address);
+	socklen_t length = rdmux_local_address(name, &address);
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
 
 	if (fd < 0)
@@ -64,7 +69,7 @@ int rdmux_local_listen(const char *name)
 int rdmux_local_dial(const char *name, pid_t *pid_out)
 {
 	struct sockaddr_un address;
-	socklen_t length = address_of(name, &address);
+	socklen_t length = rdmux_local_address(name, &address);
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
 
 	if (fd < 0)
@@ -94,7 +99,7 @@ int rdmux_local_list(const char *prefix, void (*visit)(const char *name))
 
 	if (!table)
 		return -errno;
-	address_of(prefix, &wanted);
+	rdmux_local_address(prefix, &wanted);
 	wanted.sun_path[0] = '@';
 
 	size_t length = strlen(wanted.sun_path);

@@ -6,7 +6,9 @@
 #define RDMUX_TRANSPORT_LOCAL_H
 
 #include <stddef.h>
+#include <sys/socket.h>
 #include <sys/types.h>
+#include <sys/un.h>
 
 #define RDMUX_LOCAL_FDS_MAX 8
 
@@ -26,5 +28,9 @@ int rdmux_local_send(int fd, const void *bytes, size_t length, const int *fds, u
 
 /* The message's length, 0 at a hang-up. Each of @fds that no descriptor came for is -1. */
 ssize_t rdmux_local_receive(int fd, void *bytes, size_t length, int *fds, unsigned fd_count);
+
+/* For sockets of another type: a name's address and its length, and -EACCES for another user. */
+socklen_t rdmux_local_address(const char *name, struct sockaddr_un *address);
+int rdmux_local_check_user(int fd, pid_t *pid_out);
 
 #endif

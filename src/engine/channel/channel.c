@@ -1,6 +1,8 @@
 /* channel.c: a channel's life, and what it makes of refusals and of a link that breaks. */
 #include "engine/channel/channel.h"
 
+#include <fcntl.h>
+
 #include "engine/channel/state.h"
 #include "engine/names/link.h"
 
@@ -284,4 +286,16 @@ bool rdmux_channel_has_cma(const struct rdmux_channel *channel)
 {
 	return channel->link &&
 	       atomic_load_explicit(&channel->link->direct.cma, memory_order_relaxed);
+}
+
+int rdmux_channel_page_file(const struct rdmux_channel *channel)
+{
+	if (!channel->link)
+		return -ECONNRESET;
+	if (!channel->link->direct.our_lanes)
+		return -EXDEV;
+
+	int file = fcntl(channel->link->direct.page_file, F_DUPFD_CLOEXEC, 0);
+
+	return file < 0 ? -errno : file;
 }

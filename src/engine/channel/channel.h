@@ -112,6 +112,9 @@ RDMUX_API bool rdmux_channel_try_direct(struct rdmux_channel *channel,
 /* Is the link up, and the peer's memory within reach without shared pages? */
 RDMUX_API bool rdmux_channel_has_cma(const struct rdmux_channel *channel);
 
+/* A new descriptor of the peer's page file (share.h), or -errno: -EXDEV over TCP. */
+RDMUX_API int rdmux_channel_page_file(const struct rdmux_channel *channel);
+
 static inline bool rdmux_channel_idle(const struct rdmux_channel *channel)
 {
 	return !channel->head;

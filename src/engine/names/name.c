@@ -27,6 +27,7 @@ struct door {
 	struct rdmux_watch watch; /* its fd is -1 while closed */
 	struct rdmux_timer rest;
 	uint64_t subject;
+	void (*admit)(int fd); /* takes those who have been greeted, or is NULL */
 };
 
 struct rdmux_name {
@@ -39,6 +40,7 @@ struct caller {
 	struct rdmux_watch watch;
 	struct rdmux_timer patience;
 	uint64_t arrival;
+	void (*admit)(int fd);
 	struct rdmux_conn conn;
 	struct rdmux_greeting greeting;
 };
@@ -50,7 +52,8 @@ static void caller_free(struct caller *caller)
 {
 	rdmux_watch_remove(&caller->watch);
 	rdmux_timer_stop(&caller->patience);
-	rdmux_socket_close(caller->watch.fd);
+	if (caller->watch.fd >= 0)
+		rdmux_socket_close(caller->watch.fd);
 	rdmux_list_remove(&caller->node);
 	caller_count--;
 	free(caller);
@@ -76,6 +79,11 @@ static void caller_ready(struct rdmux_watch *watch, uint32_t events)
 		rdmux_watch_change(watch, caller->conn.events);
 		return;
 	}
+	if (!err && caller->admit) {
+		rdmux_watch_remove(watch);
+		caller->admit(watch->fd);
+		watch->fd = -1;
+	}
 	/* Calls for other names and fabrics are routine: they are probing. */
 	if (err == -EACCES || err == -EPROTONOSUPPORT)
 		rdmux_explain("refused a look-up from %s: %s",
@@ -84,7 +92,7 @@ static void caller_ready(struct rdmux_watch *watch, uint32_t events)
 	caller_free(caller);
 }
 
-static void caller_admit(int fd, const struct rdmux_address *from, uint64_t subject)
+static void caller_admit(int fd, const struct rdmux_address *from, const struct door *door)
 {
 	struct caller *caller = calloc(1, sizeof(*caller));
 
@@ -99,7 +107,8 @@ static void caller_admit(int fd, const struct rdmux_address *from, uint64_t subj
 	};
 	caller->conn.fd = fd;
 	caller->arrival = rdmux_now();
-	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), subject, from, false);
+	caller->admit = door->admit;
+	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), door->subject, from, false);
 	rdmux_timer_init(&caller->patience, caller_expired);
 	rdmux_timer_start(&caller->patience, CALLER_PATIENCE);
 	rdmux_list_append(&callers, &caller->node);
@@ -154,7 +163,7 @@ static void answer_over_tcp(struct rdmux_watch *watch, uint32_t events)
 	int fd = make_room_for_caller() ? rdmux_socket_accept(watch->fd, &from.host) : -EBUSY;
 
 	if (fd >= 0)
-		caller_admit(fd, &from, door->subject);
+		caller_admit(fd, &from, door);
 	else if (fd != -EAGAIN)
 		door_rest(door);
 }
@@ -203,7 +212,7 @@ static int take_port(struct rdmux_name *name, uint32_t space, bool is_only_choic
 	int err = door_open(&name->local, rdmux_local_listen(rdmux_name_socket(subject, text)),
 			    subject, answer_locally);
 
-	if (err || !rdmux_settings()->listen)
+	if (err || !(rdmux_settings()->listen || name->tcp.admit))
 		return err;
 	err = door_open(&name->tcp, listen_on_tcp(subject), subject, answer_over_tcp);
 	if (err == -EADDRINUSE && is_only_choice)
@@ -216,7 +225,8 @@ static int take_port(struct rdmux_name *name, uint32_t space, bool is_only_choic
 	return err;
 }
 
-int rdmux_name_bind(uint32_t space, uint16_t first, uint16_t last, struct rdmux_name **name_out)
+static int bind_name(uint32_t space, uint16_t first, uint16_t last, void (*admit)(int fd),
+		     struct rdmux_name **name_out)
 {
 	if (first > last)
 		return -EINVAL;
@@ -227,6 +237,7 @@ int rdmux_name_bind(uint32_t space, uint16_t first, uint16_t last, struct rdmux_
 		return -ENOMEM;
 	name->local.watch.fd = -1;
 	name->tcp.watch.fd = -1;
+	name->tcp.admit = admit;
 
 	/* Starting anywhere keeps the search short, and a port from being reused at once. */
 	uint64_t now = rdmux_now();
@@ -243,6 +254,17 @@ int rdmux_name_bind(uint32_t space, uint16_t first, uint16_t last, struct rdmux_
 	else
 		*name_out = name;
 	return err;
+}
+
+int rdmux_name_bind(uint32_t space, uint16_t first, uint16_t last, struct rdmux_name **name_out)
+{
+	return bind_name(space, first, last, NULL, name_out);
+}
+
+int rdmux_name_serve(uint32_t space, uint16_t port, void (*admit)(int fd),
+		     struct rdmux_name **name_out)
+{
+	return bind_name(space, port, port, admit, name_out);
 }
 
 uint16_t rdmux_name_port(const struct rdmux_name *name)

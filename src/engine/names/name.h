@@ -32,6 +32,12 @@ struct rdmux_lookup;
  */
 RDMUX_API int rdmux_name_bind(uint32_t space, uint16_t first, uint16_t last,
 			      struct rdmux_name **name_out);
+/*
+ * Takes @port, always with a TCP port. Each connection to that which has proved the key goes to
+ * @admit, which owns it. rdmux_name_dial makes them.
+ */
+int rdmux_name_serve(uint32_t space, uint16_t port, void (*admit)(int fd),
+		     struct rdmux_name **name_out);
 RDMUX_API uint16_t rdmux_name_port(const struct rdmux_name *name);
 /* Frees the name, whose port is free again at once. Also for a name inherited through fork. */
 RDMUX_API void rdmux_name_unbind(struct rdmux_name *name);
@@ -47,12 +53,16 @@ struct rdmux_resolver {
 	 */
 	void (*done)(struct rdmux_resolver *resolver, int error,
 		     const struct rdmux_address *address);
+	int socket; /* after rdmux_name_dial has succeeded: the connection, for done to keep */
 	struct rdmux_lookup *lookup; /* the engine's own; NULL while none is under way */
 };
 
 /* Starts a look-up. Returns 0, after which resolver->done will be called, or -ENOMEM. */
 RDMUX_API int rdmux_name_resolve(struct rdmux_resolver *resolver, const struct in6_addr *host,
 				 uint32_t space, uint16_t port);
+/* The same, but over TCP even on this host, and the connection stays open. */
+int rdmux_name_dial(struct rdmux_resolver *resolver, const struct in6_addr *host, uint32_t space,
+		    uint16_t port);
 /* After this, done is not called. Harmless if no look-up is under way. */
 RDMUX_API void rdmux_name_cancel(struct rdmux_resolver *resolver);
 

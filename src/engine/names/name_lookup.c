@@ -35,6 +35,7 @@ struct rdmux_lookup {
 	uint64_t subject;
 	struct rdmux_timer timer;
 	unsigned started;
+	bool keeps_socket;
 	const char *refusal; /* of a probe that might have been the holder */
 	struct probe probes[RDMUX_NAME_PROBES];
 };
@@ -146,6 +147,11 @@ static void remote_ready(struct rdmux_watch *watch, uint32_t events)
 	int err = rdmux_greeting_advance(&probe->greeting, &probe->conn);
 
 	if (!err) {
+		if (lookup->keeps_socket) {
+			rdmux_watch_remove(watch);
+			lookup->resolver->socket = watch->fd;
+			watch->fd = -1;
+		}
 		finish(lookup, 0, probe->conn.peer.address);
 	} else if (err == -EAGAIN) {
 		rdmux_watch_change(watch, probe->conn.events);
@@ -164,7 +170,7 @@ static void remote_tick(struct rdmux_timer *timer)
 {
 	struct rdmux_lookup *lookup = rdmux_container_of(timer, struct rdmux_lookup, timer);
 
-	if (!rdmux_settings()->listen) {
+	if (!rdmux_settings()->listen && !rdmux_host_is_local(&lookup->target.host)) {
 		fail(lookup, -EHOSTUNREACH, "that is another host; join it with --listen");
 		return;
 	}
@@ -199,6 +205,18 @@ int rdmux_name_resolve(struct rdmux_resolver *resolver, const struct in6_addr *h
 	rdmux_timer_init(&lookup->timer, rdmux_host_is_local(host) ? local_start : remote_tick);
 	rdmux_timer_start(&lookup->timer, 0);
 	return 0;
+}
+
+int rdmux_name_dial(struct rdmux_resolver *resolver, const struct in6_addr *host, uint32_t space,
+		    uint16_t port)
+{
+	int err = rdmux_name_resolve(resolver, host, space, port);
+
+	if (!err) {
+		resolver->lookup->keeps_socket = true;
+		resolver->lookup->timer.fire = remote_tick;
+	}
+	return err;
 }
 
 void rdmux_name_cancel(struct rdmux_resolver *resolver)

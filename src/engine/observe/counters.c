@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "engine/dedicated/dedicated.h"
 #include "engine/engine.h"
 #include "engine/names/link.h"
 #include "util/log.h"
@@ -28,11 +29,13 @@ struct rdmux_counters *rdmux_counters_settled(void)
 
 void rdmux_counters_reset(void)
 {
+	rdmux_dedicated_count();
 	settled = (struct rdmux_counters){ 0 };
 }
 
 static void add_up(struct rdmux_counters *counters)
 {
+	rdmux_dedicated_count();
 	*counters = settled;
 	rdmux_links_add_direct_counts(counters);
 }
