@@ -21,5 +21,6 @@ rdmux_add_library(rdmux_engine FILE librdmux.so VERSION_SCRIPT librdmux.map LIBR
 add_subdirectory(cli)
 
 # Front ends
+add_subdirectory(scif)
 add_subdirectory(verbs)
 add_subdirectory(ofi)

@@ -1,0 +1,159 @@
+/* connect.c: the side that calls. An attempt ends when somebody looks at the endpoint. */
+#include <fcntl.h>
+
+#include "engine/dedicated/await.h"
+#include "scif/descriptor.h"
+#include "util/clock.h"
+#include "util/log.h"
+#include "util/settings.h"
+
+#define PATIENCE_SECONDS 30
+
+static void end_attempt(const struct rdmux_scif_call *call, int err)
+{
+	struct rdmux_scif_endpoint *endpoint = call->endpoint;
+
+	rdmux_scif_note_socket(call);
+	endpoint->outcome = err ? err : endpoint->port.id.port;
+	endpoint->state = err ? RDMUX_SCIF_IDLE : RDMUX_SCIF_CONNECTED;
+}
+
+void rdmux_scif_settle(const struct rdmux_scif_call *call)
+{
+	struct rdmux_scif_endpoint *endpoint = call->endpoint;
+
+	if (endpoint->state != RDMUX_SCIF_CONNECTING || endpoint->is_waited)
+		return;
+
+	int err = rdmux_port_collect(&endpoint->port, call->fd, &endpoint->link);
+
+	if (err == -EAGAIN && rdmux_now() >= endpoint->deadline) {
+		rdmux_explain(
+			"scif_connect: port %u of node %u did not call scif_accept within %d s",
+			endpoint->target.port, endpoint->target.node, PATIENCE_SECONDS);
+		rdmux_port_withdraw(&endpoint->port, call->fd);
+		err = -ENODEV;
+	}
+	if (err != -EAGAIN)
+		end_attempt(call, err);
+}
+
+int rdmux_scif_catch_up(const struct rdmux_scif_call *call)
+{
+	rdmux_scif_lock();
+	rdmux_scif_settle(call);
+	rdmux_scif_unlock();
+	return call->endpoint->state == RDMUX_SCIF_CONNECTED ? 0 : -ENOTCONN;
+}
+
+int rdmux_scif_need_peer(const struct rdmux_scif_call *call)
+{
+	int err = rdmux_scif_need_link(call);
+
+	return err ? err : rdmux_dedicated_check(call->endpoint->link, call->fd);
+}
+
+bool rdmux_scif_is_disconnected(const struct rdmux_scif_call *call)
+{
+	return call->endpoint->state == RDMUX_SCIF_CONNECTED &&
+	       rdmux_dedicated_check(call->endpoint->link, call->fd);
+}
+
+static int begin_attempt(const struct rdmux_scif_call *call, const struct scif_portID *target)
+{
+	struct rdmux_scif_endpoint *endpoint = call->endpoint;
+	int port = endpoint->port.id.port ? endpoint->port.id.port : rdmux_scif_bind(call, 0);
+
+	if (port < 0)
+		return port;
+	endpoint->target = (struct rdmux_port_id){ .node = target->node, .port = target->port };
+	endpoint->deadline = rdmux_now() + PATIENCE_SECONDS * RDMUX_SECOND;
+
+	int err = rdmux_port_call(&endpoint->port, call->fd,
+				  &rdmux_settings()->nodes[target->node].host, endpoint->target);
+
+	if (err) {
+		end_attempt(call, err);
+	} else {
+		rdmux_scif_note_socket(call);
+		endpoint->state = RDMUX_SCIF_CONNECTING;
+	}
+	return 0;
+}
+
+/* Lets go of the lock while it sleeps. */
+static void await_outcome(const struct rdmux_scif_call *call)
+{
+	struct rdmux_scif_endpoint *endpoint = call->endpoint;
+	uint64_t deadline = endpoint->deadline;
+
+	while (endpoint->state == RDMUX_SCIF_CONNECTING) {
+		endpoint->is_waited = true;
+		rdmux_scif_unlock();
+
+		int events = rdmux_await(call->fd, POLLIN, deadline);
+
+		rdmux_scif_lock();
+		endpoint->is_waited = false;
+		rdmux_scif_settle(call);
+		if (events < 0 && endpoint->state == RDMUX_SCIF_CONNECTING) {
+			rdmux_port_withdraw(&endpoint->port, call->fd);
+			end_attempt(call, events);
+		}
+	}
+}
+
+static int collect_outcome(struct rdmux_scif_endpoint *endpoint)
+{
+	int outcome = endpoint->outcome;
+
+	endpoint->outcome = 0;
+	return outcome;
+}
+
+static int connect_to(const struct rdmux_scif_call *call, const struct scif_portID *target)
+{
+	struct rdmux_scif_endpoint *endpoint = call->endpoint;
+
+	if (!rdmux_scif_node_exists(target->node)) {
+		rdmux_explain("scif_connect: there is no node %u; list it in --nodes",
+			      target->node);
+		return -ENODEV;
+	}
+	rdmux_scif_settle(call);
+	if (endpoint->outcome)
+		return collect_outcome(endpoint);
+	switch (endpoint->state) {
+	case RDMUX_SCIF_LISTENING:
+		return -EOPNOTSUPP;
+	case RDMUX_SCIF_CONNECTING:
+		return endpoint->is_waited ? -EISCONN : -EINPROGRESS;
+	case RDMUX_SCIF_CONNECTED:
+		return rdmux_scif_is_disconnected(call) ? -EINVAL : -EISCONN;
+	case RDMUX_SCIF_IDLE:
+		break;
+	}
+
+	int err = begin_attempt(call, target);
+
+	if (err)
+		return err;
+	if (fcntl(call->fd, F_GETFL) & O_NONBLOCK)
+		return -EINPROGRESS;
+	await_outcome(call);
+	return collect_outcome(endpoint);
+}
+
+int scif_connect(scif_epd_t epd, struct scif_portID *dst)
+{
+	struct rdmux_scif_call call;
+	int result = rdmux_scif_enter(&call, epd);
+
+	if (!result) {
+		rdmux_scif_lock();
+		result = dst ? connect_to(&call, dst) : -EINVAL;
+		rdmux_scif_unlock();
+		rdmux_scif_leave(&call);
+	}
+	return rdmux_scif_result(result);
+}

@@ -1,0 +1,382 @@
+/*
+ * copy.c: copies and fences. A copy is checked as a whole, cut where windows meet, and finished
+ * before its call returns. So a fence has nothing to wait for.
+ */
+#include "engine/memory/mappings.h"
+#include "scif/descriptor.h"
+#include "scif/remote.h"
+#include "scif/space.h"
+#include "scif/window.h"
+#include "util/iov.h"
+#include "util/log.h"
+
+#define RMA_FLAGS (SCIF_RMA_USECPU | SCIF_RMA_USECACHE | SCIF_RMA_SYNC | SCIF_RMA_ORDERED)
+#define SIGNAL_SIDES (SCIF_SIGNAL_LOCAL | SCIF_SIGNAL_REMOTE)
+
+#define ORDERED_LINE 64
+/* The only mark, and the one that the driver gave where all its copies were synchronous. */
+#define MARK 0xdead
+
+struct copy {
+	const char *function;
+	enum rdmux_operation operation;
+	bool by_address; /* the local side is at address, and not in windows at local */
+	bool in_one_window;
+	uint8_t *address;
+	uint64_t local, remote, length;
+	int flags;
+};
+
+static RDMUX_COLD int outside(const struct copy *copy, const char *whose, uint64_t start,
+			      uint64_t reached)
+{
+	if (copy->in_one_window && reached != start)
+		rdmux_explain("%s: the 8 bytes at offset %#jx are not within one of %s windows",
+			      copy->function, (uintmax_t)start, whose);
+	else
+		rdmux_explain("%s: %ju bytes at offset %#jx: none of %s windows holds offset %#jx",
+			      copy->function, (uintmax_t)copy->length, (uintmax_t)start, whose,
+			      (uintmax_t)reached);
+	return -ENXIO;
+}
+
+static RDMUX_COLD int forbidden(const struct copy *copy, const char *whose, uint64_t start,
+				unsigned right)
+{
+	rdmux_explain("%s: %ju bytes at offset %#jx: one of %s windows there lacks %s",
+		      copy->function, (uintmax_t)copy->length, (uintmax_t)start, whose,
+		      right == RDMUX_RIGHT_READ ? "SCIF_PROT_READ" : "SCIF_PROT_WRITE");
+	return -EPERM;
+}
+
+static unsigned remote_right(const struct copy *copy)
+{
+	return copy->operation == RDMUX_WRITE ? RDMUX_RIGHT_WRITE : RDMUX_RIGHT_READ;
+}
+
+static unsigned local_right(const struct copy *copy)
+{
+	return copy->operation == RDMUX_WRITE ? RDMUX_RIGHT_READ : RDMUX_RIGHT_WRITE;
+}
+
+/* 0 if our windows hold the local range, with the rights that all of them have in *rights. */
+static int survey_local(const struct rdmux_scif_space *space, const struct copy *copy,
+			unsigned *rights)
+{
+	*rights = RDMUX_RIGHTS_ALL;
+	if (copy->by_address)
+		return 0;
+	if (space && !rdmux_scif_space_is_ours(space))
+		return rdmux_scif_not_the_owner(copy->function);
+	for (uint64_t at = copy->local; at - copy->local < copy->length;) {
+		const struct rdmux_scif_range *range =
+			space ? rdmux_scif_ranges_find(&space->windows, at) : NULL;
+
+		if (!range || (copy->in_one_window && at != copy->local))
+			return outside(copy, "this endpoint's", copy->local, at);
+		/* The program may have unmapped pages that the window could not take hold of. */
+		if (rdmux_unlikely(range->window->region.sparse) &&
+		    rdmux_mappings_check(range->window->region.start, range->end - range->start,
+					 range->rights & RDMUX_RIGHT_WRITE))
+			return -EFAULT;
+		*rights &= range->rights;
+		at = range->end;
+	}
+	return 0;
+}
+
+/*
+ * The same for the peer's. What we know may be out of date, so it is trusted only to allow a copy
+ * within one window, which the peer refuses as a whole if the window has gone.
+ */
+static int survey_remote(struct rdmux_scif_endpoint *endpoint, const struct copy *copy,
+			 unsigned *rights)
+{
+	uint64_t at = copy->remote;
+	int err = rdmux_scif_remote_reach(endpoint);
+	const struct rdmux_scif_range *range =
+		err ? NULL : rdmux_scif_ranges_find(&endpoint->remote->known, at);
+
+	*rights = RDMUX_RIGHTS_ALL;
+	if (rdmux_likely(range && copy->length <= range->end - at &&
+			 range->rights & remote_right(copy)))
+		return 0;
+	while (!err && at - copy->remote < copy->length) {
+		struct rdmux_scif_answer answer;
+
+		if (copy->in_one_window && at != copy->remote)
+			err = -ENXIO;
+		else if (!(err = rdmux_scif_remote_ask(endpoint->remote, at, 0, &answer))) {
+			*rights &= answer.rights;
+			at = answer.offset + answer.length;
+		}
+	}
+	return err == -ENXIO ? outside(copy, "the peer's", copy->remote, at) : err;
+}
+
+static int check_windows(struct rdmux_scif_endpoint *endpoint, const struct copy *copy)
+{
+	unsigned theirs, ours;
+	int err = survey_remote(endpoint, copy, &theirs);
+
+	if (err || (err = survey_local(endpoint->space, copy, &ours)))
+		return err;
+	if (!(theirs & remote_right(copy)))
+		return forbidden(copy, "the peer's", copy->remote, remote_right(copy));
+	if (!(ours & local_right(copy)))
+		return forbidden(copy, "this endpoint's", copy->local, local_right(copy));
+	return 0;
+}
+
+/* Copies from *done up to @end, both counted from the start of the copy. */
+static int move(struct rdmux_scif_endpoint *endpoint, const struct copy *copy, uint64_t *done,
+		uint64_t end)
+{
+	while (*done < end) {
+		uint64_t there = copy->remote + *done, here = copy->local + *done;
+		const struct rdmux_scif_range *range =
+			rdmux_scif_ranges_find(&endpoint->remote->known, there);
+
+		if (!range)
+			return -ESTALE;
+
+		uint64_t key = range->key, length = RDMUX_MIN(end - *done, range->end - there);
+		uint8_t *bytes;
+
+		if (copy->by_address) {
+			bytes = copy->address + *done;
+		} else {
+			range = rdmux_scif_ranges_find(&endpoint->space->windows, here);
+			bytes = rdmux_scif_window_bytes(range, here);
+			length = RDMUX_MIN(length, range->end - here);
+		}
+
+		int err = rdmux_scif_remote_copy(endpoint->remote, copy->operation, key, there,
+						 bytes, length);
+
+		if (err)
+			return err;
+		*done += length;
+	}
+	return 0;
+}
+
+/* How much of the copy comes before the destination's last line, if that must be last. */
+static uint64_t length_before_last_line(const struct copy *copy)
+{
+	uint64_t local = copy->by_address ? (uintptr_t)copy->address : copy->local;
+	uint64_t end = (copy->operation == RDMUX_WRITE ? copy->remote : local) + copy->length;
+	uint64_t last = (end - 1) % ORDERED_LINE + 1;
+
+	return copy->flags & SCIF_RMA_ORDERED && copy->length > last ? copy->length - last : 0;
+}
+
+static int carry_out(struct rdmux_scif_endpoint *endpoint, const struct copy *copy)
+{
+	uint64_t done = 0;
+	int err;
+
+	do {
+		err = check_windows(endpoint, copy);
+		if (!err)
+			err = move(endpoint, copy, &done, length_before_last_line(copy));
+		/* No byte of the last line is seen before the others. */
+		atomic_thread_fence(memory_order_release);
+		if (!err)
+			err = move(endpoint, copy, &done, copy->length);
+	} while (rdmux_unlikely(err == -ESTALE));
+	return err;
+}
+
+static bool overflows(uint64_t offset, uint64_t length)
+{
+	return length > INT64_MAX || (offset <= INT64_MAX && length > INT64_MAX - offset);
+}
+
+static int check_arguments(const struct copy *copy)
+{
+	if ((copy->flags && !(copy->flags & RMA_FLAGS)) || !copy->length ||
+	    overflows(copy->remote, copy->length) || overflows(copy->local, copy->length))
+		return -EINVAL;
+	if (copy->by_address)
+		return rdmux_mappings_check(copy->address, copy->length,
+					    copy->operation == RDMUX_READ);
+	return 0;
+}
+
+/* The end of the connection is the first error to report, whatever else was wrong. */
+static int finish(const struct rdmux_scif_call *call, int err)
+{
+	if (rdmux_unlikely(err)) {
+		int ended = rdmux_scif_need_peer(call);
+
+		err = rdmux_scif_explain_failure(call, ended ? ended : err);
+	}
+	rdmux_scif_leave(call);
+	return rdmux_scif_result(err);
+}
+
+static int need_peer_quickly(const struct rdmux_scif_call *call)
+{
+	int err = rdmux_scif_need_link(call);
+
+	return err ? err : rdmux_dedicated_check_quickly(call->endpoint->link, call->fd);
+}
+
+static int run(scif_epd_t epd, const struct copy *copy)
+{
+	struct rdmux_scif_call call;
+	int err = rdmux_scif_enter_quickly(&call, epd);
+
+	if (err)
+		return rdmux_scif_result(err);
+	if (!(err = need_peer_quickly(&call)) && !(err = check_arguments(copy))) {
+		pthread_mutex_lock(&call.endpoint->lock);
+		err = carry_out(call.endpoint, copy);
+		pthread_mutex_unlock(&call.endpoint->lock);
+	}
+	return finish(&call, err);
+}
+
+static int between_windows(scif_epd_t epd, const char *function, enum rdmux_operation operation,
+			   off_t local, size_t length, off_t remote, int flags)
+{
+	const struct copy copy = {
+		.function = function,
+		.operation = operation,
+		.local = local,
+		.remote = remote,
+		.length = length,
+		.flags = flags,
+	};
+
+	return run(epd, &copy);
+}
+
+static struct copy by_address(const char *function, enum rdmux_operation operation,
+			      uint8_t *address, size_t length, off_t remote, int flags)
+{
+	return (struct copy){
+		.function = function,
+		.operation = operation,
+		.by_address = true,
+		.address = address,
+		.remote = remote,
+		.length = length,
+		.flags = flags,
+	};
+}
+
+int scif_readfrom(scif_epd_t epd, off_t loffset, size_t len, off_t roffset, int rma_flags)
+{
+	return between_windows(epd, __func__, RDMUX_READ, loffset, len, roffset, rma_flags);
+}
+
+int scif_writeto(scif_epd_t epd, off_t loffset, size_t len, off_t roffset, int rma_flags)
+{
+	return between_windows(epd, __func__, RDMUX_WRITE, loffset, len, roffset, rma_flags);
+}
+
+int scif_vreadfrom(scif_epd_t epd, void *addr, size_t len, off_t roffset, int rma_flags)
+{
+	const struct copy copy = by_address(__func__, RDMUX_READ, addr, len, roffset, rma_flags);
+
+	return run(epd, &copy);
+}
+
+int scif_vwriteto(scif_epd_t epd, void *addr, size_t len, off_t roffset, int rma_flags)
+{
+	const struct copy copy = by_address(__func__, RDMUX_WRITE, addr, len, roffset, rma_flags);
+
+	return run(epd, &copy);
+}
+
+static bool names_one_side(int flags)
+{
+	return flags == SCIF_FENCE_INIT_SELF || flags == SCIF_FENCE_INIT_PEER;
+}
+
+/* Taking the lock waits for the copy that another thread may be making. */
+static int fence(scif_epd_t epd, int verdict)
+{
+	struct rdmux_scif_call call;
+	int err = rdmux_scif_enter_quickly(&call, epd);
+
+	if (err)
+		return rdmux_scif_result(err);
+	err = need_peer_quickly(&call);
+	if (!err && !verdict) {
+		pthread_mutex_lock(&call.endpoint->lock);
+		pthread_mutex_unlock(&call.endpoint->lock);
+	}
+	return finish(&call, err ? err : verdict);
+}
+
+int scif_fence_mark(scif_epd_t epd, int flags, int *mark)
+{
+	int result = fence(epd, !names_one_side(flags) ? -EINVAL : !mark ? -EFAULT : 0);
+
+	if (!result && mark)
+		*mark = MARK;
+	return result;
+}
+
+int scif_fence_wait(scif_epd_t epd, int mark)
+{
+	return fence(epd, mark == MARK ? 0 : -EINVAL);
+}
+
+static const char signal_function[] = "scif_fence_signal";
+
+static int signal_here(const struct rdmux_scif_space *space, off_t offset, uint64_t value)
+{
+	const struct copy copy = {
+		.function = signal_function,
+		.in_one_window = true,
+		.local = offset,
+		.length = sizeof(value),
+	};
+	unsigned rights;
+	int err = survey_local(space, &copy, &rights);
+
+	if (err)
+		return err;
+	if (!(rights & RDMUX_RIGHT_WRITE))
+		return forbidden(&copy, "this endpoint's", offset, RDMUX_RIGHT_WRITE);
+	atomic_thread_fence(memory_order_release);
+	rdmux_copy_in_order(
+		rdmux_scif_window_bytes(rdmux_scif_ranges_find(&space->windows, offset), offset),
+		(const uint8_t *)&value, sizeof(value));
+	return 0;
+}
+
+static int signal_there(struct rdmux_scif_endpoint *endpoint, off_t offset, uint64_t value)
+{
+	struct copy copy = by_address(signal_function, RDMUX_WRITE, (uint8_t *)&value,
+				      sizeof(value), offset, 0);
+
+	copy.in_one_window = true;
+	return carry_out(endpoint, &copy);
+}
+
+int scif_fence_signal(scif_epd_t epd, off_t loff, uint64_t lval, off_t roff, uint64_t rval,
+		      int flags)
+{
+	bool here = flags & SCIF_SIGNAL_LOCAL, there = flags & SCIF_SIGNAL_REMOTE;
+	struct rdmux_scif_call call;
+	int err = rdmux_scif_enter_quickly(&call, epd);
+
+	if (err)
+		return rdmux_scif_result(err);
+	err = need_peer_quickly(&call);
+	if (err || !names_one_side(flags & ~SIGNAL_SIDES) || !(here || there) ||
+	    (here && loff % 4) || (there && roff % 4))
+		return finish(&call, err ? err : -EINVAL);
+	pthread_mutex_lock(&call.endpoint->lock);
+	if (here)
+		err = signal_here(call.endpoint->space, loff, lval);
+	if (there && !err)
+		err = signal_there(call.endpoint, roff, rval);
+	pthread_mutex_unlock(&call.endpoint->lock);
+	return finish(&call, err == -EPERM && flags & SCIF_FENCE_INIT_PEER ? -ENXIO : err);
+}

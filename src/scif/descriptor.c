@@ -1,0 +1,334 @@
+#include "scif/descriptor.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "engine/engine.h"
+
+#define CHUNK_SLOTS 256
+#define CHUNKS 4096
+#define DESCRIPTORS (CHUNK_SLOTS * CHUNKS)
+
+/* A slot's state: these flags, and the number of calls that are using it. */
+#define OPEN (1u << 31)
+#define CLOSING (1u << 30)
+#define USERS (CLOSING - 1)
+
+/* Slots are never freed, so a thread may look at one without the lock. */
+struct rdmux_scif_slot {
+	_Alignas(RDMUX_CACHE_LINE) atomic_uint state;
+	atomic_uint checked; /* the era in which the descriptor was last seen to be this endpoint */
+	struct rdmux_scif_endpoint *_Atomic endpoint;
+};
+
+static struct rdmux_scif_slot *_Atomic chunks[CHUNKS];
+static struct rdmux_list endpoints = RDMUX_LIST_INIT(endpoints);
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int cancel_state; /* of the lock's holder */
+
+/* Changes with each new endpoint, which the program might dup over an old one, and with fork. */
+static atomic_uint era;
+
+/* Each new endpoint pays for looking at so many old ones, which may have been closed unseen. */
+#define SWEEP_SHARE 16
+static unsigned sweep_credit;
+
+void rdmux_scif_lock(void)
+{
+	pthread_mutex_lock(&lock);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+}
+
+void rdmux_scif_unlock(void)
+{
+	int state = cancel_state;
+
+	pthread_mutex_unlock(&lock);
+	pthread_setcancelstate(state, NULL);
+}
+
+static struct rdmux_scif_slot *slot_of(int fd)
+{
+	struct rdmux_scif_slot *chunk =
+		(unsigned)fd < DESCRIPTORS ? chunks[fd / CHUNK_SLOTS] : NULL;
+
+	return chunk ? &chunk[fd % CHUNK_SLOTS] : NULL;
+}
+
+/* The first descriptor from @fd on whose slot has an endpoint, or -1. */
+static int next_known(int fd)
+{
+	while (fd < DESCRIPTORS) {
+		const struct rdmux_scif_slot *slot = slot_of(fd);
+
+		if (slot && slot->endpoint)
+			return fd;
+		fd += slot ? 1 : CHUNK_SLOTS;
+	}
+	return -1;
+}
+
+/* The inode of the socket at @fd, or 0 with *err. */
+static ino_t inode_of(int fd, int *err)
+{
+	struct stat status;
+
+	*err = fstat(fd, &status) ? -errno : S_ISSOCK(status.st_mode) ? 0 : -ENOTTY;
+	return *err ? 0 : status.st_ino;
+}
+
+static int attach(struct rdmux_scif_endpoint *endpoint, int fd)
+{
+	if (fd >= DESCRIPTORS)
+		return -EMFILE;
+	if (!slot_of(fd)) {
+		size_t size = CHUNK_SLOTS * sizeof(struct rdmux_scif_slot);
+		struct rdmux_scif_slot *chunk = aligned_alloc(RDMUX_CACHE_LINE, size);
+
+		if (!chunk)
+			return -ENOMEM;
+		chunks[fd / CHUNK_SLOTS] = memset(chunk, 0, size);
+	}
+
+	struct rdmux_scif_slot *slot = slot_of(fd);
+
+	endpoint->descriptors++;
+	slot->endpoint = endpoint;
+	slot->checked = era;
+	atomic_fetch_or(&slot->state, OPEN);
+	return 0;
+}
+
+/* Looks for a copy of the endpoint's descriptor that we have not been shown yet. */
+static void find_copy(struct rdmux_scif_endpoint *endpoint)
+{
+	DIR *folder = opendir("/proc/thread-self/fd");
+
+	if (!folder)
+		return;
+	for (struct dirent *entry; !endpoint->descriptors && (entry = readdir(folder));) {
+		int fd = (int)strtol(entry->d_name, NULL, 10), err;
+		const struct rdmux_scif_slot *slot = slot_of(fd);
+
+		if (!(slot && slot->endpoint) && inode_of(fd, &err) == endpoint->inode)
+			attach(endpoint, fd);
+	}
+	closedir(folder);
+}
+
+/*
+ * The slot's descriptor is no longer its endpoint. If a call is still using that, the program has
+ * closed the descriptor under it, and the endpoint is never freed.
+ */
+static void detach(struct rdmux_scif_slot *slot)
+{
+	struct rdmux_scif_endpoint *endpoint = slot->endpoint;
+
+	if (atomic_fetch_and(&slot->state, USERS) & USERS)
+		endpoint->descriptors++;
+	slot->endpoint = NULL;
+	if (endpoint->state == RDMUX_SCIF_CONNECTED)
+		rdmux_dedicated_note_close(endpoint->link);
+	if (!--endpoint->descriptors)
+		find_copy(endpoint);
+	if (!endpoint->descriptors) {
+		rdmux_list_remove(&endpoint->node);
+		rdmux_scif_endpoint_destroy(endpoint);
+	}
+}
+
+static bool detach_if_stale(int fd, ino_t inode)
+{
+	struct rdmux_scif_slot *slot = slot_of(fd);
+	bool stale = slot && slot->endpoint && slot->endpoint->inode != inode;
+
+	if (stale)
+		detach(slot);
+	return stale;
+}
+
+bool rdmux_scif_sweep(void)
+{
+	bool found = false;
+	int err;
+
+	sweep_credit = 0;
+	for (int fd = next_known(0); fd >= 0; fd = next_known(fd + 1)) {
+		if (detach_if_stale(fd, inode_of(fd, &err)))
+			found = true;
+		else
+			sweep_credit++;
+	}
+	return found;
+}
+
+/* Brings the slot of @fd up to date. 0 if it holds an endpoint. */
+static int refresh(int fd)
+{
+	int err;
+	ino_t inode = inode_of(fd, &err);
+	struct rdmux_scif_slot *slot = slot_of(fd);
+
+	detach_if_stale(fd, inode);
+	if (err)
+		return err;
+	if (slot && slot->endpoint) {
+		slot->checked = era;
+		return slot->state & OPEN ? 0 : -EBADF;
+	}
+	rdmux_list_for_each(node, &endpoints) {
+		struct rdmux_scif_endpoint *endpoint =
+			rdmux_container_of(node, struct rdmux_scif_endpoint, node);
+
+		if (endpoint->inode == inode)
+			return attach(endpoint, fd);
+	}
+	return -ENOTTY;
+}
+
+int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
+{
+	int err;
+
+	rdmux_scif_lock();
+	era++;
+	if (sweep_credit < SWEEP_SHARE)
+		rdmux_scif_sweep();
+	else
+		sweep_credit -= SWEEP_SHARE;
+	endpoint->inode = inode_of(fd, &err);
+	detach_if_stale(fd, endpoint->inode);
+	err = attach(endpoint, fd);
+	if (err) {
+		close(fd);
+		rdmux_scif_endpoint_destroy(endpoint);
+	} else {
+		rdmux_list_append(&endpoints, &endpoint->node);
+	}
+	rdmux_scif_unlock();
+	return err ? err : fd;
+}
+
+void rdmux_scif_note_socket(const struct rdmux_scif_call *call)
+{
+	int err;
+	ino_t inode = inode_of(call->fd, &err);
+
+	if (!err && inode != call->endpoint->inode) {
+		call->endpoint->inode = inode;
+		era++;
+	}
+}
+
+int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
+{
+	rdmux_scif_lock();
+
+	int err = refresh(fd);
+
+	if (!err)
+		err = rdmux_engine_start(); /* we may be the child of a fork */
+	if (!err) {
+		struct rdmux_scif_slot *slot = slot_of(fd);
+
+		slot->state++;
+		*call = (struct rdmux_scif_call){ .endpoint = slot->endpoint,
+						  .slot = slot,
+						  .fd = fd };
+	}
+	rdmux_scif_unlock();
+	return err;
+}
+
+int rdmux_scif_enter_quickly(struct rdmux_scif_call *call, int fd)
+{
+	struct rdmux_scif_slot *slot = slot_of(fd);
+	unsigned state = slot ? slot->state : 0;
+
+	while (rdmux_likely(state & OPEN && slot->checked == era)) {
+		if (!atomic_compare_exchange_weak(&slot->state, &state, state + 1))
+			continue;
+		*call = (struct rdmux_scif_call){ .endpoint = slot->endpoint,
+						  .slot = slot,
+						  .fd = fd };
+		if (rdmux_likely(call->endpoint))
+			return 0;
+		rdmux_scif_leave(call);
+		break;
+	}
+	return rdmux_scif_enter(call, fd);
+}
+
+int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
+{
+	int other;
+
+	rdmux_scif_lock();
+	if (inode_of(call->fd, &other) != call->endpoint->inode) {
+		err = other ? other : -ENOTTY;
+		era++;
+	}
+	rdmux_scif_unlock();
+	return err;
+}
+
+static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot, int fd)
+{
+	int err;
+
+	rdmux_scif_lock();
+	if (slot->state == CLOSING) {
+		if (inode_of(fd, &err) == slot->endpoint->inode)
+			close(fd);
+		detach(slot);
+	}
+	rdmux_scif_unlock();
+}
+
+void rdmux_scif_leave(const struct rdmux_scif_call *call)
+{
+	if (rdmux_unlikely(atomic_fetch_sub(&call->slot->state, 1) == (CLOSING | 1)))
+		finish_closing(call->slot, call->fd);
+}
+
+void rdmux_scif_leave_and_close(const struct rdmux_scif_call *call)
+{
+	rdmux_scif_lock();
+	if (call->slot->state & OPEN)
+		atomic_fetch_xor(&call->slot->state, OPEN | CLOSING);
+	rdmux_scif_unlock();
+	rdmux_scif_leave(call);
+}
+
+/* The calls of other threads do not exist here. */
+static void after_fork_in_child(void)
+{
+	era++;
+	for (int fd = next_known(0); fd >= 0; fd = next_known(fd + 1)) {
+		struct rdmux_scif_slot *slot = slot_of(fd);
+
+		if (slot->state & CLOSING)
+			close(fd);
+		slot->state &= OPEN;
+		pthread_mutex_init(&slot->endpoint->lock, NULL);
+		slot->endpoint->is_waited = false;
+	}
+	rdmux_scif_unlock();
+}
+
+static void prepare_for_fork(void)
+{
+	pthread_atfork(rdmux_scif_lock, rdmux_scif_unlock, after_fork_in_child);
+}
+
+/* After the engine's handlers, so that a fork takes our lock before the engine's. */
+int rdmux_scif_start(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int err = rdmux_engine_start();
+
+	if (!err)
+		pthread_once(&once, prepare_for_fork);
+	return err;
+}

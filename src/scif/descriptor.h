@@ -1,0 +1,45 @@
+/*
+ * descriptor.h: the table from descriptors to endpoints.
+ *
+ * The program may dup or close a descriptor without telling us, so the socket's inode is what
+ * identifies an endpoint, and the table only remembers the last answer.
+ *
+ * Threading: finding a known descriptor takes no lock. The table's lock comes before all others.
+ */
+#ifndef RDMUX_SCIF_DESCRIPTOR_H
+#define RDMUX_SCIF_DESCRIPTOR_H
+
+#include "scif/endpoint.h"
+
+/* Starts the engine, and prepares for fork. Call it before making an endpoint. */
+int rdmux_scif_start(void);
+
+/* The thread cannot be cancelled while it holds the lock. */
+void rdmux_scif_lock(void);
+void rdmux_scif_unlock(void);
+
+/* Takes over @endpoint and @fd, even if it fails. Returns @fd. */
+int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd);
+
+/* Begins a call. -EBADF if @fd is not open, -ENOTTY if it is not an endpoint. */
+int rdmux_scif_enter(struct rdmux_scif_call *call, int fd);
+
+/*
+ * The same without a system call. It is wrong only for a descriptor that was closed behind our back
+ * since the last endpoint was made, so ask rdmux_scif_explain_failure before reporting one.
+ */
+int rdmux_scif_enter_quickly(struct rdmux_scif_call *call, int fd);
+RDMUX_COLD int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err);
+
+void rdmux_scif_leave(const struct rdmux_scif_call *call);
+
+/* Ends the call, and closes its descriptor as soon as no other call is using it. */
+void rdmux_scif_leave_and_close(const struct rdmux_scif_call *call);
+
+/* Table lock. The port may have put another socket behind the descriptor. */
+void rdmux_scif_note_socket(const struct rdmux_scif_call *call);
+
+/* Table lock. Frees the endpoints that were closed behind our back; true if there were any. */
+bool rdmux_scif_sweep(void);
+
+#endif

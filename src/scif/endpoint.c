@@ -1,0 +1,152 @@
+/* endpoint.c: opening, binding and closing. */
+#include "scif/endpoint.h"
+
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+
+#include "scif/descriptor.h"
+#include "scif/remote.h"
+#include "scif/space.h"
+#include "util/log.h"
+#include "util/settings.h"
+
+struct rdmux_scif_endpoint *rdmux_scif_endpoint_create(void)
+{
+	struct rdmux_scif_endpoint *endpoint = calloc(1, sizeof(*endpoint));
+
+	if (endpoint) {
+		endpoint->port.holder = -1;
+		pthread_mutex_init(&endpoint->lock, NULL);
+	}
+	return endpoint;
+}
+
+void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint)
+{
+	rdmux_port_release(&endpoint->port);
+	if (endpoint->remote)
+		rdmux_scif_remote_destroy(endpoint->remote);
+	if (endpoint->space)
+		rdmux_scif_space_destroy(endpoint->space);
+	if (endpoint->link)
+		rdmux_dedicated_free(endpoint->link);
+	pthread_mutex_destroy(&endpoint->lock);
+	free(endpoint);
+}
+
+static int open_endpoint(void)
+{
+	int err = rdmux_scif_start();
+
+	if (err)
+		return err;
+
+	struct rdmux_scif_endpoint *endpoint = rdmux_scif_endpoint_create();
+
+	if (!endpoint)
+		return -ENOMEM;
+
+	int fd = rdmux_port_open(&endpoint->port);
+
+	if (fd >= 0)
+		return rdmux_scif_install(endpoint, fd);
+	rdmux_scif_endpoint_destroy(endpoint);
+	return fd;
+}
+
+scif_epd_t scif_open(void)
+{
+	return rdmux_scif_result(open_endpoint());
+}
+
+int scif_close(scif_epd_t epd)
+{
+	struct rdmux_scif_call call;
+	int err = rdmux_scif_enter(&call, epd);
+
+	/* Such as an endpoint that came through exec. */
+	if (err == -ENOTTY)
+		return close(epd);
+	if (err)
+		return rdmux_scif_result(err);
+	rdmux_scif_lock();
+	if (call.endpoint->accepter == getpid())
+		rdmux_port_stop(epd);
+	rdmux_scif_unlock();
+	rdmux_scif_leave_and_close(&call);
+	return 0;
+}
+
+int scif_get_fd(scif_epd_t epd)
+{
+	return epd;
+}
+
+static int bind_to(const struct rdmux_scif_call *call, uint16_t port)
+{
+	struct rdmux_port_id id = { .node = rdmux_settings()->node, .port = port };
+	int err = rdmux_port_bind(&call->endpoint->port, call->fd, id);
+
+	return err ? err : port;
+}
+
+int rdmux_scif_bind(const struct rdmux_scif_call *call, uint16_t port)
+{
+	int result = -EADDRINUSE;
+
+	if (!port) {
+		for (unsigned next = SCIF_PORT_RSVD; next <= UINT16_MAX && result == -EADDRINUSE;
+		     next++)
+			result = bind_to(call, next);
+		return result == -EADDRINUSE ? -ENOSPC : result;
+	}
+	result = bind_to(call, port);
+	if (result == -EADDRINUSE && rdmux_scif_sweep())
+		result = bind_to(call, port);
+	if (result != -EADDRINUSE)
+		return result;
+	rdmux_explain(
+		"scif_bind: port %u of node %u is taken; each node has its own ports, so run a "
+		"card's program with --node 1, and another job with its own --fabric",
+		port, rdmux_settings()->node);
+	return -EINVAL;
+}
+
+static bool is_administrator(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	return !syscall(SYS_capget, &header, sets) &&
+	       sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN);
+}
+
+static int check_and_bind(const struct rdmux_scif_call *call, uint16_t port)
+{
+	if (port && port < SCIF_ADMIN_PORT_END && !rdmux_settings()->low_ports &&
+	    !is_administrator()) {
+		rdmux_explain(
+			"scif_bind: port %u is below %u, so it needs CAP_SYS_ADMIN or --low-ports",
+			port, SCIF_ADMIN_PORT_END);
+		return -EACCES;
+	}
+	rdmux_scif_settle(call);
+	if (call->endpoint->state != RDMUX_SCIF_IDLE)
+		return -EISCONN;
+	return call->endpoint->port.id.port ? -EINVAL : rdmux_scif_bind(call, port);
+}
+
+int scif_bind(scif_epd_t epd, uint16_t pn)
+{
+	struct rdmux_scif_call call;
+	int result = rdmux_scif_enter(&call, epd);
+
+	if (!result) {
+		rdmux_scif_lock();
+		result = check_and_bind(&call, pn);
+		rdmux_scif_unlock();
+		rdmux_scif_leave(&call);
+	}
+	return rdmux_scif_result(result);
+}

@@ -1,0 +1,89 @@
+/*
+ * endpoint.h: what stands behind a SCIF descriptor.
+ *
+ * Ownership: an endpoint lives while this process has a descriptor for it (descriptor.h).
+ * Threading: the table's lock guards the changes of state. RDMUX_SCIF_CONNECTED is final, and from
+ *            then on the link needs no lock. The endpoint's own lock is held for each call on its
+ *            windows or the peer's, and comes before the engine's locks.
+ */
+#ifndef RDMUX_SCIF_ENDPOINT_H
+#define RDMUX_SCIF_ENDPOINT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "engine/dedicated/port.h"
+#include "scif/api.h"
+#include "util/list.h"
+
+/* Whether the peer is still there is for the link to say. */
+enum rdmux_scif_state {
+	RDMUX_SCIF_IDLE, /* bound or not, as the port says */
+	RDMUX_SCIF_LISTENING,
+	RDMUX_SCIF_CONNECTING,
+	RDMUX_SCIF_CONNECTED,
+};
+
+struct rdmux_scif_endpoint {
+	_Atomic enum rdmux_scif_state state;
+	struct rdmux_dedicated *link;
+	struct rdmux_port port;
+
+	/* Connecting. */
+	struct rdmux_port_id target;
+	uint64_t deadline;
+	int outcome;    /* the port or -errno, until scif_connect collects it; else 0 */
+	bool is_waited; /* a blocking scif_connect will collect it */
+
+	/* Listening. */
+	pid_t accepter; /* the last process to wait in scif_accept, whose close stops the listener
+			 */
+
+	/* Connected. Each is made when it is first needed. */
+	pthread_mutex_t lock;
+	struct rdmux_scif_space *space;
+	struct rdmux_scif_remote *remote;
+
+	/* The table's own. */
+	struct rdmux_list node;
+	ino_t inode;
+	unsigned descriptors;
+};
+
+/* A call in progress, which keeps its endpoint alive and its descriptor open. */
+struct rdmux_scif_call {
+	struct rdmux_scif_endpoint *endpoint;
+	struct rdmux_scif_slot *slot;
+	int fd;
+};
+
+struct rdmux_scif_endpoint *rdmux_scif_endpoint_create(void);
+void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint);
+
+/* Table lock. Takes @port, or for 0 the lowest that is free, and returns it. */
+int rdmux_scif_bind(const struct rdmux_scif_call *call, uint16_t port);
+
+/* Table lock. Ends an attempt to connect if its answer or its deadline has come. */
+void rdmux_scif_settle(const struct rdmux_scif_call *call);
+
+/* 0 or -ENOTCONN, for an endpoint that was not connected when last seen. */
+RDMUX_COLD int rdmux_scif_catch_up(const struct rdmux_scif_call *call);
+
+/* 0 if the endpoint has a link, even one that has ended; else -ENOTCONN. */
+static inline int rdmux_scif_need_link(const struct rdmux_scif_call *call)
+{
+	if (rdmux_likely(call->endpoint->state == RDMUX_SCIF_CONNECTED))
+		return 0;
+	return rdmux_scif_catch_up(call);
+}
+
+/* 0 if the endpoint is connected and the peer is there. */
+int rdmux_scif_need_peer(const struct rdmux_scif_call *call);
+
+/* Table lock. Had the endpoint a peer, which has gone? */
+bool rdmux_scif_is_disconnected(const struct rdmux_scif_call *call);
+
+/* Is there such a node? */
+bool rdmux_scif_node_exists(unsigned node);
+
+#endif

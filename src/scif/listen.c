@@ -1,0 +1,108 @@
+/* listen.c: the side that is called. */
+#include "engine/dedicated/await.h"
+#include "engine/progress/timer.h"
+#include "scif/descriptor.h"
+#include "util/log.h"
+
+static int start_listening(const struct rdmux_scif_call *call, int backlog)
+{
+	struct rdmux_scif_endpoint *endpoint = call->endpoint;
+
+	rdmux_scif_settle(call);
+	if (endpoint->state != RDMUX_SCIF_IDLE)
+		return rdmux_scif_is_disconnected(call) ? -EINVAL : -EISCONN;
+	if (!endpoint->port.id.port)
+		return -EINVAL;
+	if (backlog <= 0)
+		rdmux_explain("scif_listen: with a backlog of %d, port %u refuses every connection",
+			      backlog, endpoint->port.id.port);
+
+	int err = rdmux_port_listen(&endpoint->port, call->fd, backlog);
+
+	rdmux_scif_note_socket(call);
+	if (!err)
+		endpoint->state = RDMUX_SCIF_LISTENING;
+	return err;
+}
+
+int scif_listen(scif_epd_t epd, int backlog)
+{
+	struct rdmux_scif_call call;
+	int err = rdmux_scif_enter(&call, epd);
+
+	if (!err) {
+		rdmux_scif_lock();
+		err = start_listening(&call, backlog);
+		rdmux_scif_unlock();
+		rdmux_scif_leave(&call);
+	}
+	return rdmux_scif_result(err);
+}
+
+static int take_caller(int listener, bool block, struct rdmux_port_id *caller,
+		       struct rdmux_dedicated **link)
+{
+	for (;;) {
+		int fd = rdmux_port_accept(listener, caller, link);
+
+		if (fd != -EAGAIN || !block)
+			return fd;
+
+		int events = rdmux_await(listener, POLLIN, RDMUX_FOREVER);
+
+		if (events < 0)
+			return events;
+		if (events != POLLIN) /* another thread has closed the listener */
+			return -EINTR;
+	}
+}
+
+static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portID *peer, bool block)
+{
+	struct rdmux_scif_endpoint *listener = call->endpoint;
+	struct rdmux_port_id caller;
+
+	if (listener->state != RDMUX_SCIF_LISTENING)
+		return -EINVAL;
+	rdmux_scif_lock();
+	rdmux_port_advertise(&listener->port);
+	if (block)
+		listener->accepter = getpid();
+	rdmux_scif_unlock();
+
+	struct rdmux_scif_endpoint *endpoint = rdmux_scif_endpoint_create();
+
+	if (!endpoint)
+		return -ENOMEM;
+
+	struct rdmux_dedicated *link;
+	int fd = take_caller(call->fd, block, &caller, &link);
+
+	if (fd < 0) {
+		rdmux_scif_endpoint_destroy(endpoint);
+		return fd;
+	}
+	endpoint->port.id = listener->port.id;
+	endpoint->link = link;
+	endpoint->state = RDMUX_SCIF_CONNECTED;
+	*peer = (struct scif_portID){ .node = caller.node, .port = caller.port };
+	return rdmux_scif_install(endpoint, fd);
+}
+
+int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, int flags)
+{
+	struct rdmux_scif_call call;
+	int result = rdmux_scif_enter(&call, epd);
+
+	if (result)
+		return rdmux_scif_result(result);
+	if (!peer || !newepd || flags & ~SCIF_ACCEPT_SYNC)
+		result = -EINVAL;
+	else
+		result = accept_endpoint(&call, peer, flags);
+	rdmux_scif_leave(&call);
+	if (result < 0)
+		return rdmux_scif_result(result);
+	*newepd = result;
+	return 0;
+}

@@ -1,0 +1,151 @@
+/* map.c: maps the peer's windows, piece by piece, from the page file of their owner. */
+#include <sys/mman.h>
+
+#include "engine/memory/share.h"
+#include "scif/descriptor.h"
+#include "scif/remote.h"
+#include "scif/window.h"
+#include "util/log.h"
+
+struct mapping {
+	uint8_t *start;
+	uint64_t length, offset;
+	int protection, flags;
+};
+
+static int find_piece(struct rdmux_scif_remote *remote, const struct mapping *mapping,
+		      uint64_t done, struct rdmux_scif_answer *piece)
+{
+	unsigned needed = rdmux_scif_rights(mapping->protection);
+	int err = rdmux_scif_remote_ask(remote, mapping->offset + done, RDMUX_SCIF_TO_MAP, piece);
+
+	if (err)
+		return err;
+	if (needed & ~piece->rights)
+		return -EPERM;
+	if (!piece->file_length) {
+		rdmux_explain(
+			"scif_mmap: the peer could not share the pages of its window at offset "
+			"%#jx, and says why; copies still work",
+			(uintmax_t)piece->offset);
+		return -EOPNOTSUPP;
+	}
+	piece->file_length = RDMUX_MIN(piece->file_length, mapping->length - done);
+	return 0;
+}
+
+/* Comes first, so that a range that is refused replaces nothing. */
+static int check_pieces(struct rdmux_scif_remote *remote, const struct mapping *mapping)
+{
+	struct rdmux_scif_answer piece;
+
+	for (uint64_t done = 0; done < mapping->length; done += piece.file_length) {
+		int err = find_piece(remote, mapping, done, &piece);
+
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+/* The window must still be there once we hold its pages, or they may be another's by then. */
+static int map_piece(struct rdmux_scif_remote *remote, int file, const struct mapping *mapping,
+		     uint64_t *done)
+{
+	struct rdmux_scif_answer piece, again;
+	int err = find_piece(remote, mapping, *done, &piece);
+	int hold = err ? err : rdmux_share_hold(file, piece.file_offset, piece.file_length);
+
+	if (hold < 0)
+		return hold;
+	err = find_piece(remote, mapping, *done, &again);
+	if (!err && again.key == piece.key) {
+		if (mmap(mapping->start + *done, piece.file_length, mapping->protection,
+			 MAP_SHARED | MAP_FIXED | (mapping->flags & MAP_POPULATE), hold,
+			 (off_t)piece.file_offset) == MAP_FAILED)
+			err = -errno;
+		*done += piece.file_length;
+	}
+	close(hold);
+	return err;
+}
+
+static int map_pieces(struct rdmux_scif_remote *remote, int file, struct mapping *mapping)
+{
+	int placement = mapping->flags & (MAP_FIXED | MAP_FIXED_NOREPLACE);
+	int err = 0;
+
+	mapping->start = mmap(mapping->start, mapping->length, PROT_NONE,
+			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | placement, -1, 0);
+	if (mapping->start == MAP_FAILED)
+		return -errno;
+	for (uint64_t done = 0; !err && done < mapping->length;)
+		err = map_piece(remote, file, mapping, &done);
+	if (err)
+		munmap(mapping->start, mapping->length);
+	else
+		madvise(mapping->start, mapping->length, MADV_DONTFORK);
+	return err;
+}
+
+static int map_windows(struct rdmux_scif_endpoint *endpoint, struct mapping *mapping)
+{
+	int err = rdmux_scif_remote_reach(endpoint);
+
+	if (err || (err = check_pieces(endpoint->remote, mapping)))
+		return err;
+
+	int file = rdmux_scif_remote_page_file(endpoint->remote);
+
+	if (file < 0)
+		return file;
+	err = map_pieces(endpoint->remote, file, mapping);
+	close(file);
+	return err;
+}
+
+static int map(const struct rdmux_scif_call *call, struct mapping *mapping)
+{
+	uint64_t page = rdmux_scif_page_size();
+
+	if (!mapping->length || mapping->offset % page ||
+	    (mapping->flags & SCIF_MAP_FIXED && (uintptr_t)mapping->start % page))
+		return -EINVAL;
+	if (mapping->length > INT64_MAX)
+		return -ENOMEM;
+	mapping->length = (mapping->length + page - 1) / page * page;
+
+	int err = rdmux_scif_need_peer(call);
+
+	if (err)
+		return err;
+	if (rdmux_dedicated_is_tcp(call->endpoint->link))
+		err = -EXDEV;
+	pthread_mutex_lock(&call->endpoint->lock);
+	err = err ? err : map_windows(call->endpoint, mapping);
+	pthread_mutex_unlock(&call->endpoint->lock);
+	if (err != -EXDEV)
+		return err;
+	rdmux_explain(
+		"scif_mmap: the peer is reached over TCP, so its memory cannot be mapped; use "
+		"scif_readfrom and scif_writeto");
+	return -EOPNOTSUPP;
+}
+
+void *scif_mmap(void *addr, size_t len, int prot_flags, int map_flags, scif_epd_t epd, off_t offset)
+{
+	struct mapping mapping = { addr, len, offset, prot_flags, map_flags };
+	struct rdmux_scif_call call;
+	int err = rdmux_scif_enter(&call, epd);
+
+	if (!err) {
+		err = map(&call, &mapping);
+		rdmux_scif_leave(&call);
+	}
+	return rdmux_scif_result(err) ? SCIF_MMAP_FAILED : mapping.start;
+}
+
+int scif_munmap(void *addr, size_t len)
+{
+	return munmap(addr, len);
+}

@@ -1,0 +1,43 @@
+/* message.c: the byte stream. */
+#include "scif/descriptor.h"
+
+_Static_assert(SCIF_SEND_BLOCK == SCIF_RECV_BLOCK, "one check serves both");
+
+static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int length, int flags)
+{
+	if (length < 0 || (flags && !(flags & SCIF_SEND_BLOCK)))
+		return -EINVAL;
+
+	int err = rdmux_scif_need_link(call);
+
+	return err ? err : bytes ? 0 : -EFAULT;
+}
+
+static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bool sending)
+{
+	struct rdmux_scif_call call;
+	int result = rdmux_scif_enter_quickly(&call, epd);
+
+	if (result)
+		return rdmux_scif_result(result);
+	if (length && !(result = check(&call, bytes, length, flags))) {
+		struct rdmux_dedicated *link = call.endpoint->link;
+
+		result = sending ? rdmux_dedicated_send(link, epd, bytes, length, flags)
+				 : rdmux_dedicated_receive(link, epd, bytes, length, flags);
+	}
+	if (result < 0)
+		result = rdmux_scif_explain_failure(&call, result);
+	rdmux_scif_leave(&call);
+	return rdmux_scif_result(result);
+}
+
+int scif_send(scif_epd_t epd, void *msg, int len, int flags)
+{
+	return move(epd, msg, len, flags, true);
+}
+
+int scif_recv(scif_epd_t epd, void *msg, int len, int flags)
+{
+	return move(epd, msg, len, flags, false);
+}

@@ -1,0 +1,249 @@
+#include "scif/space.h"
+
+#include <endian.h>
+#include <sys/random.h>
+
+#include "engine/engine.h"
+#include "util/log.h"
+
+static void describe_pages(const struct rdmux_share *share, uint64_t position,
+			   struct rdmux_scif_answer *answer)
+{
+	for (size_t i = 0; share && i < share->run_count; i++) {
+		uint64_t skipped = position - share->runs[i].start;
+
+		if (skipped < share->runs[i].length) {
+			answer->file_offset = htole64(share->runs[i].file_offset + skipped);
+			answer->file_length = htole64(share->runs[i].length - skipped);
+		}
+	}
+}
+
+static bool accept_question(struct rdmux_endpoint *door, const struct rdmux_message *message,
+			    struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+{
+	return true;
+}
+
+static void answer_question(struct rdmux_endpoint *door, const struct rdmux_message *message,
+			    uintptr_t cookie)
+{
+	struct rdmux_scif_space *space = rdmux_container_of(door, struct rdmux_scif_space, door);
+	const struct rdmux_scif_range *range =
+		rdmux_scif_ranges_find(&space->windows, message->tag);
+	struct rdmux_scif_answer *answer = &space->answer;
+
+	*answer = (struct rdmux_scif_answer){ .asked = htole64(message->tag) };
+	if (!range)
+		return;
+	answer->key = htole64(range->key);
+	answer->offset = htole64(range->start);
+	answer->length = htole64(range->end - range->start);
+	answer->rights = htole64(range->rights);
+	describe_pages(range->window->region.share, message->tag - range->start, answer);
+	if (!(message->marks & RDMUX_SCIF_TO_MAP))
+		return;
+	range->window->was_mapped = true;
+	if (!range->window->region.share)
+		rdmux_explain("the peer cannot map the SCIF window at offset %#jx: %s",
+			      (uintmax_t)range->start, range->window->why_unshared);
+}
+
+static const struct rdmux_endpoint_ops door_ops = {
+	.accept = accept_question,
+	.deliver = answer_question,
+};
+
+/* The answer is watched, so it is read under the engine lock, and never half written. */
+static int open_door(struct rdmux_scif_space *space, uint64_t token)
+{
+	const struct rdmux_gate gate = {
+		.token = token,
+		.domain = rdmux_domain_allocate(),
+		.state = RDMUX_GATE_OPEN,
+		.service = RDMUX_SERVICE_SCIF,
+		.rights = RDMUX_RIGHT_READ | RDMUX_RIGHT_WRITE,
+	};
+	int err = rdmux_endpoint_open(&space->door, &door_ops, RDMUX_ENDPOINT_ANY);
+
+	if (err)
+		return err;
+	space->answer_region = (struct rdmux_region){
+		.domain = gate.domain,
+		.rights = RDMUX_RIGHT_READ,
+		.key = RDMUX_SCIF_ANSWER_KEY,
+		.length = sizeof(space->answer),
+		.start = (uint8_t *)&space->answer,
+		.watched = true,
+	};
+	err = rdmux_region_publish(&space->answer_region);
+	if (err)
+		rdmux_endpoint_close(&space->door);
+	else
+		rdmux_endpoint_set_gate(&space->door, &gate);
+	return err;
+}
+
+int rdmux_scif_space_create(struct rdmux_dedicated *link, struct rdmux_scif_space **space_out)
+{
+	struct rdmux_dedicated_owner owner = { .address = rdmux_engine_identity()->address };
+	struct rdmux_scif_space *space = calloc(1, sizeof(*space));
+
+	if (!space || getrandom(&owner.token, sizeof(owner.token), 0) < 0) {
+		free(space);
+		return -ENOMEM;
+	}
+	space->incarnation = rdmux_engine_identity()->incarnation;
+	space->last_key = RDMUX_SCIF_ANSWER_KEY;
+	rdmux_list_init(&space->lingering);
+	rdmux_engine_lock();
+
+	int err = open_door(space, owner.token);
+
+	rdmux_engine_unlock();
+	if (err) {
+		free(space);
+		return -ENOMEM;
+	}
+	owner.endpoint = space->door.number;
+	err = rdmux_dedicated_own(link, &owner);
+	if (err)
+		rdmux_scif_space_destroy(space);
+	else
+		*space_out = space;
+	return err;
+}
+
+bool rdmux_scif_space_is_ours(const struct rdmux_scif_space *space)
+{
+	return space->incarnation == rdmux_engine_identity()->incarnation;
+}
+
+static void window_free(struct rdmux_scif_window *window)
+{
+	rdmux_list_remove(&window->node);
+	rdmux_region_release(&window->region);
+	free(window);
+}
+
+static struct rdmux_scif_window *window_at(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct rdmux_scif_window, node);
+}
+
+/* The gate shuts first, so that the peer is told of our end and not of a missing window. */
+void rdmux_scif_space_destroy(struct rdmux_scif_space *space)
+{
+	rdmux_engine_lock();
+	rdmux_endpoint_close(&space->door);
+	rdmux_region_withdraw(&space->answer_region);
+	for (size_t i = 0; i < space->windows.count; i++) {
+		struct rdmux_scif_window *window = space->windows.at[i].window;
+
+		rdmux_region_withdraw(&window->region);
+		rdmux_list_append(&space->lingering, &window->node);
+	}
+	rdmux_engine_unlock();
+	rdmux_list_for_each(node, &space->lingering)
+		window_free(window_at(node));
+	free(space->windows.at);
+	free(space);
+}
+
+static bool is_mapped(const struct rdmux_scif_window *window)
+{
+	return window->was_mapped && window->region.share &&
+	       rdmux_share_is_held(window->region.share);
+}
+
+/* Where a lingering window that overlaps the range ends, or 0 if none does. */
+static uint64_t lingering_end(struct rdmux_scif_space *space, uint64_t start, uint64_t length)
+{
+	rdmux_list_for_each(node, &space->lingering) {
+		const struct rdmux_region *region = &window_at(node)->region;
+
+		if (region->base < start + length && start < region->base + region->length)
+			return region->base + region->length;
+	}
+	return 0;
+}
+
+uint64_t rdmux_scif_space_find_gap(struct rdmux_scif_space *space, uint64_t from, uint64_t length)
+{
+	const struct rdmux_scif_ranges *windows = &space->windows;
+
+	rdmux_list_for_each(node, &space->lingering)
+		if (!is_mapped(window_at(node)))
+			window_free(window_at(node));
+	for (uint64_t next = from;; from = next) {
+		for (size_t i = rdmux_scif_ranges_seek(windows, from);
+		     i < windows->count && windows->at[i].start < from + length; i++)
+			from = windows->at[i].end;
+		next = lingering_end(space, from, length);
+		if (!next)
+			return from;
+	}
+}
+
+static int publish(struct rdmux_scif_space *space, struct rdmux_scif_window *window)
+{
+	struct rdmux_region *region = &window->region;
+	const struct rdmux_scif_range range = {
+		.start = region->base,
+		.end = region->base + region->length,
+		.key = region->key,
+		.rights = region->rights,
+		.window = window,
+	};
+
+	rdmux_engine_lock();
+
+	int err = rdmux_region_publish(region);
+
+	if (!err && (err = rdmux_scif_ranges_insert(&space->windows, range)))
+		rdmux_region_withdraw(region);
+	rdmux_engine_unlock();
+	return err;
+}
+
+int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_t offset,
+			 uint64_t length, unsigned rights)
+{
+	struct rdmux_scif_window *window = calloc(1, sizeof(*window));
+
+	if (!window)
+		return -ENOMEM;
+	rdmux_list_init(&window->node);
+	window->region = (struct rdmux_region){
+		.domain = space->door.gate.domain,
+		.rights = rights,
+		.key = ++space->last_key,
+		.base = offset,
+		.length = length,
+		.start = start,
+	};
+	/* Pages that cannot be shared are reached by address, where the program may unmap them. */
+	if (rdmux_region_share(&window->region, RDMUX_SHARE_ALWAYS, &window->why_unshared))
+		window->region.sparse = true;
+
+	int err = publish(space, window);
+
+	if (err)
+		window_free(window);
+	return err;
+}
+
+uint64_t rdmux_scif_space_remove(struct rdmux_scif_space *space, uint64_t offset)
+{
+	struct rdmux_scif_range range = *rdmux_scif_ranges_find(&space->windows, offset);
+
+	rdmux_engine_lock();
+	rdmux_scif_ranges_remove(&space->windows, range.start, range.end);
+	rdmux_region_withdraw(&range.window->region);
+	rdmux_engine_unlock();
+	if (is_mapped(range.window))
+		rdmux_list_append(&space->lingering, &range.window->node);
+	else
+		window_free(range.window);
+	return range.end;
+}

@@ -1,0 +1,158 @@
+/* window.c: registering and unregistering. */
+#include "scif/window.h"
+
+#include "engine/memory/mappings.h"
+#include "scif/descriptor.h"
+#include "scif/space.h"
+#include "util/log.h"
+
+/* Fixed offsets lie below this, and chosen ones from here on. */
+#define CHOSEN_OFFSETS (UINT64_C(1) << 62)
+
+struct registration {
+	uint8_t *start;
+	uint64_t length, offset;
+	int protection, flags;
+};
+
+unsigned rdmux_scif_rights(int protection)
+{
+	return (protection & SCIF_PROT_READ ? RDMUX_RIGHT_READ : 0) |
+	       (protection & SCIF_PROT_WRITE ? RDMUX_RIGHT_WRITE : 0);
+}
+
+int rdmux_scif_not_the_owner(const char *function)
+{
+	rdmux_explain("%s: this endpoint is shared through fork, and its windows belong to the "
+		      "process that registered first; fork before scif_register",
+		      function);
+	return -EBUSY;
+}
+
+static bool is_whole_pages(uint64_t start, uint64_t length)
+{
+	return length && (start | length) % rdmux_scif_page_size() == 0;
+}
+
+static bool is_valid(const struct registration *asked)
+{
+	if (asked->flags & ~SCIF_MAP_FIXED ||
+	    asked->protection & ~(SCIF_PROT_READ | SCIF_PROT_WRITE))
+		return false;
+	if (!is_whole_pages((uintptr_t)asked->start, asked->length)) {
+		rdmux_explain("scif_register: %ju bytes at %p are not whole pages of %ju bytes",
+			      (uintmax_t)asked->length, (void *)asked->start,
+			      (uintmax_t)rdmux_scif_page_size());
+		return false;
+	}
+	return !asked->flags ||
+	       (is_whole_pages(asked->offset, asked->length) && asked->offset <= INT64_MAX &&
+		asked->length <= INT64_MAX - asked->offset);
+}
+
+static int64_t place(struct rdmux_scif_space *space, const struct registration *asked)
+{
+	if (asked->flags & SCIF_MAP_FIXED) {
+		bool is_free = asked->offset < CHOSEN_OFFSETS &&
+			       rdmux_scif_space_find_gap(space, asked->offset, asked->length) ==
+				       asked->offset;
+
+		return is_free ? (int64_t)asked->offset : -EADDRINUSE;
+	}
+	if (asked->length >= CHOSEN_OFFSETS)
+		return -ENOMEM;
+
+	uint64_t offset = rdmux_scif_space_find_gap(space, CHOSEN_OFFSETS, asked->length);
+
+	return offset <= INT64_MAX - asked->length ? (int64_t)offset : -ENOMEM;
+}
+
+static int64_t add_window(struct rdmux_scif_endpoint *endpoint, const struct registration *asked)
+{
+	int err = endpoint->space ? 0 : rdmux_scif_space_create(endpoint->link, &endpoint->space);
+
+	if (err == -EBUSY || (!err && !rdmux_scif_space_is_ours(endpoint->space)))
+		return rdmux_scif_not_the_owner("scif_register");
+
+	int64_t offset = err ? err : place(endpoint->space, asked);
+
+	if (offset < 0)
+		return offset;
+	err = rdmux_mappings_check(asked->start, asked->length,
+				   asked->protection & SCIF_PROT_WRITE);
+	if (!err)
+		err = rdmux_scif_space_add(endpoint->space, asked->start, offset, asked->length,
+					   rdmux_scif_rights(asked->protection));
+	return err ? err : offset;
+}
+
+off_t scif_register(scif_epd_t epd, void *addr, size_t len, off_t offset, int prot_flags,
+		    int map_flags)
+{
+	const struct registration asked = { addr, len, offset, prot_flags, map_flags };
+	struct rdmux_scif_call call;
+	int64_t result = rdmux_scif_enter(&call, epd);
+
+	if (result)
+		return rdmux_scif_result(result);
+	result = is_valid(&asked) ? rdmux_scif_need_peer(&call) : -EINVAL;
+	if (!result) {
+		pthread_mutex_lock(&call.endpoint->lock);
+		result = add_window(call.endpoint, &asked);
+		pthread_mutex_unlock(&call.endpoint->lock);
+	}
+	rdmux_scif_leave(&call);
+	return rdmux_scif_result(result);
+}
+
+/* The range may start inside a window, but must have no hole and end where a window does. */
+static int remove_windows(struct rdmux_scif_space *space, uint64_t start, uint64_t end)
+{
+	if (!space)
+		return -ENXIO;
+	if (!rdmux_scif_space_is_ours(space))
+		return rdmux_scif_not_the_owner("scif_unregister");
+	for (uint64_t offset = start; offset < end;) {
+		const struct rdmux_scif_range *range =
+			rdmux_scif_ranges_find(&space->windows, offset);
+
+		if (!range || range->end > end)
+			return -ENXIO;
+		offset = range->end;
+	}
+	while (start < end)
+		start = rdmux_scif_space_remove(space, start);
+	return 0;
+}
+
+/* Programs race this call with the peer's close, so a valid range succeeds even after that. */
+static int unregister(const struct rdmux_scif_call *call, off_t offset, uint64_t length)
+{
+	if (!is_whole_pages(offset, length) || length > INT64_MAX ||
+	    (offset > 0 && length > (uint64_t)(INT64_MAX - offset)))
+		return -EINVAL;
+
+	int err = rdmux_scif_need_link(call);
+
+	if (err)
+		return err;
+	pthread_mutex_lock(&call->endpoint->lock);
+	err = offset < 0 ? -ENXIO : remove_windows(call->endpoint->space, offset, offset + length);
+	pthread_mutex_unlock(&call->endpoint->lock);
+
+	int ended = err ? rdmux_scif_need_peer(call) : 0;
+
+	return ended ? ended : err;
+}
+
+int scif_unregister(scif_epd_t epd, off_t offset, size_t len)
+{
+	struct rdmux_scif_call call;
+	int err = rdmux_scif_enter(&call, epd);
+
+	if (!err) {
+		err = unregister(&call, offset, len);
+		rdmux_scif_leave(&call);
+	}
+	return rdmux_scif_result(err);
+}

@@ -1,0 +1,21 @@
+add_library(scif_fixture STATIC fixture.c)
+target_link_libraries(scif_fixture PUBLIC rdmux_scif rdmux_engine PkgConfig::CMOCKA)
+
+rdmux_add_test(scif_byte_ring SOURCES byte_ring_test.c LIBRARIES rdmux_core)
+foreach(name connection poll services)
+	rdmux_add_test(scif_${name} SOURCES ${name}_test.c LIBRARIES scif_fixture VARIANTS auto tcp)
+endforeach()
+rdmux_add_test(scif_message SOURCES message_test.c LIBRARIES scif_fixture VARIANTS auto tcp
+	LABELS threaded)
+foreach(name window copy fork)
+	rdmux_add_test(scif_${name} SOURCES ${name}_test.c LIBRARIES scif_fixture
+		VARIANTS auto cma none tcp)
+endforeach()
+rdmux_add_test(scif_map SOURCES map_test.c LIBRARIES scif_fixture VARIANTS auto cma none)
+
+foreach(program host card)
+	add_executable(offload_${program} ${PROJECT_SOURCE_DIR}/examples/scif/${program}.c)
+	target_link_libraries(offload_${program} PRIVATE rdmux_scif)
+endforeach()
+rdmux_add_python_test(scif_programs MODULE scif.test_programs LABELS stock)
+rdmux_add_python_test(scif_hosts MODULE scif.test_hosts PRIVILEGED)
