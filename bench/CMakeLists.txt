@@ -1,4 +1,5 @@
 add_executable(bare
+	bare/limits.c
 	bare/main.c
 	bare/memory.c
 	bare/socket.c
@@ -8,3 +9,6 @@ add_executable(bare
 pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
 add_executable(idle idle.c)
 target_link_libraries(idle PRIVATE PkgConfig::IBVERBS)
+
+add_executable(scif bare/main.c bare/memory.c scif.c)
+target_link_libraries(scif PRIVATE rdmux_scif)

@@ -44,10 +44,17 @@ def column(output: str, row: str, index: int) -> float:
     return float(rows[-1].split()[index])
 
 
-def bare(machine: Machine, what: str, transfer: Transfer, unit: Unit) -> Measurement:
+def own_program(
+    machine: Machine, program: str, name: str, what: str, transfer: Transfer, unit: Unit
+) -> Measurement:
+    """A measurement of a program that is built on bare/main.c."""
     numbers = (transfer.size, transfer.count, machine.client_core, machine.server_core)
-    command = Command([str(machine.build / "bench/bare"), what, *map(str, numbers)])
-    return timed(f"bare {what}", transfer, unit, lambda: float(run_alone(command)))
+    command = Command([str(machine.build / "bench" / program), what, *map(str, numbers)])
+    return timed(name, transfer, unit, lambda: float(run_alone(command)))
+
+
+def bare(machine: Machine, what: str, transfer: Transfer, unit: Unit) -> Measurement:
+    return own_program(machine, "bare", f"bare {what}", what, transfer, unit)
 
 
 def perftest(

@@ -15,6 +15,17 @@ struct bare_job {
 	uint64_t count;
 };
 
+/* Each program that links main.c has such a list, which ends with a NULL name. */
+extern const struct bare_measurement {
+	const char *name;
+	double (*measure)(struct bare_job job);
+} bare_measurements[];
+
+/* The cache-line measurement, in zeroed memory of this size that both processes map. */
+#define BARE_PLACES_SIZE ((size_t)256 << 10)
+struct bare_place;
+double bare_ping_pong(struct bare_place *places, struct bare_job job, bool is_peer);
+
 double bare_cache_line(struct bare_job job);
 double bare_memcpy(struct bare_job job);
 double bare_socket_latency(struct bare_job job);

@@ -11,17 +11,6 @@
 
 #include "bare.h"
 #include "util/clock.h"
-#include "util/compiler.h"
-
-static const struct {
-	const char *name;
-	double (*measure)(struct bare_job job);
-} measurements[] = {
-	{ "cache-line", bare_cache_line },
-	{ "memcpy", bare_memcpy },
-	{ "socket-latency", bare_socket_latency },
-	{ "socket-stream", bare_socket_stream },
-};
 
 static uint64_t peer_core;
 
@@ -81,9 +70,9 @@ int main(int argc, char **argv)
 
 	pin(parse_number(argv[4], 0));
 	peer_core = parse_number(argv[5], 0);
-	for (size_t i = 0; i < RDMUX_COUNT(measurements); i++) {
-		if (!strcmp(measurements[i].name, argv[1])) {
-			printf("%.6g\n", measurements[i].measure(job));
+	for (const struct bare_measurement *entry = bare_measurements; entry->name; entry++) {
+		if (!strcmp(entry->name, argv[1])) {
+			printf("%.6g\n", entry->measure(job));
 			return 0;
 		}
 	}

@@ -1,0 +1,10 @@
+/* limits.c: the measurements of the program `bare`. */
+#include "bare.h"
+
+const struct bare_measurement bare_measurements[] = {
+	{ "cache-line", bare_cache_line },
+	{ "memcpy", bare_memcpy },
+	{ "socket-latency", bare_socket_latency },
+	{ "socket-stream", bare_socket_stream },
+	{ NULL, NULL },
+};
