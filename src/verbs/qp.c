@@ -4,6 +4,8 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "engine/progress/progress.h"
+#include "util/clock.h"
 #include "verbs/multicast.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
@@ -188,6 +190,29 @@ RDMUX_API struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_att
 	return qp;
 }
 
+static bool has_datagrams_to_send(struct rdmux_qp *qp)
+{
+	rdmux_lock(&qp->lock);
+
+	bool waiting = !qp->type->reliable && qp->sends.queued;
+
+	rdmux_unlock(&qp->lock);
+	return waiting && !rdmux_qp_inherited(qp);
+}
+
+/*
+ * An adapter sends a datagram within microseconds, so programs destroy the QP without waiting for
+ * a completion. Ours may still be waiting for the link to their destination.
+ */
+static void let_datagrams_leave(struct rdmux_qp *qp)
+{
+	uint64_t deadline = rdmux_now() + RDMUX_SECOND;
+
+	for (unsigned round = 0; has_datagrams_to_send(qp) && rdmux_now() < deadline; round++)
+		if (!rdmux_progress())
+			rdmux_back_off(round);
+}
+
 RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
@@ -197,6 +222,8 @@ RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
 			EBUSY,
 			"ibv_destroy_qp: QP %#x is attached to a multicast group; detach it first",
 			ibv_qp->qp_num));
+
+	let_datagrams_leave(qp);
 
 	/* In RESET it raises no more events, and is still whole for those being handled. */
 	rdmux_engine_lock();

@@ -145,6 +145,20 @@ static void the_backlog_bounds_what_a_listener_holds(void **state)
 	hang_up(&clients[0]);
 }
 
+static void a_patient_request_waits_for_a_listener(void **state)
+{
+	struct side hasty = { 0 }, patient = { .connection.patience = RDMUX_FOREVER };
+
+	assert_int_equal(rdmux_engine_start(), 0);
+	assert_int_equal(call(&patient, NULL, 0), 0);
+	assert_int_equal(call(&hasty, NULL, 0), 0);
+	await(&hasty, NO_LISTENER);
+	start_listening();
+	wait_until(locked(server_count));
+	hang_up(&hasty);
+	hang_up(&patient);
+}
+
 static void take_random_step(struct side *side)
 {
 	static int (*const steps[])(struct rdmux_connection *, const void *, size_t) = {
@@ -236,6 +250,7 @@ int main(int argc, char **argv)
 	const struct test tests[] = {
 		TEST(every_step_carries_data_up_to_the_limit),
 		TEST(the_backlog_bounds_what_a_listener_holds),
+		TEST(a_patient_request_waits_for_a_listener),
 		TEST(whatever_the_sides_do_closing_one_ends_the_other),
 		TEST(nonsense_from_a_peer_is_bounded_and_harmless),
 	};

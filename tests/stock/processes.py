@@ -108,6 +108,32 @@ def listens_on(port: int) -> Readiness:
     return ready
 
 
+def _all_asleep(session: int) -> bool:
+    for path in Path("/proc").glob("[0-9]*/task/*/stat"):
+        try:
+            state, _, _, its_session = path.read_text().rpartition(")")[2].split()[:4]
+        except OSError:
+            continue  # it has ended
+        if int(its_session) == session and state != "S":
+            return False
+    return True
+
+
+def holds_name(pattern: str) -> Readiness:
+    """The server has a local socket of rdmux's with such a name, and has gone on to wait."""
+
+    def ready(server: Process) -> bool:
+        table = Path(f"/proc/{server.popen.pid}/net/unix").read_text()
+        held = re.search(rf"(?m) @rdmux/\d+/[^/]+/{pattern}$", table)
+        return bool(held) and _all_asleep(server.popen.pid)
+
+    return ready
+
+
+def listens_on_rdma_cm(port: int) -> Readiness:
+    return holds_name(rf"name/\d+/{port}")
+
+
 def run_alone(command: Command) -> str:
     """Returns the output of a program that succeeds."""
     with started(command) as process:

@@ -227,8 +227,9 @@ int rdmux_connection_connect(struct rdmux_connection *connection, const struct i
 	if (error)
 		return error;
 
-	struct rdmux_dialogue *dialogue = rdmux_dialogue_begin(
-		host, space, port, (struct rdmux_connection_data){ data, length });
+	struct rdmux_dialogue *dialogue =
+		rdmux_dialogue_begin(host, space, port, connection->patience,
+				     (struct rdmux_connection_data){ data, length });
 	if (!dialogue)
 		return -ENOMEM;
 	attach(connection, dialogue, CONNECTING);

@@ -55,6 +55,8 @@ struct rdmux_connection {
 	/* The owner sets this before connecting, or before its request() returns. */
 	void (*event)(struct rdmux_connection *connection, enum rdmux_connection_event event,
 		      struct rdmux_connection_data data);
+	/* And may set this: for how many nanoseconds connecting waits for a listener to appear. */
+	uint64_t patience;
 
 	/* For the owner to read, from request() or RDMUX_CONNECTION_ACCEPTED on. */
 	struct rdmux_address peer;

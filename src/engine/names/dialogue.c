@@ -8,10 +8,11 @@
 #include "engine/engine.h"
 #include "util/clock.h"
 
-/* A request that finds the backlog full rests for longer each time, and then gives up. */
+/* A request that finds the backlog full, or no listener, rests for longer each time, and then gives
+ * up. */
 #define REST_SHORTEST RDMUX_MILLISECOND
 #define REST_LONGEST (100 * RDMUX_MILLISECOND)
-#define REST_TOTAL (60 * RDMUX_SECOND)
+#define BACKLOG_PATIENCE (60 * RDMUX_SECOND)
 
 /* Released dialogues whose peers have yet to take the last step. Beyond this the oldest go. */
 #define LINGERING_MAX 4096
@@ -54,18 +55,24 @@ bool rdmux_dialogue_is_inherited(const struct rdmux_dialogue *dialogue)
 	return dialogue->incarnation != rdmux_engine_identity()->incarnation;
 }
 
+static void part(struct rdmux_dialogue *dialogue)
+{
+	if (dialogue->listed) {
+		dialogue->listed = false;
+		tdelete(dialogue, &listed, compare);
+		rdmux_lock(&channels_lock);
+		rdmux_channel_close(&dialogue->channel);
+		rdmux_unlock(&channels_lock);
+	}
+}
+
 static void destroy(struct rdmux_dialogue *dialogue)
 {
 	if (!rdmux_list_empty(&dialogue->lingering)) {
 		rdmux_list_remove(&dialogue->lingering);
 		lingering_count--;
 	}
-	if (dialogue->listed) {
-		tdelete(dialogue, &listed, compare);
-		rdmux_lock(&channels_lock);
-		rdmux_channel_close(&dialogue->channel);
-		rdmux_unlock(&channels_lock);
-	}
+	part(dialogue);
 	rdmux_name_cancel(&dialogue->resolver);
 	rdmux_timer_stop(&dialogue->timer);
 	rdmux_task_cancel(&dialogue->task);
@@ -79,14 +86,6 @@ static void post(struct rdmux_dialogue *dialogue, struct rdmux_letter *letter)
 	rdmux_unlock(&channels_lock);
 }
 
-static void repeat_request(struct rdmux_timer *timer)
-{
-	struct rdmux_dialogue *dialogue = rdmux_container_of(timer, struct rdmux_dialogue, timer);
-
-	dialogue->resting = false;
-	post(dialogue, &dialogue->letters[0]);
-}
-
 /* The channel's callbacks hold its lock, so what they find out is acted on here. */
 static void follow_up(struct rdmux_task *task)
 {
@@ -94,6 +93,7 @@ static void follow_up(struct rdmux_task *task)
 
 	if (!dialogue->released) {
 		rdmux_timer_stop(&dialogue->timer);
+		rdmux_name_cancel(&dialogue->resolver);
 		dialogue->ended(dialogue, dialogue->why);
 	} else if (rdmux_channel_idle(&dialogue->channel)) {
 		destroy(dialogue);
@@ -109,12 +109,31 @@ static void end(struct rdmux_dialogue *dialogue, enum rdmux_connection_event why
 	}
 }
 
-static void rest(struct rdmux_dialogue *dialogue)
+static int look_up(struct rdmux_dialogue *dialogue)
+{
+	uint64_t name = dialogue->letters[0].request.tag;
+
+	return rdmux_name_resolve(&dialogue->resolver, &dialogue->host, name >> 16, (uint16_t)name);
+}
+
+/* From the start, since the name may have changed hands. */
+static void repeat_request(struct rdmux_timer *timer)
+{
+	struct rdmux_dialogue *dialogue = rdmux_container_of(timer, struct rdmux_dialogue, timer);
+
+	dialogue->resting = false;
+	part(dialogue);
+	if (look_up(dialogue))
+		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
+}
+
+static void rest(struct rdmux_dialogue *dialogue, enum rdmux_connection_event why)
 {
 	uint64_t delay = RDMUX_MIN(REST_SHORTEST + dialogue->rested / 2, REST_LONGEST);
 
-	if (dialogue->rested >= REST_TOTAL) {
-		end(dialogue, RDMUX_CONNECTION_BACKLOG_FULL);
+	if (dialogue->rested >=
+	    (why == RDMUX_CONNECTION_NO_LISTENER ? dialogue->patience : BACKLOG_PATIENCE)) {
+		end(dialogue, why);
 		return;
 	}
 	dialogue->rested += delay;
@@ -127,7 +146,7 @@ static void request_failed(struct rdmux_dialogue *dialogue, enum rdmux_reason re
 	switch (reason) {
 	case RDMUX_REFUSAL_BACKLOG_FULL:
 	case RDMUX_REASON_NO_MEMORY:
-		rest(dialogue);
+		rest(dialogue, RDMUX_CONNECTION_BACKLOG_FULL);
 		break;
 	case RDMUX_REASON_UNREACHABLE:
 	case RDMUX_REASON_LINK_SILENT:
@@ -137,7 +156,7 @@ static void request_failed(struct rdmux_dialogue *dialogue, enum rdmux_reason re
 		end(dialogue, RDMUX_CONNECTION_PEER_GONE);
 		break;
 	default:
-		end(dialogue, RDMUX_CONNECTION_NO_LISTENER);
+		rest(dialogue, RDMUX_CONNECTION_NO_LISTENER);
 	}
 }
 
@@ -226,13 +245,14 @@ static void resolved(struct rdmux_resolver *resolver, int error,
 	if (!error && meet(dialogue, address))
 		post(dialogue, &dialogue->letters[0]);
 	else if (error == -ECONNREFUSED)
-		end(dialogue, RDMUX_CONNECTION_NO_LISTENER);
+		rest(dialogue, RDMUX_CONNECTION_NO_LISTENER);
 	else
 		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
 }
 
 struct rdmux_dialogue *rdmux_dialogue_begin(const struct in6_addr *host, uint32_t space,
-					    uint16_t port, struct rdmux_connection_data data)
+					    uint16_t port, uint64_t patience,
+					    struct rdmux_connection_data data)
 {
 	/* Counting from the incarnation keeps clear of the slot's earlier holders. */
 	struct rdmux_dialogue *dialogue =
@@ -243,7 +263,9 @@ struct rdmux_dialogue *rdmux_dialogue_begin(const struct in6_addr *host, uint32_
 	write_letter(dialogue, RDMUX_STEP_REQUEST, data)->request.tag =
 		rdmux_dialogue_name(space, port);
 	dialogue->resolver.done = resolved;
-	if (rdmux_name_resolve(&dialogue->resolver, host, space, port)) {
+	dialogue->host = *host;
+	dialogue->patience = patience;
+	if (look_up(dialogue)) {
 		free(dialogue);
 		return NULL;
 	}

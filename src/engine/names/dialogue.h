@@ -63,7 +63,8 @@ struct rdmux_dialogue {
 	bool over; /* ended() is due, or done */
 	bool resting;
 	enum rdmux_connection_event why;
-	uint64_t rested;
+	uint64_t rested, patience;
+	struct in6_addr host;
 	struct rdmux_resolver resolver;
 	struct rdmux_channel channel;
 	struct rdmux_task task;
@@ -75,7 +76,8 @@ struct rdmux_dialogue {
 
 /* The active side: looks the name up and sends the request. NULL without memory. */
 struct rdmux_dialogue *rdmux_dialogue_begin(const struct in6_addr *host, uint32_t space,
-					    uint16_t port, struct rdmux_connection_data data);
+					    uint16_t port, uint64_t patience,
+					    struct rdmux_connection_data data);
 
 /* The passive side of a request for which rdmux_dialogue_find has nothing. NULL without memory. */
 struct rdmux_dialogue *rdmux_dialogue_join(const struct rdmux_message *request);

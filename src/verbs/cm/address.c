@@ -110,6 +110,19 @@ RDMUX_API __be16 rdma_get_dst_port(struct rdma_cm_id *id)
 	return htons(rdmux_cm_destination(rdmux_cm_id(id)).port);
 }
 
+/*
+ * On Linux a loopback address names no device, which is how libfabric knows to offer its peers
+ * another. Without --listen every peer is on this host, where loopback will do.
+ */
+static bool names_device(const struct rdmux_cm_address *address)
+{
+	bool is_loopback = address->family == AF_INET
+				   ? address->host.s6_addr[IPV4_OFFSET] == IN_LOOPBACKNET
+				   : IN6_IS_ADDR_LOOPBACK(&address->host);
+
+	return !rdmux_cm_address_is_any(address) && !(is_loopback && rdmux_settings()->listen);
+}
+
 /* An id that will connect needs no name, so with @to_connect port 0 takes a cheaper kind of port.
  */
 static int bind_id(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool to_connect,
@@ -132,7 +145,7 @@ static int bind_id(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool
 	if (error)
 		return error;
 	rdmux_cm_address_store(&address, &id->id.route.addr.src_storage);
-	if (!rdmux_cm_address_is_any(&address))
+	if (names_device(&address))
 		rdmux_cm_device_assign(id);
 	id->state = RDMUX_CM_BOUND;
 	return 0;

@@ -300,7 +300,7 @@ RDMUX_API int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 
 static int send_disconnect(struct rdmux_cm_id *id, bool *event_due)
 {
-	if (id->state < RDMUX_CM_CONNECTING || rdmux_cm_is_datagram(id))
+	if (id->state < RDMUX_CM_CONNECTING)
 		return rdmux_cm_out_of_turn(id, "rdma_disconnect", "a connection");
 	if (id->disconnect_called)
 		return 0;

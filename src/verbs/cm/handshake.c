@@ -11,6 +11,11 @@
 #include "verbs/cm/qp.h"
 
 #define TIME_WAIT (2 * RDMUX_SECOND)
+/*
+ * Programs start to listen and to connect at the same moment, and get away with it because an
+ * adapter takes milliseconds to resolve a route. Ours takes none, on cores that may be shared.
+ */
+#define LISTENER_PATIENCE (500 * RDMUX_MILLISECOND)
 #define IPOIB_QKEY 0x0b1b
 
 /* The status of RDMA_CM_EVENT_UNREACHABLE for a datagram id that was refused. */
@@ -252,6 +257,7 @@ void rdmux_cm_handshake_init(struct rdmux_cm_id *id)
 	uint64_t seed = rdmux_engine_identity()->incarnation + ++count;
 
 	id->connection.event = heard;
+	id->connection.patience = LISTENER_PATIENCE;
 	id->terms.psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_SEQUENCE_MASK;
 	rdmux_timer_init(&id->time_wait, time_wait_over);
 }
