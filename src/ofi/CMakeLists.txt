@@ -21,6 +21,7 @@ rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	endpoint/contexts.c
 	endpoint/control.c
 	endpoint/datagram.c
+	endpoint/drain.c
 	endpoint/endpoint.c
 	endpoint/passive.c
 	endpoint/peer.c

@@ -1,5 +1,8 @@
 /* Messages between reliable and unreliable datagram endpoints. */
 #include <pthread.h>
+#include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "ofi/fixture.h"
 
@@ -305,6 +308,49 @@ static void closing_an_endpoint_delivers_what_it_had_queued(void **state)
 	}
 }
 
+enum {
+	BURST = 200,
+	BURST_SIZE = 16384
+};
+
+/* In a child. The burst is more than the link holds, and nothing is closed. */
+static void send_and_exit(struct sockaddr_in name)
+{
+	static char bytes[BURST_SIZE];
+	static struct side side;
+
+	side_open(&side, FI_EP_RDM, FI_MSG);
+	side.peer = insert(&side, name);
+	for (int i = 0; i < BURST; i++) {
+		bytes[BURST_SIZE - 1] = (char)i;
+		POST(fi_send(side.ep, bytes, BURST_SIZE, NULL, side.peer, NULL));
+		completion(side.tx);
+	}
+	exit(0);
+}
+
+static void completed_sends_survive_an_exit(void **state)
+{
+	struct side *b = &((struct pair *)*state)->b;
+	struct sockaddr_in name = name_of(&b->ep->fid);
+	static char bytes[BURST_SIZE];
+	int status;
+
+	OK(fflush(NULL));
+
+	pid_t child = fork();
+
+	if (!child)
+		send_and_exit(name);
+	assert_int_equal(waitpid(child, &status, 0), child);
+	OK(status);
+	for (int i = 0; i < BURST; i++) {
+		OK(fi_recv(b->ep, bytes, BURST_SIZE, NULL, FI_ADDR_UNSPEC, NULL));
+		completion(b->rx);
+		assert_int_equal(bytes[BURST_SIZE - 1], (char)i);
+	}
+}
+
 static void an_offer_fails_on_the_side_that_remains(void **state)
 {
 	struct pair *pair = *state;
@@ -448,6 +494,7 @@ int main(void)
 		PAIR_TEST(a_hundred_thousand_unexpected_messages_are_found_in_any_order),
 		PAIR_TEST(sends_beyond_the_bound_on_unexpected_data_wait_and_hold_up_nothing),
 		PAIR_TEST(closing_an_endpoint_delivers_what_it_had_queued),
+		PAIR_TEST(completed_sends_survive_an_exit),
 		PAIR_TEST(an_offer_fails_on_the_side_that_remains),
 		PAIR_TEST(a_send_waits_for_its_destination_to_appear),
 		PAIR_TEST(bad_calls_are_refused),

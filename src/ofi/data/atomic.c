@@ -146,10 +146,9 @@ static ssize_t perform(uint64_t family, struct fid_ep *fid, const struct fi_msg_
 			     .key = message->rma_iov->key,
 			     .address = message->rma_iov->addr,
 			     .operands = bytes },
-		.kind = FI_ATOMIC | (family == PLAIN ? FI_WRITE : FI_READ),
-		.flags = flags,
+		.report = { message->context, FI_ATOMIC | (family == PLAIN ? FI_WRITE : FI_READ),
+			    flags },
 		.address = message->addr,
-		.context = message->context,
 		.operands = &operands,
 	};
 

@@ -34,9 +34,9 @@ static inline ssize_t ofi_call(struct fid_ep *fid, struct ofi_work *work, const 
 	request->iov_count = (uint8_t)count;
 	if (request->operation != RDMUX_ATOMIC)
 		request->length = rdmux_iov_length(iov, request->iov_count);
-	if (work->flags & FI_FENCE)
+	if (work->report.flags & FI_FENCE)
 		request->flags |= RDMUX_FENCE;
-	if (work->flags & FI_REMOTE_CQ_DATA && request->operation != RDMUX_READ) {
+	if (work->report.flags & FI_REMOTE_CQ_DATA && request->operation != RDMUX_READ) {
 		request->data = data;
 		request->marks |= OFI_MARK_DATA;
 		if (request->operation != RDMUX_SEND)

@@ -9,10 +9,8 @@ static inline ssize_t send_as(uint64_t kind, struct fid_ep *fid,
 		.request = { .operation = RDMUX_SEND,
 			     .marks = kind == FI_TAGGED ? OFI_MARK_TAGGED : 0,
 			     .tag = message->tag },
-		.kind = kind | FI_SEND,
-		.flags = flags,
+		.report = { message->context, kind | FI_SEND, flags },
 		.address = message->addr,
-		.context = message->context,
 	};
 
 	return ofi_call(fid, &work, message->msg_iov, message->iov_count, message->data);

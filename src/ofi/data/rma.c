@@ -10,10 +10,8 @@ static inline ssize_t access_vector(uint64_t direction, struct fid_ep *fid, cons
 		.request = { .operation = direction == FI_READ ? RDMUX_READ : RDMUX_WRITE,
 			     .key = key,
 			     .address = address },
-		.kind = FI_RMA | direction,
-		.flags = flags,
+		.report = { context, FI_RMA | direction, flags },
 		.address = peer,
-		.context = context,
 	};
 
 	return ofi_call(fid, &work, iov, count, data);

@@ -136,7 +136,6 @@ static struct ofi_operation *allocate(struct ofi_endpoint *endpoint,
 		operation->iov[i] = request->iov[i];
 	operation->request.iov = operation->iov;
 	operation->reported = false;
-	operation->copied = false;
 	operation->transfer = 0;
 	operation->block = NULL;
 	return operation;
@@ -150,23 +149,27 @@ static uint8_t *storage(struct ofi_endpoint *endpoint, struct ofi_operation *ope
 	return operation->block = ofi_pool_get(&endpoint->block_pool);
 }
 
-/* Makes a send or write independent of the program's buffers. False if memory ran out. */
-static bool copy_payload(struct ofi_endpoint *endpoint, struct ofi_operation *operation)
+/* Makes a send or write independent of the program's buffers, given its storage. */
+static void move_payload(struct ofi_operation *operation, uint8_t *copy)
 {
 	struct rdmux_request *request = &operation->request;
 
-	if (operation->copied)
-		return true;
-
-	uint8_t *copy = storage(endpoint, operation, request->length);
-
-	if (!copy)
-		return false;
-	rdmux_iov_gather(request->iov, request->iov_count, 0, copy, request->length);
+	if (request->iov_count != 1)
+		rdmux_iov_gather(request->iov, request->iov_count, 0, copy, request->length);
+	else if (request->length)
+		memcpy(copy, request->iov->iov_base, request->length);
 	operation->iov[0] = (struct iovec){ copy, request->length };
 	request->iov_count = 1;
-	operation->copied = true;
-	return true;
+}
+
+/* False if memory ran out. */
+static bool copy_payload(struct ofi_endpoint *endpoint, struct ofi_operation *operation)
+{
+	uint8_t *copy = storage(endpoint, operation, operation->request.length);
+
+	if (copy)
+		move_payload(operation, copy);
+	return copy;
 }
 
 static bool copy_operands(struct ofi_endpoint *endpoint, struct ofi_operation *operation,
@@ -210,24 +213,43 @@ static bool should_offer(const struct ofi_peer *peer, const struct ofi_operation
 							     rdmux_channel_has_cma(&peer->bulk)));
 }
 
+static bool completes_at_once(const struct ofi_work *work)
+{
+	return work->request.operation == RDMUX_SEND && !(work->report.flags & LATE_FLAGS) &&
+	       work->request.length <= OFI_COPY_MAX;
+}
+
 static void start(struct ofi_peer *peer, struct ofi_operation *operation, bool engine_locked)
 {
-	struct ofi_report report = operation->report;
-	bool is_send = operation->request.operation == RDMUX_SEND;
-
-	if (is_send && should_offer(peer, operation)) {
+	if (operation->request.operation == RDMUX_SEND && should_offer(peer, operation))
 		ofi_transfer_offer(peer, operation, engine_locked);
-		return;
+	else
+		ofi_operation_post(peer, operation);
+}
+
+/*
+ * The fast path. The copy is needed only if the message must wait or be sent again, so it is made
+ * after posting, while the message is on its way.
+ */
+static int send_at_once(struct ofi_peer *peer, const struct ofi_work *work)
+{
+	struct ofi_endpoint *endpoint = peer->endpoint;
+	struct ofi_operation *operation = allocate(endpoint, &work->request);
+	uint8_t *copy = operation ? storage(endpoint, operation, work->request.length) : NULL;
+
+	if (rdmux_unlikely(!copy)) {
+		if (operation)
+			ofi_pool_put(&endpoint->operation_pool, operation);
+		return -FI_ENOMEM;
 	}
-
-	bool early = is_send && !operation->reported && !(report.flags & LATE_FLAGS) &&
-		     operation->request.length <= OFI_COPY_MAX &&
-		     copy_payload(peer->endpoint, operation);
-
-	operation->reported |= early;
+	operation->report = work->report;
+	operation->reported = true;
 	ofi_operation_post(peer, operation);
-	if (early)
-		report_success(peer->endpoint, &report);
+	/* Requests complete in order, so ours is still the channel's unless none is. */
+	if (!rdmux_channel_idle(&peer->messages))
+		move_payload(operation, copy);
+	report_success(endpoint, &work->report);
+	return (int)peer->queued;
 }
 
 /* The channel can fence an operation from all that went before it, except transfers. */
@@ -273,10 +295,10 @@ static struct ofi_operation *prepare(struct ofi_endpoint *endpoint, const struct
 
 	if (!operation)
 		return NULL;
-	operation->report = (struct ofi_report){ work->context, work->kind, work->flags };
+	operation->report = work->report;
 	if (work->operands)
 		whole = copy_operands(endpoint, operation, work->operands->length);
-	else if (!reads(&work->request) && (work->flags & FI_INJECT || datagram))
+	else if (!reads(&work->request) && (work->report.flags & FI_INJECT || datagram))
 		whole = copy_payload(endpoint, operation);
 	if (!whole) {
 		ofi_pool_put(&endpoint->operation_pool, operation);
@@ -295,8 +317,7 @@ static bool try_direct(struct ofi_peer *peer, const struct ofi_work *work)
 	if (work->request.operation == RDMUX_SEND || work->request.flags ||
 	    !rdmux_channel_try_direct(&peer->messages, &work->request))
 		return false;
-	report_success(peer->endpoint,
-		       &(struct ofi_report){ work->context, work->kind, work->flags });
+	report_success(peer->endpoint, &work->report);
 	return true;
 }
 
@@ -330,8 +351,11 @@ static int submit(struct ofi_endpoint *endpoint, const struct ofi_work *work, un
 	if (peer->queued >= depth)
 		return -FI_EAGAIN;
 
-	bool now = may_start(peer, work->flags) && rdmux_list_empty(&peer->held);
+	bool now = may_start(peer, work->report.flags) && rdmux_list_empty(&peer->held);
 
+	if (now && completes_at_once(work) &&
+	    (!peer->throttled || work->request.length <= OFI_INJECT_MAX))
+		return send_at_once(peer, work);
 	if (now && try_direct(peer, work))
 		return 0;
 
@@ -350,12 +374,13 @@ static int submit(struct ofi_endpoint *endpoint, const struct ofi_work *work, un
 
 static int check(const struct ofi_endpoint *endpoint, const struct ofi_work *work)
 {
-	size_t limit = work->flags & FI_INJECT && !reads(&work->request) ? OFI_INJECT_MAX
-									 : endpoint->message_max;
+	size_t limit = work->report.flags & FI_INJECT && !reads(&work->request)
+			       ? OFI_INJECT_MAX
+			       : endpoint->message_max;
 
 	if (!atomic_load_explicit(&endpoint->can_send, memory_order_acquire))
 		return -FI_EOPBADSTATE;
-	if (work->flags & UNSUPPORTED_FLAGS)
+	if (work->report.flags & UNSUPPORTED_FLAGS)
 		return -FI_EBADFLAGS;
 	if (endpoint->type == FI_EP_DGRAM && work->request.operation != RDMUX_SEND)
 		return -FI_EOPNOTSUPP;
@@ -371,7 +396,7 @@ ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 
 	if (result)
 		return result;
-	if (rdmux_unlikely(work->flags & FI_TRIGGER))
+	if (rdmux_unlikely(work->report.flags & FI_TRIGGER))
 		return ofi_trigger_add(endpoint, work);
 	if (engine_locked)
 		rdmux_engine_lock();
@@ -394,8 +419,7 @@ void ofi_transmit_triggered(struct ofi_endpoint *endpoint, const struct ofi_work
 	int result = submit(endpoint, work, UINT_MAX, true);
 
 	if (result < 0)
-		report_failure(endpoint,
-			       &(struct ofi_report){ work->context, work->kind, work->flags },
+		report_failure(endpoint, &work->report,
 			       ofi_failure_from_text(&failure, -result, fi_strerror(-result)));
 	rdmux_unlock(&endpoint->lock);
 }

@@ -30,28 +30,26 @@ static inline void ofi_operands_gather(const struct ofi_operands *operands, uint
 	rdmux_iov_gather(operands->iov, operands->count, 0, to, operands->length);
 }
 
+/* What the program is to be told of an operation. */
+struct ofi_report {
+	void *context;
+	uint64_t kind;  /* the flags of its completion */
+	uint64_t flags; /* those of the call */
+};
+
 /* What a call asks for. It points to the caller's memory. */
 struct ofi_work {
 	/* Of the request, only the operation, its buffers, and what names its target are set. */
 	struct rdmux_request request;
-	uint64_t kind; /* the flags of its completion */
-	uint64_t flags;
+	struct ofi_report report;
 	fi_addr_t address;
-	void *context;
 	const struct ofi_operands *operands; /* where an atomic's were gathered from, or NULL */
-};
-
-/* What the program is to be told of an operation. */
-struct ofi_report {
-	void *context;
-	uint64_t kind, flags;
 };
 
 struct ofi_operation {
 	struct rdmux_request request;
 	struct ofi_report report;
-	bool reported; /* or there is nothing to tell */
-	bool copied;
+	bool reported;     /* or there is nothing to tell */
 	uint64_t transfer; /* the id of the one that this offers, or 0 */
 	uint8_t *block;    /* holds a copy that does not fit @small */
 	struct rdmux_list node;

@@ -21,7 +21,7 @@ static void fire(struct ofi_trigger *trigger)
 	struct waiting_work *waiting = rdmux_container_of(trigger, struct waiting_work, trigger);
 
 	/* Earlier operations may have filled the operands' buffers while this one waited. */
-	if (waiting->work.operands && !(waiting->work.flags & FI_INJECT))
+	if (waiting->work.operands && !(waiting->work.report.flags & FI_INJECT))
 		ofi_operands_gather(&waiting->operands, waiting->bytes);
 	ofi_transmit_triggered(waiting->endpoint, &waiting->work);
 	rdmux_list_remove(&waiting->node);
@@ -31,7 +31,7 @@ static void fire(struct ofi_trigger *trigger)
 static struct waiting_work *keep(const struct ofi_work *work)
 {
 	const struct rdmux_request *request = &work->request;
-	bool injected = work->flags & FI_INJECT &&
+	bool injected = work->report.flags & FI_INJECT &&
 			(request->operation == RDMUX_SEND || request->operation == RDMUX_WRITE);
 	size_t length = injected ? request->length : work->operands ? work->operands->length : 0;
 	struct waiting_work *waiting = malloc(sizeof(*waiting) + length);
@@ -56,7 +56,7 @@ static struct waiting_work *keep(const struct ofi_work *work)
 
 int ofi_trigger_add(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 {
-	const struct fi_triggered_context *context = work->context;
+	const struct fi_triggered_context *context = work->report.context;
 
 	if (!context || context->event_type != FI_TRIGGER_THRESHOLD ||
 	    !context->trigger.threshold.cntr)

@@ -2,6 +2,7 @@
 
 #include "engine/engine.h"
 #include "ofi/endpoint/control.h"
+#include "ofi/endpoint/drain.h"
 #include "ofi/queues/eq.h"
 #include "util/log.h"
 

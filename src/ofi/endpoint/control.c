@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "ofi/endpoint/contexts.h"
+#include "ofi/endpoint/drain.h"
 #include "ofi/endpoint/peer.h"
 #include "ofi/queues/eq.h"
 
@@ -138,6 +139,7 @@ int ofi_endpoint_enable(struct ofi_endpoint *endpoint)
 		err = -FI_ENOEQ;
 	else if (endpoint->type != FI_EP_MSG && !endpoint->av)
 		err = -FI_ENOAV;
+	ofi_drain_at_exit(endpoint, !err);
 	endpoint->enabled = !err;
 	endpoint->can_send = !err && class != FI_CLASS_RX_CTX && endpoint->type != FI_EP_MSG;
 	rdmux_engine_unlock();

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
-#include "engine/progress/progress.h"
 #include "ofi/data/atomic.h"
 #include "ofi/data/calls.h"
 #include "ofi/data/transfer.h"
@@ -11,40 +10,8 @@
 #include "ofi/endpoint/connection.h"
 #include "ofi/endpoint/contexts.h"
 #include "ofi/endpoint/control.h"
+#include "ofi/endpoint/drain.h"
 #include "ofi/queues/eq.h"
-#include "util/clock.h"
-#include "util/log.h"
-
-#define DRAIN_SECONDS 10
-
-static bool is_sending(struct ofi_endpoint *endpoint)
-{
-	bool sending = false;
-
-	rdmux_lock(&endpoint->lock);
-	rdmux_list_for_each(node, &endpoint->peers)
-		sending |= ofi_peer_is_sending(rdmux_container_of(node, struct ofi_peer, node));
-	rdmux_unlock(&endpoint->lock);
-	return sending;
-}
-
-void ofi_endpoint_drain(struct ofi_endpoint *endpoint)
-{
-	uint64_t deadline = rdmux_now() + DRAIN_SECONDS * RDMUX_SECOND;
-
-	if (endpoint->incarnation != rdmux_engine_identity()->incarnation)
-		return;
-	for (unsigned round = 0; is_sending(endpoint); round++) {
-		if (rdmux_now() > deadline) {
-			rdmux_explain("an endpoint is closing with operations that its peers have "
-				      "not taken in %d seconds; they may be lost",
-				      DRAIN_SECONDS);
-			return;
-		}
-		if (!rdmux_progress())
-			rdmux_back_off(round);
-	}
-}
 
 /* After this the engine knows nothing of the endpoint, and no peer touches the program's memory. */
 static void disconnect(struct ofi_endpoint *endpoint)
@@ -53,6 +20,7 @@ static void disconnect(struct ofi_endpoint *endpoint)
 	bool has_gate = endpoint->gate.ops;
 
 	rdmux_engine_lock();
+	ofi_drain_at_exit(endpoint, false);
 	ofi_port_close(&endpoint->port);
 	if (endpoint->parent)
 		endpoint->parent->contexts[endpoint->index] = NULL;
@@ -172,6 +140,7 @@ int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi
 	rdmux_list_init(&endpoint->peers);
 	rdmux_list_init(&endpoint->sharing);
 	rdmux_list_init(&endpoint->triggered);
+	rdmux_list_init(&endpoint->open);
 	endpoint->receiver = &endpoint->own_receiver;
 	ofi_receiver_init(endpoint->receiver);
 

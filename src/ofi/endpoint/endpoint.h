@@ -68,6 +68,7 @@ struct ofi_endpoint {
 	struct ofi_receiver own_receiver;
 	struct rdmux_list sharing; /* a shared context's endpoints, or its place among them */
 	struct rdmux_list triggered;
+	struct rdmux_list open; /* among those that drain at exit */
 	struct ofi_port port;
 	struct ofi_endpoint *parent; /* of a context: the scalable endpoint, which has the port */
 	struct ofi_endpoint **contexts; /* of a scalable endpoint: receive, then transmit */
@@ -105,8 +106,5 @@ static inline struct ofi_eq *ofi_endpoint_eq(const struct ofi_endpoint *endpoint
 int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi_info *info,
 			void *context, struct ofi_endpoint **endpoint_out);
 int ofi_endpoint_close(struct fid *fid);
-
-/* With no lock held: waits, for a few seconds at most, until what was queued has gone. */
-void ofi_endpoint_drain(struct ofi_endpoint *endpoint);
 
 #endif
