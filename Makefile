@@ -2,7 +2,7 @@
 #
 #   make          build into build/
 #   make demo     run Debian's perftest through rdmux
-#   make test     run the tests           CTEST_FLAGS='-R cli'
+#   make test     run the tests           CTEST_FLAGS='-R cli' FABTESTS=<prefix>
 #   make bench    measure against peers   BENCH_FLAGS='--filter tcp --rounds 9' PEERS=<prefix>
 #   make lint     check C, shell and Python
 
@@ -11,6 +11,7 @@ CMAKE_FLAGS ?=
 CTEST_FLAGS ?=
 BENCH_FLAGS ?=
 PEERS ?=
+FABTESTS ?=
 
 .PHONY: all demo test bench lint configure clean
 .NOTPARALLEL:
@@ -24,6 +25,13 @@ demo: all
 test: SECTIONS = test
 test: all
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+ifneq ($(FABTESTS),)
+	for transport in auto tcp; do \
+		tests/isolate --timeout 1800 --expose "$(FABTESTS)" $(BUILD) \
+			rdmux run --transport $$transport -- \
+			"$(CURDIR)/tests/ofi/fabtests" "$$(realpath "$(FABTESTS)")" || exit; \
+	done
+endif
 
 bench: SECTIONS = bench
 bench: all
