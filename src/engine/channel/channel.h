@@ -16,6 +16,7 @@
 #include <stdint.h>
 
 #include "engine/channel/request.h"
+#include "engine/memory/shortcut.h"
 #include "engine/observe/reason.h"
 #include "engine/progress/task.h"
 #include "engine/progress/timer.h"
@@ -82,6 +83,7 @@ struct rdmux_channel {
 	struct rdmux_link *link; /* only while that is up */
 	struct rdmux_request *head, *tail, *unsent;
 	uint64_t offset; /* how much of the first unsent request has gone */
+	struct rdmux_shortcut shortcut;
 	unsigned refusals, not_ready_count;
 	uint64_t give_up;
 	uint64_t waiting_since; /* when a review of its stalled link first found it busy, or 0 */

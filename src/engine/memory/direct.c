@@ -19,33 +19,32 @@ struct way {
 	const struct rdmux_request *request;
 	struct rdmux_direct_lane *lane;
 	struct rdmux_direct_count *counts; /* by path */
-	const _Atomic uint64_t *gate_version, *entry_version;
-	uint64_t gate_seen, entry_seen;
-	_Atomic uint32_t *sequence; /* NULL unless the gate is sequenced */
-	uint64_t address;           /* in the peer */
+	struct rdmux_grounds grounds;
+	uint64_t address; /* in the peer */
 	uint64_t map_start, map_end;
-	uint8_t *mapped; /* the byte at map_start */
+	uint8_t *mapped;                  /* the byte at map_start */
+	uint64_t run_address, run_length; /* all that is mapped of the region */
 };
 
-static ALWAYS_INLINE bool find_entry(struct way *way, uint32_t domain, struct rdmux_entry *entry)
+static bool find_entry(struct way *way, uint32_t domain, struct rdmux_entry *entry)
 {
 	uint64_t key = way->request->key;
 	const struct rdmux_entry_record *record =
 		&way->direct->peer.table->entries[rdmux_table_hash(domain, key)];
 
 	for (unsigned probe = 0; probe < RDMUX_TABLE_PROBES; probe++, record++) {
-		way->entry_version = &record->version;
-		way->entry_seen = rdmux_record_read(&record->version, record->words,
-						    RDMUX_COUNT(record->words), (uint8_t *)entry);
-		if (rdmux_likely(way->entry_seen && entry->bounds.key == key &&
+		way->grounds.entry_version = &record->version;
+		way->grounds.entry_seen =
+			rdmux_record_read(&record->version, record->words,
+					  RDMUX_COUNT(record->words), (uint8_t *)entry);
+		if (rdmux_likely(way->grounds.entry_seen && entry->bounds.key == key &&
 				 entry->bounds.domain == domain))
 			return true;
 	}
 	return false;
 }
 
-static ALWAYS_INLINE void find_mapping(struct way *way, const struct rdmux_entry *entry,
-				       uint64_t offset)
+static void find_mapping(struct way *way, const struct rdmux_entry *entry, uint64_t offset)
 {
 	uint64_t start = RDMUX_MAX(offset, entry->map_start);
 	uint64_t end =
@@ -63,14 +62,15 @@ static ALWAYS_INLINE void find_mapping(struct way *way, const struct rdmux_entry
 
 	if (!file)
 		return;
+	way->run_address = entry->bounds.base + entry->map_start;
+	way->run_length = entry->map_length;
 	way->map_start = start - offset;
 	way->map_end = end - offset;
 	way->mapped = file + entry->file_offset + (start - entry->map_start);
 }
 
 /* Would the responder carry the request out? If so, finds where its bytes are. */
-static ALWAYS_INLINE bool survey(struct way *way, const struct rdmux_channel *channel,
-				 uint8_t alignment)
+static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t alignment)
 {
 	const struct rdmux_request *request = way->request;
 	const struct rdmux_table_view *peer = &way->direct->peer;
@@ -90,14 +90,14 @@ static ALWAYS_INLINE bool survey(struct way *way, const struct rdmux_channel *ch
 	struct rdmux_entry entry;
 	struct rdmux_gate gate;
 
-	way->gate_version = &record->version;
-	way->gate_seen = rdmux_record_read(&record->version, record->words,
-					   RDMUX_COUNT(record->words), (uint8_t *)&gate);
-	if (!way->gate_seen || gate.watched || endpoint != channel->endpoint ||
+	way->grounds.gate_version = &record->version;
+	way->grounds.gate_seen = rdmux_record_read(&record->version, record->words,
+						   RDMUX_COUNT(record->words), (uint8_t *)&gate);
+	if (!way->grounds.gate_seen || gate.watched || endpoint != channel->endpoint ||
 	    !rdmux_table_owner_lives(peer->table) || !rdmux_judge_sender(&gate, &claim, &unused) ||
 	    !rdmux_judge_request(&gate, &claim, &unused))
 		return false;
-	way->sequence = gate.sequenced ? &peer->sequences->of[endpoint].next : NULL;
+	way->grounds.sequence = gate.sequenced ? &peer->sequences->of[endpoint].next : NULL;
 	if (!request->length)
 		return true;
 	if (!find_entry(way, gate.domain, &entry) ||
@@ -108,36 +108,73 @@ static ALWAYS_INLINE bool survey(struct way *way, const struct rdmux_channel *ch
 	return true;
 }
 
-static ALWAYS_INLINE bool in_sequence(const struct way *way, uint32_t sequence)
+static ALWAYS_INLINE bool in_sequence(const struct rdmux_grounds *grounds, uint32_t sequence)
 {
 	/* The acknowledgement of the request before orders this after the responder's store. */
-	return !way->sequence ||
-	       atomic_load_explicit(way->sequence, memory_order_relaxed) == sequence;
+	return !grounds->sequence ||
+	       atomic_load_explicit(grounds->sequence, memory_order_relaxed) == sequence;
 }
 
-static ALWAYS_INLINE bool enter(struct way *way, const struct rdmux_channel *channel)
+static ALWAYS_INLINE void advance_sequence(const struct rdmux_grounds *grounds,
+					   const struct rdmux_channel *channel,
+					   const struct rdmux_request *request, uint32_t sequence)
+{
+	if (grounds->sequence)
+		atomic_store_explicit(
+			grounds->sequence,
+			rdmux_sequence_after(sequence, request->length, channel->mtu_shift),
+			memory_order_relaxed);
+}
+
+static ALWAYS_INLINE bool still_hold(const struct rdmux_grounds *grounds)
+{
+	return atomic_load(grounds->gate_version) == grounds->gate_seen &&
+	       atomic_load(grounds->entry_version) == grounds->entry_seen;
+}
+
+/* NULL if all are in use. */
+static ALWAYS_INLINE struct rdmux_direct_lane *
+take_lane(const struct rdmux_direct *direct, const struct rdmux_channel *channel, uint64_t key)
 {
 	uint64_t mark = RDMUX_MARK_IN_USE |
 			(uint64_t)channel->endpoint << RDMUX_MARK_ENDPOINT_SHIFT |
-			rdmux_direct_key_mark(way->request->key);
+			rdmux_direct_key_mark(key);
 
 	/* Channels start at different lanes, so that threads do not share a cache line. */
 	for (unsigned i = 0; i < RDMUX_DIRECT_LANES; i++) {
+		struct rdmux_direct_lane *lane =
+			&direct->our_lanes[(channel->source + i) % RDMUX_DIRECT_LANES];
 		uint64_t unused = 0;
 
-		way->lane = &way->direct->our_lanes[(channel->source + i) % RDMUX_DIRECT_LANES];
-		if (rdmux_likely(atomic_compare_exchange_strong(&way->lane->mark, &unused, mark))) {
-			way->counts = way->lane->counts[rdmux_service_front_end(channel->service)];
-			return true;
-		}
+		if (rdmux_likely(atomic_compare_exchange_strong(&lane->mark, &unused, mark)))
+			return lane;
 	}
-	return false;
+	return NULL;
 }
 
 /* Release: the target that sees the lane free has all that we stored. */
-static ALWAYS_INLINE void leave(const struct way *way)
+static ALWAYS_INLINE void leave(struct rdmux_direct_lane *lane)
 {
-	atomic_store_explicit(&way->lane->mark, 0, memory_order_release);
+	atomic_store_explicit(&lane->mark, 0, memory_order_release);
+}
+
+static bool enter(struct way *way, const struct rdmux_channel *channel)
+{
+	way->lane = take_lane(way->direct, channel, way->request->key);
+	if (way->lane)
+		way->counts = way->lane->counts[rdmux_service_front_end(channel->service)];
+	return way->lane;
+}
+
+/* Field by field, because clearing all of it would take as long as the survey. */
+static void set_out(struct way *way, struct rdmux_direct *direct,
+		    const struct rdmux_request *request)
+{
+	way->direct = direct;
+	way->request = request;
+	way->map_start = 0;
+	way->map_end = 0;
+	way->mapped = NULL;
 }
 
 static ALWAYS_INLINE void add(_Atomic uint64_t *counter, uint64_t amount)
@@ -146,7 +183,7 @@ static ALWAYS_INLINE void add(_Atomic uint64_t *counter, uint64_t amount)
 			      memory_order_relaxed);
 }
 
-static ALWAYS_INLINE void copy_mapped(const struct way *way, uint64_t start, uint64_t length)
+static void copy_mapped(const struct way *way, uint64_t start, uint64_t length)
 {
 	const struct rdmux_request *request = way->request;
 	uint8_t *there = way->mapped + (start - way->map_start);
@@ -191,42 +228,38 @@ static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
 	return true;
 }
 
-static bool still_allowed(const struct way *way)
-{
-	return atomic_load(way->gate_version) == way->gate_seen &&
-	       atomic_load(way->entry_version) == way->entry_seen;
-}
-
 /* Copies from @start to @end in order: through the mapping where there is one. */
-static __attribute__((noinline)) bool copy(struct way way, uint64_t start, uint64_t end)
+static bool copy(const struct way *way, uint64_t start, uint64_t end)
 {
 	while (start < end) {
-		bool mapped = start >= way.map_start && start < way.map_end;
-		uint64_t limit = mapped ? way.map_end : start < way.map_start ? way.map_start : end;
+		bool mapped = start >= way->map_start && start < way->map_end;
+		uint64_t limit = mapped                   ? way->map_end
+				 : start < way->map_start ? way->map_start
+							  : end;
 		uint64_t length = RDMUX_MIN(RDMUX_MIN(limit, end) - start, PIECE);
 
-		if (!still_allowed(&way))
+		if (!still_hold(&way->grounds))
 			return false;
 		if (mapped)
-			copy_mapped(&way, start, length);
-		else if (!copy_by_cma(&way, start, length))
+			copy_mapped(way, start, length);
+		else if (!copy_by_cma(way, start, length))
 			return false;
 		start += length;
 	}
 	return true;
 }
 
-static ALWAYS_INLINE bool wholly_mapped(const struct way *way)
+static bool wholly_mapped(const struct way *way)
 {
 	return way->map_end - way->map_start == way->request->length;
 }
 
-static ALWAYS_INLINE bool has_cma(const struct way *way)
+static bool has_cma(const struct way *way)
 {
 	return atomic_load_explicit(&way->direct->cma, memory_order_relaxed);
 }
 
-static ALWAYS_INLINE bool transfer(const struct way *way)
+static bool transfer(const struct way *way)
 {
 	uint64_t length = way->request->length;
 	bool mostly_mapped = 2 * (way->map_end - way->map_start) >= length;
@@ -234,7 +267,7 @@ static ALWAYS_INLINE bool transfer(const struct way *way)
 	if (rdmux_likely(wholly_mapped(way) && length <= PIECE)) {
 		if (length)
 			copy_mapped(way, 0, length);
-	} else if (!(wholly_mapped(way) || has_cma(way)) || !copy(*way, 0, length)) {
+	} else if (!(wholly_mapped(way) || has_cma(way)) || !copy(way, 0, length)) {
 		return false;
 	}
 	add(&way->counts[mostly_mapped ? RDMUX_PATH_MAP : RDMUX_PATH_CMA].operations, 1);
@@ -246,7 +279,7 @@ static bool atomic_is_mapped(const struct way *way, uint8_t alignment)
 	return way->mapped && wholly_mapped(way) && (uintptr_t)way->mapped % alignment == 0;
 }
 
-static ALWAYS_INLINE bool apply_atomic(const struct way *way, uint8_t alignment)
+static bool apply_atomic(const struct way *way, uint8_t alignment)
 {
 	const struct rdmux_request *request = way->request;
 	struct rdmux_direct_count *count = &way->counts[RDMUX_PATH_MAP];
@@ -264,7 +297,7 @@ static ALWAYS_INLINE bool apply_atomic(const struct way *way, uint8_t alignment)
 }
 
 /* The alignment that the request needs, or 0 if only the responder can carry it out. */
-static ALWAYS_INLINE uint8_t alignment_of(const struct rdmux_request *request)
+static uint8_t alignment_of(const struct rdmux_request *request)
 {
 	struct rdmux_atomic_shape shape;
 
@@ -276,27 +309,103 @@ static ALWAYS_INLINE uint8_t alignment_of(const struct rdmux_request *request)
 	return shape.alignment;
 }
 
-bool rdmux_direct_whole(struct rdmux_direct *direct, const struct rdmux_channel *channel,
-			const struct rdmux_request *request, uint32_t sequence)
+static void remember(struct rdmux_channel *channel, const struct way *way)
 {
-	struct way way = { .direct = direct, .request = request };
-	uint8_t alignment = alignment_of(request);
+	const struct rdmux_request *request = way->request;
+	struct rdmux_shortcut *shortcut = &channel->shortcut;
 
-	if (!direct->peer.table || !alignment || request->flags & RDMUX_NOTIFY ||
-	    !enter(&way, channel))
+	shortcut->operation = request->operation;
+	shortcut->mtu_shift = channel->mtu_shift;
+	shortcut->reads = request->operation == RDMUX_READ ? request->reads : 0;
+	shortcut->endpoint = channel->endpoint;
+	shortcut->key = request->key;
+	shortcut->token = request->token;
+	shortcut->longest = RDMUX_MIN(request->length, PIECE);
+	shortcut->address = way->run_address;
+	shortcut->length = way->run_length;
+	shortcut->mapped = way->mapped - (request->address - way->run_address);
+	shortcut->grounds = way->grounds;
+}
+
+static __attribute__((noinline)) bool take_long_way(struct rdmux_direct *direct,
+						    struct rdmux_channel *channel,
+						    const struct rdmux_request *request,
+						    uint32_t sequence)
+{
+	uint8_t alignment = alignment_of(request);
+	bool atomic = request->operation == RDMUX_ATOMIC;
+	struct way way;
+
+	set_out(&way, direct, request);
+	if (!direct->peer.table || !alignment || !enter(&way, channel))
 		return false;
 
-	bool done = survey(&way, channel, alignment) && in_sequence(&way, sequence) &&
-		    (request->operation == RDMUX_ATOMIC ? apply_atomic(&way, alignment)
-							: transfer(&way));
+	bool done = survey(&way, channel, alignment) && in_sequence(&way.grounds, sequence) &&
+		    (atomic ? apply_atomic(&way, alignment) : transfer(&way));
 
-	if (done && way.sequence)
-		atomic_store_explicit(
-			way.sequence,
-			rdmux_sequence_after(sequence, request->length, channel->mtu_shift),
-			memory_order_relaxed);
-	leave(&way);
+	if (done)
+		advance_sequence(&way.grounds, channel, request, sequence);
+	leave(way.lane);
+	if (done && !atomic && way.mapped && wholly_mapped(&way))
+		remember(channel, &way);
 	return done;
+}
+
+static ALWAYS_INLINE bool shortcut_covers(const struct rdmux_channel *channel,
+					  const struct rdmux_request *request)
+{
+	const struct rdmux_shortcut *shortcut = &channel->shortcut;
+
+	/* A length of 0 wraps, as does an address before the run. The run is at least `longest`. */
+	return request->length - 1 < shortcut->longest && request->key == shortcut->key &&
+	       request->address - shortcut->address <= shortcut->length - request->length &&
+	       request->operation == shortcut->operation && request->token == shortcut->token &&
+	       request->iov_count == 1 && channel->endpoint == shortcut->endpoint &&
+	       channel->mtu_shift == shortcut->mtu_shift &&
+	       (request->operation == RDMUX_WRITE || request->reads <= shortcut->reads);
+}
+
+static ALWAYS_INLINE bool take_shortcut(const struct rdmux_direct *direct,
+					const struct rdmux_channel *channel,
+					const struct rdmux_request *request, uint32_t sequence)
+{
+	const struct rdmux_shortcut *shortcut = &channel->shortcut;
+	struct rdmux_direct_lane *lane = take_lane(direct, channel, request->key);
+
+	if (rdmux_unlikely(!lane))
+		return false;
+
+	bool allowed = still_hold(&shortcut->grounds) &&
+		       in_sequence(&shortcut->grounds, sequence) &&
+		       rdmux_table_owner_lives(direct->peer.table);
+
+	if (rdmux_likely(allowed)) {
+		struct rdmux_direct_count *count =
+			&lane->counts[rdmux_service_front_end(channel->service)][RDMUX_PATH_MAP];
+		uint8_t *there = shortcut->mapped + (request->address - shortcut->address);
+		uint8_t *here = request->iov->iov_base;
+		bool writing = request->operation == RDMUX_WRITE;
+
+		atomic_thread_fence(memory_order_release);
+		rdmux_copy_in_order(writing ? there : here, writing ? here : there,
+				    request->length);
+		add(writing ? &count->written : &count->read, request->length);
+		add(&count->operations, 1);
+		advance_sequence(&shortcut->grounds, channel, request, sequence);
+	}
+	leave(lane);
+	return allowed;
+}
+
+bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
+			const struct rdmux_request *request, uint32_t sequence)
+{
+	if (request->flags & RDMUX_NOTIFY)
+		return false;
+	if (rdmux_likely(shortcut_covers(channel, request) &&
+			 take_shortcut(direct, channel, request, sequence)))
+		return true;
+	return take_long_way(direct, channel, request, sequence);
 }
 
 /* The bytes that can go directly while the responder gets the rest, a write's last among them. */
@@ -312,36 +421,33 @@ static bool find_part(const struct way *way, uint64_t *start, uint64_t *end)
 	return true;
 }
 
-static bool survey_slowly(struct way *way, const struct rdmux_channel *channel, uint8_t alignment)
-{
-	return survey(way, channel, alignment);
-}
-
 void rdmux_direct_part(struct rdmux_direct *direct, const struct rdmux_channel *channel,
 		       struct rdmux_request *request)
 {
-	struct way way = { .direct = direct, .request = request };
+	struct way way;
 	uint64_t start, end;
 
+	set_out(&way, direct, request);
 	if (!direct->peer.table || request->length < SMALLEST_PART ||
 	    request->operation == RDMUX_ATOMIC || !enter(&way, channel))
 		return;
-	if (survey_slowly(&way, channel, 1) && in_sequence(&way, request->sequence) &&
-	    find_part(&way, &start, &end) && copy(way, start, end)) {
+	if (survey(&way, channel, 1) && in_sequence(&way.grounds, request->sequence) &&
+	    find_part(&way, &start, &end) && copy(&way, start, end)) {
 		request->direct_start = start;
 		request->direct_end = end;
 	}
-	leave(&way);
+	leave(way.lane);
 }
 
 bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_channel *channel,
 			     const struct rdmux_request *request)
 {
-	struct way way = { .direct = direct, .request = request };
 	uint8_t alignment = alignment_of(request);
+	struct way way;
 	uint64_t start, end;
 
-	if (!direct->peer.table || !alignment || !survey_slowly(&way, channel, alignment))
+	set_out(&way, direct, request);
+	if (!direct->peer.table || !alignment || !survey(&way, channel, alignment))
 		return false;
 	if (request->operation == RDMUX_ATOMIC)
 		return !(request->flags & RDMUX_NOTIFY) && atomic_is_mapped(&way, alignment);

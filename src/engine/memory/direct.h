@@ -77,7 +77,7 @@ bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_cha
 			     const struct rdmux_request *request);
 
 /* Carries out all of the request, as packet @sequence, or none of it. */
-bool rdmux_direct_whole(struct rdmux_direct *direct, const struct rdmux_channel *channel,
+bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
 			const struct rdmux_request *request, uint32_t sequence);
 
 /* Carries what it can of a request that also needs the responder, and notes that in it. */
