@@ -204,7 +204,7 @@ static void describe_domain(struct fi_domain_attr *attr, const struct query *que
 	attr->control_progress = or_default(wanted->control_progress, FI_PROGRESS_AUTO);
 	attr->data_progress = or_default(wanted->data_progress, FI_PROGRESS_AUTO);
 	attr->resource_mgmt = or_default(wanted->resource_mgmt, FI_RM_ENABLED);
-	attr->av_type = or_default(wanted->av_type, FI_AV_TABLE);
+	attr->av_type = wanted->av_type; /* FI_AV_UNSPEC says that either will do */
 	attr->mr_mode = choose_mr_mode(query);
 	attr->mr_key_size = sizeof(uint64_t);
 	attr->cq_data_size = sizeof(uint64_t);

@@ -53,6 +53,7 @@ static void a_program_gets_only_the_primary_capabilities_it_asks_for(void **stat
 					       FI_DIRECTED_RECV),
 				 FI_TAGGED | FI_SEND);
 		assert_int_equal(each->mode, 0);
+		assert_int_equal(each->domain_attr->av_type, FI_AV_UNSPEC);
 		assert_int_equal(each->domain_attr->mr_mode, 0);
 	}
 	assert_int_equal(count, 3);
