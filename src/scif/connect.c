@@ -123,7 +123,7 @@ static int connect_to(const struct rdmux_scif_call *call, const struct scif_port
 	rdmux_scif_settle(call);
 	if (endpoint->outcome)
 		return collect_outcome(endpoint);
-	switch (endpoint->state) {
+	switch ((enum rdmux_scif_state)endpoint->state) {
 	case RDMUX_SCIF_LISTENING:
 		return -EOPNOTSUPP;
 	case RDMUX_SCIF_CONNECTING:

@@ -1,6 +1,9 @@
 /* message.c: the byte stream. */
 #include "scif/descriptor.h"
 
+/* Linux maps nothing below this. Checking any other address would take a system call. */
+#define LOWEST_ADDRESS 4096
+
 _Static_assert(SCIF_SEND_BLOCK == SCIF_RECV_BLOCK, "one check serves both");
 
 static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int length, int flags)
@@ -10,7 +13,7 @@ static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int l
 
 	int err = rdmux_scif_need_link(call);
 
-	return err ? err : bytes ? 0 : -EFAULT;
+	return err ? err : (uintptr_t)bytes < LOWEST_ADDRESS ? -EFAULT : 0;
 }
 
 static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bool sending)

@@ -19,7 +19,7 @@ struct polling {
 /* What is true of an endpoint whatever the kernel says. Table lock. */
 static short standing_events(const struct rdmux_scif_endpoint *endpoint, short wanted)
 {
-	switch (endpoint->state) {
+	switch ((enum rdmux_scif_state)endpoint->state) {
 	case RDMUX_SCIF_IDLE:
 		return endpoint->outcome && wanted & POLLOUT ? POLLOUT : POLLERR;
 	case RDMUX_SCIF_LISTENING:

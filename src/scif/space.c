@@ -121,7 +121,6 @@ bool rdmux_scif_space_is_ours(const struct rdmux_scif_space *space)
 
 static void window_free(struct rdmux_scif_window *window)
 {
-	rdmux_list_remove(&window->node);
 	rdmux_region_release(&window->region);
 	free(window);
 }
@@ -156,6 +155,19 @@ static bool is_mapped(const struct rdmux_scif_window *window)
 	       rdmux_share_is_held(window->region.share);
 }
 
+static void drop_unmapped(struct rdmux_scif_space *space)
+{
+	struct rdmux_list all = RDMUX_LIST_INIT(all);
+
+	rdmux_list_splice(&all, &space->lingering);
+	rdmux_list_for_each(node, &all) {
+		if (is_mapped(window_at(node)))
+			rdmux_list_append(&space->lingering, node);
+		else
+			window_free(window_at(node));
+	}
+}
+
 /* Where a lingering window that overlaps the range ends, or 0 if none does. */
 static uint64_t lingering_end(struct rdmux_scif_space *space, uint64_t start, uint64_t length)
 {
@@ -172,9 +184,7 @@ uint64_t rdmux_scif_space_find_gap(struct rdmux_scif_space *space, uint64_t from
 {
 	const struct rdmux_scif_ranges *windows = &space->windows;
 
-	rdmux_list_for_each(node, &space->lingering)
-		if (!is_mapped(window_at(node)))
-			window_free(window_at(node));
+	drop_unmapped(space);
 	for (uint64_t next = from;; from = next) {
 		for (size_t i = rdmux_scif_ranges_seek(windows, from);
 		     i < windows->count && windows->at[i].start < from + length; i++)
@@ -213,7 +223,6 @@ int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_
 
 	if (!window)
 		return -ENOMEM;
-	rdmux_list_init(&window->node);
 	window->region = (struct rdmux_region){
 		.domain = space->door.gate.domain,
 		.rights = rights,
