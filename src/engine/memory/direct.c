@@ -8,6 +8,8 @@
 
 /* Between pieces of this size the initiator looks whether it has lost its right. */
 #define PIECE ((uint64_t)16 << 20)
+/* Larger than a cache: only then does memmove write past it, which is nearly twice as fast. */
+#define MAPPED_PIECE ((uint64_t)512 << 20)
 /* Less than this is not worth splitting a request between two paths. */
 #define SMALLEST_PART 8192
 
@@ -236,7 +238,8 @@ static bool copy(const struct way *way, uint64_t start, uint64_t end)
 		uint64_t limit = mapped                   ? way->map_end
 				 : start < way->map_start ? way->map_start
 							  : end;
-		uint64_t length = RDMUX_MIN(RDMUX_MIN(limit, end) - start, PIECE);
+		uint64_t length =
+			RDMUX_MIN(RDMUX_MIN(limit, end) - start, mapped ? MAPPED_PIECE : PIECE);
 
 		if (!still_hold(&way->grounds))
 			return false;
@@ -264,7 +267,7 @@ static bool transfer(const struct way *way)
 	uint64_t length = way->request->length;
 	bool mostly_mapped = 2 * (way->map_end - way->map_start) >= length;
 
-	if (rdmux_likely(wholly_mapped(way) && length <= PIECE)) {
+	if (rdmux_likely(wholly_mapped(way) && length <= MAPPED_PIECE)) {
 		if (length)
 			copy_mapped(way, 0, length);
 	} else if (!(wholly_mapped(way) || has_cma(way)) || !copy(way, 0, length)) {
