@@ -40,6 +40,7 @@ target_sources(rdmux_core PRIVATE
 	names/review.c
 	names/slot.c
 	observe/counters.c
+	observe/hook.c
 	observe/reason.c
 	progress/helper.c
 	progress/progress.c

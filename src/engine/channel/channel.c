@@ -250,16 +250,8 @@ void rdmux_channel_connect(struct rdmux_channel *channel)
 		rdmux_task_defer(&channel->task);
 }
 
-void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
+void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	request->next = NULL;
-	request->sequence = channel->sequence & RDMUX_SEQUENCE_MASK;
-	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
-	request->direct_start = 0;
-	request->direct_end = 0;
-	if (request->operation != RDMUX_LOCAL)
-		channel->sequence = rdmux_sequence_after(channel->sequence, request->length,
-							 channel->mtu_shift);
 	if (channel->head)
 		channel->tail->next = request;
 	else
@@ -271,9 +263,25 @@ void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *req
 	}
 }
 
+void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	request->next = NULL;
+	request->sequence = channel->sequence & RDMUX_SEQUENCE_MASK;
+	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	request->direct_start = 0;
+	request->direct_end = 0;
+	if (request->operation != RDMUX_LOCAL)
+		channel->sequence = rdmux_sequence_after(channel->sequence, request->length,
+							 channel->mtu_shift);
+	if (rdmux_hooked())
+		rdmux_hook_post(channel, request);
+	else
+		rdmux_channel_enqueue(channel, request);
+}
+
 bool rdmux_channel_try_direct(struct rdmux_channel *channel, const struct rdmux_request *request)
 {
-	if (channel->head || !channel->link ||
+	if (channel->head || !channel->link || rdmux_hooked() ||
 	    !rdmux_direct_whole(&channel->link->direct, channel, request,
 				channel->sequence & RDMUX_SEQUENCE_MASK))
 		return false;

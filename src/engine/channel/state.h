@@ -6,6 +6,7 @@
 #define RDMUX_ENGINE_CHANNEL_STATE_H
 
 #include "engine/channel/channel.h"
+#include "engine/observe/hook.h"
 #include "util/clock.h"
 
 /* For how long an unreliable channel waits for a receiver that is busy or does not answer. */
@@ -19,6 +20,9 @@ enum rdmux_channel_state {
 	RDMUX_CHANNEL_DOOMED,  /* the link broke under it; the timer fails all requests */
 };
 
+/* Queues a request that has been numbered, and starts it if it can. Needs no engine lock. */
+void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request);
+
 /* Completes the oldest request. Only a failure needs the engine lock. */
 static inline void rdmux_channel_finish(struct rdmux_channel *channel,
 					const struct rdmux_verdict *failure)
@@ -28,7 +32,10 @@ static inline void rdmux_channel_finish(struct rdmux_channel *channel,
 	channel->head = request->next;
 	if (channel->unsent == request)
 		channel->unsent = request->next;
-	channel->ops->complete(channel, request, channel->unreliable ? NULL : failure);
+	if (rdmux_hooked())
+		rdmux_hook_complete(channel, request, failure);
+	else
+		channel->ops->complete(channel, request, channel->unreliable ? NULL : failure);
 }
 
 /* The peer has taken a frame, so earlier refusals no longer count. Needs no engine lock. */
