@@ -24,4 +24,5 @@ foreach(name atomic events extended fork leaks local_errors model peers remote_e
 	srq transfer unreliable)
 	rdmux_add_verbs_test(${name})
 endforeach()
-rdmux_add_verbs_test(threads LABELS threaded)
+# ThreadSanitizer has a thread of its own, so under it only --direct map shares pages.
+rdmux_add_verbs_test(threads VARIANTS map LABELS threaded)

@@ -102,7 +102,9 @@ static void leave_a_child(void *unused)
 	pid_t pid = fork();
 
 	assert_return_code(pid, 0);
-	while (!pid)
+	if (pid)
+		return;
+	for (;;)
 		pause();
 }
 

@@ -27,38 +27,24 @@ struct world {
 	bool reading; /* a read may be under way */
 };
 
-static bool is_atomic(const struct work *work)
-{
-	return work->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
-	       work->opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
-}
-
-static bool is_send(const struct work *work)
-{
-	return work->opcode == IBV_WR_SEND || work->opcode == IBV_WR_SEND_WITH_IMM;
-}
-
-static bool has_immediate(const struct work *work)
-{
-	return work->opcode == IBV_WR_SEND_WITH_IMM || work->opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-}
-
 static bool needs_receive(const struct work *work)
 {
-	return is_send(work) || has_immediate(work);
+	return opcode_is_send(work->opcode) || opcode_has_immediate(work->opcode);
 }
 
 static void choose_buffers(struct world *world, struct work *work)
 {
-	size_t length = is_atomic(work) ? 8 : 1 + random_below(LONGEST >> random_below(14));
+	size_t length =
+		opcode_is_atomic(work->opcode) ? 8 : 1 + random_below(LONGEST >> random_below(14));
 	size_t room = REMOTE_LENGTH - length;
 	/* A third start at each end of the region. */
 	size_t offset = random_below(3 * room);
 
 	offset = offset < room ? 0 : RDMUX_MIN(offset - room, room);
-	work->remote = buffer_slice(world->remote, is_atomic(work) ? offset & ~7 : offset, length);
+	work->remote = buffer_slice(world->remote,
+				    opcode_is_atomic(work->opcode) ? offset & ~7 : offset, length);
 	for (int i = 0; length; i++) {
-		bool last = is_atomic(work) || i == QP_SGES - 1 || random_below(2);
+		bool last = opcode_is_atomic(work->opcode) || i == QP_SGES - 1 || random_below(2);
 		size_t part = last ? length : 1 + random_below(length);
 
 		work->local[i] = buffer_slice(world->local, world->local_used, part);
@@ -83,7 +69,8 @@ static struct work choose_work(struct world *world, uint64_t id)
 	if (work.opcode == IBV_WR_ATOMIC_CMP_AND_SWP && random_below(2))
 		memcpy(&work.compare_add,
 		       world->remote_model + (work.remote.bytes - world->remote.bytes), 8);
-	if (!read && !is_atomic(&work) && work.remote.length <= QP_INLINE && random_below(2))
+	if (!read && !opcode_is_atomic(work.opcode) && work.remote.length <= QP_INLINE &&
+	    random_below(2))
 		work.flags |= IBV_SEND_INLINE;
 	/* Without a fence, a change may overtake a read. */
 	if (world->reading && !read)
@@ -98,11 +85,11 @@ static void apply_to_model(struct world *world, const struct work *work)
 	uint8_t *remote = world->remote_model + (work->remote.bytes - world->remote.bytes);
 	uint64_t word;
 
-	if (work->opcode == IBV_WR_RDMA_READ || is_atomic(work))
+	if (work->opcode == IBV_WR_RDMA_READ || opcode_is_atomic(work->opcode))
 		memcpy(local, remote, work->remote.length);
 	else
 		memcpy(remote, local, work->remote.length);
-	if (!is_atomic(work))
+	if (!opcode_is_atomic(work->opcode))
 		return;
 	memcpy(&word, remote, sizeof(word));
 	if (work->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
@@ -131,7 +118,7 @@ static void check_completions(const struct world *world, const struct work batch
 		struct ibv_wc wc = expect_receive(&world->pair.b, i, IBV_WC_SUCCESS);
 
 		assert_int_equal(wc.byte_len, batch[i].remote.length);
-		if (has_immediate(&batch[i]))
+		if (opcode_has_immediate(batch[i].opcode))
 			assert_int_equal(be32toh(wc.imm_data), batch[i].immediate);
 	}
 	expect_no_completion(&world->pair.a);

@@ -27,16 +27,6 @@ struct route {
 	struct buffer from, to;
 };
 
-static bool is_send(enum ibv_wr_opcode opcode)
-{
-	return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
-}
-
-static bool has_immediate(enum ibv_wr_opcode opcode)
-{
-	return opcode == IBV_WR_SEND_WITH_IMM || opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
-}
-
 static struct route route_new(void **state, struct buffer_options options)
 {
 	static const struct kind usual = { IBV_QPT_RC, IBV_WR_RDMA_WRITE };
@@ -64,20 +54,20 @@ static void check_receive(const struct route *route, const struct work *work, si
 	struct ibv_wc wc = expect_receive(&route->pair.b, work->id, IBV_WC_SUCCESS);
 
 	assert_int_equal(wc.opcode,
-			 is_send(work->opcode) ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM);
+			 opcode_is_send(work->opcode) ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM);
 	assert_int_equal(wc.byte_len, length);
-	assert_int_equal(!!(wc.wc_flags & IBV_WC_WITH_IMM), has_immediate(work->opcode));
-	if (has_immediate(work->opcode))
+	assert_int_equal(!!(wc.wc_flags & IBV_WC_WITH_IMM), opcode_has_immediate(work->opcode));
+	if (opcode_has_immediate(work->opcode))
 		assert_int_equal(be32toh(wc.imm_data), work->immediate);
 }
 
 /* Carries out @work, whose remote buffer stands for the receive of a send. */
 static void carry(const struct route *route, struct work work, size_t length)
 {
-	bool receives = is_send(work.opcode) || has_immediate(work.opcode);
+	bool receives = opcode_is_send(work.opcode) || opcode_has_immediate(work.opcode);
 	struct work receive = { .id = work.id };
 
-	if (is_send(work.opcode))
+	if (opcode_is_send(work.opcode))
 		receive.local[0] = work.remote;
 	if (receives)
 		assert_int_equal(try_post_receive(&route->pair.b, receive), 0);
@@ -88,7 +78,8 @@ static void carry(const struct route *route, struct work work, size_t length)
 		assert_int_equal(wc.opcode, IBV_WC_RDMA_READ);
 		assert_int_equal(wc.byte_len, length);
 	} else {
-		assert_int_equal(wc.opcode, is_send(work.opcode) ? IBV_WC_SEND : IBV_WC_RDMA_WRITE);
+		assert_int_equal(wc.opcode,
+				 opcode_is_send(work.opcode) ? IBV_WC_SEND : IBV_WC_RDMA_WRITE);
 	}
 	if (receives)
 		check_receive(route, &work, length);
@@ -149,7 +140,7 @@ static void check_path(void **state, bool mapped)
 	struct route route =
 		route_new(state, (struct buffer_options){ .length = MIB, .mapped = mapped });
 	enum rdmux_path path =
-		is_send(route.opcode) ? path_of_messages() : path_of_writes_and_reads();
+		opcode_is_send(route.opcode) ? path_of_messages() : path_of_writes_and_reads();
 
 	/* The first request may go by message while the link comes up. */
 	move_range(&route, 0, 0, 1);
