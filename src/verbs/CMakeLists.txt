@@ -18,6 +18,7 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		mr.c
 		multicast.c
 		names.c
+		paths.c
 		pd.c
 		port.c
 		post.c

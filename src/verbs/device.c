@@ -23,10 +23,10 @@
 static struct ibv_device the_device = {
 	.node_type = IBV_NODE_CA,
 	.transport_type = IBV_TRANSPORT_IB,
-	.name = "rdmux0",
-	.dev_name = "uverbs_rdmux0",
-	.dev_path = "/sys/class/infiniband_verbs/uverbs_rdmux0",
-	.ibdev_path = "/sys/class/infiniband/rdmux0",
+	.name = RDMUX_DEVICE_NAME,
+	.dev_name = RDMUX_DEVICE_NODE,
+	.dev_path = "/sys/class/infiniband_verbs/" RDMUX_DEVICE_NODE,
+	.ibdev_path = RDMUX_DEVICE_FOLDER,
 };
 
 RDMUX_API struct ibv_device **ibv_get_device_list(int *num_devices)

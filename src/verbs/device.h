@@ -12,6 +12,10 @@
 #include "engine/channel/endpoint.h"
 #include "verbs/event_queue.h"
 
+#define RDMUX_DEVICE_NAME "rdmux0"
+#define RDMUX_DEVICE_NODE "uverbs_" RDMUX_DEVICE_NAME
+#define RDMUX_DEVICE_FOLDER "/sys/class/infiniband/" RDMUX_DEVICE_NAME
+
 #define RDMUX_MAX_QP (RDMUX_ENDPOINTS - RDMUX_ENDPOINT_FIRST_FREE)
 #define RDMUX_MAX_WR 32768u
 #define RDMUX_MAX_SGE 32u

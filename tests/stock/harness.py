@@ -97,10 +97,10 @@ class StockTest(unittest.TestCase):
                     future.result()
 
     def assert_carried(self, source, sink, path, at_least):
-        """That many bytes left `source` and reached `sink` by that path."""
+        """That many bytes left `source` and reached `sink` by that path, or by any if None."""
         for side, counter in ((source, "bytes_sent"), (sink, "bytes_received")):
             report = f"{counter}, path {path}:{source}{sink}"
-            for keys in (("paths", path), ("front_ends", self.front_end)):
+            for keys in (("paths", path) if path else (), ("front_ends", self.front_end)):
                 self.assertGreaterEqual(side.count(*keys, counter), at_least, report)
             self.assert_sound(side)
 
