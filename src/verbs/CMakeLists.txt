@@ -37,3 +37,4 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 target_compile_definitions(rdmux_verbs PRIVATE RDMUX_VERSION="${PROJECT_VERSION}")
 add_subdirectory(abi)
 add_subdirectory(cm)
+add_subdirectory(dc)

@@ -3,6 +3,7 @@
 
 #include "engine/progress/progress.h"
 #include "verbs/cq.h"
+#include "verbs/dc/target.h"
 #include "verbs/device.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
@@ -41,6 +42,10 @@ static struct rdmux_event_tally *tally_of(const struct ibv_async_event *event)
 		return &rdmux_qp(event->element.qp)->events;
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
 		return &rdmux_srq(event->element.srq)->events;
+	case IBV_EXP_EVENT_DCT_KEY_VIOLATION:
+	case IBV_EXP_EVENT_DCT_ACCESS_ERR:
+	case IBV_EXP_EVENT_DCT_REQ_ERR:
+		return &rdmux_dct(event->element.dct)->events;
 	default:
 		return NULL;
 	}

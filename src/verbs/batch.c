@@ -127,16 +127,18 @@ static struct rdmux_work *current(struct rdmux_qp *qp)
 	return qp->batch.current;
 }
 
+void rdmux_batch_address(struct rdmux_qp *qp, struct ibv_ah *ah, uint32_t qp_number, uint64_t token)
+{
+	struct rdmux_work *work = current(qp);
+
+	if (work)
+		rdmux_work_address(work, ah, qp_number, token);
+}
+
 static void set_ud_address(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qp_number,
 			   uint32_t qkey)
 {
-	struct rdmux_work *work = current(owner(ex));
-
-	if (!work)
-		return;
-	work->route = ah ? &rdmux_ah(ah)->route : NULL;
-	work->remote_qp = qp_number;
-	work->remote_token = qkey;
+	rdmux_batch_address(owner(ex), ah, qp_number, qkey);
 }
 
 /* Says that @work has @count scatter entries, and returns the room for them. */

@@ -26,4 +26,8 @@ int rdmux_batch_init(struct rdmux_qp *qp);
 /* Harmless for a batch that is all zero. */
 void rdmux_batch_destroy(struct rdmux_batch *batch);
 
+/* Within a batch. Says where its newest request goes. */
+void rdmux_batch_address(struct rdmux_qp *qp, struct ibv_ah *ah, uint32_t qp_number,
+			 uint64_t token);
+
 #endif

@@ -14,8 +14,15 @@ struct rdmux_destination {
 	struct in6_addr host;
 	uint32_t qp_number;
 	bool used; /* since the last sweep */
+	bool took;
+	uint64_t token_taken;
 	struct rdmux_channel channel;
 };
+
+static struct rdmux_destination *destination_of(struct rdmux_channel *channel)
+{
+	return rdmux_container_of(channel, struct rdmux_destination, channel);
+}
 
 static struct rdmux_destination **bucket(const struct rdmux_destinations *table,
 					 const struct in6_addr *host, uint32_t qp_number)
@@ -93,6 +100,10 @@ static void sweep(struct rdmux_task *task)
 	struct rdmux_qp *qp = rdmux_container_of(task, struct rdmux_qp, destinations.sweep);
 
 	rdmux_lock(&qp->lock);
+	/* A request that waits for its turn is not yet on its channel. */
+	for (struct rdmux_send_entry *held = qp->sends.turns.first_held; held;
+	     held = held->next_held)
+		destination_of(held->channel)->used = true;
 	reclaim(&qp->destinations, false);
 	rdmux_unlock(&qp->lock);
 }
@@ -117,6 +128,7 @@ static RDMUX_COLD struct rdmux_destination *add(struct rdmux_qp *qp,
 		return NULL;
 	destination->host = route->host;
 	destination->qp_number = qp_number;
+	destination->took = false;
 	rdmux_qp_open_channel(qp, &destination->channel, route, qp_number);
 	insert(table, destination);
 	if (table->count >= table->sweep_at)
@@ -143,6 +155,17 @@ struct rdmux_channel *rdmux_destination_channel(struct rdmux_qp *qp,
 		return NULL;
 	found->used = true;
 	return &found->channel;
+}
+
+bool rdmux_destination_took(struct rdmux_channel *channel, uint64_t token)
+{
+	return destination_of(channel)->took && destination_of(channel)->token_taken == token;
+}
+
+void rdmux_destination_note_taken(struct rdmux_channel *channel, uint64_t token)
+{
+	destination_of(channel)->took = true;
+	destination_of(channel)->token_taken = token;
 }
 
 void rdmux_destinations_close(struct rdmux_destinations *table)

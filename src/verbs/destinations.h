@@ -25,6 +25,10 @@ void rdmux_destinations_init(struct rdmux_destinations *table);
 struct rdmux_channel *
 rdmux_destination_channel(struct rdmux_qp *qp, const struct rdmux_route *route, uint32_t qp_number);
 
+/* Of a channel from a table: has its QP carried out a request, and was the last with @token? */
+bool rdmux_destination_took(struct rdmux_channel *channel, uint64_t token);
+void rdmux_destination_note_taken(struct rdmux_channel *channel, uint64_t token);
+
 /* Hold the engine lock too. Closes every channel, and leaves it in the table. */
 void rdmux_destinations_close(struct rdmux_destinations *table);
 

@@ -115,6 +115,7 @@ static const struct verbs_context operations = {
 	.create_cq_ex = rdmux_cq_create_ex,
 	.query_device_ex = query_device_ex,
 	.create_qp_ex = rdmux_qp_create_ex,
+	.get_srq_num = rdmux_srq_number,
 	.sz = sizeof(struct verbs_context),
 	.context = {
 		.device = &the_device,

@@ -65,6 +65,9 @@ RDMUX_API const char *ibv_event_type_str(enum ibv_event_type event)
 		[IBV_EVENT_CLIENT_REREGISTER] = "client reregistration",
 		[IBV_EVENT_GID_CHANGE] = "GID table change",
 		[IBV_EVENT_WQ_FATAL] = "WQ fatal",
+		[IBV_EXP_EVENT_DCT_KEY_VIOLATION] = "DCT key violation",
+		[IBV_EXP_EVENT_DCT_ACCESS_ERR] = "DCT access error",
+		[IBV_EXP_EVENT_DCT_REQ_ERR] = "DCT invalid request",
 	};
 
 	return NAME_IN(names, event);

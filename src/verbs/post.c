@@ -5,8 +5,8 @@
 #include "verbs/result.h"
 #include "verbs/work.h"
 
-static void translate(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
-		      struct rdmux_work *work)
+void rdmux_post_translate(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
+			  struct rdmux_work *work)
 {
 	work->wr_id = wr->wr_id;
 	work->opcode = wr->opcode;
@@ -14,10 +14,9 @@ static void translate(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
 	work->sges = wr->sg_list;
 	work->sge_count = wr->num_sge;
 	work->immediate = wr->imm_data;
-	if (qp->type->addressed) {
-		work->route = wr->wr.ud.ah ? &rdmux_ah(wr->wr.ud.ah)->route : NULL;
-		work->remote_qp = wr->wr.ud.remote_qpn;
-		work->remote_token = wr->wr.ud.remote_qkey;
+	work->route = NULL;
+	if (qp->type->service == RDMUX_SERVICE_UD) {
+		rdmux_work_address(work, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
 	} else if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
 		   wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
 		work->remote_address = wr->wr.atomic.remote_addr;
@@ -41,7 +40,7 @@ int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr, struct ibv_se
 	for (; wr; wr = wr->next) {
 		struct rdmux_work work;
 
-		translate(qp, wr, &work);
+		rdmux_post_translate(qp, wr, &work);
 		err = rdmux_work_post(qp, &work, 1, "ibv_post_send");
 		if (rdmux_unlikely(err)) {
 			*bad_wr = wr;
@@ -56,6 +55,10 @@ static int check_receiver(const struct rdmux_qp *qp)
 {
 	if (rdmux_qp_inherited(qp))
 		return rdmux_qp_refuse_inherited(qp, "ibv_post_recv");
+	if (qp->type->sends_only)
+		return rdmux_refusal(EINVAL,
+				     "ibv_post_recv: QP %#x is of type %s, which only sends",
+				     qp->ibv.qp_num, qp->type->name);
 	if (qp->ibv.srq)
 		return rdmux_refusal(EINVAL,
 				     "ibv_post_recv: QP %#x has an SRQ; use ibv_post_srq_recv",

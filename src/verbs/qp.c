@@ -241,6 +241,7 @@ RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
 	rdmux_receive_queue_destroy(&qp->own_receives);
 	rdmux_send_queue_destroy(&qp->sends);
 	count_uses(ibv_qp, -1);
+	free(qp->mlx5);
 	free(qp);
 	return 0;
 }

@@ -41,9 +41,11 @@ struct rdmux_qp {
 	uint64_t token;               /* by which the connected peer knows us */
 	struct rdmux_channel channel; /* to that peer; it has no ops until it is first opened */
 	struct rdmux_destinations destinations;
+	struct rdmux_mlx5_operations *mlx5; /* from malloc, or NULL */
 
 	struct rdmux_endpoint endpoint;
-	uint64_t peer_token;
+	uint64_t peer_token; /* by which we know the connected peer, or a DC target's access key */
+	struct rdmux_dct *dct; /* what the program has in place of this QP, or NULL */
 	struct rdmux_receive_queue *receives; /* its own, or its SRQ's */
 	struct rdmux_receive_queue own_receives;
 	struct rdmux_list attachments; /* to multicast groups */
@@ -119,9 +121,11 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 void rdmux_qp_handle_trouble(struct rdmux_task *task);
 const char *rdmux_qp_state_name(enum ibv_qp_state state);
 
-/* The context's operations. */
+/* The context's operations, and what ibv_post_send makes of a request. */
 struct ibv_qp *rdmux_qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
 int rdmux_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+void rdmux_post_translate(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
+			  struct rdmux_work *work);
 int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 #endif

@@ -34,13 +34,13 @@ static uint8_t mtu_shift(const struct rdmux_qp *qp)
 static void set_gate(struct rdmux_qp *qp)
 {
 	const struct rdmux_gate gate = {
-		.token = qp->type->addressed ? qp->attr.qkey : qp->peer_token,
+		.token = qp->type->service == RDMUX_SERVICE_UD ? qp->attr.qkey : qp->peer_token,
 		.domain = qp->domain,
-		.state = states[rdmux_qp_state(qp)].gate,
+		.state = qp->type->sends_only ? RDMUX_GATE_ABSENT : states[rdmux_qp_state(qp)].gate,
 		.service = qp->type->service,
 		.rights = rdmux_rights_from_access(qp->attr.qp_access_flags),
 		.mtu_shift = mtu_shift(qp),
-		.read_depth = qp->attr.max_dest_rd_atomic,
+		.read_depth = qp->type->addressed ? RDMUX_MAX_READS : qp->attr.max_dest_rd_atomic,
 		.sequenced = qp->type->reliable && !qp->type->addressed,
 	};
 
@@ -102,6 +102,9 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 
 static void start_receiving(struct rdmux_qp *qp)
 {
+	/* A DC target has had none so far. */
+	if (!qp->ibv.qp_num)
+		qp->ibv.qp_num = rdmux_qp_number(qp->process->address.slot, qp->endpoint.number);
 	if (qp->type->addressed)
 		return;
 	choose_tokens(qp);

@@ -3,6 +3,7 @@
 
 #include "engine/channel/request.h"
 #include "engine/memory/atomic.h"
+#include "verbs/dc/types.h"
 #include "verbs/device.h"
 #include "verbs/port.h"
 
@@ -68,6 +69,8 @@ static const struct rdmux_qp_type unreliable_datagram = {
 
 const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type)
 {
+	if (type == IBV_EXP_QPT_DC_INI)
+		return &rdmux_dc_exp_initiator;
 	switch (type) {
 	case IBV_QPT_RC:
 		return &reliable_connected;

@@ -14,15 +14,21 @@ struct rdmux_qp_move {
 	int required, optional;
 };
 
+struct rdmux_qp;
+struct rdmux_verdict;
+
 struct rdmux_qp_type {
 	const char *name;
 	uint8_t service;  /* enum rdmux_service */
 	bool reliable;    /* requests are acknowledged, and any error stops the whole QP */
 	bool addressed;   /* each request names its destination */
+	bool sends_only;  /* nothing can be sent to it */
 	uint8_t grh_room; /* bytes at the start of a receive that are not payload */
 	uint32_t opcodes; /* a bit for each ibv_wr_opcode, which are also its IBV_QP_EX_WITH_ flags
 			   */
 	uint32_t max_message;
+	/* A type that has this outlives the faults of those who send to it, and hears of them. */
+	void (*refused)(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_verdict *refusal);
 	/* By the old and the new state. Moves to RESET and ERR are the same for all, and left out.
 	 */
 	struct rdmux_qp_move moves[RDMUX_QP_STATES][RDMUX_QP_STATES];

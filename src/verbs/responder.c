@@ -63,7 +63,7 @@ static RDMUX_COLD void fail_receive(struct rdmux_qp *qp, struct rdmux_receive *r
 	/* Whoever polls the error must find the QP in ERR when posting. */
 	rdmux_lock(&qp->lock);
 	report_error(qp, receive, status);
-	if (qp->type->reliable || status != IBV_WC_LOC_LEN_ERR)
+	if (!qp->type->refused && (qp->type->reliable || status != IBV_WC_LOC_LEN_ERR))
 		rdmux_qp_enter(qp, IBV_QPS_ERR);
 	rdmux_unlock(&qp->lock);
 }
@@ -267,6 +267,10 @@ static void refused(struct rdmux_endpoint *endpoint, const struct rdmux_message 
 
 	if (qp->type->reliable && retried)
 		return;
+	if (qp->type->refused) {
+		qp->type->refused(qp, sender(message), refusal);
+		return;
+	}
 	rdmux_explain("QP %#x %s a request from QP %#x: %s", qp->ibv.qp_num,
 		      qp->type->reliable ? "went to ERR on refusing" : "dropped", sender(message),
 		      rdmux_verdict_text(refusal, text));

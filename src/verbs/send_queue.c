@@ -53,6 +53,11 @@ static struct rdmux_send_entry *entry_at(const struct rdmux_send_queue *queue, u
 	return (struct rdmux_send_entry *)(void *)(queue->ring + index * queue->stride);
 }
 
+struct rdmux_send_entry *rdmux_send_queue_oldest(const struct rdmux_send_queue *queue)
+{
+	return entry_at(queue, 0);
+}
+
 struct rdmux_send_entry *rdmux_send_queue_append(struct rdmux_send_queue *queue)
 {
 	struct rdmux_send_entry *entry = entry_at(queue, queue->queued++);
@@ -127,6 +132,8 @@ void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_send_entry *entry,
 {
 	if (settle(qp, entry, status))
 		rdmux_task_defer(&qp->trouble);
+	else if (qp->sends.turns.first_held)
+		rdmux_turns_release(&qp->sends);
 }
 
 void rdmux_send_queue_flush(struct rdmux_qp *qp)
@@ -143,6 +150,7 @@ void rdmux_send_queue_flush(struct rdmux_qp *qp)
 		retire_oldest(qp);
 	}
 	queue->halted = false;
+	queue->turns.first_held = NULL;
 }
 
 void rdmux_send_queue_reset(struct rdmux_send_queue *queue)
@@ -154,6 +162,7 @@ void rdmux_send_queue_reset(struct rdmux_send_queue *queue)
 	queue->reads_unreported = 0;
 	queue->first = 0;
 	queue->queued = 0;
+	queue->turns.first_held = NULL;
 }
 
 static struct rdmux_send_entry *entry_of(struct rdmux_request *request)
@@ -198,6 +207,8 @@ static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_send_ent
 static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
 		     const struct rdmux_verdict *failure)
 {
+	if (channel->service == RDMUX_SERVICE_DC && !failure)
+		rdmux_destination_note_taken(channel, request->token);
 	if (rdmux_unlikely(failure))
 		fail(channel, entry_of(request), failure);
 	else if (rdmux_unlikely(request->marks & RDMUX_MARK_MULTICAST))

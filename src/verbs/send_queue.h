@@ -13,6 +13,7 @@
 
 #include "engine/channel/channel.h"
 #include "verbs/cq.h"
+#include "verbs/dc/turns.h"
 #include "verbs/qp_type.h"
 
 struct rdmux_qp;
@@ -33,6 +34,9 @@ struct rdmux_send_entry {
 	bool done;
 	uint8_t lkey_count;
 	uint64_t operands[2];
+	/* For a DC initiator: see turns.h. */
+	struct rdmux_channel *channel;
+	struct rdmux_send_entry *next_held;
 	/* The request's buffers, and after the last of them their lkeys, or the inline data. */
 	struct iovec iov[];
 };
@@ -49,6 +53,7 @@ struct rdmux_send_queue {
 	uint32_t first, queued;
 	uint32_t stride;
 	uint8_t *ring;
+	struct rdmux_turns turns;
 };
 
 /* The callbacks of every channel of a QP. */
@@ -60,6 +65,9 @@ void rdmux_send_queue_destroy(struct rdmux_send_queue *queue);
 
 /* Adds an entry at the end, for the caller to fill in and then post on a channel or finish. */
 struct rdmux_send_entry *rdmux_send_queue_append(struct rdmux_send_queue *queue);
+
+/* The queue must have an entry. */
+struct rdmux_send_entry *rdmux_send_queue_oldest(const struct rdmux_send_queue *queue);
 
 static inline uint32_t *rdmux_send_entry_lkeys(struct rdmux_send_entry *entry)
 {

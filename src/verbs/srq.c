@@ -107,6 +107,13 @@ void rdmux_srq_check_limit(struct rdmux_srq *srq)
 						      .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
 }
 
+/* DC programs ask for the number of a plain SRQ, though no request can name one. */
+int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number)
+{
+	*number = srq->handle;
+	return 0;
+}
+
 int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	return rdmux_as_errno(

@@ -22,7 +22,8 @@ static inline struct rdmux_srq *rdmux_srq(struct ibv_srq *srq)
 /* Hold the engine lock. A receive was taken, which may have left fewer than the limit. */
 void rdmux_srq_check_limit(struct rdmux_srq *srq);
 
-/* The context's operation. */
+/* The context's operations. */
+int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number);
 int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 #endif

@@ -48,6 +48,9 @@ static int check_queue(const struct rdmux_qp *qp, uint32_t count, const char *ca
 
 	if (rdmux_unlikely(rdmux_qp_inherited(qp)))
 		return rdmux_qp_refuse_inherited(qp, call);
+	if (rdmux_unlikely(state < IBV_QPS_RTS) && !qp->type->opcodes)
+		return rdmux_refusal(EINVAL, "%s: QP %#x is of type %s, which only receives", call,
+				     qp->ibv.qp_num, qp->type->name);
 	if (rdmux_unlikely(state < IBV_QPS_RTS))
 		return rdmux_refusal(EINVAL, "%s: QP %#x is in %s; move it to RTS first", call,
 				     qp->ibv.qp_num, rdmux_qp_state_name(state));
@@ -289,6 +292,8 @@ static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
 	keep_buffers(entry, work, iov);
 	if (rdmux_unlikely(multicast))
 		rdmux_multicast_send(qp, entry, &work->route->host);
+	else if (qp->type->service == RDMUX_SERVICE_DC)
+		rdmux_turns_post(queue, entry, channel);
 	else
 		rdmux_channel_post(channel, &entry->request);
 }
@@ -304,4 +309,24 @@ __attribute__((flatten)) int rdmux_work_post(struct rdmux_qp *qp, const struct r
 	for (uint32_t i = 0; i < count && !err; i++)
 		submit(qp, &work[i]);
 	return err;
+}
+
+int rdmux_work_post_nothing(struct rdmux_qp *qp, uint64_t wr_id, uint32_t flags, const char *call)
+{
+	static const struct rdmux_opcode nothing = { .name = "NOP", .completion = IBV_WC_SEND };
+	const struct rdmux_send_outcome outcome = {
+		.wr_id = wr_id,
+		.opcode = &nothing,
+		.signalled = qp->sends.signal_all || (flags & IBV_SEND_SIGNALED),
+	};
+	int err = check_queue(qp, 1, call);
+
+	if (err)
+		return err;
+	qp->sends.posted++;
+	if (qp->sends.halted || rdmux_qp_state(qp) != IBV_QPS_RTS)
+		flush(qp, outcome);
+	else
+		rdmux_send_finish(qp, append(qp, &outcome), IBV_WC_SUCCESS);
+	return 0;
 }

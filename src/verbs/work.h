@@ -26,11 +26,22 @@ struct rdmux_work {
 	/* For an addressed QP. */
 	const struct rdmux_route *route;
 	uint32_t remote_qp;
-	uint64_t remote_token; /* the Q_Key */
+	uint64_t remote_token; /* the Q_Key, or the DC access key */
 };
+
+static inline void rdmux_work_address(struct rdmux_work *work, struct ibv_ah *ah,
+				      uint32_t qp_number, uint64_t token)
+{
+	work->route = ah ? &rdmux_ah(ah)->route : NULL;
+	work->remote_qp = qp_number;
+	work->remote_token = token;
+}
 
 /* Posts all @count requests, or none and says why on behalf of @call. */
 int rdmux_work_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_t count,
 		    const char *call);
+
+/* Posts a request that only completes, in its turn. */
+int rdmux_work_post_nothing(struct rdmux_qp *qp, uint64_t wr_id, uint32_t flags, const char *call);
 
 #endif

@@ -54,8 +54,11 @@ class OneSize(Perftest):
         cases = [(verb, kind, ["-c", mode]) for verb, mode in uses for kind in ("bw", "lat")]
         self.check_each(self.check_copies, cases)
 
+    def test_dc_transfers_take_the_intended_path(self):
+        self.check_each(self.check_copies, itertools.product(COPIES, ("bw", "lat"), [["-c", "DC"]]))
+
     def test_atomics_take_the_intended_path(self):
-        cases = [("bw", []), ("bw", ["-b"]), ("bw", ["-q", 16]), ("lat", [])]
+        cases = [("bw", []), ("bw", ["-b"]), ("bw", ["-q", 16]), ("lat", []), ("bw", ["-c", "DC"])]
         cases += [(kind, ["-A", "CMP_AND_SWAP"]) for kind in ("bw", "lat")]
         self.check_each(self.check_atomics, cases)
 

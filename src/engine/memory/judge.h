@@ -39,7 +39,7 @@ static inline uint32_t rdmux_sequence_after(uint32_t sequence, uint64_t length, 
 	return (uint32_t)(sequence + 1 + more) & RDMUX_SEQUENCE_MASK;
 }
 
-/* The checks that an adapter makes in silence, but for the sequence number. */
+/* The checks of who is asking, but for the sequence number. Only DC answers one that fails. */
 static inline bool rdmux_judge_sender(const struct rdmux_gate *gate,
 				      const struct rdmux_claim *claim,
 				      struct rdmux_verdict *verdict)
@@ -49,6 +49,8 @@ static inline bool rdmux_judge_sender(const struct rdmux_gate *gate,
 	if (claim->service != gate->service)
 		return rdmux_refuse(verdict, RDMUX_REASON_WRONG_SERVICE, claim->service,
 				    gate->service);
+	if (claim->token != gate->token && gate->service == RDMUX_SERVICE_DC)
+		return rdmux_refuse(verdict, RDMUX_REASON_WRONG_ACCESS_KEY, claim->token);
 	if (claim->token != gate->token)
 		return rdmux_refuse(verdict, RDMUX_REASON_WRONG_TOKEN, claim->token, gate->token,
 				    gate->service);

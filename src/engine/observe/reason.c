@@ -25,6 +25,7 @@ static const enum rdmux_reason_class classes[RDMUX_REASONS] = {
 	[RDMUX_REASON_REGION_RIGHT] = RDMUX_CLASS_ACCESS,
 	[RDMUX_REASON_ENDPOINT_RIGHT] = RDMUX_CLASS_ACCESS,
 	[RDMUX_REASON_UNMAPPED] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_WRONG_ACCESS_KEY] = RDMUX_CLASS_ACCESS,
 	[RDMUX_REASON_NO_ATOMICS] = RDMUX_CLASS_INVALID,
 	[RDMUX_REASON_MISALIGNED] = RDMUX_CLASS_INVALID,
 	[RDMUX_REASON_WRONG_MTU] = RDMUX_CLASS_INVALID,
@@ -86,6 +87,8 @@ static const char *unreachable(uint64_t error, char *text)
 
 static const char *closed(uint64_t state, char *text)
 {
+	if (state == RDMUX_GATE_ABSENT)
+		return say(text, "the peer's QP only sends; use the number of one that receives");
 	if (state == RDMUX_GATE_ERROR)
 		return say(text, "the peer's QP is in ERR; look for the first error on that side");
 	return say(text, "the peer's QP is still in %s; it must reach RTR before anything is sent",
@@ -94,10 +97,8 @@ static const char *closed(uint64_t state, char *text)
 
 static const char *wrong_token(const unsigned long long *detail, char *text)
 {
-	if (detail[2] == RDMUX_SERVICE_UD || detail[2] == RDMUX_SERVICE_DC)
-		return say(text, "the peer's %s is %#llx, not %#llx",
-			   detail[2] == RDMUX_SERVICE_UD ? "Q_Key" : "DC access key", detail[1],
-			   detail[0]);
+	if (detail[2] == RDMUX_SERVICE_UD)
+		return say(text, "the peer's Q_Key is %#llx, not %#llx", detail[1], detail[0]);
 	if (rdmux_service_front_end((uint8_t)detail[2]) != RDMUX_FRONT_END_VERBS)
 		return say(text, "the peer's endpoint has been closed, and its number reused");
 	/* A connected QP's token is its number, with part of its host's address above. */
@@ -199,6 +200,9 @@ const char *rdmux_verdict_text(const struct rdmux_verdict *verdict, char text[RD
 			   service_name(detail[1]));
 	case RDMUX_REASON_WRONG_TOKEN:
 		return wrong_token(detail, text);
+	case RDMUX_REASON_WRONG_ACCESS_KEY:
+		return say(text, "%#llx is not the access key that the DC target was created with",
+			   detail[0]);
 	case RDMUX_REASON_WRONG_SEQUENCE:
 		return say(
 			text,

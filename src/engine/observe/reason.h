@@ -46,7 +46,8 @@ enum rdmux_reason {
 	RDMUX_REASON_UNSUPPORTED,
 	RDMUX_REASON_BAD_RECEIVE, /* its buffer is not, or is no longer, registered */
 	RDMUX_REASON_NO_MEMORY,
-	RDMUX_REASON_BUFFER_REVOKED, /* the requester's own buffer was deregistered */
+	RDMUX_REASON_BUFFER_REVOKED,   /* the requester's own buffer was deregistered */
+	RDMUX_REASON_WRONG_ACCESS_KEY, /* sent; a DC target answers a wrong token */
 	RDMUX_REASONS
 };
 

@@ -1,0 +1,219 @@
+/* target.c: makes targets, and counts and reports the requests that they refuse. */
+#include "verbs/dc/target.h"
+
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "verbs/dc/exp.h"
+#include "verbs/dc/types.h"
+#include "verbs/port.h"
+
+#define CREATE "ibv_exp_create_dct"
+
+int rdmux_dc_target_create(const struct ibv_qp_init_attr_ex *attr, uint64_t access_key,
+			   const char *call, struct rdmux_qp **qp_out)
+{
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
+		return rdmux_refusal(EINVAL, "%s: a DC target needs a PD", call);
+	if (!attr->recv_cq || !attr->srq)
+		return rdmux_refusal(EINVAL, "%s: a DC target needs %s", call,
+				     attr->srq ? "a CQ for its receives" : "an SRQ");
+
+	struct ibv_qp_init_attr_ex receiving = {
+		.qp_context = attr->qp_context,
+		.send_cq = attr->recv_cq,
+		.recv_cq = attr->recv_cq,
+		.srq = attr->srq,
+		.qp_type = IBV_QPT_DRIVER,
+		.comp_mask = IBV_QP_INIT_ATTR_PD,
+		.pd = attr->pd,
+	};
+	int err = rdmux_qp_create(&rdmux_dc_target, &receiving, qp_out);
+
+	if (err)
+		return err;
+	(*qp_out)->peer_token = access_key;
+	/* As on an adapter, the number is not to be had before RTR. */
+	(*qp_out)->ibv.qp_num = 0;
+	return 0;
+}
+
+static void raise_event(struct rdmux_dct *dct, enum ibv_event_type type)
+{
+	rdmux_context_raise(
+		dct->ibv.context, &dct->events,
+		(struct ibv_async_event){ .element.dct = &dct->ibv, .event_type = type });
+}
+
+void rdmux_dc_target_refused(struct rdmux_qp *qp, uint32_t sender,
+			     const struct rdmux_verdict *refusal)
+{
+	struct rdmux_dct *dct = qp->dct;
+	char text[RDMUX_VERDICT_TEXT];
+
+	rdmux_explain("DCT %#x refused a request from QP %#x: %s", qp->ibv.qp_num, sender,
+		      rdmux_verdict_text(refusal, text));
+	if (!dct)
+		return;
+	if (refusal->reason == RDMUX_REASON_WRONG_ACCESS_KEY) {
+		dct->attr.key_violations++;
+		if (dct->armed)
+			raise_event(dct, IBV_EXP_EVENT_DCT_KEY_VIOLATION);
+		dct->armed = false;
+	} else if (rdmux_reason_class(refusal->reason) == RDMUX_CLASS_ACCESS) {
+		raise_event(dct, IBV_EXP_EVENT_DCT_ACCESS_ERR);
+	} else {
+		raise_event(dct, IBV_EXP_EVENT_DCT_REQ_ERR);
+	}
+}
+
+static int check_attributes(const struct ibv_exp_dct_init_attr *attr)
+{
+	int err = rdmux_exp_check_bits(CREATE, "comp_mask", attr->comp_mask, 0);
+
+	if (!err)
+		err = rdmux_exp_check_bits(CREATE, "create_flags", attr->create_flags, 0);
+	if (!err)
+		err = rdmux_port_check(attr->port, CREATE);
+	if (err)
+		return err;
+	if (attr->mtu < IBV_MTU_256 || attr->mtu > RDMUX_PORT_MTU)
+		return rdmux_refusal(EINVAL, CREATE ": mtu is %u, but must be an IBV_MTU_ constant",
+				     attr->mtu);
+	if (attr->pkey_index)
+		return rdmux_refusal(EINVAL, CREATE ": pkey_index is %u, but must be 0",
+				     attr->pkey_index);
+	if (attr->gid_index >= RDMUX_GIDS)
+		return rdmux_refusal(EINVAL, CREATE ": gid_index is %u, but the most is %u",
+				     attr->gid_index, RDMUX_GIDS - 1);
+	return 0;
+}
+
+static void describe(struct rdmux_dct *dct, const struct ibv_exp_dct_init_attr *attr)
+{
+	dct->ibv = (struct ibv_exp_dct){
+		.context = attr->pd->context,
+		.handle = dct->qp->ibv.handle,
+		.pd = attr->pd,
+		.srq = attr->srq,
+		.cq = attr->cq,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.cond = PTHREAD_COND_INITIALIZER,
+	};
+	dct->attr = (struct ibv_exp_dct_attr){
+		.dc_key = attr->dc_key,
+		.port = attr->port,
+		.access_flags = attr->access_flags,
+		.min_rnr_timer = attr->min_rnr_timer,
+		.tclass = attr->tclass,
+		.flow_label = attr->flow_label,
+		.mtu = attr->mtu,
+		.gid_index = attr->gid_index,
+		.hop_limit = attr->hop_limit,
+		.srq = attr->srq,
+		.cq = attr->cq,
+		.pd = attr->pd,
+	};
+	dct->events = RDMUX_EVENT_TALLY(&dct->ibv, events_completed);
+}
+
+/* Takes the QP to RTR, as a program would under mlx5dv. */
+static int activate(struct rdmux_dct *dct)
+{
+	struct ibv_qp_attr attr = {
+		.port_num = dct->attr.port,
+		.qp_access_flags = dct->attr.access_flags,
+		.path_mtu = dct->attr.mtu,
+		.min_rnr_timer = dct->attr.min_rnr_timer,
+		.ah_attr.port_num = dct->attr.port,
+	};
+	int err = 0;
+
+	rdmux_engine_lock();
+	dct->qp->dct = dct;
+	for (enum ibv_qp_state from = IBV_QPS_RESET; from < IBV_QPS_RTR && !err; from++) {
+		attr.qp_state = from + 1;
+		err = rdmux_qp_modify(dct->qp, &attr,
+				      IBV_QP_STATE |
+					      rdmux_dc_target.moves[from][from + 1].required);
+	}
+	dct->ibv.dct_num = dct->qp->ibv.qp_num;
+	rdmux_engine_unlock();
+	return err;
+}
+
+RDMUX_API struct ibv_exp_dct *ibv_exp_create_dct(struct ibv_context *context,
+						 struct ibv_exp_dct_init_attr *attr)
+{
+	const struct ibv_qp_init_attr_ex queues = {
+		.recv_cq = attr->cq,
+		.srq = attr->srq,
+		.comp_mask = IBV_QP_INIT_ATTR_PD,
+		.pd = attr->pd,
+	};
+	int err = check_attributes(attr);
+
+	if (err)
+		return rdmux_as_null(err);
+
+	struct rdmux_dct *dct = calloc(1, sizeof(*dct));
+
+	if (!dct)
+		return NULL;
+	err = rdmux_dc_target_create(&queues, attr->dc_key, CREATE, &dct->qp);
+	if (err)
+		goto free_dct;
+	describe(dct, attr);
+	err = activate(dct);
+	if (err)
+		goto destroy_qp;
+	attr->inline_size = 0;
+	return &dct->ibv;
+
+destroy_qp:
+	ibv_destroy_qp(&dct->qp->ibv);
+free_dct:
+	free(dct);
+	return rdmux_as_null(err);
+}
+
+RDMUX_API int ibv_exp_destroy_dct(struct ibv_exp_dct *ibv_dct)
+{
+	struct rdmux_dct *dct = rdmux_dct(ibv_dct);
+
+	/* In RESET it raises no more events, and is still whole for those being handled. */
+	rdmux_engine_lock();
+	rdmux_qp_shut(dct->qp, IBV_QPS_RESET);
+	rdmux_engine_unlock();
+	rdmux_event_queue_settle(&rdmux_context(ibv_dct->context)->events, &dct->events);
+	ibv_destroy_qp(&dct->qp->ibv);
+	free(dct);
+	return 0;
+}
+
+RDMUX_API int ibv_exp_query_dct(struct ibv_exp_dct *ibv_dct, struct ibv_exp_dct_attr *attr)
+{
+	const struct rdmux_dct *dct = rdmux_dct(ibv_dct);
+	int err = rdmux_exp_check_bits("ibv_exp_query_dct", "comp_mask", attr->comp_mask, 0);
+
+	if (err)
+		return rdmux_as_errno(err);
+	rdmux_engine_lock();
+	*attr = dct->attr;
+	attr->state = rdmux_qp_state(dct->qp) == IBV_QPS_RTR ? IBV_EXP_DCT_STATE_ACTIVE
+							     : IBV_EXP_DCT_STATE_DRAINED;
+	rdmux_engine_unlock();
+	return 0;
+}
+
+RDMUX_API int ibv_exp_arm_dct(struct ibv_exp_dct *dct, struct ibv_exp_arm_attr *attr)
+{
+	int err = rdmux_exp_check_bits("ibv_exp_arm_dct", "comp_mask", attr->comp_mask, 0);
+
+	if (err)
+		return rdmux_as_errno(err);
+	rdmux_engine_lock();
+	rdmux_dct(dct)->armed = true;
+	rdmux_engine_unlock();
+	return 0;
+}
