@@ -4,6 +4,7 @@ add_library(ofi_fixture STATIC fixture.c)
 target_link_libraries(ofi_fixture PUBLIC PkgConfig::LIBFABRIC PkgConfig::CMOCKA)
 add_dependencies(ofi_fixture rdmux_ofi)
 
+rdmux_add_test(ofi_backlog SOURCES backlog_test.c LIBRARIES ofi_fixture VARIANTS auto tcp)
 rdmux_add_test(ofi_connections SOURCES connections_test.c LIBRARIES ofi_fixture VARIANTS auto tcp
 	LABELS threaded)
 rdmux_add_test(ofi_memory SOURCES memory_test.c LIBRARIES ofi_fixture VARIANTS auto map none tcp)

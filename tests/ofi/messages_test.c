@@ -1,8 +1,5 @@
 /* Messages between reliable and unreliable datagram endpoints. */
 #include <pthread.h>
-#include <stdio.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "ofi/fixture.h"
 
@@ -241,116 +238,6 @@ static void match_complete_and_fence_wait_for_the_receive(void **state)
 	assert_int_equal(got, 'm');
 }
 
-/* The queues were opened with room for four. */
-static void a_hundred_thousand_unexpected_messages_are_found_in_any_order(void **state)
-{
-	enum {
-		MESSAGES = 100000
-	};
-	struct pair *pair = *state;
-	uint32_t *got = calloc(MESSAGES, sizeof(*got));
-
-	for (uint32_t i = 0; i < MESSAGES; i++)
-		POST(fi_tinject(pair->a.ep, &i, sizeof(i), pair->a.peer, i));
-	flush(&pair->a, &pair->b);
-	for (uint32_t i = MESSAGES; i--;)
-		OK(fi_trecv(pair->b.ep, &got[i], sizeof(*got), NULL, pair->b.peer, i,
-			    UINT64_C(1) << 40, NULL));
-	for (uint32_t i = MESSAGES; i--;) {
-		assert_int_equal(completion(pair->b.rx).tag, i);
-		assert_int_equal(got[i], i);
-	}
-	free(got);
-}
-
-static void sends_beyond_the_bound_on_unexpected_data_wait_and_hold_up_nothing(void **state)
-{
-	enum {
-		SIZE = 16384,
-		MESSAGES = 20000
-	};
-	struct pair *pair = *state;
-	uint8_t *sent = pattern(SIZE, 5), *received = malloc(SIZE);
-	struct fi_cq_tagged_entry entry;
-	size_t completed = 0;
-
-	assert_true((size_t)SIZE * MESSAGES > pair->b.info->rx_attr->total_buffered_recv);
-	for (size_t i = 0; i < MESSAGES; i++)
-		POST(fi_send(pair->a.ep, sent, SIZE, NULL, pair->a.peer, NULL));
-	flush(&pair->a, &pair->b);
-	while (fi_cq_read(pair->a.tx, &entry, 1) == 1)
-		completed++;
-	assert_in_range(completed, 1, MESSAGES / 2);
-	for (size_t i = 0; i < MESSAGES; i++)
-		OK(fi_recv(pair->b.ep, received, SIZE, NULL, FI_ADDR_UNSPEC, NULL));
-	for (size_t i = 0; i < MESSAGES; i++)
-		assert_int_equal(completion(pair->b.rx).len, SIZE);
-	for (; completed < MESSAGES; completed++)
-		completion(pair->a.tx);
-	OK(memcmp(received, sent, SIZE));
-	free(sent);
-	free(received);
-}
-
-static void closing_an_endpoint_delivers_what_it_had_queued(void **state)
-{
-	struct pair *pair = *state;
-	uint32_t got;
-
-	for (uint32_t i = 0; i < 1000; i++)
-		POST(fi_inject(pair->a.ep, &i, sizeof(i), pair->a.peer));
-	OK(fi_close(&pair->a.ep->fid));
-	pair->a.ep = NULL;
-	for (uint32_t i = 0; i < 1000; i++) {
-		OK(fi_recv(pair->b.ep, &got, sizeof(got), NULL, FI_ADDR_UNSPEC, NULL));
-		completion(pair->b.rx);
-		assert_int_equal(got, i);
-	}
-}
-
-enum {
-	BURST = 200,
-	BURST_SIZE = 16384
-};
-
-/* In a child. The burst is more than the link holds, and nothing is closed. */
-static void send_and_exit(struct sockaddr_in name)
-{
-	static char bytes[BURST_SIZE];
-	static struct side side;
-
-	side_open(&side, FI_EP_RDM, FI_MSG);
-	side.peer = insert(&side, name);
-	for (int i = 0; i < BURST; i++) {
-		bytes[BURST_SIZE - 1] = (char)i;
-		POST(fi_send(side.ep, bytes, BURST_SIZE, NULL, side.peer, NULL));
-		completion(side.tx);
-	}
-	exit(0);
-}
-
-static void completed_sends_survive_an_exit(void **state)
-{
-	struct side *b = &((struct pair *)*state)->b;
-	struct sockaddr_in name = name_of(&b->ep->fid);
-	static char bytes[BURST_SIZE];
-	int status;
-
-	OK(fflush(NULL));
-
-	pid_t child = fork();
-
-	if (!child)
-		send_and_exit(name);
-	assert_int_equal(waitpid(child, &status, 0), child);
-	OK(status);
-	for (int i = 0; i < BURST; i++) {
-		OK(fi_recv(b->ep, bytes, BURST_SIZE, NULL, FI_ADDR_UNSPEC, NULL));
-		completion(b->rx);
-		assert_int_equal(bytes[BURST_SIZE - 1], (char)i);
-	}
-}
-
 static void an_offer_fails_on_the_side_that_remains(void **state)
 {
 	struct pair *pair = *state;
@@ -491,10 +378,6 @@ int main(void)
 		PAIR_TEST(a_sender_is_known_once_it_is_inserted),
 		PAIR_TEST(a_multi_receive_buffer_is_released_by_its_last_message),
 		PAIR_TEST(match_complete_and_fence_wait_for_the_receive),
-		PAIR_TEST(a_hundred_thousand_unexpected_messages_are_found_in_any_order),
-		PAIR_TEST(sends_beyond_the_bound_on_unexpected_data_wait_and_hold_up_nothing),
-		PAIR_TEST(closing_an_endpoint_delivers_what_it_had_queued),
-		PAIR_TEST(completed_sends_survive_an_exit),
 		PAIR_TEST(an_offer_fails_on_the_side_that_remains),
 		PAIR_TEST(a_send_waits_for_its_destination_to_appear),
 		PAIR_TEST(bad_calls_are_refused),
