@@ -1,6 +1,7 @@
 #include "scif/descriptor.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -69,13 +70,19 @@ static int next_known(int fd)
 	return -1;
 }
 
-/* The inode of the socket at @fd, or 0 with *err. */
+/* The inode of the socket at @fd, or 0 with *err. Unlike fstat, this never waits for a file server.
+ */
 static ino_t inode_of(int fd, int *err)
 {
-	struct stat status;
+	struct statx status;
 
-	*err = fstat(fd, &status) ? -errno : S_ISSOCK(status.st_mode) ? 0 : -ENOTTY;
-	return *err ? 0 : status.st_ino;
+	if (fd < 0)
+		*err = -EBADF;
+	else if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status))
+		*err = -errno;
+	else
+		*err = S_ISSOCK(status.stx_mode) ? 0 : -ENOTTY;
+	return *err ? 0 : status.stx_ino;
 }
 
 static int attach(struct rdmux_scif_endpoint *endpoint, int fd)

@@ -2,11 +2,11 @@ add_library(scif_fixture STATIC fixture.c)
 target_link_libraries(scif_fixture PUBLIC rdmux_scif rdmux_engine PkgConfig::CMOCKA)
 
 rdmux_add_test(scif_byte_ring SOURCES byte_ring_test.c LIBRARIES rdmux_core)
-foreach(name connection poll services)
+foreach(name connection message poll services)
 	rdmux_add_test(scif_${name} SOURCES ${name}_test.c LIBRARIES scif_fixture VARIANTS auto tcp)
 endforeach()
-rdmux_add_test(scif_message SOURCES message_test.c LIBRARIES scif_fixture VARIANTS auto tcp
-	LABELS threaded)
+# Not over TCP, whose sockets are closed by system calls that ThreadSanitizer does not see.
+set_tests_properties(scif_connection.auto scif_message.auto scif_poll.auto PROPERTIES LABELS threaded)
 foreach(name window copy fork)
 	rdmux_add_test(scif_${name} SOURCES ${name}_test.c LIBRARIES scif_fixture
 		VARIANTS auto cma none tcp)

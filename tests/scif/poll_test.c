@@ -97,9 +97,11 @@ static void a_sleeping_poll_ends_with_data_a_signal_or_cancellation(void **state
 	background_signal(&background, 0);
 	expect_error(background_finish(&background), EINTR);
 
+#ifndef __SANITIZE_ADDRESS__ /* which trips over the frames that cancellation unwinds */
 	background_start(&background, poll_for_ever, pair.a);
 	pthread_cancel(background.thread);
 	background_finish(&background);
+#endif
 	scif_close(pair.a);
 	assert_int_equal(events_soon(pair.b, 0), SCIF_POLLHUP);
 	scif_close(pair.b);
