@@ -12,3 +12,7 @@ target_link_libraries(idle PRIVATE PkgConfig::IBVERBS)
 
 add_executable(scif bare/main.c bare/memory.c scif.c)
 target_link_libraries(scif PRIVATE rdmux_scif)
+
+add_executable(dc_fan_out dc_fan_out.c)
+target_include_directories(dc_fan_out PRIVATE ${PROJECT_SOURCE_DIR}/examples/dc)
+target_link_libraries(dc_fan_out PRIVATE rdmux_verbs)

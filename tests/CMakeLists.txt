@@ -2,6 +2,7 @@ include_directories(${CMAKE_CURRENT_SOURCE_DIR})
 
 add_subdirectory(cli)
 add_subdirectory(cm)
+add_subdirectory(dc)
 add_subdirectory(engine)
 add_subdirectory(ofi)
 add_subdirectory(hosts)
