@@ -12,7 +12,6 @@
 #define IPV4_OFFSET 12
 
 union socket_address {
-	sa_family_t family;
 	struct sockaddr_in v4;
 	struct sockaddr_in6 v6;
 };
@@ -27,18 +26,18 @@ static uint32_t ipv4_of(const struct ofi_name *name)
 
 size_t ofi_name_read(struct ofi_name *name, const void *address, size_t room)
 {
-	union socket_address given;
+	union socket_address given = { .v6 = { 0 } };
 
 	if (!address || room < sizeof(given.v4))
 		return 0;
 	memcpy(&given.v4, address, sizeof(given.v4));
-	if (given.family == AF_INET) {
+	if (given.v4.sin_family == AF_INET) {
 		*name = (struct ofi_name){ .host.s6_addr = { [10] = 0xff, [11] = 0xff },
 					   .port = ntohs(given.v4.sin_port) };
 		memcpy(&name->host.s6_addr[IPV4_OFFSET], &given.v4.sin_addr, sizeof(in_addr_t));
 		return sizeof(given.v4);
 	}
-	if (given.family != AF_INET6 || room < sizeof(given.v6))
+	if (given.v4.sin_family != AF_INET6 || room < sizeof(given.v6))
 		return 0;
 	memcpy(&given.v6, address, sizeof(given.v6));
 	*name = (struct ofi_name){ given.v6.sin6_addr, ntohs(given.v6.sin6_port) };
@@ -90,9 +89,8 @@ int ofi_name_resolve(struct ofi_name *name, const char *node, const char *servic
 	const struct addrinfo *best = found;
 	int family = format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
 
-	for (const struct addrinfo *each = found; each && best->ai_family != family;
-	     each = each->ai_next)
-		if (each->ai_family == family)
+	for (const struct addrinfo *each = found->ai_next; each; each = each->ai_next)
+		if (each->ai_family == family && best->ai_family != family)
 			best = each;
 
 	size_t length = ofi_name_read(name, best->ai_addr, best->ai_addrlen);

@@ -32,14 +32,14 @@ static inline void *ofi_pool_get(struct ofi_pool *pool)
 	struct ofi_pool_link *object = pool->spare;
 
 	if (object)
-		memcpy(&pool->spare, object, sizeof(pool->spare));
+		memcpy(&pool->spare, object, sizeof(struct ofi_pool_link));
 	return object;
 }
 
 static inline void ofi_pool_put(struct ofi_pool *pool, void *object)
 {
 	/* The object has a type of its own, which only a copy of bytes may alias. */
-	memcpy(object, &pool->spare, sizeof(pool->spare));
+	memcpy(object, &pool->spare, sizeof(struct ofi_pool_link));
 	pool->spare = object;
 }
 

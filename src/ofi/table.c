@@ -18,7 +18,8 @@ void ofi_table_clear(struct ofi_table *table)
 void ofi_table_grow(struct ofi_table *table)
 {
 	size_t old_size = table->mask + 1, size = 4 * old_size;
-	struct rdmux_list *old = table->buckets, *buckets = calloc(size, sizeof(*buckets));
+	struct rdmux_list *old = table->buckets,
+			  *buckets = reallocarray(NULL, size, sizeof(*buckets));
 
 	if (!buckets)
 		return;

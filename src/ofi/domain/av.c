@@ -251,8 +251,7 @@ static int av_close(struct fid *fid)
 		ofi_eq_unbind(av->eq, fid);
 	if (av->share)
 		ofi_av_share_close(av->share);
-	if (av->memory != MAP_FAILED)
-		munmap(av->memory, memory_size(av->capacity));
+	munmap(av->memory, memory_size(av->capacity));
 	av->domain->users--;
 	free(av);
 	return 0;
@@ -287,8 +286,11 @@ static int map_memory(struct ofi_av *av, struct fi_av_attr *attr)
 	}
 	av->memory = mmap(NULL, memory_size(av->capacity), PROT_READ | (writable ? PROT_WRITE : 0),
 			  flags | MAP_NORESERVE, fd, 0);
-	if (av->memory == MAP_FAILED)
-		return -errno;
+	if (av->memory == MAP_FAILED) {
+		if (av->share)
+			ofi_av_share_close(av->share);
+		return -FI_ENOMEM;
+	}
 	if (attr->name)
 		attr->map_addr = address_map(av);
 	return 0;
@@ -310,21 +312,20 @@ int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 		return -FI_ENOMEM;
 	ofi_fid_init(&av->fid.fid, FI_CLASS_AV, &av_fid_ops, context);
 	av->fid.ops = &av_ops;
-	av->memory = MAP_FAILED;
 	av->context_bits = (unsigned)attr->rx_ctx_bits;
 	av->index_mask = UINT64_MAX >> av->context_bits;
 	av->flags = attr->flags;
 	av->domain = ofi_domain_of(&domain->fid);
-	av->domain->users++;
 
 	int err = map_memory(av, attr);
 
 	if (err) {
-		av_close(&av->fid.fid);
+		free(av);
 		return err;
 	}
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
+	av->domain->users++;
 	*av_out = &av->fid;
 	return 0;
 }
