@@ -114,6 +114,22 @@ static void atomics_change_the_word_and_return_what_it_was(void **state)
 	assert_int_equal(buffer_load_word(word), 7);
 }
 
+static void initiator_reaches_a_target_of_the_other_interface(void **state)
+{
+	const enum interface ours = *(const enum interface *)*state;
+	enum interface theirs = ours == EXP ? MLX5DV : EXP;
+
+	interface_from(&(void *){ &theirs });
+
+	struct target target = target_new(node_peer());
+
+	interface_from(state);
+
+	struct qp initiator = initiator_new(node_here());
+
+	expect_reaching(&initiator, &target);
+}
+
 static void initiator_reaches_more_targets_than_it_keeps_channels_for(void **state)
 {
 	enum {
@@ -336,6 +352,7 @@ int main(int argc, char **argv)
 		TEST_BOTH(write_and_read_take_the_path_that_rc_does),
 		TEST_BOTH(write_with_immediate_data_takes_a_receive_and_leaves_its_buffer),
 		TEST_BOTH(atomics_change_the_word_and_return_what_it_was),
+		TEST_BOTH(initiator_reaches_a_target_of_the_other_interface),
 		TEST(initiator_reaches_more_targets_than_it_keeps_channels_for),
 		TEST_BOTH(target_keeps_the_messages_of_many_initiators_apart),
 		TEST_BOTH(random_requests_to_several_targets_take_effect_in_order),
