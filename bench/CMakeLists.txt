@@ -16,3 +16,7 @@ target_link_libraries(scif PRIVATE rdmux_scif)
 add_executable(dc_fan_out dc_fan_out.c)
 target_include_directories(dc_fan_out PRIVATE ${PROJECT_SOURCE_DIR}/examples/dc)
 target_link_libraries(dc_fan_out PRIVATE rdmux_verbs)
+
+pkg_check_modules(RDMACM REQUIRED IMPORTED_TARGET librdmacm)
+add_executable(connections connections.c)
+target_link_libraries(connections PRIVATE PkgConfig::RDMACM)

@@ -4,7 +4,6 @@
  * Sleeps, then prints the share of a core that it used meanwhile, and its resident bytes. With
  * "verbs" it first sends one message between two queue pairs, so that all of rdmux has started.
  */
-#include <err.h>
 #include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,12 +11,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "require.h"
 #include "util/clock.h"
 
 #define SETTLE_MICROSECONDS 300000
 #define MEASURE_MICROSECONDS 500000
-
-#define REQUIRE(condition) ((condition) ? (void)0 : err(1, "%s", #condition))
 
 static struct ibv_qp *create_queue_pair(struct ibv_pd *domain, struct ibv_cq *completions)
 {

@@ -38,6 +38,7 @@ class Unit(Enum):
     MICROSECONDS = "µs"
     GIGABYTES_PER_SECOND = "GB/s"
     MILLIONS_PER_SECOND = "M/s"
+    PER_SECOND = "/s"
     PERCENT = "%"
     MEBIBYTES = "MiB"
 
@@ -51,7 +52,7 @@ class Unit(Enum):
 
     @property
     def more_is_better(self) -> bool:
-        return self in (Unit.GIGABYTES_PER_SECOND, Unit.MILLIONS_PER_SECOND)
+        return self in (Unit.GIGABYTES_PER_SECOND, Unit.MILLIONS_PER_SECOND, Unit.PER_SECOND)
 
 
 TIME, BANDWIDTH, RATE = Unit.MICROSECONDS, Unit.GIGABYTES_PER_SECOND, Unit.MILLIONS_PER_SECOND

@@ -5,7 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from model import MIB, Machine, Measurement, Transfer, Unit
-from stock.processes import Command, ProgramFailed, listens_on, run_alone, run_pair, unused_port
+from stock.processes import (
+    Command,
+    ProgramFailed,
+    Readiness,
+    listens_on,
+    run_alone,
+    run_pair,
+    unused_port,
+)
 
 HOST = "127.0.0.1"
 
@@ -18,6 +26,7 @@ def pinned_pair(
     machine: Machine,
     words: Callable[[str], tuple[Sequence[str], Sequence[str]]],
     environment: Mapping[str, str] | None = None,
+    ready: Callable[[int], Readiness] = listens_on,
 ) -> str:
     """Runs the server and the client that `words` gives for a port. Returns the client's output."""
     port = unused_port()
@@ -25,7 +34,7 @@ def pinned_pair(
         Command(["taskset", "-c", str(core), *side], environment)
         for core, side in zip((machine.server_core, machine.client_core), words(str(port)))
     )
-    return run_pair(server, client, listens_on(port))[1]
+    return run_pair(server, client, ready(port))[1]
 
 
 def usual_pair(

@@ -2,7 +2,7 @@
 
 from hosts.members import ipv4, ipv6, listening_ports, on_host
 from stock.harness import MESSAGE_PATH, Launch, StockTest
-from stock.processes import listens_on_rdma_cm, run_pair, unused_port
+from stock.processes import ProgramFailed, listens_on_rdma_cm, run_pair, unused_port
 
 COUNT = 10
 SIZE = 32768
@@ -63,3 +63,10 @@ class TwoHosts(RdmaCm):
     def test_libfabrics_verbs_provider_offers_an_address_that_another_host_can_reach(self):
         on_host(1)
         self.check_each(self.check_fi_pingpong, [(endpoint, 2) for endpoint in PROVIDERS])
+
+    def test_a_host_with_another_key_is_unreachable(self):
+        port = unused_port()
+        words = ["rping", "-a", ipv4(1), "-p", port]
+        sides = [*words, "-s"], ["env", "RDMUX_KEY=/run/home/another-key", *words, "-c"]
+        with self.assertRaisesRegex(ProgramFailed, "(?s)same --key.*EVENT_UNREACHABLE, error -110"):
+            run_on((1, 2), sides, listens_on_rdma_cm(port), ipv4)

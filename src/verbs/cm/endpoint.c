@@ -21,6 +21,17 @@ static int keep_address(struct sockaddr **to, socklen_t *to_length, const struct
 	return 0;
 }
 
+static void free_result(struct rdma_addrinfo *result)
+{
+	free(result->ai_src_addr);
+	free(result->ai_dst_addr);
+	free(result->ai_src_canonname);
+	free(result->ai_dst_canonname);
+	free(result->ai_route);
+	free(result->ai_connect);
+	free(result);
+}
+
 /* Returns 0 or one of getaddrinfo's errors. */
 static int look_up(const char *node, const char *service, struct rdma_addrinfo *result)
 {
@@ -77,7 +88,7 @@ RDMUX_API int rdma_getaddrinfo(const char *node, const char *service,
 				    hints->ai_dst_len)))
 		error = EAI_MEMORY;
 	if (error)
-		rdma_freeaddrinfo(result);
+		free_result(result);
 	else
 		*res = result;
 	return error;
@@ -88,13 +99,7 @@ RDMUX_API void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 	while (res) {
 		struct rdma_addrinfo *next = res->ai_next;
 
-		free(res->ai_src_addr);
-		free(res->ai_dst_addr);
-		free(res->ai_src_canonname);
-		free(res->ai_dst_canonname);
-		free(res->ai_route);
-		free(res->ai_connect);
-		free(res);
+		free_result(res);
 		res = next;
 	}
 }

@@ -347,7 +347,8 @@ int rdmux_cm_finish(struct rdmux_cm_id *id, int error)
 	if (error || !id->synchronous)
 		return rdmux_as_minus_one(error);
 	rdmux_cm_event_retire(id);
-	if (rdma_get_cm_event(id->id.channel, &id->id.event))
+	rdma_get_cm_event(id->id.channel, &id->id.event);
+	if (!id->id.event)
 		return -1;
 
 	int status = id->id.event->status;
