@@ -6,7 +6,10 @@ add_library(cm_fixture STATIC fixture.c)
 target_link_libraries(cm_fixture PUBLIC ${SYSTEM_RDMACM_LIBRARIES} verbs_fixture)
 
 rdmux_add_test(cm_address SOURCES address_test.c LIBRARIES cm_fixture)
-foreach(name channel connect datagram handshake multicast)
+foreach(name connect datagram multicast)
+	rdmux_add_test(cm_${name} SOURCES ${name}_test.c LIBRARIES cm_fixture VARIANTS auto tcp)
+endforeach()
+foreach(name channel handshake)
 	rdmux_add_test(cm_${name} SOURCES ${name}_test.c LIBRARIES cm_fixture VARIANTS auto tcp
 		LABELS threaded)
 endforeach()

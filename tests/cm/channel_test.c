@@ -214,32 +214,6 @@ static void synchronous_endpoints_connect_without_a_channel(void **state)
 	expect_success(rdma_disconnect(id));
 }
 
-static void clean_up_and_call_the_parent(void *arguments)
-{
-	struct ends *ends = arguments;
-	struct rdma_cm_event *event;
-
-	expect_errno(rdma_get_cm_event(ends->listener->channel, &event), EACCES);
-	rdma_destroy_ep(ends->client);
-	rdma_destroy_ep(ends->server);
-	rdma_destroy_ep(ends->listener);
-
-	struct rdma_cm_id *own = id_routed(RDMA_PS_TCP, LOOPBACK);
-
-	id_give_qp(own);
-	expect_success(rdma_connect(own, NULL));
-}
-
-static void a_child_makes_its_own_ids_and_leaves_its_parents_alone(void **state)
-{
-	struct ends ends = ends_connected();
-
-	node_call(node_fork(), clean_up_and_call_the_parent, &ends);
-	take_request(ends.listener);
-	expect_message_passes(ends.client, ends.server);
-	assert_false(is_readable(ends.client->channel));
-}
-
 int main(int argc, char **argv)
 {
 	const struct test tests[] = {
@@ -251,7 +225,6 @@ int main(int argc, char **argv)
 		TEST(events_follow_a_migrated_id),
 		TEST(an_id_can_become_synchronous_and_back),
 		TEST(synchronous_endpoints_connect_without_a_channel),
-		TEST(a_child_makes_its_own_ids_and_leaves_its_parents_alone),
 	};
 
 	return run_tests_apart(tests, argv);

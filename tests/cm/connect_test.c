@@ -279,6 +279,32 @@ static void the_death_of_a_peer_takes_its_request_back(void **state)
 	expect_explanation("process has ended");
 }
 
+static void clean_up_and_call_the_parent(void *arguments)
+{
+	struct ends *ends = arguments;
+	struct rdma_cm_event *event;
+
+	expect_errno(rdma_get_cm_event(ends->listener->channel, &event), EACCES);
+	rdma_destroy_ep(ends->client);
+	rdma_destroy_ep(ends->server);
+	rdma_destroy_ep(ends->listener);
+
+	struct rdma_cm_id *own = id_routed(RDMA_PS_TCP, LOOPBACK);
+
+	id_give_qp(own);
+	expect_success(rdma_connect(own, NULL));
+}
+
+static void a_child_makes_its_own_ids_and_leaves_its_parents_alone(void **state)
+{
+	struct ends ends = ends_connected();
+
+	node_call(node_fork(), clean_up_and_call_the_parent, &ends);
+	take_request(ends.listener);
+	expect_message_passes(ends.client, ends.server);
+	assert_false(is_readable(ends.client->channel));
+}
+
 static int destroy_qp(void *qp)
 {
 	return ibv_destroy_qp(qp);
@@ -385,6 +411,7 @@ int main(int argc, char **argv)
 		TEST(the_death_of_a_peer_disconnects),
 		TEST(a_peer_that_exits_at_once_was_connected_first),
 		TEST(the_death_of_a_peer_takes_its_request_back),
+		TEST(a_child_makes_its_own_ids_and_leaves_its_parents_alone),
 		TEST(a_program_can_manage_its_own_queue_pair),
 		TEST(notifying_establishes_once),
 		TEST(ece_options_reach_the_peer_which_can_refuse_them),
