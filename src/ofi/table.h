@@ -24,7 +24,7 @@ struct ofi_table {
 void ofi_table_init(struct ofi_table *table);
 /* Forgets the entries without touching them, and leaves the table empty. */
 void ofi_table_clear(struct ofi_table *table);
-void ofi_table_grow(struct ofi_table *table);
+RDMUX_COLD void ofi_table_grow(struct ofi_table *table);
 
 static inline uint64_t ofi_mix(uint64_t value)
 {

@@ -117,7 +117,7 @@ static const struct type {
 	void (*combine)(enum rdmux_atomic_op op, union element *element, const uint8_t *first,
 			const uint8_t *second);
 	enum kind kind;
-	uint8_t size;
+	size_t size;
 } types[RDMUX_ATOMIC_TYPES] = { EACH_TYPE(DESCRIBE) };
 
 /* A float _Complex would fit a word, but need not be aligned to one. */

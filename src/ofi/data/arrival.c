@@ -92,7 +92,11 @@ static void arrival_free(struct ofi_arrival *arrival)
 
 static void fill(const struct ofi_receive *receive, const uint8_t *bytes, size_t length)
 {
-	rdmux_iov_scatter(receive->iov, receive->iov_count, 0, bytes, length);
+	if (rdmux_likely(receive->iov_count == 1))
+		rdmux_copy_in_order(receive->iov[0].iov_base, bytes,
+				    RDMUX_MIN(length, receive->room));
+	else
+		rdmux_iov_scatter(receive->iov, receive->iov_count, 0, bytes, length);
 }
 
 static const struct ofi_failure *cut_short(struct ofi_failure *failure)
@@ -146,9 +150,10 @@ static void land_in(struct rdmux_landing *landing, const struct ofi_envelope *en
 	}
 }
 
-static bool accept_unexpected(const struct ofi_envelope *envelope,
-			      const struct rdmux_message *message, struct rdmux_landing *landing,
-			      struct rdmux_verdict *refusal)
+static OFI_APART bool accept_unexpected(const struct ofi_envelope *envelope,
+					const struct rdmux_message *message,
+					struct rdmux_landing *landing,
+					struct rdmux_verdict *refusal)
 {
 	struct ofi_arrival *arrival = arrival_create(envelope);
 
@@ -163,8 +168,8 @@ static bool accept_unexpected(const struct ofi_envelope *envelope,
 }
 
 /* A message that is at hand is dealt with here, and has no cookie when it is delivered. */
-static bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
-		      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+static OFI_HOT bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+			      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
 {
 	landing->cookie = 0;
 	if (message->operation != RDMUX_SEND)
@@ -209,7 +214,7 @@ static bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *m
 	return true;
 }
 
-static void end_landing(struct ofi_peer *peer, bool whole)
+static OFI_APART void end_landing(struct ofi_peer *peer, bool whole)
 {
 	struct ofi_landing landing = peer->landing;
 	struct ofi_failure failure;
@@ -227,7 +232,8 @@ static void end_landing(struct ofi_peer *peer, bool whole)
 	ofi_peer_let_go(peer);
 }
 
-static void report_remote_data(struct rdmux_endpoint *gate, const struct rdmux_message *message)
+static OFI_APART void report_remote_data(struct rdmux_endpoint *gate,
+					 const struct rdmux_message *message)
 {
 	struct ofi_cq *cq = endpoint_of(gate)->rx.cq;
 	struct ofi_peer *peer = sender_of(gate, message);

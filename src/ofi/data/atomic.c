@@ -136,22 +136,19 @@ static ssize_t perform(uint64_t family, struct fid_ep *fid, const struct fi_msg_
 		return -FI_EINVAL;
 	ofi_operands_gather(&operands, bytes);
 
-	struct ofi_work work = {
-		.request = { .operation = RDMUX_ATOMIC,
-			     .marks = (family == PLAIN ? 0 : OFI_MARK_FETCH) |
-				      (shape.operands ? 0 : OFI_MARK_READ_ONLY),
-			     .atomic_op = engine_ops[message->op],
-			     .atomic_type = engine_types[message->datatype],
-			     .length = length,
-			     .key = message->rma_iov->key,
-			     .address = message->rma_iov->addr,
-			     .operands = bytes },
-		.report = { message->context, FI_ATOMIC | (family == PLAIN ? FI_WRITE : FI_READ),
-			    flags },
-		.address = message->addr,
-		.operands = &operands,
-	};
+	uint64_t kind = FI_ATOMIC | (family == PLAIN ? FI_WRITE : FI_READ);
+	struct ofi_work work;
 
+	ofi_work_init(&work, RDMUX_ATOMIC, message->addr, message->rma_iov->key,
+		      (struct ofi_report){ message->context, kind, flags });
+	work.request.marks =
+		(family == PLAIN ? 0 : OFI_MARK_FETCH) | (shape.operands ? 0 : OFI_MARK_READ_ONLY);
+	work.request.atomic_op = engine_ops[message->op];
+	work.request.atomic_type = engine_types[message->datatype];
+	work.request.length = length;
+	work.request.address = message->rma_iov->addr;
+	work.request.operands = bytes;
+	work.operands = &operands;
 	return ofi_call(fid, &work, iov, results.count, message->data);
 }
 

@@ -22,6 +22,18 @@ static inline uint64_t ofi_tx_flags(struct fid_ep *fid)
 	return ofi_handle_of(&fid->fid)->tx_flags;
 }
 
+/* An initialiser would also clear the engine's part, with a slow string instruction. */
+static inline void ofi_work_init(struct ofi_work *work, enum rdmux_operation operation,
+				 fi_addr_t address, uint64_t key, struct ofi_report report)
+{
+	memset(&work->request, 0, offsetof(struct rdmux_request, next));
+	work->request.operation = operation;
+	work->request.key = key;
+	work->report = report;
+	work->address = address;
+	work->operands = NULL;
+}
+
 /* Completes @work with its buffers and what its flags imply, and transmits it. */
 static inline ssize_t ofi_call(struct fid_ep *fid, struct ofi_work *work, const struct iovec *iov,
 			       size_t count, uint64_t data)

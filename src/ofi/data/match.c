@@ -2,6 +2,7 @@
 
 /* This many unexpected messages are quicker to try than to index. */
 #define SHORT_SEARCH 8
+#define UNPLACED (OFI_MATCH_SHAPES + 1)
 
 static bool matches(const struct ofi_pattern *pattern, uint64_t tag, uint64_t source)
 {
@@ -68,8 +69,11 @@ void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *post
 	struct ofi_shape shape = shape_of(pattern);
 
 	posted->sequence = matcher->sequence++;
-	posted->shape = place_shape(matcher, shape);
+	/* The oldest receive is always tried first, so one that starts as that needs no place. */
+	posted->shape = rdmux_list_empty(&matcher->posted) ? UNPLACED : place_shape(matcher, shape);
 	rdmux_list_append(&matcher->posted, &posted->order);
+	if (posted->shape == UNPLACED)
+		return;
 	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
 		rdmux_list_append(&matcher->misshapen, &posted->entry.node);
 		return;
@@ -82,6 +86,8 @@ void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *post
 void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *posted)
 {
 	rdmux_list_remove(&posted->order);
+	if (posted->shape == UNPLACED)
+		return;
 	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
 		rdmux_list_remove(&posted->entry.node);
 		return;
@@ -169,8 +175,8 @@ static unsigned index_for(struct ofi_matcher *matcher, struct ofi_shape shape)
 	return index;
 }
 
-static struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
-				      const struct ofi_pattern *pattern)
+static __attribute__((noinline)) struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
+								const struct ofi_pattern *pattern)
 {
 	struct ofi_shape shape = shape_of(pattern);
 	unsigned index = index_for(matcher, shape);

@@ -31,7 +31,7 @@ struct ofi_posted {
 	struct ofi_entry entry;
 	struct ofi_pattern pattern;
 	uint64_t sequence;
-	unsigned shape; /* its index in the matcher, or OFI_MATCH_SHAPES */
+	unsigned shape; /* its index in the matcher, if below OFI_MATCH_SHAPES */
 };
 
 struct ofi_unexpected {

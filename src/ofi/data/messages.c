@@ -1,19 +1,25 @@
 /* messages.c: the calls of fi_msg(3) and fi_tagged(3). */
 #include "ofi/data/calls.h"
 
-/* @kind is FI_MSG or FI_TAGGED. */
-static inline ssize_t send_as(uint64_t kind, struct fid_ep *fid,
-			      const struct fi_msg_tagged *message, uint64_t flags)
+static OFI_APART ssize_t send_slowly(struct fid_ep *fid, const struct fi_msg_tagged *message,
+				     const struct ofi_report *report)
 {
-	struct ofi_work work = {
-		.request = { .operation = RDMUX_SEND,
-			     .marks = kind == FI_TAGGED ? OFI_MARK_TAGGED : 0,
-			     .tag = message->tag },
-		.report = { message->context, kind | FI_SEND, flags },
-		.address = message->addr,
-	};
+	struct ofi_work work;
 
+	ofi_work_init(&work, RDMUX_SEND, message->addr, message->tag, *report);
+	work.request.marks = report->kind & FI_TAGGED ? OFI_MARK_TAGGED : 0;
 	return ofi_call(fid, &work, message->msg_iov, message->iov_count, message->data);
+}
+
+/* @kind is FI_MSG or FI_TAGGED. */
+static OFI_HOT OFI_APART ssize_t send_as(uint64_t kind, struct fid_ep *fid,
+					 const struct fi_msg_tagged *message, uint64_t flags)
+{
+	struct ofi_report report = { message->context, kind | FI_SEND, flags };
+
+	if (rdmux_likely(ofi_transmit_short(ofi_endpoint_of(&fid->fid), message, &report)))
+		return 0;
+	return send_slowly(fid, message, &report);
 }
 
 static inline ssize_t send_vector(uint64_t kind, struct fid_ep *fid, const struct iovec *iov,

@@ -6,14 +6,11 @@ static inline ssize_t access_vector(uint64_t direction, struct fid_ep *fid, cons
 				    size_t count, fi_addr_t peer, uint64_t address, uint64_t key,
 				    uint64_t data, void *context, uint64_t flags)
 {
-	struct ofi_work work = {
-		.request = { .operation = direction == FI_READ ? RDMUX_READ : RDMUX_WRITE,
-			     .key = key,
-			     .address = address },
-		.report = { context, FI_RMA | direction, flags },
-		.address = peer,
-	};
+	struct ofi_work work;
 
+	ofi_work_init(&work, direction == FI_READ ? RDMUX_READ : RDMUX_WRITE, peer, key,
+		      (struct ofi_report){ context, FI_RMA | direction, flags });
+	work.request.address = address;
 	return ofi_call(fid, &work, iov, count, data);
 }
 

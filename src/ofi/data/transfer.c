@@ -22,7 +22,10 @@ static struct ofi_transfer *create(struct ofi_peer *peer)
 
 	if (!transfer)
 		return NULL;
-	memset(transfer, 0, offsetof(struct ofi_transfer, request));
+	transfer->remote_id = 0;
+	transfer->copying = transfer->awaiting = transfer->published = transfer->failed = false;
+	transfer->send = NULL;
+	transfer->receive = NULL;
 	transfer->peer = peer;
 	rdmux_list_append(&peer->transfers, &transfer->node);
 	ofi_table_add(&peer->endpoint->transfers, &transfer->entry,
@@ -96,12 +99,14 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 		return;
 
 	struct ofi_operation *operation =
-		ofi_operation_create(peer->endpoint, span, span ? sizeof(*span) : 0);
+		ofi_operation_create(peer->endpoint, span ? sizeof(*span) : 0);
 
 	if (!operation) {
 		ofi_peer_break(peer);
 		return;
 	}
+	if (span)
+		memcpy(operation->small, span, sizeof(*span));
 	operation->request.marks = step;
 	operation->request.tag = id;
 	operation->request.data = data;
@@ -161,7 +166,7 @@ void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send, bool 
 {
 	const struct rdmux_request *message = &send->request;
 	struct ofi_offer offer = { .length = message->length };
-	struct ofi_operation *header = ofi_operation_create(peer->endpoint, &offer, sizeof(offer));
+	struct ofi_operation *header = ofi_operation_create(peer->endpoint, sizeof(offer));
 	struct ofi_transfer *transfer = header ? create(peer) : NULL;
 	struct ofi_failure failure;
 
@@ -217,23 +222,31 @@ static size_t ask_for_half(struct ofi_transfer *transfer, size_t length)
 	return half;
 }
 
+static OFI_APART void decline(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
+			      struct ofi_receive *receive, const struct ofi_failure *failure)
+{
+	tell(envelope->peer, OFI_STEP_DONE, offer->transfer, failure ? (uint64_t)failure->error : 0,
+	     NULL);
+	if (receive)
+		ofi_receive_complete(receive, envelope, failure);
+}
+
 static void fetch(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
 		  struct ofi_receive *receive)
 {
 	struct ofi_peer *peer = envelope->peer;
 	size_t length = receive ? RDMUX_MIN(envelope->length, receive->room) : 0;
-	struct ofi_transfer *transfer = NULL;
-	struct ofi_failure failure = { 0 };
+	struct ofi_transfer *transfer = length && peer->state == OFI_PEER_UP ? create(peer) : NULL;
+	struct ofi_failure failure;
 
-	if (length && peer->state != OFI_PEER_UP)
-		ofi_failure_from_text(&failure, FI_ECONNRESET,
-				      "the sender went away before a receive matched its message");
-	else if (length && !(transfer = create(peer)))
-		no_memory(&failure);
 	if (!transfer) {
-		tell(peer, OFI_STEP_DONE, offer->transfer, (uint64_t)failure.error, NULL);
-		if (receive)
-			ofi_receive_complete(receive, envelope, failure.error ? &failure : NULL);
+		if (peer->state == OFI_PEER_UP)
+			no_memory(&failure);
+		else
+			ofi_failure_from_text(
+				&failure, FI_ECONNRESET,
+				"the sender went away before a receive matched its message");
+		decline(envelope, offer, receive, length ? &failure : NULL);
 		return;
 	}
 	transfer->remote_id = offer->transfer;

@@ -15,8 +15,10 @@
 /* A program that only sends must still take its acknowledgements in now and then. */
 #define PROGRESS_INTERVAL 64
 
-#define LATE_FLAGS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 #define UNSUPPORTED_FLAGS (FI_COMMIT_COMPLETE | FI_MULTICAST)
+#define NOT_AT_ONCE                                                                                \
+	(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER | \
+	 UNSUPPORTED_FLAGS)
 
 static void count(struct ofi_endpoint *endpoint, uint64_t kind, bool success)
 {
@@ -90,8 +92,8 @@ static bool reads(const struct rdmux_request *request)
 	return request->operation == RDMUX_READ;
 }
 
-static void on_complete(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_verdict *verdict)
+static OFI_HOT void on_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+				const struct rdmux_verdict *verdict)
 {
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
 	struct ofi_operation *operation =
@@ -149,27 +151,18 @@ static uint8_t *storage(struct ofi_endpoint *endpoint, struct ofi_operation *ope
 	return operation->block = ofi_pool_get(&endpoint->block_pool);
 }
 
-/* Makes a send or write independent of the program's buffers, given its storage. */
-static void move_payload(struct ofi_operation *operation, uint8_t *copy)
-{
-	struct rdmux_request *request = &operation->request;
-
-	if (request->iov_count != 1)
-		rdmux_iov_gather(request->iov, request->iov_count, 0, copy, request->length);
-	else if (request->length)
-		memcpy(copy, request->iov->iov_base, request->length);
-	operation->iov[0] = (struct iovec){ copy, request->length };
-	request->iov_count = 1;
-}
-
-/* False if memory ran out. */
+/* Makes a send or write independent of the program's buffers. False if memory ran out. */
 static bool copy_payload(struct ofi_endpoint *endpoint, struct ofi_operation *operation)
 {
-	uint8_t *copy = storage(endpoint, operation, operation->request.length);
+	struct rdmux_request *request = &operation->request;
+	uint8_t *copy = storage(endpoint, operation, request->length);
 
-	if (copy)
-		move_payload(operation, copy);
-	return copy;
+	if (!copy)
+		return false;
+	rdmux_iov_gather(request->iov, request->iov_count, 0, copy, request->length);
+	operation->iov[0] = (struct iovec){ copy, request->length };
+	request->iov_count = 1;
+	return true;
 }
 
 static bool copy_operands(struct ofi_endpoint *endpoint, struct ofi_operation *operation,
@@ -182,22 +175,35 @@ static bool copy_operands(struct ofi_endpoint *endpoint, struct ofi_operation *o
 	return copy;
 }
 
-struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, const void *bytes,
-					   size_t length)
+/* A send that has nothing to report, with no marks and no buffer yet; or NULL. */
+static struct ofi_operation *allocate_send(struct ofi_endpoint *endpoint, size_t length)
 {
-	struct ofi_operation *operation =
-		allocate(endpoint, &(struct rdmux_request){
-					   .operation = RDMUX_SEND,
-					   .iov = &(struct iovec){ (void *)bytes, length },
-					   .iov_count = 1,
-					   .length = length,
-				   });
+	struct ofi_operation *operation = ofi_pool_get(&endpoint->operation_pool);
 
-	if (!operation)
+	if (rdmux_unlikely(!operation))
 		return NULL;
+
+	struct rdmux_request *request = &operation->request;
+
+	request->operation = RDMUX_SEND;
+	request->flags = 0;
+	request->iov_count = 1;
+	request->iov = operation->iov;
+	request->length = length;
+	request->token = 0;
 	operation->report.kind = 0;
 	operation->reported = true;
-	copy_payload(endpoint, operation);
+	operation->transfer = 0;
+	operation->block = NULL;
+	return operation;
+}
+
+struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, size_t length)
+{
+	struct ofi_operation *operation = allocate_send(endpoint, length);
+
+	if (operation)
+		operation->iov[0] = (struct iovec){ operation->small, length };
 	return operation;
 }
 
@@ -213,43 +219,12 @@ static bool should_offer(const struct ofi_peer *peer, const struct ofi_operation
 							     rdmux_channel_has_cma(&peer->bulk)));
 }
 
-static bool completes_at_once(const struct ofi_work *work)
-{
-	return work->request.operation == RDMUX_SEND && !(work->report.flags & LATE_FLAGS) &&
-	       work->request.length <= OFI_COPY_MAX;
-}
-
 static void start(struct ofi_peer *peer, struct ofi_operation *operation, bool engine_locked)
 {
 	if (operation->request.operation == RDMUX_SEND && should_offer(peer, operation))
 		ofi_transfer_offer(peer, operation, engine_locked);
 	else
 		ofi_operation_post(peer, operation);
-}
-
-/*
- * The fast path. The copy is needed only if the message must wait or be sent again, so it is made
- * after posting, while the message is on its way.
- */
-static int send_at_once(struct ofi_peer *peer, const struct ofi_work *work)
-{
-	struct ofi_endpoint *endpoint = peer->endpoint;
-	struct ofi_operation *operation = allocate(endpoint, &work->request);
-	uint8_t *copy = operation ? storage(endpoint, operation, work->request.length) : NULL;
-
-	if (rdmux_unlikely(!copy)) {
-		if (operation)
-			ofi_pool_put(&endpoint->operation_pool, operation);
-		return -FI_ENOMEM;
-	}
-	operation->report = work->report;
-	operation->reported = true;
-	ofi_operation_post(peer, operation);
-	/* Requests complete in order, so ours is still the channel's unless none is. */
-	if (!rdmux_channel_idle(&peer->messages))
-		move_payload(operation, copy);
-	report_success(endpoint, &work->report);
-	return (int)peer->queued;
 }
 
 /* The channel can fence an operation from all that went before it, except transfers. */
@@ -330,11 +305,8 @@ static int find_peer(struct ofi_endpoint *endpoint, fi_addr_t address, struct of
 
 	uint64_t key = ofi_av_key(endpoint->av, address);
 
-	if (rdmux_unlikely(!key)) {
-		rdmux_explain("the address %#" PRIx64 " is not in the endpoint's address vector",
-			      address);
+	if (rdmux_unlikely(!key))
 		return -FI_EINVAL;
-	}
 	*peer = ofi_datagram_peer(endpoint, address, key);
 	return *peer ? 0 : -FI_ENOMEM;
 }
@@ -346,6 +318,9 @@ static int submit(struct ofi_endpoint *endpoint, const struct ofi_work *work, un
 	struct ofi_peer *peer;
 	int err = find_peer(endpoint, work->address, &peer);
 
+	if (err == -FI_EINVAL)
+		rdmux_explain("the address %#" PRIx64 " is not in the endpoint's address vector",
+			      work->address);
 	if (err)
 		return err;
 	if (peer->queued >= depth)
@@ -353,9 +328,6 @@ static int submit(struct ofi_endpoint *endpoint, const struct ofi_work *work, un
 
 	bool now = may_start(peer, work->report.flags) && rdmux_list_empty(&peer->held);
 
-	if (now && completes_at_once(work) &&
-	    (!peer->throttled || work->request.length <= OFI_INJECT_MAX))
-		return send_at_once(peer, work);
 	if (now && try_direct(peer, work))
 		return 0;
 
@@ -387,7 +359,7 @@ static int check(const struct ofi_endpoint *endpoint, const struct ofi_work *wor
 	return work->request.length > limit ? -FI_EMSGSIZE : 0;
 }
 
-ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const struct ofi_work *work)
+OFI_HOT OFI_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 {
 	/* An offer that the peer can read publishes a region. */
 	bool engine_locked =
@@ -408,6 +380,79 @@ ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 	if (result == -FI_EAGAIN || (result > 0 && result % PROGRESS_INTERVAL == 0))
 		rdmux_progress();
 	return RDMUX_MIN(result, 0);
+}
+
+/*
+ * The copy is needed only if the message must wait or be sent again, so it is made after posting,
+ * while the message is on its way.
+ */
+static bool send_at_once(struct ofi_peer *peer, const struct fi_msg_tagged *message,
+			 const struct ofi_report *report)
+{
+	struct ofi_endpoint *endpoint = peer->endpoint;
+	size_t length = message->msg_iov->iov_len;
+	struct ofi_operation *operation = allocate_send(endpoint, length);
+	bool has_data = report->flags & FI_REMOTE_CQ_DATA;
+
+	if (rdmux_unlikely(!operation))
+		return false;
+
+	struct rdmux_request *request = &operation->request;
+	uint8_t *copy = storage(endpoint, operation, length);
+
+	if (rdmux_unlikely(!copy)) {
+		ofi_pool_put(&endpoint->operation_pool, operation);
+		return false;
+	}
+	request->marks =
+		(report->kind & FI_TAGGED ? OFI_MARK_TAGGED : 0) | (has_data ? OFI_MARK_DATA : 0);
+	request->tag = message->tag;
+	request->data = has_data ? message->data : 0;
+	operation->iov[0] = *message->msg_iov;
+	operation->report.kind = report->kind;
+	ofi_operation_post(peer, operation);
+	/* Requests complete in order, so ours is still the channel's unless none is. */
+	if (length && !rdmux_channel_idle(&peer->messages))
+		operation->iov[0].iov_base = memcpy(copy, operation->iov[0].iov_base, length);
+	report_success(endpoint, report);
+	return true;
+}
+
+static bool is_short(const struct fi_msg_tagged *message, uint64_t flags)
+{
+	return rdmux_likely(message->iov_count == 1) && rdmux_likely(!(flags & NOT_AT_ONCE)) &&
+	       rdmux_likely(message->msg_iov->iov_len <=
+			    (flags & FI_INJECT ? OFI_INJECT_MAX : OFI_COPY_MAX));
+}
+
+static bool is_clear(const struct ofi_peer *peer, size_t length)
+{
+	return rdmux_likely(peer->state == OFI_PEER_UP) &&
+	       rdmux_likely(peer->queued < OFI_QUEUE_DEPTH) &&
+	       rdmux_likely(rdmux_list_empty(&peer->held)) &&
+	       (rdmux_likely(!peer->throttled) || length <= OFI_INJECT_MAX);
+}
+
+bool ofi_transmit_short(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
+			const struct ofi_report *report)
+{
+	if (!is_short(message, report->flags) ||
+	    rdmux_unlikely(!atomic_load_explicit(&endpoint->can_send, memory_order_acquire)))
+		return false;
+
+	struct ofi_peer *peer;
+
+	rdmux_lock(&endpoint->lock);
+
+	bool sent = rdmux_likely(!find_peer(endpoint, message->addr, &peer)) &&
+		    is_clear(peer, message->msg_iov->iov_len) &&
+		    send_at_once(peer, message, report);
+	bool behind = sent && peer->queued % PROGRESS_INTERVAL == 0;
+
+	rdmux_unlock(&endpoint->lock);
+	if (rdmux_unlikely(behind))
+		rdmux_progress();
+	return sent;
 }
 
 void ofi_transmit_triggered(struct ofi_endpoint *endpoint, const struct ofi_work *work)

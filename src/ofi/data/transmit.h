@@ -60,6 +60,10 @@ struct ofi_operation {
 /* With no lock held. */
 ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const struct ofi_work *work);
 
+/* With no lock held. The fast path: true if the send is complete. Otherwise transmit it. */
+bool ofi_transmit_short(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
+			const struct ofi_report *report);
+
 /* Hold the engine lock alone. For checked work that cannot be refused: a failure is reported. */
 void ofi_transmit_triggered(struct ofi_endpoint *endpoint, const struct ofi_work *work);
 
@@ -67,9 +71,8 @@ void ofi_transmit_triggered(struct ofi_endpoint *endpoint, const struct ofi_work
 void ofi_transmit_resume(struct ofi_peer *peer);
 void ofi_transmit_fail_held(struct ofi_peer *peer, const struct ofi_failure *failure);
 
-/* A send of the provider's own, with a few bytes, for the caller to mark and post; or NULL. */
-struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, const void *bytes,
-					   size_t length);
+/* A send of the provider's own, or NULL. The caller fills @small, and sets marks, tag and data. */
+struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, size_t length);
 void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation);
 
 /* Tells the program, unless that has been done, and frees the operation. @failure may be NULL. */

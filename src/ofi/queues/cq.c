@@ -21,6 +21,16 @@ static const size_t entry_sizes[] = {
 /* Stands in for a failure that there was no memory to keep. */
 static struct ofi_failure unknown_failure = { .error = FI_EOTHER, .text = "out of memory" };
 
+/*
+ * A read that finds its queue empty makes progress, and so produces most entries itself. The first
+ * goes straight to its buffer, which saves taking the queue's lock twice.
+ */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+	const struct ofi_cq *cq; /* NULL once the entry is filled */
+	uint8_t *entry;
+	fi_addr_t *source;
+} reader;
+
 static int error_of(enum rdmux_reason reason)
 {
 	switch (reason) {
@@ -81,8 +91,19 @@ static RDMUX_COLD bool grow(struct ofi_cq *cq)
 	return true;
 }
 
-static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source,
-		struct ofi_failure *failure)
+/* Copies of a constant size are a few stores, where one of a variable size is a call. */
+static void copy_entry(uint8_t *to, const struct fi_cq_tagged_entry *entry, size_t size)
+{
+	if (size == sizeof(struct fi_cq_tagged_entry))
+		memcpy(to, entry, sizeof(struct fi_cq_tagged_entry));
+	else if (size == sizeof(struct fi_cq_entry))
+		memcpy(to, entry, sizeof(struct fi_cq_entry));
+	else
+		memcpy(to, entry, size);
+}
+
+static OFI_APART bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
+			  fi_addr_t source, struct ofi_failure *failure)
 {
 	rdmux_lock(&cq->lock);
 
@@ -101,7 +122,14 @@ static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_ad
 
 void ofi_cq_add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source)
 {
-	add(cq, entry, source, NULL);
+	if (reader.cq != cq || length_of(cq)) {
+		add(cq, entry, source, NULL);
+		return;
+	}
+	reader.cq = NULL;
+	copy_entry(reader.entry, entry, cq->entry_size);
+	if (reader.source)
+		*reader.source = source;
 }
 
 void ofi_cq_add_failure(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
@@ -125,21 +153,10 @@ static void drop_first(struct ofi_cq *cq)
 	atomic_store_explicit(&cq->count, length_of(cq) - 1, memory_order_relaxed);
 }
 
-/* Copies of a constant size are a few stores, where one of a variable size is a call. */
-static void copy_entry(uint8_t *to, const struct fi_cq_tagged_entry *entry, size_t size)
+/* Adds to the @taken entries that the program's arrays hold already. */
+static ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t taken, size_t room,
+		    fi_addr_t *sources)
 {
-	if (size == sizeof(struct fi_cq_tagged_entry))
-		memcpy(to, entry, sizeof(struct fi_cq_tagged_entry));
-	else if (size == sizeof(struct fi_cq_entry))
-		memcpy(to, entry, sizeof(struct fi_cq_entry));
-	else
-		memcpy(to, entry, size);
-}
-
-static ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t room, fi_addr_t *sources)
-{
-	size_t taken = 0;
-
 	rdmux_lock(&cq->lock);
 	for (; taken < room && length_of(cq) && !cq->ring[cq->head].failure; taken++) {
 		copy_entry(entries + taken * cq->entry_size, &cq->ring[cq->head].entry,
@@ -157,16 +174,31 @@ static ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t room, fi_addr_t 
 	return result;
 }
 
+static bool progress_into(const struct ofi_cq *cq, uint8_t *entry, fi_addr_t *source)
+{
+	reader.cq = cq;
+	reader.entry = entry;
+	reader.source = source;
+	rdmux_progress();
+
+	bool filled = !reader.cq;
+
+	reader.cq = NULL;
+	return filled;
+}
+
 static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t room, fi_addr_t *sources)
 {
 	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
+	size_t first = 0;
 
-	if (!length_of(cq) || !room) {
+	if (rdmux_unlikely(!room))
 		rdmux_progress();
-		if (!length_of(cq))
-			return -FI_EAGAIN;
-	}
-	return take(cq, entries, room, sources);
+	else if (!length_of(cq))
+		first = progress_into(cq, entries, sources);
+	if (!length_of(cq) || (first && room == 1))
+		return first ? 1 : -FI_EAGAIN;
+	return take(cq, entries, first, room, sources);
 }
 
 static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t room)
@@ -214,7 +246,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t room, fi_a
 
 	while (result == -FI_EAGAIN && !atomic_exchange(&cq->signalled, false) &&
 	       ofi_wait_more(&wait))
-		result = take(cq, entries, room, sources);
+		result = take(cq, entries, 0, room, sources);
 	ofi_wait_end(&wait);
 	return result;
 }
