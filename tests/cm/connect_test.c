@@ -208,6 +208,20 @@ static void both_sides_hear_of_a_disconnection_and_flush_when_they_call_for_it(v
 	expect_cm_event(ends.server, TIMEWAIT_EXIT, 0);
 }
 
+static void a_disconnection_is_heard_even_if_a_send_is_never_polled(void **state)
+{
+	struct ends ends = ends_connected();
+	struct ibv_wc wc;
+
+	expect_success(rdma_post_recvv(ends.client, NULL, NULL, 0));
+	expect_success(rdma_post_sendv(ends.server, NULL, NULL, 0, 0));
+	assert_int_equal(rdma_get_recv_comp(ends.client, &wc), 1);
+	expect_success(rdma_disconnect(ends.client));
+	expect_cm_event(ends.server, DISCONNECTED, 0);
+	assert_int_equal(ibv_poll_cq(ends.server->send_cq, 1, &wc), 1);
+	assert_int_equal(wc.status, IBV_WC_SUCCESS);
+}
+
 static void destroying_a_connected_id_disconnects_it(void **state)
 {
 	struct ends ends = ends_connected();
@@ -407,6 +421,7 @@ int main(int argc, char **argv)
 		TEST(a_client_that_gives_up_takes_its_request_back),
 		TEST(requests_beyond_the_backlog_wait_their_turn),
 		TEST(both_sides_hear_of_a_disconnection_and_flush_when_they_call_for_it),
+		TEST(a_disconnection_is_heard_even_if_a_send_is_never_polled),
 		TEST(destroying_a_connected_id_disconnects_it),
 		TEST(the_death_of_a_peer_disconnects),
 		TEST(a_peer_that_exits_at_once_was_connected_first),

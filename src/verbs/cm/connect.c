@@ -94,6 +94,7 @@ static void propose(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
 		id->terms.responder_resources = param->responder_resources;
 	if (param->initiator_depth != RDMA_MAX_INIT_DEPTH)
 		id->terms.initiator_depth = param->initiator_depth;
+	id->terms.qp_number = id->id.qp ? id->id.qp->qp_num : param->qp_num;
 	id->terms.peer_rnr_retry_count = RDMUX_MIN(param->rnr_retry_count, RETRY_MAX);
 }
 
@@ -119,7 +120,7 @@ static struct rdmux_cm_greeting compose(const struct rdmux_cm_id *id,
 	greeting.ipv6 = source.family == AF_INET6;
 	greeting.datagram = rdmux_cm_is_datagram(id);
 	greeting.lid = htobe16(rdmux_host_lid());
-	greeting.qp_number = htobe32(qp ? qp->qp_num : param->qp_num);
+	greeting.qp_number = htobe32(id->terms.qp_number);
 	greeting.srq = qp ? qp->srq != NULL : param->srq != 0;
 	greeting.psn = htobe32(id->terms.psn);
 	greeting.responder_resources = id->terms.responder_resources;

@@ -10,6 +10,7 @@
 #include "verbs/cm/port.h"
 #include "verbs/cm/qp.h"
 
+#define NOTICE_PATIENCE (250 * RDMUX_MILLISECOND)
 #define TIME_WAIT (2 * RDMUX_SECOND)
 /*
  * Programs start to listen and to connect at the same moment, and get away with it because an
@@ -224,6 +225,21 @@ static void failed(struct rdmux_cm_id *id, enum rdmux_connection_event why,
 	id->state = RDMUX_CM_FAILED;
 }
 
+/*
+ * On an adapter a send completes long before the disconnection that it leads to, and programs that
+ * close on that event lose completions they have not polled. Here the two can arrive together.
+ */
+static void give_notice(struct rdmux_timer *timer)
+{
+	struct rdmux_cm_id *id = rdmux_container_of(timer, struct rdmux_cm_id, notice);
+
+	if (!id->disconnect_called && rdmux_now() < id->notice_deadline &&
+	    rdmux_cm_qp_has_sends_to_poll(id))
+		rdmux_timer_start(timer, RDMUX_MILLISECOND);
+	else
+		rdmux_cm_event_post(id, RDMA_CM_EVENT_DISCONNECTED, 0);
+}
+
 static void ended(struct rdmux_cm_id *id, enum rdmux_connection_event why,
 		  struct rdmux_connection_data data)
 {
@@ -231,7 +247,8 @@ static void ended(struct rdmux_cm_id *id, enum rdmux_connection_event why,
 	if (id->state == RDMUX_CM_ESTABLISHED || id->state == RDMUX_CM_ANSWERED ||
 	    why == RDMUX_CONNECTION_DISCONNECTED) {
 		id->state = RDMUX_CM_DISCONNECTED;
-		rdmux_cm_event_post(id, RDMA_CM_EVENT_DISCONNECTED, 0);
+		id->notice_deadline = rdmux_now() + NOTICE_PATIENCE;
+		give_notice(&id->notice);
 		rdmux_cm_handshake_time_wait(id);
 	} else if (!rdmux_cm_is_datagram(id) || id->state == RDMUX_CM_CONNECTING) {
 		failed(id, why, data);
@@ -259,6 +276,7 @@ void rdmux_cm_handshake_init(struct rdmux_cm_id *id)
 	id->connection.event = heard;
 	id->connection.patience = LISTENER_PATIENCE;
 	id->terms.psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_SEQUENCE_MASK;
+	rdmux_timer_init(&id->notice, give_notice);
 	rdmux_timer_init(&id->time_wait, time_wait_over);
 }
 

@@ -132,6 +132,7 @@ struct rdmux_cm_id *rdmux_cm_id_spawn(const struct rdmux_cm_id *listener)
 static void silence(struct rdmux_cm_id *id)
 {
 	rdmux_connection_close(&id->connection);
+	rdmux_timer_stop(&id->notice);
 	rdmux_timer_stop(&id->time_wait);
 	rdmux_cm_port_leave(id);
 	rdmux_cm_events_drop(id);

@@ -1,5 +1,5 @@
 /*
- * id.h: an rdma_cm id, and what the files of this folder share. They reach the device's objects
+ * id.h: an rdma_cm id, and what the files of this folder share. They change the device's objects
  * only through the public verbs calls.
  *
  * Ownership: the program owns an id, except one made for a request that it has not yet fetched,
@@ -37,7 +37,7 @@ enum rdmux_cm_state {
 
 /* What the queue pair is to be given. */
 struct rdmux_cm_terms {
-	uint32_t psn, peer_psn, peer_qp_number;
+	uint32_t psn, peer_psn, qp_number, peer_qp_number;
 	uint8_t responder_resources, initiator_depth;
 	uint8_t retry_count, rnr_retry_count, peer_rnr_retry_count;
 	uint8_t timeout;
@@ -59,7 +59,8 @@ struct rdmux_cm_id {
 	struct rdmux_list port_member;
 	struct rdmux_cm_block *block; /* holds its source port, if it did not bind one */
 	struct rdmux_connection connection;
-	struct rdmux_timer time_wait;
+	struct rdmux_timer notice, time_wait;
+	uint64_t notice_deadline; /* for RDMA_CM_EVENT_DISCONNECTED */
 	struct rdmux_list groups;
 
 	/* Of a listener from rdma_create_ep: the queue pair that each request gets. */

@@ -5,6 +5,8 @@
 #include "verbs/cm/address.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
+#include "verbs/qp.h"
+#include "verbs/responder.h"
 
 #define RNR_RETRY_FOREVER 7
 #define RNR_TIMER_655_MS 0
@@ -129,6 +131,24 @@ void rdmux_cm_qp_fail(struct rdmux_cm_id *id)
 	if (id->id.qp)
 		ibv_modify_qp(id->id.qp, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
 			      IBV_QP_STATE);
+}
+
+/* By its number, since the program may have destroyed it without telling the id. */
+bool rdmux_cm_qp_has_sends_to_poll(const struct rdmux_cm_id *id)
+{
+	struct rdmux_endpoint *endpoint =
+		rdmux_endpoint_find(rdmux_qp_number_endpoint(id->terms.qp_number));
+
+	if (!endpoint || endpoint->ops != &rdmux_responder_ops)
+		return false;
+
+	struct rdmux_qp *qp = rdmux_container_of(endpoint, struct rdmux_qp, endpoint);
+	const struct rdmux_send_queue *sends = &qp->sends;
+
+	rdmux_lock(&qp->lock);
+	bool waiting = sends->posted - sends->returns.slots > sends->unreported + sends->queued;
+	rdmux_unlock(&qp->lock);
+	return waiting;
 }
 
 /* Gives the id a queue of its own, with a channel, as rdma_get_send_comp and its like expect. */
