@@ -13,6 +13,7 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		cq_iterator.c
 		destinations.c
 		device.c
+		device_memory.c
 		event_queue.c
 		keys.c
 		mr.c
@@ -22,6 +23,7 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		pd.c
 		port.c
 		post.c
+		prefetch.c
 		qp.c
 		qp_modify.c
 		qp_state.c

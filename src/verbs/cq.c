@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/progress/progress.h"
+#include "util/clock.h"
 #include "verbs/completion_channel.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
@@ -82,6 +83,8 @@ bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completio
 		return false;
 	}
 	cq->ring[pushed & cq->mask] = *completion;
+	if (rdmux_unlikely(cq->times))
+		cq->times[pushed & cq->mask] = rdmux_now();
 	store(&cq->pushed, pushed + 1);
 	if (cq->arming != RDMUX_CQ_UNARMED)
 		event = take_notification(cq, solicited || completion->wc.status != IBV_WC_SUCCESS);
@@ -93,7 +96,7 @@ bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completio
 	return true;
 }
 
-void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number)
+static void purge(struct rdmux_cq *cq, uint32_t qp_number, const struct rdmux_returns *returns)
 {
 	rdmux_lock(&cq->lock);
 	uint32_t kept = load(&cq->polled);
@@ -101,13 +104,26 @@ void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number)
 	for (uint32_t i = kept; i != load(&cq->pushed); i++) {
 		const struct rdmux_completion *completion = &cq->ring[i & cq->mask];
 
-		if (completion->wc.qp_num == qp_number)
+		if (returns ? completion->returns == returns : completion->wc.qp_num == qp_number) {
 			give_back(completion);
-		else
-			cq->ring[kept++ & cq->mask] = *completion;
+			continue;
+		}
+		if (cq->times)
+			cq->times[kept & cq->mask] = cq->times[i & cq->mask];
+		cq->ring[kept++ & cq->mask] = *completion;
 	}
 	store(&cq->pushed, kept);
 	rdmux_unlock(&cq->lock);
+}
+
+void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number)
+{
+	purge(cq, qp_number, NULL);
+}
+
+void rdmux_cq_purge_queue(struct rdmux_cq *cq, const struct rdmux_returns *returns)
+{
+	purge(cq, 0, returns);
 }
 
 bool rdmux_cq_ready(struct rdmux_cq *cq)
@@ -139,6 +155,8 @@ int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)
 		wc[i] = completion->wc;
 		give_back(completion);
 	}
+	if (rdmux_unlikely(cq->times) && found)
+		cq->current_time = cq->times[(polled - 1) & cq->mask];
 	atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
 	store(&cq->polled, polled);
 	rdmux_unlock(&cq->lock);

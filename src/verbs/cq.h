@@ -44,14 +44,17 @@ struct rdmux_cq {
 	uint32_t mask; /* the ring's size less one, which is also its capacity */
 	_Atomic uint32_t pushed, polled;
 	struct rdmux_completion *ring;
+	uint64_t *times; /* of the ring's completions, or NULL if nobody asked; after the ring */
 	enum rdmux_cq_arming arming;
 	struct rdmux_event *notification; /* while armed */
 
 	/* Held from ibv_start_poll to ibv_end_poll, between which programs may post. */
 	struct rdmux_lock iterating;
 	struct ibv_wc current;
+	uint64_t current_time;
 
-	atomic_uint users; /* work queues */
+	struct ibv_pd *parent_domain; /* or NULL */
+	atomic_uint users;            /* work queues */
 	struct rdmux_event_tally completion_events, async_events;
 };
 
@@ -78,6 +81,9 @@ bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completio
 
 /* Removes a QP's completions, and gives their slots back. */
 void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number);
+
+/* The same for those of an SRQ. */
+void rdmux_cq_purge_queue(struct rdmux_cq *cq, const struct rdmux_returns *returns);
 
 /* No lock. Is there anything for a poll to report? Makes progress before it says no. */
 bool rdmux_cq_ready(struct rdmux_cq *cq);

@@ -1,32 +1,67 @@
-/* cq_create.c: makes and destroys CQs. */
+/* cq_create.c: makes, resizes and destroys CQs. */
 #include <stdlib.h>
 
 #include "verbs/completion_channel.h"
 #include "verbs/cq.h"
 #include "verbs/cq_iterator.h"
 #include "verbs/device.h"
+#include "verbs/pd.h"
 #include "verbs/result.h"
 
+#define KNOWN_FIELDS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
+#define TIMES (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 #define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
+
+struct ring {
+	uint32_t mask;
+	struct rdmux_completion *completions;
+	uint64_t *times;
+};
 
 static uint32_t flags_of(const struct ibv_cq_init_attr_ex *attr)
 {
 	return attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
 }
 
+static int check_size(uint32_t entries, const char *call)
+{
+	if (!entries || entries > RDMUX_MAX_CQE)
+		return rdmux_refusal(EINVAL, "%s: cqe is %d, but must be from 1 to %u", call,
+				     (int)entries, RDMUX_MAX_CQE);
+	return 0;
+}
+
 static int check(const struct ibv_cq_init_attr_ex *attr)
 {
-	if ((attr->comp_mask & ~IBV_CQ_INIT_ATTR_MASK_FLAGS) || (flags_of(attr) & ~KNOWN_FLAGS) ||
-	    (attr->wc_flags & ~(uint64_t)IBV_WC_STANDARD_FLAGS))
+	if ((attr->comp_mask & ~KNOWN_FIELDS) || (flags_of(attr) & ~KNOWN_FLAGS) ||
+	    (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMES)))
 		return -EOPNOTSUPP;
-	if (!attr->cqe || attr->cqe > RDMUX_MAX_CQE)
-		return rdmux_refusal(EINVAL, "ibv_create_cq: cqe is %d, but must be from 1 to %u",
-				     (int)attr->cqe, RDMUX_MAX_CQE);
 	if (attr->comp_vector >= RDMUX_COMPLETION_VECTORS)
 		return rdmux_refusal(EINVAL,
 				     "ibv_create_cq: comp_vector is %d, but must be from 0 to %u",
 				     (int)attr->comp_vector, RDMUX_COMPLETION_VECTORS - 1);
+	return check_size(attr->cqe, "ibv_create_cq");
+}
+
+static int make_ring(struct ring *ring, struct ibv_pd *pd, uint32_t entries, bool timed)
+{
+	/* One less than a power of two, as adapters round it. */
+	ring->mask = UINT32_MAX >> __builtin_clz(entries);
+	ring->completions = rdmux_ring_allocate(pd, RDMUX_RING_COMPLETION, ring->mask + 1,
+						sizeof(*ring->completions) +
+							(timed ? sizeof(*ring->times) : 0));
+	if (!ring->completions)
+		return -ENOMEM;
+	ring->times = timed ? (uint64_t *)&ring->completions[ring->mask + 1] : NULL;
 	return 0;
+}
+
+static void install_ring(struct rdmux_cq *cq, const struct ring *ring)
+{
+	cq->mask = ring->mask;
+	cq->ring = ring->completions;
+	cq->times = ring->times;
+	cq->ibv.cqe = (int)ring->mask;
 }
 
 struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
@@ -37,30 +72,33 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 		return rdmux_as_null(err);
 
 	struct rdmux_cq *cq = calloc(1, sizeof(*cq));
+	struct ring ring;
 
 	if (!cq)
 		return NULL;
-	/* One less than a power of two, as adapters round it. */
-	cq->mask = UINT32_MAX >> __builtin_clz(attr->cqe);
-	cq->ring = reallocarray(NULL, cq->mask + 1, sizeof(*cq->ring));
-	if (!cq->ring) {
+	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
+		cq->parent_domain = attr->parent_domain;
+	err = make_ring(&ring, cq->parent_domain, attr->cqe, attr->wc_flags & TIMES);
+	if (err) {
 		free(cq);
-		return NULL;
+		return rdmux_as_null(err);
 	}
 	cq->ibv = (struct ibv_cq){
 		.context = context,
 		.channel = attr->channel,
 		.cq_context = attr->cq_context,
-		.cqe = (int)cq->mask,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
+	install_ring(cq, &ring);
 	cq->ignores_overrun = flags_of(attr) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 	cq->completion_events = RDMUX_EVENT_TALLY(&cq->ibv, comp_events_completed);
 	cq->async_events = RDMUX_EVENT_TALLY(&cq->ibv, async_events_completed);
 	rdmux_cq_iterator_init(&cq->ex);
 	if (attr->channel)
 		rdmux_completion_channel(attr->channel)->users++;
+	if (cq->parent_domain)
+		rdmux_pd(cq->parent_domain)->users++;
 	rdmux_context_hold(context);
 	return &cq->ex;
 }
@@ -78,10 +116,49 @@ RDMUX_API struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, voi
 	return ibv_cq_ex_to_cq(rdmux_cq_create_ex(context, &attr));
 }
 
+/* Hold the CQ's lock. On success @ring is left with the old completions, to be freed. */
+static int move_to_ring(struct rdmux_cq *cq, struct ring *ring, uint32_t entries)
+{
+	struct rdmux_completion *old = cq->ring;
+	uint32_t waiting = cq->pushed - cq->polled;
+
+	if (waiting > entries)
+		return rdmux_refusal(EINVAL,
+				     "ibv_resize_cq: cqe is %u, but %u completions are waiting; "
+				     "poll them first",
+				     entries, waiting);
+	for (uint32_t i = cq->polled; i != cq->pushed; i++) {
+		ring->completions[i & ring->mask] = old[i & cq->mask];
+		if (ring->times)
+			ring->times[i & ring->mask] = cq->times[i & cq->mask];
+	}
+	install_ring(cq, ring);
+	ring->completions = old;
+	return 0;
+}
+
+RDMUX_API int ibv_resize_cq(struct ibv_cq *ibv_cq, int cqe)
+{
+	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
+	struct ring ring;
+	int err = check_size(cqe, "ibv_resize_cq");
+
+	if (!err)
+		err = make_ring(&ring, cq->parent_domain, cqe, cq->times);
+	if (err)
+		return rdmux_as_errno(err);
+	rdmux_lock(&cq->lock);
+	err = move_to_ring(cq, &ring, cqe);
+	rdmux_unlock(&cq->lock);
+	rdmux_ring_free(ring.completions);
+	return rdmux_as_errno(err);
+}
+
 RDMUX_API int ibv_destroy_cq(struct ibv_cq *ibv_cq)
 {
 	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
-	int err = rdmux_check_unused(&cq->users, "ibv_destroy_cq", "the work queues of QPs");
+	int err = rdmux_check_unused(&cq->users, "ibv_destroy_cq",
+				     "the work queues of QPs, or XRC SRQs");
 
 	if (err)
 		return rdmux_as_errno(err);
@@ -95,7 +172,9 @@ RDMUX_API int ibv_destroy_cq(struct ibv_cq *ibv_cq)
 	rdmux_event_queue_settle(&rdmux_context(ibv_cq->context)->events, &cq->async_events);
 	rdmux_context_release(ibv_cq->context);
 	free(cq->notification);
-	free(cq->ring);
+	rdmux_ring_free(cq->ring);
+	if (cq->parent_domain)
+		rdmux_pd(cq->parent_domain)->users--;
 	free(cq);
 	return 0;
 }

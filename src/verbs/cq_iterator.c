@@ -1,6 +1,7 @@
 /* cq_iterator.c: polls one completion at a time into the CQ, where the program reads its fields. */
 #include "verbs/cq_iterator.h"
 
+#include "util/clock.h"
 #include "verbs/cq.h"
 
 static struct rdmux_cq *owner(struct ibv_cq_ex *ex)
@@ -92,6 +93,19 @@ static uint8_t read_dlid_path_bits(struct ibv_cq_ex *ex)
 	return owner(ex)->current.dlid_path_bits;
 }
 
+static uint64_t read_timestamp(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current_time;
+}
+
+static uint64_t read_wall_clock(struct ibv_cq_ex *ex)
+{
+	struct timespec wall;
+
+	clock_gettime(CLOCK_REALTIME, &wall);
+	return wall.tv_sec * RDMUX_SECOND + wall.tv_nsec - (rdmux_now() - read_timestamp(ex));
+}
+
 void rdmux_cq_iterator_init(struct ibv_cq_ex *cq)
 {
 	cq->start_poll = start_poll;
@@ -105,6 +119,8 @@ void rdmux_cq_iterator_init(struct ibv_cq_ex *cq)
 	cq->read_src_qp = read_src_qp;
 	cq->read_wc_flags = read_wc_flags;
 	cq->read_slid = read_slid;
+	cq->read_completion_ts = read_timestamp;
+	cq->read_completion_wallclock_ns = read_wall_clock;
 	cq->read_sl = read_sl;
 	cq->read_dlid_path_bits = read_dlid_path_bits;
 }

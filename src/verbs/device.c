@@ -4,9 +4,13 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "util/clock.h"
 #include "verbs/cq.h"
+#include "verbs/device_memory.h"
 #include "verbs/keys.h"
+#include "verbs/mr.h"
 #include "verbs/multicast.h"
+#include "verbs/pd.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
@@ -19,6 +23,11 @@
 #define GUID_PREFIX UINT64_C(0x0272646d75780000)
 /* Of objects that only memory limits. */
 #define PLENTY (1 << 24)
+/* The device's clock is CLOCK_MONOTONIC, and counts nanoseconds. */
+#define CLOCK_KILOHERTZ 1000000
+#define PAGING_FOR_SENDS (IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_SRQ_RECV)
+#define PAGING_FOR_ALL                                                                             \
+	(PAGING_FOR_SENDS | IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ | IBV_ODP_SUPPORT_ATOMIC)
 
 static struct ibv_device the_device = {
 	.node_type = IBV_NODE_CA,
@@ -98,7 +107,18 @@ static int query_device_ex(struct ibv_context *context,
 			   const struct ibv_query_device_ex_input *input,
 			   struct ibv_device_attr_ex *attr, size_t size)
 {
-	struct ibv_device_attr_ex ours = { .phys_port_cnt_ex = 1 };
+	struct ibv_device_attr_ex ours = {
+		.odp_caps.general_caps = IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+		.odp_caps.per_transport_caps = { .rc_odp_caps = PAGING_FOR_ALL,
+						 .uc_odp_caps =
+							 PAGING_FOR_SENDS | IBV_ODP_SUPPORT_WRITE,
+						 .ud_odp_caps = PAGING_FOR_SENDS },
+		.xrc_odp_caps = PAGING_FOR_ALL & ~IBV_ODP_SUPPORT_RECV,
+		.completion_timestamp_mask = UINT64_MAX,
+		.hca_core_clock = CLOCK_KILOHERTZ,
+		.max_dm_size = RDMUX_DEVICE_MEMORY,
+		.phys_port_cnt_ex = 1,
+	};
 
 	if ((input && input->comp_mask) || size < sizeof(ours.orig_attr))
 		return rdmux_as_errno(-EINVAL);
@@ -109,9 +129,27 @@ static int query_device_ex(struct ibv_context *context,
 	return 0;
 }
 
+/* Adapters give the whole count in tv_nsec, and programs look nowhere else. */
+static int query_clock(struct ibv_context *context, struct ibv_values_ex *values)
+{
+	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
+		return rdmux_as_errno(-EOPNOTSUPP);
+	if (values->comp_mask)
+		values->raw_clock = (struct timespec){ .tv_nsec = (long)rdmux_now() };
+	return 0;
+}
+
 /* What the header's inline functions call. They fail with EOPNOTSUPP where there is nothing. */
 static const struct verbs_context operations = {
 	.query_port = rdmux_port_query,
+	.advise_mr = rdmux_mr_advise,
+	.reg_dm_mr = rdmux_device_memory_register,
+	.alloc_dm = rdmux_device_memory_allocate,
+	.free_dm = rdmux_device_memory_free,
+	.alloc_parent_domain = rdmux_parent_domain_allocate,
+	.alloc_td = rdmux_thread_domain_allocate,
+	.dealloc_td = rdmux_thread_domain_free,
+	.query_rt_values = query_clock,
 	.create_cq_ex = rdmux_cq_create_ex,
 	.query_device_ex = query_device_ex,
 	.create_qp_ex = rdmux_qp_create_ex,

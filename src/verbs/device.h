@@ -30,6 +30,7 @@ struct rdmux_context {
 	void *newer_operations[32];
 	struct verbs_context verbs;
 	atomic_uint holders;
+	atomic_size_t device_memory; /* bytes in use */
 	struct rdmux_event_queue events;
 	struct rdmux_list qps; /* under the engine lock */
 };

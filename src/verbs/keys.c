@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "util/lock.h"
+#include "verbs/result.h"
 
 #define VARIANT_MASK ((1u << RDMUX_KEY_INDEX_SHIFT) - 1)
 
@@ -42,17 +43,21 @@ static uint32_t take_free_key(void)
 	return ++pool.used << RDMUX_KEY_INDEX_SHIFT;
 }
 
-uint32_t rdmux_lkey_allocate(const struct rdmux_local_memory *memory)
+int rdmux_lkey_allocate(const struct rdmux_local_memory *memory, const char *call,
+			uint32_t *lkey_out)
 {
 	rdmux_lock(&pool.lock);
 	uint32_t lkey = take_free_key();
 
 	rdmux_unlock(&pool.lock);
-	if (lkey) {
-		rdmux_key_entry(lkey)->memory = *memory;
-		atomic_store_explicit(&rdmux_key_entry(lkey)->lkey, lkey, memory_order_release);
-	}
-	return lkey;
+	if (!lkey)
+		return rdmux_refusal(ENOMEM,
+				     "%s: all %u keys of MRs and windows are in use; free some",
+				     call, RDMUX_KEYS - 1);
+	rdmux_key_entry(lkey)->memory = *memory;
+	atomic_store_explicit(&rdmux_key_entry(lkey)->lkey, lkey, memory_order_release);
+	*lkey_out = lkey;
+	return 0;
 }
 
 void rdmux_lkey_revoke(uint32_t lkey)
@@ -77,7 +82,7 @@ static const char *key_fault(uint32_t lkey, uint32_t domain, bool write)
 
 	if (lkey & RDMUX_RKEY_BIT)
 		return "is an rkey; give the MR's lkey";
-	if (!lkey || !rdmux_lkey_live(lkey))
+	if (!rdmux_lkey_live(lkey) || !memory->mr)
 		return "belongs to no MR; register the buffer, and keep it so until the completion";
 	if (memory->domain != domain)
 		return "belongs to an MR of another PD; register the buffer in the queue's PD";
@@ -99,7 +104,15 @@ const char *rdmux_sge_fault_text(const struct ibv_sge *sge, uint32_t domain, boo
 	}
 
 	bool before = sge->addr < memory->base;
+	uint64_t offset = sge->addr - memory->base;
 
+	if (offset <= memory->length && sge->length <= memory->length - offset) {
+		snprintf(text, RDMUX_KEY_TEXT,
+			 "not all of the %u bytes at %#" PRIx64 " are mapped %s, so the on-demand "
+			 "MR with lkey %#x cannot page them in",
+			 sge->length, sge->addr, write ? "writable" : "readable", sge->lkey);
+		return text;
+	}
 	snprintf(text, RDMUX_KEY_TEXT,
 		 "the %u bytes at %#" PRIx64 " reach %" PRIu64
 		 " bytes %s of the MR with lkey %#x; check the address and the length",

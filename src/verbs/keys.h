@@ -15,6 +15,7 @@
 #include <stdbool.h>
 #include <sys/uio.h>
 
+#include "engine/memory/mappings.h"
 #include "util/compiler.h"
 
 #define RDMUX_KEYS (1u << 20)
@@ -26,9 +27,13 @@
 struct rdmux_local_memory {
 	uint64_t base; /* the address by which work requests name the first byte */
 	uint64_t length;
-	uint8_t *start;
+	uintptr_t start;
 	uint32_t domain;
 	bool writable;
+	bool on_demand; /* parts may be unmapped */
+	/* One of these has the key. A window's gives no byte. */
+	struct rdmux_mr *mr;
+	struct rdmux_window *window;
 };
 
 struct rdmux_key_entry {
@@ -39,10 +44,11 @@ struct rdmux_key_entry {
 
 extern struct rdmux_key_entry rdmux_keys[RDMUX_KEYS] __attribute__((visibility("hidden")));
 
-/* Returns a live lkey for @memory, or 0 if the table is full. */
-uint32_t rdmux_lkey_allocate(const struct rdmux_local_memory *memory);
+/* Makes a live lkey for @memory. If the table is full, says so on behalf of @call. */
+int rdmux_lkey_allocate(const struct rdmux_local_memory *memory, const char *call,
+			uint32_t *lkey_out);
 
-/* Hold the engine lock. */
+/* Hold the engine lock. The entry's next key is the one after @lkey. */
 void rdmux_lkey_revoke(uint32_t lkey);
 
 static inline struct rdmux_key_entry *rdmux_key_entry(uint32_t key)
@@ -72,8 +78,9 @@ static inline bool rdmux_sge_resolve(const struct ibv_sge *sge, uint32_t domain,
 	if (rdmux_unlikely(memory->domain != domain || (write && !memory->writable) ||
 			   offset > memory->length || sge->length > memory->length - offset))
 		return false;
-	*iov = (struct iovec){ memory->start + offset, sge->length };
-	return true;
+	*iov = (struct iovec){ (void *)(uintptr_t)(memory->start + offset), sge->length };
+	return rdmux_likely(!memory->on_demand) ||
+	       !rdmux_mappings_check(iov->iov_base, sge->length, write);
 }
 
 /*

@@ -1,4 +1,7 @@
-/* mr.h: memory regions. Only those with a remote right are known to the engine. */
+/*
+ * mr.h: memory regions. Only those with a remote right are known to the engine.
+ * Threading: what concerns windows is under the engine lock.
+ */
 #ifndef RDMUX_VERBS_MR_H
 #define RDMUX_VERBS_MR_H
 
@@ -6,9 +9,15 @@
 
 #include "engine/memory/region.h"
 
+#define RDMUX_REMOTE_CHANGES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
+
 struct rdmux_mr {
 	struct ibv_mr ibv;
 	struct rdmux_region region; /* registered if it has rights */
+	unsigned access;
+	bool bindable;
+	unsigned windows;          /* bound to it */
+	atomic_uint *memory_users; /* of the device memory that it lies in, or NULL */
 };
 
 static inline struct rdmux_mr *rdmux_mr(struct ibv_mr *mr)
@@ -16,12 +25,19 @@ static inline struct rdmux_mr *rdmux_mr(struct ibv_mr *mr)
 	return rdmux_container_of(mr, struct rdmux_mr, ibv);
 }
 
-/* The engine's rights for the access flags of an MR or a QP. */
+/* Programs may write to the public keys, so ours come from the region. */
+uint32_t rdmux_mr_lkey(const struct rdmux_mr *mr);
+
+/* The engine's rights for the access flags of an MR, a window or a QP. */
 static inline uint8_t rdmux_rights_from_access(unsigned access)
 {
 	return (access & IBV_ACCESS_REMOTE_WRITE ? RDMUX_RIGHT_WRITE : 0) |
 	       (access & IBV_ACCESS_REMOTE_READ ? RDMUX_RIGHT_READ : 0) |
 	       (access & IBV_ACCESS_REMOTE_ATOMIC ? RDMUX_RIGHT_ATOMIC : 0);
 }
+
+/* prefetch.c. The context's operation. */
+int rdmux_mr_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		    struct ibv_sge *sges, uint32_t count);
 
 #endif

@@ -140,11 +140,11 @@ int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex
 	qp->type = type;
 	qp->attr.cap = cap;
 	describe(qp, attr);
-	err = rdmux_send_queue_init(&qp->sends, &cap, attr->sq_sig_all);
+	err = rdmux_send_queue_init(&qp->sends, qp->ibv.pd, &cap, attr->sq_sig_all);
 	if (err)
 		goto free_qp;
-	err = rdmux_receive_queue_init(&qp->own_receives, cap.max_recv_wr, cap.max_recv_sge,
-				       qp->domain);
+	err = rdmux_receive_queue_init(&qp->own_receives, qp->ibv.pd, cap.max_recv_wr,
+				       cap.max_recv_sge);
 	if (err)
 		goto destroy_sends;
 	err = has_batch(attr) ? rdmux_batch_init(qp) : 0;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "verbs/pd.h"
 #include "verbs/result.h"
 
 struct slot {
@@ -20,18 +21,18 @@ static struct slot *slot_at(const struct rdmux_receive_queue *queue, uint32_t in
 	return (struct slot *)(void *)(queue->ring + (size_t)(index & queue->mask) * queue->stride);
 }
 
-int rdmux_receive_queue_init(struct rdmux_receive_queue *queue, uint32_t depth, uint32_t max_sge,
-			     uint32_t domain)
+int rdmux_receive_queue_init(struct rdmux_receive_queue *queue, struct ibv_pd *pd, uint32_t depth,
+			     uint32_t max_sge)
 {
 	*queue = (struct rdmux_receive_queue){
 		.depth = depth,
 		.max_sge = max_sge,
-		.domain = domain,
+		.domain = pd ? rdmux_pd(pd)->domain : 0,
 		.mask = depth > 1 ? UINT32_MAX >> __builtin_clz(depth - 1) : 0,
 		.stride = sizeof(struct slot) + max_sge * sizeof(struct ibv_sge),
 	};
 	rdmux_list_init(&queue->put_back);
-	queue->ring = reallocarray(NULL, queue->mask + 1, queue->stride);
+	queue->ring = rdmux_ring_allocate(pd, RDMUX_RING_RECEIVE, queue->mask + 1, queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
 }
 
@@ -40,7 +41,7 @@ void rdmux_receive_queue_destroy(struct rdmux_receive_queue *queue)
 	rdmux_engine_lock();
 	rdmux_receive_queue_reset(queue);
 	rdmux_engine_unlock();
-	free(queue->ring);
+	rdmux_ring_free(queue->ring);
 }
 
 static int check(const struct rdmux_receive_queue *queue, const struct ibv_recv_wr *wr,

@@ -34,8 +34,8 @@ struct rdmux_receive {
 	struct ibv_sge sges[RDMUX_MAX_SGE];
 };
 
-int rdmux_receive_queue_init(struct rdmux_receive_queue *queue, uint32_t depth, uint32_t max_sge,
-			     uint32_t domain);
+int rdmux_receive_queue_init(struct rdmux_receive_queue *queue, struct ibv_pd *pd, uint32_t depth,
+			     uint32_t max_sge);
 
 /* No lock. */
 void rdmux_receive_queue_destroy(struct rdmux_receive_queue *queue);

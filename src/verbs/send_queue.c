@@ -3,10 +3,10 @@
 
 #include <inttypes.h>
 #include <stdalign.h>
-#include <stdlib.h>
 
 #include "verbs/keys.h"
 #include "verbs/multicast.h"
+#include "verbs/pd.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
@@ -20,8 +20,8 @@ static const uint8_t status_of_class[] = {
 	[RDMUX_CLASS_LOCAL] = IBV_WC_LOC_PROT_ERR,
 };
 
-int rdmux_send_queue_init(struct rdmux_send_queue *queue, const struct ibv_qp_cap *cap,
-			  bool signal_all)
+int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
+			  const struct ibv_qp_cap *cap, bool signal_all)
 {
 	size_t gathered = cap->max_send_sge * (sizeof(struct iovec) + sizeof(uint32_t));
 	size_t copied = sizeof(struct iovec) + cap->max_inline_data;
@@ -34,13 +34,13 @@ int rdmux_send_queue_init(struct rdmux_send_queue *queue, const struct ibv_qp_ca
 		.signal_all = signal_all,
 		.stride = size + -size % alignof(struct rdmux_send_entry),
 	};
-	queue->ring = reallocarray(NULL, RDMUX_MAX(queue->depth, 1), queue->stride);
+	queue->ring = rdmux_ring_allocate(pd, RDMUX_RING_SEND, queue->depth, queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
 }
 
 void rdmux_send_queue_destroy(struct rdmux_send_queue *queue)
 {
-	free(queue->ring);
+	rdmux_ring_free(queue->ring);
 }
 
 /* The entry that has @older ones before it. */

@@ -59,8 +59,8 @@ struct rdmux_send_queue {
 /* The callbacks of every channel of a QP. */
 extern const struct rdmux_channel_ops rdmux_send_channel_ops;
 
-int rdmux_send_queue_init(struct rdmux_send_queue *queue, const struct ibv_qp_cap *cap,
-			  bool signal_all);
+int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
+			  const struct ibv_qp_cap *cap, bool signal_all);
 void rdmux_send_queue_destroy(struct rdmux_send_queue *queue);
 
 /* Adds an entry at the end, for the caller to fill in and then post on a channel or finish. */

@@ -31,8 +31,7 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 
 	if (!srq)
 		return NULL;
-	err = rdmux_receive_queue_init(&srq->queue, attr->max_wr, RDMUX_MAX(attr->max_sge, 1),
-				       rdmux_pd(pd)->domain);
+	err = rdmux_receive_queue_init(&srq->queue, pd, attr->max_wr, RDMUX_MAX(attr->max_sge, 1));
 	if (err) {
 		free(srq);
 		return rdmux_as_null(err);
