@@ -5,6 +5,7 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 	SOURCES
 		ah.c
 		async.c
+		backlog.c
 		batch.c
 		buffer.c
 		completion_channel.c
@@ -34,9 +35,11 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		send_queue.c
 		srq.c
 		system.c
+		window.c
 		work.c
 )
 target_compile_definitions(rdmux_verbs PRIVATE RDMUX_VERSION="${PROJECT_VERSION}")
 add_subdirectory(abi)
 add_subdirectory(cm)
 add_subdirectory(dc)
+add_subdirectory(xrc)

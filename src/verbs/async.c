@@ -38,6 +38,7 @@ static struct rdmux_event_tally *tally_of(const struct ibv_async_event *event)
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_COMM_EST:
+	case IBV_EVENT_SQ_DRAINED:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		return &rdmux_qp(event->element.qp)->events;
 	case IBV_EVENT_SRQ_LIMIT_REACHED:

@@ -5,6 +5,7 @@
 
 #include "verbs/qp.h"
 #include "verbs/result.h"
+#include "verbs/window.h"
 
 #define CALL "ibv_wr_complete"
 
@@ -62,6 +63,7 @@ static struct rdmux_work *begin(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
 	work->flags = ex->wr_flags & ~IBV_SEND_INLINE;
 	work->sge_count = 0;
 	work->route = NULL;
+	work->remote_qp = 0;
 	qp->batch.current = work;
 	return work;
 }
@@ -116,6 +118,22 @@ static void add_compare_swap(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t addre
 	work->operands[1] = compare;
 }
 
+static void add_send_invalidate(struct ibv_qp_ex *ex, uint32_t rkey)
+{
+	begin(ex, IBV_WR_SEND_WITH_INV)->immediate = rkey;
+}
+
+static void add_invalidate(struct ibv_qp_ex *ex, uint32_t rkey)
+{
+	begin(ex, IBV_WR_LOCAL_INV)->immediate = rkey;
+}
+
+static void add_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
+		     const struct ibv_mw_bind_info *info)
+{
+	rdmux_window_describe_bind(begin(ex, IBV_WR_BIND_MW), IBV_MW_TYPE_2, mw, rkey, info);
+}
+
 /* The request that a setter is for. With none, the batch fails. */
 static struct rdmux_work *current(struct rdmux_qp *qp)
 {
@@ -139,6 +157,14 @@ static void set_ud_address(struct ibv_qp_ex *ex, struct ibv_ah *ah, uint32_t qp_
 			   uint32_t qkey)
 {
 	rdmux_batch_address(owner(ex), ah, qp_number, qkey);
+}
+
+static void set_srq_number(struct ibv_qp_ex *ex, uint32_t number)
+{
+	struct rdmux_work *work = current(owner(ex));
+
+	if (work)
+		work->remote_qp = number;
 }
 
 /* Says that @work has @count scatter entries, and returns the room for them. */
@@ -214,6 +240,10 @@ static void install_operations(struct ibv_qp_ex *ex)
 	ex->wr_rdma_read = add_read;
 	ex->wr_atomic_fetch_add = add_fetch_add;
 	ex->wr_atomic_cmp_swp = add_compare_swap;
+	ex->wr_send_inv = add_send_invalidate;
+	ex->wr_local_inv = add_invalidate;
+	ex->wr_bind_mw = add_bind;
+	ex->wr_set_xrc_srqn = set_srq_number;
 	ex->wr_set_ud_addr = set_ud_address;
 	ex->wr_set_sge = set_sge;
 	ex->wr_set_sge_list = set_sge_list;

@@ -6,6 +6,7 @@
 #include "verbs/cq_iterator.h"
 #include "verbs/device.h"
 #include "verbs/pd.h"
+#include "verbs/qp.h"
 #include "verbs/result.h"
 
 #define KNOWN_FIELDS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
@@ -147,6 +148,9 @@ RDMUX_API int ibv_resize_cq(struct ibv_cq *ibv_cq, int cqe)
 		err = make_ring(&ring, cq->parent_domain, cqe, cq->times);
 	if (err)
 		return rdmux_as_errno(err);
+	/* An adapter would have completed them by now, and refuse a size that they overrun. */
+	if (ring.mask < (uint32_t)ibv_cq->cqe)
+		rdmux_qps_complete_datagrams(ibv_cq);
 	rdmux_lock(&cq->lock);
 	err = move_to_ring(cq, &ring, cqe);
 	rdmux_unlock(&cq->lock);

@@ -15,6 +15,8 @@
 #include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"
+#include "verbs/window.h"
+#include "verbs/xrc/target.h"
 
 /* No maker has this number. perftest uses inline data and ibv_wr_* only with parts it knows. */
 #define VENDOR_ID 0xffffff
@@ -78,12 +80,15 @@ RDMUX_API int ibv_query_device(struct ibv_context *context, struct ibv_device_at
 		.max_qp = RDMUX_MAX_QP,
 		.max_qp_wr = RDMUX_MAX_WR,
 		.device_cap_flags = IBV_DEVICE_CURR_QP_STATE_MOD | IBV_DEVICE_SYS_IMAGE_GUID |
-				    IBV_DEVICE_RC_RNR_NAK_GEN,
+				    IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_XRC |
+				    IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B |
+				    IBV_DEVICE_MEM_MGT_EXTENSIONS,
 		.max_sge = RDMUX_MAX_SGE,
 		.max_sge_rd = RDMUX_MAX_SGE,
 		.max_cq = PLENTY,
 		.max_cqe = RDMUX_MAX_CQE,
 		.max_mr = RDMUX_KEYS - 1,
+		.max_mw = RDMUX_KEYS - 1,
 		.max_pd = PLENTY,
 		.max_qp_rd_atom = RDMUX_MAX_READS,
 		.max_res_rd_atom = RDMUX_MAX_READS * RDMUX_MAX_QP,
@@ -153,6 +158,10 @@ static const struct verbs_context operations = {
 	.create_cq_ex = rdmux_cq_create_ex,
 	.query_device_ex = query_device_ex,
 	.create_qp_ex = rdmux_qp_create_ex,
+	.open_qp = rdmux_xrc_target_open,
+	.open_xrcd = rdmux_xrcd_open,
+	.close_xrcd = rdmux_xrcd_close,
+	.create_srq_ex = rdmux_srq_create_ex,
 	.get_srq_num = rdmux_srq_number,
 	.sz = sizeof(struct verbs_context),
 	.context = {
@@ -160,6 +169,9 @@ static const struct verbs_context operations = {
 		.ops = {
 			._compat_query_device = ibv_query_device,
 			._compat_query_port = ibv_query_port,
+			.alloc_mw = rdmux_window_allocate,
+			.bind_mw = rdmux_window_bind,
+			.dealloc_mw = rdmux_window_free,
 			.poll_cq = rdmux_cq_poll,
 			.req_notify_cq = rdmux_cq_arm,
 			.post_srq_recv = rdmux_srq_post,

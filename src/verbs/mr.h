@@ -6,6 +6,7 @@
 #define RDMUX_VERBS_MR_H
 
 #include <infiniband/verbs.h>
+#include <stdatomic.h>
 
 #include "engine/memory/region.h"
 

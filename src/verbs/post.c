@@ -3,6 +3,7 @@
 #include "verbs/qp.h"
 #include "verbs/responder.h"
 #include "verbs/result.h"
+#include "verbs/window.h"
 #include "verbs/work.h"
 
 void rdmux_post_translate(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
@@ -15,19 +16,24 @@ void rdmux_post_translate(const struct rdmux_qp *qp, const struct ibv_send_wr *w
 	work->sge_count = wr->num_sge;
 	work->immediate = wr->imm_data;
 	work->route = NULL;
+	work->remote_qp = wr->qp_type.xrc.remote_srqn;
 	if (qp->type->service == RDMUX_SERVICE_UD) {
 		rdmux_work_address(work, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
-	} else if (wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP ||
-		   wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+	} else if (wr->opcode <= IBV_WR_RDMA_READ) {
+		work->remote_address = wr->wr.rdma.remote_addr;
+		work->rkey = wr->wr.rdma.rkey;
+	} else if (wr->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD) {
 		work->remote_address = wr->wr.atomic.remote_addr;
 		work->rkey = wr->wr.atomic.rkey;
 		work->operands[0] = wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP
 					    ? wr->wr.atomic.swap
 					    : wr->wr.atomic.compare_add;
 		work->operands[1] = wr->wr.atomic.compare_add;
-	} else {
-		work->remote_address = wr->wr.rdma.remote_addr;
-		work->rkey = wr->wr.rdma.rkey;
+	} else if (wr->opcode == IBV_WR_BIND_MW) {
+		rdmux_window_describe_bind(work, IBV_MW_TYPE_2, wr->bind_mw.mw, wr->bind_mw.rkey,
+					   &wr->bind_mw.bind_info);
+	} else if (wr->opcode == IBV_WR_LOCAL_INV) {
+		work->sge_count = 0;
 	}
 }
 
@@ -59,10 +65,10 @@ static int check_receiver(const struct rdmux_qp *qp)
 		return rdmux_refusal(EINVAL,
 				     "ibv_post_recv: QP %#x is of type %s, which only sends",
 				     qp->ibv.qp_num, qp->type->name);
-	if (qp->ibv.srq)
-		return rdmux_refusal(EINVAL,
-				     "ibv_post_recv: QP %#x has an SRQ; use ibv_post_srq_recv",
-				     qp->ibv.qp_num);
+	if (qp->ibv.srq || qp->type->hidden)
+		return rdmux_refusal(
+			EINVAL, "ibv_post_recv: QP %#x receives into an SRQ; use ibv_post_srq_recv",
+			qp->ibv.qp_num);
 	if (rdmux_qp_state(qp) == IBV_QPS_RESET)
 		return rdmux_refusal(EINVAL,
 				     "ibv_post_recv: QP %#x is in RESET; move it to INIT first",

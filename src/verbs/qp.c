@@ -12,9 +12,11 @@
 #include "verbs/responder.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"
+#include "verbs/xrc/target.h"
 
 #define KNOWN_FIELDS                                                                               \
-	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
+	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |             \
+	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
 static bool has_batch(const struct ibv_qp_init_attr_ex *attr)
 {
@@ -31,7 +33,10 @@ static int check_features(const struct rdmux_qp_type *type, const struct ibv_qp_
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
 		return rdmux_refusal(EINVAL, "ibv_create_qp: there is no PD; set pd, and "
 					     "IBV_QP_INIT_ATTR_PD in comp_mask");
-	if (!attr->send_cq || !attr->recv_cq)
+	if (attr->srq && rdmux_srq(attr->srq)->xrcd)
+		return rdmux_refusal(EINVAL, "ibv_create_qp: srq is an XRC SRQ, which requests "
+					     "name by its number; give a plain one");
+	if (!attr->send_cq || (!attr->recv_cq && type->service != RDMUX_SERVICE_XRC))
 		return rdmux_refusal(EINVAL, "ibv_create_qp: %s is NULL, but a QP needs both CQs",
 				     attr->send_cq ? "recv_cq" : "send_cq");
 	return 0;
@@ -67,10 +72,11 @@ static struct ibv_qp_cap granted_capacities(const struct ibv_qp_init_attr_ex *at
 	return cap;
 }
 
-static void describe(struct rdmux_qp *qp, const struct ibv_qp_init_attr_ex *attr)
+static void describe(struct rdmux_qp *qp, struct ibv_context *context,
+		     const struct ibv_qp_init_attr_ex *attr)
 {
 	qp->ibv = (struct ibv_qp){
-		.context = attr->pd->context,
+		.context = context,
 		.qp_context = attr->qp_context,
 		.pd = attr->pd,
 		.send_cq = attr->send_cq,
@@ -82,20 +88,26 @@ static void describe(struct rdmux_qp *qp, const struct ibv_qp_init_attr_ex *attr
 	};
 	qp->process = rdmux_engine_identity();
 	qp->creator = qp->process->incarnation;
-	qp->domain = rdmux_pd(attr->pd)->domain;
+	qp->domain = attr->pd ? rdmux_pd(attr->pd)->domain : 0;
 	qp->lid = rdmux_host_lid();
-	qp->receives = attr->srq ? &rdmux_srq(attr->srq)->queue : &qp->own_receives;
+	qp->srq = attr->srq ? rdmux_srq(attr->srq) : NULL;
+	qp->receives = qp->srq ? &qp->srq->queue : &qp->own_receives;
+	qp->receive_cq = attr->recv_cq;
 	qp->events = RDMUX_EVENT_TALLY(&qp->ibv, events_completed);
 	rdmux_list_init(&qp->attachments);
 	rdmux_list_init(&qp->landing);
+	rdmux_list_init(&qp->handles);
 	rdmux_destinations_init(&qp->destinations);
 	rdmux_task_init(&qp->trouble, rdmux_qp_handle_trouble);
 }
 
 static int open_endpoint(struct rdmux_qp *qp)
 {
+	const struct rdmux_endpoint_ops *ops = qp->type->endpoint_ops;
+
 	rdmux_engine_lock();
-	int err = rdmux_endpoint_open(&qp->endpoint, &rdmux_responder_ops, RDMUX_ENDPOINT_ANY);
+	int err = rdmux_endpoint_open(&qp->endpoint, ops ? ops : &rdmux_responder_ops,
+				      RDMUX_ENDPOINT_ANY);
 
 	if (!err) {
 		qp->ibv.qp_num =
@@ -113,21 +125,22 @@ static int open_endpoint(struct rdmux_qp *qp)
 /* @change is 1 or -1. */
 static void count_uses(struct ibv_qp *qp, int change)
 {
-	rdmux_cq(qp->send_cq)->users += change;
-	rdmux_cq(qp->recv_cq)->users += change;
+	if (qp->send_cq)
+		rdmux_cq(qp->send_cq)->users += change;
+	if (qp->recv_cq)
+		rdmux_cq(qp->recv_cq)->users += change;
 	if (qp->srq)
 		rdmux_srq(qp->srq)->users += change;
-	rdmux_pd(qp->pd)->users += change;
+	if (qp->pd)
+		rdmux_pd(qp->pd)->users += change;
 }
 
-int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex *attr,
-		    struct rdmux_qp **qp_out)
+static int build(const struct rdmux_qp_type *type, struct ibv_context *context,
+		 struct ibv_qp_init_attr_ex *attr, struct rdmux_qp **qp_out)
 {
 	const struct ibv_qp_cap cap = granted_capacities(attr);
-	int err = check_features(type, attr);
+	int err = check_capacities(&cap);
 
-	if (!err)
-		err = check_capacities(&cap);
 	if (!err)
 		err = rdmux_engine_start();
 	if (err)
@@ -139,7 +152,7 @@ int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex
 		return -ENOMEM;
 	qp->type = type;
 	qp->attr.cap = cap;
-	describe(qp, attr);
+	describe(qp, context, attr);
 	err = rdmux_send_queue_init(&qp->sends, qp->ibv.pd, &cap, attr->sq_sig_all);
 	if (err)
 		goto free_qp;
@@ -169,8 +182,25 @@ free_qp:
 	return err;
 }
 
+int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex *attr,
+		    struct rdmux_qp **qp_out)
+{
+	int err = check_features(type, attr);
+
+	return err ? err : build(type, attr->pd->context, attr, qp_out);
+}
+
+int rdmux_qp_create_hidden(const struct rdmux_qp_type *type, struct ibv_context *context,
+			   struct rdmux_qp **qp_out)
+{
+	return build(type, context, &(struct ibv_qp_init_attr_ex){ 0 }, qp_out);
+}
+
 struct ibv_qp *rdmux_qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
+	if (attr->qp_type == IBV_QPT_XRC_RECV)
+		return rdmux_xrc_target_create(context, attr);
+
 	struct rdmux_qp *qp;
 	int err = rdmux_qp_create(rdmux_qp_type_find(attr->qp_type), attr, &qp);
 
@@ -200,6 +230,12 @@ static bool has_datagrams_to_send(struct rdmux_qp *qp)
 	return waiting && !rdmux_qp_inherited(qp);
 }
 
+static void help_along(unsigned round)
+{
+	if (!rdmux_progress())
+		rdmux_back_off(round);
+}
+
 /*
  * An adapter sends a datagram within microseconds, so programs destroy the QP without waiting for
  * a completion. Ours may still be waiting for the link to their destination.
@@ -209,27 +245,40 @@ static void let_datagrams_leave(struct rdmux_qp *qp)
 	uint64_t deadline = rdmux_now() + RDMUX_SECOND;
 
 	for (unsigned round = 0; has_datagrams_to_send(qp) && rdmux_now() < deadline; round++)
-		if (!rdmux_progress())
-			rdmux_back_off(round);
+		help_along(round);
 }
 
-RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
+static bool awaits_datagrams(struct ibv_cq *cq)
 {
-	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+	bool waiting = false;
 
-	if (!rdmux_list_empty(&qp->attachments))
-		return rdmux_as_errno(rdmux_refusal(
-			EBUSY,
-			"ibv_destroy_qp: QP %#x is attached to a multicast group; detach it first",
-			ibv_qp->qp_num));
+	rdmux_engine_lock();
+	rdmux_list_for_each(node, &rdmux_context(cq->context)->qps) {
+		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, node);
 
+		waiting |= qp->ibv.send_cq == cq && has_datagrams_to_send(qp);
+	}
+	rdmux_engine_unlock();
+	return waiting;
+}
+
+void rdmux_qps_complete_datagrams(struct ibv_cq *cq)
+{
+	uint64_t deadline = rdmux_now() + RDMUX_SECOND;
+
+	for (unsigned round = 0; awaits_datagrams(cq) && rdmux_now() < deadline; round++)
+		help_along(round);
+}
+
+void rdmux_qp_destroy(struct rdmux_qp *qp)
+{
 	let_datagrams_leave(qp);
 
 	/* In RESET it raises no more events, and is still whole for those being handled. */
 	rdmux_engine_lock();
 	rdmux_qp_shut(qp, IBV_QPS_RESET);
 	rdmux_engine_unlock();
-	rdmux_event_queue_settle(&rdmux_context(ibv_qp->context)->events, &qp->events);
+	rdmux_event_queue_settle(&rdmux_context(qp->ibv.context)->events, &qp->events);
 
 	rdmux_engine_lock();
 	rdmux_endpoint_close(&qp->endpoint);
@@ -240,9 +289,25 @@ RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
 	rdmux_batch_destroy(&qp->batch);
 	rdmux_receive_queue_destroy(&qp->own_receives);
 	rdmux_send_queue_destroy(&qp->sends);
-	count_uses(ibv_qp, -1);
+	count_uses(&qp->ibv, -1);
 	free(qp->mlx5);
 	free(qp);
+}
+
+RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
+{
+	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+
+	if (qp->behind) {
+		rdmux_xrc_target_close(qp);
+		return 0;
+	}
+	if (!rdmux_list_empty(&qp->attachments))
+		return rdmux_as_errno(rdmux_refusal(
+			EBUSY,
+			"ibv_destroy_qp: QP %#x is attached to a multicast group; detach it first",
+			ibv_qp->qp_num));
+	rdmux_qp_destroy(qp);
 	return 0;
 }
 
@@ -261,7 +326,7 @@ void rdmux_qps_stop(struct rdmux_context *context)
 RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int attr_mask,
 			   struct ibv_qp_init_attr *init_attr)
 {
-	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+	struct rdmux_qp *qp = rdmux_qp_meant(ibv_qp);
 
 	rdmux_engine_lock();
 	rdmux_lock(&qp->lock);
@@ -272,7 +337,9 @@ RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int 
 	attr->qp_state = attr->cur_qp_state = ibv_qp->state = rdmux_qp_state(qp);
 	if (qp->endpoint.gate.sequenced && attr->qp_state >= IBV_QPS_RTR)
 		attr->rq_psn = rdmux_endpoint_sequence(&qp->endpoint);
-	if (qp->endpoint.gate.sequenced && attr->qp_state == IBV_QPS_RTS)
+	attr->sq_draining = attr->qp_state == IBV_QPS_SQD && qp->sends.queued;
+	if (qp->endpoint.gate.sequenced && qp->channel.ops &&
+	    (attr->qp_state == IBV_QPS_RTS || attr->qp_state == IBV_QPS_SQD))
 		attr->sq_psn = qp->channel.sequence & RDMUX_SEQUENCE_MASK;
 	rdmux_unlock(&qp->lock);
 	rdmux_engine_unlock();
@@ -303,8 +370,16 @@ int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call)
 			     call, qp->ibv.qp_num);
 }
 
-void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type)
+static void raise_on(struct rdmux_qp *qp, enum ibv_event_type type)
 {
 	rdmux_context_raise(qp->ibv.context, &qp->events,
 			    (struct ibv_async_event){ .element.qp = &qp->ibv, .event_type = type });
+}
+
+void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type)
+{
+	if (!qp->type->hidden)
+		raise_on(qp, type);
+	rdmux_list_for_each(node, &qp->handles)
+		raise_on(rdmux_container_of(node, struct rdmux_qp, node), type);
 }

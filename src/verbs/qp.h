@@ -46,21 +46,45 @@ struct rdmux_qp {
 	struct rdmux_endpoint endpoint;
 	uint64_t peer_token; /* by which we know the connected peer, or a DC target's access key */
 	struct rdmux_dct *dct; /* what the program has in place of this QP, or NULL */
+	/* Where receives come from and complete. For XRC that depends on the request. */
+	struct rdmux_srq *srq;
 	struct rdmux_receive_queue *receives; /* its own, or its SRQ's */
+	struct ibv_cq *receive_cq;
 	struct rdmux_receive_queue own_receives;
 	struct rdmux_list attachments; /* to multicast groups */
 	struct rdmux_list landing;     /* receives that a message is being written to */
 	bool established;              /* IBV_EVENT_COMM_EST was raised */
 
-	struct rdmux_task trouble; /* acts on a failure that was found without the engine lock */
+	struct rdmux_task trouble; /* does what was found, without the engine lock, to need it */
 	atomic_bool lost_completion;
 	struct rdmux_event_tally events;
-	struct rdmux_list node; /* in its context */
+	struct rdmux_list node; /* in its context; a handle's is in the QP behind it */
+
+	/* See xrc/target.h. */
+	struct rdmux_list handles;
+	struct rdmux_qp *behind; /* NULL unless this is only a handle */
+	struct {
+		struct ibv_xrcd *xrcd;           /* of a handle */
+		struct rdmux_xrc_domain *domain; /* of a target */
+		struct rdmux_list node;          /* in that */
+		struct rdmux_request probe;      /* of a sender */
+	} xrc;
 };
 
 static inline struct rdmux_qp *rdmux_qp(struct ibv_qp *qp)
 {
 	return rdmux_container_of(qp, struct rdmux_qp, ibv);
+}
+
+/* The QP whose state and attributes the program means by @qp. */
+static inline struct rdmux_qp *rdmux_qp_meant(struct ibv_qp *qp)
+{
+	return rdmux_qp(qp)->behind ? rdmux_qp(qp)->behind : rdmux_qp(qp);
+}
+
+static inline struct rdmux_qp *rdmux_qp_of_endpoint(struct rdmux_endpoint *endpoint)
+{
+	return rdmux_container_of(endpoint, struct rdmux_qp, endpoint);
 }
 
 static inline struct rdmux_qp *rdmux_qp_of_channel(struct rdmux_channel *channel)
@@ -88,7 +112,7 @@ static inline void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *cq,
 	}
 }
 
-/* qp.c. With any locks held. */
+/* qp.c. Hold the engine lock. */
 void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type);
 
 /* Says that @call cannot use an inherited QP, and returns -EINVAL. */
@@ -97,6 +121,16 @@ int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call);
 /* No lock. Makes a QP of a type that the caller has chosen, and writes back its capacities. */
 int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex *attr,
 		    struct rdmux_qp **qp_out);
+
+/* No lock. The same for a hidden type: the QP has no PD, CQ or queue. */
+int rdmux_qp_create_hidden(const struct rdmux_qp_type *type, struct ibv_context *context,
+			   struct rdmux_qp **qp_out);
+
+/* No lock. */
+void rdmux_qp_destroy(struct rdmux_qp *qp);
+
+/* No lock. Waits a moment for the unreliable requests that will complete on @cq. */
+void rdmux_qps_complete_datagrams(struct ibv_cq *cq);
 
 /* No lock. Resets the QPs that a closed context leaves behind. */
 void rdmux_qps_stop(struct rdmux_context *context);

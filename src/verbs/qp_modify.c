@@ -78,7 +78,17 @@ static const struct rdmux_qp_move *find_move(const struct rdmux_qp *qp, enum ibv
 	return &qp->type->moves[from][to];
 }
 
-static int check_move(const struct rdmux_qp *qp, enum ibv_qp_state to, int mask)
+static bool is_draining(struct rdmux_qp *qp)
+{
+	rdmux_lock(&qp->lock);
+
+	bool draining = qp->sends.queued;
+
+	rdmux_unlock(&qp->lock);
+	return draining;
+}
+
+static int check_move(struct rdmux_qp *qp, enum ibv_qp_state to, int mask)
 {
 	enum ibv_qp_state from = rdmux_qp_state(qp);
 	const struct rdmux_qp_move *move = find_move(qp, from, to);
@@ -87,7 +97,12 @@ static int check_move(const struct rdmux_qp *qp, enum ibv_qp_state to, int mask)
 	if (rdmux_qp_inherited(qp) && to != IBV_QPS_RESET && to != IBV_QPS_ERR)
 		return rdmux_qp_refuse_inherited(qp, CALL);
 	if (!move && from == IBV_QPS_RTS && to == IBV_QPS_SQD)
-		return rdmux_refusal(EOPNOTSUPP, CALL ": the device has no SQD state");
+		return rdmux_refusal(EOPNOTSUPP, CALL ": a QP of type %s has no SQD state",
+				     qp->type->name);
+	if (from == IBV_QPS_SQD && to == IBV_QPS_SQD && is_draining(qp))
+		return rdmux_refusal(
+			EINVAL, CALL ": QP %#x is still draining; wait for IBV_EVENT_SQ_DRAINED",
+			qp->ibv.qp_num);
 	if (!move)
 		return rdmux_refusal(EINVAL,
 				     CALL ": QP %#x cannot go from %s to %s; the order is RESET, "
@@ -176,13 +191,14 @@ int rdmux_qp_modify(struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mas
 
 RDMUX_API int ibv_modify_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+	struct rdmux_qp *qp = rdmux_qp_meant(ibv_qp);
 
 	rdmux_engine_lock();
 	bool was_open = qp->endpoint.gate.state >= RDMUX_GATE_OPEN;
 	int err = rdmux_qp_modify(qp, attr, attr_mask);
 	bool is_open = qp->endpoint.gate.state == RDMUX_GATE_OPEN;
 
+	ibv_qp->state = qp->ibv.state;
 	rdmux_engine_unlock();
 	/* What peers began before they lost the right ends before we return. */
 	if (was_open && (!is_open || (attr_mask & IBV_QP_ACCESS_FLAGS)))

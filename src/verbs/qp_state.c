@@ -1,5 +1,6 @@
 /* qp_state.c: what each state of a QP means for its gate, its channels and its queues. */
 #include "engine/engine.h"
+#include "verbs/backlog.h"
 #include "verbs/mr.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
@@ -31,10 +32,19 @@ static uint8_t mtu_shift(const struct rdmux_qp *qp)
 	return qp->type->addressed || !qp->attr.path_mtu ? 0 : rdmux_mtu_shift(qp->attr.path_mtu);
 }
 
+static uint64_t gate_token(const struct rdmux_qp *qp)
+{
+	/* An XRC target's is set by its requests. */
+	if (qp->xrc.domain)
+		return states[rdmux_qp_state(qp)].gate == RDMUX_GATE_OPEN ? qp->endpoint.gate.token
+									  : 0;
+	return qp->type->service == RDMUX_SERVICE_UD ? qp->attr.qkey : qp->peer_token;
+}
+
 static void set_gate(struct rdmux_qp *qp)
 {
 	const struct rdmux_gate gate = {
-		.token = qp->type->service == RDMUX_SERVICE_UD ? qp->attr.qkey : qp->peer_token,
+		.token = gate_token(qp),
 		.domain = qp->domain,
 		.state = qp->type->sends_only ? RDMUX_GATE_ABSENT : states[rdmux_qp_state(qp)].gate,
 		.service = qp->type->service,
@@ -76,7 +86,7 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 			   const struct rdmux_route *route, uint32_t qp_number)
 {
 	*channel = (struct rdmux_channel){
-		.ops = &rdmux_send_channel_ops,
+		.ops = qp->type->channel_ops ? qp->type->channel_ops : &rdmux_send_channel_ops,
 		.lock = &qp->lock,
 		.peer = { .host = route->host, .slot = rdmux_qp_number_slot(qp_number) },
 		.endpoint = rdmux_qp_number_endpoint(qp_number),
@@ -113,6 +123,8 @@ static void start_receiving(struct rdmux_qp *qp)
 
 static void start_sending(struct rdmux_qp *qp)
 {
+	if (!qp->type->opcodes)
+		return;
 	if (qp->type->addressed) {
 		/* An error left them closed. */
 		rdmux_destinations_clear(&qp->destinations);
@@ -132,14 +144,29 @@ static void close_channels(struct rdmux_qp *qp)
 	rdmux_destinations_close(&qp->destinations);
 }
 
+/* In SQD, with nothing under way: the path and the timers may have changed. */
+static void retune(struct rdmux_qp *qp)
+{
+	if (qp->type->addressed)
+		return;
+	qp->attr.sq_psn = qp->channel.sequence & RDMUX_SEQUENCE_MASK;
+	close_channels(qp);
+	rdmux_destinations_clear(&qp->destinations);
+	choose_tokens(qp);
+	start_sending(qp);
+}
+
 static void reset(struct rdmux_qp *qp)
 {
 	close_channels(qp);
 	rdmux_destinations_clear(&qp->destinations);
 	rdmux_task_cancel(&qp->trouble);
-	rdmux_cq_purge(rdmux_cq(qp->ibv.send_cq), qp->ibv.qp_num);
-	rdmux_cq_purge(rdmux_cq(qp->ibv.recv_cq), qp->ibv.qp_num);
+	if (qp->ibv.send_cq)
+		rdmux_cq_purge(rdmux_cq(qp->ibv.send_cq), qp->ibv.qp_num);
+	if (qp->ibv.recv_cq)
+		rdmux_cq_purge(rdmux_cq(qp->ibv.recv_cq), qp->ibv.qp_num);
 	rdmux_send_queue_reset(&qp->sends);
+	rdmux_backlog_reset(qp);
 	rdmux_responder_reset(qp);
 	qp->lost_completion = false;
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
@@ -148,21 +175,29 @@ static void reset(struct rdmux_qp *qp)
 void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
 {
 	bool changed = state != rdmux_qp_state(qp);
+	bool was_paused = rdmux_qp_state(qp) == IBV_QPS_SQD;
 
 	qp->state = state;
 	if (changed && state == IBV_QPS_RTR)
 		start_receiving(qp);
+	if (!changed && was_paused)
+		retune(qp);
 	set_gate(qp);
 	if (!changed)
 		return;
 
 	if (state == IBV_QPS_RESET)
 		reset(qp);
-	if (state == IBV_QPS_RTS)
+	if (was_paused)
+		qp->attr.en_sqd_async_notify = 0;
+	else if (state == IBV_QPS_RTS)
 		start_sending(qp);
+	if (state == IBV_QPS_RTS || state == IBV_QPS_SQD)
+		rdmux_backlog_advance(qp);
 	if (state == IBV_QPS_SQE || state == IBV_QPS_ERR) {
 		close_channels(qp);
 		rdmux_send_queue_flush(qp);
+		rdmux_backlog_flush(qp);
 	}
 	if (state == IBV_QPS_ERR) {
 		rdmux_responder_flush(qp);
@@ -193,6 +228,8 @@ void rdmux_qp_handle_trouble(struct rdmux_task *task)
 		rdmux_qp_enter(qp, IBV_QPS_ERR);
 	} else if (rdmux_send_queue_failed(&qp->sends)) {
 		rdmux_qp_stop_sending(qp);
+	} else {
+		rdmux_backlog_advance(qp);
 	}
 	rdmux_unlock(&qp->lock);
 }

@@ -1,4 +1,4 @@
-/* qp_type.c: RC, UC and UD. The moves are those of ibv_modify_qp(3). */
+/* qp_type.c: RC, UC, UD and XRC. The moves are those of ibv_modify_qp(3). */
 #include "verbs/qp_type.h"
 
 #include "engine/channel/request.h"
@@ -6,12 +6,15 @@
 #include "verbs/dc/types.h"
 #include "verbs/device.h"
 #include "verbs/port.h"
+#include "verbs/xrc/sender.h"
+#include "verbs/xrc/target.h"
 
 #define SENDS (1u << IBV_WR_SEND | 1u << IBV_WR_SEND_WITH_IMM)
 #define WRITES (1u << IBV_WR_RDMA_WRITE | 1u << IBV_WR_RDMA_WRITE_WITH_IMM)
 #define FETCHES                                                                                    \
 	(1u << IBV_WR_RDMA_READ | 1u << IBV_WR_ATOMIC_CMP_AND_SWP |                                \
 	 1u << IBV_WR_ATOMIC_FETCH_AND_ADD)
+#define WINDOWS (1u << IBV_WR_LOCAL_INV | 1u << IBV_WR_BIND_MW | 1u << IBV_WR_SEND_WITH_INV)
 
 #define CONNECTED_INIT (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS)
 #define CONNECTED_RTR (IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN)
@@ -25,24 +28,39 @@
 #define RC_RTS_OPTIONS (CONNECTED_RTS_OPTIONS | IBV_QP_MIN_RNR_TIMER)
 #define UD_INIT (IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY)
 #define UD_RTS_OPTIONS (IBV_QP_CUR_STATE | IBV_QP_QKEY)
+#define CONNECTED_SQD                                                                              \
+	(IBV_QP_AV | IBV_QP_ALT_PATH | IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX |                   \
+	 IBV_QP_PATH_MIG_STATE)
+#define RC_SQD                                                                                     \
+	(CONNECTED_SQD | IBV_QP_PORT | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |      \
+	 IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+/* Each end of XRC ignores the bits that concern only the other. */
+#define OF_RESPONDERS (IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)
+#define OF_REQUESTERS (IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY)
+
+#define DRAINING(while_drained, on_resuming)                                                       \
+	.moves[IBV_QPS_RTS][IBV_QPS_SQD] = { true, 0, IBV_QP_EN_SQD_ASYNC_NOTIFY },                \
+	.moves[IBV_QPS_SQD][IBV_QPS_SQD] = { true, 0, while_drained },                             \
+	.moves[IBV_QPS_SQD][IBV_QPS_RTS] = { true, 0, on_resuming }
 
 static const struct rdmux_qp_type reliable_connected = {
 	.name = "RC",
 	.service = RDMUX_SERVICE_RC,
 	.reliable = true,
-	.opcodes = SENDS | WRITES | FETCHES,
+	.opcodes = SENDS | WRITES | FETCHES | WINDOWS,
 	.max_message = RDMUX_MAX_MESSAGE,
 	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true, CONNECTED_INIT, 0 },
 	.moves[IBV_QPS_INIT][IBV_QPS_INIT] = { true, 0, CONNECTED_INIT },
 	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true, RC_RTR, CONNECTED_RTR_OPTIONS },
 	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, RC_RTS, RC_RTS_OPTIONS },
 	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, RC_RTS_OPTIONS },
+	DRAINING(RC_SQD, RC_RTS_OPTIONS),
 };
 
 static const struct rdmux_qp_type unreliable_connected = {
 	.name = "UC",
 	.service = RDMUX_SERVICE_UC,
-	.opcodes = SENDS | WRITES,
+	.opcodes = SENDS | WRITES | WINDOWS,
 	.max_message = RDMUX_MAX_MESSAGE,
 	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true, CONNECTED_INIT, 0 },
 	.moves[IBV_QPS_INIT][IBV_QPS_INIT] = { true, 0, CONNECTED_INIT },
@@ -50,6 +68,7 @@ static const struct rdmux_qp_type unreliable_connected = {
 	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, IBV_QP_SQ_PSN, CONNECTED_RTS_OPTIONS },
 	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, CONNECTED_RTS_OPTIONS },
 	.moves[IBV_QPS_SQE][IBV_QPS_RTS] = { true, 0, IBV_QP_CUR_STATE | IBV_QP_ACCESS_FLAGS },
+	DRAINING(CONNECTED_SQD, CONNECTED_RTS_OPTIONS),
 };
 
 static const struct rdmux_qp_type unreliable_datagram = {
@@ -65,6 +84,39 @@ static const struct rdmux_qp_type unreliable_datagram = {
 	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, IBV_QP_SQ_PSN, UD_RTS_OPTIONS },
 	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, UD_RTS_OPTIONS },
 	.moves[IBV_QPS_SQE][IBV_QPS_RTS] = { true, 0, UD_RTS_OPTIONS },
+	DRAINING(IBV_QP_PKEY_INDEX | IBV_QP_QKEY, UD_RTS_OPTIONS),
+};
+
+static const struct rdmux_qp_type xrc_sender = {
+	.name = "XRC_SEND",
+	.service = RDMUX_SERVICE_XRC,
+	.reliable = true,
+	.sends_only = true,
+	.opcodes = SENDS | WRITES | FETCHES,
+	.max_message = RDMUX_MAX_MESSAGE,
+	.channel_ops = &rdmux_xrc_sender_ops,
+	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true, CONNECTED_INIT, 0 },
+	.moves[IBV_QPS_INIT][IBV_QPS_INIT] = { true, 0, CONNECTED_INIT },
+	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true, CONNECTED_RTR,
+					      CONNECTED_RTR_OPTIONS | OF_RESPONDERS },
+	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, RC_RTS, CONNECTED_RTS_OPTIONS | OF_RESPONDERS },
+	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, CONNECTED_RTS_OPTIONS | OF_RESPONDERS },
+	DRAINING(RC_SQD, CONNECTED_RTS_OPTIONS | OF_RESPONDERS),
+};
+
+static const struct rdmux_qp_type xrc_target = {
+	.name = "XRC_RECV",
+	.service = RDMUX_SERVICE_XRC,
+	.reliable = true,
+	.hidden = true,
+	.max_message = RDMUX_MAX_MESSAGE,
+	.endpoint_ops = &rdmux_xrc_target_ops,
+	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true, CONNECTED_INIT, 0 },
+	.moves[IBV_QPS_INIT][IBV_QPS_INIT] = { true, 0, CONNECTED_INIT },
+	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true, RC_RTR, CONNECTED_RTR_OPTIONS | OF_REQUESTERS },
+	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, IBV_QP_TIMEOUT | IBV_QP_SQ_PSN,
+					     RC_RTS_OPTIONS | OF_REQUESTERS },
+	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, RC_RTS_OPTIONS | OF_REQUESTERS },
 };
 
 const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type)
@@ -78,6 +130,10 @@ const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type)
 		return &unreliable_connected;
 	case IBV_QPT_UD:
 		return &unreliable_datagram;
+	case IBV_QPT_XRC_SEND:
+		return &xrc_sender;
+	case IBV_QPT_XRC_RECV:
+		return &xrc_target;
 	default:
 		return NULL;
 	}
@@ -130,5 +186,26 @@ const struct rdmux_opcode rdmux_opcodes[RDMUX_OPCODES] = {
 		.completion = IBV_WC_FETCH_ADD,
 		.fetches = true,
 		.one_sided = true,
+	},
+	[IBV_WR_LOCAL_INV] = {
+		.name = "local invalidation",
+		.operation = RDMUX_LOCAL,
+		.completion = IBV_WC_LOCAL_INV,
+	},
+	[IBV_WR_BIND_MW] = {
+		.name = "bind",
+		.operation = RDMUX_LOCAL,
+		.completion = IBV_WC_BIND_MW,
+	},
+	[IBV_WR_SEND_WITH_INV] = {
+		.name = "send with invalidation",
+		.operation = RDMUX_SEND,
+		.marks = RDMUX_MARK_INVALIDATE,
+		.completion = IBV_WC_SEND,
+	},
+	[RDMUX_WR_NOTHING] = {
+		.name = "NOP",
+		.operation = RDMUX_LOCAL,
+		.completion = IBV_WC_SEND,
 	},
 };

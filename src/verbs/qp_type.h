@@ -6,7 +6,9 @@
 #include <stdbool.h>
 
 #define RDMUX_QP_STATES (IBV_QPS_ERR + 1)
-#define RDMUX_OPCODES (IBV_WR_ATOMIC_FETCH_AND_ADD + 1)
+/* Only completes. No type of QP has it among its opcodes, so ibv_post_send refuses it. */
+#define RDMUX_WR_NOTHING (IBV_WR_SEND_WITH_INV + 1)
+#define RDMUX_OPCODES (RDMUX_WR_NOTHING + 1)
 
 /* The mask bits of one change of state. One that is not listed is zero, so refused. */
 struct rdmux_qp_move {
@@ -14,6 +16,8 @@ struct rdmux_qp_move {
 	int required, optional;
 };
 
+struct rdmux_channel_ops;
+struct rdmux_endpoint_ops;
 struct rdmux_qp;
 struct rdmux_verdict;
 
@@ -23,12 +27,16 @@ struct rdmux_qp_type {
 	bool reliable;    /* requests are acknowledged, and any error stops the whole QP */
 	bool addressed;   /* each request names its destination */
 	bool sends_only;  /* nothing can be sent to it */
+	bool hidden;      /* the program never sees the QP itself */
 	uint8_t grh_room; /* bytes at the start of a receive that are not payload */
 	uint32_t opcodes; /* a bit for each ibv_wr_opcode, which are also its IBV_QP_EX_WITH_ flags
 			   */
 	uint32_t max_message;
 	/* A type that has this outlives the faults of those who send to it, and hears of them. */
 	void (*refused)(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_verdict *refusal);
+	/* Optional: these take the place of the usual ones. */
+	const struct rdmux_channel_ops *channel_ops;
+	const struct rdmux_endpoint_ops *endpoint_ops;
 	/* By the old and the new state. Moves to RESET and ERR are the same for all, and left out.
 	 */
 	struct rdmux_qp_move moves[RDMUX_QP_STATES][RDMUX_QP_STATES];
@@ -42,7 +50,8 @@ enum rdmux_mark {
 	RDMUX_MARK_IMMEDIATE = 1 << 0, /* the low half of its data */
 	RDMUX_MARK_SOLICITED = 1 << 1,
 	RDMUX_MARK_GRH = 1 << 2, /* its tag holds the route's flow, and above that the hop limit */
-	RDMUX_MARK_MULTICAST = 1 << 7, /* and above the hop limit, a hash of the group */
+	RDMUX_MARK_INVALIDATE = 1 << 3, /* the low half of its data is a key */
+	RDMUX_MARK_MULTICAST = 1 << 7,  /* and above the hop limit, a hash of the group */
 };
 
 /* A request from an addressed QP has these in its data too. */

@@ -12,17 +12,13 @@
 #include "verbs/port.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"
+#include "verbs/window.h"
 
 #define GRH_VERSION (6u << 28)
 #define GRH_FLOW_MASK ((1u << 28) - 1)
 #define GRH_NEXT_HEADER_IBA 0x1b
 /* What a GRH's length counts besides the payload: BTH, DETH and the invariant CRC. */
 #define DATAGRAM_OVERHEAD (12 + 8 + 4)
-
-static struct rdmux_qp *owner(struct rdmux_endpoint *endpoint)
-{
-	return rdmux_container_of(endpoint, struct rdmux_qp, endpoint);
-}
 
 static struct rdmux_receive *receive_of(uintptr_t cookie)
 {
@@ -43,7 +39,7 @@ static void report(struct rdmux_qp *qp, struct rdmux_receive *receive,
 	completion->returns = &qp->receives->returns;
 	completion->slots = 1;
 	rdmux_receive_finish(receive);
-	rdmux_qp_report(qp, qp->ibv.recv_cq, completion, solicited);
+	rdmux_qp_report(qp, qp->receive_cq, completion, solicited);
 }
 
 static void report_error(struct rdmux_qp *qp, struct rdmux_receive *receive,
@@ -82,7 +78,7 @@ static uint64_t rnr_delay(unsigned code)
 static RDMUX_COLD bool refuse_unready(struct rdmux_qp *qp, struct rdmux_verdict *refusal)
 {
 	/* No wire paces the sender, so a receiver that is only behind must not lose datagrams. */
-	if (!qp->type->reliable && rdmux_cq_behind(rdmux_cq(qp->ibv.recv_cq)))
+	if (!qp->type->reliable && rdmux_cq_behind(rdmux_cq(qp->receive_cq)))
 		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
 	return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, rnr_delay(qp->attr.min_rnr_timer));
 }
@@ -177,16 +173,29 @@ static bool find_buffers(struct rdmux_qp *qp, struct rdmux_receive *receive,
 	return true;
 }
 
+static RDMUX_COLD bool refuse_invalidation(struct rdmux_endpoint *endpoint,
+					   const struct rdmux_message *message,
+					   struct rdmux_verdict *refusal)
+{
+	*refusal =
+		(struct rdmux_verdict){ RDMUX_REASON_NOT_INVALIDABLE, { (uint32_t)message->data } };
+	rdmux_responder_refused(endpoint, message, refusal);
+	return false;
+}
+
 static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
 {
-	struct rdmux_qp *qp = owner(endpoint);
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 
 	if (rdmux_unlikely(message->length > qp->type->max_message ||
 			   message->operation == RDMUX_ATOMIC))
 		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
 	if (rdmux_unlikely(message->marks & RDMUX_MARK_MULTICAST) && !destination_of(qp, message))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, endpoint->number);
+	if (rdmux_unlikely(message->marks & RDMUX_MARK_INVALIDATE) &&
+	    !rdmux_window_of_peer(qp, (uint32_t)message->data))
+		return refuse_invalidation(endpoint, message, refusal);
 	if (rdmux_unlikely(rdmux_qp_state(qp) == IBV_QPS_RTR) && !qp->type->addressed &&
 	    !qp->established) {
 		qp->established = true;
@@ -197,8 +206,8 @@ static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_m
 
 	if (rdmux_unlikely(!receive))
 		return refuse_unready(qp, refusal);
-	if (qp->ibv.srq)
-		rdmux_srq_check_limit(rdmux_srq(qp->ibv.srq));
+	if (qp->srq)
+		rdmux_srq_check_limit(qp->srq);
 	rdmux_list_append(&qp->landing, &receive->node);
 	receive->sges_in_use = 0;
 	landing->cookie = (uintptr_t)receive;
@@ -209,7 +218,7 @@ static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_m
 static void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 		    uintptr_t cookie)
 {
-	struct rdmux_qp *qp = owner(endpoint);
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	struct rdmux_completion completion = {
 		.wc.opcode =
 			message->operation == RDMUX_SEND ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
@@ -226,22 +235,26 @@ static void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message 
 		completion.wc.slid = (uint16_t)(message->data >> RDMUX_DATA_LID_SHIFT);
 		completion.wc.sl = (uint8_t)(message->data >> RDMUX_DATA_SL_SHIFT);
 	}
+	if (rdmux_unlikely(message->marks & RDMUX_MARK_INVALIDATE)) {
+		rdmux_window_unbind(rdmux_window_of_peer(qp, (uint32_t)message->data));
+		completion.wc.wc_flags |= IBV_WC_WITH_INV;
+	}
 	report(qp, receive_of(cookie), &completion, message->marks & RDMUX_MARK_SOLICITED);
 }
 
-static void abandon(struct rdmux_endpoint *endpoint, uintptr_t cookie)
+void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 {
-	rdmux_receive_put_back(owner(endpoint)->receives, receive_of(cookie));
+	rdmux_receive_put_back(rdmux_qp_of_endpoint(endpoint)->receives, receive_of(cookie));
 }
 
-static bool verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
+bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 {
 	struct rdmux_receive *receive = receive_of(cookie);
 
 	for (unsigned i = 0; i < receive->sges_in_use; i++) {
 		if (receive->sges[i].length && !rdmux_lkey_live(receive->sges[i].lkey)) {
 			fail_receive(
-				owner(endpoint), receive, IBV_WC_LOC_PROT_ERR,
+				rdmux_qp_of_endpoint(endpoint), receive, IBV_WC_LOC_PROT_ERR,
 				"its MR was deregistered while a message was arriving; keep it "
 				"until the completion");
 			return false;
@@ -251,8 +264,8 @@ static bool verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 }
 
 /* Senders of unreliable messages hear nothing, so the cause can be told only here. */
-static void refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-		    const struct rdmux_verdict *refusal)
+void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			     const struct rdmux_verdict *refusal)
 {
 	static const uint8_t event_of_class[] = {
 		[RDMUX_CLASS_ACCESS] = IBV_EVENT_QP_ACCESS_ERR,
@@ -260,7 +273,7 @@ static void refused(struct rdmux_endpoint *endpoint, const struct rdmux_message 
 		[RDMUX_CLASS_OPERATION] = IBV_EVENT_QP_FATAL,
 		[RDMUX_CLASS_LOCAL] = IBV_EVENT_QP_FATAL,
 	};
-	struct rdmux_qp *qp = owner(endpoint);
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	enum rdmux_reason_class class = rdmux_reason_class(refusal->reason);
 	bool retried = class == RDMUX_CLASS_SILENT || class == RDMUX_CLASS_NOT_READY;
 	char text[RDMUX_VERDICT_TEXT];
@@ -283,9 +296,9 @@ static void refused(struct rdmux_endpoint *endpoint, const struct rdmux_message 
 const struct rdmux_endpoint_ops rdmux_responder_ops = {
 	.accept = accept_message,
 	.deliver = deliver,
-	.abandon = abandon,
-	.verify = verify,
-	.refused = refused,
+	.abandon = rdmux_responder_take_back,
+	.verify = rdmux_responder_verify,
+	.refused = rdmux_responder_refused,
 };
 
 void rdmux_responder_flush(struct rdmux_qp *qp)

@@ -6,6 +6,12 @@
 
 extern const struct rdmux_endpoint_ops rdmux_responder_ops;
 
+/* Three of those, for types of QP that replace the others. */
+void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie);
+bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie);
+void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			     const struct rdmux_verdict *refusal);
+
 /* With the gate shut: completes the QP's receives in error. Those waiting in an SRQ stay. */
 void rdmux_responder_flush(struct rdmux_qp *qp);
 

@@ -34,6 +34,7 @@ int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 		.signal_all = signal_all,
 		.stride = size + -size % alignof(struct rdmux_send_entry),
 	};
+	rdmux_list_init(&queue->backlog);
 	queue->ring = rdmux_ring_allocate(pd, RDMUX_RING_SEND, queue->depth, queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
 }
@@ -130,7 +131,7 @@ static bool settle(struct rdmux_qp *qp, struct rdmux_send_entry *entry, enum ibv
 void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_send_entry *entry,
 		       enum ibv_wc_status status)
 {
-	if (settle(qp, entry, status))
+	if (settle(qp, entry, status) || (rdmux_unlikely(qp->sends.awaited) && !qp->sends.queued))
 		rdmux_task_defer(&qp->trouble);
 	else if (qp->sends.turns.first_held)
 		rdmux_turns_release(&qp->sends);

@@ -45,6 +45,10 @@ struct rdmux_send_queue {
 	uint32_t depth, max_sge, max_inline;
 	bool signal_all;
 	bool halted; /* a request has failed, so later ones only wait to be flushed */
+	/* The backlog's. */
+	bool diverted; /* new requests go to it */
+	bool awaited;  /* it wants to know when the ring is empty */
+	bool alone;    /* nothing may start beside the request that is under way */
 
 	uint32_t posted, reads_posted; /* these wrap, as the returns do */
 	uint32_t unreported, reads_unreported;
@@ -54,6 +58,7 @@ struct rdmux_send_queue {
 	uint32_t stride;
 	uint8_t *ring;
 	struct rdmux_turns turns;
+	struct rdmux_list backlog;
 };
 
 /* The callbacks of every channel of a QP. */

@@ -6,6 +6,11 @@
 #include "engine/engine.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
+#include "verbs/xrc/srq.h"
+
+#define XRC_FIELDS                                                                                 \
+	(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |                  \
+	 IBV_SRQ_INIT_ATTR_CQ)
 
 static int check(const struct ibv_srq_attr *attr)
 {
@@ -50,6 +55,38 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 	return &srq->ibv;
 }
 
+static int check_extended(const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type type)
+{
+	if (attr->comp_mask & ~XRC_FIELDS || (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC))
+		return -EOPNOTSUPP;
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
+		return rdmux_refusal(EINVAL, "ibv_create_srq_ex: there is no PD; set pd, and "
+					     "IBV_SRQ_INIT_ATTR_PD in comp_mask");
+	if (type == IBV_SRQT_XRC && (attr->comp_mask != XRC_FIELDS || !attr->xrcd || !attr->cq))
+		return rdmux_refusal(EINVAL, "ibv_create_srq_ex: an XRC SRQ needs xrcd and cq, and "
+					     "their bits in comp_mask");
+	return 0;
+}
+
+struct ibv_srq *rdmux_srq_create_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
+{
+	enum ibv_srq_type type =
+		attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
+	struct ibv_srq_init_attr plain = { attr->srq_context, attr->attr };
+	int err = check_extended(attr, type);
+	struct ibv_srq *srq = err ? rdmux_as_null(err) : ibv_create_srq(attr->pd, &plain);
+
+	if (!srq)
+		return NULL;
+	err = type == IBV_SRQT_XRC ? rdmux_xrc_srq_open(rdmux_srq(srq), attr->xrcd, attr->cq) : 0;
+	if (err) {
+		ibv_destroy_srq(srq);
+		return rdmux_as_null(err);
+	}
+	attr->attr = plain.attr;
+	return srq;
+}
+
 RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
 {
 	struct rdmux_srq *srq = rdmux_srq(ibv_srq);
@@ -57,6 +94,8 @@ RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
 
 	if (err)
 		return rdmux_as_errno(err);
+	if (srq->xrcd)
+		rdmux_xrc_srq_close(srq);
 	rdmux_event_queue_settle(&rdmux_context(ibv_srq->context)->events, &srq->events);
 	rdmux_receive_queue_destroy(&srq->queue);
 	rdmux_pd(ibv_srq->pd)->users--;
@@ -106,7 +145,7 @@ void rdmux_srq_check_limit(struct rdmux_srq *srq)
 						      .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
 }
 
-/* DC programs ask for the number of a plain SRQ, though no request can name one. */
+/* DC programs ask for the number of a plain SRQ too, though no request can name one. */
 int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number)
 {
 	*number = srq->handle;

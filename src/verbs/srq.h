@@ -4,6 +4,7 @@
 
 #include <infiniband/verbs.h>
 
+#include "engine/names/group.h"
 #include "verbs/receive_queue.h"
 
 struct rdmux_srq {
@@ -12,6 +13,12 @@ struct rdmux_srq {
 	uint32_t limit;    /* under the engine lock; 0 unless armed */
 	atomic_uint users; /* QPs */
 	struct rdmux_event_tally events;
+
+	/* For XRC, or all zero. See xrc/srq.h. */
+	struct ibv_xrcd *xrcd;
+	struct ibv_cq *cq;
+	struct rdmux_qp *door;
+	struct rdmux_membership membership;
 };
 
 static inline struct rdmux_srq *rdmux_srq(struct ibv_srq *srq)
@@ -23,6 +30,7 @@ static inline struct rdmux_srq *rdmux_srq(struct ibv_srq *srq)
 void rdmux_srq_check_limit(struct rdmux_srq *srq);
 
 /* The context's operations. */
+struct ibv_srq *rdmux_srq_create_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
 int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number);
 int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 

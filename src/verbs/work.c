@@ -6,6 +6,7 @@
 
 #include "engine/memory/atomic.h"
 #include "util/iov.h"
+#include "verbs/backlog.h"
 #include "verbs/keys.h"
 #include "verbs/multicast.h"
 #include "verbs/qp.h"
@@ -13,11 +14,6 @@
 
 /* A Q_Key with this bit stands for the QP's own. */
 #define CONTROLLED_QKEY (1u << 31)
-
-static bool is_inline(const struct rdmux_work *work)
-{
-	return (work->flags & IBV_SEND_INLINE) && !rdmux_opcodes[work->opcode].fetches;
-}
 
 static uint32_t slots_in_use(const struct rdmux_send_queue *queue)
 {
@@ -72,7 +68,8 @@ static int check_work(const struct rdmux_qp *qp, const struct rdmux_work *work, 
 			"%s: a request has %d scatter entries, but the max_send_sge of "
 			"QP %#x is %u; create it with more",
 			call, (int)work->sge_count, qp->ibv.qp_num, queue->max_sge);
-	if (is_inline(work) && rdmux_sges_length(work->sges, work->sge_count) > queue->max_inline)
+	if (rdmux_work_is_inline(work) &&
+	    rdmux_sges_length(work->sges, work->sge_count) > queue->max_inline)
 		return rdmux_refusal(
 			ENOMEM,
 			"%s: a request has %" PRIu64 " bytes of inline data, but the "
@@ -130,7 +127,7 @@ static enum ibv_wc_status find_buffers(const struct rdmux_qp *qp, const struct r
 	if (length > qp->type->max_message ||
 	    (opcode->operation == RDMUX_ATOMIC && length != sizeof(uint64_t)))
 		return length_fault(qp, work, length);
-	if (is_inline(work)) {
+	if (rdmux_work_is_inline(work)) {
 		for (unsigned i = 0; i < work->sge_count; i++)
 			iov[i] = (struct iovec){ (void *)(uintptr_t)work->sges[i].addr,
 						 work->sges[i].length };
@@ -187,7 +184,9 @@ static void describe(const struct rdmux_qp *qp, const struct rdmux_work *work, u
 	request->token = qp->token;
 	request->key = remote ? work->rkey : 0;
 	request->address = remote ? work->remote_address : 0;
-	request->data = opcode->marks & RDMUX_MARK_IMMEDIATE ? work->immediate : 0;
+	request->data = opcode->marks & (RDMUX_MARK_IMMEDIATE | RDMUX_MARK_INVALIDATE)
+				? work->immediate
+				: 0;
 	if (qp->type->addressed)
 		describe_route(qp, work, request);
 }
@@ -202,7 +201,7 @@ static void keep_buffers(struct rdmux_send_entry *entry, const struct rdmux_work
 	request->operands = (const uint8_t *)entry->operands;
 	if (request->operation == RDMUX_ATOMIC)
 		memcpy(entry->operands, work->operands, sizeof(entry->operands));
-	if (is_inline(work)) {
+	if (rdmux_work_is_inline(work)) {
 		request->iov_count = 1;
 		entry->lkey_count = 0;
 		entry->iov[0] = (struct iovec){ &entry->iov[1], request->length };
@@ -238,8 +237,21 @@ static bool try_direct(struct rdmux_qp *qp, struct rdmux_channel *channel,
 	return rdmux_channel_try_direct(channel, &request);
 }
 
-static RDMUX_COLD void flush(struct rdmux_qp *qp, struct rdmux_send_outcome outcome)
+static struct rdmux_send_outcome outcome_of(const struct rdmux_qp *qp,
+					    const struct rdmux_work *work, uint64_t length)
 {
+	return (struct rdmux_send_outcome){
+		.wr_id = work->wr_id,
+		.opcode = &rdmux_opcodes[work->opcode],
+		.length = (uint32_t)length,
+		.signalled = qp->sends.signal_all || (work->flags & IBV_SEND_SIGNALED),
+	};
+}
+
+void rdmux_work_flush(struct rdmux_qp *qp, const struct rdmux_work *work)
+{
+	struct rdmux_send_outcome outcome = outcome_of(qp, work, 0);
+
 	outcome.status = IBV_WC_WR_FLUSH_ERR;
 	if (qp->sends.halted)
 		append(qp, &outcome);
@@ -247,24 +259,46 @@ static RDMUX_COLD void flush(struct rdmux_qp *qp, struct rdmux_send_outcome outc
 		rdmux_send_retire(qp, &outcome);
 }
 
-static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
+static void finish(struct rdmux_qp *qp, const struct rdmux_work *work, enum ibv_wc_status status)
+{
+	const struct rdmux_send_outcome outcome = outcome_of(qp, work, 0);
+
+	rdmux_send_finish(qp, append(qp, &outcome), status);
+}
+
+void rdmux_work_succeed(struct rdmux_qp *qp, const struct rdmux_work *work)
+{
+	finish(qp, work, IBV_WC_SUCCESS);
+}
+
+void rdmux_work_fail(struct rdmux_qp *qp, const struct rdmux_work *work, enum ibv_wc_status status,
+		     const char *cause)
+{
+	finish(qp, work, fault(qp, work, status, cause));
+}
+
+struct rdmux_send_entry *rdmux_work_prepare(struct rdmux_qp *qp, const struct rdmux_work *work)
+{
+	uint64_t length = rdmux_sges_length(work->sges, work->sge_count);
+	const struct rdmux_send_outcome outcome = outcome_of(qp, work, length);
+	struct iovec iov[RDMUX_MAX_SGE];
+	enum ibv_wc_status status = find_buffers(qp, work, length, iov);
+	struct rdmux_send_entry *entry = append(qp, &outcome);
+
+	if (status != IBV_WC_SUCCESS) {
+		rdmux_send_finish(qp, entry, status);
+		return NULL;
+	}
+	describe(qp, work, length, &entry->request);
+	keep_buffers(entry, work, iov);
+	return entry;
+}
+
+static void start(struct rdmux_qp *qp, const struct rdmux_work *work)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
 	uint64_t length = rdmux_sges_length(work->sges, work->sge_count);
-	const struct rdmux_send_outcome outcome = {
-		.wr_id = work->wr_id,
-		.opcode = &rdmux_opcodes[work->opcode],
-		.length = (uint32_t)length,
-		.signalled = queue->signal_all || (work->flags & IBV_SEND_SIGNALED),
-	};
-
-	queue->posted++;
-	queue->reads_posted += outcome.opcode->fetches;
-	if (rdmux_unlikely(queue->halted || rdmux_qp_state(qp) != IBV_QPS_RTS)) {
-		flush(qp, outcome);
-		return;
-	}
-
+	const struct rdmux_send_outcome outcome = outcome_of(qp, work, length);
 	struct iovec iov[RDMUX_MAX_SGE];
 	struct rdmux_channel *channel = &qp->channel;
 	enum ibv_wc_status status = find_buffers(qp, work, length, iov);
@@ -298,6 +332,33 @@ static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
 		rdmux_channel_post(channel, &entry->request);
 }
 
+void rdmux_work_start(struct rdmux_qp *qp, const struct rdmux_work *work)
+{
+	start(qp, work);
+}
+
+static RDMUX_COLD void divert(struct rdmux_qp *qp, const struct rdmux_work *work)
+{
+	if (rdmux_qp_state(qp) > IBV_QPS_SQD || (qp->sends.halted && !qp->sends.diverted))
+		rdmux_work_flush(qp, work);
+	else
+		rdmux_backlog_add(qp, work);
+}
+
+static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
+{
+	struct rdmux_send_queue *queue = &qp->sends;
+	const struct rdmux_opcode *opcode = &rdmux_opcodes[work->opcode];
+
+	queue->posted++;
+	queue->reads_posted += opcode->fetches;
+	if (rdmux_unlikely(queue->halted || queue->diverted || rdmux_qp_state(qp) != IBV_QPS_RTS ||
+			   opcode->operation == RDMUX_LOCAL))
+		divert(qp, work);
+	else
+		start(qp, work);
+}
+
 /* Flattened, so that a request on the direct path makes one call, to the engine. */
 __attribute__((flatten)) int rdmux_work_post(struct rdmux_qp *qp, const struct rdmux_work *work,
 					     uint32_t count, const char *call)
@@ -313,20 +374,17 @@ __attribute__((flatten)) int rdmux_work_post(struct rdmux_qp *qp, const struct r
 
 int rdmux_work_post_nothing(struct rdmux_qp *qp, uint64_t wr_id, uint32_t flags, const char *call)
 {
-	static const struct rdmux_opcode nothing = { .name = "NOP", .completion = IBV_WC_SEND };
-	const struct rdmux_send_outcome outcome = {
-		.wr_id = wr_id,
-		.opcode = &nothing,
-		.signalled = qp->sends.signal_all || (flags & IBV_SEND_SIGNALED),
-	};
+	const struct rdmux_work work = { .wr_id = wr_id,
+					 .opcode = RDMUX_WR_NOTHING,
+					 .flags = flags };
 	int err = check_queue(qp, 1, call);
 
 	if (err)
 		return err;
 	qp->sends.posted++;
-	if (qp->sends.halted || rdmux_qp_state(qp) != IBV_QPS_RTS)
-		flush(qp, outcome);
+	if (qp->sends.halted || qp->sends.diverted || rdmux_qp_state(qp) != IBV_QPS_RTS)
+		divert(qp, &work);
 	else
-		rdmux_send_finish(qp, append(qp, &outcome), IBV_WC_SUCCESS);
+		rdmux_work_succeed(qp, &work);
 	return 0;
 }

@@ -100,6 +100,12 @@ struct rdmux_endpoint_ops {
 	/* The engine, and not accept(), refused a request to the open gate. */
 	void (*refused)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 			const struct rdmux_verdict *refusal);
+	/*
+	 * A request to the open gate has another token. True lets it in, after the gate has been
+	 * changed to suit it; false may replace the refusal.
+	 */
+	bool (*other_token)(struct rdmux_endpoint *endpoint, uint64_t token,
+			    struct rdmux_verdict *refusal);
 	/* A write, read or atomic through a watched gate or on a watched region is done. */
 	void (*accessed)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message);
 };

@@ -64,8 +64,7 @@ static struct rdmux_region *find_read_bytes(struct rdmux_reply *reply, struct io
 
 	const struct rdmux_endpoint *endpoint = admitter_of(reply);
 	struct rdmux_region *region =
-		endpoint ? rdmux_region_judge(endpoint->gate.domain, request->key, &claim,
-					      &reply->verdict)
+		endpoint ? rdmux_region_judge(reply->domain, request->key, &claim, &reply->verdict)
 			 : NULL;
 	uint8_t *bytes = region ? rdmux_region_bytes(region, address, request->count, false) : NULL;
 

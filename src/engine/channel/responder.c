@@ -121,6 +121,10 @@ static bool find_bytes(struct rdmux_inbound *in, uint32_t domain, const struct r
 	in->arrival->message.region = rdmux_region_judge(domain, frame->key, claim, &in->verdict);
 	if (!in->arrival->message.region)
 		return false;
+	in->arrival->domain = domain;
+	if (rdmux_unlikely(in->arrival->message.region->sole_endpoint) &&
+	    in->arrival->message.region->sole_endpoint != frame->endpoint)
+		return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_ENDPOINT, frame->key);
 	in->span.iov_base = rdmux_region_bytes(in->arrival->message.region, address,
 					       in->span.iov_len, frame->type != RDMUX_READ);
 	if (!in->span.iov_base)
@@ -141,14 +145,20 @@ static _Atomic uint32_t *next_sequence(const struct rdmux_endpoint *endpoint)
 	return &rdmux_own_table.sequences->of[endpoint->number].next;
 }
 
+static RDMUX_COLD bool takes_other_token(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint)
+{
+	return in->verdict.reason == RDMUX_REASON_WRONG_TOKEN && endpoint->ops->other_token &&
+	       endpoint->ops->other_token(endpoint, in->frame.token, &in->verdict);
+}
+
 /* @starting: no part of the request has been taken yet. */
-static bool passes(struct rdmux_inbound *in, const struct rdmux_endpoint *endpoint, bool starting)
+static bool passes(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint, bool starting)
 {
 	const struct rdmux_frame *frame = &in->frame;
 	const struct rdmux_gate *gate = &endpoint->gate;
 	struct rdmux_claim claim = rdmux_claim_of(frame);
 
-	if (!rdmux_judge_sender(gate, &claim, &in->verdict))
+	if (!rdmux_judge_sender(gate, &claim, &in->verdict) && !takes_other_token(in, endpoint))
 		return false;
 	if (starting && gate->sequenced) {
 		uint32_t next = atomic_load_explicit(next_sequence(endpoint), memory_order_relaxed);
@@ -354,8 +364,12 @@ void rdmux_responder_end(struct rdmux_link *link)
 
 	if (in->fate == RDMUX_FATE_LANDING && frame->type == RDMUX_ATOMIC)
 		decide(in, apply_atomic(link));
-	if (in->fate == RDMUX_FATE_LANDING && frame->type == RDMUX_READ)
-		rdmux_replies_add(link)->opening = in->arrival->opening;
+	if (in->fate == RDMUX_FATE_LANDING && frame->type == RDMUX_READ) {
+		struct rdmux_reply *reply = rdmux_replies_add(link);
+
+		reply->opening = in->arrival->opening;
+		reply->domain = in->arrival->domain;
+	}
 	in->refused[in->received % RDMUX_WINDOW] =
 		in->fate == RDMUX_FATE_SKIPPED || (in->fate == RDMUX_FATE_REFUSED && refuse(link));
 	in->received++;

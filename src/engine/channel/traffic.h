@@ -51,6 +51,7 @@ struct rdmux_arrival {
 	bool accepted;
 	uint16_t endpoint;
 	uint32_t revocations;
+	uint32_t domain;
 	uint64_t opening;
 	struct rdmux_message message;
 	struct rdmux_landing landing;
@@ -58,7 +59,8 @@ struct rdmux_arrival {
 
 struct rdmux_reply {
 	uint16_t number;
-	uint64_t opening;           /* of the endpoint that admitted a read */
+	uint32_t domain;            /* of the gate that admitted a read */
+	uint64_t opening;           /* of its endpoint */
 	struct rdmux_frame request; /* its type is RDMUX_FRAME_REFUSAL if it was refused */
 	uint8_t *large;             /* an atomic's old values, if too many for here */
 	union {

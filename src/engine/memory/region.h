@@ -30,6 +30,7 @@ struct rdmux_region {
 	uint8_t *start;
 	bool sparse;  /* may hold unmapped addresses, which are refused and do not fault */
 	bool watched; /* every access goes to the responder, and to the endpoint's accessed() */
+	uint16_t sole_endpoint; /* optional, for a watched region: the only one that leads to it */
 	/* Optional: a region that holds this one and outlives it, whose shared pages it uses. */
 	const struct rdmux_region *parent;
 

@@ -26,6 +26,9 @@ static const enum rdmux_reason_class classes[RDMUX_REASONS] = {
 	[RDMUX_REASON_ENDPOINT_RIGHT] = RDMUX_CLASS_ACCESS,
 	[RDMUX_REASON_UNMAPPED] = RDMUX_CLASS_ACCESS,
 	[RDMUX_REASON_WRONG_ACCESS_KEY] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_WRONG_ENDPOINT] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_NOT_INVALIDABLE] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_NO_SRQ] = RDMUX_CLASS_INVALID,
 	[RDMUX_REASON_NO_ATOMICS] = RDMUX_CLASS_INVALID,
 	[RDMUX_REASON_MISALIGNED] = RDMUX_CLASS_INVALID,
 	[RDMUX_REASON_WRONG_MTU] = RDMUX_CLASS_INVALID,
@@ -128,12 +131,26 @@ static const char *refusal(enum rdmux_reason reason, const unsigned long long *d
 	case RDMUX_REASON_NO_REGION:
 		return say(text,
 			   "the peer has no region with remote access and key %#llx; it may have "
-			   "been deregistered, or be a local key",
+			   "been deregistered or invalidated, or be a local key",
 			   detail[0]);
 	case RDMUX_REASON_WRONG_DOMAIN:
 		return say(text,
 			   "the peer's region with key %#llx is in another protection domain than "
 			   "its QP or endpoint",
+			   detail[0]);
+	case RDMUX_REASON_WRONG_ENDPOINT:
+		return say(text,
+			   "the peer's window with key %#llx is of type 2, and was bound on "
+			   "another of its QPs",
+			   detail[0]);
+	case RDMUX_REASON_NOT_INVALIDABLE:
+		return say(text,
+			   "key %#llx cannot be invalidated; it must be that of a window of type 2 "
+			   "that was bound on the peer's QP",
+			   detail[0]);
+	case RDMUX_REASON_NO_SRQ:
+		return say(text,
+			   "the XRC domain of the peer's QP has no SRQ %#llx; check remote_srqn",
 			   detail[0]);
 	case RDMUX_REASON_OUT_OF_RANGE:
 		return out_of_range(detail, text);

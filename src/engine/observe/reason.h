@@ -48,6 +48,9 @@ enum rdmux_reason {
 	RDMUX_REASON_NO_MEMORY,
 	RDMUX_REASON_BUFFER_REVOKED,   /* the requester's own buffer was deregistered */
 	RDMUX_REASON_WRONG_ACCESS_KEY, /* sent; a DC target answers a wrong token */
+	RDMUX_REASON_WRONG_ENDPOINT,   /* key; the region is kept to another endpoint */
+	RDMUX_REASON_NOT_INVALIDABLE,  /* key */
+	RDMUX_REASON_NO_SRQ,           /* its number */
 	RDMUX_REASONS
 };
 

@@ -1,0 +1,145 @@
+#include "verbs/xrc/srq.h"
+
+#include "engine/engine.h"
+#include "verbs/port.h"
+#include "verbs/responder.h"
+#include "verbs/result.h"
+#include "verbs/xrc/protocol.h"
+#include "verbs/xrc/target.h"
+
+#define RNR_TIMER_640_US 12
+
+void rdmux_xrc_srq_serve(struct rdmux_srq *srq, struct rdmux_qp *qp)
+{
+	qp->srq = srq;
+	qp->receives = srq ? &srq->queue : &qp->own_receives;
+	qp->receive_cq = srq ? srq->cq : NULL;
+	qp->domain = srq ? srq->queue.domain : 0;
+}
+
+/* Completions and explanations name the target that the request was sent to, and not the door. */
+static struct rdmux_message impersonate(struct rdmux_endpoint *endpoint,
+					const struct rdmux_message *message)
+{
+	struct rdmux_message plain = *message;
+
+	rdmux_qp_of_endpoint(endpoint)->ibv.qp_num =
+		(message->data >> RDMUX_XRC_TARGET_SHIFT) & RDMUX_QP_NUMBER_MASK;
+	plain.data = (uint32_t)message->data;
+	return plain;
+}
+
+static bool accept_relayed(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+{
+	const struct rdmux_message plain = impersonate(endpoint, message);
+
+	return rdmux_responder_ops.accept(endpoint, &plain, landing, refusal);
+}
+
+static void deliver_relayed(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			    uintptr_t cookie)
+{
+	const struct rdmux_message plain = impersonate(endpoint, message);
+
+	rdmux_responder_ops.deliver(endpoint, &plain, cookie);
+}
+
+static void refused(struct rdmux_qp *door, uint32_t sender, const struct rdmux_verdict *refusal)
+{
+	char text[RDMUX_VERDICT_TEXT];
+
+	rdmux_explain("XRC SRQ %#x refused a request from QP %#x: %s", door->srq->ibv.handle,
+		      sender, rdmux_verdict_text(refusal, text));
+}
+
+static const struct rdmux_endpoint_ops door_ops = {
+	.accept = accept_relayed,
+	.deliver = deliver_relayed,
+	.abandon = rdmux_responder_take_back,
+	.verify = rdmux_responder_verify,
+	.refused = rdmux_responder_refused,
+};
+
+static const struct rdmux_qp_type door_type = {
+	.name = "XRC SRQ",
+	.service = RDMUX_SERVICE_XRC,
+	.reliable = true,
+	.addressed = true,
+	.hidden = true,
+	.max_message = RDMUX_MAX_MESSAGE,
+	.refused = refused,
+	.endpoint_ops = &door_ops,
+};
+
+static int open_door(struct rdmux_srq *srq)
+{
+	struct rdmux_qp *door = srq->door;
+	struct rdmux_xrc_domain *domain = rdmux_xrcd(srq->xrcd)->domain;
+	int err = domain->file < 0
+			  ? 0
+			  : rdmux_group_join(&srq->membership, &domain->group, door->ibv.qp_num);
+
+	if (err)
+		return err;
+	srq->ibv.handle = door->ibv.qp_num;
+	rdmux_xrc_srq_serve(srq, door);
+	door->peer_token = srq->ibv.handle;
+	door->attr.min_rnr_timer = RNR_TIMER_640_US;
+	door->attr.qp_access_flags =
+		IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+	rdmux_lock(&door->lock);
+	rdmux_qp_enter(door, IBV_QPS_RTR);
+	rdmux_unlock(&door->lock);
+	return 0;
+}
+
+int rdmux_xrc_srq_open(struct rdmux_srq *srq, struct ibv_xrcd *xrcd, struct ibv_cq *cq)
+{
+	int err = rdmux_qp_create_hidden(&door_type, srq->ibv.context, &srq->door);
+
+	if (err)
+		return err;
+	srq->xrcd = xrcd;
+	srq->cq = cq;
+	rdmux_engine_lock();
+	err = open_door(srq);
+	rdmux_engine_unlock();
+	if (err) {
+		rdmux_qp_destroy(srq->door);
+		srq->xrcd = NULL;
+		return err;
+	}
+	rdmux_xrcd(xrcd)->users++;
+	rdmux_cq(cq)->users++;
+	return 0;
+}
+
+void rdmux_xrc_srq_close(struct rdmux_srq *srq)
+{
+	struct rdmux_xrc_domain *domain = rdmux_xrcd(srq->xrcd)->domain;
+
+	rdmux_engine_lock();
+	if (domain->file >= 0)
+		rdmux_group_leave(&srq->membership);
+	rdmux_qp_shut(srq->door, IBV_QPS_RESET);
+	rdmux_xrc_srq_serve(NULL, srq->door);
+	rdmux_xrc_targets_forget(domain, srq);
+	rdmux_engine_unlock();
+	rdmux_qp_destroy(srq->door);
+	rdmux_cq_purge_queue(rdmux_cq(srq->cq), &srq->queue.returns);
+	rdmux_cq(srq->cq)->users--;
+	rdmux_xrcd(srq->xrcd)->users--;
+}
+
+struct rdmux_srq *rdmux_xrc_srq_find(const struct rdmux_xrc_domain *domain, uint32_t number)
+{
+	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(rdmux_qp_number_endpoint(number));
+
+	if (!endpoint || endpoint->ops != &door_ops)
+		return NULL;
+
+	struct rdmux_srq *srq = rdmux_qp_of_endpoint(endpoint)->srq;
+
+	return srq && rdmux_xrcd(srq->xrcd)->domain == domain ? srq : NULL;
+}

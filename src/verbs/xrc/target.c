@@ -1,0 +1,238 @@
+#include "verbs/xrc/target.h"
+
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "engine/memory/judge.h"
+#include "verbs/port.h"
+#include "verbs/responder.h"
+#include "verbs/result.h"
+#include "verbs/xrc/protocol.h"
+#include "verbs/xrc/srq.h"
+
+#define OPEN_FIELDS (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE)
+
+static void aim(struct rdmux_qp *qp, struct rdmux_srq *srq, uint64_t token)
+{
+	struct rdmux_gate gate = qp->endpoint.gate;
+
+	rdmux_xrc_srq_serve(srq, qp);
+	gate.token = token;
+	gate.domain = qp->domain;
+	rdmux_endpoint_set_gate(&qp->endpoint, &gate);
+}
+
+static bool is_ours(uint32_t number)
+{
+	return rdmux_qp_number_slot(number) == rdmux_engine_identity()->address.slot;
+}
+
+static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
+			struct rdmux_verdict *refusal)
+{
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
+	uint32_t number = token >> RDMUX_XRC_SRQ_SHIFT;
+	struct rdmux_srq *srq = is_ours(number) ? rdmux_xrc_srq_find(qp->xrc.domain, number) : NULL;
+
+	if (rdmux_xrc_sender_of(token) != rdmux_xrc_sender_of(qp->peer_token))
+		return rdmux_refuse(refusal, RDMUX_REASON_WRONG_TOKEN, rdmux_xrc_sender_of(token),
+				    rdmux_xrc_sender_of(qp->peer_token), RDMUX_SERVICE_XRC);
+	if (is_ours(number) && !srq)
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_SRQ, number);
+	/* A message that is landing must go back to its own SRQ if it is abandoned. */
+	if (srq != qp->srq && !rdmux_list_empty(&qp->landing))
+		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
+	aim(qp, srq, token);
+	return true;
+}
+
+/* A probe's data is the operation that it asks about. */
+static bool would_pass(const struct rdmux_qp *qp, const struct rdmux_message *probe,
+		       struct rdmux_verdict *refusal)
+{
+	uint32_t number = probe->token >> RDMUX_XRC_SRQ_SHIFT;
+	const struct rdmux_claim claim = {
+		.operation = RDMUX_MIN(probe->data, RDMUX_ATOMIC),
+		.mtu_shift = qp->endpoint.gate.mtu_shift,
+		.alignment = 1,
+	};
+
+	if (!rdmux_xrc_domain_has(qp->xrc.domain, number))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_SRQ, number);
+	return rdmux_judge_request(&qp->endpoint.gate, &claim, refusal);
+}
+
+static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+{
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
+
+	if (qp->srq)
+		return rdmux_responder_ops.accept(endpoint, message, landing, refusal);
+	if (would_pass(qp, message, refusal))
+		return true;
+	rdmux_responder_refused(endpoint, message, refusal);
+	return false;
+}
+
+/* A probe has no receive, so no cookie. */
+static void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+		    uintptr_t cookie)
+{
+	if (cookie)
+		rdmux_responder_ops.deliver(endpoint, message, cookie);
+}
+
+static void take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie)
+{
+	if (cookie)
+		rdmux_responder_take_back(endpoint, cookie);
+}
+
+static bool verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
+{
+	return !cookie || rdmux_responder_verify(endpoint, cookie);
+}
+
+const struct rdmux_endpoint_ops rdmux_xrc_target_ops = {
+	.accept = accept_message,
+	.deliver = deliver,
+	.abandon = take_back,
+	.verify = verify,
+	.refused = rdmux_responder_refused,
+	.other_token = turn_to_srq,
+};
+
+void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmux_srq *srq)
+{
+	rdmux_list_for_each(node, &domain->targets) {
+		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, xrc.node);
+
+		if (qp->srq != srq)
+			continue;
+		if (!rdmux_list_empty(&qp->landing)) {
+			rdmux_explain(
+				"QP %#x went to ERR: SRQ %#x was destroyed while a message was "
+				"arriving in it",
+				qp->ibv.qp_num, srq->ibv.handle);
+			rdmux_qp_raise(qp, IBV_EVENT_QP_FATAL);
+			rdmux_qp_shut(qp, IBV_QPS_ERR);
+		}
+		aim(qp, NULL, 0);
+	}
+}
+
+/* Hold the engine lock. */
+static void attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd *xrcd,
+		   void *qp_context)
+{
+	handle->ibv = qp->ibv;
+	handle->ibv.context = xrcd->context;
+	handle->ibv.qp_context = qp_context;
+	handle->ibv.qp_type = IBV_QPT_XRC_RECV;
+	handle->type = qp->type;
+	handle->process = qp->process;
+	handle->creator = qp->creator;
+	handle->events = RDMUX_EVENT_TALLY(&handle->ibv, events_completed);
+	handle->behind = qp;
+	handle->xrc.xrcd = xrcd;
+	rdmux_list_append(&qp->handles, &handle->node);
+	rdmux_xrcd(xrcd)->users++;
+}
+
+struct ibv_qp *rdmux_xrc_target_create(struct ibv_context *context,
+				       struct ibv_qp_init_attr_ex *attr)
+{
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || !attr->xrcd)
+		return rdmux_as_null(rdmux_refusal(EINVAL,
+						   "ibv_create_qp: an XRC_RECV QP needs xrcd, and "
+						   "IBV_QP_INIT_ATTR_XRCD in comp_mask"));
+
+	struct rdmux_qp *handle = calloc(1, sizeof(*handle)), *qp;
+	int err =
+		handle ? rdmux_qp_create_hidden(rdmux_qp_type_find(IBV_QPT_XRC_RECV), context, &qp)
+		       : -ENOMEM;
+
+	if (err) {
+		free(handle);
+		return rdmux_as_null(err);
+	}
+	rdmux_engine_lock();
+	qp->xrc.domain = rdmux_xrcd(attr->xrcd)->domain;
+	rdmux_list_append(&qp->xrc.domain->targets, &qp->xrc.node);
+	attach(handle, qp, attr->xrcd, attr->qp_context);
+	rdmux_engine_unlock();
+	attr->cap = qp->attr.cap;
+	return &handle->ibv;
+}
+
+static int find_and_attach(struct rdmux_qp *handle, const struct ibv_qp_open_attr *attr)
+{
+	struct rdmux_xrc_domain *domain = rdmux_xrcd(attr->xrcd)->domain;
+
+	if (!is_ours(attr->qp_num) && domain->file >= 0)
+		return rdmux_refusal(EOPNOTSUPP,
+				     "ibv_open_qp: QP %#x belongs to another process; this one's "
+				     "SRQs receive through it without opening it",
+				     attr->qp_num);
+	rdmux_list_for_each(node, &domain->targets) {
+		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, xrc.node);
+
+		if (qp->ibv.qp_num == attr->qp_num) {
+			attach(handle, qp, attr->xrcd,
+			       attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context
+									  : NULL);
+			return 0;
+		}
+	}
+	return rdmux_refusal(EINVAL, "ibv_open_qp: the XRC domain has no QP %#x", attr->qp_num);
+}
+
+struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_open_attr *attr)
+{
+	if (attr->comp_mask >= IBV_QP_OPEN_ATTR_RESERVED)
+		return rdmux_as_null(-EOPNOTSUPP);
+	if ((attr->comp_mask & OPEN_FIELDS) != OPEN_FIELDS || !attr->xrcd ||
+	    attr->qp_type != IBV_QPT_XRC_RECV)
+		return rdmux_as_null(
+			rdmux_refusal(EINVAL, "ibv_open_qp: give qp_num, xrcd and the type "
+					      "IBV_QPT_XRC_RECV, and their bits in comp_mask"));
+
+	struct rdmux_qp *handle = calloc(1, sizeof(*handle));
+
+	if (!handle)
+		return NULL;
+	rdmux_engine_lock();
+
+	int err = find_and_attach(handle, attr);
+
+	rdmux_engine_unlock();
+	if (err) {
+		free(handle);
+		return rdmux_as_null(err);
+	}
+	return &handle->ibv;
+}
+
+void rdmux_xrc_target_close(struct rdmux_qp *handle)
+{
+	struct rdmux_qp *qp = handle->behind;
+
+	rdmux_engine_lock();
+	rdmux_list_remove(&handle->node);
+
+	bool last = rdmux_list_empty(&qp->handles);
+
+	/* Once it is off the list, nothing would tell it that its SRQ has gone. */
+	if (last) {
+		rdmux_qp_shut(qp, IBV_QPS_RESET);
+		aim(qp, NULL, 0);
+		rdmux_list_remove(&qp->xrc.node);
+	}
+	rdmux_engine_unlock();
+	rdmux_event_queue_settle(&rdmux_context(handle->ibv.context)->events, &handle->events);
+	if (last)
+		rdmux_qp_destroy(qp);
+	rdmux_xrcd(handle->xrc.xrcd)->users--;
+	free(handle);
+}

@@ -1,0 +1,27 @@
+/*
+ * target.h: XRC's receiving QPs.
+ *
+ * Ownership: the QP is hidden, and belongs to its domain. The program has handles for it, one from
+ *            its creation and one from each ibv_open_qp, and it goes with the last. A handle is a
+ *            QP too, but has nothing except its public part, its events and `behind`.
+ * Threading: each call says which lock it wants.
+ */
+#ifndef RDMUX_VERBS_XRC_TARGET_H
+#define RDMUX_VERBS_XRC_TARGET_H
+
+#include "verbs/qp.h"
+#include "verbs/srq.h"
+#include "verbs/xrc/domain.h"
+
+extern const struct rdmux_endpoint_ops rdmux_xrc_target_ops;
+
+/* No lock. These return a handle. */
+struct ibv_qp *rdmux_xrc_target_create(struct ibv_context *context,
+				       struct ibv_qp_init_attr_ex *attr);
+struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_open_attr *attr);
+void rdmux_xrc_target_close(struct rdmux_qp *handle);
+
+/* Engine lock. The SRQ is about to go. */
+void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmux_srq *srq);
+
+#endif
