@@ -20,3 +20,10 @@ target_link_libraries(dc_fan_out PRIVATE rdmux_verbs)
 pkg_check_modules(RDMACM REQUIRED IMPORTED_TARGET librdmacm)
 add_executable(connections connections.c)
 target_link_libraries(connections PRIVATE PkgConfig::RDMACM)
+
+# suites/mpi.py builds this with each MPI's own compiler. The target is for linters and profiling.
+pkg_check_modules(OPENMPI IMPORTED_TARGET ompi-c)
+if(OPENMPI_FOUND)
+	add_executable(mpi_timer EXCLUDE_FROM_ALL mpi_timer.c)
+	target_link_libraries(mpi_timer PRIVATE PkgConfig::OPENMPI)
+endif()

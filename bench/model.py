@@ -14,10 +14,11 @@ class Machine:
     build: Path
     server_core: int
     client_core: int
-    peer_prefixes: Sequence[Path]  # installations of UCX and libfabric to measure
+    peer_prefixes: Sequence[Path]  # installations of UCX, libfabric and Open MPI to measure
 
-    def installations_with(self, program: str) -> list[Path]:
-        return [prefix for prefix in self.peer_prefixes if (prefix / "bin" / program).exists()]
+    def installations_with(self, pattern: str) -> list[Path]:
+        """The prefixes that hold such a file, Debian's first."""
+        return [prefix for prefix in self.peer_prefixes if any(prefix.glob(pattern))]
 
 
 @dataclass(frozen=True)

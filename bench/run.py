@@ -43,7 +43,7 @@ def parse_arguments() -> argparse.Namespace:
         help="only targets that match, as 'SUITE: NAME', such as 'verbs: .*_lat'",
     )
     parser.add_argument(
-        "--peers", type=Path, metavar="PREFIX", help="also measure the UCX and libfabric there"
+        "--peers", type=Path, metavar="PREFIX", help="also measure UCX, libfabric, Open MPI there"
     )
     parser.add_argument(
         "--cores",

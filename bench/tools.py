@@ -109,7 +109,7 @@ def ucx_perftest(machine: Machine, test: str, transfer: Transfer, unit: Unit) ->
         release = version([str(prefix / "bin/ucx_info"), "-v"], r"(?i)version[:= ]+")
         return timed(f"UCX {release} {test}", transfer, unit, seconds)
 
-    return [of(prefix) for prefix in machine.installations_with("ucx_perftest")]
+    return [of(prefix) for prefix in machine.installations_with("bin/ucx_perftest")]
 
 
 def fi_pingpong(
@@ -119,10 +119,13 @@ def fi_pingpong(
     options: Sequence[str] = ("-e", "rdm"),
     launcher: Sequence[str] = (),
 ) -> list[Measurement]:
-    """One measurement of the one-way time for each installation of libfabric."""
+    """One measurement of the one-way time for each installation of libfabric.
 
-    def of(prefix: Path) -> Measurement:
-        words = [*launcher, str(prefix / "bin/fi_pingpong"), "-p", provider, *options]
+    Not every installation has the tools, so Debian's run on each library.
+    """
+
+    def of(library: Sequence[str]) -> Measurement:
+        words = [*library, *launcher, "fi_pingpong", "-p", provider, *options]
         words += ["-S", str(transfer.size), "-I", str(transfer.count)]
 
         def seconds() -> float:
@@ -131,11 +134,12 @@ def fi_pingpong(
             )
             return column(output, r"\d", 6) / 1e6
 
-        release = version([str(prefix / "bin/fi_info"), "--version"], "libfabric: ")
+        release = version([*library, "fi_info", "--version"], "libfabric: ")
         name = " ".join([*launcher, f"libfabric {release}", provider, *options])
         return timed(name, transfer, Unit.MICROSECONDS, seconds)
 
-    return [of(prefix) for prefix in machine.installations_with("fi_pingpong")]
+    others = machine.installations_with("lib/libfabric.so.1")
+    return [of([]), *(of(["env", f"LD_LIBRARY_PATH={prefix / 'lib'}"]) for prefix in others)]
 
 
 def idle(machine: Machine) -> tuple[Measurement, Measurement]:

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "util/settings.h"
 
 /* The first holds the code; the others only keep the system's libraries of their names out. */
 const char *const cli_preloads[] = {
@@ -58,7 +59,7 @@ void cli_variables_print(void)
 	}
 }
 
-/* A variable that holds a list. We join its items with colons. */
+/* A variable that holds a list. We join its items with the first of the separators. */
 struct list {
 	const char *variable;
 	const char *separators;
@@ -84,6 +85,7 @@ static void list_add(const struct list *list, const char *item)
 {
 	const char *before = getenv(list->variable);
 	char *copy = strdup(before ? before : "");
+	const char joint[] = { list->separators[0], '\0' };
 	char *kept = NULL;
 	size_t length = 0;
 	FILE *others = open_memstream(&kept, &length);
@@ -92,7 +94,8 @@ static void list_add(const struct list *list, const char *item)
 		cli_fail(EXIT_FAILURE, "out of memory");
 	for (char *rest = copy[0] ? copy : NULL, *other; (other = strsep(&rest, list->separators));)
 		if (strcmp(item_identity(list, other), item_identity(list, item)))
-			fprintf(others, list->ours_first ? ":%s" : "%s:", other);
+			fprintf(others, "%s%s", list->ours_first ? joint : other,
+				list->ours_first ? other : joint);
 	if (fclose(others))
 		cli_fail(EXIT_FAILURE, "out of memory");
 	cli_variable_set(list->variable, "%s%s", list->ours_first ? item : kept,
@@ -126,6 +129,56 @@ static void preload(const char *name)
 	free(path);
 }
 
+/* Left alone, each MPI prefers its own shared memory and sockets to any provider. */
+static const struct {
+	const char *variable, *value;
+} mpi_choices
+	[] = {
+		{ "FI_PROVIDER", "rdmux" },        { "OMPI_MCA_pml", "cm" },
+		{ "OMPI_MCA_mtl", "ofi" },         { "OMPI_MCA_btl", "self,ofi" },
+		{ "OMPI_MCA_osc", "sm,rdma" }, /* only sm has MPI_Win_allocate_shared */
+		{ "MPIR_CVAR_CH4_NETMOD", "ofi" }, { "MPIR_CVAR_NOLOCAL", "1" },
+	};
+
+/*
+ * MPICH gives ranks on other hosts the whole environment; Open MPI only its own variables and
+ * those that are listed. Version 4 refuses mpirun's -x beside its public list, and the public list
+ * beside the one that stands for -x, so we add to the public one only if the user has it.
+ */
+static void forward_to_ranks(const char *name)
+{
+	static const struct list version_5 = { .variable = "PMIX_MCA_pmdl_ompi_include_envars",
+					       .separators = "," };
+	const char *delimiter = getenv("OMPI_MCA_mca_base_env_list_delimiter");
+	struct list version_4 = { .variable = "OMPI_MCA_mca_base_env_list",
+				  .separators = delimiter && delimiter[0] ? delimiter : ";" };
+
+	if (!getenv(name))
+		return;
+	if (!getenv(version_4.variable))
+		version_4 = (struct list){ .variable = "OMPI_MCA_mca_base_env_list_internal",
+					   .separators = ";" };
+	list_add(&version_4, name);
+	if (!getenv(version_5.variable))
+		list_add(&version_5, "OMPI_*,OPAL_*"); /* the default, which a value replaces */
+	list_add(&version_5, name);
+}
+
+static void attach_mpi(void)
+{
+	const struct rdmux_setting *setting;
+
+	for (size_t i = 0; i < RDMUX_COUNT(mpi_choices); i++)
+		cli_variable_set(mpi_choices[i].variable, "%s", mpi_choices[i].value);
+	forward_to_ranks("FI_PROVIDER");
+	forward_to_ranks(provider_path.variable);
+	forward_to_ranks(search_path.variable);
+	forward_to_ranks(preload_list.variable);
+	forward_to_ranks(asan_options.variable);
+	for (size_t i = 0; (setting = rdmux_setting_at(i)); i++)
+		forward_to_ranks(setting->variable);
+}
+
 void cli_environment_attach(void)
 {
 	char *engine = cli_library_path("librdmux.so");
@@ -142,4 +195,6 @@ void cli_environment_attach(void)
 		preload(*name);
 	/* Without this, a program built with AddressSanitizer refuses to start behind a preload. */
 	list_add(&asan_options, "verify_asan_link_order=0");
+	if (rdmux_settings()->mpi)
+		attach_mpi();
 }

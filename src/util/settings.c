@@ -189,6 +189,13 @@ static const struct rdmux_setting table[] = {
 		.parse = parse_switch,
 	},
 	{
+		.option = "--mpi",
+		.variable = "RDMUX_MPI",
+		.help = "Make Open MPI and MPICH use rdmux, on every host of the job.",
+		.offset = FIELD(mpi),
+		.parse = parse_switch,
+	},
+	{
 		.option = "--stats",
 		.variable = "RDMUX_STATS",
 		.value = "FILE",

@@ -31,6 +31,7 @@ struct rdmux_settings {
 	uint16_t node;
 	struct rdmux_node nodes[RDMUX_NODE_MAX + 1];
 	bool low_ports;
+	bool mpi;
 	const char *stats;
 	bool quiet;
 };

@@ -11,3 +11,5 @@ add_stock_test(perftest_sizes test_perftest.AllSizes)
 add_stock_test(qperf test_qperf)
 rdmux_add_python_test(stock_rdma_cm MODULE stock.test_rdma_cm VARIANTS auto tcp LABELS stock)
 rdmux_add_python_test(stock_ucx MODULE stock.test_ucx VARIANTS auto tcp LABELS stock)
+rdmux_add_python_test(stock_fi_pingpong MODULE stock.test_fi_pingpong VARIANTS auto tcp
+	LABELS stock)
