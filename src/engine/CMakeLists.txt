@@ -5,6 +5,7 @@ target_sources(rdmux_core PRIVATE
 	channel/replies.c
 	channel/requester.c
 	channel/responder.c
+	channel/short_send.c
 	channel/traffic.c
 	dedicated/await.c
 	dedicated/bytes.c

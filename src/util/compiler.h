@@ -7,6 +7,9 @@
 /* Symbols are hidden unless marked. The engine marks what front ends and the command call. */
 #define RDMUX_API __attribute__((visibility("default")))
 #define RDMUX_COLD __attribute__((cold, noinline))
+/* A fast path has all that it calls inlined, except what is cold or is kept apart. */
+#define RDMUX_FLAT __attribute__((flatten))
+#define RDMUX_APART __attribute__((noinline))
 #define RDMUX_PRINTF(text, first) __attribute__((format(printf, text, first)))
 
 #define RDMUX_CACHE_LINE 64

@@ -10,6 +10,21 @@
 
 #include "util/compiler.h"
 
+/* memmove, with no call for the few bytes that latency is measured with. */
+static inline void rdmux_copy(uint8_t *to, const uint8_t *from, size_t length)
+{
+	uint64_t first, last;
+
+	if (length - sizeof(first) <= sizeof(last)) {
+		memcpy(&first, from, sizeof(first));
+		memcpy(&last, from + length - sizeof(last), sizeof(last));
+		memcpy(to, &first, sizeof(first));
+		memcpy(to + length - sizeof(last), &last, sizeof(last));
+	} else if (length) {
+		memmove(to, from, length);
+	}
+}
+
 /*
  * Like memcpy, but the last byte lands last, and once: programs spin on it. An aligned last word
  * goes in one store, so that the spinner cannot take the cache line away between two.

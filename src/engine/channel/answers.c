@@ -50,7 +50,7 @@ static void succeed(struct rdmux_link *link)
 }
 
 /* Takes the next @count frames as done, locking a channel once for each run of its frames. */
-static void succeed_many(struct rdmux_link *link, unsigned count)
+static RDMUX_APART RDMUX_FLAT void succeed_many(struct rdmux_link *link, unsigned count)
 {
 	while (count) {
 		struct rdmux_channel *channel = oldest_frame(link)->channel;

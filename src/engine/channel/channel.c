@@ -259,7 +259,7 @@ void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *
 	channel->tail = request;
 	if (!channel->unsent) {
 		channel->unsent = request;
-		rdmux_requester_pump(channel);
+		rdmux_requester_start(channel);
 	}
 }
 

@@ -26,6 +26,8 @@
 /* Messages that can be under way in pieces on a link, in each direction. */
 #define RDMUX_LANES 4
 
+#define RDMUX_LARGEST_MTU_SHIFT 31
+
 /* Requests come first: their types are those of enum rdmux_operation. */
 enum rdmux_frame_type {
 	RDMUX_FRAME_DATA = 8, /* reply: what a read or an atomic fetched */

@@ -149,7 +149,7 @@ static bool send_first(struct rdmux_link *link)
 	return true;
 }
 
-bool rdmux_replies_send(struct rdmux_link *link)
+RDMUX_APART bool rdmux_replies_send(struct rdmux_link *link)
 {
 	bool sent = false;
 

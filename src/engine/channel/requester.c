@@ -17,7 +17,7 @@
 
 /* The part of a request that goes in one frame. */
 struct piece {
-	uint8_t flags;
+	uint8_t operation, flags;
 	uint32_t count;   /* bytes of the request */
 	uint32_t payload; /* bytes in the frame */
 	uint64_t offset, next;
@@ -57,7 +57,8 @@ static uint64_t past_direct(const struct rdmux_request *request, uint64_t offset
 static struct piece cut(const struct rdmux_channel *channel, const struct rdmux_request *request,
 			struct iovec *iov)
 {
-	struct piece piece = { .flags = flags_of(channel, request) };
+	struct piece piece = { .operation = request->operation,
+			       .flags = flags_of(channel, request) };
 
 	if (request->operation == RDMUX_ATOMIC) {
 		cut_atomic(request, &piece, iov);
@@ -85,26 +86,31 @@ static struct piece cut(const struct rdmux_channel *channel, const struct rdmux_
 	return piece;
 }
 
+static bool is_whole(const struct piece *piece)
+{
+	return (piece->flags & RDMUX_FRAME_WHOLE) == RDMUX_FRAME_WHOLE;
+}
+
 static void write_head(struct rdmux_frame *frame, size_t head, const struct rdmux_channel *channel,
 		       const struct rdmux_request *request, const struct piece *piece)
 {
-	frame->type = request->operation;
+	frame->type = piece->operation;
 	frame->flags = piece->flags;
-	frame->lane = channel->lane ? channel->lane - 1 : 0;
+	frame->lane = is_whole(piece) || !channel->lane ? 0 : channel->lane - 1;
 	frame->service = channel->service;
 	frame->endpoint = channel->endpoint;
 	frame->source = channel->source;
 	frame->sequence = request->sequence;
 	frame->mtu_shift = channel->mtu_shift;
-	frame->reads = request->operation >= RDMUX_READ ? request->reads : 0;
+	frame->reads = piece->operation >= RDMUX_READ ? request->reads : 0;
 	frame->marks = request->marks;
 	frame->token = request->token;
 	frame->key = request->key;
 	frame->data = request->data;
 	if (head == RDMUX_HEAD_LONG) {
-		bool atomic = request->operation == RDMUX_ATOMIC;
+		bool atomic = piece->operation == RDMUX_ATOMIC;
 
-		frame->address = request->operation == RDMUX_SEND ? 0 : request->address;
+		frame->address = piece->operation == RDMUX_SEND ? 0 : request->address;
 		frame->length = request->length;
 		frame->offset = piece->offset;
 		frame->count = piece->count;
@@ -115,25 +121,24 @@ static void write_head(struct rdmux_frame *frame, size_t head, const struct rdmu
 	rdmux_frame_swap(frame, head);
 }
 
-static bool needs_lane(const struct rdmux_request *request, const struct piece *piece)
+static bool needs_lane(const struct piece *piece)
 {
 	return (piece->flags & RDMUX_FRAME_WHOLE) == RDMUX_FRAME_FIRST &&
-	       (request->operation == RDMUX_SEND ||
-		(request->operation == RDMUX_WRITE && request->flags & RDMUX_NOTIFY));
+	       (piece->operation == RDMUX_SEND ||
+		(piece->operation == RDMUX_WRITE && piece->flags & RDMUX_FRAME_NOTIFY));
 }
 
-static bool has_credit(const struct rdmux_link *link, const struct rdmux_request *request,
-		       const struct piece *piece)
+static bool has_credit(const struct rdmux_link *link, const struct piece *piece)
 {
 	const struct rdmux_outbound *out = &link->out;
 
 	if (rdmux_frames_in_flight(out) >= RDMUX_WINDOW)
 		return false;
-	if (request->operation == RDMUX_READ)
+	if (piece->operation == RDMUX_READ)
 		return out->bytes_asked -
 			       atomic_load_explicit(&out->bytes_answered, memory_order_relaxed) <
 		       READ_CREDIT * link->conn->piece;
-	return !needs_lane(request, piece) || out->lanes_busy != (1 << RDMUX_LANES) - 1;
+	return !needs_lane(piece) || out->lanes_busy != (1 << RDMUX_LANES) - 1;
 }
 
 /* The rest of this section holds the sending lock. */
@@ -146,9 +151,10 @@ static void put_frame(struct rdmux_channel *channel, const struct rdmux_request 
 	uint32_t number = atomic_load_explicit(&out->sent, memory_order_relaxed);
 	uint16_t behind = channel->in_flight ? (uint16_t)(number - channel->last_frame) : 0;
 	uint16_t ack = atomic_load_explicit(&out->ack, memory_order_relaxed);
-	bool fetches = request->operation == RDMUX_READ || piece->flags & RDMUX_FRAME_FETCH;
+	bool fetches = piece->operation == RDMUX_READ ||
+		       (piece->operation == RDMUX_ATOMIC && piece->flags & RDMUX_FRAME_FETCH);
 
-	if (needs_lane(request, piece)) {
+	if (needs_lane(piece)) {
 		channel->lane = __builtin_ffs(~out->lanes_busy);
 		out->lanes_busy |= 1 << (channel->lane - 1);
 	}
@@ -164,7 +170,7 @@ static void put_frame(struct rdmux_channel *channel, const struct rdmux_request 
 	channel->last_frame = (uint16_t)number;
 	channel->in_flight++;
 	atomic_store_explicit(&out->ack_sent, ack, memory_order_relaxed);
-	atomic_store_explicit(&out->one_sided, request->operation != RDMUX_SEND,
+	atomic_store_explicit(&out->one_sided, piece->operation != RDMUX_SEND,
 			      memory_order_relaxed);
 	atomic_store_explicit(&out->sent, number + 1, memory_order_release);
 
@@ -172,7 +178,7 @@ static void put_frame(struct rdmux_channel *channel, const struct rdmux_request 
 	frame->behind = behind;
 	write_head(frame, head, channel, request, piece);
 	conn->ops->commit(conn, head, piece->iov, piece->iov_count);
-	if (channel->lane && piece->flags & RDMUX_FRAME_LAST) {
+	if (!is_whole(piece) && channel->lane && piece->flags & RDMUX_FRAME_LAST) {
 		out->lanes_busy &= ~(1 << (channel->lane - 1));
 		channel->lane = 0;
 	}
@@ -202,19 +208,18 @@ static void follow_up(struct rdmux_link *link, bool sent)
 	}
 }
 
-static bool send_piece(struct rdmux_channel *channel, struct rdmux_request *request, bool its_turn)
+static bool send_piece(struct rdmux_channel *channel, struct rdmux_request *request,
+		       struct piece piece, bool its_turn)
 {
 	struct rdmux_link *link = channel->link;
-	struct iovec iov[RDMUX_IOV_MAX];
-	struct piece piece = cut(channel, request, iov);
-	size_t head = rdmux_frame_head(request->operation, piece.flags);
+	size_t head = rdmux_frame_head(piece.operation, piece.flags);
 	uint8_t *room = NULL;
 
 	rdmux_lock(&link->out.lock);
-	if ((its_turn || rdmux_list_empty(&link->out.waiting)) &&
-	    has_credit(link, request, &piece)) {
+	if ((its_turn || rdmux_list_empty(&link->out.waiting)) && has_credit(link, &piece)) {
 		room = link->conn->ops->reserve(link->conn, head + piece.payload);
-		link->out.starved |= !room;
+		if (rdmux_unlikely(!room))
+			link->out.starved = true;
 	}
 	if (rdmux_likely(room))
 		put_frame(channel, request, &piece, room, head);
@@ -322,11 +327,14 @@ static bool step(struct rdmux_channel *channel, bool its_turn)
 		if (!oldest && should_wait_for_direct(channel, request))
 			return false;
 	}
-	return send_piece(channel, request, its_turn);
+
+	struct iovec iov[RDMUX_IOV_MAX];
+
+	return send_piece(channel, request, cut(channel, request, iov), its_turn);
 }
 
 /* In its turn a channel goes ahead of those that wait, for a few frames. */
-static bool pump(struct rdmux_channel *channel, unsigned turn)
+static RDMUX_APART bool pump(struct rdmux_channel *channel, unsigned turn)
 {
 	unsigned steps = 0;
 
@@ -343,6 +351,31 @@ static bool pump(struct rdmux_channel *channel, unsigned turn)
 void rdmux_requester_pump(struct rdmux_channel *channel)
 {
 	pump(channel, 0);
+}
+
+/* Flattened, so that all that concerns other kinds of piece falls away. */
+RDMUX_FLAT void rdmux_requester_start(struct rdmux_channel *channel)
+{
+	struct rdmux_request *request = channel->unsent;
+	const struct rdmux_link *link = channel->link;
+
+	if (request->operation != RDMUX_SEND || request->flags || !link ||
+	    request->length > link->conn->piece || channel->state != RDMUX_CHANNEL_READY ||
+	    channel->refusals || channel->pumping || rdmux_hooked()) {
+		pump(channel, 0);
+		return;
+	}
+	channel->detours = 0;
+	send_piece(channel, request,
+		   (struct piece){
+			   .operation = RDMUX_SEND,
+			   .flags = RDMUX_FRAME_WHOLE | flags_of(channel, request),
+			   .count = (uint32_t)request->length,
+			   .payload = (uint32_t)request->length,
+			   .iov = request->iov,
+			   .iov_count = request->length ? request->iov_count : 0,
+		   },
+		   false);
 }
 
 void rdmux_requester_rewind(struct rdmux_channel *channel)
@@ -404,7 +437,7 @@ static bool give_turn(struct rdmux_outbound *out, struct rdmux_channel *channel)
 	return moved;
 }
 
-bool rdmux_requester_serve(struct rdmux_link *link)
+RDMUX_APART bool rdmux_requester_serve(struct rdmux_link *link)
 {
 	struct rdmux_outbound *out = &link->out;
 	struct rdmux_list round = RDMUX_LIST_INIT(round);

@@ -9,8 +9,6 @@
 #include "engine/memory/atomic.h"
 #include "engine/names/link.h"
 
-#define LARGEST_MTU_SHIFT 31
-
 struct rdmux_claim rdmux_claim_of(const struct rdmux_frame *frame)
 {
 	return (struct rdmux_claim){
@@ -68,7 +66,7 @@ static bool well_formed(const struct rdmux_link *link)
 	const struct rdmux_frame *frame = &in->frame;
 
 	if (frame->behind > RDMUX_WINDOW || frame->lane >= RDMUX_LANES ||
-	    frame->mtu_shift > LARGEST_MTU_SHIFT || in->reply_count == RDMUX_WINDOW ||
+	    frame->mtu_shift > RDMUX_LARGEST_MTU_SHIFT || in->reply_count == RDMUX_WINDOW ||
 	    frame->offset > frame->length || extent_of(in) > frame->length - frame->offset)
 		return false;
 	if (frame->type == RDMUX_READ)

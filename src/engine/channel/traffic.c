@@ -112,7 +112,7 @@ static int pull(struct rdmux_link *link)
 	return 0;
 }
 
-static int resume_frame(struct rdmux_link *link)
+static RDMUX_APART int resume_frame(struct rdmux_link *link)
 {
 	if (rdmux_frame_is_request(link->in.frame.type))
 		rdmux_responder_resume(link);
@@ -121,15 +121,9 @@ static int resume_frame(struct rdmux_link *link)
 	return pull(link);
 }
 
-static int take_frame(struct rdmux_link *link)
+static RDMUX_APART int take_any_frame(struct rdmux_link *link, struct rdmux_conn_frame raw)
 {
 	struct rdmux_inbound *in = &link->in;
-	struct rdmux_conn_frame raw;
-	int err = link->conn->ops->peek(link->conn, &raw);
-
-	if (err)
-		return err;
-
 	int head = rdmux_frame_decode(raw.bytes, raw.length, &in->frame);
 
 	if (head < 0)
@@ -139,7 +133,9 @@ static int take_frame(struct rdmux_link *link)
 	in->payload = raw.present == raw.length ? raw.bytes + head : NULL;
 	in->iov_count = 0;
 	in->offset = 0;
-	err = begin(link);
+
+	int err = begin(link);
+
 	if (err)
 		return err;
 	rdmux_iov_scatter(in->iov, in->iov_count, in->offset, raw.bytes + head, in->done);
@@ -147,6 +143,20 @@ static int take_frame(struct rdmux_link *link)
 	if (in->under_way)
 		return pull(link);
 	end(link);
+	return 0;
+}
+
+static int take_frame(struct rdmux_link *link)
+{
+	struct rdmux_conn *conn = link->conn;
+	struct rdmux_conn_frame raw;
+	int err = conn->ops->peek(conn, &raw);
+
+	if (err)
+		return err;
+	if (raw.present != raw.length || !rdmux_short_send_take(link, raw.bytes, raw.length))
+		return take_any_frame(link, raw);
+	conn->ops->consume(conn);
 	return 0;
 }
 
@@ -237,7 +247,7 @@ static bool catch_up(struct rdmux_link *link)
 	return worked;
 }
 
-static int move_stream(struct rdmux_link *link, bool thorough)
+static RDMUX_APART int move_stream(struct rdmux_link *link, bool thorough)
 {
 	int frames = take_batch(link);
 

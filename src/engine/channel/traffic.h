@@ -119,6 +119,8 @@ bool rdmux_traffic_signal(struct rdmux_link *link, uint8_t type, uint8_t lane);
 
 /* requester.c. Hold the channel's lock; for the last two, the engine lock too. */
 void rdmux_requester_pump(struct rdmux_channel *channel);
+/* The same, and quicker, when the one unsent request has just been posted. */
+void rdmux_requester_start(struct rdmux_channel *channel);
 bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request *request);
 void rdmux_requester_rewind(struct rdmux_channel *channel);
 /* Hold the engine lock only. Gives the channels that wait a turn each. */
@@ -138,6 +140,9 @@ void rdmux_responder_abandon(struct rdmux_arrival *arrival);
 struct rdmux_claim rdmux_claim_of(const struct rdmux_frame *frame);
 void rdmux_message_of(const struct rdmux_link *link, const struct rdmux_frame *frame,
 		      struct rdmux_message *message);
+
+/* short_send.c. Carries out a frame that is wholly at hand; false leaves it to the responder. */
+bool rdmux_short_send_take(struct rdmux_link *link, const uint8_t *bytes, uint32_t length);
 
 /* replies.c */
 struct rdmux_reply *rdmux_replies_add(struct rdmux_link *link);

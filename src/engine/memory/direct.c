@@ -330,10 +330,8 @@ static void remember(struct rdmux_channel *channel, const struct way *way)
 	shortcut->grounds = way->grounds;
 }
 
-static __attribute__((noinline)) bool take_long_way(struct rdmux_direct *direct,
-						    struct rdmux_channel *channel,
-						    const struct rdmux_request *request,
-						    uint32_t sequence)
+static RDMUX_APART bool take_long_way(struct rdmux_direct *direct, struct rdmux_channel *channel,
+				      const struct rdmux_request *request, uint32_t sequence)
 {
 	uint8_t alignment = alignment_of(request);
 	bool atomic = request->operation == RDMUX_ATOMIC;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "transport/shm/private.h"
+#include "util/iov.h"
 
 /* A raw system call, because send is a cancellation point and our caller holds locks. */
 static void nudge(struct rdmux_conn *conn)
@@ -39,7 +40,7 @@ static bool has_room_now(struct rdmux_shm_conn *shm, size_t length)
 	return rdmux_ring_has_room(head, shm->tail, length);
 }
 
-static bool find_room(struct rdmux_shm_conn *shm, size_t length)
+static RDMUX_APART bool find_room(struct rdmux_shm_conn *shm, size_t length)
 {
 	bool wanted = atomic_load_explicit(&shm->ours->wants_room, memory_order_relaxed);
 
@@ -71,9 +72,8 @@ static void commit(struct rdmux_conn *conn, size_t head, const struct iovec *pay
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 	uint8_t *to = rdmux_ring_bytes(shm->out, shm->tail) + head;
 
-	for (unsigned i = 0; i < count; i++)
-		if (payload[i].iov_len)
-			to = mempcpy(to, payload[i].iov_base, payload[i].iov_len);
+	for (unsigned i = 0; i < count; to += payload[i++].iov_len)
+		rdmux_copy(to, payload[i].iov_base, payload[i].iov_len);
 	rdmux_ring_commit(shm->out, &shm->tail, shm->reserved);
 	if (rdmux_unlikely(peer_is_parked(shm)))
 		unpark_peer(shm);
@@ -86,7 +86,7 @@ static RDMUX_COLD int end_of_frames(struct rdmux_conn *conn, int err)
 	return err == -EPROTO ? err : -ECONNRESET;
 }
 
-static int peek(struct rdmux_conn *conn, struct rdmux_conn_frame *frame)
+static RDMUX_FLAT int peek(struct rdmux_conn *conn, struct rdmux_conn_frame *frame)
 {
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 	int length = rdmux_ring_peek(shm->in, &shm->head);
