@@ -8,6 +8,7 @@ rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	data/atomic.c
 	data/match.c
 	data/messages.c
+	data/operation.c
 	data/receive.c
 	data/rma.c
 	data/transfer.c

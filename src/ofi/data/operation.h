@@ -1,0 +1,81 @@
+/*
+ * operation.h: one request on a peer's channel, with the copies it needs and what the program is to
+ * be told of it.
+ *
+ * Ownership: operations come from their endpoint's pool, and go back when they are finished.
+ * Threading: hold the endpoint's lock.
+ */
+#ifndef RDMUX_OFI_DATA_OPERATION_H
+#define RDMUX_OFI_DATA_OPERATION_H
+
+#include "ofi/endpoint/peer.h"
+#include "util/iov.h"
+
+/* The longest send that is copied so that it can complete at once. */
+#define OFI_COPY_MAX 16384
+
+/* Among a work's flags, in bits that libfabric leaves to providers: no entry for a success. */
+#define OFI_SILENT (UINT64_C(1) << 60)
+
+/* The program's buffers with an atomic's values, and then those to compare with. */
+struct ofi_operands {
+	struct iovec iov[2 * OFI_IOV_MAX];
+	unsigned count;
+	size_t length;
+};
+
+static inline void ofi_operands_gather(const struct ofi_operands *operands, uint8_t *to)
+{
+	rdmux_iov_gather(operands->iov, operands->count, 0, to, operands->length);
+}
+
+/* What the program is to be told of an operation. */
+struct ofi_report {
+	void *context;
+	uint64_t kind;  /* the flags of its completion */
+	uint64_t flags; /* those of the call */
+};
+
+/* What a call asks for. It points to the caller's memory. */
+struct ofi_work {
+	/* Of the request, only the operation, its buffers, and what names its target are set. */
+	struct rdmux_request request;
+	struct ofi_report report;
+	fi_addr_t address;
+	const struct ofi_operands *operands; /* where an atomic's were gathered from, or NULL */
+};
+
+struct ofi_operation {
+	struct rdmux_request request;
+	struct ofi_report report;
+	bool reported;     /* or there is nothing to tell */
+	uint64_t transfer; /* the id of the one that this offers, or 0 */
+	uint8_t *block;    /* holds a copy that does not fit @small */
+	struct rdmux_list node;
+	struct iovec iov[OFI_IOV_MAX];
+	uint8_t small[96];
+};
+
+void ofi_report_success(struct ofi_endpoint *endpoint, const struct ofi_report *report);
+RDMUX_COLD void ofi_report_failure(struct ofi_endpoint *endpoint, const struct ofi_report *report,
+				   const struct ofi_failure *failure);
+
+/* An operation that needs nothing of @work's caller but the buffers it lends; or NULL. */
+struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
+					    const struct ofi_work *work);
+
+/* Posts a short send of one buffer, and reports it. False if memory ran out. */
+bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagged *message,
+				const struct ofi_report *report);
+
+/* A send of the provider's own, or NULL. The caller fills @small, and sets marks, tag and data. */
+struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, size_t length);
+void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation);
+
+/* Tells the program, unless that has been done, and frees the operation. @failure may be NULL. */
+void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation,
+			  const struct ofi_failure *failure);
+
+extern const struct rdmux_channel_ops ofi_message_channel_ops;
+
+#endif
