@@ -65,6 +65,24 @@ class Run(unittest.TestCase):
     def test_empty_search_path_does_not_gain_the_working_folder(self):
         self.assertEqual(seen_by_program(LD_LIBRARY_PATH="")["LD_LIBRARY_PATH"], str(LIBRARIES))
 
+    def test_mpi_is_left_alone_unless_asked_for(self):
+        self.assertFalse([name for name in seen_by_program() if "MPI" in name or "PMIX" in name])
+
+    def test_mpi_overrides_other_choices_and_extends_the_users_lists_once(self):
+        seen = seen_by_program(
+            *("--mpi", "rdmux", "run", "--fabric", "a"),
+            FI_PROVIDER="tcp",
+            OMPI_MCA_pml="ucx",
+            OMPI_MCA_mca_base_env_list="A=1;2+B",
+            OMPI_MCA_mca_base_env_list_delimiter="+",
+            PMIX_MCA_pmdl_ompi_include_envars="A*",
+        )
+        self.assertEqual((seen["FI_PROVIDER"], seen["OMPI_MCA_pml"]), ("rdmux", "cm"))
+        ours = ["FI_PROVIDER", "FI_PROVIDER_PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "ASAN_OPTIONS"]
+        ours += ["RDMUX_FABRIC", "RDMUX_MPI"]
+        self.assertEqual(seen["OMPI_MCA_mca_base_env_list"].split("+"), ["A=1;2", "B", *ours])
+        self.assertEqual(seen["PMIX_MCA_pmdl_ompi_include_envars"].split(","), ["A*", *ours])
+
     def test_nested_run_changes_only_its_own_options(self):
         outer = ["--fabric", "a", "--direct", "cma", "--stats", "s"]
         nested = seen_by_program(*outer, "rdmux", "run", "--fabric", "b")

@@ -86,6 +86,7 @@ def port_pair(words, **settings):
 
 class StockTest(unittest.TestCase):
     front_end = "verbs"
+    allowed_paths = ALLOWED_PATHS
     concurrent_cases = 2  # more helps only where programs wait, rather than spin
     known_mistakes = ()  # of the program: how rdmux's explanations of them begin
 
@@ -115,7 +116,7 @@ class StockTest(unittest.TestCase):
         self.assertTrue(side.stats, side)
         for line in side.stats:
             used = {path for path, counters in line["paths"].items() if any(counters.values())}
-            self.assertLessEqual(used, ALLOWED_PATHS, side)
+            self.assertLessEqual(used, self.allowed_paths, side)
             for counter in ("bytes_sent", "bytes_received"):
                 for group in ("paths", "front_ends"):
                     parts = [counters[counter] for counters in line[group].values()]
