@@ -4,10 +4,17 @@ add_compile_options(${RDMUX_STRICT_WARNINGS})
 pkg_check_modules(SODIUM REQUIRED libsodium)
 find_library(SODIUM_ARCHIVE libsodium.a HINTS ${SODIUM_LIBDIR} REQUIRED)
 
+# GCC comes with libbacktrace. Its header is copied, to keep GCC's others from another compiler.
+execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libbacktrace.a
+	OUTPUT_VARIABLE BACKTRACE_ARCHIVE OUTPUT_STRIP_TRAILING_WHITESPACE)
+cmake_path(REPLACE_FILENAME BACKTRACE_ARCHIVE include/backtrace.h OUTPUT_VARIABLE BACKTRACE_HEADER)
+configure_file(${BACKTRACE_HEADER} backtrace/backtrace.h COPYONLY)
+
 # util, transport and engine. Tests of internals link these objects; all else links librdmux.so.
 add_library(rdmux_core OBJECT)
 target_include_directories(rdmux_core SYSTEM PUBLIC ${SODIUM_INCLUDE_DIRS})
-target_link_libraries(rdmux_core PUBLIC ${SODIUM_ARCHIVE} Threads::Threads)
+target_include_directories(rdmux_core SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/backtrace)
+target_link_libraries(rdmux_core PUBLIC ${SODIUM_ARCHIVE} ${BACKTRACE_ARCHIVE} Threads::Threads)
 if(RDMUX_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU)
 	# So that a test links without optimising the whole engine again.
 	target_compile_options(rdmux_core PRIVATE -ffat-lto-objects)

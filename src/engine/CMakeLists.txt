@@ -40,6 +40,13 @@ target_sources(rdmux_core PRIVATE
 	names/name_lookup.c
 	names/review.c
 	names/slot.c
+	observe/check/call.c
+	observe/check/loan.c
+	observe/check/objects.c
+	observe/check/registration.c
+	observe/check/report.c
+	observe/check/sleepers.c
+	observe/check/terms.c
 	observe/counters.c
 	observe/hook.c
 	observe/reason.c

@@ -12,6 +12,7 @@
 #include "engine/names/activity.h"
 #include "engine/names/link.h"
 #include "engine/names/slot.h"
+#include "engine/observe/check.h"
 #include "engine/observe/counters.h"
 #include "engine/progress/helper.h"
 #include "engine/progress/task.h"
@@ -149,6 +150,7 @@ static RDMUX_COLD int start(void)
 	if (!rdmux_settings())
 		return -EINVAL;
 	pthread_once(&once, watch_for_forks);
+	rdmux_check_start();
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	rdmux_engine_lock();
 	if (!atomic_load(&started)) {

@@ -4,6 +4,7 @@ pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
 rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	LIBRARIES rdmux_engine PkgConfig::LIBFABRIC
 	SOURCES
+	check.c
 	data/arrival.c
 	data/atomic.c
 	data/match.c

@@ -55,9 +55,13 @@ static inline bool ofi_has_error_sizes(const struct ofi_fabric *fabric)
 	return FI_VERSION_GE(fabric->fid.api_version, FI_VERSION(1, 5));
 }
 
+/* Has --leaks list the object, unless it is closed. */
+void ofi_check_list(struct fid *fid);
+
 static inline void ofi_fid_init(struct fid *fid, size_t class, struct fi_ops *ops, void *context)
 {
 	*fid = (struct fid){ .fclass = class, .context = context, .ops = ops };
+	ofi_check_list(fid);
 }
 
 int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,

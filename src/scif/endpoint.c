@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
+#include "engine/observe/check/objects.h"
 #include "scif/descriptor.h"
 #include "scif/remote.h"
 #include "scif/space.h"
@@ -18,6 +19,7 @@ struct rdmux_scif_endpoint *rdmux_scif_endpoint_create(void)
 	if (endpoint) {
 		endpoint->port.holder = -1;
 		pthread_mutex_init(&endpoint->lock, NULL);
+		rdmux_object_made(endpoint, "a SCIF endpoint", "scif_open or scif_accept");
 	}
 	return endpoint;
 }
@@ -32,6 +34,7 @@ void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint)
 	if (endpoint->link)
 		rdmux_dedicated_free(endpoint->link);
 	pthread_mutex_destroy(&endpoint->lock);
+	rdmux_object_gone(endpoint);
 	free(endpoint);
 }
 

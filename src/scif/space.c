@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/objects.h"
 #include "util/log.h"
 
 static void describe_pages(const struct rdmux_share *share, uint64_t position,
@@ -122,6 +123,7 @@ bool rdmux_scif_space_is_ours(const struct rdmux_scif_space *space)
 static void window_free(struct rdmux_scif_window *window)
 {
 	rdmux_region_release(&window->region);
+	rdmux_object_gone(window);
 	free(window);
 }
 
@@ -239,6 +241,8 @@ int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_
 
 	if (err)
 		window_free(window);
+	else
+		rdmux_object_made(window, "a window", "scif_register");
 	return err;
 }
 

@@ -211,6 +211,20 @@ static const struct rdmux_setting table[] = {
 		.offset = FIELD(quiet),
 		.parse = parse_switch,
 	},
+	{
+		.option = "--check",
+		.variable = "RDMUX_CHECK",
+		.help = "Report mistakes that hardware lets pass, and then exit with 66, not 0.",
+		.offset = FIELD(check),
+		.parse = parse_switch,
+	},
+	{
+		.option = "--leaks",
+		.variable = "RDMUX_LEAKS",
+		.help = "At exit, list the objects that were not destroyed, and who made them.",
+		.offset = FIELD(leaks),
+		.parse = parse_switch,
+	},
 };
 
 const struct rdmux_setting *rdmux_setting_at(size_t index)

@@ -34,6 +34,8 @@ struct rdmux_settings {
 	bool mpi;
 	const char *stats;
 	bool quiet;
+	bool check;
+	bool leaks;
 };
 
 /*

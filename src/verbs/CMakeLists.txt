@@ -8,6 +8,9 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		backlog.c
 		batch.c
 		buffer.c
+		check/memory.c
+		check/operations.c
+		check/sends.c
 		completion_channel.c
 		cq.c
 		cq_create.c

@@ -5,6 +5,7 @@
 
 #include "engine/engine.h"
 #include "engine/names/group.h"
+#include "verbs/check/check.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
 #include "verbs/result.h"
@@ -69,12 +70,14 @@ RDMUX_API struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *at
 	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd };
 	ah->route = rdmux_route_resolve(attr);
 	rdmux_pd(pd)->users++;
+	rdmux_object_made(&ah->ibv, "an AH", "ibv_create_ah");
 	return &ah->ibv;
 }
 
 RDMUX_API int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	rdmux_pd(ah->pd)->users--;
+	rdmux_object_gone(ah);
 	free(rdmux_ah(ah));
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "verbs/check/check.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/window.h"
@@ -264,6 +265,7 @@ int rdmux_batch_init(struct rdmux_qp *qp)
 	batch->sges = (struct ibv_sge *)(batch->work + requests);
 	batch->bytes = (uint8_t *)(batch->sges + sges);
 	install_operations(&qp->ex);
+	rdmux_check_batch(&qp->ex);
 	return 0;
 }
 

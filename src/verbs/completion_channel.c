@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/progress/progress.h"
+#include "verbs/check/check.h"
 #include "verbs/cq.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
@@ -23,6 +24,7 @@ RDMUX_API struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 	}
 	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->events.fd };
 	rdmux_context_hold(context);
+	rdmux_object_made(&channel->ibv, "a completion channel", "ibv_create_comp_channel");
 	return &channel->ibv;
 }
 
@@ -33,6 +35,7 @@ RDMUX_API int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv_channel)
 
 	if (err)
 		return rdmux_as_errno(err);
+	rdmux_object_gone(ibv_channel);
 	rdmux_event_queue_close(&channel->events);
 	rdmux_context_release(ibv_channel->context);
 	free(channel);

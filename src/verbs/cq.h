@@ -54,6 +54,7 @@ struct rdmux_cq {
 	uint64_t current_time;
 
 	struct ibv_pd *parent_domain; /* or NULL */
+	struct rdmux_cq_check *check; /* under --check */
 	atomic_uint users;            /* work queues */
 	struct rdmux_event_tally completion_events, async_events;
 };

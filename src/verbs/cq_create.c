@@ -1,6 +1,7 @@
 /* cq_create.c: makes, resizes and destroys CQs. */
 #include <stdlib.h>
 
+#include "verbs/check/check.h"
 #include "verbs/completion_channel.h"
 #include "verbs/cq.h"
 #include "verbs/cq_iterator.h"
@@ -96,6 +97,8 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 	cq->completion_events = RDMUX_EVENT_TALLY(&cq->ibv, comp_events_completed);
 	cq->async_events = RDMUX_EVENT_TALLY(&cq->ibv, async_events_completed);
 	rdmux_cq_iterator_init(&cq->ex);
+	rdmux_check_cq(cq);
+	rdmux_object_made(&cq->ibv, "a CQ", "ibv_create_cq");
 	if (attr->channel)
 		rdmux_completion_channel(attr->channel)->users++;
 	if (cq->parent_domain)
@@ -166,14 +169,18 @@ RDMUX_API int ibv_destroy_cq(struct ibv_cq *ibv_cq)
 
 	if (err)
 		return rdmux_as_errno(err);
+	rdmux_object_gone(ibv_cq);
+	rdmux_check_cq_gone(cq);
 	if (ibv_cq->channel) {
 		struct rdmux_completion_channel *channel =
 			rdmux_completion_channel(ibv_cq->channel);
 
-		rdmux_event_queue_settle(&channel->events, &cq->completion_events);
+		rdmux_event_queue_settle(&channel->events, &cq->completion_events, "ibv_destroy_cq",
+					 "ibv_ack_cq_events");
 		channel->users--;
 	}
-	rdmux_event_queue_settle(&rdmux_context(ibv_cq->context)->events, &cq->async_events);
+	rdmux_event_queue_settle(&rdmux_context(ibv_cq->context)->events, &cq->async_events,
+				 "ibv_destroy_cq", "ibv_ack_async_event");
 	rdmux_context_release(ibv_cq->context);
 	free(cq->notification);
 	rdmux_ring_free(cq->ring);

@@ -5,6 +5,7 @@
 
 #include "engine/engine.h"
 #include "util/clock.h"
+#include "verbs/check/check.h"
 #include "verbs/cq.h"
 #include "verbs/device_memory.h"
 #include "verbs/keys.h"
@@ -206,11 +207,14 @@ RDMUX_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 	context->verbs.context.cmd_fd = context->events.fd;
 	context->holders = 1;
 	rdmux_list_init(&context->qps);
+	rdmux_check_context(&context->verbs.context);
+	rdmux_object_made(&context->verbs.context, "a device context", "ibv_open_device");
 	return &context->verbs.context;
 }
 
 RDMUX_API int ibv_close_device(struct ibv_context *context)
 {
+	rdmux_object_gone(context);
 	rdmux_qps_stop(rdmux_context(context));
 	rdmux_context_release(context);
 	return 0;

@@ -7,6 +7,9 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
+#include "engine/observe/check.h"
+#include "util/log.h"
+
 #define COUNTER_FLAGS (EFD_CLOEXEC | EFD_SEMAPHORE)
 
 static struct rdmux_lock queues_lock;
@@ -123,7 +126,43 @@ static void uncount(const struct rdmux_event_queue *queue)
 	preadv2(queue->fd, &(struct iovec){ &count, sizeof(count) }, 1, -1, RWF_NOWAIT);
 }
 
-void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_event_tally *tally)
+void rdmux_events_explain_wait(const char *call, unsigned count, const char *cure)
+{
+	static const char text[] = "%s is blocked by events that were taken and never acknowledged "
+				   "(%u); call %s for each first";
+
+	if (rdmux_checking())
+		rdmux_check_report(&(struct rdmux_call){ .name = call }, NULL, text, call, count,
+				   cure);
+	else
+		rdmux_explain(text, call, count, cure);
+}
+
+static int32_t unacknowledged(const struct rdmux_event_tally *tally)
+{
+	return (int32_t)(tally->delivered - *tally->acknowledged);
+}
+
+static void await_acknowledgements(const struct rdmux_event_tally *tally, const char *call,
+				   const char *cure)
+{
+	struct timespec patience;
+
+	clock_gettime(CLOCK_REALTIME, &patience);
+	patience.tv_sec += RDMUX_CHECK_PATIENCE_SECONDS;
+	pthread_mutex_lock(tally->mutex);
+	while (unacknowledged(tally) > 0 &&
+	       !pthread_cond_timedwait(tally->changed, tally->mutex, &patience))
+		continue;
+	if (unacknowledged(tally) > 0)
+		rdmux_events_explain_wait(call, unacknowledged(tally), cure);
+	while (unacknowledged(tally) > 0)
+		pthread_cond_wait(tally->changed, tally->mutex);
+	pthread_mutex_unlock(tally->mutex);
+}
+
+void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_event_tally *tally,
+			      const char *call, const char *cure)
 {
 	unsigned dropped = 0;
 
@@ -140,11 +179,7 @@ void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_even
 	rdmux_unlock(&queue->lock);
 	while (dropped--)
 		uncount(queue);
-
-	pthread_mutex_lock(tally->mutex);
-	while ((int32_t)(tally->delivered - *tally->acknowledged) > 0)
-		pthread_cond_wait(tally->changed, tally->mutex);
-	pthread_mutex_unlock(tally->mutex);
+	await_acknowledgements(tally, call, cure);
 }
 
 void rdmux_events_acknowledge(const struct rdmux_event_tally *tally, unsigned count)

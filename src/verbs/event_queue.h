@@ -48,8 +48,15 @@ void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct rdmux_event 
  */
 int rdmux_event_queue_take(struct rdmux_event_queue *queue, struct ibv_async_event *content);
 
-/* No lock. Drops an object's waiting events, and blocks until the rest are acknowledged. */
-void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_event_tally *tally);
+/*
+ * No lock. Drops an object's waiting events, and blocks until the rest are acknowledged. After a
+ * while it says that @call is waiting for @cure.
+ */
+void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_event_tally *tally,
+			      const char *call, const char *cure);
+
+/* Says that a destroy has been waiting for @count acknowledgements. */
+void rdmux_events_explain_wait(const char *call, unsigned count, const char *cure);
 
 void rdmux_events_acknowledge(const struct rdmux_event_tally *tally, unsigned count);
 

@@ -5,6 +5,8 @@
 
 #include "engine/engine.h"
 #include "engine/memory/mappings.h"
+#include "engine/observe/check/registration.h"
+#include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
@@ -108,6 +110,7 @@ static void grant(struct rdmux_mr *mr, const struct terms *terms, uint32_t lkey)
 		.start = terms->start,
 		.sparse = terms->access & IBV_ACCESS_ON_DEMAND,
 	};
+	rdmux_registration_open(&mr->region, terms->call);
 	/* It fails only for a key that is taken, and this one is ours. */
 	if (mr->region.rights)
 		rdmux_region_register(&mr->region);
@@ -147,6 +150,7 @@ static int withdraw(struct rdmux_mr *mr, const char *call)
 		return err;
 	if (mr->region.rights)
 		rdmux_region_deregister(&mr->region);
+	rdmux_registration_close(&mr->region);
 	rdmux_pd(mr->ibv.pd)->users--;
 	return 0;
 }
@@ -174,6 +178,7 @@ RDMUX_API struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t 
 		return rdmux_as_null(err);
 	}
 	grant(mr, &terms, lkey);
+	rdmux_object_made(&mr->ibv, "an MR", terms.call);
 	return &mr->ibv;
 }
 
@@ -252,6 +257,7 @@ RDMUX_API int ibv_dereg_mr(struct ibv_mr *ibv_mr)
 	rdmux_engine_unlock();
 	if (mr->memory_users)
 		--*mr->memory_users;
+	rdmux_object_gone(ibv_mr);
 	free(mr);
 	return 0;
 }

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "verbs/check/check.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 
@@ -35,6 +36,7 @@ static struct rdmux_pd *make_pd(struct ibv_context *context, uint32_t domain)
 	pd->domain = domain;
 	pd->ibv = (struct ibv_pd){ .context = context, .handle = domain };
 	rdmux_context_hold(context);
+	rdmux_object_made(&pd->ibv, "a PD", "ibv_alloc_pd");
 	return pd;
 }
 
@@ -99,6 +101,7 @@ RDMUX_API int ibv_dealloc_pd(struct ibv_pd *ibv_pd)
 	if (pd->parent.td)
 		thread_domain(pd->parent.td)->users--;
 	rdmux_context_release(ibv_pd->context);
+	rdmux_object_gone(ibv_pd);
 	free(pd);
 	return 0;
 }

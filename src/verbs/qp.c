@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "engine/progress/progress.h"
 #include "util/clock.h"
+#include "verbs/check/check.h"
 #include "verbs/multicast.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
@@ -168,6 +169,7 @@ static int build(const struct rdmux_qp_type *type, struct ibv_context *context,
 		goto destroy_batch;
 	count_uses(&qp->ibv, 1);
 	attr->cap = cap;
+	rdmux_object_made(&qp->ibv, "a QP", "ibv_create_qp");
 	*qp_out = qp;
 	return 0;
 
@@ -278,7 +280,8 @@ void rdmux_qp_destroy(struct rdmux_qp *qp)
 	rdmux_engine_lock();
 	rdmux_qp_shut(qp, IBV_QPS_RESET);
 	rdmux_engine_unlock();
-	rdmux_event_queue_settle(&rdmux_context(qp->ibv.context)->events, &qp->events);
+	rdmux_event_queue_settle(&rdmux_context(qp->ibv.context)->events, &qp->events,
+				 "ibv_destroy_qp", "ibv_ack_async_event");
 
 	rdmux_engine_lock();
 	rdmux_endpoint_close(&qp->endpoint);
@@ -289,6 +292,7 @@ void rdmux_qp_destroy(struct rdmux_qp *qp)
 	rdmux_batch_destroy(&qp->batch);
 	rdmux_receive_queue_destroy(&qp->own_receives);
 	rdmux_send_queue_destroy(&qp->sends);
+	rdmux_object_gone(&qp->ibv);
 	count_uses(&qp->ibv, -1);
 	free(qp->mlx5);
 	free(qp);
@@ -360,6 +364,15 @@ RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int 
 RDMUX_API int ibv_query_qp_data_in_order(struct ibv_qp *qp, enum ibv_wr_opcode op, uint32_t flags)
 {
 	return 0;
+}
+
+struct rdmux_qp *rdmux_qp_find(uint32_t number)
+{
+	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(rdmux_qp_number_endpoint(number));
+
+	if (!endpoint || endpoint->ops != &rdmux_responder_ops)
+		return NULL;
+	return rdmux_container_of(endpoint, struct rdmux_qp, endpoint);
 }
 
 int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call)

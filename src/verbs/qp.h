@@ -115,6 +115,9 @@ static inline void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *cq,
 /* qp.c. Hold the engine lock. */
 void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type);
 
+/* Hold the engine lock. Our QP with that number, or NULL if it has been destroyed. */
+struct rdmux_qp *rdmux_qp_find(uint32_t number);
+
 /* Says that @call cannot use an inherited QP, and returns -EINVAL. */
 int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call);
 

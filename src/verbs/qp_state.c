@@ -93,6 +93,7 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 		.source = qp->endpoint.number,
 		.service = qp->type->service,
 		.mtu_shift = mtu_shift(qp),
+		.read_depth = qp->attr.max_rd_atomic,
 		.unreliable = !qp->type->reliable,
 		.sequence = qp->attr.sq_psn,
 	};

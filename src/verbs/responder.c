@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "util/clock.h"
 #include "util/iov.h"
+#include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/multicast.h"
 #include "verbs/port.h"
@@ -160,6 +161,8 @@ static bool find_buffers(struct rdmux_qp *qp, struct rdmux_receive *receive,
 		room += receive->sges[count++].length;
 	if (rdmux_unlikely(room < needed))
 		return refuse_length(qp, receive, message, room, refusal);
+	if (rdmux_checking())
+		rdmux_check_landing(receive->sges, count, qp->receives->domain, qp->type->grh_room);
 
 	const struct ibv_sge *refused =
 		rdmux_sges_resolve(receive->sges, count, qp->receives->domain, true, landing->iov);

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdalign.h>
 
+#include "engine/observe/check/loan.h"
+#include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/multicast.h"
 #include "verbs/pd.h"
@@ -35,6 +37,7 @@ int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 		.stride = size + -size % alignof(struct rdmux_send_entry),
 	};
 	rdmux_list_init(&queue->backlog);
+	rdmux_list_init(&queue->loans);
 	queue->ring = rdmux_ring_allocate(pd, RDMUX_RING_SEND, queue->depth, queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
 }
@@ -157,6 +160,7 @@ void rdmux_send_queue_flush(struct rdmux_qp *qp)
 void rdmux_send_queue_reset(struct rdmux_send_queue *queue)
 {
 	queue->halted = false;
+	rdmux_loans_cancel(&queue->loans);
 	queue->posted = queue->returns.slots;
 	queue->reads_posted = queue->returns.reads;
 	queue->unreported = 0;
@@ -229,4 +233,8 @@ static bool verify(struct rdmux_channel *channel, struct rdmux_request *request)
 	return true;
 }
 
-const struct rdmux_channel_ops rdmux_send_channel_ops = { .complete = complete, .verify = verify };
+const struct rdmux_channel_ops rdmux_send_channel_ops = {
+	.complete = complete,
+	.verify = verify,
+	.repeating = rdmux_check_repeating,
+};

@@ -57,6 +57,7 @@ struct rdmux_send_queue {
 	uint32_t first, queued;
 	uint32_t stride;
 	uint8_t *ring;
+	struct rdmux_list loans; /* under --check and the engine lock */
 	struct rdmux_turns turns;
 	struct rdmux_list backlog;
 };

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "verbs/check/check.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
 #include "verbs/xrc/srq.h"
@@ -52,6 +53,7 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 	srq->events = RDMUX_EVENT_TALLY(&srq->ibv, events_completed);
 	attr->max_sge = srq->queue.max_sge;
 	rdmux_pd(pd)->users++;
+	rdmux_object_made(&srq->ibv, "an SRQ", "ibv_create_srq");
 	return &srq->ibv;
 }
 
@@ -96,7 +98,9 @@ RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
 		return rdmux_as_errno(err);
 	if (srq->xrcd)
 		rdmux_xrc_srq_close(srq);
-	rdmux_event_queue_settle(&rdmux_context(ibv_srq->context)->events, &srq->events);
+	rdmux_event_queue_settle(&rdmux_context(ibv_srq->context)->events, &srq->events,
+				 "ibv_destroy_srq", "ibv_ack_async_event");
+	rdmux_object_gone(ibv_srq);
 	rdmux_receive_queue_destroy(&srq->queue);
 	rdmux_pd(ibv_srq->pd)->users--;
 	free(srq);

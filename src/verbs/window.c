@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/objects.h"
 #include "verbs/keys.h"
 #include "verbs/mr.h"
 #include "verbs/pd.h"
@@ -51,6 +52,7 @@ struct ibv_mw *rdmux_window_allocate(struct ibv_pd *pd, enum ibv_mw_type type)
 		return rdmux_as_null(err);
 	}
 	rdmux_pd(pd)->users++;
+	rdmux_object_made(&window->ibv, "a memory window", "ibv_alloc_mw");
 	return &window->ibv;
 }
 
@@ -73,6 +75,7 @@ int rdmux_window_free(struct ibv_mw *mw)
 	rdmux_lkey_revoke((uint32_t)window->region.key & ~RDMUX_RKEY_BIT);
 	rdmux_engine_unlock();
 	rdmux_pd(mw->pd)->users--;
+	rdmux_object_gone(mw);
 	free(window);
 	return 0;
 }

@@ -5,6 +5,7 @@
 
 #include "engine/channel/state.h"
 #include "engine/names/link.h"
+#include "engine/observe/check.h"
 
 #define FIRST_PAUSE (10 * RDMUX_MICROSECOND)
 #define LONGEST_PAUSE (20 * RDMUX_MILLISECOND)
@@ -203,6 +204,9 @@ static void time_is_up(struct rdmux_timer *timer)
 
 	rdmux_lock(lock);
 	channel->hurried = false;
+	if (rdmux_checking() && channel->state == RDMUX_CHANNEL_PAUSED && channel->head &&
+	    channel->ops->repeating)
+		channel->ops->repeating(channel, !channel->give_up);
 	if (channel->state == RDMUX_CHANNEL_DOOMED)
 		rdmux_channel_fail_all(channel, &channel->verdict);
 	else if (channel->state == RDMUX_CHANNEL_PAUSED)

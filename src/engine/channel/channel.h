@@ -48,6 +48,11 @@ struct rdmux_channel_ops {
 	 * delivered, or could not be reached. Only a channel that has posted or connected hears.
 	 */
 	void (*peer_lost)(struct rdmux_channel *channel);
+	/*
+	 * Optional, under the engine lock and --check. The oldest request is about to be tried
+	 * again, because the peer had no receive posted if @unready.
+	 */
+	void (*repeating)(struct rdmux_channel *channel, bool unready);
 };
 
 struct rdmux_channel {
@@ -58,7 +63,8 @@ struct rdmux_channel {
 	uint16_t endpoint;
 	uint16_t source; /* our own endpoint, which the target is told */
 	uint8_t service;
-	uint8_t mtu_shift; /* log2 of the MTU, or 0 */
+	uint8_t mtu_shift;  /* log2 of the MTU, or 0 */
+	uint8_t read_depth; /* the most that request->reads will be, for --check; or 0 */
 	/*
 	 * Requests succeed whatever becomes of them. They are repeated, for a moment, only while
 	 * the receiver is busy, and a peer that does not answer holds them up only that long.

@@ -8,6 +8,8 @@
 
 #include "engine/memory/atomic.h"
 #include "engine/names/link.h"
+#include "engine/observe/check/loan.h"
+#include "engine/observe/check/terms.h"
 
 struct rdmux_claim rdmux_claim_of(const struct rdmux_frame *frame)
 {
@@ -158,6 +160,8 @@ static bool passes(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint, bo
 
 	if (!rdmux_judge_sender(gate, &claim, &in->verdict) && !takes_other_token(in, endpoint))
 		return false;
+	if (rdmux_checking())
+		rdmux_terms_check_frame(gate, frame);
 	if (starting && gate->sequenced) {
 		uint32_t next = atomic_load_explicit(next_sequence(endpoint), memory_order_relaxed);
 
@@ -188,6 +192,8 @@ static void aim_at_landing(struct rdmux_inbound *in)
 	in->iov = in->arrival->landing.iov;
 	in->iov_count = in->arrival->landing.iov_count;
 	in->offset = in->frame.offset;
+	if (rdmux_checking())
+		rdmux_loans_excuse_slice(in->iov, in->iov_count, in->offset, in->length);
 }
 
 static bool offer(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint)

@@ -8,6 +8,7 @@
 #include "engine/memory/direct.h"
 #include "engine/memory/mappings.h"
 #include "engine/names/link.h"
+#include "engine/observe/check/registration.h"
 #include "util/clock.h"
 #include "util/settings.h"
 
@@ -135,6 +136,10 @@ uint8_t *rdmux_region_bytes(const struct rdmux_region *region, uint64_t address,
 {
 	uint8_t *bytes = locate(region, address - region->base, length);
 
+	/* The alias of shared pages outlives the program's mapping. */
+	if (rdmux_checking() && !rdmux_registration_serve(region, address, length, writing) &&
+	    bytes == region->start + (address - region->base))
+		return NULL;
 	return region->sparse && rdmux_mappings_check(bytes, length, writing) ? NULL : bytes;
 }
 
@@ -161,7 +166,8 @@ static void find_longest_run(const struct rdmux_region *region, struct rdmux_ent
 static void add_to_table(struct rdmux_region *region)
 {
 	region->entry = RDMUX_TABLE_NO_ENTRY;
-	if (!rdmux_own_table.table || region->watched || !region->rights ||
+	if (!rdmux_own_table.table || region->watched || !region->rights || region->guarded ||
+	    (region->parent && region->parent->registration) ||
 	    rdmux_settings()->direct == RDMUX_DIRECT_NONE)
 		return;
 
@@ -183,6 +189,15 @@ int rdmux_region_publish(struct rdmux_region *region)
 	insert(region);
 	add_to_table(region);
 	return 0;
+}
+
+void rdmux_region_guard(struct rdmux_region *region, bool guarded)
+{
+	region->guarded = guarded;
+	if (rdmux_region_find(region->domain, region->key) != region)
+		return;
+	rdmux_table_remove(region->entry);
+	add_to_table(region);
 }
 
 void rdmux_region_withdraw(struct rdmux_region *region)

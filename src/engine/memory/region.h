@@ -39,6 +39,8 @@ struct rdmux_region {
 	struct rdmux_share *share;
 	uint8_t *share_start;
 	uint32_t entry;
+	bool guarded;                            /* kept from the direct path */
+	struct rdmux_registration *registration; /* under --check */
 };
 
 /* A domain number that no other caller gets. Needs no lock. */
@@ -93,6 +95,9 @@ struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
 /* Where we reach the @length bytes that peers know by @address; NULL if they are not mapped. */
 uint8_t *rdmux_region_bytes(const struct rdmux_region *region, uint64_t address, uint64_t length,
 			    bool writing);
+
+/* Takes a region off the direct path, without waiting, or puts it back. */
+void rdmux_region_guard(struct rdmux_region *region, bool guarded);
 
 /* The child of a fork loses the table, and gets a new one if it starts. */
 void rdmux_regions_forget_table(void);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/loan.h"
 #include "engine/progress/progress.h"
 #include "ofi/endpoint/peer.h"
 #include "util/iov.h"
@@ -140,6 +141,8 @@ void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope
 
 	entry.buf = receive->iov_count ? receive->iov[0].iov_base : NULL;
 	entry.len = failure ? 0 : RDMUX_MIN(envelope->length, receive->room);
+	if (rdmux_checking())
+		rdmux_loans_excuse_slice(receive->iov, receive->iov_count, 0, entry.len);
 	if (is_last_part(receive)) {
 		entry.flags |= FI_MULTI_RECV;
 		wanted = true;

@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "engine/progress/progress.h"
+#include "ofi/check.h"
 #include "ofi/data/transfer.h"
 #include "ofi/data/trigger.h"
 #include "ofi/endpoint/datagram.h"
@@ -158,6 +159,9 @@ OFI_HOT OFI_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const stru
 		return result;
 	if (rdmux_unlikely(work->report.flags & FI_TRIGGER))
 		return ofi_trigger_add(endpoint, work);
+
+	bool lent = rdmux_checking() && ofi_check_lend(endpoint, work);
+
 	if (engine_locked)
 		rdmux_engine_lock();
 	rdmux_lock(&endpoint->lock);
@@ -165,6 +169,8 @@ OFI_HOT OFI_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const stru
 	rdmux_unlock(&endpoint->lock);
 	if (engine_locked)
 		rdmux_engine_unlock();
+	if (rdmux_unlikely(lent) && result < 0)
+		ofi_check_take_back(endpoint, work);
 	if (result == -FI_EAGAIN || (result > 0 && result % PROGRESS_INTERVAL == 0))
 		rdmux_progress();
 	return RDMUX_MIN(result, 0);
@@ -172,7 +178,8 @@ OFI_HOT OFI_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const stru
 
 static bool is_short(const struct fi_msg_tagged *message, uint64_t flags)
 {
-	return rdmux_likely(message->iov_count == 1) && rdmux_likely(!(flags & NOT_AT_ONCE)) &&
+	return !rdmux_checking() && rdmux_likely(message->iov_count == 1) &&
+	       rdmux_likely(!(flags & NOT_AT_ONCE)) &&
 	       rdmux_likely(message->msg_iov->iov_len <=
 			    (flags & FI_INJECT ? OFI_INJECT_MAX : OFI_COPY_MAX));
 }

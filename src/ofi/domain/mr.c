@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/registration.h"
 #include "ofi/domain/domain.h"
 #include "ofi/queues/counter.h"
 #include "ofi/queues/eq.h"
@@ -22,6 +23,7 @@ static int mr_close(struct fid *fid)
 
 	if (mr->region.rights)
 		rdmux_region_deregister(&mr->region);
+	rdmux_registration_close(&mr->region);
 	if (mr->writes)
 		mr->writes->waitable.users--;
 	mr->domain->users--;
@@ -76,9 +78,12 @@ static bool has_holes(uint8_t *start, size_t length)
 static int expose(struct rdmux_region *region)
 {
 	region->sparse = has_holes(region->start, region->length);
+	rdmux_registration_open(region, "fi_mr_reg");
 
 	int err = rdmux_region_register(region);
 
+	if (err)
+		rdmux_registration_close(region);
 	if (err != -EEXIST)
 		return err;
 	rdmux_explain("fi_mr_reg: the domain has a region with the key %#" PRIx64

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "ofi/check.h"
 #include "ofi/data/atomic.h"
 #include "ofi/data/calls.h"
 #include "ofi/data/transfer.h"
@@ -70,6 +71,7 @@ int ofi_endpoint_close(struct fid *fid)
 		return -FI_EBUSY;
 	ofi_endpoint_drain(endpoint);
 	disconnect(endpoint);
+	ofi_check_forget(endpoint->tx.cq);
 	unbind(endpoint);
 	ofi_receiver_destroy(&endpoint->own_receiver);
 	ofi_table_clear(&endpoint->destinations);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/progress/progress.h"
+#include "ofi/check.h"
 #include "ofi/domain/domain.h"
 #include "util/log.h"
 
@@ -309,8 +310,8 @@ static int cq_close(struct fid *fid)
 
 static struct fi_ops cq_fid_ops = OFI_FID_OPS(cq_close, ofi_no_bind, ofi_waitable_control);
 
-static struct fi_ops_cq cq_ops = {
-	.size = sizeof(cq_ops),
+struct fi_ops_cq ofi_cq_ops = {
+	.size = sizeof(ofi_cq_ops),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,
@@ -338,7 +339,8 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 		return err;
 	}
 	ofi_fid_init(&cq->fid.fid, FI_CLASS_CQ, &cq_fid_ops, context);
-	cq->fid.ops = &cq_ops;
+	cq->fid.ops = &ofi_cq_ops;
+	ofi_check_cq(cq);
 	cq->ring = ring;
 	cq->mask = FIRST_SIZE - 1;
 	cq->entry_size = entry_sizes[attr->format];

@@ -34,12 +34,16 @@ struct ofi_cq {
 	struct ofi_waitable waitable;
 	struct ofi_domain *domain;
 	struct ofi_failure last_failure; /* for fi_cq_strerror */
+	struct rdmux_list loans;         /* these two are for --check */
+	struct fi_ops_cq checking_ops;
 };
 
 static inline struct ofi_cq *ofi_cq_of(struct fid *fid)
 {
 	return rdmux_container_of(fid, struct ofi_cq, fid.fid);
 }
+
+extern struct fi_ops_cq ofi_cq_ops;
 
 int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq_out,
 		void *context);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "verbs/check/check.h"
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static struct rdmux_cm_device device;
@@ -26,6 +27,9 @@ static int survey(struct ibv_context *context)
 	device.max_initiator_depth = RDMUX_MIN(limits.max_qp_init_rd_atom, RDMA_MAX_INIT_DEPTH - 1);
 	device.mtu = port.active_mtu;
 	device.context = context;
+	/* These two are not the program's to destroy. */
+	rdmux_object_gone(context);
+	rdmux_object_gone(device.pd);
 	return 0;
 }
 

@@ -6,11 +6,11 @@
 
 #include "engine/engine.h"
 #include "engine/progress/progress.h"
+#include "verbs/check/check.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/multicast.h"
-
-#define SECONDS_BEFORE_EXPLAINING_A_WAIT 5
+#include "verbs/event_queue.h"
 
 /*
  * The program's descriptor is one end of a socket pair, and holds a byte or more exactly while
@@ -67,6 +67,7 @@ RDMUX_API struct rdma_event_channel *rdma_create_event_channel(void)
 	channel->holders = 1;
 	channel->incarnation = rdmux_engine_identity()->incarnation;
 	rdmux_list_init(&channel->events);
+	rdmux_object_made(&channel->channel, "an event channel", "rdma_create_event_channel");
 	return &channel->channel;
 }
 
@@ -88,6 +89,7 @@ void rdmux_cm_channel_release(struct rdma_event_channel *channel)
 /* A thread that is waiting on it goes on waiting, as on the kernel's. */
 RDMUX_API void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
+	rdmux_object_gone(channel);
 	rdmux_cm_lock();
 	channel_of(channel)->destroyed = true;
 	close(channel->fd);
@@ -329,14 +331,13 @@ void rdmux_cm_events_settle(struct rdmux_cm_id *id, const char *call)
 
 	rdmux_cm_event_retire(id);
 	clock_gettime(CLOCK_REALTIME, &patience);
-	patience.tv_sec += SECONDS_BEFORE_EXPLAINING_A_WAIT;
+	patience.tv_sec += RDMUX_CHECK_PATIENCE_SECONDS;
 	pthread_mutex_lock(&id->mutex);
 	while (id->unacknowledged &&
 	       pthread_cond_timedwait(&id->acknowledged, &id->mutex, &patience) == 0)
 		continue;
 	if (id->unacknowledged)
-		rdmux_explain("%s is waiting for rdma_ack_cm_event on %u of the id's events", call,
-			      id->unacknowledged);
+		rdmux_events_explain_wait(call, id->unacknowledged, "rdma_ack_cm_event");
 	while (id->unacknowledged)
 		pthread_cond_wait(&id->acknowledged, &id->mutex);
 	pthread_mutex_unlock(&id->mutex);

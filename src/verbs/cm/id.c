@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "verbs/check/check.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/event.h"
 #include "verbs/cm/handshake.h"
@@ -96,6 +97,7 @@ int rdmux_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space 
 		return error ? error : -ENOMEM;
 	}
 	id->synchronous = !channel;
+	rdmux_object_made(id, "an rdma_cm id", "rdma_create_id");
 	*id_out = id;
 	return 0;
 }
@@ -143,6 +145,7 @@ static void release(struct rdmux_cm_id *id)
 	rdmux_cm_channel_release(id->id.channel);
 	pthread_cond_destroy(&id->acknowledged);
 	pthread_mutex_destroy(&id->mutex);
+	rdmux_object_gone(id);
 	free(id);
 }
 

@@ -1,9 +1,8 @@
 /* exp_work.c: ibv_exp_post_send and ibv_exp_poll_cq. */
 #include "engine/engine.h"
+#include "verbs/check/check.h"
 #include "verbs/dc/exp.h"
 #include "verbs/dc/target.h"
-#include "verbs/port.h"
-#include "verbs/responder.h"
 
 #define POST "ibv_exp_post_send"
 #define STANDARD_FLAGS                                                                             \
@@ -42,7 +41,13 @@ static int post(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
 	rdmux_post_translate(qp, &standard, &work);
 	if (qp->type->service == RDMUX_SERVICE_DC)
 		rdmux_work_address(&work, wr->dc.ah, wr->dc.dct_number, wr->dc.dct_access_key);
-	return rdmux_work_post(qp, &work, 1, POST);
+	if (!rdmux_checking())
+		return rdmux_work_post(qp, &work, 1, POST);
+	/* The checks need the engine lock, which comes first. */
+	rdmux_unlock(&qp->lock);
+	err = rdmux_check_post(qp, &work, 1, POST);
+	rdmux_lock(&qp->lock);
+	return err;
 }
 
 RDMUX_API int ibv_exp_post_send(struct ibv_qp *ibv_qp, struct ibv_exp_send_wr *wr,
@@ -60,20 +65,10 @@ RDMUX_API int ibv_exp_post_send(struct ibv_qp *ibv_qp, struct ibv_exp_send_wr *w
 	return rdmux_as_errno(err);
 }
 
-/* Hold the engine lock. NULL if another thread has destroyed the QP since the poll. */
-static struct rdmux_qp *owner_of(const struct ibv_wc *wc)
-{
-	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(rdmux_qp_number_endpoint(wc->qp_num));
-
-	if (!endpoint || endpoint->ops != &rdmux_responder_ops)
-		return NULL;
-	return rdmux_container_of(endpoint, struct rdmux_qp, endpoint);
-}
-
 static struct ibv_exp_wc widen(const struct ibv_wc *wc)
 {
 	struct ibv_exp_wc wide = { .exp_wc_flags = wc->wc_flags };
-	struct rdmux_qp *qp = owner_of(wc);
+	struct rdmux_qp *qp = rdmux_qp_find(wc->qp_num);
 
 	memcpy(&wide, wc, sizeof(*wc));
 	if (wc->status == IBV_WC_SUCCESS && wc->opcode & IBV_WC_RECV)
@@ -92,7 +87,7 @@ static struct ibv_exp_wc widen(const struct ibv_wc *wc)
 static int poll_round(struct ibv_cq *cq, int wanted, uint8_t *to, size_t stride)
 {
 	struct ibv_wc found[ROUND];
-	int count = rdmux_cq_poll(cq, RDMUX_MIN(wanted, ROUND), found);
+	int count = ibv_poll_cq(cq, RDMUX_MIN(wanted, ROUND), found);
 
 	if (count <= 0)
 		return count;

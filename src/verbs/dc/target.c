@@ -185,7 +185,8 @@ RDMUX_API int ibv_exp_destroy_dct(struct ibv_exp_dct *ibv_dct)
 	rdmux_engine_lock();
 	rdmux_qp_shut(dct->qp, IBV_QPS_RESET);
 	rdmux_engine_unlock();
-	rdmux_event_queue_settle(&rdmux_context(ibv_dct->context)->events, &dct->events);
+	rdmux_event_queue_settle(&rdmux_context(ibv_dct->context)->events, &dct->events,
+				 "ibv_exp_destroy_dct", "ibv_ack_async_event");
 	ibv_destroy_qp(&dct->qp->ibv);
 	free(dct);
 	return 0;

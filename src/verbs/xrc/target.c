@@ -230,7 +230,8 @@ void rdmux_xrc_target_close(struct rdmux_qp *handle)
 		rdmux_list_remove(&qp->xrc.node);
 	}
 	rdmux_engine_unlock();
-	rdmux_event_queue_settle(&rdmux_context(handle->ibv.context)->events, &handle->events);
+	rdmux_event_queue_settle(&rdmux_context(handle->ibv.context)->events, &handle->events,
+				 "ibv_destroy_qp", "ibv_ack_async_event");
 	if (last)
 		rdmux_qp_destroy(qp);
 	rdmux_xrcd(handle->xrc.xrcd)->users--;

@@ -1,0 +1,42 @@
+/* memory.c: local keys that have outlived their memory. */
+#include "engine/observe/check/loan.h"
+#include "engine/observe/check/registration.h"
+#include "verbs/check/check.h"
+#include "verbs/device.h"
+#include "verbs/keys.h"
+#include "verbs/mr.h"
+
+void rdmux_check_invalidate(uint32_t lkey)
+{
+	if (rdmux_lkey_live(lkey))
+		atomic_store(&rdmux_key_entry(lkey)->lkey, 0);
+	rdmux_buffers_revoked();
+}
+
+bool rdmux_check_buffers(const struct ibv_sge *sges, unsigned count, uint32_t domain,
+			 const char *user, const struct rdmux_call *call, struct iovec *iov)
+{
+	if (rdmux_sges_resolve(sges, count, domain, false, iov))
+		return false;
+	for (unsigned i = 0; i < count; i++) {
+		const struct rdmux_local_memory *memory = &rdmux_key_entry(sges[i].lkey)->memory;
+
+		if (iov[i].iov_len && memory->mr && memory->mr->region.registration &&
+		    !rdmux_registration_use(memory->mr->region.registration, iov[i],
+					    memory->writable, user, call)) {
+			rdmux_check_invalidate(sges[i].lkey);
+			return false;
+		}
+	}
+	return true;
+}
+
+void rdmux_check_landing(const struct ibv_sge *sges, unsigned count, uint32_t domain,
+			 size_t grh_room)
+{
+	struct iovec iov[RDMUX_MAX_SGE];
+
+	/* The responder excuses the payload, but knows nothing of a GRH. */
+	if (rdmux_check_buffers(sges, count, domain, "a receive", NULL, iov) && grh_room)
+		rdmux_loans_excuse_slice(iov, count, 0, grh_room);
+}
