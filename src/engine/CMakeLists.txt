@@ -50,6 +50,8 @@ target_sources(rdmux_core PRIVATE
 	observe/counters.c
 	observe/hook.c
 	observe/reason.c
+	observe/status.c
+	observe/status_records.c
 	progress/helper.c
 	progress/progress.c
 	progress/task.c

@@ -6,6 +6,7 @@
 #include <sys/random.h>
 
 #include "engine/channel/endpoint.h"
+#include "engine/dedicated/dedicated.h"
 #include "engine/memory/region.h"
 #include "engine/memory/share.h"
 #include "engine/memory/table.h"
@@ -14,6 +15,7 @@
 #include "engine/names/slot.h"
 #include "engine/observe/check.h"
 #include "engine/observe/counters.h"
+#include "engine/observe/status.h"
 #include "engine/progress/helper.h"
 #include "engine/progress/task.h"
 #include "engine/progress/timer.h"
@@ -94,6 +96,7 @@ static void after_fork_in_parent(void)
 static void after_fork_in_child(void)
 {
 	rdmux_share_fork_child();
+	rdmux_status_forget();
 	rdmux_tasks_thaw(true);
 	rdmux_helper_forget();
 	if (atomic_exchange(&started, false)) {
@@ -102,7 +105,7 @@ static void after_fork_in_child(void)
 		dismantle();
 	}
 	rdmux_timers_forget();
-	rdmux_counters_reset();
+	rdmux_dedicated_forget_counts();
 	atomic_store(&waiters, 0);
 	rdmux_engine_unlock();
 }
@@ -137,6 +140,8 @@ static int assemble(void)
 		err = failed("making the bell", rdmux_activity_start());
 	if (!err)
 		err = rdmux_slot_claim(&identity);
+	if (!err)
+		err = failed("making the status page", rdmux_status_start());
 	if (!err)
 		err = failed("making the helper thread", rdmux_helper_start());
 	return err;

@@ -28,6 +28,7 @@ rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	endpoint/passive.c
 	endpoint/peer.c
 	endpoint/port.c
+	endpoint/status.c
 	info.c
 	name.c
 	pool.c

@@ -11,6 +11,7 @@ rdmux_add_library(rdmux_scif FILE libscif.so.0 VERSION_SCRIPT libscif.map LIBRAR
 		poll.c
 		remote.c
 		space.c
+		status.c
 		window.c
 )
 target_include_directories(rdmux_scif PUBLIC ${PROJECT_SOURCE_DIR}/include)

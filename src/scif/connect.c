@@ -15,7 +15,12 @@ static void end_attempt(const struct rdmux_scif_call *call, int err)
 
 	rdmux_scif_note_socket(call);
 	endpoint->outcome = err ? err : endpoint->port.id.port;
+	if (err)
+		rdmux_status_error(endpoint->shown, strerrordesc_np(-err));
+	else
+		rdmux_dedicated_show(endpoint->link, endpoint->shown);
 	endpoint->state = err ? RDMUX_SCIF_IDLE : RDMUX_SCIF_CONNECTED;
+	rdmux_scif_show(endpoint);
 }
 
 void rdmux_scif_settle(const struct rdmux_scif_call *call)
@@ -77,6 +82,7 @@ static int begin_attempt(const struct rdmux_scif_call *call, const struct scif_p
 	} else {
 		rdmux_scif_note_socket(call);
 		endpoint->state = RDMUX_SCIF_CONNECTING;
+		rdmux_scif_show(endpoint);
 	}
 	return 0;
 }

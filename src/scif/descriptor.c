@@ -212,6 +212,7 @@ int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 		rdmux_scif_endpoint_destroy(endpoint);
 	} else {
 		rdmux_list_append(&endpoints, &endpoint->node);
+		rdmux_scif_show(endpoint);
 	}
 	rdmux_scif_unlock();
 	return err ? err : fd;
@@ -239,6 +240,8 @@ int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
 	if (!err) {
 		struct rdmux_scif_slot *slot = slot_of(fd);
 
+		if (slot->endpoint->shown_by != rdmux_engine_identity()->incarnation)
+			rdmux_scif_show(slot->endpoint);
 		slot->state++;
 		*call = (struct rdmux_scif_call){ .endpoint = slot->endpoint,
 						  .slot = slot,

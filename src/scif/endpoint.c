@@ -33,6 +33,7 @@ void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint)
 		rdmux_scif_space_destroy(endpoint->space);
 	if (endpoint->link)
 		rdmux_dedicated_free(endpoint->link);
+	rdmux_status_endpoint_close(endpoint->shown);
 	pthread_mutex_destroy(&endpoint->lock);
 	rdmux_object_gone(endpoint);
 	free(endpoint);
@@ -91,6 +92,8 @@ static int bind_to(const struct rdmux_scif_call *call, uint16_t port)
 	struct rdmux_port_id id = { .node = rdmux_settings()->node, .port = port };
 	int err = rdmux_port_bind(&call->endpoint->port, call->fd, id);
 
+	if (!err)
+		rdmux_scif_show(call->endpoint);
 	return err ? err : port;
 }
 

@@ -13,6 +13,7 @@
 #include <stdatomic.h>
 
 #include "engine/dedicated/port.h"
+#include "engine/observe/status.h"
 #include "scif/api.h"
 #include "util/list.h"
 
@@ -30,7 +31,7 @@ struct rdmux_scif_endpoint {
 	struct rdmux_port port;
 
 	/* Connecting. */
-	struct rdmux_port_id target;
+	struct rdmux_port_id target; /* or the caller, if it was accepted */
 	uint64_t deadline;
 	int outcome;    /* the port or -errno, until scif_connect collects it; else 0 */
 	bool is_waited; /* a blocking scif_connect will collect it */
@@ -43,6 +44,9 @@ struct rdmux_scif_endpoint {
 	pthread_mutex_t lock;
 	struct rdmux_scif_space *space;
 	struct rdmux_scif_remote *remote;
+
+	struct rdmux_status_endpoint *shown;
+	uint64_t shown_by; /* the incarnation, which fork changes */
 
 	/* The table's own. */
 	struct rdmux_list node;
@@ -59,6 +63,9 @@ struct rdmux_scif_call {
 
 struct rdmux_scif_endpoint *rdmux_scif_endpoint_create(void);
 void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint);
+
+/* Table lock. Brings its record in the status page up to date. */
+void rdmux_scif_show(struct rdmux_scif_endpoint *endpoint);
 
 /* Table lock. Takes @port, or for 0 the lowest that is free, and returns it. */
 int rdmux_scif_bind(const struct rdmux_scif_call *call, uint16_t port);

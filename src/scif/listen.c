@@ -22,6 +22,7 @@ static int start_listening(const struct rdmux_scif_call *call, int backlog)
 	rdmux_scif_note_socket(call);
 	if (!err)
 		endpoint->state = RDMUX_SCIF_LISTENING;
+	rdmux_scif_show(endpoint);
 	return err;
 }
 
@@ -84,6 +85,7 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 	}
 	endpoint->port.id = listener->port.id;
 	endpoint->link = link;
+	endpoint->target = caller;
 	endpoint->state = RDMUX_SCIF_CONNECTED;
 	*peer = (struct scif_portID){ .node = caller.node, .port = caller.port };
 	return rdmux_scif_install(endpoint, fd);

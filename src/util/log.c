@@ -1,7 +1,8 @@
 /*
  * log.c: lines on stderr.
  *
- * Threading: no lock, no allocation and no cancellation point, so any caller may hold any lock.
+ * Threading: no lock but the tap's, no allocation and no cancellation point, so a caller
+ *            may hold any other lock.
  */
 #include "util/log.h"
 
@@ -68,11 +69,26 @@ static bool may_explain(void)
 	return false;
 }
 
+static void (*_Atomic listener)(const char *text);
+
+void rdmux_log_tap(void (*tap)(const char *text))
+{
+	listener = tap;
+}
+
 void rdmux_explain(const char *format, ...)
 {
 	int saved_errno = errno;
 	va_list arguments;
 
+	if (listener) {
+		char text[LINE_BYTES];
+
+		va_start(arguments, format);
+		vsnprintf(text, sizeof(text), format, arguments);
+		va_end(arguments);
+		listener(text);
+	}
 	if (may_explain()) {
 		errno = saved_errno; /* for %m */
 		va_start(arguments, format);

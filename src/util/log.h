@@ -10,4 +10,7 @@ RDMUX_API RDMUX_COLD RDMUX_PRINTF(1, 2) void rdmux_explain(const char *format, .
 /* Says why rdmux cannot work as it was set up. Always printed. Keeps errno. */
 RDMUX_API RDMUX_COLD RDMUX_PRINTF(1, 2) void rdmux_complain(const char *format, ...);
 
+/* From now on @tap hears every explanation, printed or not. It must not explain anything. */
+void rdmux_log_tap(void (*tap)(const char *text));
+
 #endif

@@ -37,6 +37,7 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		responder.c
 		send_queue.c
 		srq.c
+		status.c
 		system.c
 		window.c
 		work.c

@@ -20,6 +20,18 @@ static void store(_Atomic uint32_t *index, uint32_t value)
 	atomic_store_explicit(index, value, memory_order_relaxed);
 }
 
+static void set_pushed(struct rdmux_cq *cq, uint32_t pushed)
+{
+	store(&cq->pushed, pushed);
+	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].entered, pushed);
+}
+
+static void set_polled(struct rdmux_cq *cq, uint32_t polled)
+{
+	store(&cq->polled, polled);
+	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].left, polled);
+}
+
 static bool has_overrun(const struct rdmux_cq *cq)
 {
 	return atomic_load_explicit(&cq->overrun, memory_order_relaxed);
@@ -29,21 +41,23 @@ static bool has_overrun(const struct rdmux_cq *cq)
 static void give_back(const struct rdmux_completion *completion)
 {
 	struct rdmux_returns *returns = completion->returns;
+	uint32_t slots = completion->slots;
 
 	if (returns->shared) {
-		atomic_fetch_add_explicit(&returns->slots, completion->slots, memory_order_release);
-		return;
+		slots += atomic_fetch_add_explicit(&returns->slots, slots, memory_order_release);
+	} else {
+		slots += load(&returns->slots);
+		store(&returns->reads, load(&returns->reads) + completion->reads);
+		atomic_store_explicit(&returns->slots, slots, memory_order_release);
 	}
-	store(&returns->reads, load(&returns->reads) + completion->reads);
-	atomic_store_explicit(&returns->slots, load(&returns->slots) + completion->slots,
-			      memory_order_release);
+	rdmux_status_set(&returns->shown->left, slots);
 }
 
 static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
 {
 	if (cq->ignores_overrun) {
 		give_back(&cq->ring[load(&cq->polled) & cq->mask]);
-		store(&cq->polled, load(&cq->polled) + 1);
+		set_polled(cq, load(&cq->polled) + 1);
 		return true;
 	}
 	if (!atomic_exchange(&cq->overrun, true)) {
@@ -85,7 +99,7 @@ bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completio
 	cq->ring[pushed & cq->mask] = *completion;
 	if (rdmux_unlikely(cq->times))
 		cq->times[pushed & cq->mask] = rdmux_now();
-	store(&cq->pushed, pushed + 1);
+	set_pushed(cq, pushed + 1);
 	if (cq->arming != RDMUX_CQ_UNARMED)
 		event = take_notification(cq, solicited || completion->wc.status != IBV_WC_SUCCESS);
 	rdmux_unlock(&cq->lock);
@@ -112,7 +126,7 @@ static void purge(struct rdmux_cq *cq, uint32_t qp_number, const struct rdmux_re
 			cq->times[kept & cq->mask] = cq->times[i & cq->mask];
 		cq->ring[kept++ & cq->mask] = *completion;
 	}
-	store(&cq->pushed, kept);
+	set_pushed(cq, kept);
 	rdmux_unlock(&cq->lock);
 }
 
@@ -158,7 +172,7 @@ int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)
 	if (rdmux_unlikely(cq->times) && found)
 		cq->current_time = cq->times[(polled - 1) & cq->mask];
 	atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
-	store(&cq->polled, polled);
+	set_polled(cq, polled);
 	rdmux_unlock(&cq->lock);
 	return found;
 }

@@ -9,13 +9,15 @@
 
 #include <infiniband/verbs.h>
 
+#include "engine/observe/status.h"
 #include "verbs/event_queue.h"
 
 /* What polling has given back to a work queue. The counts wrap. */
 struct rdmux_returns {
 	_Atomic uint32_t slots;
-	_Atomic uint32_t reads; /* those of the slots that held a read or an atomic */
-	bool shared;            /* more than one CQ adds to them */
+	_Atomic uint32_t reads;           /* those of the slots that held a read or an atomic */
+	bool shared;                      /* more than one CQ adds to them */
+	struct rdmux_status_queue *shown; /* the work queue, in the status page */
 };
 
 struct rdmux_completion {
@@ -45,6 +47,7 @@ struct rdmux_cq {
 	_Atomic uint32_t pushed, polled;
 	struct rdmux_completion *ring;
 	uint64_t *times; /* of the ring's completions, or NULL if nobody asked; after the ring */
+	struct rdmux_status_endpoint *shown;
 	enum rdmux_cq_arming arming;
 	struct rdmux_event *notification; /* while armed */
 

@@ -1,6 +1,7 @@
 /* cq_create.c: makes, resizes and destroys CQs. */
 #include <stdlib.h>
 
+#include "engine/engine.h"
 #include "verbs/check/check.h"
 #include "verbs/completion_channel.h"
 #include "verbs/cq.h"
@@ -9,6 +10,7 @@
 #include "verbs/pd.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
+#include "verbs/status.h"
 
 #define KNOWN_FIELDS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
 #define TIMES (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
@@ -70,6 +72,8 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 {
 	int err = check(attr);
 
+	if (!err)
+		err = rdmux_engine_start();
 	if (err)
 		return rdmux_as_null(err);
 
@@ -104,6 +108,7 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 	if (cq->parent_domain)
 		rdmux_pd(cq->parent_domain)->users++;
 	rdmux_context_hold(context);
+	rdmux_cq_show(cq);
 	return &cq->ex;
 }
 
@@ -182,6 +187,7 @@ RDMUX_API int ibv_destroy_cq(struct ibv_cq *ibv_cq)
 	rdmux_event_queue_settle(&rdmux_context(ibv_cq->context)->events, &cq->async_events,
 				 "ibv_destroy_cq", "ibv_ack_async_event");
 	rdmux_context_release(ibv_cq->context);
+	rdmux_status_endpoint_close(cq->shown);
 	free(cq->notification);
 	rdmux_ring_free(cq->ring);
 	if (cq->parent_domain)

@@ -13,6 +13,7 @@
 #include "verbs/responder.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"
+#include "verbs/status.h"
 #include "verbs/xrc/target.h"
 
 #define KNOWN_FIELDS                                                                               \
@@ -115,6 +116,7 @@ static int open_endpoint(struct rdmux_qp *qp)
 			rdmux_qp_number(rdmux_engine_identity()->address.slot, qp->endpoint.number);
 		qp->ibv.handle = qp->endpoint.number;
 		rdmux_list_append(&rdmux_context(qp->ibv.context)->qps, &qp->node);
+		rdmux_qp_show(qp);
 	}
 	rdmux_engine_unlock();
 	if (err == -ENOSPC)
@@ -294,6 +296,7 @@ void rdmux_qp_destroy(struct rdmux_qp *qp)
 	rdmux_send_queue_destroy(&qp->sends);
 	rdmux_object_gone(&qp->ibv);
 	count_uses(&qp->ibv, -1);
+	rdmux_status_endpoint_close(qp->shown);
 	free(qp->mlx5);
 	free(qp);
 }

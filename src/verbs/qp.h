@@ -58,6 +58,7 @@ struct rdmux_qp {
 	struct rdmux_task trouble; /* does what was found, without the engine lock, to need it */
 	atomic_bool lost_completion;
 	struct rdmux_event_tally events;
+	struct rdmux_status_endpoint *shown;
 	struct rdmux_list node; /* in its context; a handle's is in the QP behind it */
 
 	/* See xrc/target.h. */

@@ -5,6 +5,7 @@
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/responder.h"
+#include "verbs/status.h"
 
 #define ACK_TIMEOUT_UNIT UINT64_C(4096) /* nanoseconds */
 #define RNR_RETRY_FOREVER 7
@@ -96,6 +97,7 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 		.read_depth = qp->attr.max_rd_atomic,
 		.unreliable = !qp->type->reliable,
 		.sequence = qp->attr.sq_psn,
+		.shown = qp->shown,
 	};
 	if (qp->type->reliable) {
 		channel->patience = patience(&qp->attr);
@@ -189,6 +191,7 @@ void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
 
 	if (state == IBV_QPS_RESET)
 		reset(qp);
+	rdmux_qp_show(qp);
 	if (was_paused)
 		qp->attr.en_sqd_async_notify = 0;
 	else if (state == IBV_QPS_RTS)

@@ -86,6 +86,7 @@ int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, struct ibv_recv_
 	}
 	/* Release, paired with rdmux_receive_queue_count: the slots are complete. */
 	atomic_store_explicit(&queue->posted, posted, memory_order_release);
+	rdmux_status_set(&queue->returns.shown->entered, posted);
 	rdmux_unlock(&queue->lock);
 	return err;
 }
@@ -149,5 +150,7 @@ void rdmux_receive_queue_reset(struct rdmux_receive_queue *queue)
 	rdmux_lock(&queue->lock);
 	queue->taken = queue->posted;
 	queue->returns.slots = queue->taken;
+	if (queue->returns.shown)
+		rdmux_status_set(&queue->returns.shown->left, queue->taken);
 	rdmux_unlock(&queue->lock);
 }

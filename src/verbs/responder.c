@@ -56,6 +56,7 @@ static RDMUX_COLD void fail_receive(struct rdmux_qp *qp, struct rdmux_receive *r
 {
 	rdmux_explain("QP %#x: receive with wr_id %#" PRIx64 " failed with \"%s\": %s",
 		      qp->ibv.qp_num, receive->wr_id, ibv_wc_status_str(status), cause);
+	rdmux_status_error(qp->shown, ibv_wc_status_str(status));
 
 	/* Whoever polls the error must find the QP in ERR when posting. */
 	rdmux_lock(&qp->lock);

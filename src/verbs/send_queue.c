@@ -123,6 +123,8 @@ static bool settle(struct rdmux_qp *qp, struct rdmux_send_entry *entry, enum ibv
 	entry->outcome.status = status;
 	if (status != IBV_WC_SUCCESS)
 		qp->sends.halted = true;
+	if (status != IBV_WC_SUCCESS && status != IBV_WC_WR_FLUSH_ERR)
+		rdmux_status_error(qp->shown, ibv_wc_status_str(status));
 	while (oldest_is_done(&qp->sends)) {
 		if (rdmux_unlikely(rdmux_send_queue_failed(&qp->sends)))
 			return true;
@@ -162,6 +164,7 @@ void rdmux_send_queue_reset(struct rdmux_send_queue *queue)
 	queue->halted = false;
 	rdmux_loans_cancel(&queue->loans);
 	queue->posted = queue->returns.slots;
+	rdmux_status_set(&queue->returns.shown->entered, queue->posted);
 	queue->reads_posted = queue->returns.reads;
 	queue->unreported = 0;
 	queue->reads_unreported = 0;

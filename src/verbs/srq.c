@@ -7,6 +7,7 @@
 #include "verbs/check/check.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
+#include "verbs/status.h"
 #include "verbs/xrc/srq.h"
 
 #define XRC_FIELDS                                                                                 \
@@ -30,6 +31,8 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 	struct ibv_srq_attr *attr = &srq_init_attr->attr;
 	int err = check(attr);
 
+	if (!err)
+		err = rdmux_engine_start();
 	if (err)
 		return rdmux_as_null(err);
 
@@ -54,6 +57,7 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 	attr->max_sge = srq->queue.max_sge;
 	rdmux_pd(pd)->users++;
 	rdmux_object_made(&srq->ibv, "an SRQ", "ibv_create_srq");
+	rdmux_srq_show(srq);
 	return &srq->ibv;
 }
 
@@ -103,6 +107,7 @@ RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
 	rdmux_object_gone(ibv_srq);
 	rdmux_receive_queue_destroy(&srq->queue);
 	rdmux_pd(ibv_srq->pd)->users--;
+	rdmux_status_endpoint_close(srq->shown);
 	free(srq);
 	return 0;
 }

@@ -13,6 +13,7 @@ struct rdmux_srq {
 	uint32_t limit;    /* under the engine lock; 0 unless armed */
 	atomic_uint users; /* QPs */
 	struct rdmux_event_tally events;
+	struct rdmux_status_endpoint *shown;
 
 	/* For XRC, or all zero. See xrc/srq.h. */
 	struct ibv_xrcd *xrcd;

@@ -350,7 +350,7 @@ static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
 	struct rdmux_send_queue *queue = &qp->sends;
 	const struct rdmux_opcode *opcode = &rdmux_opcodes[work->opcode];
 
-	queue->posted++;
+	rdmux_status_set(&queue->returns.shown->entered, ++queue->posted);
 	queue->reads_posted += opcode->fetches;
 	if (rdmux_unlikely(queue->halted || queue->diverted || rdmux_qp_state(qp) != IBV_QPS_RTS ||
 			   opcode->operation == RDMUX_LOCAL))
@@ -381,7 +381,7 @@ int rdmux_work_post_nothing(struct rdmux_qp *qp, uint64_t wr_id, uint32_t flags,
 
 	if (err)
 		return err;
-	qp->sends.posted++;
+	rdmux_status_set(&qp->sends.returns.shown->entered, ++qp->sends.posted);
 	if (qp->sends.halted || qp->sends.diverted || rdmux_qp_state(qp) != IBV_QPS_RTS)
 		divert(qp, &work);
 	else

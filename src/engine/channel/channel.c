@@ -116,6 +116,7 @@ void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_ver
 {
 	enum rdmux_reason_class class = rdmux_reason_class(verdict->reason);
 
+	rdmux_status_refusal(channel->shown, verdict);
 	rdmux_requester_rewind(channel);
 	if (channel->unreliable)
 		datagram_refused(channel, verdict);

@@ -28,6 +28,7 @@
 
 struct rdmux_channel;
 struct rdmux_link;
+struct rdmux_status_endpoint;
 
 /*
  * All run with the channel's lock held. They may post, and those that also have the engine lock
@@ -74,6 +75,7 @@ struct rdmux_channel {
 	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
 	uint64_t patience;
 	unsigned not_ready_retries;
+	struct rdmux_status_endpoint *shown; /* optional: where refusals are noted */
 
 	/* The engine's own. */
 	uint8_t state;

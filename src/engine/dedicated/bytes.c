@@ -171,10 +171,11 @@ static void enter(struct rdmux_dedicated_direction *direction)
 }
 
 /* The direction's lock keeps other writers away, so this needs no atomic addition. */
-static void count(_Atomic uint64_t *counter, uint64_t amount)
+static void count(_Atomic uint64_t *counter, _Atomic uint64_t *shown, uint64_t amount)
 {
 	amount += atomic_load_explicit(counter, memory_order_relaxed);
 	atomic_store_explicit(counter, amount, memory_order_relaxed);
+	atomic_store_explicit(shown, amount, memory_order_relaxed);
 }
 
 static int outcome_of(const struct transfer *transfer, int err)
@@ -194,8 +195,8 @@ int rdmux_dedicated_send(struct rdmux_dedicated *link, int fd, const uint8_t *fr
 		return err;
 	enter(&link->end->sending);
 	err = link->segment ? send_to_ring(&transfer, from) : send_to_socket(&transfer, from);
-	count(&link->sends, transfer.done != 0);
-	count(&link->bytes_sent, transfer.done);
+	count(&link->sends, &link->shown->sends, transfer.done != 0);
+	count(&link->bytes_sent, &link->shown->bytes_sent, transfer.done);
 	pthread_mutex_unlock(&link->end->sending.lock);
 	return outcome_of(&transfer, err);
 }
@@ -211,7 +212,7 @@ int rdmux_dedicated_receive(struct rdmux_dedicated *link, int fd, uint8_t *to, i
 		err = receive_from_socket(&transfer, to);
 	else
 		err = block ? receive_from_ring(&transfer, to) : receive_what_waits(&transfer, to);
-	count(&link->bytes_received, transfer.done);
+	count(&link->bytes_received, &link->shown->bytes_received, transfer.done);
 	pthread_mutex_unlock(&link->end->receiving.lock);
 	return outcome_of(&transfer, err);
 }

@@ -24,6 +24,7 @@ struct owner_record {
 };
 
 static struct rdmux_list links = RDMUX_LIST_INIT(links); /* under the engine lock */
+static struct rdmux_status_stream unseen;
 
 /* A process that is killed in the middle of a call must not lock out those it shared the end with.
  */
@@ -51,6 +52,7 @@ static struct rdmux_dedicated *create(void)
 		return NULL;
 	}
 	link->aside = -1;
+	link->shown = &unseen;
 	init_shared_lock(&link->end->sending.lock);
 	init_shared_lock(&link->end->receiving.lock);
 	rdmux_engine_lock();
@@ -100,32 +102,46 @@ int rdmux_dedicated_on_tcp(int aside, struct rdmux_dedicated **link_out)
 	return 0;
 }
 
-static void count_link(struct rdmux_dedicated *link)
+static void count_link(const struct rdmux_dedicated *link, struct rdmux_counters *counters)
 {
-	struct rdmux_count now = { link->sends, link->bytes_sent, link->bytes_received };
-
-	if (!memcmp(&now, &link->counted, sizeof(now)))
-		return;
-
-	struct rdmux_count *total = rdmux_counter(RDMUX_FRONT_END_SCIF,
-						  link->segment ? RDMUX_PATH_SHM : RDMUX_PATH_TCP);
-
-	total->operations += now.operations - link->counted.operations;
-	total->bytes_sent += now.bytes_sent - link->counted.bytes_sent;
-	total->bytes_received += now.bytes_received - link->counted.bytes_received;
-	link->counted = now;
+	rdmux_count_add(
+		&counters->of[RDMUX_FRONT_END_SCIF]
+			     [link->segment ? RDMUX_PATH_SHM : RDMUX_PATH_TCP],
+		&(struct rdmux_count){ link->sends, link->bytes_sent, link->bytes_received });
 }
 
-void rdmux_dedicated_count(void)
+void rdmux_dedicated_add_counts(struct rdmux_counters *counters)
 {
 	rdmux_list_for_each(node, &links)
-		count_link(rdmux_container_of(node, struct rdmux_dedicated, node));
+		count_link(rdmux_container_of(node, struct rdmux_dedicated, node), counters);
+}
+
+void rdmux_dedicated_forget_counts(void)
+{
+	rdmux_list_for_each(node, &links) {
+		struct rdmux_dedicated *link =
+			rdmux_container_of(node, struct rdmux_dedicated, node);
+
+		link->sends = link->bytes_sent = link->bytes_received = 0;
+	}
+}
+
+void rdmux_dedicated_show(struct rdmux_dedicated *link, struct rdmux_status_endpoint *record)
+{
+	if (!rdmux_status_has_place(&record->stamp))
+		return;
+	if (link->shown != &record->stream)
+		link->shown = &record->stream;
+	link->shown->tcp = !link->segment;
+	link->shown->present = true;
 }
 
 void rdmux_dedicated_free(struct rdmux_dedicated *link)
 {
 	rdmux_engine_lock();
-	count_link(link);
+	count_link(link, rdmux_status_begin_settling());
+	link->shown->present = false;
+	rdmux_status_end_settling();
 	rdmux_list_remove(&link->node);
 	rdmux_engine_unlock();
 	if (link->segment)

@@ -20,7 +20,9 @@
 #include "transport/address.h"
 #include "util/compiler.h"
 
+struct rdmux_counters;
 struct rdmux_dedicated;
+struct rdmux_status_endpoint;
 
 /* Where channels for an end lead. */
 struct rdmux_dedicated_owner {
@@ -66,6 +68,10 @@ RDMUX_API bool rdmux_dedicated_peer(struct rdmux_dedicated *link,
 /* A descriptor of this end has just been closed, perhaps the last. */
 RDMUX_API void rdmux_dedicated_note_close(struct rdmux_dedicated *link);
 
+/* Has its counts appear in @record, which must outlive it. First call it before any transfer. */
+RDMUX_API void rdmux_dedicated_show(struct rdmux_dedicated *link,
+				    struct rdmux_status_endpoint *record);
+
 /* Frees this process's part in the link. */
 RDMUX_API void rdmux_dedicated_free(struct rdmux_dedicated *link);
 
@@ -74,7 +80,8 @@ int rdmux_dedicated_segment(void);
 int rdmux_dedicated_on_segment(int segment, bool caller, struct rdmux_dedicated **link_out);
 int rdmux_dedicated_on_tcp(int aside, struct rdmux_dedicated **link_out);
 
-/* For counters, under the engine lock: adds what links have moved since the last call. */
-void rdmux_dedicated_count(void);
+/* For counters, under the engine lock: what living links have moved. Fork forgets that. */
+void rdmux_dedicated_add_counts(struct rdmux_counters *counters);
+void rdmux_dedicated_forget_counts(void);
 
 #endif

@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "engine/dedicated/dedicated.h"
-#include "engine/observe/counters.h"
+#include "engine/observe/status.h"
 #include "transport/shm/byte_ring.h"
 #include "util/list.h"
 
@@ -48,9 +48,9 @@ struct rdmux_dedicated {
 
 	/* Written under the lock of their direction. */
 	_Atomic uint64_t sends, bytes_sent, bytes_received;
+	struct rdmux_status_stream *shown; /* a copy of them */
 
 	/* Under the engine lock. */
-	struct rdmux_count counted;
 	struct rdmux_list node;
 };
 

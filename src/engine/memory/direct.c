@@ -219,8 +219,10 @@ static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
 					 rdmux_iov_split_last(there, 1), 0);
 	else
 		done = process_vm_readv(direct->pid, here, count, there, 1, 0);
-	if (done < 0 && (errno == EPERM || errno == ENOSYS))
+	if (done < 0 && (errno == EPERM || errno == ENOSYS)) {
 		atomic_store(&direct->cma, false);
+		atomic_store(direct->cma_error, errno);
+	}
 	errno = saved;
 	if (done != (ssize_t)length)
 		return false;

@@ -49,7 +49,7 @@ struct rdmux_view {
 	struct rdmux_view *smaller;
 };
 
-/* All zero for a peer on another host. */
+/* For a peer on another host, all zero but cma_error. */
 struct rdmux_direct {
 	struct rdmux_table_view peer; /* zero if we are not to use the direct path */
 	struct rdmux_direct_lane *our_lanes, *their_lanes;
@@ -58,6 +58,8 @@ struct rdmux_direct {
 	int page_file;
 	pid_t pid;
 	atomic_bool cma;
+	_Atomic uint32_t *cma_error; /* in the status page: why not */
+	struct rdmux_shm_annexes annexes;
 };
 
 /* Takes the extras' descriptors. What cannot be set up is left to the message path. */
@@ -70,7 +72,8 @@ RDMUX_COLD uint8_t *rdmux_direct_widen_view(struct rdmux_direct *direct, uint64_
 
 /* Has the peer a lane in use whose mark, under @mask, is @value? */
 bool rdmux_direct_in_use(const struct rdmux_direct *direct, uint64_t mask, uint64_t value);
-void rdmux_direct_add_counts(const struct rdmux_direct *direct, struct rdmux_counters *counters);
+RDMUX_API void rdmux_direct_add_counts(const struct rdmux_direct *direct,
+				       struct rdmux_counters *counters);
 
 /* Would some of the request go directly, were all that precedes it on the channel done? */
 bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_channel *channel,

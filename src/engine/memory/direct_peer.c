@@ -1,4 +1,5 @@
 /* direct_peer.c: sets up and takes down the direct path to one peer. */
+#include <errno.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -20,8 +21,11 @@ static bool probe_cma(const struct rdmux_direct *direct, uint64_t incarnation)
 	struct iovec there = { (void *)(uintptr_t)direct->peer.table->probe_address,
 			       sizeof(found) };
 
-	return direct->pid && process_vm_readv(direct->pid, &here, 1, &there, 1, 0) > 0 &&
-	       found == incarnation;
+	bool refused = direct->pid && process_vm_readv(direct->pid, &here, 1, &there, 1, 0) < 0;
+
+	if (found != incarnation)
+		atomic_store(direct->cma_error, refused ? errno : ESRCH);
+	return found == incarnation;
 }
 
 void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
@@ -33,6 +37,7 @@ void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extra
 	direct->their_lanes = (struct rdmux_direct_lane *)(void *)extras->their_annex;
 	direct->page_file = extras->attachments[RDMUX_ATTACHED_PAGES];
 	direct->pid = extras->pid;
+	direct->annexes = extras->annexes;
 	if (rdmux_settings()->direct != RDMUX_DIRECT_NONE && !rdmux_table_map(table, &direct->peer))
 		atomic_store(&direct->cma, probe_cma(direct, incarnation));
 	close(table);

@@ -165,6 +165,7 @@ static void find_longest_run(const struct rdmux_region *region, struct rdmux_ent
 
 static void add_to_table(struct rdmux_region *region)
 {
+	rdmux_status_region_show(region);
 	region->entry = RDMUX_TABLE_NO_ENTRY;
 	if (!rdmux_own_table.table || region->watched || !region->rights || region->guarded ||
 	    (region->parent && region->parent->registration) ||
@@ -211,6 +212,7 @@ void rdmux_region_withdraw(struct rdmux_region *region)
 	*place = region->next;
 	region_count--;
 	rdmux_table_remove(region->entry);
+	rdmux_status_region_close(region);
 	rdmux_buffers_revoked();
 }
 
@@ -270,7 +272,7 @@ int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy poli
 	int err = -EBUSY;
 
 	if (start >= end) {
-		*why = "it holds no whole page";
+		*why = region->why_unshared = "it holds no whole page";
 		return -EINVAL;
 	}
 	rdmux_engine_lock();
@@ -283,6 +285,7 @@ int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy poli
 	} else if (!*why) {
 		*why = "a peer is stopped in the middle of a transfer";
 	}
+	region->why_unshared = err ? *why : NULL;
 	rdmux_engine_unlock();
 	return err;
 }
@@ -308,13 +311,22 @@ static void share_if_worthwhile(struct rdmux_region *region)
 	const struct rdmux_settings *settings = rdmux_settings();
 	const char *why;
 
-	if (!region->rights || region->sparse || region->watched || region->parent ||
-	    settings->transport == RDMUX_TRANSPORT_TCP)
-		return;
-	if (settings->direct == RDMUX_DIRECT_AUTO)
+	if (!region->rights)
+		region->why_unshared = "it has no remote rights";
+	else if (region->sparse)
+		region->why_unshared = "it may hold unmapped addresses";
+	else if (region->watched)
+		region->why_unshared = "its owner counts every access";
+	else if (region->parent)
+		region->why_unshared = "it is a window, and uses the pages of its region";
+	else if (settings->transport == RDMUX_TRANSPORT_TCP)
+		region->why_unshared = "--transport tcp is set";
+	else if (settings->direct == RDMUX_DIRECT_AUTO)
 		rdmux_region_share(region, RDMUX_SHARE_IF_SAFE, &why);
 	else if (settings->direct == RDMUX_DIRECT_MAP)
 		rdmux_region_share(region, RDMUX_SHARE_IF_VOUCHED, &why);
+	else
+		region->why_unshared = "--direct is set to cma or none";
 }
 
 int rdmux_region_register(struct rdmux_region *region)

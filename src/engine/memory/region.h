@@ -41,6 +41,8 @@ struct rdmux_region {
 	uint32_t entry;
 	bool guarded;                            /* kept from the direct path */
 	struct rdmux_registration *registration; /* under --check */
+	const char *why_unshared;
+	struct rdmux_status_region *shown;
 };
 
 /* A domain number that no other caller gets. Needs no lock. */

@@ -4,6 +4,8 @@
 
 #include "engine/engine.h"
 #include "engine/names/dialogue.h"
+#include "engine/names/name.h"
+#include "engine/observe/status.h"
 
 enum state {
 	OUT_OF_TURN,
@@ -190,6 +192,17 @@ static int open_door(void)
 	return 0;
 }
 
+static void show_listener(struct rdmux_listener *listener)
+{
+	struct rdmux_status_description description = { .type = "listener", .state = "listening" };
+
+	rdmux_status_text(description.interface, "%s",
+			  listener->space == RDMUX_SPACE_LIBFABRIC ? "libfabric" : "rdma_cm");
+	rdmux_status_text(description.name, "port %u", listener->port);
+	listener->shown = rdmux_status_endpoint_open();
+	rdmux_status_describe(listener->shown, &description);
+}
+
 int rdmux_listener_open(struct rdmux_listener *listener)
 {
 	int error = open_door();
@@ -202,6 +215,7 @@ int rdmux_listener_open(struct rdmux_listener *listener)
 	listener->unanswered_count = 0;
 	rdmux_list_init(&listener->unanswered);
 	rdmux_list_append(&listeners, &listener->node);
+	show_listener(listener);
 	return 0;
 }
 
@@ -211,6 +225,7 @@ void rdmux_listener_close(struct rdmux_listener *listener)
 		return;
 	listener->incarnation = 0;
 	rdmux_list_remove(&listener->node);
+	rdmux_status_endpoint_close(listener->shown);
 	rdmux_list_for_each(node, &listener->unanswered)
 		leave_backlog(rdmux_container_of(node, struct rdmux_dialogue, backlog));
 }

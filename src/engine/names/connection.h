@@ -80,6 +80,7 @@ struct rdmux_listener {
 	unsigned backlog;
 
 	/* The engine's own. */
+	struct rdmux_status_endpoint *shown;
 	struct rdmux_list node;
 	struct rdmux_list unanswered;
 	unsigned unanswered_count;

@@ -56,6 +56,7 @@ static void destroy(struct rdmux_link *link, bool inherited)
 	rdmux_activity_remove(link);
 	rdmux_timer_stop(&link->review);
 	rdmux_replies_discard(link);
+	rdmux_status_link_close(link, inherited);
 	rdmux_direct_close(&link->direct);
 	link->conn->ops->close(link->conn, inherited);
 	free(link);
@@ -77,6 +78,7 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	rdmux_list_append(&links, &link->node);
 	rdmux_traffic_start(link);
 	rdmux_review_init(link);
+	rdmux_status_link_show(link);
 
 	int err = rdmux_activity_add(link);
 
@@ -150,6 +152,7 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 	(*link_out)->address = name;
 	(*link_out)->dialed = true;
 	choose(*link_out);
+	rdmux_status_link_show(*link_out);
 	return 0;
 }
 
@@ -208,6 +211,7 @@ void rdmux_link_welcomed(struct rdmux_link *link)
 	struct rdmux_lock *lock;
 
 	link->state = RDMUX_LINK_UP;
+	rdmux_status_link_show(link);
 	link->stalled_since = rdmux_now();
 	rdmux_list_splice(&waiting, &link->channels);
 	for (struct rdmux_channel *channel; (channel = take_channel(&waiting, &lock));) {
@@ -227,7 +231,6 @@ static void welcome(struct rdmux_link *link)
 
 static void discard(struct rdmux_link *link)
 {
-	rdmux_direct_add_counts(&link->direct, rdmux_counters_settled());
 	rdmux_watch_remove(&link->watch);
 	rdmux_task_cancel(&link->task);
 	destroy(link, false);
@@ -369,10 +372,16 @@ void rdmux_links_await_unused(uint64_t mask, uint64_t value)
 	}
 }
 
-void rdmux_links_add_direct_counts(struct rdmux_counters *counters)
+void rdmux_link_add_counts(const struct rdmux_link *link, struct rdmux_counters *counters)
+{
+	rdmux_counters_add(counters, &link->shown->messages);
+	rdmux_direct_add_counts(&link->direct, counters);
+}
+
+void rdmux_links_add_counts(struct rdmux_counters *counters)
 {
 	rdmux_list_for_each(node, &links)
-		rdmux_direct_add_counts(&link_of(node)->direct, counters);
+		rdmux_link_add_counts(link_of(node), counters);
 }
 
 bool rdmux_links_flush(void)

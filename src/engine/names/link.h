@@ -14,6 +14,7 @@
 
 #include "engine/channel/traffic.h"
 #include "engine/memory/direct.h"
+#include "engine/observe/status.h"
 #include "engine/progress/watch.h"
 #include "transport/conn.h"
 
@@ -26,6 +27,7 @@ enum rdmux_link_state {
 
 struct rdmux_link {
 	struct rdmux_conn *conn;
+	struct rdmux_counters *counters; /* of its messages, in the status page */
 	enum rdmux_link_state state;
 	bool dialed;
 	bool chosen; /* channels to the address use this link */
@@ -42,6 +44,7 @@ struct rdmux_link {
 	struct rdmux_timer review;
 	uint64_t stalled_since;
 	uint32_t acked_at_review;
+	struct rdmux_status_link *shown;
 
 	struct rdmux_direct direct;
 	struct rdmux_outbound out;
@@ -50,8 +53,8 @@ struct rdmux_link {
 
 static inline struct rdmux_count *rdmux_link_counter(const struct rdmux_link *link, uint8_t service)
 {
-	return rdmux_counter(rdmux_service_front_end(service),
-			     link->conn->stream ? RDMUX_PATH_TCP : RDMUX_PATH_SHM);
+	return &link->counters->of[rdmux_service_front_end(service)]
+				  [link->conn->stream ? RDMUX_PATH_TCP : RDMUX_PATH_SHM];
 }
 
 /* The link may not be up yet. */
@@ -74,7 +77,8 @@ bool rdmux_links_in_use(uint64_t mask, uint64_t value);
 /* Hold no lock. Waits until none has. */
 void rdmux_links_await_unused(uint64_t mask, uint64_t value);
 
-void rdmux_links_add_direct_counts(struct rdmux_counters *counters);
+void rdmux_link_add_counts(const struct rdmux_link *link, struct rdmux_counters *counters);
+void rdmux_links_add_counts(struct rdmux_counters *counters);
 
 /* Hands all output to the kernel; false if some is left. */
 bool rdmux_links_flush(void);

@@ -9,35 +9,24 @@
 #include "engine/dedicated/dedicated.h"
 #include "engine/engine.h"
 #include "engine/names/link.h"
+#include "engine/observe/status.h"
 #include "util/log.h"
 
-static const char *const path_names[RDMUX_PATHS] = { "map", "cma", "shm", "tcp" };
+const char *const rdmux_path_names[RDMUX_PATHS] = { "map", "cma", "shm", "tcp" };
 static const char *const front_end_names[RDMUX_FRONT_END_ENGINE] = { "verbs", "libfabric", "scif" };
 
-/* All but the direct operations on living links, which count in memory that both ends map. */
-static struct rdmux_counters settled;
-
-struct rdmux_count *rdmux_counter(enum rdmux_front_end front_end, enum rdmux_path path)
+void rdmux_counters_add(struct rdmux_counters *sums, const struct rdmux_counters *counters)
 {
-	return &settled.of[front_end][path];
-}
-
-struct rdmux_counters *rdmux_counters_settled(void)
-{
-	return &settled;
-}
-
-void rdmux_counters_reset(void)
-{
-	rdmux_dedicated_count();
-	settled = (struct rdmux_counters){ 0 };
+	for (unsigned front_end = 0; front_end < RDMUX_FRONT_ENDS; front_end++)
+		for (unsigned path = 0; path < RDMUX_PATHS; path++)
+			rdmux_count_add(&sums->of[front_end][path], &counters->of[front_end][path]);
 }
 
 static void add_up(struct rdmux_counters *counters)
 {
-	rdmux_dedicated_count();
-	*counters = settled;
-	rdmux_links_add_direct_counts(counters);
+	*counters = *rdmux_status_settled();
+	rdmux_dedicated_add_counts(counters);
+	rdmux_links_add_counts(counters);
 }
 
 void rdmux_counters_read(struct rdmux_counters *counters)
@@ -51,22 +40,16 @@ struct totals {
 	struct rdmux_count all, paths[RDMUX_PATHS], front_ends[RDMUX_FRONT_END_ENGINE];
 };
 
-static void add(struct rdmux_count *sum, const struct rdmux_count *count)
-{
-	sum->operations += count->operations;
-	sum->bytes_sent += count->bytes_sent;
-	sum->bytes_received += count->bytes_received;
-}
-
 static struct totals totals_of(const struct rdmux_counters *counters)
 {
 	struct totals totals = { 0 };
 
 	for (unsigned front_end = 0; front_end < RDMUX_FRONT_END_ENGINE; front_end++) {
 		for (unsigned path = 0; path < RDMUX_PATHS; path++) {
-			add(&totals.all, &counters->of[front_end][path]);
-			add(&totals.paths[path], &counters->of[front_end][path]);
-			add(&totals.front_ends[front_end], &counters->of[front_end][path]);
+			rdmux_count_add(&totals.all, &counters->of[front_end][path]);
+			rdmux_count_add(&totals.paths[path], &counters->of[front_end][path]);
+			rdmux_count_add(&totals.front_ends[front_end],
+					&counters->of[front_end][path]);
 		}
 	}
 	return totals;
@@ -106,7 +89,7 @@ void rdmux_counters_report(const char *file)
 
 		fprintf(out, "{\"pid\":%d,\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64,
 			getpid(), totals.all.bytes_sent, totals.all.bytes_received);
-		print_group(out, "paths", path_names, totals.paths, RDMUX_PATHS);
+		print_group(out, "paths", rdmux_path_names, totals.paths, RDMUX_PATHS);
 		print_group(out, "front_ends", front_end_names, totals.front_ends,
 			    RDMUX_FRONT_END_ENGINE);
 		fputs("}\n", out);

@@ -33,8 +33,17 @@ struct rdmux_counters {
 	struct rdmux_count of[RDMUX_FRONT_ENDS][RDMUX_PATHS];
 };
 
-/* The counter for traffic that a front end moves by itself. Hold the engine lock to change it. */
-RDMUX_API struct rdmux_count *rdmux_counter(enum rdmux_front_end front_end, enum rdmux_path path);
+RDMUX_API extern const char *const rdmux_path_names[RDMUX_PATHS];
+
+static inline void rdmux_count_add(struct rdmux_count *sum, const struct rdmux_count *count)
+{
+	sum->operations += count->operations;
+	sum->bytes_sent += count->bytes_sent;
+	sum->bytes_received += count->bytes_received;
+}
+
+RDMUX_API void rdmux_counters_add(struct rdmux_counters *sums,
+				  const struct rdmux_counters *counters);
 
 /* The totals so far. Call it with no lock held. */
 RDMUX_API void rdmux_counters_read(struct rdmux_counters *counters);
@@ -43,8 +52,6 @@ RDMUX_API void rdmux_counters_read(struct rdmux_counters *counters);
 RDMUX_API struct rdmux_count rdmux_counters_of_path(enum rdmux_path path);
 
 /* For the engine, under its lock. The report is the line that --stats asks for. */
-struct rdmux_counters *rdmux_counters_settled(void);
 void rdmux_counters_report(const char *file);
-void rdmux_counters_reset(void);
 
 #endif

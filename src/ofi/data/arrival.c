@@ -63,6 +63,7 @@ static struct ofi_arrival *arrival_create(const struct ofi_envelope *envelope)
 				   &arrival->unexpected);
 	rdmux_list_append(&peer->arrivals, &arrival->node);
 	receiver->arrivals++;
+	rdmux_status_step(&receiver->shown[RDMUX_STATUS_UNEXPECTED].entered);
 	receiver->buffered += size;
 	if (receiver->buffered > THROTTLE_ABOVE && rdmux_list_empty(&peer->throttling))
 		set_throttle(peer, true);
@@ -80,6 +81,7 @@ static void arrival_free(struct ofi_arrival *arrival)
 			&arrival->unexpected);
 	rdmux_list_remove(&arrival->node);
 	receiver->arrivals--;
+	rdmux_status_step(&receiver->shown[RDMUX_STATUS_UNEXPECTED].left);
 	receiver->buffered -= bytes_elsewhere(&arrival->envelope);
 	if (arrival->bytes != arrival->small)
 		free(arrival->bytes);

@@ -82,6 +82,8 @@ static bool is_last_part(const struct ofi_receive *receive)
 
 void ofi_receive_drop(struct ofi_receiver *receiver, struct ofi_receive *receive)
 {
+	if (!receive->whole || is_last_part(receive))
+		rdmux_status_step(&receiver->shown[RDMUX_STATUS_RECEIVES].left);
 	if (is_last_part(receive))
 		ofi_pool_put(&receiver->receive_pool, receive->whole);
 	else if (receive->whole)
@@ -125,6 +127,7 @@ static RDMUX_COLD void report_failure(const struct ofi_envelope *envelope,
 			 envelope->length, entry->len);
 		failure = &truncation;
 	}
+	rdmux_status_error(envelope->peer->endpoint->shown, fi_strerror(failure->error));
 	rdmux_explain("a receive from %s failed: %s", ofi_name_text(&envelope->peer->name, name),
 		      failure->text);
 	if (cq)
@@ -196,6 +199,7 @@ static struct ofi_receive *make_receive(struct ofi_receiver *receiver,
 
 	if (!receive)
 		return NULL;
+	rdmux_status_step(&receiver->shown[RDMUX_STATUS_RECEIVES].entered);
 	receive->context = message->context;
 	receive->flags = flags;
 	receive->room = 0;

@@ -13,6 +13,7 @@
 #include <rdma/fi_tagged.h>
 
 #include "engine/channel/endpoint.h"
+#include "engine/observe/status.h"
 #include "ofi/data/match.h"
 #include "ofi/data/protocol.h"
 #include "ofi/pool.h"
@@ -67,6 +68,7 @@ struct ofi_receiver {
 	size_t arrivals, buffered; /* their number, and the bytes that they hold elsewhere */
 	struct rdmux_list throttled;
 	size_t multi_receive_min;
+	struct rdmux_status_queue *shown; /* its endpoint's queues, in the status page */
 };
 
 static inline struct ofi_matcher *ofi_receiver_matcher(struct ofi_receiver *receiver,

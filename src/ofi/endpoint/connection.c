@@ -124,6 +124,7 @@ static int call(struct ofi_endpoint *endpoint, const struct ofi_name *name,
 		ofi_peer_destroy(peer);
 	}
 	endpoint->can_send = !err;
+	ofi_endpoint_show(endpoint);
 	return err;
 }
 
@@ -214,6 +215,8 @@ static int set_name(fid_t fid, void *address, size_t length)
 
 	int err = ofi_port_bind(port, address, length);
 
+	if (fid->fclass != FI_CLASS_PEP)
+		ofi_endpoint_show(ofi_endpoint_of(fid));
 	rdmux_engine_unlock();
 	return err;
 }

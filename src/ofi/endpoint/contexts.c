@@ -29,6 +29,7 @@ static int take_name(struct ofi_endpoint *endpoint, const struct fi_info *info)
 			endpoint->port.listener.request = ofi_datagram_request;
 		err = ofi_port_bind(&endpoint->port, info->src_addr, info->src_addrlen);
 	}
+	ofi_endpoint_show(endpoint);
 	rdmux_engine_unlock();
 	return err;
 }

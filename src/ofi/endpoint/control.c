@@ -142,6 +142,7 @@ int ofi_endpoint_enable(struct ofi_endpoint *endpoint)
 	ofi_drain_at_exit(endpoint, !err);
 	endpoint->enabled = !err;
 	endpoint->can_send = !err && class != FI_CLASS_RX_CTX && endpoint->type != FI_EP_MSG;
+	ofi_endpoint_show(endpoint);
 	rdmux_engine_unlock();
 	return err;
 }

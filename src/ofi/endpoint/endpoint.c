@@ -79,6 +79,7 @@ int ofi_endpoint_close(struct fid *fid)
 	ofi_pool_destroy(&endpoint->operation_pool);
 	ofi_pool_destroy(&endpoint->block_pool);
 	ofi_pool_destroy(&endpoint->transfer_pool);
+	rdmux_status_endpoint_close(endpoint->shown);
 	free(endpoint->contexts);
 	free(endpoint);
 	return 0;
@@ -156,6 +157,7 @@ int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi
 		return err;
 	}
 	domain->users++;
+	ofi_endpoint_show(endpoint);
 	*endpoint_out = endpoint;
 	return 0;
 }

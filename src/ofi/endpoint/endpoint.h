@@ -55,6 +55,8 @@ struct ofi_endpoint {
 	atomic_uint users;    /* aliases, contexts, and endpoints that share this one's receives */
 	uint64_t incarnation; /* of the engine that made it: a forked child's is another */
 
+	struct rdmux_status_endpoint *shown;
+
 	/* The lock of all its channels, and of the rest of this group. */
 	struct rdmux_lock lock;
 	struct ofi_table destinations, transfers;
@@ -106,5 +108,8 @@ static inline struct ofi_eq *ofi_endpoint_eq(const struct ofi_endpoint *endpoint
 int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi_info *info,
 			void *context, struct ofi_endpoint **endpoint_out);
 int ofi_endpoint_close(struct fid *fid);
+
+/* Hold the engine lock, unless it is new. Brings its record in the status page up to date. */
+void ofi_endpoint_show(struct ofi_endpoint *endpoint);
 
 #endif

@@ -159,6 +159,7 @@ static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
 		.source = peer->remote.number,
 		.service = RDMUX_SERVICE_LIBFABRIC,
 		.not_ready_retries = RDMUX_RETRY_FOREVER,
+		.shown = peer->endpoint->shown,
 	};
 	rdmux_channel_open(channel);
 	rdmux_channel_connect(channel);
@@ -171,6 +172,7 @@ void ofi_peer_up(struct ofi_peer *peer)
 	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.transfers);
 	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.transfers);
 	peer->state = OFI_PEER_UP;
+	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
 	rdmux_unlock(&peer->endpoint->lock);
 }
@@ -192,6 +194,7 @@ void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 	rdmux_task_cancel(&peer->greeting);
 	rdmux_lock(&peer->endpoint->lock);
 	peer->state = OFI_PEER_ENDED;
+	ofi_endpoint_show(peer->endpoint);
 	stop_being_destination(peer);
 	ofi_transmit_fail_held(peer, &failure);
 	ofi_transfers_fail(peer, &failure);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -73,9 +74,6 @@ static int say_hello(struct rdmux_shm_conn *shm)
 	if (err)
 		return err == -EPIPE ? fail(shm, -ECONNRESET, "the process has exited")
 				     : fail(shm, err, NULL);
-	if (shm->dialer)
-		close(shm->segment_fd);
-	shm->segment_fd = -1;
 	shm->hello_sent = true;
 	return 0;
 }
@@ -98,6 +96,10 @@ static int adopt_hello(struct rdmux_shm_conn *shm, const struct hello *hello, in
 	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++) {
 		shm->extras.attachments[i] = fds[FD_ATTACHMENTS + i];
 		fds[FD_ATTACHMENTS + i] = -1;
+	}
+	if (!shm->dialer) {
+		shm->segment_fd = fds[FD_SEGMENT];
+		fds[FD_SEGMENT] = -1;
 	}
 	shm->their_bit = hello->bit;
 	shm->conn.peer = hello->identity;
@@ -231,6 +233,20 @@ int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned b
 	return fd < 0 ? fd : conn_create(self, fd, pid, bit, conn_out);
 }
 
+/* Only `rdmux status` needs the segment's descriptor, so it is kept only while there are plenty. */
+static void show_annexes(struct rdmux_shm_conn *shm, struct rdmux_shm_annexes *annexes)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)shm->segment_fd > limit.rlim_cur / 4) {
+		close(shm->segment_fd);
+		shm->segment_fd = -1;
+	}
+	annexes->file = shm->segment_fd;
+	annexes->ours = (uint32_t)(shm->ours->annex - (uint8_t *)shm->segment);
+	annexes->theirs = (uint32_t)(shm->theirs->annex - (uint8_t *)shm->segment);
+}
+
 void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras)
 {
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
@@ -238,6 +254,7 @@ void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *ext
 	*extras = shm->extras;
 	extras->our_annex = shm->ours->annex;
 	extras->their_annex = shm->theirs->annex;
+	show_annexes(shm, &extras->annexes);
 	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
 		shm->extras.attachments[i] = -1;
 }

@@ -19,11 +19,18 @@ struct rdmux_shm_self {
 	int attachments[RDMUX_SHM_ATTACHMENTS];
 };
 
+/* Where another process finds the annexes: offsets in a file that the connection keeps open. */
+struct rdmux_shm_annexes {
+	int file; /* -1 if descriptors are too scarce for that */
+	uint32_t ours, theirs;
+};
+
 /* What a greeted connection has besides frames. */
 struct rdmux_shm_extras {
 	pid_t pid; /* 0 if the peer is in a PID namespace out of our sight */
 	int attachments[RDMUX_SHM_ATTACHMENTS]; /* the caller's to close */
 	uint8_t *our_annex, *their_annex;       /* zeroed memory that both ends map */
+	struct rdmux_shm_annexes annexes;
 };
 
 /* A socket that listens for @slot of this user and fabric, or -errno: -EADDRINUSE if it is taken.
