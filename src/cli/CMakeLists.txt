@@ -1,3 +1,5 @@
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+
 add_executable(rdmux
 	doctor.c
 	environment.c
@@ -5,12 +7,17 @@ add_executable(rdmux
 	options.c
 	probes.c
 	run.c
+	status.c
+	status_json.c
+	status_paths.c
+	status_reader.c
+	status_text.c
 )
 target_compile_definitions(rdmux PRIVATE
 	RDMUX_VERSION="${PROJECT_VERSION}"
 	RDMUX_LIBRARY_FOLDER="${RDMUX_LIBRARY_FOLDER}"
 )
-target_link_libraries(rdmux PRIVATE rdmux_engine)
+target_link_libraries(rdmux PRIVATE rdmux_engine PkgConfig::JANSSON)
 set_target_properties(rdmux PROPERTIES
 	RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
 	INSTALL_RPATH "$ORIGIN/../${RDMUX_LIBRARY_FOLDER}"

@@ -24,5 +24,12 @@ enum cli_exit {
 int cli_run(char **words);
 int cli_env(char **words);
 int cli_doctor(char **words);
+int cli_status(char **words);
+int cli_top(char **words);
+
+/* If words[0] is an option of that command's own, applies it and returns the words taken; else 0.
+ */
+int cli_status_option(char **words);
+int cli_top_option(char **words);
 
 #endif

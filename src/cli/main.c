@@ -11,20 +11,30 @@ struct command {
 	const char *operands; /* NULL if it takes none */
 	const char *help;
 	int (*run)(char **words);
+	const char *own_options; /* for the help text, or NULL */
+	int (*apply_own_option)(char **words);
 };
 
 static const struct command commands[] = {
-	{ "run", "[--] PROGRAM [ARG...]", "Run a program with rdmux as its RDMA device.", cli_run },
-	{ "env", NULL, "Print the same settings as shell exports: eval \"$(rdmux env)\"", cli_env },
-	{ "doctor", NULL, "Say which paths work here, and why not.", cli_doctor },
+	{ "run", "[--] PROGRAM [ARG...]", "Run a program with rdmux as its RDMA device.", cli_run,
+	  NULL, NULL },
+	{ "env", NULL, "Print the same settings as shell exports: eval \"$(rdmux env)\"", cli_env,
+	  NULL, NULL },
+	{ "doctor", NULL, "Say which paths work here, and why not.", cli_doctor, NULL, NULL },
+	{ "status", NULL,
+	  "Show your processes, their endpoints, links and regions, and their errors.", cli_status,
+	  "[--json] [--all]", cli_status_option },
+	{ "top", NULL, "Show the same again and again, with the busiest first.", cli_top,
+	  "[--json] [--all] [--interval SECONDS] [--count N]", cli_top_option },
 };
 
 static void print_help(void)
 {
 	puts("rdmux: RDMA without the hardware\n\nUsage:");
 	for (const struct command *c = commands; c < commands + RDMUX_COUNT(commands); c++)
-		printf("  rdmux %s [OPTIONS]%s%s\n      %s\n", c->name, c->operands ? " " : "",
-		       c->operands ? c->operands : "", c->help);
+		printf("  rdmux %s %s%s[OPTIONS]%s%s\n      %s\n", c->name,
+		       c->own_options ? c->own_options : "", c->own_options ? " " : "",
+		       c->operands ? " " : "", c->operands ? c->operands : "", c->help);
 	puts("  rdmux --help, rdmux --version\n\nOptions, each also an environment variable:");
 	cli_options_print_help();
 }
@@ -37,7 +47,7 @@ static _Noreturn void finish(int status)
 }
 
 /* Returns the words after the options. */
-static char **apply_options(char **words)
+static char **apply_options(char **words, int (*apply_own)(char **words))
 {
 	while (words[0] && words[0][0] == '-') {
 		if (!strcmp(words[0], "--"))
@@ -50,7 +60,10 @@ static char **apply_options(char **words)
 			puts("rdmux " RDMUX_VERSION);
 			finish(EXIT_SUCCESS);
 		}
-		words += cli_option_apply(words);
+
+		int taken = apply_own ? apply_own(words) : 0;
+
+		words += taken ? taken : cli_option_apply(words);
 	}
 	return words;
 }
@@ -72,10 +85,10 @@ static const struct command *find_command(const char *name)
 
 int main(int argc, char **argv)
 {
-	char **words = apply_options(argv + (argc > 0));
+	char **words = apply_options(argv + (argc > 0), NULL);
 	const struct command *command = find_command(words[0]);
 
-	words = apply_options(words + 1);
+	words = apply_options(words + 1, command->apply_own_option);
 	if (words[0] && !command->operands)
 		cli_fail(CLI_EXIT_USAGE, "%s takes only options, not %s", command->name, words[0]);
 	cli_options_finish();

@@ -161,6 +161,7 @@ RDMUX_API int ibv_resize_cq(struct ibv_cq *ibv_cq, int cqe)
 		rdmux_qps_complete_datagrams(ibv_cq);
 	rdmux_lock(&cq->lock);
 	err = move_to_ring(cq, &ring, cqe);
+	rdmux_cq_show(cq);
 	rdmux_unlock(&cq->lock);
 	rdmux_ring_free(ring.completions);
 	return rdmux_as_errno(err);

@@ -39,28 +39,28 @@ void rdmux_qp_show(struct rdmux_qp *qp)
 }
 
 /* It has no number, so it goes by the address that a debugger would show. */
-static struct rdmux_status_endpoint *show_queue(const char *type, uintptr_t address,
-						enum rdmux_status_queue_kind kind,
-						uint32_t capacity)
+static void describe_queue(struct rdmux_status_endpoint *record, const char *type,
+			   uintptr_t address, enum rdmux_status_queue_kind kind, uint32_t capacity)
 {
-	struct rdmux_status_endpoint *record = rdmux_status_endpoint_open();
 	struct rdmux_status_description description = { .interface = "verbs" };
 
 	description.capacities[kind] = capacity;
 	rdmux_status_text(description.type, "%s", type);
 	rdmux_status_text(description.name, "%#jx", (uintmax_t)address);
 	rdmux_status_describe(record, &description);
-	return record;
 }
 
 void rdmux_srq_show(struct rdmux_srq *srq)
 {
-	srq->shown =
-		show_queue("SRQ", (uintptr_t)&srq->ibv, RDMUX_STATUS_RECEIVES, srq->queue.depth);
+	srq->shown = rdmux_status_endpoint_open();
 	srq->queue.returns.shown = &srq->shown->queues[RDMUX_STATUS_RECEIVES];
+	describe_queue(srq->shown, "SRQ", (uintptr_t)&srq->ibv, RDMUX_STATUS_RECEIVES,
+		       srq->queue.depth);
 }
 
 void rdmux_cq_show(struct rdmux_cq *cq)
 {
-	cq->shown = show_queue("CQ", (uintptr_t)&cq->ibv, RDMUX_STATUS_COMPLETIONS, cq->mask);
+	if (!cq->shown)
+		cq->shown = rdmux_status_endpoint_open();
+	describe_queue(cq->shown, "CQ", (uintptr_t)&cq->ibv, RDMUX_STATUS_COMPLETIONS, cq->mask);
 }

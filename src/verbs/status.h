@@ -11,6 +11,8 @@ void rdmux_qp_show(struct rdmux_qp *qp);
 
 /* Once, before any other thread knows the queue. */
 void rdmux_srq_show(struct rdmux_srq *srq);
+
+/* Hold its lock, unless it is new. */
 void rdmux_cq_show(struct rdmux_cq *cq);
 
 #endif

@@ -40,7 +40,7 @@ struct rdmux_status_stamp {
 };
 
 struct rdmux_status_link {
-	_Alignas(RDMUX_CACHE_LINE) struct rdmux_status_stamp stamp;
+	struct rdmux_status_stamp stamp;
 	struct rdmux_identity peer;
 	uint8_t up, tcp, dialed;
 	uint8_t direct;             /* the peer's table is mapped */
@@ -81,7 +81,7 @@ struct rdmux_status_stream {
 
 /* A QP, a libfabric or SCIF endpoint, a listener, or a queue that several of them share. */
 struct rdmux_status_endpoint {
-	_Alignas(RDMUX_CACHE_LINE) struct rdmux_status_stamp stamp;
+	struct rdmux_status_stamp stamp;
 	struct rdmux_status_queue queues[RDMUX_STATUS_QUEUES];
 	struct rdmux_status_stream stream;
 	struct rdmux_status_description description;
@@ -89,6 +89,9 @@ struct rdmux_status_endpoint {
 	struct rdmux_verdict last_refusal;
 	char last_error[64];
 };
+
+_Static_assert(sizeof(struct rdmux_status_endpoint) % RDMUX_CACHE_LINE == 0,
+	       "threads that use different endpoints share no line");
 
 struct rdmux_status_region {
 	struct rdmux_status_stamp stamp;
@@ -119,7 +122,7 @@ struct rdmux_status_header {
 struct rdmux_status_page {
 	struct rdmux_status_header header;
 	struct rdmux_status_link links[RDMUX_STATUS_LINKS];
-	struct rdmux_status_endpoint endpoints[RDMUX_STATUS_ENDPOINTS];
+	_Alignas(RDMUX_CACHE_LINE) struct rdmux_status_endpoint endpoints[RDMUX_STATUS_ENDPOINTS];
 	struct rdmux_status_region regions[RDMUX_STATUS_REGIONS];
 };
 

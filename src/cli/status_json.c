@@ -1,0 +1,316 @@
+/* status_json.c: makes the report from two snapshots. Text is printed from it too. */
+#include <inttypes.h>
+
+#include "cli/cli.h"
+#include "cli/status_report.h"
+#include "engine/memory/region.h"
+#include "util/clock.h"
+
+/* One process, now and at the snapshot before. One that is new is compared with itself. */
+struct view {
+	const struct cli_snapshot *all;
+	const struct cli_process *now, *before;
+	double seconds;
+};
+
+static json_t *number(uint64_t value)
+{
+	return json_integer((json_int_t)RDMUX_MIN(value, INT64_MAX));
+}
+
+/* As a string, because many readers of JSON would round it. */
+static json_t *hexadecimal(uint64_t value)
+{
+	return json_sprintf("0x%" PRIx64, value);
+}
+
+static json_t *text_or_null(const char *text)
+{
+	return text[0] ? cli_json_text(text) : json_null();
+}
+
+static void put(json_t *object, const char *key, json_t *value)
+{
+	if (json_object_set_new_nocheck(object, key, value))
+		cli_fail(EXIT_FAILURE, "out of memory");
+}
+
+static json_t *rate(const struct view *view, uint64_t now, uint64_t before)
+{
+	double value =
+		now > before && view->seconds > 0 ? (double)(now - before) / view->seconds : 0;
+
+	return json_real(value);
+}
+
+/* The sum over the interfaces, of one path or, for RDMUX_PATHS, of all. */
+static struct rdmux_count sum_of(const struct rdmux_counters *counters, unsigned wanted)
+{
+	struct rdmux_count sum = { 0 };
+
+	for (unsigned front_end = 0; front_end < RDMUX_FRONT_END_ENGINE; front_end++)
+		for (unsigned path = 0; path < RDMUX_PATHS; path++)
+			if (path == wanted || wanted == RDMUX_PATHS)
+				rdmux_count_add(&sum, &counters->of[front_end][path]);
+	return sum;
+}
+
+static json_t *figures(const struct view *view, struct rdmux_count now, struct rdmux_count before)
+{
+	json_t *object = json_object();
+
+	put(object, "operations", number(now.operations));
+	put(object, "bytes_sent", number(now.bytes_sent));
+	put(object, "bytes_received", number(now.bytes_received));
+	put(object, "operations_per_second", rate(view, now.operations, before.operations));
+	put(object, "bytes_sent_per_second", rate(view, now.bytes_sent, before.bytes_sent));
+	put(object, "bytes_received_per_second",
+	    rate(view, now.bytes_received, before.bytes_received));
+	return object;
+}
+
+static json_t *traffic(const struct view *view, const struct rdmux_counters *now,
+		       const struct rdmux_counters *before)
+{
+	json_t *all = figures(view, sum_of(now, RDMUX_PATHS), sum_of(before, RDMUX_PATHS));
+	json_t *paths = json_object();
+
+	for (unsigned path = 0; path < RDMUX_PATHS; path++)
+		put(paths, rdmux_path_names[path],
+		    figures(view, sum_of(now, path), sum_of(before, path)));
+	put(all, "paths", paths);
+	return all;
+}
+
+static const struct cli_process *find_process(const struct cli_snapshot *snapshot,
+					      uint64_t incarnation)
+{
+	for (size_t i = 0; incarnation && i < snapshot->count; i++)
+		if (snapshot->processes[i].header.identity.incarnation == incarnation)
+			return &snapshot->processes[i];
+	return NULL;
+}
+
+static json_t *address_of(const struct rdmux_address *address, const struct cli_process *process)
+{
+	char host[INET6_ADDRSTRLEN];
+
+	return json_pack("{sssiso}", "host", rdmux_host_text(&address->host, host), "slot",
+			 address->slot, "pid", process ? json_integer(process->pid) : json_null());
+}
+
+static json_t *describe_link(const struct view *view, const struct cli_link *link)
+{
+	static const struct rdmux_counters none;
+	const struct cli_process *peer = find_process(view->all, link->record.peer.incarnation);
+	const struct rdmux_counters *before = &none;
+	json_t *object = json_object();
+
+	for (size_t i = 0; i < view->before->link_count; i++)
+		if (view->before->links[i].record.stamp.serial == link->record.stamp.serial)
+			before = &view->before->links[i].counters;
+	put(object, "peer", address_of(&link->record.peer.address, peer));
+	put(object, "state", json_string(link->record.up ? "up" : "connecting"));
+	put(object, "paths", cli_report_paths(view->now, &link->record, peer));
+	put(object, "traffic", traffic(view, &link->counters, before));
+	put(object, "direct_counted", json_boolean(link->complete));
+	return object;
+}
+
+static json_t *describe_peer(const struct view *view, const struct rdmux_address *address)
+{
+	const struct cli_process *peer = NULL;
+
+	if (IN6_IS_ADDR_UNSPECIFIED(&address->host))
+		return json_null();
+	for (size_t i = 0; !peer && i < view->now->link_count; i++) {
+		const struct rdmux_identity *end = &view->now->links[i].record.peer;
+
+		if (!rdmux_address_compare(&end->address, address))
+			peer = find_process(view->all, end->incarnation);
+	}
+	return address_of(address, peer);
+}
+
+/* A difference of two counts that wrap. Read a moment apart, it can come out below zero. */
+static uint32_t ahead(uint32_t count, uint32_t other)
+{
+	return count - other <= INT32_MAX ? count - other : 0;
+}
+
+static json_t *describe_queues(const struct view *view, const struct rdmux_status_endpoint *now,
+			       const struct rdmux_status_endpoint *before)
+{
+	static const char *const names[RDMUX_STATUS_QUEUES] = { "send", "receive", "unexpected",
+								"completion" };
+	json_t *queues = json_object();
+
+	for (unsigned kind = 0; kind < RDMUX_STATUS_QUEUES; kind++) {
+		const struct rdmux_status_queue *queue = &now->queues[kind];
+		uint32_t capacity = now->description.capacities[kind];
+		uint32_t depth = ahead(queue->entered, queue->left);
+
+		if (!capacity)
+			continue;
+
+		json_t *object = json_object();
+
+		put(object, "depth", number(RDMUX_MIN(depth, capacity)));
+		put(object, "capacity",
+		    capacity == RDMUX_STATUS_UNBOUNDED ? json_null() : number(capacity));
+		put(object, "entries_per_second",
+		    rate(view, ahead(queue->entered, before->queues[kind].entered), 0));
+		put(queues, names[kind], object);
+	}
+	return queues;
+}
+
+static json_t *tally(uint64_t count, const char *last)
+{
+	return json_pack("{soso}", "count", number(count), "last",
+			 count ? cli_json_text(last) : json_null());
+}
+
+static json_t *describe_endpoint(const struct view *view, const struct rdmux_status_endpoint *now,
+				 const struct rdmux_status_endpoint *before)
+{
+	const struct rdmux_status_description *description = &now->description;
+	struct rdmux_counters moved = { 0 }, moved_before = { 0 };
+	char refusal[RDMUX_VERDICT_TEXT];
+	json_t *object = json_object();
+
+	cli_stream_add_counts(&now->stream, &moved);
+	cli_stream_add_counts(&before->stream, &moved_before);
+	put(object, "interface", cli_json_text(description->interface));
+	put(object, "type", cli_json_text(description->type));
+	put(object, "name", text_or_null(description->name));
+	put(object, "state", text_or_null(description->state));
+	put(object, "peer", text_or_null(description->peer));
+	put(object, "peer_process", describe_peer(view, &description->peer_address));
+	put(object, "queues", describe_queues(view, now, before));
+	put(object, "errors", tally(now->errors, now->last_error));
+	put(object, "refusals",
+	    tally(now->refusals, rdmux_verdict_text(&now->last_refusal, refusal)));
+	if (now->stream.present)
+		put(object, "traffic", traffic(view, &moved, &moved_before));
+	return object;
+}
+
+static int compare_serials(const void *a, const void *b)
+{
+	uint32_t first = (*(const struct rdmux_status_endpoint *const *)a)->stamp.serial;
+	uint32_t second = (*(const struct rdmux_status_endpoint *const *)b)->stamp.serial;
+
+	return (first > second) - (first < second);
+}
+
+static json_t *describe_endpoints(const struct view *view)
+{
+	static const struct rdmux_status_endpoint unborn;
+	size_t count = view->before->endpoint_count;
+	const struct rdmux_status_endpoint **earlier = calloc(count + 1, sizeof(*earlier));
+	json_t *list = json_array();
+
+	if (!earlier)
+		cli_fail(EXIT_FAILURE, "out of memory");
+	for (size_t i = 0; i < count; i++)
+		earlier[i] = &view->before->endpoints[i];
+	qsort(earlier, count, sizeof(*earlier), compare_serials);
+	for (size_t i = 0; i < view->now->endpoint_count; i++) {
+		const struct rdmux_status_endpoint *now = &view->now->endpoints[i];
+		const struct rdmux_status_endpoint **before =
+			bsearch(&now, earlier, count, sizeof(*earlier), compare_serials);
+
+		/* One that was inherited, and has only failed since, has no description. */
+		if (now->description.type[0])
+			json_array_append_new(
+				list, describe_endpoint(view, now, before ? *before : &unborn));
+	}
+	free(earlier);
+	return list;
+}
+
+static json_t *describe_region(const struct cli_process *process,
+			       const struct rdmux_status_region *region)
+{
+	json_t *object = json_object();
+
+	put(object, "key", hexadecimal(region->key));
+	put(object, "domain", number(region->domain));
+	put(object, "address", hexadecimal(region->address));
+	put(object, "length", number(region->length));
+	put(object, "rights",
+	    json_sprintf("%c%c%c", region->rights & RDMUX_RIGHT_READ ? 'r' : '-',
+			 region->rights & RDMUX_RIGHT_WRITE ? 'w' : '-',
+			 region->rights & RDMUX_RIGHT_ATOMIC ? 'a' : '-'));
+	put(object, "shared_bytes", number(region->shared_length));
+	put(object, "why_not_shared",
+	    region->shared_length ? json_null() : cli_json_text(cli_region_cause(process, region)));
+	return object;
+}
+
+static void add_page(json_t *object, const struct view *view, size_t most_regions)
+{
+	const struct cli_process *process = view->now;
+	const struct rdmux_status_header *header = &process->header;
+	json_t *links = json_array(), *regions = json_array();
+
+	for (size_t i = 0; i < process->link_count; i++)
+		json_array_append_new(links, describe_link(view, &process->links[i]));
+	for (size_t i = 0; i < RDMUX_MIN(process->region_count, most_regions); i++)
+		json_array_append_new(regions, describe_region(process, &process->regions[i]));
+	put(object, "fabric", cli_json_text(header->fabric));
+	put(object, "address", address_of(&header->identity.address, process));
+	put(object, "traffic", traffic(view, &process->counters, &view->before->counters));
+	put(object, "errors", tally(header->errors, header->last_error));
+	put(object, "links", links);
+	put(object, "endpoints", describe_endpoints(view));
+	put(object, "sharing", cli_report_sharing(process));
+	put(object, "regions", regions);
+	put(object, "unlisted",
+	    json_pack("{sososo}", "links", number(header->unlisted[RDMUX_STATUS_LINK_TABLE]),
+		      "endpoints", number(header->unlisted[RDMUX_STATUS_ENDPOINT_TABLE]), "regions",
+		      number(header->unlisted[RDMUX_STATUS_REGION_TABLE])));
+}
+
+static const char *state_name(char letter)
+{
+	if (letter == 'T' || letter == 't')
+		return "stopped";
+	return letter == 'R' ? "running" : "sleeping";
+}
+
+static json_t *describe_process(const struct view *view, size_t most_regions)
+{
+	const struct cli_process *process = view->now;
+	json_t *object = json_object(), *command = json_array();
+
+	for (size_t at = 0; at < process->command_length; at += strlen(process->command + at) + 1)
+		json_array_append_new(command, cli_json_text(process->command + at));
+	put(object, "pid", json_integer(process->pid));
+	put(object, "command", command);
+	put(object, "state", json_string(state_name(process->state)));
+	if (process->understood)
+		add_page(object, view, most_regions);
+	else
+		put(object, "unreadable", json_string("it runs another version of rdmux"));
+	return object;
+}
+
+json_t *cli_report_build(const struct cli_snapshot *now, const struct cli_snapshot *before,
+			 size_t most_regions)
+{
+	json_t *report = json_object(), *processes = json_array();
+
+	for (size_t i = 0; i < now->count; i++) {
+		struct view view = { .all = now, .now = &now->processes[i] };
+
+		view.before = find_process(before, view.now->header.identity.incarnation);
+		if (!view.before)
+			view.before = view.now;
+		view.seconds = (double)(view.now->read_at - view.before->read_at) / RDMUX_SECOND;
+		json_array_append_new(processes, describe_process(&view, most_regions));
+	}
+	put(report, "processes", processes);
+	return report;
+}
