@@ -47,6 +47,7 @@ static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *o
 	};
 	char name[OFI_NAME_TEXT];
 
+	rdmux_status_error(peer->endpoint->shown, fi_strerror(failure->error));
 	if (operation->report.kind && peer->endpoint->type != FI_EP_DGRAM)
 		rdmux_explain("%s of %" PRIu64 " bytes to %s failed%s: %s",
 			      names[operation->request.operation], operation->request.length,
@@ -55,6 +56,12 @@ static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *o
 			      failure->text);
 	if (!operation->reported)
 		ofi_report_failure(peer->endpoint, &operation->report, failure);
+}
+
+static void release(struct ofi_endpoint *endpoint, struct ofi_operation *operation)
+{
+	rdmux_status_step(&endpoint->shown->queues[RDMUX_STATUS_SENDS].left);
+	ofi_pool_put(&endpoint->operation_pool, operation);
 }
 
 void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation,
@@ -68,7 +75,7 @@ void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation
 		ofi_report_success(endpoint, &operation->report);
 	if (operation->block)
 		ofi_pool_put(&endpoint->block_pool, operation->block);
-	ofi_pool_put(&endpoint->operation_pool, operation);
+	release(endpoint, operation);
 	ofi_peer_let_go(peer);
 }
 
@@ -118,6 +125,7 @@ static struct ofi_operation *allocate(struct ofi_endpoint *endpoint,
 
 	if (!operation)
 		return NULL;
+	rdmux_status_step(&endpoint->shown->queues[RDMUX_STATUS_SENDS].entered);
 	memcpy(&operation->request, request, offsetof(struct rdmux_request, next));
 	for (unsigned i = 0; i < request->iov_count; i++)
 		operation->iov[i] = request->iov[i];
@@ -167,6 +175,7 @@ static struct ofi_operation *allocate_send(struct ofi_endpoint *endpoint, size_t
 
 	if (rdmux_unlikely(!operation))
 		return NULL;
+	rdmux_status_step(&endpoint->shown->queues[RDMUX_STATUS_SENDS].entered);
 
 	struct rdmux_request *request = &operation->request;
 
@@ -206,7 +215,7 @@ struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 	else if (!reads(&work->request) && (work->report.flags & FI_INJECT || datagram))
 		whole = copy_payload(endpoint, operation);
 	if (!whole) {
-		ofi_pool_put(&endpoint->operation_pool, operation);
+		release(endpoint, operation);
 		return NULL;
 	}
 	/* A datagram has been sent, whatever becomes of it. */
@@ -236,7 +245,7 @@ bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagge
 	uint8_t *copy = storage(endpoint, operation, length);
 
 	if (rdmux_unlikely(!copy)) {
-		ofi_pool_put(&endpoint->operation_pool, operation);
+		release(endpoint, operation);
 		return false;
 	}
 	request->marks =
