@@ -5,3 +5,5 @@ rdmux_add_test(check_libfabric SOURCES check_libfabric.c LIBRARIES ofi_fixture v
 # The linker finds our librdmacm for libfabric, and not the library that has its symbols.
 target_link_options(test_check_libfabric PRIVATE LINKER:--allow-shlib-undefined)
 rdmux_add_python_test(check_stock MODULE debug.check_stock VARIANTS auto LABELS stock)
+
+include(status.cmake)
