@@ -8,6 +8,7 @@
 
 BUILD ?= build
 CMAKE_FLAGS ?=
+NINJA_FLAGS ?=
 CTEST_FLAGS ?=
 BENCH_FLAGS ?=
 PEERS ?=
@@ -17,7 +18,7 @@ FABTESTS ?=
 .NOTPARALLEL:
 
 all: configure
-	cmake --build $(BUILD)
+	ninja -C $(BUILD) $(NINJA_FLAGS)
 
 demo: all
 	tests/isolate --expose scripts $(BUILD) "$(CURDIR)/scripts/demo"

@@ -14,14 +14,16 @@ set(RDMUX_VARIANT_tcp --transport tcp)
 #
 # With VARIANTS, there is a test <name>.<variant> for each, which runs the command through
 # `rdmux run` with the variant's name in $RDMUX_TEST_VARIANT. Without, the command runs as it is.
-# A PRIVILEGED test is root in its namespaces.
+# A PRIVILEGED test is root in its namespaces. Tests with a TIMEOUT start first, the longest first.
 #
 # Labels: "threaded" tests also run under ThreadSanitizer; "stock" tests run other people's
 # binaries, so they run under no sanitizer.
 function(rdmux_add_command_test name)
 	cmake_parse_arguments(PARSE_ARGV 1 arg "PRIVILEGED" "TIMEOUT" "COMMAND;VARIANTS;LABELS")
+	set(cost ${arg_TIMEOUT})
 	if(NOT arg_TIMEOUT)
 		set(arg_TIMEOUT 180)
+		set(cost 0)
 	endif()
 	set(isolate ${PROJECT_SOURCE_DIR}/tests/isolate --timeout ${arg_TIMEOUT})
 	if(arg_PRIVILEGED)
@@ -42,7 +44,8 @@ function(rdmux_add_command_test name)
 		add_test(NAME ${name} COMMAND ${isolate} ${arg_COMMAND})
 		set(tests ${name})
 	endif()
-	set_tests_properties(${tests} PROPERTIES LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77)
+	set_tests_properties(${tests} PROPERTIES LABELS "${arg_LABELS}" SKIP_RETURN_CODE 77
+		COST ${cost})
 endfunction()
 
 # rdmux_add_test(<name> SOURCES <file>... [LIBRARIES <library>...] [VARIANTS <variant>...]

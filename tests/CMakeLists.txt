@@ -1,4 +1,7 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+if(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+	add_compile_options(-Og -g1) # tests take longer to compile than to run
+endif()
 
 add_subdirectory(cli)
 add_subdirectory(cm)

@@ -1,6 +1,7 @@
 """perftest. -F keeps it from giving up when a busy machine spoils its clock calibration."""
 
 import itertools
+import os
 import re
 
 from stock.harness import ATOMIC_PATH, COPY_PATH, MESSAGE_PATH, PAGE, StockTest, port_pair
@@ -13,9 +14,12 @@ COPIES = ("send", "write", "read")
 
 
 class Perftest(StockTest):
+    environment = None
+
     def perftest(self, verb, kind, options):
         """Returns the server, the client, and the sizes that have a row of results."""
-        server, client = port_pair([f"ib_{verb}_{kind}", "-F", "-n", ITERATIONS, *options])
+        words = [f"ib_{verb}_{kind}", "-F", "-n", ITERATIONS, *options]
+        server, client = port_pair(words, environment=self.environment)
         sizes = re.findall(r"(?m)^ (\d+) +\d+ +\S+ +\S+", client.output)
         return server, client, [int(size) for size in sizes]
 
@@ -64,6 +68,9 @@ class OneSize(Perftest):
 
 
 class AllSizes(Perftest):
+    # Found by name, because a space in a path would split the entry.
+    environment = {"LD_PRELOAD": "libfast_clock.so", "LD_LIBRARY_PATH": os.environ["TEST_PROGRAMS"]}
+
     def check_all_sizes(self, verb, kind):
         server, client, sizes = self.perftest(verb, kind, ["-a"])
         self.assertEqual(sizes, ALL_SIZES, client)
