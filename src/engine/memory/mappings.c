@@ -38,7 +38,7 @@ static int next_by_query(const struct rdmux_mappings *walk, struct rdmux_mapping
 			       .address = walk->position };
 	int err = rdmux_system_ioctl(walk->file, QUERY_REQUEST, &query);
 
-	if (err)
+	if (err < 0)
 		return err == -ENOENT ? 0 : err;
 	*mapping = (struct rdmux_mapping){
 		.start = query.start,
