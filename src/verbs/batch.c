@@ -30,7 +30,7 @@ static void discard(struct ibv_qp_ex *ex)
 	rdmux_unlock(&owner(ex)->batch.lock);
 }
 
-static int complete(struct ibv_qp_ex *ex)
+static RDMUX_FLAT int complete(struct ibv_qp_ex *ex)
 {
 	struct rdmux_qp *qp = owner(ex);
 	int err = qp->batch.err;

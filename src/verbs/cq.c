@@ -150,7 +150,7 @@ bool rdmux_cq_ready(struct rdmux_cq *cq)
 	return !rdmux_cq_empty(cq);
 }
 
-int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)
+RDMUX_FLAT int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)
 {
 	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
 

@@ -77,7 +77,7 @@ void rdmux_event_queue_close(struct rdmux_event_queue *queue)
 	close(queue->fd);
 }
 
-void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct rdmux_event *event)
+RDMUX_APART void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct rdmux_event *event)
 {
 	const uint64_t one = 1;
 

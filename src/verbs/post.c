@@ -37,7 +37,8 @@ void rdmux_post_translate(const struct rdmux_qp *qp, const struct ibv_send_wr *w
 	}
 }
 
-int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+RDMUX_FLAT int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr,
+			       struct ibv_send_wr **bad_wr)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
 	int err = 0;
@@ -76,7 +77,8 @@ static int check_receiver(const struct rdmux_qp *qp)
 	return 0;
 }
 
-int rdmux_post_receive(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+RDMUX_FLAT int rdmux_post_receive(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr,
+				  struct ibv_recv_wr **bad_wr)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
 	int err = check_receiver(qp);

@@ -136,8 +136,8 @@ static void build_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
 }
 
 /* Writes the GRH, if the datagram has one, and leaves the landing with what comes after it. */
-static void place_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
-		      struct rdmux_landing *landing)
+static RDMUX_APART void place_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
+				  struct rdmux_landing *landing)
 {
 	uint8_t grh[sizeof(struct ibv_grh)];
 
@@ -187,8 +187,9 @@ static RDMUX_COLD bool refuse_invalidation(struct rdmux_endpoint *endpoint,
 	return false;
 }
 
-static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
+				      const struct rdmux_message *message,
+				      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 
@@ -219,8 +220,8 @@ static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_m
 	       find_buffers(qp, receive, message, landing, refusal);
 }
 
-static void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-		    uintptr_t cookie)
+static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			       uintptr_t cookie)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	struct rdmux_completion completion = {
@@ -305,7 +306,7 @@ const struct rdmux_endpoint_ops rdmux_responder_ops = {
 	.refused = rdmux_responder_refused,
 };
 
-void rdmux_responder_flush(struct rdmux_qp *qp)
+RDMUX_APART void rdmux_responder_flush(struct rdmux_qp *qp)
 {
 	struct rdmux_receive *receive;
 

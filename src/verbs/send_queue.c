@@ -212,8 +212,8 @@ static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_send_ent
 		rdmux_qp_stop_sending(qp);
 }
 
-static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
-		     const struct rdmux_verdict *failure)
+static RDMUX_FLAT void complete(struct rdmux_channel *channel, struct rdmux_request *request,
+				const struct rdmux_verdict *failure)
 {
 	if (channel->service == RDMUX_SERVICE_DC && !failure)
 		rdmux_destination_note_taken(channel, request->token);

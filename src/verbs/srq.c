@@ -144,7 +144,7 @@ RDMUX_API int ibv_query_srq(struct ibv_srq *ibv_srq, struct ibv_srq_attr *srq_at
 	return 0;
 }
 
-void rdmux_srq_check_limit(struct rdmux_srq *srq)
+RDMUX_APART void rdmux_srq_check_limit(struct rdmux_srq *srq)
 {
 	if (!srq->limit || rdmux_receive_queue_count(&srq->queue) >= srq->limit)
 		return;

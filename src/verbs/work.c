@@ -21,6 +21,11 @@ static uint32_t slots_in_use(const struct rdmux_send_queue *queue)
 	return queue->posted - atomic_load_explicit(&queue->returns.slots, memory_order_relaxed);
 }
 
+static void count_posted(struct rdmux_send_queue *queue)
+{
+	rdmux_status_set(&queue->returns.shown->entered, ++queue->posted);
+}
+
 static RDMUX_COLD int refuse_for_room(const struct rdmux_qp *qp, uint32_t count, const char *call)
 {
 	const struct rdmux_send_queue *queue = &qp->sends;
@@ -166,9 +171,8 @@ static void describe_route(const struct rdmux_qp *qp, const struct rdmux_work *w
 	}
 }
 
-/* Fills in all of the request but its buffers and operands. */
-static void describe(const struct rdmux_qp *qp, const struct rdmux_work *work, uint64_t length,
-		     struct rdmux_request *request)
+static void describe_operation(const struct rdmux_qp *qp, const struct rdmux_work *work,
+			       uint64_t length, struct rdmux_request *request)
 {
 	const struct rdmux_opcode *opcode = &rdmux_opcodes[work->opcode];
 	bool remote = opcode->operation != RDMUX_SEND;
@@ -187,6 +191,13 @@ static void describe(const struct rdmux_qp *qp, const struct rdmux_work *work, u
 	request->data = opcode->marks & (RDMUX_MARK_IMMEDIATE | RDMUX_MARK_INVALIDATE)
 				? work->immediate
 				: 0;
+}
+
+/* Fills in all of the request but its buffers and operands. */
+static void describe(const struct rdmux_qp *qp, const struct rdmux_work *work, uint64_t length,
+		     struct rdmux_request *request)
+{
+	describe_operation(qp, work, length, request);
 	if (qp->type->addressed)
 		describe_route(qp, work, request);
 }
@@ -205,7 +216,8 @@ static void keep_buffers(struct rdmux_send_entry *entry, const struct rdmux_work
 		request->iov_count = 1;
 		entry->lkey_count = 0;
 		entry->iov[0] = (struct iovec){ &entry->iov[1], request->length };
-		rdmux_iov_gather(iov, work->sge_count, 0, entry->iov[0].iov_base, request->length);
+		for (size_t i = 0, at = 0; i < work->sge_count; at += iov[i++].iov_len)
+			rdmux_copy((uint8_t *)&entry->iov[1] + at, iov[i].iov_base, iov[i].iov_len);
 		return;
 	}
 	request->iov_count = work->sge_count;
@@ -235,6 +247,16 @@ static bool try_direct(struct rdmux_qp *qp, struct rdmux_channel *channel,
 	request.iov_count = work->sge_count;
 	request.operands = (const uint8_t *)work->operands;
 	return rdmux_channel_try_direct(channel, &request);
+}
+
+static bool try_plain_write(struct rdmux_qp *qp, const struct rdmux_work *work, struct iovec iov)
+{
+	struct rdmux_request request;
+
+	describe_operation(qp, work, iov.iov_len, &request);
+	request.iov = &iov;
+	request.iov_count = 1;
+	return rdmux_channel_try_direct(&qp->channel, &request);
 }
 
 static struct rdmux_send_outcome outcome_of(const struct rdmux_qp *qp,
@@ -350,7 +372,7 @@ static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
 	struct rdmux_send_queue *queue = &qp->sends;
 	const struct rdmux_opcode *opcode = &rdmux_opcodes[work->opcode];
 
-	rdmux_status_set(&queue->returns.shown->entered, ++queue->posted);
+	count_posted(queue);
 	queue->reads_posted += opcode->fetches;
 	if (rdmux_unlikely(queue->halted || queue->diverted || rdmux_qp_state(qp) != IBV_QPS_RTS ||
 			   opcode->operation == RDMUX_LOCAL))
@@ -359,9 +381,8 @@ static void submit(struct rdmux_qp *qp, const struct rdmux_work *work)
 		start(qp, work);
 }
 
-/* Flattened, so that a request on the direct path makes one call, to the engine. */
-__attribute__((flatten)) int rdmux_work_post(struct rdmux_qp *qp, const struct rdmux_work *work,
-					     uint32_t count, const char *call)
+static RDMUX_APART RDMUX_FLAT int post_any(struct rdmux_qp *qp, const struct rdmux_work *work,
+					   uint32_t count, const char *call)
 {
 	int err = check_queue(qp, count, call);
 
@@ -370,6 +391,74 @@ __attribute__((flatten)) int rdmux_work_post(struct rdmux_qp *qp, const struct r
 	for (uint32_t i = 0; i < count && !err; i++)
 		submit(qp, &work[i]);
 	return err;
+}
+
+/* Does a request of one buffer on a connected QP pass every check? If so, finds the buffer. */
+static bool is_plain(const struct rdmux_qp *qp, const struct rdmux_work *work, struct iovec *iov)
+{
+	const struct rdmux_send_queue *queue = &qp->sends;
+	const struct ibv_sge *sge = work->sges;
+
+	if (qp->type->addressed || rdmux_qp_state(qp) != IBV_QPS_RTS || queue->halted ||
+	    queue->diverted || rdmux_qp_inherited(qp) || slots_in_use(queue) >= queue->depth ||
+	    !(qp->type->opcodes & 1u << work->opcode))
+		return false;
+	if (!(work->flags & IBV_SEND_INLINE))
+		return sge->length <= RDMUX_MAX_MESSAGE &&
+		       rdmux_sge_resolve(sge, qp->domain, false, iov);
+	*iov = (struct iovec){ (void *)(uintptr_t)sge->addr, sge->length };
+	return sge->length <= queue->max_inline;
+}
+
+/* The fields that a plain request uses, as constants where they are, for the compiler to see. */
+static struct rdmux_work plain_copy(const struct rdmux_work *work, enum ibv_wr_opcode opcode)
+{
+	return (struct rdmux_work){
+		.wr_id = work->wr_id,
+		.opcode = opcode,
+		.flags = work->flags,
+		.sges = work->sges,
+		.sge_count = 1,
+		.remote_address = opcode == IBV_WR_SEND ? 0 : work->remote_address,
+		.rkey = opcode == IBV_WR_SEND ? 0 : work->rkey,
+	};
+}
+
+/* The sends and writes that latency and rate are measured with. False if nothing was done. */
+static bool post_plain(struct rdmux_qp *qp, const struct rdmux_work *given,
+		       enum ibv_wr_opcode opcode)
+{
+	const struct rdmux_work work = plain_copy(given, opcode);
+	struct iovec iov;
+
+	if (!is_plain(qp, &work, &iov))
+		return false;
+
+	const struct rdmux_send_outcome outcome = outcome_of(qp, &work, iov.iov_len);
+
+	count_posted(&qp->sends);
+	if (opcode == IBV_WR_RDMA_WRITE && !qp->sends.queued && try_plain_write(qp, &work, iov)) {
+		rdmux_send_retire(qp, &outcome);
+		return true;
+	}
+
+	struct rdmux_send_entry *entry = append(qp, &outcome);
+
+	describe_operation(qp, &work, iov.iov_len, &entry->request);
+	keep_buffers(entry, &work, &iov);
+	rdmux_channel_post(&qp->channel, &entry->request);
+	return true;
+}
+
+RDMUX_FLAT int rdmux_work_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_t count,
+			       const char *call)
+{
+	if (count == 1 && work->sge_count == 1 &&
+	    (work->opcode == IBV_WR_RDMA_WRITE
+		     ? post_plain(qp, work, IBV_WR_RDMA_WRITE)
+		     : work->opcode == IBV_WR_SEND && post_plain(qp, work, IBV_WR_SEND)))
+		return 0;
+	return post_any(qp, work, count, call);
 }
 
 int rdmux_work_post_nothing(struct rdmux_qp *qp, uint64_t wr_id, uint32_t flags, const char *call)
@@ -381,7 +470,7 @@ int rdmux_work_post_nothing(struct rdmux_qp *qp, uint64_t wr_id, uint32_t flags,
 
 	if (err)
 		return err;
-	rdmux_status_set(&qp->sends.returns.shown->entered, ++qp->sends.posted);
+	count_posted(&qp->sends);
 	if (qp->sends.halted || qp->sends.diverted || rdmux_qp_state(qp) != IBV_QPS_RTS)
 		divert(qp, &work);
 	else
