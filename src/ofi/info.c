@@ -6,6 +6,7 @@
 #include "ofi/name.h"
 #include "ofi/provider.h"
 #include "transport/address.h"
+#include "util/log.h"
 #include "util/settings.h"
 
 /* Marks a query from ofi_rxm or ofi_rxd, which would stack on us and be listed first. */
@@ -323,7 +324,10 @@ int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_
 	fi_freeinfo(blank);
 	if (err || !list) {
 		fi_freeinfo(list);
-		return err ? err : -FI_ENODATA;
+		return err ? err
+			   : rdmux_quiet_refusal(FI_ENODATA,
+						 "fi_getinfo: no endpoint of the provider has all "
+						 "that the hints ask for");
 	}
 	*info_out = list;
 	return 0;

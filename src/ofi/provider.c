@@ -9,6 +9,7 @@
 #include "ofi/endpoint/connection.h"
 #include "ofi/queues/eq.h"
 #include "ofi/queues/wait.h"
+#include "util/log.h"
 
 int ofi_no_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
@@ -38,7 +39,9 @@ static int fabric_close(struct fid *fid)
 	struct ofi_fabric *fabric = rdmux_container_of(fid, struct ofi_fabric, fid.fid);
 
 	if (fabric->users)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY,
+				     "fi_close: the fabric is still in use by domains, EQs, wait "
+				     "sets or passive endpoints; close them first");
 	ofi_requests_drop(fabric);
 	free(fabric);
 	return 0;

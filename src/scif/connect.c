@@ -13,6 +13,11 @@ static void end_attempt(const struct rdmux_scif_call *call, int err)
 {
 	struct rdmux_scif_endpoint *endpoint = call->endpoint;
 
+	/* Programs call again and again until the listener is there. */
+	if (err == -ECONNREFUSED)
+		rdmux_explain_probe("scif_connect: nobody listens on port %u of node %u, or its "
+				    "backlog is full; a card's program needs --node 1",
+				    endpoint->target.port, endpoint->target.node);
 	rdmux_scif_note_socket(call);
 	endpoint->outcome = err ? err : endpoint->port.id.port;
 	if (err)
@@ -48,14 +53,23 @@ int rdmux_scif_catch_up(const struct rdmux_scif_call *call)
 	rdmux_scif_lock();
 	rdmux_scif_settle(call);
 	rdmux_scif_unlock();
-	return call->endpoint->state == RDMUX_SCIF_CONNECTED ? 0 : -ENOTCONN;
+	return call->endpoint->state == RDMUX_SCIF_CONNECTED
+		       ? 0
+		       : rdmux_refusal(ENOTCONN,
+				       "the SCIF endpoint %d is not connected; use one from "
+				       "scif_accept, or call scif_connect first",
+				       call->fd);
 }
 
 int rdmux_scif_need_peer(const struct rdmux_scif_call *call)
 {
 	int err = rdmux_scif_need_link(call);
 
-	return err ? err : rdmux_dedicated_check(call->endpoint->link, call->fd);
+	if (!err)
+		err = rdmux_dedicated_check(call->endpoint->link, call->fd);
+	if (err == -ECONNRESET)
+		rdmux_explain(RDMUX_SCIF_PEER_GONE, call->fd);
+	return err;
 }
 
 bool rdmux_scif_is_disconnected(const struct rdmux_scif_call *call)
@@ -131,11 +145,22 @@ static int connect_to(const struct rdmux_scif_call *call, const struct scif_port
 		return collect_outcome(endpoint);
 	switch ((enum rdmux_scif_state)endpoint->state) {
 	case RDMUX_SCIF_LISTENING:
-		return -EOPNOTSUPP;
+		return rdmux_refusal(
+			EOPNOTSUPP,
+			"scif_connect: the endpoint is listening; open another to connect with");
 	case RDMUX_SCIF_CONNECTING:
-		return endpoint->is_waited ? -EISCONN : -EINPROGRESS;
+		return endpoint->is_waited
+			       ? rdmux_refusal(
+					 EISCONN,
+					 "scif_connect: another thread is connecting this endpoint")
+			       : -EINPROGRESS;
 	case RDMUX_SCIF_CONNECTED:
-		return rdmux_scif_is_disconnected(call) ? -EINVAL : -EISCONN;
+		return rdmux_scif_is_disconnected(call)
+			       ? rdmux_refusal(EINVAL, "scif_connect: an endpoint connects only "
+						       "once; close it and open another")
+			       : rdmux_quiet_refusal(
+					 EISCONN,
+					 "scif_connect: the endpoint is connected already");
 	case RDMUX_SCIF_IDLE:
 		break;
 	}
@@ -157,7 +182,8 @@ int scif_connect(scif_epd_t epd, struct scif_portID *dst)
 
 	if (!result) {
 		rdmux_scif_lock();
-		result = dst ? connect_to(&call, dst) : -EINVAL;
+		result = dst ? connect_to(&call, dst)
+			     : rdmux_refusal(EINVAL, "scif_connect: dst is NULL");
 		rdmux_scif_unlock();
 		rdmux_scif_leave(&call);
 	}

@@ -78,7 +78,10 @@ static int survey_local(const struct rdmux_scif_space *space, const struct copy 
 		if (rdmux_unlikely(range->window->region.sparse) &&
 		    rdmux_mappings_check(range->window->region.start, range->end - range->start,
 					 range->rights & RDMUX_RIGHT_WRITE))
-			return -EFAULT;
+			return rdmux_refusal(EFAULT,
+					     "%s: the program has unmapped the memory of its "
+					     "window at offset %#jx",
+					     copy->function, (uintmax_t)range->start);
 		*rights &= range->rights;
 		at = range->end;
 	}
@@ -197,10 +200,15 @@ static int check_arguments(const struct copy *copy)
 {
 	if ((copy->flags && !(copy->flags & RMA_FLAGS)) || !copy->length ||
 	    overflows(copy->remote, copy->length) || overflows(copy->local, copy->length))
-		return -EINVAL;
-	if (copy->by_address)
-		return rdmux_mappings_check(copy->address, copy->length,
-					    copy->operation == RDMUX_READ);
+		return rdmux_refusal(
+			EINVAL,
+			"%s: len is 0, a range passes the largest offset, or rma_flags is unknown",
+			copy->function);
+	if (copy->by_address &&
+	    rdmux_mappings_check(copy->address, copy->length, copy->operation == RDMUX_READ))
+		return rdmux_refusal(EFAULT, "%s: not all of the %ju bytes at %p are mapped %s",
+				     copy->function, (uintmax_t)copy->length, (void *)copy->address,
+				     copy->operation == RDMUX_READ ? "writable" : "readable");
 	return 0;
 }
 
@@ -208,7 +216,7 @@ static int check_arguments(const struct copy *copy)
 static int finish(const struct rdmux_scif_call *call, int err)
 {
 	if (rdmux_unlikely(err)) {
-		int ended = rdmux_scif_need_peer(call);
+		int ended = err == -ENOTCONN ? err : rdmux_scif_need_peer(call);
 
 		err = rdmux_scif_explain_failure(call, ended ? ended : err);
 	}
@@ -314,7 +322,12 @@ static int fence(scif_epd_t epd, int verdict)
 
 int scif_fence_mark(scif_epd_t epd, int flags, int *mark)
 {
-	int result = fence(epd, !names_one_side(flags) ? -EINVAL : !mark ? -EFAULT : 0);
+	int result = fence(
+		epd, !names_one_side(flags)
+			     ? rdmux_refusal(EINVAL, "scif_fence_mark: flags must be "
+						     "SCIF_FENCE_INIT_SELF or SCIF_FENCE_INIT_PEER")
+		     : !mark ? rdmux_refusal(EFAULT, "scif_fence_mark: mark is NULL")
+			     : 0);
 
 	if (!result && mark)
 		*mark = MARK;
@@ -323,7 +336,13 @@ int scif_fence_mark(scif_epd_t epd, int flags, int *mark)
 
 int scif_fence_wait(scif_epd_t epd, int mark)
 {
-	return fence(epd, mark == MARK ? 0 : -EINVAL);
+	return fence(
+		epd,
+		mark == MARK
+			? 0
+			: rdmux_refusal(EINVAL,
+					"scif_fence_wait: %#x is not a mark from scif_fence_mark",
+					mark));
 }
 
 static const char signal_function[] = "scif_fence_signal";
@@ -371,7 +390,13 @@ int scif_fence_signal(scif_epd_t epd, off_t loff, uint64_t lval, off_t roff, uin
 	err = need_peer_quickly(&call);
 	if (err || !names_one_side(flags & ~SIGNAL_SIDES) || !(here || there) ||
 	    (here && loff % 4) || (there && roff % 4))
-		return finish(&call, err ? err : -EINVAL);
+		return finish(
+			&call,
+			err ? err
+			    : rdmux_refusal(
+				      EINVAL,
+				      "scif_fence_signal: flags must name one initiator and a side "
+				      "to signal, and its offset must be a multiple of 4"));
 	pthread_mutex_lock(&call.endpoint->lock);
 	if (here)
 		err = signal_here(call.endpoint->space, loff, lval);

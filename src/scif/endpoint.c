@@ -139,8 +139,12 @@ static int check_and_bind(const struct rdmux_scif_call *call, uint16_t port)
 	}
 	rdmux_scif_settle(call);
 	if (call->endpoint->state != RDMUX_SCIF_IDLE)
-		return -EISCONN;
-	return call->endpoint->port.id.port ? -EINVAL : rdmux_scif_bind(call, port);
+		return rdmux_refusal(EISCONN,
+				     "scif_bind: the endpoint is listening or connected already");
+	return call->endpoint->port.id.port
+		       ? rdmux_refusal(EINVAL, "scif_bind: the endpoint has port %u already",
+				       call->endpoint->port.id.port)
+		       : rdmux_scif_bind(call, port);
 }
 
 int scif_bind(scif_epd_t epd, uint16_t pn)

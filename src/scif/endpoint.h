@@ -84,7 +84,9 @@ static inline int rdmux_scif_need_link(const struct rdmux_scif_call *call)
 	return rdmux_scif_catch_up(call);
 }
 
-/* 0 if the endpoint is connected and the peer is there. */
+#define RDMUX_SCIF_PEER_GONE "the peer of SCIF endpoint %d has closed it, or has exited"
+
+/* 0 if the endpoint is connected and the peer is there. If not, says why. */
 int rdmux_scif_need_peer(const struct rdmux_scif_call *call);
 
 /* Table lock. Had the endpoint a peer, which has gone? */

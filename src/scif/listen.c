@@ -10,9 +10,14 @@ static int start_listening(const struct rdmux_scif_call *call, int backlog)
 
 	rdmux_scif_settle(call);
 	if (endpoint->state != RDMUX_SCIF_IDLE)
-		return rdmux_scif_is_disconnected(call) ? -EINVAL : -EISCONN;
+		return rdmux_scif_is_disconnected(call)
+			       ? rdmux_refusal(EINVAL, "scif_listen: the endpoint has had a "
+						       "connection; open another")
+			       : rdmux_refusal(EISCONN, "scif_listen: the endpoint is listening or "
+							"connected already");
 	if (!endpoint->port.id.port)
-		return -EINVAL;
+		return rdmux_refusal(EINVAL,
+				     "scif_listen: the endpoint has no port; call scif_bind first");
 	if (backlog <= 0)
 		rdmux_explain("scif_listen: with a backlog of %d, port %u refuses every connection",
 			      backlog, endpoint->port.id.port);
@@ -64,7 +69,9 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 	struct rdmux_port_id caller;
 
 	if (listener->state != RDMUX_SCIF_LISTENING)
-		return -EINVAL;
+		return rdmux_refusal(
+			EINVAL,
+			"scif_accept: the endpoint is not listening; call scif_listen first");
 	rdmux_scif_lock();
 	rdmux_port_advertise(&listener->port);
 	if (block)
@@ -99,7 +106,8 @@ int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, in
 	if (result)
 		return rdmux_scif_result(result);
 	if (!peer || !newepd || flags & ~SCIF_ACCEPT_SYNC)
-		result = -EINVAL;
+		result = rdmux_refusal(EINVAL, "scif_accept: peer and newepd must not be NULL, and "
+					       "the only flag is SCIF_ACCEPT_SYNC");
 	else
 		result = accept_endpoint(&call, peer, flags);
 	rdmux_scif_leave(&call);

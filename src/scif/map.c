@@ -19,10 +19,17 @@ static int find_piece(struct rdmux_scif_remote *remote, const struct mapping *ma
 	unsigned needed = rdmux_scif_rights(mapping->protection);
 	int err = rdmux_scif_remote_ask(remote, mapping->offset + done, RDMUX_SCIF_TO_MAP, piece);
 
+	if (err == -ENXIO)
+		rdmux_explain("scif_mmap: none of the peer's windows holds offset %#jx; use the "
+			      "offset that its scif_register returned",
+			      (uintmax_t)(mapping->offset + done));
 	if (err)
 		return err;
 	if (needed & ~piece->rights)
-		return -EPERM;
+		return rdmux_refusal(EPERM,
+				     "scif_mmap: the peer's window at offset %#jx lacks a right "
+				     "that prot_flags asks for",
+				     (uintmax_t)piece->offset);
 	if (!piece->file_length) {
 		rdmux_explain(
 			"scif_mmap: the peer could not share the pages of its window at offset "
@@ -110,7 +117,10 @@ static int map(const struct rdmux_scif_call *call, struct mapping *mapping)
 
 	if (!mapping->length || mapping->offset % page ||
 	    (mapping->flags & SCIF_MAP_FIXED && (uintptr_t)mapping->start % page))
-		return -EINVAL;
+		return rdmux_refusal(EINVAL,
+				     "scif_mmap: len must not be 0, and the offset and a fixed "
+				     "address must be multiples of %ju",
+				     (uintmax_t)page);
 	if (mapping->length > INT64_MAX)
 		return -ENOMEM;
 	mapping->length = (mapping->length + page - 1) / page * page;

@@ -1,5 +1,6 @@
 /* message.c: the byte stream. */
 #include "scif/descriptor.h"
+#include "util/log.h"
 
 /* Linux maps nothing below this. Checking any other address would take a system call. */
 #define LOWEST_ADDRESS 4096
@@ -9,11 +10,18 @@ _Static_assert(SCIF_SEND_BLOCK == SCIF_RECV_BLOCK, "one check serves both");
 static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int length, int flags)
 {
 	if (length < 0 || (flags && !(flags & SCIF_SEND_BLOCK)))
-		return -EINVAL;
+		return rdmux_refusal(EINVAL,
+				     "scif_send or scif_recv: len is %d and flags %#x, but len "
+				     "must not be negative, and the only flag is the one to block",
+				     length, flags);
 
 	int err = rdmux_scif_need_link(call);
 
-	return err ? err : (uintptr_t)bytes < LOWEST_ADDRESS ? -EFAULT : 0;
+	return err ? err
+	       : (uintptr_t)bytes < LOWEST_ADDRESS
+		       ? rdmux_refusal(EFAULT, "scif_send or scif_recv: msg is %p; give a buffer",
+				       (const void *)bytes)
+		       : 0;
 }
 
 static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bool sending)
@@ -31,6 +39,9 @@ static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bo
 	}
 	if (result < 0)
 		result = rdmux_scif_explain_failure(&call, result);
+	/* Many programs end by receiving until the peer has gone. */
+	if (rdmux_unlikely(result == -ECONNRESET))
+		(sending ? rdmux_explain : rdmux_explain_probe)(RDMUX_SCIF_PEER_GONE, epd);
 	rdmux_scif_leave(&call);
 	return rdmux_scif_result(result);
 }

@@ -37,17 +37,25 @@ static bool is_whole_pages(uint64_t start, uint64_t length)
 static bool is_valid(const struct registration *asked)
 {
 	if (asked->flags & ~SCIF_MAP_FIXED ||
-	    asked->protection & ~(SCIF_PROT_READ | SCIF_PROT_WRITE))
+	    asked->protection & ~(SCIF_PROT_READ | SCIF_PROT_WRITE)) {
+		rdmux_explain("scif_register: prot_flags may have SCIF_PROT_READ and "
+			      "SCIF_PROT_WRITE, and map_flags SCIF_MAP_FIXED, and nothing else");
 		return false;
+	}
 	if (!is_whole_pages((uintptr_t)asked->start, asked->length)) {
 		rdmux_explain("scif_register: %ju bytes at %p are not whole pages of %ju bytes",
 			      (uintmax_t)asked->length, (void *)asked->start,
 			      (uintmax_t)rdmux_scif_page_size());
 		return false;
 	}
-	return !asked->flags ||
-	       (is_whole_pages(asked->offset, asked->length) && asked->offset <= INT64_MAX &&
-		asked->length <= INT64_MAX - asked->offset);
+	if (!asked->flags ||
+	    (is_whole_pages(asked->offset, asked->length) && asked->offset <= INT64_MAX &&
+	     asked->length <= INT64_MAX - asked->offset))
+		return true;
+	rdmux_explain(
+		"scif_register: the fixed offset %#jx is not that of a page, or is out of range",
+		(uintmax_t)asked->offset);
+	return false;
 }
 
 static int64_t place(struct rdmux_scif_space *space, const struct registration *asked)
@@ -57,7 +65,12 @@ static int64_t place(struct rdmux_scif_space *space, const struct registration *
 			       rdmux_scif_space_find_gap(space, asked->offset, asked->length) ==
 				       asked->offset;
 
-		return is_free ? (int64_t)asked->offset : -EADDRINUSE;
+		return is_free ? (int64_t)asked->offset
+			       : rdmux_refusal(EADDRINUSE,
+					       "scif_register: the %ju bytes at offset %#jx are "
+					       "taken by another window, or out of range; "
+					       "unregister it, or leave out SCIF_MAP_FIXED",
+					       (uintmax_t)asked->length, (uintmax_t)asked->offset);
 	}
 	if (asked->length >= CHOSEN_OFFSETS)
 		return -ENOMEM;
@@ -80,7 +93,11 @@ static int64_t add_window(struct rdmux_scif_endpoint *endpoint, const struct reg
 		return offset;
 	err = rdmux_mappings_check(asked->start, asked->length,
 				   asked->protection & SCIF_PROT_WRITE);
-	if (!err)
+	if (err)
+		rdmux_explain("scif_register: not all of the %ju bytes at %p are mapped with the "
+			      "rights in prot_flags",
+			      (uintmax_t)asked->length, (void *)asked->start);
+	else
 		err = rdmux_scif_space_add(endpoint->space, asked->start, offset, asked->length,
 					   rdmux_scif_rights(asked->protection));
 	return err ? err : offset;
@@ -109,7 +126,7 @@ off_t scif_register(scif_epd_t epd, void *addr, size_t len, off_t offset, int pr
 static int remove_windows(struct rdmux_scif_space *space, uint64_t start, uint64_t end)
 {
 	if (!space)
-		return -ENXIO;
+		return rdmux_refusal(ENXIO, "scif_unregister: the endpoint has no window");
 	if (!rdmux_scif_space_is_ours(space))
 		return rdmux_scif_not_the_owner("scif_unregister");
 	for (uint64_t offset = start; offset < end;) {
@@ -117,7 +134,10 @@ static int remove_windows(struct rdmux_scif_space *space, uint64_t start, uint64
 			rdmux_scif_ranges_find(&space->windows, offset);
 
 		if (!range || range->end > end)
-			return -ENXIO;
+			return rdmux_refusal(ENXIO,
+					     "scif_unregister: no window holds offset %#jx and "
+					     "ends within the range; give whole windows",
+					     (uintmax_t)offset);
 		offset = range->end;
 	}
 	while (start < end)
@@ -130,14 +150,20 @@ static int unregister(const struct rdmux_scif_call *call, off_t offset, uint64_t
 {
 	if (!is_whole_pages(offset, length) || length > INT64_MAX ||
 	    (offset > 0 && length > (uint64_t)(INT64_MAX - offset)))
-		return -EINVAL;
+		return rdmux_refusal(
+			EINVAL,
+			"scif_unregister: offset and len must be whole pages, and len not 0");
 
 	int err = rdmux_scif_need_link(call);
 
 	if (err)
 		return err;
 	pthread_mutex_lock(&call->endpoint->lock);
-	err = offset < 0 ? -ENXIO : remove_windows(call->endpoint->space, offset, offset + length);
+	err = offset < 0
+		      ? rdmux_refusal(
+				ENXIO,
+				"scif_unregister: the offset is negative; did scif_register fail?")
+		      : remove_windows(call->endpoint->space, offset, offset + length);
 	pthread_mutex_unlock(&call->endpoint->lock);
 
 	int ended = err ? rdmux_scif_need_peer(call) : 0;

@@ -55,12 +55,12 @@ static bool rate_allows_line(void)
 	return true;
 }
 
-static bool may_explain(void)
+static bool may_explain(bool probe)
 {
 	static atomic_bool dropping;
 	const struct rdmux_settings *settings = rdmux_settings();
 
-	if (settings && settings->quiet)
+	if (settings ? settings->quiet || (probe && !settings->verbose) : probe)
 		return false;
 	if (rate_allows_line())
 		return true;
@@ -76,26 +76,42 @@ void rdmux_log_tap(void (*tap)(const char *text))
 	listener = tap;
 }
 
-void rdmux_explain(const char *format, ...)
+RDMUX_PRINTF(2, 0) static void explain(bool probe, const char *format, va_list arguments)
 {
 	int saved_errno = errno;
-	va_list arguments;
 
-	if (listener) {
+	if (listener && !probe) {
 		char text[LINE_BYTES];
+		va_list copy;
 
-		va_start(arguments, format);
-		vsnprintf(text, sizeof(text), format, arguments);
-		va_end(arguments);
+		va_copy(copy, arguments);
+		vsnprintf(text, sizeof(text), format, copy);
+		va_end(copy);
 		listener(text);
 	}
-	if (may_explain()) {
+	if (may_explain(probe)) {
 		errno = saved_errno; /* for %m */
-		va_start(arguments, format);
 		write_line(format, arguments);
-		va_end(arguments);
 	}
 	errno = saved_errno;
+}
+
+void rdmux_explain(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	explain(false, format, arguments);
+	va_end(arguments);
+}
+
+void rdmux_explain_probe(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	explain(true, format, arguments);
+	va_end(arguments);
 }
 
 void rdmux_complain(const char *format, ...)

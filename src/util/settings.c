@@ -212,6 +212,13 @@ static const struct rdmux_setting table[] = {
 		.parse = parse_switch,
 	},
 	{
+		.option = "--verbose",
+		.variable = "RDMUX_VERBOSE",
+		.help = "Also explain the calls that programs make to probe limits and features.",
+		.offset = FIELD(verbose),
+		.parse = parse_switch,
+	},
+	{
 		.option = "--check",
 		.variable = "RDMUX_CHECK",
 		.help = "Report mistakes that hardware lets pass, and then exit with 66, not 0.",

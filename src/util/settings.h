@@ -34,6 +34,7 @@ struct rdmux_settings {
 	bool mpi;
 	const char *stats;
 	bool quiet;
+	bool verbose;
 	bool check;
 	bool leaks;
 };

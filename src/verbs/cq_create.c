@@ -39,7 +39,10 @@ static int check(const struct ibv_cq_init_attr_ex *attr)
 {
 	if ((attr->comp_mask & ~KNOWN_FIELDS) || (flags_of(attr) & ~KNOWN_FLAGS) ||
 	    (attr->wc_flags & ~(uint64_t)(IBV_WC_STANDARD_FLAGS | TIMES)))
-		return -EOPNOTSUPP;
+		return rdmux_quiet_refusal(EOPNOTSUPP,
+					   "ibv_create_cq_ex: the device lacks something in "
+					   "comp_mask %#x, flags or wc_flags %#jx",
+					   attr->comp_mask, (uintmax_t)attr->wc_flags);
 	if (attr->comp_vector >= RDMUX_COMPLETION_VECTORS)
 		return rdmux_refusal(EINVAL,
 				     "ibv_create_cq: comp_vector is %d, but must be from 0 to %u",

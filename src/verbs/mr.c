@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "engine/memory/mappings.h"
 #include "engine/observe/check/registration.h"
+#include "util/log.h"
 #include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/pd.h"
@@ -196,7 +197,9 @@ RDMUX_API struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length
 static int check_change(const struct rdmux_mr *mr, int flags, const struct terms *terms)
 {
 	if (mr->memory_users)
-		return -EOPNOTSUPP;
+		return rdmux_refusal(
+			EOPNOTSUPP,
+			"ibv_rereg_mr: an MR on device memory cannot be changed; register it anew");
 	if (!flags || flags & ~IBV_REREG_MR_FLAGS_SUPPORTED)
 		return rdmux_refusal(EINVAL,
 				     "ibv_rereg_mr: flags is %#x, but must be one or more of "

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "util/log.h"
 #include "verbs/check/check.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
@@ -50,7 +51,10 @@ RDMUX_API struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 static int check_parent_domain(const struct ibv_parent_domain_init_attr *attr)
 {
 	if (attr->comp_mask & ~KNOWN_FIELDS)
-		return -EOPNOTSUPP;
+		return rdmux_quiet_refusal(
+			EOPNOTSUPP,
+			"ibv_alloc_parent_domain: the device lacks something in comp_mask %#x",
+			attr->comp_mask);
 	if (!attr->pd)
 		return rdmux_refusal(EINVAL, "ibv_alloc_parent_domain: pd is NULL; give the PD "
 					     "that it is to wrap");

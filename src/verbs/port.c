@@ -2,6 +2,7 @@
 #include "verbs/port.h"
 
 #include "engine/engine.h"
+#include "util/log.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 
@@ -32,13 +33,23 @@ int rdmux_port_check(uint32_t port, const char *call)
 /* Quiet, since programs find the end of a table by reading past it. */
 static int check_index(uint32_t port, uint32_t index, uint32_t entries)
 {
-	return port == RDMUX_PORT && index < entries ? 0 : -EINVAL;
+	return port == RDMUX_PORT && index < entries
+		       ? 0
+		       : rdmux_quiet_refusal(EINVAL,
+					     "there is no GID or P_Key %u on port %u; the only "
+					     "port is %u, and that table has %u entries",
+					     index, port, RDMUX_PORT, entries);
 }
 
 int rdmux_port_query(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
 		     size_t size)
 {
-	int err = port == RDMUX_PORT ? rdmux_engine_start() : -EINVAL;
+	int err =
+		port == RDMUX_PORT
+			? rdmux_engine_start()
+			: rdmux_quiet_refusal(
+				  EINVAL, "ibv_query_port: there is no port %u; the only one is %u",
+				  port, RDMUX_PORT);
 
 	if (err)
 		return rdmux_as_errno(err);

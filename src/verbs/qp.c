@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "engine/progress/progress.h"
 #include "util/clock.h"
+#include "util/log.h"
 #include "verbs/check/check.h"
 #include "verbs/multicast.h"
 #include "verbs/pd.h"
@@ -31,7 +32,11 @@ static int check_features(const struct rdmux_qp_type *type, const struct ibv_qp_
 	if (!type || (attr->comp_mask & ~KNOWN_FIELDS) ||
 	    ((attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr->create_flags) ||
 	    (has_batch(attr) && (attr->send_ops_flags & ~(uint64_t)type->opcodes)))
-		return -EOPNOTSUPP;
+		return rdmux_quiet_refusal(
+			EOPNOTSUPP,
+			"ibv_create_qp: the device lacks qp_type %d, or something in comp_mask "
+			"%#x, create_flags or send_ops_flags",
+			attr->qp_type, attr->comp_mask);
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd)
 		return rdmux_refusal(EINVAL, "ibv_create_qp: there is no PD; set pd, and "
 					     "IBV_QP_INIT_ATTR_PD in comp_mask");
@@ -61,7 +66,11 @@ static int check_capacities(const struct ibv_qp_cap *cap)
 			return rdmux_refusal(EINVAL, "ibv_create_qp: %s is %u, but the most is %u",
 					     limits[i].name, limits[i].wanted, limits[i].most);
 	/* Quiet, since trying is the only way for a program to learn this limit. */
-	return cap->max_inline_data > RDMUX_MAX_INLINE ? -EINVAL : 0;
+	return cap->max_inline_data > RDMUX_MAX_INLINE
+		       ? rdmux_quiet_refusal(
+				 EINVAL, "ibv_create_qp: max_inline_data is %u, but the most is %u",
+				 cap->max_inline_data, RDMUX_MAX_INLINE)
+		       : 0;
 }
 
 static struct ibv_qp_cap granted_capacities(const struct ibv_qp_init_attr_ex *attr)

@@ -7,9 +7,6 @@
 
 #include "util/log.h"
 
-/* Says why a call is refused and is -@error, for `return rdmux_refusal(EINVAL, "...")`. */
-#define rdmux_refusal(error, ...) (rdmux_explain(__VA_ARGS__), -(error))
-
 /* For calls that return 0 or an errno value. Many programs look at errno instead. */
 static inline int rdmux_as_errno(int err)
 {

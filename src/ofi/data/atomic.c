@@ -2,6 +2,7 @@
 
 #include "engine/memory/atomic.h"
 #include "ofi/data/calls.h"
+#include "util/log.h"
 
 static const uint8_t engine_ops[] = {
 	[FI_MIN] = RDMUX_ATOMIC_MINIMUM,
@@ -119,21 +120,32 @@ static ssize_t perform(uint64_t family, struct fid_ep *fid, const struct fi_msg_
 	uint8_t bytes[2 * RDMUX_ATOMIC_MAX];
 
 	if (!find_shape(family, message->datatype, message->op, &shape))
-		return -FI_EOPNOTSUPP;
+		return rdmux_refusal(FI_EOPNOTSUPP,
+				     "an atomic call has no operation %d on datatype %d; ask "
+				     "fi_atomicvalid first",
+				     message->op, message->datatype);
 	if (message->rma_iov_count != 1 || values.count > OFI_IOV_MAX ||
 	    compared.count > OFI_IOV_MAX || results.count > OFI_IOV_MAX)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL,
+			"an atomic call may have one remote range and at most %u local buffers",
+			OFI_IOV_MAX);
 
 	size_t length = list_buffers(family == PLAIN ? values : results, shape.size, iov);
 
 	if (length > RDMUX_ATOMIC_MAX)
-		return -FI_EMSGSIZE;
+		return rdmux_refusal(FI_EMSGSIZE,
+				     "an atomic call has %zu bytes, but the most is %u; "
+				     "fi_atomicvalid gives the count",
+				     length, (unsigned)RDMUX_ATOMIC_MAX);
 	operands.count = 0;
 	operands.length = 0;
 	if (!length ||
 	    (shape.operands >= 1 && !add_operand(&operands, values, shape.size, length)) ||
 	    (shape.operands == 2 && !add_operand(&operands, compared, shape.size, length)))
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL,
+			"an atomic call has no elements, or its buffers differ in their counts");
 	ofi_operands_gather(&operands, bytes);
 
 	uint64_t kind = FI_ATOMIC | (family == PLAIN ? FI_WRITE : FI_READ);

@@ -6,6 +6,7 @@
 #include <rdma/fi_tagged.h>
 
 #include "ofi/data/transmit.h"
+#include "util/log.h"
 
 extern struct fi_ops_msg ofi_message_ops;
 extern struct fi_ops_tagged ofi_tagged_ops;
@@ -41,7 +42,9 @@ static inline ssize_t ofi_call(struct fid_ep *fid, struct ofi_work *work, const 
 	struct rdmux_request *request = &work->request;
 
 	if (count > OFI_IOV_MAX)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "a request has %zu buffers, but iov_limit is %u; split it",
+				     count, OFI_IOV_MAX);
 	request->iov = iov;
 	request->iov_count = (uint8_t)count;
 	if (request->operation != RDMUX_ATOMIC)

@@ -189,7 +189,11 @@ static int make_pattern(struct ofi_endpoint *endpoint, const struct fi_msg_tagge
 	if (!(endpoint->caps & FI_DIRECTED_RECV) || !endpoint->av)
 		return 0;
 	pattern->source = ofi_av_key(endpoint->av, message->addr);
-	return pattern->source ? 0 : -FI_EINVAL;
+	return pattern->source ? 0
+			       : rdmux_refusal(FI_EINVAL,
+					       "a receive's source %#jx is not in the address "
+					       "vector; insert it, or give FI_ADDR_UNSPEC",
+					       (uintmax_t)message->addr);
 }
 
 static struct ofi_receive *make_receive(struct ofi_receiver *receiver,
@@ -309,7 +313,8 @@ static OFI_APART int receive_claimed(struct ofi_receiver *receiver,
 	struct ofi_receive *receive = NULL;
 
 	if (!arrival)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "FI_CLAIM: no message was claimed with this "
+						"context; use FI_PEEK and FI_CLAIM first");
 	if (!(flags & FI_DISCARD) && !(receive = make_receive(receiver, message, flags)))
 		return -FI_ENOMEM;
 	claim->internal[0] = NULL;
@@ -324,19 +329,29 @@ static int check(const struct ofi_endpoint *endpoint, const struct fi_msg_tagged
 {
 	if (!endpoint->enabled && endpoint->type != FI_EP_MSG &&
 	    ofi_endpoint_class(endpoint) != FI_CLASS_SRX_CTX)
-		return -FI_EOPBADSTATE;
+		return rdmux_refusal(FI_EOPBADSTATE, "a receive was posted on an endpoint that is "
+						     "not enabled; call fi_enable first");
 	if (ofi_endpoint_class(endpoint) == FI_CLASS_TX_CTX)
-		return -FI_EOPNOTSUPP;
+		return rdmux_refusal(
+			FI_EOPNOTSUPP,
+			"a receive was posted on a transmit context; use a receive context");
 	if (message->iov_count > OFI_IOV_MAX)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "a request has %zu buffers, but iov_limit is %u; split it",
+				     message->iov_count, OFI_IOV_MAX);
 	if (rdmux_likely(!(flags & (SEARCH_FLAGS | FI_MULTI_RECV | FI_TRIGGER))))
 		return 0;
 	if (flags & (FI_TRIGGER | (flags & FI_TAGGED ? FI_MULTI_RECV : SEARCH_FLAGS)) ||
 	    (flags & SEARCH_FLAGS) == FI_DISCARD)
-		return -FI_EBADFLAGS;
+		return rdmux_refusal(
+			FI_EBADFLAGS,
+			"a receive cannot have the flags %#jx: FI_PEEK, FI_CLAIM and FI_DISCARD "
+			"are for tagged ones, FI_MULTI_RECV is for others, and FI_TRIGGER for none",
+			(uintmax_t)flags);
 	if ((flags & FI_MULTI_RECV && message->iov_count != 1) ||
 	    (flags & FI_CLAIM && !message->context))
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "a receive with FI_MULTI_RECV needs exactly one "
+						"buffer, and one with FI_CLAIM a context");
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 /* rma.c: the calls of fi_rma(3). */
 #include "ofi/data/calls.h"
+#include "util/log.h"
 
 /* @direction is FI_READ or FI_WRITE. */
 static inline ssize_t access_vector(uint64_t direction, struct fid_ep *fid, const struct iovec *iov,
@@ -20,7 +21,10 @@ static ssize_t access_message(uint64_t direction, struct fid_ep *fid,
 	struct iovec iov[OFI_IOV_MAX];
 
 	if (message->rma_iov_count != 1 || message->iov_count > OFI_IOV_MAX)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "a read or write may have one remote range and at most %u "
+				     "local buffers; split it",
+				     OFI_IOV_MAX);
 
 	/* Where the two sides differ in length, the shorter counts. */
 	unsigned count = rdmux_iov_slice(message->msg_iov, (unsigned)message->iov_count, 0,

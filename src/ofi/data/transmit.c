@@ -107,6 +107,9 @@ static int submit(struct ofi_endpoint *endpoint, const struct ofi_work *work, un
 	struct ofi_peer *peer;
 	int err = find_peer(endpoint, work->address, &peer);
 
+	if (err == -FI_ENOTCONN)
+		rdmux_explain("a request was posted on a connection that has ended; the EQ has the "
+			      "event");
 	if (err == -FI_EINVAL)
 		rdmux_explain("the address %#" PRIx64 " is not in the endpoint's address vector",
 			      work->address);
@@ -140,12 +143,22 @@ static int check(const struct ofi_endpoint *endpoint, const struct ofi_work *wor
 			       : endpoint->message_max;
 
 	if (!atomic_load_explicit(&endpoint->can_send, memory_order_acquire))
-		return -FI_EOPBADSTATE;
+		return rdmux_refusal(FI_EOPBADSTATE,
+				     "the endpoint cannot send yet, or only receives; call "
+				     "fi_enable, and for FI_EP_MSG wait for FI_CONNECTED");
 	if (work->report.flags & UNSUPPORTED_FLAGS)
-		return -FI_EBADFLAGS;
+		return rdmux_refusal(FI_EBADFLAGS, "the provider has neither FI_COMMIT_COMPLETE "
+						   "nor FI_MULTICAST; leave the flag out");
 	if (endpoint->type == FI_EP_DGRAM && work->request.operation != RDMUX_SEND)
-		return -FI_EOPNOTSUPP;
-	return work->request.length > limit ? -FI_EMSGSIZE : 0;
+		return rdmux_refusal(FI_EOPNOTSUPP, "an FI_EP_DGRAM endpoint can only send; use "
+						    "FI_EP_RDM for reads, writes and atomics");
+	return work->request.length > limit
+		       ? rdmux_refusal(FI_EMSGSIZE,
+				       "a request has %ju bytes, but %s is %zu; send it in parts",
+				       (uintmax_t)work->request.length,
+				       limit == OFI_INJECT_MAX ? "inject_size" : "max_msg_size",
+				       limit)
+		       : 0;
 }
 
 OFI_HOT OFI_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const struct ofi_work *work)

@@ -5,6 +5,7 @@
 
 #include "engine/engine.h"
 #include "util/iov.h"
+#include "util/log.h"
 
 struct waiting_work {
 	struct ofi_trigger trigger;
@@ -60,7 +61,9 @@ int ofi_trigger_add(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 
 	if (!context || context->event_type != FI_TRIGGER_THRESHOLD ||
 	    !context->trigger.threshold.cntr)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL,
+			"FI_TRIGGER needs a context with FI_TRIGGER_THRESHOLD and a counter");
 
 	const struct fi_trigger_threshold *condition = &context->trigger.threshold;
 	struct waiting_work *waiting = keep(work);

@@ -10,6 +10,7 @@
 
 #include "ofi/domain/domain.h"
 #include "ofi/queues/eq.h"
+#include "util/log.h"
 
 /* Address space is reserved for this many entries, or for as many as the program expects. */
 #define CAPACITY_MIN (UINT64_C(1) << 20)
@@ -80,10 +81,15 @@ static int insertion_check(const struct insertion *insertion)
 	const struct ofi_av *av = insertion->av;
 
 	if (insertion->flags & ~(FI_MORE | FI_SYNC_ERR))
-		return -FI_EBADFLAGS;
+		return rdmux_refusal(FI_EBADFLAGS,
+				     "fi_av_insert: the only flags are FI_MORE and FI_SYNC_ERR");
 	if (av->flags & FI_READ)
-		return -FI_EACCES;
-	return av->flags & FI_EVENT && !av->eq ? -FI_ENOEQ : 0;
+		return rdmux_refusal(FI_EACCES, "fi_av_insert: the address vector was opened with "
+						"FI_READ, so it cannot be changed");
+	return av->flags & FI_EVENT && !av->eq
+		       ? rdmux_refusal(FI_ENOEQ, "fi_av_insert: with FI_EVENT the address vector "
+						 "needs an EQ; call fi_av_bind first")
+		       : 0;
 }
 
 /* @name is NULL if the address could not be understood. */
@@ -163,7 +169,8 @@ static int av_insert_range(struct fid_av *fid, const char *first_node, size_t no
 	if (err)
 		return err;
 	if (!first_node && nodes > 1)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "fi_av_insertsym: several nodes need the name of the first");
 	for (size_t i = 0; i < nodes; i++) {
 		char node[NI_MAXHOST];
 		struct ofi_name name = { 0 };
@@ -192,12 +199,15 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uin
 	int err = 0;
 
 	if (av->flags & FI_READ)
-		return -FI_EACCES;
+		return rdmux_refusal(FI_EACCES, "fi_av_remove: the address vector was opened with "
+						"FI_READ, so it cannot be changed");
 	for (size_t i = 0; i < count; i++) {
 		uint64_t index = addresses[i] & av->index_mask;
 
 		if (index >= av->capacity || !atomic_exchange(&memory->entries[index].key, 0)) {
-			err = -FI_EINVAL;
+			err = rdmux_refusal(FI_EINVAL,
+					    "fi_av_remove: the address %#jx is not in the vector",
+					    (uintmax_t)addresses[i]);
 			continue;
 		}
 		memory->entries[index].taken = false;
@@ -213,7 +223,9 @@ static int av_lookup(struct fid_av *fid, fi_addr_t address, void *name, size_t *
 	struct ofi_av *av = ofi_av_of(&fid->fid);
 
 	if (!ofi_av_key(av, address))
-		return -FI_EINVAL;
+		return rdmux_quiet_refusal(FI_EINVAL,
+					   "fi_av_lookup: the address %#jx is not in the vector",
+					   (uintmax_t)address);
 	/* Unlike fi_getname, this call succeeds with a buffer that is too short. */
 	ofi_name_write(ofi_av_name(av, address), av->domain->address_format, name, length);
 	return 0;
@@ -235,7 +247,8 @@ static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct ofi_av *av = ofi_av_of(fid);
 
 	if (other->fclass != FI_CLASS_EQ || av->eq)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "fi_av_bind: an address vector takes one EQ and nothing else");
 	av->eq = ofi_eq_of(other);
 	av->eq->waitable.users++;
 	return 0;
@@ -246,7 +259,8 @@ static int av_close(struct fid *fid)
 	struct ofi_av *av = ofi_av_of(fid);
 
 	if (av->users)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY, "fi_close: the address vector is still in use by "
+					       "endpoints; close them first");
 	if (av->eq)
 		ofi_eq_unbind(av->eq, fid);
 	if (av->share)
@@ -300,11 +314,14 @@ int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 		void *context)
 {
 	if (attr->flags & ~(FI_EVENT | FI_READ | FI_SYMMETRIC))
-		return -FI_EBADFLAGS;
+		return rdmux_quiet_refusal(
+			FI_EBADFLAGS,
+			"fi_av_open: the only flags are FI_EVENT, FI_READ and FI_SYMMETRIC");
 	if (attr->type > FI_AV_TABLE || attr->count > CAPACITY_MAX ||
 	    (unsigned)attr->rx_ctx_bits > CONTEXT_BITS_MAX ||
 	    (attr->flags & FI_READ && !attr->name))
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_av_open: the type is unknown, rx_ctx_bits is "
+						"too large, or FI_READ is given without a name");
 
 	struct ofi_av *av = calloc(1, sizeof(*av));
 

@@ -11,6 +11,7 @@
 #include "ofi/queues/counter.h"
 #include "ofi/queues/eq.h"
 #include "ofi/queues/poll.h"
+#include "util/log.h"
 
 int ofi_gate_open(struct rdmux_endpoint *gate, const struct rdmux_endpoint_ops *ops,
 		  uint32_t domain, uint8_t rights)
@@ -39,7 +40,9 @@ static int domain_close(struct fid *fid)
 	struct ofi_domain *domain = ofi_domain_of(fid);
 
 	if (domain->users)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY,
+				     "fi_close: the domain is still in use by endpoints, queues, "
+				     "counters, MRs or address vectors; close them first");
 	rdmux_engine_lock();
 	rdmux_endpoint_close(&domain->transfers);
 	rdmux_engine_unlock();
@@ -55,7 +58,8 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct ofi_domain *domain = ofi_domain_of(fid);
 
 	if (other->fclass != FI_CLASS_EQ || domain->eq)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "fi_domain_bind: a domain takes one EQ and nothing else");
 	domain->eq = ofi_eq_of(other);
 	domain->eq->waitable.users++;
 	domain->reports_registrations = flags & FI_REG_MR;
@@ -65,7 +69,8 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 static int no_collectives(struct fid_domain *domain, enum fi_collective_op operation,
 			  struct fi_collective_attr *attr, uint64_t flags)
 {
-	return -FI_ENOSYS;
+	return rdmux_quiet_refusal(FI_ENOSYS,
+				   "fi_query_collective: the provider has no collectives");
 }
 
 static struct fi_ops domain_fid_ops = OFI_FID_OPS(domain_close, domain_bind, ofi_no_control);

@@ -55,7 +55,8 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		return 0;
 	if (other->fclass != FI_CLASS_CNTR || flags != FI_REMOTE_WRITE || mr->writes ||
 	    !(mr->region.rights & RDMUX_RIGHT_WRITE))
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_mr_bind: an MR with FI_REMOTE_WRITE takes one "
+						"counter, with that flag alone");
 	return count_writes(mr, ofi_counter_of(other));
 }
 
@@ -97,9 +98,11 @@ static int mr_register(struct fid *fid, const void *buffer, size_t length, uint6
 		       void *context)
 {
 	if (flags & ~FI_RMA_EVENT)
-		return -FI_EBADFLAGS;
+		return rdmux_quiet_refusal(FI_EBADFLAGS,
+					   "fi_mr_reg: the only flag is FI_RMA_EVENT");
 	if (offset || length > UINTPTR_MAX - (uintptr_t)buffer)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_mr_reg: offset must be 0, and the range must "
+						"end within the address space");
 
 	struct ofi_domain *domain = ofi_domain_of(fid);
 	struct ofi_mr *mr = calloc(1, sizeof(*mr));
@@ -141,7 +144,9 @@ static int mr_register_vector(struct fid *fid, const struct iovec *iov, size_t c
 			      struct fid_mr **mr_out, void *context)
 {
 	if (count != 1)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "fi_mr_regv: there are %zu buffers, but mr_iov_limit is 1",
+				     count);
 	return mr_register(fid, iov->iov_base, iov->iov_len, access, offset, key, flags, mr_out,
 			   context);
 }

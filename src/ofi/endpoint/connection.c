@@ -87,7 +87,8 @@ int ofi_connection_adopt(struct ofi_endpoint *endpoint, struct fid *handle)
 	struct ofi_peer *peer = rdmux_container_of(handle, struct ofi_peer, request);
 
 	if (handle->fclass != FI_CLASS_CONNREQ || peer->endpoint)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_endpoint: info->handle is no connection "
+						"request, or has an endpoint already");
 	endpoint->port.name = peer->asked_for;
 	pair(endpoint, peer);
 	return 0;
@@ -106,7 +107,8 @@ static int call(struct ofi_endpoint *endpoint, const struct ofi_name *name,
 		struct rdmux_connection_data data)
 {
 	if (endpoint->connected)
-		return -FI_EISCONN;
+		return rdmux_refusal(FI_EISCONN,
+				     "fi_connect: an endpoint connects only once; open another");
 
 	struct ofi_peer *peer = ofi_peer_create();
 
@@ -134,10 +136,13 @@ static int cm_connect(struct fid_ep *fid, const void *address, const void *data,
 	struct ofi_name name;
 
 	if (!endpoint)
-		return -FI_ENOSYS;
+		return rdmux_refusal(FI_ENOSYS,
+				     "fi_connect: only an FI_EP_MSG endpoint has a connection");
 
-	int err = ofi_name_read(&name, address, SIZE_MAX) ? ofi_endpoint_enable(endpoint)
-							  : -FI_EINVAL;
+	int err = ofi_name_read(&name, address, SIZE_MAX)
+			  ? ofi_endpoint_enable(endpoint)
+			  : rdmux_refusal(FI_EINVAL, "fi_connect: the address is not one from "
+						     "fi_getname or fi_getinfo");
 
 	if (err)
 		return err;
@@ -152,7 +157,9 @@ static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data da
 	struct ofi_peer *peer = endpoint->connected;
 
 	if (!peer || rdmux_list_empty(&peer->unanswered))
-		return -FI_EOPBADSTATE;
+		return rdmux_refusal(FI_EOPBADSTATE,
+				     "fi_accept: no request waits on this endpoint; open it with "
+				     "the FI_CONNREQ event's info");
 
 	int err = ofi_peer_answer(peer, data);
 
@@ -169,7 +176,10 @@ static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data da
 static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 {
 	struct ofi_endpoint *endpoint = connectable(fid);
-	int err = endpoint ? ofi_endpoint_enable(endpoint) : -FI_ENOSYS;
+	int err = endpoint
+			  ? ofi_endpoint_enable(endpoint)
+			  : rdmux_refusal(FI_ENOSYS,
+					  "fi_accept: only an FI_EP_MSG endpoint has a connection");
 
 	if (err)
 		return err;
@@ -184,9 +194,11 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 	struct ofi_endpoint *endpoint = connectable(fid);
 
 	if (!endpoint)
-		return -FI_ENOSYS;
+		return rdmux_quiet_refusal(
+			FI_ENOSYS, "fi_shutdown: only an FI_EP_MSG endpoint has a connection");
 	if (!endpoint->connected)
-		return -FI_ENOTCONN;
+		return rdmux_quiet_refusal(FI_ENOTCONN,
+					   "fi_shutdown: the endpoint was never connected");
 	if (!atomic_exchange(&endpoint->can_send, false))
 		return 0;
 	ofi_endpoint_drain(endpoint);
@@ -210,7 +222,8 @@ static int set_name(fid_t fid, void *address, size_t length)
 	else if (ofi_endpoint_of(fid)->port.held && !ofi_endpoint_of(fid)->can_send)
 		port = &ofi_endpoint_of(fid)->port;
 	else
-		return -FI_EOPBADSTATE;
+		return rdmux_refusal(FI_EOPBADSTATE, "fi_setname: the name cannot change once the "
+						     "endpoint is in use; set it first");
 	rdmux_engine_lock();
 
 	int err = ofi_port_bind(port, address, length);
@@ -249,7 +262,7 @@ static int get_peer(struct fid_ep *fid, void *address, size_t *length)
 static int no_multicast(struct fid_ep *fid, const void *address, uint64_t flags,
 			struct fid_mc **group_out, void *context)
 {
-	return -FI_ENOSYS;
+	return rdmux_quiet_refusal(FI_ENOSYS, "fi_join: the provider has no multicast");
 }
 
 struct fi_ops_cm ofi_connection_ops = {

@@ -6,6 +6,7 @@
 #include "ofi/endpoint/connection.h"
 #include "ofi/endpoint/control.h"
 #include "ofi/endpoint/datagram.h"
+#include "util/log.h"
 
 /* Hands the program an endpoint that is complete, or frees one that could not be completed. */
 static int finish(struct ofi_endpoint *endpoint, int err, struct fid_ep **fid_out)
@@ -52,7 +53,10 @@ int ofi_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fi
 
 	if (!attr || attr->type == FI_EP_MSG || attr->rx_ctx_cnt > OFI_CONTEXTS_MAX ||
 	    attr->tx_ctx_cnt > OFI_CONTEXTS_MAX)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "fi_scalable_ep: it cannot be FI_EP_MSG, or have more than %u "
+				     "contexts of a kind",
+				     OFI_CONTEXTS_MAX);
 
 	int err = ofi_endpoint_create(ofi_domain_of(&domain->fid), FI_CLASS_SEP, info, context,
 				      &endpoint);
@@ -89,7 +93,8 @@ static int open_context(struct ofi_endpoint *parent, size_t index, struct fi_inf
 		endpoint->handle.rx_flags = parent->handle.rx_flags;
 	rdmux_engine_lock();
 	if (parent->contexts[index]) {
-		err = -FI_EBUSY;
+		err = rdmux_refusal(FI_EBUSY,
+				    "that context of the scalable endpoint is open already");
 	} else {
 		parent->contexts[index] = endpoint;
 		parent->users++;
@@ -107,7 +112,10 @@ int ofi_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *a
 		scalable->fid.fclass == FI_CLASS_SEP ? ofi_endpoint_of(&scalable->fid) : NULL;
 
 	if (!parent || (size_t)index >= parent->tx_contexts)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_tx_context: index %d is not below a scalable endpoint's tx_ctx_cnt",
+			index);
 	return open_context(parent, parent->rx_contexts + (size_t)index,
 			    &(struct fi_info){ .tx_attr = attr }, fid_out, context);
 }
@@ -119,7 +127,10 @@ int ofi_rx_context_open(struct fid_ep *scalable, int index, struct fi_rx_attr *a
 		scalable->fid.fclass == FI_CLASS_SEP ? ofi_endpoint_of(&scalable->fid) : NULL;
 
 	if (!parent || (size_t)index >= parent->rx_contexts)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_rx_context: index %d is not below a scalable endpoint's rx_ctx_cnt",
+			index);
 	return open_context(parent, (size_t)index, &(struct fi_info){ .rx_attr = attr }, fid_out,
 			    context);
 }
@@ -141,7 +152,8 @@ static int shared_tx_close(struct fid *fid)
 	struct ofi_shared_tx *shared = ofi_shared_tx_of(fid);
 
 	if (shared->users)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY, "fi_close: the shared context is still in use by "
+					       "endpoints; close them first");
 	shared->domain->users--;
 	free(shared);
 	return 0;

@@ -7,6 +7,7 @@
 #include "ofi/endpoint/drain.h"
 #include "ofi/endpoint/peer.h"
 #include "ofi/queues/eq.h"
+#include "util/log.h"
 
 #define DIRECTIONS (FI_TRANSMIT | FI_RECV)
 
@@ -30,9 +31,12 @@ static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t fl
 	bool transmits = flags & (FI_TRANSMIT | FI_READ | FI_WRITE), receives = flags & FI_RECV;
 
 	if (!transmits && !receives)
-		return -FI_EBADFLAGS;
+		return rdmux_refusal(
+			FI_EBADFLAGS,
+			"fi_ep_bind: a CQ needs FI_TRANSMIT, FI_RECV or both in the flags");
 	if ((transmits && endpoint->tx.cq) || (receives && endpoint->rx.cq))
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL, "fi_ep_bind: the endpoint has a CQ for that direction already");
 	if (transmits)
 		report_to(&endpoint->tx, cq, flags);
 	if (receives)
@@ -44,7 +48,8 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 {
 	for (size_t i = 0; i < OFI_COUNTS; i++)
 		if (flags & counted_flags[i] && endpoint->counters[i])
-			return -FI_EINVAL;
+			return rdmux_refusal(FI_EINVAL, "fi_ep_bind: the endpoint has a counter "
+							"for one of those flags already");
 	for (size_t i = 0; i < OFI_COUNTS; i++)
 		if (flags & counted_flags[i]) {
 			endpoint->counters[i] = counter;
@@ -64,7 +69,10 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 static int bind_av(struct ofi_endpoint *endpoint, struct ofi_av *av)
 {
 	if (endpoint->av)
-		return endpoint->av == av ? 0 : -FI_EINVAL;
+		return endpoint->av == av
+			       ? 0
+			       : rdmux_refusal(FI_EINVAL, "fi_ep_bind: the endpoint has another "
+							  "address vector already");
 	endpoint->av = av;
 	av->users++;
 	return 0;
@@ -74,7 +82,8 @@ static int bind_shared_rx(struct ofi_endpoint *endpoint, struct ofi_endpoint *sh
 {
 	if (ofi_endpoint_class(endpoint) != FI_CLASS_EP ||
 	    endpoint->receiver != &endpoint->own_receiver)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_ep_bind: only a plain endpoint takes a shared "
+						"receive context, and only one");
 	endpoint->receiver = &shared->own_receiver;
 	rdmux_list_append(&shared->sharing, &endpoint->sharing);
 	shared->users++;
@@ -94,18 +103,23 @@ static int bind_any(struct ofi_endpoint *endpoint, struct fid *other, uint64_t f
 		return bind_shared_rx(endpoint, ofi_endpoint_of(other));
 	case FI_CLASS_STX_CTX:
 		if (endpoint->shared_tx)
-			return -FI_EINVAL;
+			return rdmux_refusal(
+				FI_EINVAL,
+				"fi_ep_bind: the endpoint has a shared transmit context already");
 		endpoint->shared_tx = ofi_shared_tx_of(other);
 		endpoint->shared_tx->users++;
 		return 0;
 	case FI_CLASS_EQ:
 		if (endpoint->eq)
-			return -FI_EINVAL;
+			return rdmux_refusal(FI_EINVAL,
+					     "fi_ep_bind: the endpoint has an EQ already");
 		endpoint->eq = ofi_eq_of(other);
 		endpoint->eq->waitable.users++;
 		return 0;
 	default:
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_ep_bind: an object of that class cannot be bound to an endpoint");
 	}
 }
 
@@ -114,9 +128,11 @@ int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct ofi_endpoint *endpoint = ofi_endpoint_of(fid);
 
 	if (!other)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_ep_bind: the object to bind is NULL");
 	if (endpoint->enabled && other->fclass != FI_CLASS_CNTR)
-		return -FI_EOPBADSTATE;
+		return rdmux_refusal(
+			FI_EOPBADSTATE,
+			"fi_ep_bind: the endpoint is enabled; bind everything before fi_enable");
 	rdmux_engine_lock();
 
 	int err = bind_any(endpoint, other, flags);
@@ -136,9 +152,12 @@ int ofi_endpoint_enable(struct ofi_endpoint *endpoint)
 	if (endpoint->parent && endpoint->parent->av && !endpoint->av)
 		bind_av(endpoint, endpoint->parent->av);
 	if (endpoint->type == FI_EP_MSG && !ofi_endpoint_eq(endpoint))
-		err = -FI_ENOEQ;
+		err = rdmux_refusal(FI_ENOEQ,
+				    "fi_enable: an FI_EP_MSG endpoint needs an EQ; bind one first");
 	else if (endpoint->type != FI_EP_MSG && !endpoint->av)
-		err = -FI_ENOAV;
+		err = rdmux_refusal(
+			FI_ENOAV,
+			"fi_enable: the endpoint needs an address vector; bind one first");
 	ofi_drain_at_exit(endpoint, !err);
 	endpoint->enabled = !err;
 	endpoint->can_send = !err && class != FI_CLASS_RX_CTX && endpoint->type != FI_EP_MSG;
@@ -240,7 +259,9 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *lengt
 	else if (level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV && is_active(fid))
 		result = ofi_endpoint_of(fid)->receiver->multi_receive_min;
 	else
-		return -FI_ENOPROTOOPT;
+		return rdmux_quiet_refusal(FI_ENOPROTOOPT,
+					   "fi_getopt: the endpoint has no option %d at level %d",
+					   name, level);
 	*length = sizeof(result);
 	if (room < sizeof(result))
 		return -FI_ETOOSMALL;
@@ -251,9 +272,11 @@ static int get_option(fid_t fid, int level, int name, void *value, size_t *lengt
 static int set_option(fid_t fid, int level, int name, const void *value, size_t length)
 {
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV || !is_active(fid))
-		return -FI_ENOPROTOOPT;
+		return rdmux_quiet_refusal(FI_ENOPROTOOPT,
+					   "fi_setopt: the endpoint has no option %d at level %d",
+					   name, level);
 	if (length != sizeof(size_t))
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_setopt: FI_OPT_MIN_MULTI_RECV takes a size_t");
 	rdmux_engine_lock();
 	memcpy(&ofi_endpoint_of(fid)->receiver->multi_receive_min, value, length);
 	rdmux_engine_unlock();

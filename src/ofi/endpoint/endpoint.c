@@ -13,6 +13,7 @@
 #include "ofi/endpoint/control.h"
 #include "ofi/endpoint/drain.h"
 #include "ofi/queues/eq.h"
+#include "util/log.h"
 
 /* After this the engine knows nothing of the endpoint, and no peer touches the program's memory. */
 static void disconnect(struct ofi_endpoint *endpoint)
@@ -68,7 +69,9 @@ int ofi_endpoint_close(struct fid *fid)
 	struct ofi_endpoint *endpoint = ofi_endpoint_of(fid);
 
 	if (endpoint->users)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY,
+				     "fi_close: the endpoint is still in use by aliases, contexts "
+				     "or endpoints that share it; close them first");
 	ofi_endpoint_drain(endpoint);
 	disconnect(endpoint);
 	ofi_check_forget(endpoint->tx.cq);
@@ -122,7 +125,9 @@ int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi
 	enum fi_ep_type type = info->ep_attr ? info->ep_attr->type : FI_EP_UNSPEC;
 
 	if (type != FI_EP_RDM && type != FI_EP_MSG && type != FI_EP_DGRAM)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_endpoint: the type must be FI_EP_RDM, FI_EP_MSG or FI_EP_DGRAM");
 
 	struct ofi_endpoint *endpoint = calloc(1, sizeof(*endpoint));
 

@@ -8,6 +8,7 @@
 #include "ofi/endpoint/connection.h"
 #include "ofi/endpoint/control.h"
 #include "ofi/queues/eq.h"
+#include "util/log.h"
 
 static int request_close(struct fid *fid)
 {
@@ -70,16 +71,20 @@ static struct rdmux_connection *on_request(struct rdmux_listener *listener,
 int ofi_passive_listen(struct fid_pep *fid)
 {
 	if (fid->fid.fclass != FI_CLASS_PEP)
-		return -FI_ENOSYS;
+		return rdmux_refusal(FI_ENOSYS, "fi_listen: only a passive endpoint can listen");
 
 	struct ofi_passive *passive = ofi_passive_of(&fid->fid);
 
 	if (!passive->eq)
-		return -FI_ENOEQ;
+		return rdmux_refusal(FI_ENOEQ,
+				     "fi_listen: the endpoint needs an EQ; call fi_pep_bind first");
 	rdmux_engine_lock();
 	passive->port.listener.request = on_request;
 
-	int err = passive->port.held ? ofi_port_listen(&passive->port) : -FI_EOPBADSTATE;
+	int err = passive->port.held
+			  ? ofi_port_listen(&passive->port)
+			  : rdmux_refusal(FI_EOPBADSTATE,
+					  "fi_listen: the endpoint has given its name to another");
 
 	rdmux_engine_unlock();
 	return err;
@@ -100,11 +105,17 @@ static struct ofi_peer *find_request(struct ofi_fabric *fabric, const struct fid
 int ofi_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t length)
 {
 	if (fid->fid.fclass != FI_CLASS_PEP || length > OFI_CM_DATA_MAX)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_reject: it needs a passive endpoint, and at most %u bytes of data",
+			OFI_CM_DATA_MAX);
 	rdmux_engine_lock();
 
 	struct ofi_peer *peer = find_request(ofi_passive_of(&fid->fid)->fabric, handle);
-	int err = peer ? 0 : -FI_EINVAL;
+	int err = peer ? 0
+		       : rdmux_refusal(
+				 FI_EINVAL,
+				 "fi_reject: the handle is not that of a request that is waiting");
 
 	if (peer) {
 		/* If this fails the caller has gone, or is refused all the same by the close. */
@@ -147,7 +158,8 @@ static int passive_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct ofi_passive *passive = ofi_passive_of(fid);
 
 	if (other->fclass != FI_CLASS_EQ || passive->eq)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL, "fi_pep_bind: a passive endpoint takes one EQ and nothing else");
 	passive->eq = ofi_eq_of(other);
 	passive->eq->waitable.users++;
 	return 0;
@@ -174,7 +186,7 @@ int ofi_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 		     void *context)
 {
 	if (!info || !info->ep_attr || info->ep_attr->type != FI_EP_MSG)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_passive_ep: the info must be for FI_EP_MSG");
 
 	int err = rdmux_engine_start();
 

@@ -90,7 +90,12 @@ struct speech {
 static int compose(struct ofi_peer *peer, struct rdmux_connection_data data, struct speech *speech)
 {
 	const struct ofi_endpoint *endpoint = peer->endpoint;
-	int err = data.length > sizeof(speech->data) ? -FI_EINVAL : take_number(peer);
+	int err = data.length > sizeof(speech->data)
+			  ? rdmux_refusal(FI_EINVAL,
+					  "the connection data has %zu bytes, but "
+					  "FI_OPT_CM_DATA_SIZE is %u",
+					  (size_t)data.length, OFI_CM_DATA_MAX)
+			  : take_number(peer);
 
 	if (err)
 		return err;

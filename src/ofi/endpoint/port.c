@@ -8,10 +8,14 @@
 static int read_name(struct ofi_name *name, const void *address, size_t length)
 {
 	if (address && !ofi_name_read(name, address, length))
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "an endpoint's name must be an IPv4 or IPv6 socket address");
 	if (!address || !ofi_name_has_host(name))
 		return rdmux_host_self(&name->host);
-	return rdmux_host_is_local(&name->host) ? 0 : -FI_EADDRNOTAVAIL;
+	return rdmux_host_is_local(&name->host)
+		       ? 0
+		       : rdmux_refusal(FI_EADDRNOTAVAIL,
+				       "an endpoint's name must have an address of this host");
 }
 
 int ofi_port_bind(struct ofi_port *port, const void *address, size_t length)

@@ -5,6 +5,7 @@
 #include "engine/engine.h"
 #include "engine/progress/progress.h"
 #include "ofi/domain/domain.h"
+#include "util/log.h"
 
 static uint64_t total_of(const struct ofi_counter *counter)
 {
@@ -138,7 +139,9 @@ static int counter_close(struct fid *fid)
 		rdmux_task_cancel(&counter->task);
 	rdmux_engine_unlock();
 	if (busy)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY,
+				     "fi_close: the counter is still in use by endpoints, MRs, "
+				     "sets or triggered requests; close them first");
 	ofi_waitable_destroy(&counter->waitable);
 	counter->domain->users--;
 	free(counter);
@@ -163,7 +166,8 @@ int ofi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		     struct fid_cntr **counter_out, void *context)
 {
 	if (attr->events != FI_CNTR_EVENTS_COMP || attr->flags)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL, "fi_cntr_open: events must be FI_CNTR_EVENTS_COMP, and flags 0");
 
 	struct ofi_counter *counter = calloc(1, sizeof(*counter));
 	int err = counter ? ofi_waitable_init(&counter->waitable, counter_ready, attr->wait_obj,

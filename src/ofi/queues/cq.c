@@ -298,7 +298,8 @@ static int cq_close(struct fid *fid)
 	struct ofi_cq *cq = ofi_cq_of(fid);
 
 	if (cq->waitable.users)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY, "fi_close: the CQ is still in use by endpoints or "
+					       "poll sets; close them first");
 	ofi_waitable_destroy(&cq->waitable);
 	while (length_of(cq))
 		drop_first(cq);
@@ -325,7 +326,8 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 		void *context)
 {
 	if (attr->format >= RDMUX_COUNT(entry_sizes) || attr->flags & ~FI_AFFINITY)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "fi_cq_open: the format is unknown, or there is a "
+						"flag other than FI_AFFINITY");
 
 	struct ofi_cq *cq = calloc(1, sizeof(*cq));
 	struct ofi_completion *ring = calloc(FIRST_SIZE, sizeof(*ring));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "engine/progress/progress.h"
+#include "util/log.h"
 
 struct ofi_event {
 	struct rdmux_list node;
@@ -230,7 +231,8 @@ static int eq_close(struct fid *fid)
 	struct ofi_eq *eq = ofi_eq_of(fid);
 
 	if (eq->waitable.users)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY, "fi_close: the EQ is still in use by the objects "
+					       "that are bound to it; close them first");
 	ofi_waitable_destroy(&eq->waitable);
 	rdmux_list_for_each(node, &eq->events)
 		free(event_of(node));

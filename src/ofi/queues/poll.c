@@ -6,6 +6,7 @@
 #include "ofi/domain/domain.h"
 #include "ofi/queues/wait.h"
 #include "util/lock.h"
+#include "util/log.h"
 
 struct poll_set {
 	struct fid_poll fid;
@@ -45,7 +46,8 @@ static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 	struct ofi_waitable *waitable = ofi_waitable_of(member);
 
 	if (!waitable)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL,
+				     "fi_poll_add: the object is not a queue or a counter");
 	rdmux_lock(&set->lock);
 
 	struct fid **members = reallocarray(set->members, set->count + 1, sizeof(*members));

@@ -11,6 +11,7 @@
 #include "ofi/queues/eq.h"
 #include "util/clock.h"
 #include "util/lock.h"
+#include "util/log.h"
 
 #define ARMED 1u
 #define SLEEPER 2u
@@ -50,9 +51,12 @@ int ofi_waitable_init(struct ofi_waitable *waitable, bool (*ready)(struct ofi_wa
 		      enum fi_wait_obj kind, struct fid_wait *set)
 {
 	if (kind == FI_WAIT_MUTEX_COND || kind > FI_WAIT_YIELD)
-		return -FI_ENOSYS;
+		return rdmux_quiet_refusal(FI_ENOSYS,
+					   "the provider has no wait object of kind %d; use "
+					   "FI_WAIT_FD or FI_WAIT_UNSPEC",
+					   kind);
 	if (kind == FI_WAIT_SET && !set)
-		return -FI_EINVAL;
+		return rdmux_refusal(FI_EINVAL, "FI_WAIT_SET needs a wait_set in the attributes");
 	waitable->ready = ready;
 	waitable->kind = kind == FI_WAIT_UNSPEC ? FI_WAIT_FD : kind;
 	waitable->fd = -1;
@@ -124,7 +128,9 @@ int ofi_waitable_control(struct fid *fid, int command, void *argument)
 	if (command != FI_GETWAIT)
 		return -FI_ENOSYS;
 	if (waitable->kind != FI_WAIT_FD)
-		return -FI_ENODATA;
+		return rdmux_quiet_refusal(
+			FI_ENODATA,
+			"FI_GETWAIT: the object has no descriptor; open it with FI_WAIT_FD");
 
 	int err = waitable->fd < 0 ? make_descriptor(waitable) : 0;
 
@@ -237,7 +243,8 @@ static int set_close(struct fid *fid)
 	struct ofi_wait_set *set = set_of(fid);
 
 	if (set->waitable.users)
-		return -FI_EBUSY;
+		return rdmux_refusal(FI_EBUSY, "fi_close: the wait set is still in use by queues "
+					       "or counters; close them first");
 	ofi_waitable_destroy(&set->waitable);
 	set->fabric->users--;
 	free(set);
@@ -251,7 +258,8 @@ int ofi_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
 		      struct fid_wait **set_out)
 {
 	if (attr->flags || attr->wait_obj == FI_WAIT_NONE)
-		return -FI_EINVAL;
+		return rdmux_refusal(
+			FI_EINVAL, "fi_wait_open: flags must be 0, and wait_obj not FI_WAIT_NONE");
 
 	struct ofi_wait_set *set = calloc(1, sizeof(*set));
 	int err = set ? ofi_waitable_init(&set->waitable, set_ready, attr->wait_obj, NULL)

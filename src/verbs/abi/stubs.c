@@ -5,11 +5,12 @@
 #include <errno.h>
 #include <stdint.h>
 
-#include "util/compiler.h"
+#include "util/log.h"
 
 /* An intptr_t comes back in the register where callers look for an int, a size or a pointer. */
-static intptr_t unsupported(intptr_t result)
+static intptr_t unsupported(const char *name, intptr_t result)
 {
+	rdmux_explain_probe("%s: the device does not have this call", name);
 	errno = EOPNOTSUPP;
 	return result;
 }
@@ -23,7 +24,7 @@ static intptr_t unsupported(intptr_t result)
 	RDMUX_API intptr_t name(void);                                                             \
 	intptr_t name(void)                                                                        \
 	{                                                                                          \
-		return unsupported(RESULT_##kind);                                                 \
+		return unsupported(#name, RESULT_##kind);                                          \
 	}
 
 #include "stubs.inc"
