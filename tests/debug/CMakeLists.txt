@@ -2,8 +2,19 @@ rdmux_add_test(check_buffers SOURCES check_buffers.c LIBRARIES verbs_fixture VAR
 rdmux_add_test(check_protocol SOURCES check_protocol.c LIBRARIES verbs_fixture)
 rdmux_add_command_test(check_terms COMMAND $<TARGET_FILE:test_check_protocol> ends_agree VARIANTS tcp)
 rdmux_add_test(check_libfabric SOURCES check_libfabric.c LIBRARIES ofi_fixture verbs_fixture)
+rdmux_add_test(check_messages SOURCES check_messages.c LIBRARIES ofi_fixture cm_fixture rdmux_scif)
 # The linker finds our librdmacm for libfabric, and not the library that has its symbols.
-target_link_options(test_check_libfabric PRIVATE LINKER:--allow-shlib-undefined)
+foreach(test test_check_libfabric test_check_messages)
+	target_link_options(${test} PRIVATE LINKER:--allow-shlib-undefined)
+endforeach()
 rdmux_add_python_test(check_stock MODULE debug.check_stock VARIANTS auto LABELS stock)
+
+foreach(program journal journal_mended)
+	add_executable(${program} ${PROJECT_SOURCE_DIR}/examples/debugging/journal.c)
+	target_compile_options(${program} PRIVATE -g)
+	target_link_libraries(${program} PRIVATE ibverbs)
+endforeach()
+target_compile_definitions(journal_mended PRIVATE SLOTS=BATCH)
+rdmux_add_python_test(check_example MODULE debug.check_example)
 
 include(status.cmake)
