@@ -10,16 +10,17 @@ set(RDMUX_VARIANT_none --direct none)
 set(RDMUX_VARIANT_tcp --transport tcp)
 
 # rdmux_add_command_test(<name> COMMAND <word>... [VARIANTS <variant>...] [LABELS <label>...]
-#                        [TIMEOUT <seconds>] [PRIVILEGED])
+#                        [TIMEOUT <seconds>] [PRIVILEGED] [OWN_TMP])
 #
 # With VARIANTS, there is a test <name>.<variant> for each, which runs the command through
 # `rdmux run` with the variant's name in $RDMUX_TEST_VARIANT. Without, the command runs as it is.
 # A PRIVILEGED test is root in its namespaces. Tests with a TIMEOUT start first, the longest first.
+# OWN_TMP is for programs that use fixed names in /tmp.
 #
 # Labels: "threaded" tests also run under ThreadSanitizer; "stock" tests run other people's
 # binaries, so they run under no sanitizer.
 function(rdmux_add_command_test name)
-	cmake_parse_arguments(PARSE_ARGV 1 arg "PRIVILEGED" "TIMEOUT" "COMMAND;VARIANTS;LABELS")
+	cmake_parse_arguments(PARSE_ARGV 1 arg "PRIVILEGED;OWN_TMP" "TIMEOUT" "COMMAND;VARIANTS;LABELS")
 	set(cost ${arg_TIMEOUT})
 	if(NOT arg_TIMEOUT)
 		set(arg_TIMEOUT 180)
@@ -28,6 +29,9 @@ function(rdmux_add_command_test name)
 	set(isolate ${PROJECT_SOURCE_DIR}/tests/isolate --timeout ${arg_TIMEOUT})
 	if(arg_PRIVILEGED)
 		list(APPEND isolate --privileged)
+	endif()
+	if(arg_OWN_TMP)
+		list(APPEND isolate --own-tmp)
 	endif()
 	list(APPEND isolate ${PROJECT_BINARY_DIR})
 

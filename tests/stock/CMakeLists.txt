@@ -15,3 +15,5 @@ rdmux_add_python_test(stock_rdma_cm MODULE stock.test_rdma_cm VARIANTS auto tcp 
 rdmux_add_python_test(stock_ucx MODULE stock.test_ucx VARIANTS auto tcp LABELS stock)
 rdmux_add_python_test(stock_fi_pingpong MODULE stock.test_fi_pingpong VARIANTS auto tcp
 	LABELS stock)
+rdmux_add_python_test(stock_xrc MODULE stock.test_xrc VARIANTS auto tcp LABELS stock OWN_TMP)
+rdmux_add_python_test(stock_pyverbs MODULE stock.test_pyverbs VARIANTS auto tcp LABELS stock)

@@ -24,5 +24,8 @@ foreach(name atomic events extended fork leaks local_errors model peers remote_e
 	srq transfer unreliable)
 	rdmux_add_verbs_test(${name})
 endforeach()
+foreach(name domains drain memory paths queues windows xrc)
+	rdmux_add_test(verbs_${name} SOURCES ${name}.c LIBRARIES verbs_fixture VARIANTS auto tcp)
+endforeach()
 # ThreadSanitizer has a thread of its own, so under it only --direct map shares pages.
 rdmux_add_verbs_test(threads VARIANTS map LABELS threaded)
