@@ -6,6 +6,7 @@
 #include "verbs/qp.h"
 #include "verbs/responder.h"
 #include "verbs/status.h"
+#include "verbs/xrc/target.h"
 
 #define ACK_TIMEOUT_UNIT UINT64_C(4096) /* nanoseconds */
 #define RNR_RETRY_FOREVER 7
@@ -37,8 +38,7 @@ static uint64_t gate_token(const struct rdmux_qp *qp)
 {
 	/* An XRC target's is set by its requests. */
 	if (qp->xrc.domain)
-		return states[rdmux_qp_state(qp)].gate == RDMUX_GATE_OPEN ? qp->endpoint.gate.token
-									  : 0;
+		return qp->endpoint.gate.token;
 	return qp->type->service == RDMUX_SERVICE_UD ? qp->attr.qkey : qp->peer_token;
 }
 
@@ -121,6 +121,8 @@ static void start_receiving(struct rdmux_qp *qp)
 	if (qp->type->addressed)
 		return;
 	choose_tokens(qp);
+	if (qp->xrc.domain)
+		rdmux_xrc_target_start(qp);
 	rdmux_endpoint_set_sequence(&qp->endpoint, qp->attr.rq_psn);
 }
 

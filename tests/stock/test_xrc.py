@@ -10,19 +10,18 @@ EXCHANGES = 40
 
 
 class Xrc(test_perftest.Perftest):
-    # Requests are messages until the target has answered one that names their SRQ.
     def check_copies(self, verb, kind):
         server, client, sizes = self.perftest(verb, kind, ["-c", "XRC", "-s", SIZE])
         self.assertEqual(sizes, [SIZE], client)
-        self.assert_moved(verb, client, server, (ITERATIONS - 1) * SIZE)
+        self.assert_moved(verb, client, server, ITERATIONS * SIZE)
 
     def test_perftest_takes_the_intended_path(self):
         self.check_each(self.check_copies, itertools.product(COPIES, ("bw", "lat")))
 
     def test_atomics_do_too(self):
-        server, client, sizes = self.perftest("atomic", "bw", ["-c", "XRC", "-n", 100])
+        server, client, sizes = self.perftest("atomic", "bw", ["-c", "XRC"])
         self.assertEqual(sizes, [8], client)
-        self.assert_initiated(client, ATOMIC_PATH, 50)
+        self.assert_initiated(client, ATOMIC_PATH, ITERATIONS)
 
     def check_pingpong(self, *options):
         server, client = port_pair(["ibv_xsrq_pingpong", "-n", EXCHANGES, "-s", SIZE, *options])

@@ -177,6 +177,7 @@ static void writes_take_the_direct_path_once_the_srq_has_been_named(void **state
 {
 	struct scene scene = scene_connect(false);
 
+	scene.box = mailbox_new(&scene, node_peer(), FILE_NAME);
 	scene.local.length = 64 * KIB;
 	expect_request(&scene, IBV_WR_RDMA_WRITE, IBV_WC_SUCCESS);
 

@@ -18,6 +18,7 @@
 
 struct rdmux_xrc_domain {
 	struct rdmux_list targets;
+	struct rdmux_srq *newest_srq; /* of this process, or NULL */
 	unsigned handles;
 	int file; /* keeps the inode's number from being reused; -1 if there is none */
 	/* The rest is for one that has a file. */

@@ -24,4 +24,9 @@ static inline uint64_t rdmux_xrc_sender_of(uint64_t token)
 	return token % (UINT64_C(1) << RDMUX_XRC_SRQ_SHIFT);
 }
 
+static inline uint64_t rdmux_xrc_token(uint64_t sender, uint32_t srq_number)
+{
+	return rdmux_xrc_sender_of(sender) | (uint64_t)srq_number << RDMUX_XRC_SRQ_SHIFT;
+}
+
 #endif

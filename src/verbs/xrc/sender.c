@@ -11,9 +11,9 @@ bool rdmux_xrc_is_relayed(const struct rdmux_qp *qp, const struct rdmux_work *wo
 
 void rdmux_xrc_start(struct rdmux_qp *qp, const struct rdmux_work *work)
 {
-	uint64_t srq_number = work->remote_qp & RDMUX_QP_NUMBER_MASK;
+	uint32_t srq_number = work->remote_qp & RDMUX_QP_NUMBER_MASK;
 
-	qp->token = rdmux_xrc_sender_of(qp->token) | srq_number << RDMUX_XRC_SRQ_SHIFT;
+	qp->token = rdmux_xrc_token(qp->token, srq_number);
 	if (!rdmux_xrc_is_relayed(qp, work)) {
 		rdmux_work_start(qp, work);
 		return;

@@ -83,6 +83,7 @@ static int open_door(struct rdmux_srq *srq)
 	if (err)
 		return err;
 	srq->ibv.handle = door->ibv.qp_num;
+	domain->newest_srq = srq;
 	rdmux_xrc_srq_serve(srq, door);
 	door->peer_token = srq->ibv.handle;
 	door->attr.min_rnr_timer = RNR_TIMER_640_US;
@@ -122,6 +123,8 @@ void rdmux_xrc_srq_close(struct rdmux_srq *srq)
 	rdmux_engine_lock();
 	if (domain->file >= 0)
 		rdmux_group_leave(&srq->membership);
+	if (domain->newest_srq == srq)
+		domain->newest_srq = NULL;
 	rdmux_qp_shut(srq->door, IBV_QPS_RESET);
 	rdmux_xrc_srq_serve(NULL, srq->door);
 	rdmux_xrc_targets_forget(domain, srq);

@@ -22,6 +22,14 @@ static void aim(struct rdmux_qp *qp, struct rdmux_srq *srq, uint64_t token)
 	rdmux_endpoint_set_gate(&qp->endpoint, &gate);
 }
 
+/* Most processes have one SRQ, and then even the first request can take the direct path. */
+void rdmux_xrc_target_start(struct rdmux_qp *qp)
+{
+	struct rdmux_srq *srq = qp->xrc.domain->newest_srq;
+
+	aim(qp, srq, srq ? rdmux_xrc_token(qp->peer_token, srq->ibv.handle) : 0);
+}
+
 static bool is_ours(uint32_t number)
 {
 	return rdmux_qp_number_slot(number) == rdmux_engine_identity()->address.slot;
