@@ -106,6 +106,15 @@ static void retire_oldest(struct rdmux_qp *qp)
 		queue->first = 0;
 }
 
+uint32_t rdmux_send_queue_unsignalled(const struct rdmux_send_queue *queue)
+{
+	uint32_t count = 0;
+
+	for (uint32_t older = 0; older < queue->queued; older++)
+		count += !entry_at(queue, older)->outcome.signalled;
+	return count;
+}
+
 static bool oldest_is_done(const struct rdmux_send_queue *queue)
 {
 	return queue->queued && entry_at(queue, 0)->done;

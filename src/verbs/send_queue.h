@@ -87,6 +87,9 @@ void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_send_entry *entry,
 /* The oldest request has ended, and has no entry or no longer has one. */
 void rdmux_send_retire(struct rdmux_qp *qp, const struct rdmux_send_outcome *outcome);
 
+/* How many of its entries will make no completion if they succeed? */
+uint32_t rdmux_send_queue_unsignalled(const struct rdmux_send_queue *queue);
+
 /* Has the oldest request failed? */
 bool rdmux_send_queue_failed(const struct rdmux_send_queue *queue);
 

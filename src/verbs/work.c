@@ -34,7 +34,7 @@ static RDMUX_COLD int refuse_for_room(const struct rdmux_qp *qp, uint32_t count,
 
 	if (count > queue->depth)
 		advice = "create the QP with a larger max_send_wr";
-	else if (used == queue->unreported)
+	else if (used == queue->unreported + rdmux_send_queue_unsignalled(queue))
 		advice = "none of those requests was signalled, so no slot can come back; signal "
 			 "one now and then, and poll its completion";
 	return rdmux_refusal(ENOMEM,
