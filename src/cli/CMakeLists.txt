@@ -3,6 +3,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 add_executable(rdmux
 	doctor.c
 	environment.c
+	fault.c
 	main.c
 	options.c
 	probes.c

@@ -26,6 +26,7 @@ int cli_env(char **words);
 int cli_doctor(char **words);
 int cli_status(char **words);
 int cli_top(char **words);
+int cli_fault(char **words);
 
 /* If words[0] is an option of that command's own, applies it and returns the words taken; else 0.
  */

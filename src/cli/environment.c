@@ -19,11 +19,18 @@ const char *const cli_preloads[] = {
 static const char **changed;
 static size_t changed_count;
 
-static void note_change(const char *name)
+bool cli_variable_was_set(const char *name)
 {
 	for (size_t i = 0; i < changed_count; i++)
 		if (!strcmp(changed[i], name))
-			return;
+			return true;
+	return false;
+}
+
+static void note_change(const char *name)
+{
+	if (cli_variable_was_set(name))
+		return;
 
 	const char **longer = reallocarray(changed, changed_count + 1, sizeof(*changed));
 

@@ -26,6 +26,7 @@ static const struct command commands[] = {
 	  "[--json] [--all]", cli_status_option },
 	{ "top", NULL, "Show the same again and again, with the busiest first.", cli_top,
 	  "[--json] [--all] [--interval SECONDS] [--count N]", cli_top_option },
+	{ "fault", "PID SPEC...", "Inject faults into a running process.", cli_fault, NULL, NULL },
 };
 
 static void print_help(void)

@@ -36,7 +36,10 @@ int cli_option_apply(char **words)
 			 setting->value ? setting->value : "yes|no");
 	if (rdmux_setting_check(setting, setting->option, value))
 		exit(CLI_EXIT_USAGE);
-	cli_variable_set(setting->variable, "%s", value);
+	if (setting->repeats && cli_variable_was_set(setting->variable))
+		cli_variable_set(setting->variable, "%s;%s", getenv(setting->variable), value);
+	else
+		cli_variable_set(setting->variable, "%s", value);
 	return takes_next_word ? 2 : 1;
 }
 

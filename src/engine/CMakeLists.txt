@@ -47,11 +47,19 @@ target_sources(rdmux_core PRIVATE
 	observe/check/report.c
 	observe/check/sleepers.c
 	observe/check/terms.c
+	observe/control.c
 	observe/counters.c
+	observe/fault/fault.c
+	observe/fault/hold.c
+	observe/fault/outage.c
+	observe/fault/strike.c
 	observe/hook.c
 	observe/reason.c
 	observe/status.c
 	observe/status_records.c
+	observe/trace/capture.c
+	observe/trace/roce.c
+	observe/trace/trace.c
 	progress/helper.c
 	progress/progress.c
 	progress/task.c

@@ -15,6 +15,7 @@
 #include "engine/names/slot.h"
 #include "engine/observe/check.h"
 #include "engine/observe/counters.h"
+#include "engine/observe/hook.h"
 #include "engine/observe/status.h"
 #include "engine/progress/helper.h"
 #include "engine/progress/task.h"
@@ -74,6 +75,7 @@ static void dismantle(void)
 {
 	rdmux_watches_close();
 	rdmux_links_forget();
+	rdmux_hooks_forget();
 	rdmux_slot_release();
 	rdmux_table_destroy();
 	identity.incarnation = 0;
@@ -140,6 +142,8 @@ static int assemble(void)
 		err = failed("making the bell", rdmux_activity_start());
 	if (!err)
 		err = rdmux_slot_claim(&identity);
+	if (!err)
+		err = rdmux_hooks_start();
 	if (!err)
 		err = failed("making the status page", rdmux_status_start());
 	if (!err)

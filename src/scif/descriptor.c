@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "engine/engine.h"
+#include "engine/observe/hook.h"
 
 #define CHUNK_SLOTS 256
 #define CHUNKS 4096
@@ -278,6 +279,11 @@ int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
 	if (inode_of(call->fd, &other) != call->endpoint->inode) {
 		err = other ? other : -ENOTTY;
 		era++;
+	} else if (err == -ECONNRESET && rdmux_hooked_for(RDMUX_HOOK_FAULT) &&
+		   call->endpoint->link) {
+		/* If it was injected, this makes it true, for the peer as well. */
+		shutdown(call->fd, SHUT_RDWR);
+		rdmux_dedicated_note_close(call->endpoint->link);
 	}
 	rdmux_scif_unlock();
 	return err;

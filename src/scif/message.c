@@ -1,4 +1,6 @@
 /* message.c: the byte stream. */
+#include "engine/observe/fault/fault.h"
+#include "engine/observe/hook.h"
 #include "scif/descriptor.h"
 #include "util/log.h"
 
@@ -6,6 +8,18 @@
 #define LOWEST_ADDRESS 4096
 
 _Static_assert(SCIF_SEND_BLOCK == SCIF_RECV_BLOCK, "one check serves both");
+
+static RDMUX_COLD int meet_faults(const struct rdmux_scif_call *call, bool sending)
+{
+	struct rdmux_dedicated_owner peer;
+	bool known = rdmux_dedicated_peer(call->endpoint->link, &peer);
+
+	if (!rdmux_fault_ends_stream(known ? &peer.address : NULL, sending))
+		return 0;
+	rdmux_explain("%s failed, and its connection has ended: the failure was injected",
+		      sending ? "scif_send" : "scif_recv");
+	return -ECONNRESET;
+}
 
 static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int length, int flags)
 {
@@ -31,7 +45,8 @@ static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bo
 
 	if (result)
 		return rdmux_scif_result(result);
-	if (length && !(result = check(&call, bytes, length, flags))) {
+	if (length && !(result = check(&call, bytes, length, flags)) &&
+	    !(rdmux_hooked_for(RDMUX_HOOK_FAULT) && (result = meet_faults(&call, sending)))) {
 		struct rdmux_dedicated *link = call.endpoint->link;
 
 		result = sending ? rdmux_dedicated_send(link, epd, bytes, length, flags)

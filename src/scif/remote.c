@@ -87,6 +87,12 @@ static RDMUX_COLD int error_of(const struct rdmux_verdict *failure)
 	case RDMUX_REASON_LINK_SILENT:
 		err = -ENODEV;
 		break;
+	case RDMUX_REASON_INJECTED_SILENCE:
+	case RDMUX_REASON_PORT_DOWN:
+	case RDMUX_REASON_PEER_PORT_DOWN:
+	case RDMUX_REASON_CUT:
+		err = -ECONNRESET;
+		break;
 	case RDMUX_REASON_NO_MEMORY:
 		err = -ENOMEM;
 		break;
@@ -124,9 +130,16 @@ static int fetch_answer(struct rdmux_scif_remote *remote, uint64_t offset, uint1
 {
 	const struct iovec buffer = { answer, sizeof(*answer) };
 	struct rdmux_request requests[] = {
-		{ .operation = RDMUX_SEND, .marks = marks, .token = remote->token, .tag = offset },
+		{
+			.operation = RDMUX_SEND,
+			.flags = RDMUX_INTERNAL,
+			.marks = marks,
+			.token = remote->token,
+			.tag = offset,
+		},
 		{
 			.operation = RDMUX_READ,
+			.flags = RDMUX_INTERNAL,
 			.iov = &buffer,
 			.iov_count = 1,
 			.length = sizeof(*answer),

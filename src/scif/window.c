@@ -2,6 +2,7 @@
 #include "scif/window.h"
 
 #include "engine/memory/mappings.h"
+#include "engine/observe/fault/fault.h"
 #include "scif/descriptor.h"
 #include "scif/space.h"
 #include "util/log.h"
@@ -98,6 +99,8 @@ static int64_t add_window(struct rdmux_scif_endpoint *endpoint, const struct reg
 			      "rights in prot_flags",
 			      (uintmax_t)asked->length, (void *)asked->start);
 	else
+		err = rdmux_fault_registration(RDMUX_FRONT_END_SCIF, "scif_register");
+	if (!err)
 		err = rdmux_scif_space_add(endpoint->space, asked->start, offset, asked->length,
 					   rdmux_scif_rights(asked->protection));
 	return err ? err : offset;

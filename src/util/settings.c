@@ -15,33 +15,20 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "util/fault_spec.h"
 #include "util/log.h"
+#include "util/words.h"
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
-#define BLANKS " \t\r\n"
 
 _Static_assert(sizeof(enum rdmux_direct_mode) == sizeof(unsigned),
 	       "choices are stored as unsigned");
 
-/* The position of @word among @choices, which bars separate, or -1. Case does not matter. */
-static int find_choice(const char *choices, const char *word)
-{
-	for (int position = 0;; position++) {
-		size_t length = strcspn(choices, "|");
-
-		if (length == strlen(word) && !strncasecmp(choices, word, length))
-			return position;
-		if (!choices[length])
-			return -1;
-		choices += length + 1;
-	}
-}
-
 /* The row lists the choices in the order of their enum. */
 static const char *parse_choice(const struct rdmux_setting *setting, char *text, void *field)
 {
-	int position = find_choice(setting->value, text);
+	int position = rdmux_find_choice(setting->value, text);
 
 	if (position < 0)
 		return setting->value;
@@ -52,7 +39,7 @@ static const char *parse_choice(const struct rdmux_setting *setting, char *text,
 static const char *parse_switch(const struct rdmux_setting *setting, char *text, void *field)
 {
 	static const char choices[] = "0|1|no|yes|off|on|false|true";
-	int position = find_choice(choices, text);
+	int position = rdmux_find_choice(choices, text);
 
 	if (position < 0)
 		return choices;
@@ -86,7 +73,7 @@ static bool is_interface_name(const char *text)
 {
 	bool is_bad_address = strchr(DIGITS, text[strspn(text, DIGITS ".")]) || text[0] == '[';
 
-	return !is_bad_address && strlen(text) < IF_NAMESIZE && !strpbrk(text, ":/," BLANKS);
+	return !is_bad_address && strlen(text) < IF_NAMESIZE && !strpbrk(text, ":/," RDMUX_BLANKS);
 }
 
 /* Whether this host has the address or interface is for the TCP transport to say. */
@@ -118,6 +105,16 @@ static const char *parse_nodes(const struct rdmux_setting *setting, char *text, 
 		return NULL;
 	return "numbers or ranges from 0 to 256, each once, with the IP address of any that is on "
 	       "another host: 0-2,3=10.0.0.2";
+}
+
+static const char *parse_faults(const struct rdmux_setting *setting, char *text, void *field)
+{
+	/* Too large for the stack of a program's thread. Settings are read by one at a time. */
+	static struct rdmux_fault_list parsed;
+
+	if (rdmux_faults_parse(text, "--fault (RDMUX_FAULT)", &parsed))
+		return "";
+	return parse_text(setting, text, field);
 }
 
 #define FIELD(name) offsetof(struct rdmux_settings, name)
@@ -205,6 +202,24 @@ static const struct rdmux_setting table[] = {
 		.parse = parse_text,
 	},
 	{
+		.option = "--fault",
+		.variable = "RDMUX_FAULT",
+		.value = "SPEC",
+		.help = "Inject a fault: op=write,after=100,status=retry-exc. May be repeated.",
+		.repeats = true,
+		.offset = FIELD(faults),
+		.parse = parse_faults,
+	},
+	{
+		.option = "--trace",
+		.variable = "RDMUX_TRACE",
+		.value = "FILE",
+		.help = "Append verbs traffic to a capture for Wireshark. %p is the process id.",
+		.is_path = true,
+		.offset = FIELD(trace),
+		.parse = parse_text,
+	},
+	{
 		.option = "--quiet",
 		.variable = "RDMUX_QUIET",
 		.help = "Do not explain failed calls and completions on stderr.",
@@ -242,10 +257,10 @@ const struct rdmux_setting *rdmux_setting_at(size_t index)
 /* Drops the blanks that scripts and files with DOS line ends leave around a value. */
 static char *copy_trimmed(const char *text)
 {
-	text += strspn(text, BLANKS);
+	text += strspn(text, RDMUX_BLANKS);
 	size_t length = strlen(text);
 
-	while (length && strchr(BLANKS, text[length - 1]))
+	while (length && strchr(RDMUX_BLANKS, text[length - 1]))
 		length--;
 	return strndup(text, length);
 }
@@ -266,7 +281,8 @@ static int parse(const struct rdmux_setting *setting, const char *name, const ch
 
 	if (!allowed)
 		return 0;
-	rdmux_complain("%s: \"%.200s\" is not allowed; use %s", name, text, allowed);
+	if (allowed[0])
+		rdmux_complain("%s: \"%.200s\" is not allowed; use %s", name, text, allowed);
 	return -EINVAL;
 }
 

@@ -33,6 +33,8 @@ struct rdmux_settings {
 	bool low_ports;
 	bool mpi;
 	const char *stats;
+	const char *faults;
+	const char *trace;
 	bool quiet;
 	bool verbose;
 	bool check;
@@ -52,8 +54,12 @@ struct rdmux_setting {
 	const char *value;    /* how the help text shows the value; NULL for a switch */
 	const char *help;
 	bool is_path;  /* the command makes it absolute */
+	bool repeats;  /* the command joins its values with semicolons */
 	size_t offset; /* of its field in struct rdmux_settings */
-	/* Stores @text, which it may edit and keep. Returns NULL, or what is allowed. */
+	/*
+	 * Stores @text, which it may edit and keep. Returns NULL, or what is allowed, or "" if it
+	 * has complained itself.
+	 */
 	const char *(*parse)(const struct rdmux_setting *setting, char *text, void *field);
 };
 

@@ -185,6 +185,17 @@ static const struct verbs_context operations = {
 	},
 };
 
+static void port_changed(struct rdmux_port_observer *observer, bool up)
+{
+	struct rdmux_context *context = rdmux_container_of(observer, struct rdmux_context, port);
+
+	rdmux_context_raise(&context->verbs.context, NULL,
+			    (struct ibv_async_event){
+				    .element.port_num = RDMUX_PORT,
+				    .event_type = up ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR,
+			    });
+}
+
 RDMUX_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
 	int err = rdmux_engine_start();
@@ -209,6 +220,8 @@ RDMUX_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 	rdmux_list_init(&context->qps);
 	rdmux_check_context(&context->verbs.context);
 	rdmux_object_made(&context->verbs.context, "a device context", "ibv_open_device");
+	context->port.changed = port_changed;
+	rdmux_port_observe(&context->port);
 	return &context->verbs.context;
 }
 
@@ -231,6 +244,7 @@ void rdmux_context_release(struct ibv_context *ibv_context)
 
 	if (--context->holders)
 		return;
+	rdmux_port_ignore(&context->port);
 	rdmux_event_queue_close(&context->events);
 	free(context);
 }

@@ -10,6 +10,7 @@
 #include <infiniband/verbs.h>
 
 #include "engine/channel/endpoint.h"
+#include "engine/observe/fault/outage.h"
 #include "verbs/event_queue.h"
 
 #define RDMUX_DEVICE_NAME "rdmux0"
@@ -32,6 +33,7 @@ struct rdmux_context {
 	atomic_uint holders;
 	atomic_size_t device_memory; /* bytes in use */
 	struct rdmux_event_queue events;
+	struct rdmux_port_observer port;
 	struct rdmux_list qps; /* under the engine lock */
 };
 

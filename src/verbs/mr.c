@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "engine/memory/mappings.h"
 #include "engine/observe/check/registration.h"
+#include "engine/observe/fault/fault.h"
 #include "util/log.h"
 #include "verbs/check/check.h"
 #include "verbs/keys.h"
@@ -74,7 +75,9 @@ static int check_terms(const struct terms *terms)
 
 	if (!err)
 		err = rdmux_engine_start();
-	return err ? err : check_memory(terms);
+	if (!err)
+		err = check_memory(terms);
+	return err ? err : rdmux_fault_registration(RDMUX_FRONT_END_VERBS, terms->call);
 }
 
 static struct rdmux_local_memory local_memory(struct rdmux_mr *mr, const struct terms *terms)

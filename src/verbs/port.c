@@ -11,6 +11,7 @@
 /* In the encodings of InfiniBand's PortInfo. */
 #define WIDTH_4X 2
 #define SPEED_EDR 32
+#define PHYSICAL_POLLING 2
 #define PHYSICAL_LINK_UP 5
 #define ONE_VIRTUAL_LANE 1
 /* That width at that speed. */
@@ -54,8 +55,9 @@ int rdmux_port_query(struct ibv_context *context, uint8_t port, struct ibv_port_
 	if (err)
 		return rdmux_as_errno(err);
 
+	bool down = rdmux_port_is_down();
 	const struct ibv_port_attr ours = {
-		.state = IBV_PORT_ACTIVE,
+		.state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
 		.max_mtu = RDMUX_PORT_MTU,
 		.active_mtu = RDMUX_PORT_MTU,
 		.gid_tbl_len = RDMUX_GIDS,
@@ -67,7 +69,7 @@ int rdmux_port_query(struct ibv_context *context, uint8_t port, struct ibv_port_
 		.max_vl_num = ONE_VIRTUAL_LANE,
 		.active_width = WIDTH_4X,
 		.active_speed = SPEED_EDR,
-		.phys_state = PHYSICAL_LINK_UP,
+		.phys_state = down ? PHYSICAL_POLLING : PHYSICAL_LINK_UP,
 		.link_layer = IBV_LINK_LAYER_INFINIBAND,
 	};
 

@@ -5,6 +5,8 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
+#include "engine/channel/request.h"
+
 #define RDMUX_QP_STATES (IBV_QPS_ERR + 1)
 /* Only completes. No type of QP has it among its opcodes, so ibv_post_send refuses it. */
 #define RDMUX_WR_NOTHING (IBV_WR_SEND_WITH_INV + 1)
@@ -47,11 +49,11 @@ const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type);
 
 /* The bits of a request's marks. */
 enum rdmux_mark {
-	RDMUX_MARK_IMMEDIATE = 1 << 0, /* the low half of its data */
-	RDMUX_MARK_SOLICITED = 1 << 1,
+	RDMUX_MARK_IMMEDIATE = RDMUX_VERBS_IMMEDIATE, /* the low half of its data */
+	RDMUX_MARK_SOLICITED = RDMUX_VERBS_SOLICITED,
 	RDMUX_MARK_GRH = 1 << 2, /* its tag holds the route's flow, and above that the hop limit */
-	RDMUX_MARK_INVALIDATE = 1 << 3, /* the low half of its data is a key */
-	RDMUX_MARK_MULTICAST = 1 << 7,  /* and above the hop limit, a hash of the group */
+	RDMUX_MARK_INVALIDATE = RDMUX_VERBS_INVALIDATE, /* the low half of its data is a key */
+	RDMUX_MARK_MULTICAST = 1 << 7, /* and above the hop limit, a hash of the group */
 };
 
 /* A request from an addressed QP has these in its data too. */

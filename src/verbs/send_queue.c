@@ -5,6 +5,7 @@
 #include <stdalign.h>
 
 #include "engine/observe/check/loan.h"
+#include "util/fault_spec.h"
 #include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/multicast.h"
@@ -21,6 +22,22 @@ static const uint8_t status_of_class[] = {
 	[RDMUX_CLASS_OPERATION] = IBV_WC_REM_OP_ERR,
 	[RDMUX_CLASS_LOCAL] = IBV_WC_LOC_PROT_ERR,
 };
+
+static enum ibv_wc_status status_of(const struct rdmux_verdict *failure)
+{
+	static const uint8_t injected[RDMUX_STATUSES] = {
+		[RDMUX_STATUS_LOCAL_LENGTH] = IBV_WC_LOC_LEN_ERR,
+		[RDMUX_STATUS_LOCAL_QP_OPERATION] = IBV_WC_LOC_QP_OP_ERR,
+		[RDMUX_STATUS_BAD_RESPONSE] = IBV_WC_BAD_RESP_ERR,
+		[RDMUX_STATUS_FATAL] = IBV_WC_FATAL_ERR,
+		[RDMUX_STATUS_GENERAL] = IBV_WC_GENERAL_ERR,
+	};
+	uint8_t chosen = injected[failure->detail[0] % RDMUX_STATUSES];
+
+	if (failure->reason == RDMUX_REASON_INJECTED_LOCAL && chosen)
+		return chosen;
+	return status_of_class[rdmux_reason_class(failure->reason)];
+}
 
 int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 			  const struct ibv_qp_cap *cap, bool signal_all)
@@ -206,7 +223,7 @@ static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_send_ent
 			    const struct rdmux_verdict *failure)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
-	enum ibv_wc_status status = status_of_class[rdmux_reason_class(failure->reason)];
+	enum ibv_wc_status status = status_of(failure);
 	char text[RDMUX_VERDICT_TEXT];
 
 	rdmux_explain("QP %#x: %s with wr_id %#" PRIx64 " to QP %#x failed with \"%s\": %s",

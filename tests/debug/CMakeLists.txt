@@ -18,3 +18,16 @@ target_compile_definitions(journal_mended PRIVATE SLOTS=BATCH)
 rdmux_add_python_test(check_example MODULE debug.check_example)
 
 include(status.cmake)
+
+# Faults and traces.
+rdmux_add_test(fault_verbs SOURCES fault_verbs.c LIBRARIES verbs_fixture VARIANTS auto cma tcp
+	LABELS threaded)
+rdmux_add_test(fault_ofi SOURCES fault_ofi.c LIBRARIES ofi_fixture VARIANTS auto tcp)
+rdmux_add_test(fault_scif SOURCES fault_scif.c LIBRARIES scif_fixture VARIANTS auto tcp)
+rdmux_add_python_test(fault_language MODULE debug.fault_command.Language)
+rdmux_add_python_test(fault_delivery MODULE debug.fault_command.Delivery LABELS stock)
+
+add_executable(trace_traffic trace_traffic.c)
+target_link_libraries(trace_traffic PRIVATE verbs_fixture)
+rdmux_add_python_test(trace MODULE debug.trace)
+rdmux_add_python_test(trace_stock MODULE debug.trace_stock VARIANTS auto LABELS stock)

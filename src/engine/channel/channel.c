@@ -117,6 +117,8 @@ void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_ver
 	enum rdmux_reason_class class = rdmux_reason_class(verdict->reason);
 
 	rdmux_status_refusal(channel->shown, verdict);
+	if (rdmux_hooked())
+		rdmux_hook_refused(channel, verdict);
 	rdmux_requester_rewind(channel);
 	if (channel->unreliable)
 		datagram_refused(channel, verdict);
@@ -185,13 +187,21 @@ static void find_link(struct rdmux_channel *channel)
 		rdmux_channel_link_up(channel, link);
 }
 
+/* It may end before the channel's patience does. */
+static bool is_outage(const struct rdmux_verdict *verdict)
+{
+	return verdict->reason == RDMUX_REASON_PORT_DOWN || verdict->reason == RDMUX_REASON_CUT;
+}
+
 static void attend(struct rdmux_task *task)
 {
 	struct rdmux_channel *channel = rdmux_container_of(task, struct rdmux_channel, task);
 	struct rdmux_lock *lock = channel->lock;
 
 	rdmux_lock(lock);
-	if (channel->state == RDMUX_CHANNEL_FAILING)
+	if (channel->state == RDMUX_CHANNEL_FAILING && is_outage(&channel->verdict))
+		rdmux_channel_refused(channel, &channel->verdict);
+	else if (channel->state == RDMUX_CHANNEL_FAILING)
 		fail_oldest(channel, &channel->verdict);
 	else if (channel->state == RDMUX_CHANNEL_READY && rdmux_list_empty(&channel->member))
 		find_link(channel);
@@ -231,6 +241,8 @@ void rdmux_channel_close(struct rdmux_channel *channel)
 {
 	if (channel->state == RDMUX_CHANNEL_CLOSED)
 		return;
+	if (rdmux_hooked())
+		rdmux_hook_close(channel);
 	rdmux_requester_rewind(channel);
 	rdmux_list_remove(&channel->member);
 	rdmux_task_cancel(&channel->task);
@@ -275,6 +287,7 @@ void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *req
 	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
 	request->direct_start = 0;
 	request->direct_end = 0;
+	memset(&request->notes, 0, sizeof(request->notes));
 	if (request->operation != RDMUX_LOCAL)
 		channel->sequence = rdmux_sequence_after(channel->sequence, request->length,
 							 channel->mtu_shift);

@@ -27,6 +27,7 @@
 #define RDMUX_RETRY_FOREVER UINT_MAX
 
 struct rdmux_channel;
+struct rdmux_hold;
 struct rdmux_link;
 struct rdmux_status_endpoint;
 
@@ -99,6 +100,7 @@ struct rdmux_channel {
 	struct rdmux_list member, waiting;
 	struct rdmux_task task;
 	struct rdmux_timer timer;
+	struct rdmux_hold *hold; /* what faults are keeping back, or NULL */
 };
 
 /* Cheap, cannot fail, and contacts nobody. Needs no lock if no other thread knows the channel. */
@@ -127,7 +129,7 @@ RDMUX_API int rdmux_channel_page_file(const struct rdmux_channel *channel);
 
 static inline bool rdmux_channel_idle(const struct rdmux_channel *channel)
 {
-	return !channel->head;
+	return !channel->head && !channel->hold;
 }
 
 #endif

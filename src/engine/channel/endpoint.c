@@ -4,6 +4,7 @@
 
 #include "engine/memory/direct.h"
 #include "engine/names/link.h"
+#include "engine/observe/fault/outage.h"
 
 static struct rdmux_endpoint *endpoints[RDMUX_ENDPOINTS];
 
@@ -53,14 +54,16 @@ static bool is_ours(const struct rdmux_endpoint *endpoint)
 void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint, const struct rdmux_gate *gate)
 {
 	static uint64_t openings;
+	struct rdmux_gate published = *gate;
 
+	published.watched |= rdmux_outages_watch_gates();
 	endpoint->gate = *gate;
 	if (gate->state != RDMUX_GATE_OPEN)
 		endpoint->opening = 0;
 	else if (!endpoint->opening)
 		endpoint->opening = ++openings;
 	if (is_ours(endpoint))
-		rdmux_table_set_gate(endpoint->number, gate);
+		rdmux_table_set_gate(endpoint->number, &published);
 }
 
 void rdmux_endpoint_close(struct rdmux_endpoint *endpoint)

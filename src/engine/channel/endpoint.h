@@ -108,6 +108,8 @@ struct rdmux_endpoint_ops {
 			    struct rdmux_verdict *refusal);
 	/* A write, read or atomic through a watched gate or on a watched region is done. */
 	void (*accessed)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message);
+	/* It takes only requests with RDMUX_INTERNAL, which an injected outage lets through. */
+	bool internal;
 };
 
 struct rdmux_endpoint {

@@ -45,8 +45,9 @@ enum rdmux_frame_flag {
 	RDMUX_FRAME_FETCH = 1 << 3, /* an atomic that wants the old values */
 	RDMUX_FRAME_UNRELIABLE =
 		1 << 4, /* drop it and do not refuse it, unless the receiver is busy */
-	RDMUX_FRAME_HURRIED = 1 << 5, /* drop it even then */
-	RDMUX_FRAME_LATE = 1 << 6,    /* a refusal after which later frames were not skipped */
+	RDMUX_FRAME_HURRIED = 1 << 5,  /* drop it even then */
+	RDMUX_FRAME_LATE = 1 << 6,     /* a refusal after which later frames were not skipped */
+	RDMUX_FRAME_INJECTED = 1 << 7, /* a fault: refuse it, for the reason in reads */
 };
 
 struct __attribute__((packed, may_alias)) rdmux_frame {

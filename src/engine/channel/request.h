@@ -2,6 +2,7 @@
 #ifndef RDMUX_ENGINE_CHANNEL_REQUEST_H
 #define RDMUX_ENGINE_CHANNEL_REQUEST_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/uio.h>
 
@@ -41,6 +42,27 @@ enum rdmux_request_flag {
 	RDMUX_NOTIFY = 1 << 0,
 	/* Starts only when all earlier requests on the channel have completed. */
 	RDMUX_FENCE = 1 << 1,
+	/* For faults: it is a step of the front end's own protocol, which they leave alone. */
+	RDMUX_INTERNAL = 1 << 6,
+	/* For faults: it may be lost or overtaken, though its channel is reliable. */
+	RDMUX_DATAGRAM = 1 << 7,
+};
+
+/* The marks of a verbs request that a trace shows. */
+enum rdmux_verbs_mark {
+	RDMUX_VERBS_IMMEDIATE = 1 << 0,
+	RDMUX_VERBS_SOLICITED = 1 << 1,
+	RDMUX_VERBS_INVALIDATE = 1 << 3,
+};
+
+/* What faults and the trace have noted of a request. */
+struct rdmux_request_notes {
+	uint8_t fault;   /* enum rdmux_fault_action */
+	uint8_t status;  /* enum rdmux_fault_status */
+	uint8_t refusal; /* the enum rdmux_reason that the responder is asked to give */
+	bool traced;
+	bool is_copy; /* the engine made it, and no front end knows it */
+	uint64_t time;
 };
 
 /*
@@ -71,6 +93,7 @@ struct rdmux_request {
 	uint32_t sequence;
 	uint32_t revocations;
 	uint64_t direct_start, direct_end; /* the bytes that the direct path has carried */
+	struct rdmux_request_notes notes;
 };
 
 #endif

@@ -177,6 +177,10 @@ static void put_frame(struct rdmux_channel *channel, const struct rdmux_request 
 	frame->ack = ack;
 	frame->behind = behind;
 	write_head(frame, head, channel, request, piece);
+	if (rdmux_unlikely(request->notes.refusal)) {
+		frame->flags |= RDMUX_FRAME_INJECTED;
+		frame->reads = request->notes.refusal;
+	}
 	conn->ops->commit(conn, head, piece->iov, piece->iov_count);
 	if (!is_whole(piece) && channel->lane && piece->flags & RDMUX_FRAME_LAST) {
 		out->lanes_busy &= ~(1 << (channel->lane - 1));
@@ -243,7 +247,8 @@ bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request 
 
 	if (rdmux_likely(request->revocations == revocations))
 		return true;
-	if (channel->ops->verify && !channel->ops->verify(channel, request))
+	if (channel->ops->verify && !request->notes.is_copy &&
+	    !channel->ops->verify(channel, request))
 		return false;
 	request->revocations = revocations;
 	return true;
@@ -266,7 +271,7 @@ static bool go_directly(struct rdmux_channel *channel, struct rdmux_request *req
 {
 	struct rdmux_direct *direct = &channel->link->direct;
 
-	if (request->direct_end)
+	if (request->direct_end || request->notes.refusal)
 		return false;
 	if (!rdmux_direct_whole(direct, channel, request, request->sequence)) {
 		rdmux_direct_part(direct, channel, request);
@@ -296,6 +301,12 @@ static bool step(struct rdmux_channel *channel, bool its_turn)
 	struct rdmux_request *request = channel->unsent;
 	bool oldest = request == channel->head;
 
+	if (rdmux_hooked()) {
+		enum rdmux_hook_step hooked = rdmux_hook_start(channel, request);
+
+		if (hooked != RDMUX_HOOK_GO)
+			return hooked == RDMUX_HOOK_DONE;
+	}
 	if (rdmux_unlikely(request->operation == RDMUX_LOCAL ||
 			   (channel->unheard && still_unheard(channel)))) {
 		if (oldest)

@@ -10,6 +10,7 @@
 #include "engine/names/link.h"
 #include "engine/observe/check/loan.h"
 #include "engine/observe/check/terms.h"
+#include "engine/observe/fault/strike.h"
 
 struct rdmux_claim rdmux_claim_of(const struct rdmux_frame *frame)
 {
@@ -168,6 +169,13 @@ static bool passes(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint, bo
 		if (frame->sequence != next)
 			return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_SEQUENCE,
 					    frame->sequence, next);
+	}
+	if (rdmux_hooked() || rdmux_unlikely(frame->flags & RDMUX_FRAME_INJECTED)) {
+		enum rdmux_reason fault =
+			rdmux_strike_frame(rdmux_container_of(in, struct rdmux_link, in), endpoint);
+
+		if (fault)
+			return rdmux_refuse(&in->verdict, fault);
 	}
 	if (frame->type == RDMUX_ATOMIC && !judge_atomic(in, &claim))
 		return false;
@@ -374,6 +382,8 @@ void rdmux_responder_end(struct rdmux_link *link)
 		reply->opening = in->arrival->opening;
 		reply->domain = in->arrival->domain;
 	}
+	if (rdmux_hooked())
+		rdmux_hook_taken(link);
 	in->refused[in->received % RDMUX_WINDOW] =
 		in->fate == RDMUX_FATE_SKIPPED || (in->fate == RDMUX_FATE_REFUSED && refuse(link));
 	in->received++;

@@ -11,7 +11,8 @@ static bool is_usual(const struct rdmux_link *link, const struct rdmux_frame *fr
 {
 	const struct rdmux_inbound *in = &link->in;
 
-	if (frame->type != RDMUX_SEND || (frame->flags & RDMUX_FRAME_WHOLE) != RDMUX_FRAME_WHOLE ||
+	if (frame->type != RDMUX_SEND ||
+	    (frame->flags & (RDMUX_FRAME_WHOLE | RDMUX_FRAME_INJECTED)) != RDMUX_FRAME_WHOLE ||
 	    frame->mtu_shift > RDMUX_LARGEST_MTU_SHIFT || frame->behind > RDMUX_WINDOW ||
 	    link->state != RDMUX_LINK_UP || in->reply_count || rdmux_hooked())
 		return false;

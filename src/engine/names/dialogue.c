@@ -150,6 +150,9 @@ static void request_failed(struct rdmux_dialogue *dialogue, enum rdmux_reason re
 		break;
 	case RDMUX_REASON_UNREACHABLE:
 	case RDMUX_REASON_LINK_SILENT:
+	case RDMUX_REASON_PORT_DOWN:
+	case RDMUX_REASON_PEER_PORT_DOWN:
+	case RDMUX_REASON_CUT:
 		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
 		break;
 	case RDMUX_REASON_PEER_GONE:

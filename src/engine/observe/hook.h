@@ -40,8 +40,37 @@ static inline void rdmux_hook_enable(enum rdmux_hook hook)
 	atomic_fetch_or(&rdmux_hooks, hook);
 }
 
+/* Under the engine lock: turns on what the settings ask for. Says why if it fails. */
+int rdmux_hooks_start(void);
+/* In the child of a fork, or after a start that failed. */
+void rdmux_hooks_forget(void);
+
+enum rdmux_hook_step {
+	RDMUX_HOOK_GO,
+	RDMUX_HOOK_WAIT,
+	RDMUX_HOOK_DONE, /* the request has completed */
+};
+
 /* In place of queueing a request that has just been numbered. */
 RDMUX_COLD void rdmux_hook_post(struct rdmux_channel *channel, struct rdmux_request *request);
+
+/* The first unsent request may be about to start. This can come many times for one request. */
+RDMUX_COLD enum rdmux_hook_step rdmux_hook_start(struct rdmux_channel *channel,
+						 struct rdmux_request *request);
+
+/* The oldest request was refused, and may be tried again. */
+RDMUX_COLD void rdmux_hook_refused(struct rdmux_channel *channel,
+				   const struct rdmux_verdict *refusal);
+
+/* Before the channel forgets its requests. */
+RDMUX_COLD void rdmux_hook_close(struct rdmux_channel *channel);
+
+/* The responder has carried out or refused a frame, and has yet to tell the endpoint. */
+RDMUX_COLD void rdmux_hook_taken(const struct rdmux_link *link);
+
+/* The end of rdmux_hook_complete, which a fault may put off: the front end gets its request. */
+void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
+			const struct rdmux_verdict *failure);
 
 /* In place of the channel's complete(). */
 RDMUX_COLD void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *request,

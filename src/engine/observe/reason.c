@@ -38,6 +38,15 @@ static const enum rdmux_reason_class classes[RDMUX_REASONS] = {
 	[RDMUX_REASON_BAD_RECEIVE] = RDMUX_CLASS_OPERATION,
 	[RDMUX_REASON_NO_MEMORY] = RDMUX_CLASS_OPERATION,
 	[RDMUX_REASON_BUFFER_REVOKED] = RDMUX_CLASS_LOCAL,
+	[RDMUX_REASON_INJECTED_SILENCE] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_INJECTED_NOT_READY] = RDMUX_CLASS_NOT_READY,
+	[RDMUX_REASON_INJECTED_ACCESS] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_INJECTED_INVALID] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_INJECTED_OPERATION] = RDMUX_CLASS_OPERATION,
+	[RDMUX_REASON_INJECTED_LOCAL] = RDMUX_CLASS_LOCAL,
+	[RDMUX_REASON_PORT_DOWN] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_PEER_PORT_DOWN] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_CUT] = RDMUX_CLASS_SILENT,
 };
 
 enum rdmux_reason_class rdmux_reason_class(enum rdmux_reason reason)
@@ -225,6 +234,20 @@ const char *rdmux_verdict_text(const struct rdmux_verdict *verdict, char text[RD
 			text,
 			"the peer expects PSN %#llx, not %#llx; our sq_psn must equal its rq_psn",
 			detail[1], detail[0]);
+	case RDMUX_REASON_INJECTED_SILENCE:
+	case RDMUX_REASON_INJECTED_NOT_READY:
+	case RDMUX_REASON_INJECTED_ACCESS:
+	case RDMUX_REASON_INJECTED_INVALID:
+	case RDMUX_REASON_INJECTED_OPERATION:
+	case RDMUX_REASON_INJECTED_LOCAL:
+		return say(text, "the failure was injected");
+	case RDMUX_REASON_PORT_DOWN:
+		return say(text, "the port is down, by an injected fault");
+	case RDMUX_REASON_PEER_PORT_DOWN:
+		return say(text, "the receiver's port is down, by an injected fault");
+	case RDMUX_REASON_CUT:
+		return say(text,
+			   "the two processes are cut off from each other, by an injected fault");
 	case RDMUX_REASON_BUSY:
 		return say(text, "the peer is not keeping up with its receives");
 	default:

@@ -222,6 +222,7 @@ struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 	if (datagram) {
 		ofi_report_success(endpoint, &operation->report);
 		operation->reported = true;
+		operation->request.flags |= RDMUX_DATAGRAM;
 	}
 	return operation;
 }

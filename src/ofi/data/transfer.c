@@ -107,6 +107,7 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 	}
 	if (span)
 		memcpy(operation->small, span, sizeof(*span));
+	operation->request.flags = RDMUX_INTERNAL;
 	operation->request.marks = step;
 	operation->request.tag = id;
 	operation->request.data = data;
@@ -130,6 +131,7 @@ static void copy(struct ofi_transfer *transfer, enum rdmux_operation operation,
 	count = rdmux_iov_slice(iov, count, span.offset, span.length, transfer->iov);
 	transfer->request = (struct rdmux_request){
 		.operation = operation,
+		.flags = RDMUX_INTERNAL,
 		.marks = operation == RDMUX_SEND ? OFI_STEP_BYTES : 0,
 		.iov_count = (uint8_t)count,
 		.iov = transfer->iov,
@@ -398,6 +400,7 @@ static bool on_verify(struct rdmux_endpoint *gate, uintptr_t id)
 }
 
 const struct rdmux_endpoint_ops ofi_transfer_gate_ops = {
+	.internal = true,
 	.accept = on_accept,
 	.deliver = on_deliver,
 	.verify = on_verify,

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "engine/engine.h"
+#include "engine/observe/hook.h"
 #include "engine/progress/progress.h"
 #include "ofi/check.h"
 #include "ofi/data/transfer.h"
@@ -189,10 +190,11 @@ OFI_HOT OFI_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const stru
 	return RDMUX_MIN(result, 0);
 }
 
+/* A send that has been reported could not be checked, failed or delayed. */
 static bool is_short(const struct fi_msg_tagged *message, uint64_t flags)
 {
-	return !rdmux_checking() && rdmux_likely(message->iov_count == 1) &&
-	       rdmux_likely(!(flags & NOT_AT_ONCE)) &&
+	return !rdmux_hooked_for(RDMUX_HOOK_CHECK | RDMUX_HOOK_FAULT) &&
+	       rdmux_likely(message->iov_count == 1) && rdmux_likely(!(flags & NOT_AT_ONCE)) &&
 	       rdmux_likely(message->msg_iov->iov_len <=
 			    (flags & FI_INJECT ? OFI_INJECT_MAX : OFI_COPY_MAX));
 }

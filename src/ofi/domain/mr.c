@@ -7,6 +7,7 @@
 
 #include "engine/engine.h"
 #include "engine/observe/check/registration.h"
+#include "engine/observe/fault/fault.h"
 #include "ofi/domain/domain.h"
 #include "ofi/queues/counter.h"
 #include "ofi/queues/eq.h"
@@ -119,8 +120,10 @@ static int mr_register(struct fid *fid, const void *buffer, size_t length, uint6
 		.start = (uint8_t *)buffer,
 	};
 
-	int err = mr->region.rights ? expose(&mr->region) : 0;
+	int err = rdmux_fault_registration(RDMUX_FRONT_END_LIBFABRIC, "fi_mr_reg");
 
+	if (!err && mr->region.rights)
+		err = expose(&mr->region);
 	if (err) {
 		free(mr);
 		return err;

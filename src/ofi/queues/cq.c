@@ -35,8 +35,15 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 static int error_of(enum rdmux_reason reason)
 {
 	switch (reason) {
+	case RDMUX_REASON_PORT_DOWN:
+		return FI_ENETDOWN;
+	case RDMUX_REASON_INJECTED_NOT_READY:
+		return FI_ENORX;
+	case RDMUX_REASON_PEER_PORT_DOWN:
+	case RDMUX_REASON_CUT:
 	case RDMUX_REASON_UNREACHABLE:
 		return FI_EHOSTUNREACH;
+	case RDMUX_REASON_INJECTED_SILENCE:
 	case RDMUX_REASON_LINK_SILENT:
 		return FI_ETIMEDOUT;
 	case RDMUX_REASON_NO_MEMORY:

@@ -1,0 +1,186 @@
+#include "engine/observe/control.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "engine/engine.h"
+#include "engine/observe/fault/fault.h"
+#include "engine/progress/timer.h"
+#include "engine/progress/watch.h"
+#include "transport/local.h"
+#include "util/clock.h"
+#include "util/log.h"
+
+#define PREFIX "control/"
+#define TAKEN "ok"
+#define LONGEST_MESSAGE ((size_t)RDMUX_FAULTS_MAX * RDMUX_FAULT_TEXT)
+#define PATIENCE_MILLISECONDS 10000
+#define REST (100 * RDMUX_MILLISECOND)
+
+static struct rdmux_watch listener = { .fd = -1 };
+static struct rdmux_timer rest;
+
+/* The state of dial_process, for its callback. */
+static struct {
+	pid_t pid;
+	int fd;
+	uint16_t slot;
+} search;
+
+static void try_name(const char *name)
+{
+	pid_t pid = 0;
+	int fd = search.fd < 0 ? rdmux_local_dial(name, &pid) : -1;
+
+	if (fd < 0)
+		return;
+	if (pid != search.pid) {
+		close(fd);
+		return;
+	}
+	search.fd = fd;
+	search.slot = (uint16_t)strtoul(name + strlen(PREFIX), NULL, 10);
+}
+
+/* The kernel says who listens, so this works on stopped processes too. */
+static int dial_process(pid_t pid)
+{
+	search.pid = pid;
+	search.fd = -ESRCH;
+
+	int err = rdmux_local_list(PREFIX, try_name);
+
+	return err ? err : search.fd;
+}
+
+int rdmux_control_find(pid_t pid, uint16_t *slot_out)
+{
+	int fd = dial_process(pid);
+
+	if (fd < 0)
+		return fd;
+	close(fd);
+	*slot_out = search.slot;
+	return 0;
+}
+
+static int await_answer(int fd, char why[RDMUX_FAULT_TEXT])
+{
+	if (!poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, PATIENCE_MILLISECONDS))
+		return -ETIMEDOUT;
+
+	ssize_t length = rdmux_local_receive(fd, why, RDMUX_FAULT_TEXT - 1, NULL, 0);
+
+	if (length <= 0)
+		return length ? (int)length : -ECONNRESET;
+	why[length] = '\0';
+	return strcmp(why, TAKEN) ? -EINVAL : 0;
+}
+
+int rdmux_control_send(pid_t pid, const char *faults, char why[RDMUX_FAULT_TEXT])
+{
+	if (strlen(faults) > LONGEST_MESSAGE)
+		return -EMSGSIZE;
+
+	int fd = dial_process(pid);
+
+	if (fd < 0)
+		return fd;
+
+	int err = rdmux_local_send(fd, faults, strlen(faults), NULL, 0);
+
+	if (!err)
+		err = await_answer(fd, why);
+	close(fd);
+	return err;
+}
+
+static void hang_up(struct rdmux_watch *caller)
+{
+	rdmux_watch_remove(caller);
+	close(caller->fd);
+	free(caller);
+}
+
+static void hear(struct rdmux_watch *caller, uint32_t events)
+{
+	static char faults[LONGEST_MESSAGE + 1];
+	char why[RDMUX_FAULT_TEXT];
+	ssize_t length = rdmux_local_receive(caller->fd, faults, LONGEST_MESSAGE, NULL, 0);
+
+	(void)events;
+	if (length == -EAGAIN)
+		return;
+	if (length > 0) {
+		faults[length] = '\0';
+
+		const char *answer = rdmux_faults_add(faults, why) ? why : TAKEN;
+
+		rdmux_local_send(caller->fd, answer, strlen(answer), NULL, 0);
+	}
+	hang_up(caller);
+}
+
+static int take_call(void)
+{
+	pid_t pid;
+	int fd = rdmux_local_accept(listener.fd, &pid);
+
+	if (fd < 0)
+		return fd;
+
+	struct rdmux_watch *caller = malloc(sizeof(*caller));
+
+	if (caller)
+		*caller = (struct rdmux_watch){ .fd = fd, .ready = hear, .inherited = hang_up };
+	if (!caller || rdmux_watch_add(caller, EPOLLIN)) {
+		close(fd);
+		free(caller);
+	}
+	return 0;
+}
+
+static void called(struct rdmux_watch *watch, uint32_t events)
+{
+	int err = take_call();
+
+	(void)events;
+	/* A caller that there is no descriptor for must not keep the helper busy. */
+	if (err && err != -EAGAIN) {
+		rdmux_watch_change(watch, 0);
+		rdmux_timer_start(&rest, REST);
+	}
+}
+
+static void listen_again(struct rdmux_timer *timer)
+{
+	(void)timer;
+	rdmux_watch_change(&listener, EPOLLIN);
+}
+
+void rdmux_control_open(void)
+{
+	char name[sizeof(PREFIX "65535")];
+
+	snprintf(name, sizeof(name), PREFIX "%u", rdmux_engine_identity()->address.slot);
+	listener = (struct rdmux_watch){ .fd = rdmux_local_listen(name), .ready = called };
+	rdmux_timer_init(&rest, listen_again);
+
+	int err = listener.fd < 0 ? listener.fd : rdmux_watch_add(&listener, EPOLLIN);
+
+	if (err) {
+		rdmux_control_close();
+		rdmux_explain("this process cannot be sent faults: %s", strerrordesc_np(-err));
+	}
+}
+
+void rdmux_control_close(void)
+{
+	if (listener.fd >= 0)
+		close(listener.fd);
+	listener.fd = -1;
+}
