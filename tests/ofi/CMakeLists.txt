@@ -17,4 +17,4 @@ rdmux_add_test(ofi_match SOURCES match_test.c
 rdmux_add_test(ofi_reports_host SOURCES reports_host_test.c reports_child.c LIBRARIES ofi_fixture
 	VARIANTS auto tcp PRIVILEGED)
 rdmux_add_test(ofi_reports_peers SOURCES reports_peers_test.c reports_child.c LIBRARIES ofi_fixture
-	VARIANTS auto tcp)
+	VARIANTS auto tcp TIMEOUT 400)

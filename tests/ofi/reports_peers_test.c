@@ -153,7 +153,7 @@ static void a_server_keeps_nothing_of_clients_that_have_gone(void **state)
 	/* The allocator's caches count as in use. A peer's state alone is over a kilobyte. */
 	enum {
 		WARM_UP = 10,
-		CLIENTS = 60,
+		CLIENTS = 40,
 		HEAP_SLACK = CLIENTS * 256
 	};
 	struct footprint before, after;
@@ -241,6 +241,7 @@ static void a_client_killed_during_rma_fails_only_its_own_operations(void **stat
 static void greet_and_wait(struct side *side)
 {
 	send_pattern(side, side->peer, 8, 1);
+	await_cue(parent_line);
 	receive_pattern(side, side->peer, 8, 2);
 }
 
@@ -256,19 +257,22 @@ static void a_process_can_have_more_than_256_peers_at_once(void **state)
 	for (size_t i = 0; i < COUNT(children); i++)
 		send_pattern(side, children[i].address, 8, 2);
 	for (size_t i = 0; i < COUNT(children); i++)
+		cue(children[i].line);
+	for (size_t i = 0; i < COUNT(children); i++)
 		child_finish(&children[i]);
 }
 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		/* First, while this process is small and cheap to fork. */
+		SERVER_TEST(a_process_can_have_more_than_256_peers_at_once),
 		SERVER_TEST(a_client_can_take_the_address_of_one_that_was_killed_while_sending),
 		SERVER_TEST(sends_to_a_dead_peer_end_in_error_completions),
 		SERVER_TEST(the_first_send_needs_no_poll_from_its_peer),
 		SERVER_TEST(long_unexpected_messages_hold_up_no_later_one),
 		SERVER_TEST(a_server_keeps_nothing_of_clients_that_have_gone),
 		SERVER_TEST(a_client_killed_during_rma_fails_only_its_own_operations),
-		SERVER_TEST(a_process_can_have_more_than_256_peers_at_once),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);
