@@ -13,6 +13,10 @@ include(cmake/Compiler.cmake)
 include(cmake/Layout.cmake)
 
 add_subdirectory(src)
+if(NOT CMAKE_CROSSCOMPILING AND NOT RDMUX_SANITIZE) # the page is made by running the command
+	add_subdirectory(man)
+endif()
+include(cmake/Package.cmake)
 
 if(RDMUX_TESTS)
 	enable_testing()

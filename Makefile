@@ -4,6 +4,7 @@
 #   make demo     run Debian's perftest through rdmux
 #   make test     run the tests           CTEST_FLAGS='-R cli' FABTESTS=<prefix>
 #   make bench    measure against peers   BENCH_FLAGS='--filter tcp --rounds 9' PEERS=<prefix>
+#   make deb      make a Debian package in build-deb/
 #   make lint     check C, shell and Python
 
 BUILD ?= build
@@ -14,7 +15,7 @@ BENCH_FLAGS ?=
 PEERS ?=
 FABTESTS ?=
 
-.PHONY: all demo test bench lint configure clean
+.PHONY: all demo test bench deb lint configure clean
 .NOTPARALLEL:
 
 all: configure
@@ -23,7 +24,7 @@ all: configure
 demo: all
 	tests/isolate --expose scripts $(BUILD) "$(CURDIR)/scripts/demo"
 
-test: SECTIONS = test
+test: SECTIONS = deb test
 test: all
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error $(CTEST_FLAGS)
 ifneq ($(FABTESTS),)
@@ -38,7 +39,15 @@ bench: SECTIONS = bench
 bench: all
 	tests/isolate --timeout 0 --expose bench $(if $(PEERS),--expose "$(PEERS)") $(BUILD) \
 		env PYTHONPATH="$(CURDIR)/tests" python3 "$(CURDIR)/bench/run.py" \
-		--build "$$(realpath $(BUILD))" $(if $(PEERS),--peers "$$(realpath "$(PEERS)")") $(BENCH_FLAGS)
+		--build "$$(realpath $(BUILD))" $(if $(PEERS),--peers "$$(realpath "$(PEERS)")") $(BENCH_FLAGS) \
+		>$(BUILD)/bench.md; \
+	status=$$?; cat $(BUILD)/bench.md; rm -f $(BUILD)/bench.svg; \
+	python3 -B bench/plot.py $(BUILD)/bench.md $(BUILD)/bench.svg && exit $$status
+
+deb:
+	@scripts/install-packages build deb
+	cmake -B $(BUILD)-deb -G Ninja --log-level=WARNING -DRDMUX_TESTS=OFF $(CMAKE_FLAGS)
+	ninja -C $(BUILD)-deb $(NINJA_FLAGS) package
 
 # Builds first, because some headers are generated.
 lint: SECTIONS = lint test
@@ -50,4 +59,4 @@ configure:
 	CMAKE_GENERATOR=Ninja cmake -B $(BUILD) --log-level=WARNING $(CMAKE_FLAGS)
 
 clean:
-	rm -rf $(BUILD)
+	rm -rf $(BUILD) $(BUILD)-deb

@@ -1,0 +1,25 @@
+# What is installed besides the programs, and the Debian package that `cpack` makes of it all.
+
+install(PROGRAMS scripts/demo DESTINATION share/rdmux)
+install(FILES README.md LICENSE DESTINATION share/doc/rdmux)
+install(DIRECTORY docs examples DESTINATION share/doc/rdmux PATTERN CMakeLists.txt EXCLUDE)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_VERBATIM_VARIABLES ON)
+set(CPACK_STRIP_FILES ON)
+set(CPACK_PACKAGE_CONTACT "The rdmux authors" CACHE STRING "The package's maintainer")
+set(CPACK_PACKAGE_DESCRIPTION "\
+rdmux runs unmodified verbs, libfabric and SCIF programs with no adapter,
+kernel module, root or daemon: through shared memory on one host, and over
+TCP between hosts. Nothing changes for a program that does not ask for it.")
+# Whatever the builder's umask.
+set(CPACK_INSTALL_DEFAULT_DIRECTORY_PERMISSIONS
+	OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# For the demo, and for building with the .pc files.
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "iproute2, libibverbs-dev, perftest, pkgconf")
+
+include(CPack)
