@@ -50,7 +50,7 @@ int rdmux_table_create(const uint64_t *incarnation)
 
 	int err = own_fd < 0 ? own_fd : map(own_fd, true, &rdmux_own_table);
 
-	if (!err)
+	if (rdmux_own_table.table)
 		rdmux_own_table.table->probe_address = (uintptr_t)incarnation;
 	return err;
 }
