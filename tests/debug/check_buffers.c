@@ -47,6 +47,20 @@ static void unsignalled_write_is_kept_until_a_later_poll(void **state)
 	expect_verdict(state, CHANGED);
 }
 
+static void unsignalled_datagram_is_kept_until_an_answer(void **state)
+{
+	struct pair pair = pair_connect(IBV_QPT_UD);
+	struct buffer source = buffer_new(pair.a.node, 8);
+
+	post(&pair.a,
+	     (struct work){ .opcode = IBV_WR_SEND, .unsignalled = true, .local = { source } });
+	source.bytes[0] += mistaken(state);
+	expect_working(&pair.b, &pair.a);
+	source.bytes[0]++;
+	expect_outcome(&pair.a, (struct work){ .opcode = IBV_WR_SEND }, IBV_WC_SUCCESS);
+	expect_verdict(state, CHANGED);
+}
+
 static void only_inline_data_may_change_at_once(void **state)
 {
 	struct pair pair = pair_connect(IBV_QPT_RC);
@@ -313,6 +327,7 @@ int main(int argc, char **argv)
 	const struct test tests[] = {
 		MISTAKE(send_buffer_is_kept_until_the_poll),
 		MISTAKE(unsignalled_write_is_kept_until_a_later_poll),
+		MISTAKE(unsignalled_datagram_is_kept_until_an_answer),
 		MISTAKE(only_inline_data_may_change_at_once),
 		MISTAKE(extended_calls_are_checked_too),
 		TEST_IN_ONE_PROCESS(any_changed_byte_is_found),

@@ -47,6 +47,13 @@ class Clean(StockTest):
         words = ["rping", "-a", HOST, "-p", port, "-C", 50, "-V"]
         self.assert_clean(pair([*words, "-s"], [*words, "-c"], listens_on_rdma_cm(port), **CHECK))
 
+    def test_ucx_that_reuses_datagrams_when_the_peer_has_answered(self):
+        port = unused_port()
+        words = ["ucx_perftest", "-p", port]
+        client = [*words, HOST, "-t", "tag_bw", "-s", 100_000, "-n", 20, "-w", 1]
+        environment = {"UCX_TLS": "ud_verbs"}
+        self.assert_clean(pair(words, client, listens_on(port), environment=environment, **CHECK))
+
     def test_fi_pingpong(self):
         port = unused_port()
         words = ["fi_pingpong", "-p", "rdmux", "-e", "rdm", "-c", "-I", 20]

@@ -97,6 +97,13 @@ static void settle(struct rdmux_qp *qp, bool success)
 	}
 }
 
+/* Where the adapter acknowledges nothing, a program may take the peer's answer for a completion. */
+static void settle_by_answer(struct rdmux_qp *qp)
+{
+	rdmux_list_for_each(node, &qp->sends.loans)
+		rdmux_loan_end(rdmux_loan_of(node), ID_NAME);
+}
+
 int rdmux_check_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_t count,
 		     const char *name)
 {
@@ -149,6 +156,9 @@ void rdmux_check_polled(const struct ibv_wc *wc, int count)
 			continue;
 		rdmux_lock(&qp->lock);
 		settle(qp, wc[i].status == IBV_WC_SUCCESS);
+		if (!qp->type->reliable && wc[i].status == IBV_WC_SUCCESS &&
+		    wc[i].opcode & IBV_WC_RECV)
+			settle_by_answer(qp);
 		rdmux_unlock(&qp->lock);
 	}
 	rdmux_engine_unlock();
