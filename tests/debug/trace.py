@@ -136,7 +136,8 @@ class Trace(unittest.TestCase):
         words = ["rdmux", "run", "--trace", path, "--fault", "drop", TRAFFIC, "unconnected"]
         self.kill_when(words, lambda: path.exists() and path.stat().st_size > 512)
         (packet,) = decode(path)
-        self.assertEqual((packet.direction, packet.comment), (OUTBOUND, "lost by an injected fault"))
+        self.assertEqual(packet.direction, OUTBOUND)
+        self.assertEqual(packet.comment, "lost by an injected fault")
 
     def kill_when(self, words, condition):
         with started(Command(list(map(str, words)))) as process:
