@@ -28,6 +28,14 @@ socklen_t rdmux_local_address(const char *name, struct sockaddr_un *address)
 	return offsetof(struct sockaddr_un, sun_path) + 1 + RDMUX_MIN((size_t)length, room);
 }
 
+size_t rdmux_local_name_max(void)
+{
+	struct sockaddr_un address;
+
+	/* Less one, for the NUL that ends a name while it is written. */
+	return sizeof(address) - rdmux_local_address("", &address) - 1;
+}
+
 static int close_with(int fd, int err)
 {
 	close(fd);

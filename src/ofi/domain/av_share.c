@@ -1,19 +1,18 @@
 #include "ofi/domain/av_share.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "engine/engine.h"
 #include "engine/progress/watch.h"
+#include "transport/local.h"
 #include "util/lock.h"
 #include "util/log.h"
-#include "util/settings.h"
 
 /* Between a creator's bind and its listen, the name can be neither joined nor taken. */
 #define ATTEMPTS 10000
@@ -23,58 +22,23 @@ struct ofi_av_share {
 	int memory;
 };
 
-struct socket_name {
-	struct sockaddr_un address;
-	socklen_t length;
+/* What a holder hands out, with a message of one byte. */
+enum {
+	SOCKET,
+	MEMORY,
+	FD_COUNT
 };
-
-/* One byte that carries the socket and the memory. */
-struct parcel {
-	struct msghdr message;
-	struct iovec iov;
-	char byte;
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(2 * sizeof(int))];
-};
-
-static void parcel_init(struct parcel *parcel)
-{
-	*parcel = (struct parcel){
-		.message = { .msg_iov = &parcel->iov,
-			     .msg_iovlen = 1,
-			     .msg_control = parcel->control,
-			     .msg_controllen = sizeof(parcel->control) },
-		.iov = { &parcel->byte, 1 },
-	};
-}
-
-static bool is_our_user(int connection)
-{
-	struct ucred peer;
-	socklen_t length = sizeof(peer);
-
-	return !getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &length) &&
-	       peer.uid == geteuid();
-}
 
 static void hand_out(struct rdmux_watch *watch, uint32_t events)
 {
 	struct ofi_av_share *share = rdmux_container_of(watch, struct ofi_av_share, watch);
-	int fds[] = { watch->fd, share->memory };
-	int connection = accept4(watch->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-	struct parcel parcel;
+	const int fds[FD_COUNT] = { [SOCKET] = watch->fd, [MEMORY] = share->memory };
+	pid_t pid;
+	int connection = rdmux_local_accept(watch->fd, &pid);
 
 	if (connection < 0)
 		return;
-	parcel_init(&parcel);
-
-	struct cmsghdr *header = CMSG_FIRSTHDR(&parcel.message);
-
-	header->cmsg_len = CMSG_LEN(sizeof(fds));
-	header->cmsg_level = SOL_SOCKET;
-	header->cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(header), fds, sizeof(fds));
-	if (is_our_user(connection))
-		sendmsg(connection, &parcel.message, MSG_NOSIGNAL);
+	rdmux_local_send(connection, "", 1, fds, FD_COUNT);
 	close(connection);
 }
 
@@ -87,74 +51,61 @@ static void close_socket(struct rdmux_watch *watch)
 
 static int receive(struct ofi_av_share *share, int connection)
 {
-	struct parcel parcel;
-	int fds[2];
+	struct pollfd answer = { .fd = connection, .events = POLLIN };
+	int fds[FD_COUNT];
+	char byte;
 
-	if (!is_our_user(connection))
-		return -EACCES;
-	parcel_init(&parcel);
-	if (TEMP_FAILURE_RETRY(recvmsg(connection, &parcel.message, MSG_CMSG_CLOEXEC)) != 1)
+	if (TEMP_FAILURE_RETRY(poll(&answer, 1, -1)) < 0)
+		return -errno;
+	if (rdmux_local_receive(connection, &byte, 1, fds, FD_COUNT) != 1)
 		return -ENOENT;
-
-	const struct cmsghdr *header = CMSG_FIRSTHDR(&parcel.message);
-
-	if (!header || header->cmsg_len != CMSG_LEN(sizeof(fds)))
-		return -EMFILE;
-	memcpy(fds, CMSG_DATA(header), sizeof(fds));
-	share->watch.fd = fds[0];
-	share->memory = fds[1];
-	return 0;
+	share->watch.fd = fds[SOCKET];
+	share->memory = fds[MEMORY];
+	return share->memory < 0 ? -EMFILE : 0;
 }
 
-static int join(struct ofi_av_share *share, const struct socket_name *name)
+static int join(struct ofi_av_share *share, const char *name)
 {
-	int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	pid_t pid;
+	int connection = rdmux_local_dial(name, &pid);
 
 	if (connection < 0)
-		return -errno;
+		return connection == -ECONNREFUSED ? -ENOENT : connection;
 
-	int err = connect(connection, (const struct sockaddr *)&name->address, name->length)
-			  ? -ENOENT
-			  : receive(share, connection);
+	int err = receive(share, connection);
 
 	close(connection);
 	return err;
 }
 
-static int create(struct ofi_av_share *share, const struct socket_name *name, size_t size)
+static int create(struct ofi_av_share *share, const char *name, size_t size)
 {
-	share->watch.fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	if (share->watch.fd < 0 ||
-	    bind(share->watch.fd, (const struct sockaddr *)&name->address, name->length) ||
-	    listen(share->watch.fd, SOMAXCONN)) {
-		int err = -errno;
+	int listener = rdmux_local_listen(name);
 
-		close_socket(&share->watch);
-		return err;
-	}
+	if (listener < 0)
+		return listener;
+	share->watch.fd = listener;
 	share->memory = memfd_create("rdmux-address-vector", MFD_CLOEXEC);
 	return share->memory < 0 || ftruncate(share->memory, (off_t)size) ? -errno : 0;
 }
 
 static int find(struct ofi_av_share *share, const char *text, bool may_create, size_t size)
 {
-	struct socket_name name = { .address.sun_family = AF_UNIX };
-	size_t room = sizeof(name.address.sun_path) - 1;
-	size_t length = (size_t)snprintf(name.address.sun_path + 1, room, "rdmux/%u/%s/av/%s",
-					 geteuid(), rdmux_settings()->fabric, text);
-	int err = -EADDRINUSE;
+	char name[sizeof(struct sockaddr_un)];
+	size_t length = (size_t)snprintf(name, sizeof(name), "av/%s", text);
+	int err = -EAGAIN;
 
-	if (length >= room) {
+	if (length > rdmux_local_name_max()) {
 		rdmux_explain("fi_av_open: the address vector's name is %zu bytes too long",
-			      length - room + 1);
+			      length - rdmux_local_name_max());
 		return -ENAMETOOLONG;
 	}
-	name.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + length);
-	for (unsigned attempt = 0; err == -EADDRINUSE && attempt < ATTEMPTS; attempt++) {
+	for (unsigned attempt = 0; (err == -EAGAIN || err == -EADDRINUSE) && attempt < ATTEMPTS;
+	     attempt++) {
 		rdmux_back_off(attempt);
-		err = join(share, &name);
+		err = join(share, name);
 		if (err == -ENOENT && may_create)
-			err = create(share, &name, size);
+			err = create(share, name, size);
 	}
 	return err;
 }
