@@ -10,12 +10,15 @@
  *	fork                    the ID of a child that sleeps
  */
 #include <arpa/inet.h>
+#include <errno.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "engine/engine.h"
 #include "engine/names/name.h"
+#include "engine/progress/progress.h"
 #include "engine/progress/timer.h"
 #include "util/clock.h"
 
@@ -66,6 +69,57 @@ static void unbind_name(void)
 	puts("done");
 }
 
+struct waiter {
+	struct rdmux_resolver resolver;
+	struct rdmux_timer timeout;
+	sem_t woken;
+	int error;
+	struct rdmux_address *address;
+};
+
+static void waiter_done(struct rdmux_resolver *resolver, int error,
+			const struct rdmux_address *address)
+{
+	struct waiter *waiter = rdmux_container_of(resolver, struct waiter, resolver);
+
+	rdmux_timer_stop(&waiter->timeout);
+	waiter->error = error;
+	if (!error)
+		*waiter->address = *address;
+	sem_post(&waiter->woken);
+}
+
+static void waiter_expired(struct rdmux_timer *timer)
+{
+	struct waiter *waiter = rdmux_container_of(timer, struct waiter, timeout);
+
+	rdmux_name_cancel(&waiter->resolver);
+	waiter_done(&waiter->resolver, -ETIMEDOUT, NULL);
+}
+
+static int resolve(const struct in6_addr *host, uint32_t space, uint16_t port, uint64_t timeout,
+		   struct rdmux_address *address)
+{
+	struct waiter waiter = { .resolver.done = waiter_done, .address = address };
+
+	sem_init(&waiter.woken, 0, 0);
+	rdmux_timer_init(&waiter.timeout, waiter_expired);
+	rdmux_engine_lock();
+	int err = rdmux_name_resolve(&waiter.resolver, host, space, port);
+
+	if (!err && timeout != RDMUX_FOREVER)
+		rdmux_timer_start(&waiter.timeout, timeout);
+	rdmux_engine_unlock();
+	if (err)
+		return err;
+
+	rdmux_progress_hand_over();
+	while (sem_wait(&waiter.woken))
+		;
+	sem_destroy(&waiter.woken);
+	return waiter.error;
+}
+
 static void find(uint64_t timeout)
 {
 	const char *given = word();
@@ -78,7 +132,7 @@ static void find(uint64_t timeout)
 	if (inet_pton(AF_INET6, text, &host) != 1)
 		abort();
 
-	int err = rdmux_name_resolve_wait(&host, space, number(), timeout, &holder);
+	int err = resolve(&host, space, number(), timeout, &holder);
 
 	if (err)
 		puts(strerrorname_np(-err));

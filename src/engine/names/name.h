@@ -2,8 +2,8 @@
  * name.h: listening names. A name is a port in a space, held by one process of a host; looking it
  * up gives that process's address. A name goes when its holder dies, and fork does not copy it.
  *
- * Threading: start the engine first, and hold the engine lock for every call but
- *            rdmux_name_resolve_wait. Callbacks run under it, never from the call that asked.
+ * Threading: start the engine first, and hold the engine lock for every call.
+ *            Callbacks run under it, never from the call that asked.
  */
 #ifndef RDMUX_ENGINE_NAMES_NAME_H
 #define RDMUX_ENGINE_NAMES_NAME_H
@@ -65,12 +65,5 @@ int rdmux_name_dial(struct rdmux_resolver *resolver, const struct in6_addr *host
 		    uint16_t port);
 /* After this, done is not called. Harmless if no look-up is under way. */
 RDMUX_API void rdmux_name_cancel(struct rdmux_resolver *resolver);
-
-/*
- * The blocking form, called with no lock held. Returns what done would be given, or -ETIMEDOUT
- * after @timeout nanoseconds, which may be RDMUX_FOREVER (UINT64_MAX).
- */
-RDMUX_API int rdmux_name_resolve_wait(const struct in6_addr *host, uint32_t space, uint16_t port,
-				      uint64_t timeout, struct rdmux_address *address);
 
 #endif

@@ -3,14 +3,11 @@
  * another, each TCP port that the name may have is probed in turn; a probe that is slow to answer
  * stays open while the next one starts, since it may have reached some other program.
  */
-#include <pthread.h>
-#include <semaphore.h>
 #include <stdlib.h>
 
 #include "engine/engine.h"
 #include "engine/names/name.h"
 #include "engine/names/name_places.h"
-#include "engine/progress/progress.h"
 #include "engine/progress/timer.h"
 #include "engine/progress/watch.h"
 #include "transport/local.h"
@@ -230,59 +227,4 @@ void rdmux_name_cancel(struct rdmux_resolver *resolver)
 	rdmux_timer_stop(&lookup->timer);
 	free(lookup);
 	resolver->lookup = NULL;
-}
-
-struct waiter {
-	struct rdmux_resolver resolver;
-	struct rdmux_timer timeout;
-	sem_t woken;
-	int error;
-	struct rdmux_address *address;
-};
-
-static void waiter_done(struct rdmux_resolver *resolver, int error,
-			const struct rdmux_address *address)
-{
-	struct waiter *waiter = rdmux_container_of(resolver, struct waiter, resolver);
-
-	rdmux_timer_stop(&waiter->timeout);
-	waiter->error = error;
-	if (!error)
-		*waiter->address = *address;
-	sem_post(&waiter->woken);
-}
-
-static void waiter_expired(struct rdmux_timer *timer)
-{
-	struct waiter *waiter = rdmux_container_of(timer, struct waiter, timeout);
-
-	rdmux_name_cancel(&waiter->resolver);
-	waiter_done(&waiter->resolver, -ETIMEDOUT, NULL);
-}
-
-int rdmux_name_resolve_wait(const struct in6_addr *host, uint32_t space, uint16_t port,
-			    uint64_t timeout, struct rdmux_address *address)
-{
-	struct waiter waiter = { .resolver.done = waiter_done, .address = address };
-	int cancel_state;
-
-	sem_init(&waiter.woken, 0, 0);
-	rdmux_timer_init(&waiter.timeout, waiter_expired);
-	rdmux_engine_lock();
-	int err = rdmux_name_resolve(&waiter.resolver, host, space, port);
-
-	if (!err && timeout != RDMUX_FOREVER)
-		rdmux_timer_start(&waiter.timeout, timeout);
-	rdmux_engine_unlock();
-	if (err)
-		return err;
-
-	/* The engine refers to our stack until it wakes us. */
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-	rdmux_progress_hand_over();
-	while (sem_wait(&waiter.woken))
-		;
-	pthread_setcancelstate(cancel_state, NULL);
-	sem_destroy(&waiter.woken);
-	return waiter.error;
 }
