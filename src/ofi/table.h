@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "util/compiler.h"
+#include "util/hash.h"
 #include "util/list.h"
 
 struct ofi_entry {
@@ -28,7 +29,7 @@ RDMUX_COLD void ofi_table_grow(struct ofi_table *table);
 
 static inline uint64_t ofi_mix(uint64_t value)
 {
-	value = (value ^ (value >> 32)) * UINT64_C(0x9e3779b97f4a7c15);
+	value = (value ^ (value >> 32)) * RDMUX_HASH_MULTIPLIER;
 	return value ^ (value >> 32);
 }
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "util/hash.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 
@@ -27,7 +28,7 @@ static struct rdmux_destination *destination_of(struct rdmux_channel *channel)
 static struct rdmux_destination **bucket(const struct rdmux_destinations *table,
 					 const struct in6_addr *host, uint32_t qp_number)
 {
-	uint64_t mixed = ((uint64_t)host->s6_addr32[3] << 24 ^ qp_number) * 0x9e3779b97f4a7c15u;
+	uint64_t mixed = ((uint64_t)host->s6_addr32[3] << 24 ^ qp_number) * RDMUX_HASH_MULTIPLIER;
 
 	return &table->buckets[(mixed >> 32) & (table->bucket_count - 1)];
 }

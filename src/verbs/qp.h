@@ -20,6 +20,11 @@
 #include "verbs/receive_queue.h"
 #include "verbs/send_queue.h"
 
+/* Values of rnr_retry and min_rnr_timer. */
+#define RDMUX_RNR_RETRY_FOREVER 7
+#define RDMUX_RNR_TIMER_655_MS 0
+#define RDMUX_RNR_TIMER_640_US 12
+
 struct rdmux_qp {
 	union {
 		struct ibv_qp ibv;

@@ -9,7 +9,6 @@
 #include "verbs/xrc/target.h"
 
 #define ACK_TIMEOUT_UNIT UINT64_C(4096) /* nanoseconds */
-#define RNR_RETRY_FOREVER 7
 
 static const struct {
 	const char *name;
@@ -101,7 +100,7 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 	};
 	if (qp->type->reliable) {
 		channel->patience = patience(&qp->attr);
-		channel->not_ready_retries = qp->attr.rnr_retry == RNR_RETRY_FOREVER
+		channel->not_ready_retries = qp->attr.rnr_retry == RDMUX_RNR_RETRY_FOREVER
 						     ? RDMUX_RETRY_FOREVER
 						     : qp->attr.rnr_retry;
 	}

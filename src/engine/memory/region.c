@@ -10,6 +10,7 @@
 #include "engine/names/link.h"
 #include "engine/observe/check/registration.h"
 #include "util/clock.h"
+#include "util/hash.h"
 #include "util/settings.h"
 
 /* A peer that is stopped in the middle of a copy makes us do without sharing, and not wait. */
@@ -39,7 +40,7 @@ void rdmux_buffers_revoked(void)
 
 static struct rdmux_region **bucket_of(uint64_t key)
 {
-	return &buckets[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - bucket_bits)];
+	return &buckets[key * RDMUX_HASH_MULTIPLIER >> (64 - bucket_bits)];
 }
 
 static void insert(struct rdmux_region *region)
@@ -69,7 +70,7 @@ static void grow(void)
 		free(old);
 }
 
-struct rdmux_region *rdmux_region_find(uint32_t domain, uint64_t key)
+static struct rdmux_region *find(uint32_t domain, uint64_t key)
 {
 	struct rdmux_region *region = *bucket_of(key);
 
@@ -96,7 +97,7 @@ struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
 					const struct rdmux_claim *claim,
 					struct rdmux_verdict *refusal)
 {
-	struct rdmux_region *region = rdmux_region_find(domain, key);
+	struct rdmux_region *region = find(domain, key);
 
 	if (!region) {
 		*refusal = (struct rdmux_verdict){ why_not_found(key), { key } };
@@ -183,7 +184,7 @@ static void add_to_table(struct rdmux_region *region)
 
 int rdmux_region_publish(struct rdmux_region *region)
 {
-	if (rdmux_region_find(region->domain, region->key))
+	if (find(region->domain, region->key))
 		return -EEXIST;
 	if (++region_count >> bucket_bits)
 		grow();
@@ -195,7 +196,7 @@ int rdmux_region_publish(struct rdmux_region *region)
 void rdmux_region_guard(struct rdmux_region *region, bool guarded)
 {
 	region->guarded = guarded;
-	if (rdmux_region_find(region->domain, region->key) != region)
+	if (find(region->domain, region->key) != region)
 		return;
 	rdmux_table_remove(region->entry);
 	add_to_table(region);

@@ -72,9 +72,6 @@ RDMUX_API int rdmux_region_publish(struct rdmux_region *region);
 RDMUX_API void rdmux_region_withdraw(struct rdmux_region *region);
 RDMUX_API void rdmux_region_release(struct rdmux_region *region);
 
-/* Engine lock. */
-RDMUX_API struct rdmux_region *rdmux_region_find(uint32_t domain, uint64_t key);
-
 /*
  * Engine lock. A local buffer may have lost its registration: requests and landings under way are
  * put to their owner's verify() before they are next touched. Withdrawing a region implies it.

@@ -18,6 +18,7 @@
 
 #include "engine/channel/endpoint.h"
 #include "engine/memory/judge.h"
+#include "util/hash.h"
 
 #define RDMUX_TABLE_ENTRY_BITS 18
 #define RDMUX_TABLE_ENTRIES (1u << RDMUX_TABLE_ENTRY_BITS)
@@ -87,7 +88,7 @@ void rdmux_table_unmap(struct rdmux_table_view *view);
 
 static inline uint32_t rdmux_table_hash(uint32_t domain, uint64_t key)
 {
-	return (uint32_t)((key + ((uint64_t)domain << 40)) * UINT64_C(0x9e3779b97f4a7c15) >>
+	return (uint32_t)((key + ((uint64_t)domain << 40)) * RDMUX_HASH_MULTIPLIER >>
 			  (64 - RDMUX_TABLE_ENTRY_BITS));
 }
 

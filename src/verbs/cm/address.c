@@ -83,7 +83,7 @@ bool rdmux_cm_address_is_any(const struct rdmux_cm_address *address)
 	return IN6_IS_ADDR_UNSPECIFIED(&address->host);
 }
 
-bool rdmux_cm_address_is_multicast(const struct rdmux_cm_address *address)
+static bool is_multicast(const struct rdmux_cm_address *address)
 {
 	if (address->family == AF_INET)
 		return IN_MULTICAST(ntohl(address->host.s6_addr32[3]));
@@ -196,8 +196,7 @@ static int resolve_from_bound(struct rdmux_cm_id *id, struct rdmux_cm_address to
 
 	if (rdmux_cm_address_is_any(&to))
 		to.host = rdmux_cm_address_is_any(&from) ? loopback(to.family) : from.host;
-	if (!rdmux_settings()->listen && !rdmux_host_is_local(&to.host) &&
-	    !rdmux_cm_address_is_multicast(&to)) {
+	if (!rdmux_settings()->listen && !rdmux_host_is_local(&to.host) && !is_multicast(&to)) {
 		rdmux_explain("rdma_resolve_addr: %s is on another host; give both sides --listen",
 			      rdmux_cm_address_text(&to, text));
 		return post(id, RDMA_CM_EVENT_ADDR_ERROR, -EHOSTUNREACH);

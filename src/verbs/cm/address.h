@@ -21,7 +21,6 @@ void rdmux_cm_address_store(const struct rdmux_cm_address *address, struct socka
 const char *rdmux_cm_address_text(const struct rdmux_cm_address *address,
 				  char text[RDMUX_CM_ADDRESS_TEXT]);
 bool rdmux_cm_address_is_any(const struct rdmux_cm_address *address);
-bool rdmux_cm_address_is_multicast(const struct rdmux_cm_address *address);
 
 /* All zero while the id has none. */
 struct rdmux_cm_address rdmux_cm_source(const struct rdmux_cm_id *id);

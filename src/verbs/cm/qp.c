@@ -8,10 +8,6 @@
 #include "verbs/qp.h"
 #include "verbs/responder.h"
 
-#define RNR_RETRY_FOREVER 7
-#define RNR_TIMER_655_MS 0
-#define RNR_TIMER_640_US 12
-
 static int attributes_of_datagram(const struct rdmux_cm_id *id, struct ibv_qp_attr *attr)
 {
 	if (attr->qp_state == IBV_QPS_RTR)
@@ -46,9 +42,9 @@ static int attributes_of_rtr(const struct rdmux_cm_id *id, enum ibv_qp_type type
 		return mask;
 	attr->max_dest_rd_atomic = id->terms.responder_resources;
 	/* Linux always asks for the longest pause, which only a peer with few tries gains from. */
-	attr->min_rnr_timer = id->terms.peer_rnr_retry_count == RNR_RETRY_FOREVER
-				      ? RNR_TIMER_640_US
-				      : RNR_TIMER_655_MS;
+	attr->min_rnr_timer = id->terms.peer_rnr_retry_count == RDMUX_RNR_RETRY_FOREVER
+				      ? RDMUX_RNR_TIMER_640_US
+				      : RDMUX_RNR_TIMER_655_MS;
 	return mask | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
 }
 

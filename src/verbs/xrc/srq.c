@@ -7,8 +7,6 @@
 #include "verbs/xrc/protocol.h"
 #include "verbs/xrc/target.h"
 
-#define RNR_TIMER_640_US 12
-
 void rdmux_xrc_srq_serve(struct rdmux_srq *srq, struct rdmux_qp *qp)
 {
 	qp->srq = srq;
@@ -86,7 +84,7 @@ static int open_door(struct rdmux_srq *srq)
 	domain->newest_srq = srq;
 	rdmux_xrc_srq_serve(srq, door);
 	door->peer_token = srq->ibv.handle;
-	door->attr.min_rnr_timer = RNR_TIMER_640_US;
+	door->attr.min_rnr_timer = RDMUX_RNR_TIMER_640_US;
 	door->attr.qp_access_flags =
 		IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 	rdmux_lock(&door->lock);

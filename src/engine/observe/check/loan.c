@@ -6,6 +6,7 @@
 
 #include "engine/channel/request.h"
 #include "engine/observe/check/registration.h"
+#include "util/hash.h"
 #include "util/iov.h"
 
 #define PARTS_OF_A_BUFFER 32
@@ -18,7 +19,7 @@ static struct rdmux_list sinks = RDMUX_LIST_INIT(sinks);
 /* For a given @word this loses nothing of @state, and the reverse, so one change always shows. */
 static uint64_t mix(uint64_t state, uint64_t word)
 {
-	state = (state ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+	state = (state ^ word) * RDMUX_HASH_MULTIPLIER;
 	return state << 29 | state >> 35;
 }
 
