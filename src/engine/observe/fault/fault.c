@@ -78,7 +78,8 @@ static void change_outage(const struct rule *rule, const struct rdmux_address *p
 	const struct rdmux_fault *fault = &rule->fault;
 
 	if (fault->action == RDMUX_FAULT_PORT_DOWN)
-		rdmux_outage_begin(&(struct rdmux_peers){ RDMUX_PEERS_ALL }, fault->duration);
+		rdmux_outage_begin(&(struct rdmux_peers){ .reach = RDMUX_PEERS_ALL },
+				   fault->duration);
 	else if (fault->action == RDMUX_FAULT_PORT_UP)
 		rdmux_outage_end_port();
 	else if (rule->peers.reach != RDMUX_PEERS_ALL)
