@@ -92,7 +92,8 @@ static void settle(struct rdmux_qp *qp, bool success)
 			continue;
 		}
 		/* The link may not have been up at the post. */
-		check_terms(qp, loan->fills, &loan->call);
+		if (loan->call.depth)
+			check_terms(qp, loan->fills, &loan->call);
 		rdmux_loan_end(loan, ID_NAME);
 	}
 }
@@ -104,13 +105,22 @@ static void settle_by_answer(struct rdmux_qp *qp)
 		rdmux_loan_end(rdmux_loan_of(node), ID_NAME);
 }
 
+/* A stack trace takes many times as long as a read or an inline write on the direct path. */
+static bool may_be_reported_later(const struct rdmux_qp *qp, const struct rdmux_work *work,
+				  uint32_t count)
+{
+	for (uint32_t i = 0; i < count; i++)
+		if (!rdmux_opcodes[work[i].opcode].fetches && !rdmux_work_is_inline(&work[i]))
+			return true;
+	return qp->sends.queued || !rdmux_list_empty(&qp->sends.backlog);
+}
+
 int rdmux_check_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_t count,
 		     const char *name)
 {
 	struct rdmux_list loans = RDMUX_LIST_INIT(loans);
-	struct rdmux_call call;
+	struct rdmux_call call = { .name = name };
 
-	rdmux_call_capture(&call, name);
 	rdmux_engine_lock();
 	rdmux_lock(&qp->lock);
 	if (rdmux_cq(qp->ibv.send_cq)->ignores_overrun)
@@ -123,6 +133,11 @@ int rdmux_check_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_
 
 	if (err)
 		rdmux_loans_cancel(&loans);
+	/* Only now, so that the request travels meanwhile. */
+	if (!err && may_be_reported_later(qp, work, count))
+		rdmux_call_capture(&call, name);
+	rdmux_list_for_each(node, &loans)
+		rdmux_loan_of(node)->call = call;
 	rdmux_list_splice(&qp->sends.loans, &loans);
 	rdmux_unlock(&qp->lock);
 	rdmux_engine_unlock();

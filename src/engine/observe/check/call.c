@@ -69,16 +69,27 @@ static void print_frame(struct frame *frame, uintptr_t address)
 }
 
 /* All of rdmux's libraries are in one folder. */
-static bool is_ours(const char *path)
+static bool is_ours(const void *address)
 {
-	Dl_info engine;
+	Dl_info engine, module;
 
-	if (!dladdr(&symbols, &engine))
+	if (!dladdr(&symbols, &engine) || !dladdr(address, &module))
 		return false;
 
+	const char *path = module.dli_fname;
 	size_t folder = (size_t)(basename(engine.dli_fname) - engine.dli_fname);
 
 	return basename(path) == path + folder && !strncmp(path, engine.dli_fname, folder);
+}
+
+/* The innermost frame is ours, or that of a sanitizer's backtrace(). */
+static int first_of_program(const struct rdmux_call *call)
+{
+	int first = 1;
+
+	while (first < call->depth && is_ours(call->frames[first]))
+		first++;
+	return first;
 }
 
 void rdmux_call_print(const struct rdmux_call *call)
@@ -88,14 +99,12 @@ void rdmux_call_print(const struct rdmux_call *call)
 
 	pthread_once(&once, load_symbols);
 	rdmux_complain("  %s was called from:", call->name);
-	for (int i = 0; i < call->depth; i++) {
+	for (int i = first_of_program(call); i < call->depth; i++) {
 		/* Within the call instruction, and not after it. */
 		const char *address = (const char *)call->frames[i] - 1;
 
 		if (!dladdr(address, &frame.module))
 			frame.module = (Dl_info){ .dli_fname = "" };
-		if (!frame.number && is_ours(frame.module.dli_fname))
-			continue;
 		print_frame(&frame, (uintptr_t)address);
 		if (!strcmp(frame.symbol, "main"))
 			break;
