@@ -20,8 +20,7 @@ rdmux_add_python_test(check_example MODULE debug.check_example)
 include(status.cmake)
 
 # Faults and traces.
-rdmux_add_test(fault_verbs SOURCES fault_verbs.c LIBRARIES verbs_fixture VARIANTS auto cma tcp
-	LABELS threaded)
+rdmux_add_test(fault_verbs SOURCES fault_verbs.c LIBRARIES verbs_fixture VARIANTS auto cma tcp)
 rdmux_add_test(fault_ofi SOURCES fault_ofi.c LIBRARIES ofi_fixture VARIANTS auto tcp)
 rdmux_add_test(fault_scif SOURCES fault_scif.c LIBRARIES scif_fixture VARIANTS auto tcp)
 rdmux_add_python_test(fault_language MODULE debug.fault_command.Language)
