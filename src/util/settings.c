@@ -17,6 +17,7 @@
 
 #include "util/fault_spec.h"
 #include "util/log.h"
+#include "util/valgrind.h"
 #include "util/words.h"
 
 #define DIGITS "0123456789"
@@ -308,6 +309,12 @@ static void read_environment(void)
 		if (text && parse(&table[i], table[i].variable, text, &current, &texts[i]))
 			valid = false;
 	}
+	/*
+	 * Memcheck would not see a peer's stores, and would call those bytes uninitialised. Its
+	 * search for leaks would also read all that we map of every peer.
+	 */
+	if (rdmux_under_valgrind())
+		current.direct = RDMUX_DIRECT_NONE;
 }
 
 const struct rdmux_settings *rdmux_settings(void)

@@ -75,9 +75,8 @@ static int send_to_socket(struct transfer *transfer, const uint8_t *from)
 	int err = rdmux_dedicated_check(transfer->link, transfer->fd);
 
 	while (!err) {
-		long sent = rdmux_socket_result(syscall(SYS_sendto, transfer->fd,
-							from + transfer->done, left_of(transfer),
-							MSG_NOSIGNAL | MSG_DONTWAIT, NULL, 0));
+		long sent =
+			rdmux_socket_send(transfer->fd, from + transfer->done, left_of(transfer));
 
 		if (sent < 0 && sent != -EAGAIN)
 			return (int)sent;

@@ -1,11 +1,13 @@
 /* mappings.c: asks the kernel with PROCMAP_QUERY, or reads the maps file where that is missing. */
 #include "engine/memory/mappings.h"
 
+#include <limits.h>
 #include <linux/ioctl.h>
 #include <stdlib.h>
 #include <sys/sysmacros.h>
 
 #include "engine/memory/share/system.h"
+#include "util/valgrind.h"
 
 /* struct procmap_query of Linux 6.11, which older headers lack. */
 struct query {
@@ -148,12 +150,19 @@ void rdmux_mapping_cut(struct rdmux_mapping *mapping, uintptr_t start, uintptr_t
 	mapping->end = RDMUX_MIN(mapping->end, end);
 }
 
-/* Without /proc, or without a free descriptor, only holes can be found. */
-static int check_for_holes(uintptr_t start, uintptr_t end)
+bool rdmux_mappings_have_holes(const uint8_t *start, size_t length)
 {
-	uintptr_t first_page = start - start % rdmux_system_page_size();
+	size_t lead = (uintptr_t)start % rdmux_system_page_size();
 
-	return syscall(SYS_msync, first_page, end - first_page, MS_ASYNC) ? -EFAULT : 0;
+	/* MS_ASYNC only checks the range, unless its length rounds up to nothing. */
+	if (length > SSIZE_MAX)
+		return true;
+	rdmux_valgrind_look_away();
+
+	bool holes = syscall(SYS_msync, start - lead, lead + length, MS_ASYNC);
+
+	rdmux_valgrind_look_again();
+	return holes;
 }
 
 int rdmux_mappings_check(const uint8_t *start, size_t length, bool writable)
@@ -168,8 +177,9 @@ int rdmux_mappings_check(const uint8_t *start, size_t length, bool writable)
 		return 0;
 	if (end < checked)
 		return -EFAULT;
+	/* Without /proc, or without a free descriptor, only holes can be found. */
 	if (rdmux_mappings_open(&walk, checked, end))
-		return check_for_holes(checked, end);
+		return rdmux_mappings_have_holes(start, length) ? -EFAULT : 0;
 	while (rdmux_mappings_next(&walk, &mapping) > 0 && mapping.start <= checked &&
 	       (mapping.protection & needed) == needed)
 		checked = mapping.end;

@@ -1,11 +1,10 @@
 #include "ofi/domain/mr.h"
 
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "engine/engine.h"
+#include "engine/memory/mappings.h"
 #include "engine/observe/check/registration.h"
 #include "engine/observe/fault/fault.h"
 #include "ofi/domain/domain.h"
@@ -68,18 +67,10 @@ static int mr_control(struct fid *fid, int command, void *argument)
 
 static struct fi_ops mr_fid_ops = OFI_FID_OPS(mr_close, mr_bind, mr_control);
 
-/* Without FI_MR_ALLOCATED, a program may register addresses that it has not mapped. */
-static bool has_holes(uint8_t *start, size_t length)
-{
-	size_t lead = (uintptr_t)start % (size_t)getpagesize();
-
-	/* MS_ASYNC only checks the range, unless its length rounds up to nothing. */
-	return length > SSIZE_MAX || msync(start - lead, lead + length, MS_ASYNC);
-}
-
 static int expose(struct rdmux_region *region)
 {
-	region->sparse = has_holes(region->start, region->length);
+	/* Without FI_MR_ALLOCATED, a program may register addresses that it has not mapped. */
+	region->sparse = rdmux_mappings_have_holes(region->start, region->length);
 	rdmux_registration_open(region, "fi_mr_reg");
 
 	int err = rdmux_region_register(region);

@@ -7,6 +7,7 @@
 
 #include "transport/shm/private.h"
 #include "util/iov.h"
+#include "util/valgrind.h"
 
 /* A raw system call, because send is a cancellation point and our caller holds locks. */
 static void nudge(struct rdmux_conn *conn)
@@ -44,6 +45,8 @@ static RDMUX_APART bool find_room(struct rdmux_shm_conn *shm, size_t length)
 {
 	bool wanted = atomic_load_explicit(&shm->ours->wants_room, memory_order_relaxed);
 
+	/* A commit looks at old payload, and this comes between any payload and that look. */
+	rdmux_valgrind_call_initialised(shm->out, sizeof(*shm->out));
 	if (has_room_now(shm, length))
 		return true;
 	if (wanted)

@@ -13,6 +13,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "util/valgrind.h"
+
 /*
  * Ports, all below Linux's ephemeral range. Fabrics share them, so that a call to a process of
  * another fabric is answered, and can be explained.
@@ -40,9 +42,15 @@ static inline long rdmux_socket_result(long result)
 	return result < 0 ? -errno : result;
 }
 
+/* Never waits. */
 static inline ssize_t rdmux_socket_send(int fd, const void *bytes, size_t length)
 {
-	return rdmux_socket_result(syscall(SYS_sendto, fd, bytes, length, MSG_NOSIGNAL, NULL, 0));
+	rdmux_valgrind_look_away();
+
+	long sent = syscall(SYS_sendto, fd, bytes, length, MSG_NOSIGNAL | MSG_DONTWAIT, NULL, 0);
+
+	rdmux_valgrind_look_again();
+	return rdmux_socket_result(sent);
 }
 
 static inline ssize_t rdmux_socket_receive(int fd, void *bytes, size_t length)
@@ -54,7 +62,12 @@ static inline ssize_t rdmux_socket_send_list(int fd, struct iovec *list, unsigne
 {
 	struct msghdr message = { .msg_iov = list, .msg_iovlen = count };
 
-	return rdmux_socket_result(syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL));
+	rdmux_valgrind_look_away();
+
+	long sent = syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL);
+
+	rdmux_valgrind_look_again();
+	return rdmux_socket_result(sent);
 }
 
 static inline ssize_t rdmux_socket_receive_list(int fd, struct iovec *list, unsigned count)

@@ -10,6 +10,7 @@
 
 #include "engine/memory/share/stack.h"
 #include "engine/memory/share/system.h"
+#include "util/valgrind.h"
 
 /* ThreadSanitizer starts a thread of its own with the first that the process starts. */
 #ifdef __SANITIZE_THREAD__
@@ -85,13 +86,6 @@ static bool has_pinned_pages(const char *status)
 	return field(status, "\nVmPin:", 10) != 0 || (unaccounted && has_ring_with_buffers());
 }
 
-static bool under_valgrind(void)
-{
-	const char *preloaded = getenv("LD_PRELOAD");
-
-	return preloaded && strstr(preloaded, "/vgpreload_");
-}
-
 struct rdmux_hazards rdmux_hazards_assess(uintptr_t frame)
 {
 	char status[8192];
@@ -105,7 +99,7 @@ struct rdmux_hazards rdmux_hazards_assess(uintptr_t frame)
 		.frame = frame,
 		.threads = threads < 0 || threads > ours,
 		.pinned = has_pinned_pages(status),
-		.valgrind = under_valgrind(),
+		.valgrind = rdmux_under_valgrind(),
 	};
 
 	if (hazards.threads && !hazards.valgrind)

@@ -5,6 +5,7 @@
 #include <sys/auxv.h>
 
 #include "engine/memory/share/system.h"
+#include "util/valgrind.h"
 
 /* The kernel places no other mapping this close to the top of the main stack. */
 #define MAIN_STACK_RESERVE ((size_t)128 << 20)
@@ -58,7 +59,9 @@ void rdmux_stack_call_aside(struct rdmux_side_stack *stack, void (*work)(void *)
 	uint64_t before = 0;
 
 	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof(all));
+	rdmux_valgrind_look_away();
 	rdmux_stack_switch(argument, work, stack->bytes + sizeof(stack->bytes));
+	rdmux_valgrind_look_again();
 	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof(before));
 }
 
