@@ -12,7 +12,7 @@
 
 struct call {
 	struct rdmux_watch caller;
-	struct rdmux_watch stream; /* added once both legs are there */
+	struct rdmux_watch stream, aside; /* added once both legs are there */
 	struct rdmux_resolver resolver;
 	struct in6_addr host;
 	struct rdmux_port_id target;
@@ -20,11 +20,18 @@ struct call {
 	int legs[RDMUX_LEGS];
 };
 
+static void stop_watching(struct rdmux_watch *watch)
+{
+	if (watch->ready)
+		rdmux_watch_remove(watch);
+	watch->ready = NULL;
+}
+
 static void drop_legs(struct call *call)
 {
 	rdmux_name_cancel(&call->resolver);
-	if (call->stream.ready)
-		rdmux_watch_remove(&call->stream);
+	stop_watching(&call->stream);
+	stop_watching(&call->aside);
 	rdmux_close_all(call->legs, RDMUX_LEGS);
 }
 
@@ -67,16 +74,34 @@ static int dial(struct call *call)
 			       call->target.port);
 }
 
-static int await_listener(struct call *call)
+/*
+ * Either the gateway could not take this leg, and now gives up on the other, or the listener has
+ * accepted and closed already. The stream tells which.
+ */
+static void aside_ended(struct rdmux_watch *watch, uint32_t events)
 {
-	call->stream =
-		(struct rdmux_watch){ .fd = call->legs[RDMUX_LEG_STREAM], .ready = listener_spoke };
+	shutdown(rdmux_container_of(watch, struct call, aside)->legs[RDMUX_LEG_STREAM], SHUT_WR);
+	stop_watching(watch);
+}
 
-	int err = rdmux_watch_add(&call->stream, EPOLLIN);
+static int watch_leg(struct rdmux_watch *watch, int leg, uint32_t events,
+		     void (*ready)(struct rdmux_watch *watch, uint32_t events))
+{
+	*watch = (struct rdmux_watch){ .fd = leg, .ready = ready };
+
+	int err = rdmux_watch_add(watch, events);
 
 	if (err)
-		call->stream.ready = NULL;
+		watch->ready = NULL;
 	return err;
+}
+
+static int await_listener(struct call *call)
+{
+	int err = watch_leg(&call->stream, call->legs[RDMUX_LEG_STREAM], EPOLLIN, listener_spoke);
+
+	return err ? err
+		   : watch_leg(&call->aside, call->legs[RDMUX_LEG_ASIDE], EPOLLRDHUP, aside_ended);
 }
 
 static int introduce(struct call *call, int fd)
