@@ -10,6 +10,7 @@ add_library(verbs_fixture STATIC
 	fixture/runner.c
 	fixture/stream.c
 	fixture/traffic.c
+	fixture/usage.c
 	fixture/work.c
 )
 # By name: given its path, CMake warns that our library of that name hides it.

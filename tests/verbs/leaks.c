@@ -1,58 +1,15 @@
 /* leaks.c: connections that have come and gone leave nothing behind. */
-#include <glob.h>
-#include <malloc.h>
-#include <stdio.h>
-#include <string.h>
-
 #include "verbs/fixture/fixture.h"
+#include "verbs/fixture/usage.h"
 
 /* These fill the allocator's caches, which count as memory in use. */
 #define WARM_UP_ROUNDS 8
 /* Less than a round would lose with any one object or link, over all the rounds. */
 #define HEAP_SLACK (8 * KIB)
 
-struct usage {
-	size_t descriptors, shared_mappings, heap;
-};
-
-static size_t count_files(const char *pattern)
-{
-	glob_t found;
-
-	assert_int_equal(glob(pattern, GLOB_NOSORT, NULL, &found), 0);
-
-	size_t count = found.gl_pathc;
-
-	globfree(&found);
-	return count;
-}
-
-static size_t count_shared_mappings(void)
-{
-	FILE *maps = fopen("/proc/self/maps", "re");
-	char line[1024];
-	size_t count = 0;
-
-	assert_non_null(maps);
-	while (fgets(line, sizeof(line), maps))
-		count += strstr(line, "memfd:") != NULL;
-	fclose(maps);
-	return count;
-}
-
-static struct usage usage_now(void)
-{
-	struct mallinfo2 heap = mallinfo2();
-
-	return (struct usage){ count_files("/proc/self/fd/*"), count_shared_mappings(),
-			       heap.uordblks + heap.hblkhd };
-}
-
 static void expect_usage_returns_to(struct usage before)
 {
-	wait_until(usage_now().descriptors <= before.descriptors);
-	wait_until(usage_now().shared_mappings <= before.shared_mappings);
-	wait_until(usage_now().heap <= before.heap + HEAP_SLACK);
+	wait_until(usage_is_within(usage_now(), before, HEAP_SLACK));
 }
 
 static void release_qp(const struct qp *qp)
