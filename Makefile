@@ -5,6 +5,7 @@
 #   make test     run the tests           CTEST_FLAGS='-R cli' FABTESTS=<prefix>
 #   make bench    measure against peers   BENCH_FLAGS='--filter tcp --rounds 9' PEERS=<prefix>
 #   make deb      make a Debian package in build-deb/
+#   make stress   load and kill peers     STRESS_FLAGS='--seed 7 --kills 100 --operations 1000000'
 #   make lint     check C, shell and Python
 
 BUILD ?= build
@@ -12,10 +13,11 @@ CMAKE_FLAGS ?=
 NINJA_FLAGS ?=
 CTEST_FLAGS ?=
 BENCH_FLAGS ?=
+STRESS_FLAGS ?=
 PEERS ?=
 FABTESTS ?=
 
-.PHONY: all demo test bench deb lint configure clean
+.PHONY: all demo test bench deb stress lint configure clean
 .NOTPARALLEL:
 
 all: configure
@@ -48,6 +50,10 @@ deb:
 	@scripts/install-packages build deb
 	cmake -B $(BUILD)-deb -G Ninja --log-level=WARNING -DRDMUX_TESTS=OFF $(CMAKE_FLAGS)
 	ninja -C $(BUILD)-deb $(NINJA_FLAGS) package
+
+stress: all
+	tests/isolate --timeout 0 $(BUILD) rdmux run --quiet -- \
+		"$$(realpath $(BUILD))/tests/stress/stress" $(STRESS_FLAGS)
 
 # Builds first, because some headers are generated.
 lint: SECTIONS = lint test

@@ -1,0 +1,40 @@
+pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
+
+# Our libibverbs and not the system's: libfabric needs the libraries that go with it.
+add_library(all_interfaces INTERFACE)
+target_link_libraries(all_interfaces INTERFACE rdmux_verbs rdmux_scif PkgConfig::LIBFABRIC)
+add_dependencies(all_interfaces rdmux rdmux_ofi)
+
+add_executable(stress main.c member.c model.c ofi.c rc.c round.c scif.c session.c verbs.c
+	../verbs/fixture/usage.c)
+target_link_libraries(stress PRIVATE all_interfaces rdmux_engine Threads::Threads)
+
+set(short_stress rdmux run --quiet -- $<TARGET_FILE:stress> --operations 100000)
+set(refuse $<TARGET_FILE:refuse>)
+rdmux_add_command_test(stress COMMAND ${short_stress} --kills 18 TIMEOUT 400)
+
+# Those labelled stock are too large for the sanitizers, or do what sanitizers do themselves.
+rdmux_add_command_test(stress_confined LABELS stock COMMAND
+	${refuse} process_vm_readv ${refuse} process_vm_writev ${refuse} userfaultfd
+	${short_stress} --kills 6 --only auto --only mixed --without-cma)
+rdmux_add_command_test(stress_pid_namespaces LABELS stock PRIVILEGED COMMAND
+	${short_stress} --kills 6 --only auto --only cma --pid-namespaces)
+
+rdmux_add_test(stress_scale SOURCES scale.c rc.c LIBRARIES verbs_fixture
+	LABELS stock TIMEOUT 400)
+
+set(journeys journey.c journey_ofi.c journey_scif.c journey_verbs.c rc.c)
+rdmux_add_test(stress_shortage SOURCES shortage.c ${journeys} LIBRARIES all_interfaces verbs_fixture
+	VARIANTS auto tcp LABELS stock TIMEOUT 400)
+
+if(NOT RDMUX_SANITIZE)
+	foreach(program traveller traveller_asan)
+		add_executable(${program} traveller.c ${journeys})
+		target_link_libraries(${program} PRIVATE all_interfaces)
+	endforeach()
+	target_compile_options(traveller_asan PRIVATE -fsanitize=address)
+	target_link_options(traveller_asan PRIVATE -fsanitize=address)
+	rdmux_add_python_test(stress_checkers MODULE stress.test_checkers VARIANTS auto tcp
+		LABELS stock)
+	rdmux_add_python_test(stress_users MODULE stress.test_users LABELS stock PRIVILEGED)
+endif()
