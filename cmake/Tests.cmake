@@ -18,7 +18,7 @@ set(RDMUX_VARIANT_tcp --transport tcp)
 # OWN_TMP is for programs that use fixed names in /tmp.
 #
 # Labels: "threaded" tests also run under ThreadSanitizer; "stock" tests run other people's
-# binaries, so they run under no sanitizer.
+# binaries, or cannot bear a sanitizer, so they run under none.
 function(rdmux_add_command_test name)
 	cmake_parse_arguments(PARSE_ARGV 1 arg "PRIVILEGED;OWN_TMP" "TIMEOUT" "COMMAND;VARIANTS;LABELS")
 	set(cost ${arg_TIMEOUT})

@@ -3,9 +3,11 @@
  * carry on once there are more. Each attempt has a new process, which runs out one step later.
  */
 #include <errno.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/pidfd.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -17,7 +19,7 @@
 #define MOST_STEPS 1000
 /* So many good attempts in a row, since one may have been helped out of a stall. */
 #define ENOUGH 4
-/* A call that blocks cannot tell the journey that it has stalled. */
+#define BLOCKED_MILLISECONDS 300
 #define HANG_SECONDS 50
 
 enum resource {
@@ -132,10 +134,24 @@ static _Noreturn void attempt(const struct shortage *shortage, long step)
 	_exit(arrived && !ran_out ? SUFFICED : RAN_OUT);
 }
 
+/* A call that blocks waits for as long as its peer, the same process, has no descriptor for it. */
+static int await_attempt(pid_t child)
+{
+	struct pollfd ended = { .fd = pidfd_open(child, 0), .events = POLLIN };
+	struct rlimit plenty;
+	int status;
+
+	assert_true(ended.fd >= 0 && !getrlimit(RLIMIT_NOFILE, &plenty));
+	while (!poll(&ended, 1, BLOCKED_MILLISECONDS))
+		prlimit(child, RLIMIT_NOFILE, &plenty, NULL);
+	close(ended.fd);
+	assert_int_equal(waitpid(child, &status, 0), child);
+	return status;
+}
+
 static void running_out_is_clean(void **state)
 {
 	unsigned sufficed = 0;
-	int status;
 	long step = 0;
 
 	journey_start_libfabric();
@@ -144,7 +160,9 @@ static void running_out_is_clean(void **state)
 
 		if (!child)
 			attempt(*state, step);
-		assert_int_equal(waitpid(child, &status, 0), child);
+
+		int status = await_attempt(child);
+
 		if (status && status != W_EXITCODE(RAN_OUT, 0))
 			fail_msg("step %ld has ended with wait status %#x", step, status);
 		sufficed = status ? 0 : sufficed + 1;
