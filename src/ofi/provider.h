@@ -33,10 +33,6 @@
 
 #define OFI_ORDER_AFTER_READS (FI_ORDER_WAR | FI_ORDER_SAR | FI_ORDER_RMA_WAR | FI_ORDER_ATOMIC_WAR)
 
-/* For the few functions that a short message passes through: makes each one straight piece. */
-#define OFI_HOT __attribute__((flatten))
-#define OFI_APART __attribute__((noinline))
-
 /* Each object counts those that refer to it in @users, and refuses to close while there are any. */
 struct ofi_fabric {
 	struct fid_fabric fid;

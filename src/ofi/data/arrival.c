@@ -152,10 +152,10 @@ static void land_in(struct rdmux_landing *landing, const struct ofi_envelope *en
 	}
 }
 
-static OFI_APART bool accept_unexpected(const struct ofi_envelope *envelope,
-					const struct rdmux_message *message,
-					struct rdmux_landing *landing,
-					struct rdmux_verdict *refusal)
+static RDMUX_APART bool accept_unexpected(const struct ofi_envelope *envelope,
+					  const struct rdmux_message *message,
+					  struct rdmux_landing *landing,
+					  struct rdmux_verdict *refusal)
 {
 	struct ofi_arrival *arrival = arrival_create(envelope);
 
@@ -170,8 +170,8 @@ static OFI_APART bool accept_unexpected(const struct ofi_envelope *envelope,
 }
 
 /* A message that is at hand is dealt with here, and has no cookie when it is delivered. */
-static OFI_HOT bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
-			      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+static RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+				 struct rdmux_landing *landing, struct rdmux_verdict *refusal)
 {
 	landing->cookie = 0;
 	if (message->operation != RDMUX_SEND)
@@ -216,7 +216,7 @@ static OFI_HOT bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_me
 	return true;
 }
 
-static OFI_APART void end_landing(struct ofi_peer *peer, bool whole)
+static RDMUX_APART void end_landing(struct ofi_peer *peer, bool whole)
 {
 	struct ofi_landing landing = peer->landing;
 	struct ofi_failure failure;
@@ -234,8 +234,8 @@ static OFI_APART void end_landing(struct ofi_peer *peer, bool whole)
 	ofi_peer_let_go(peer);
 }
 
-static OFI_APART void report_remote_data(struct rdmux_endpoint *gate,
-					 const struct rdmux_message *message)
+static RDMUX_APART void report_remote_data(struct rdmux_endpoint *gate,
+					   const struct rdmux_message *message)
 {
 	struct ofi_cq *cq = endpoint_of(gate)->rx.cq;
 	struct ofi_peer *peer = sender_of(gate, message);

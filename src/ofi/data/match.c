@@ -175,8 +175,8 @@ static unsigned index_for(struct ofi_matcher *matcher, struct ofi_shape shape)
 	return index;
 }
 
-static __attribute__((noinline)) struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
-								const struct ofi_pattern *pattern)
+static RDMUX_APART struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
+						  const struct ofi_pattern *pattern)
 {
 	struct ofi_shape shape = shape_of(pattern);
 	unsigned index = index_for(matcher, shape);

@@ -1,8 +1,8 @@
 /* messages.c: the calls of fi_msg(3) and fi_tagged(3). */
 #include "ofi/data/calls.h"
 
-static OFI_APART ssize_t send_slowly(struct fid_ep *fid, const struct fi_msg_tagged *message,
-				     const struct ofi_report *report)
+static RDMUX_APART ssize_t send_slowly(struct fid_ep *fid, const struct fi_msg_tagged *message,
+				       const struct ofi_report *report)
 {
 	struct ofi_work work;
 
@@ -12,8 +12,8 @@ static OFI_APART ssize_t send_slowly(struct fid_ep *fid, const struct fi_msg_tag
 }
 
 /* @kind is FI_MSG or FI_TAGGED. */
-static OFI_HOT OFI_APART ssize_t send_as(uint64_t kind, struct fid_ep *fid,
-					 const struct fi_msg_tagged *message, uint64_t flags)
+static RDMUX_FLAT RDMUX_APART ssize_t send_as(uint64_t kind, struct fid_ep *fid,
+					      const struct fi_msg_tagged *message, uint64_t flags)
 {
 	struct ofi_report report = { message->context, kind | FI_SEND, flags };
 

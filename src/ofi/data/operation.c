@@ -84,8 +84,8 @@ static bool reads(const struct rdmux_request *request)
 	return request->operation == RDMUX_READ;
 }
 
-static OFI_HOT void on_complete(struct rdmux_channel *channel, struct rdmux_request *request,
-				const struct rdmux_verdict *verdict)
+static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+				   const struct rdmux_verdict *verdict)
 {
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
 	struct ofi_operation *operation =

@@ -41,9 +41,9 @@ static bool is_posted(const struct ofi_receive *receive)
 	return !rdmux_list_empty(&receive->posted.order);
 }
 
-static OFI_APART struct ofi_receive *take_part(struct ofi_receiver *receiver,
-					       struct ofi_matcher *matcher,
-					       struct ofi_receive *whole, size_t length)
+static RDMUX_APART struct ofi_receive *take_part(struct ofi_receiver *receiver,
+						 struct ofi_matcher *matcher,
+						 struct ofi_receive *whole, size_t length)
 {
 	struct ofi_receive *part = ofi_pool_get(&receiver->receive_pool);
 
@@ -229,8 +229,8 @@ static struct ofi_arrival *find_arrival(struct ofi_matcher *matcher,
 }
 
 /* The last part may complete, and so free the buffer's receive, as soon as it is taken. */
-static OFI_APART void fill_buffer(struct ofi_receiver *receiver, struct ofi_matcher *matcher,
-				  struct ofi_receive *whole)
+static RDMUX_APART void fill_buffer(struct ofi_receiver *receiver, struct ofi_matcher *matcher,
+				    struct ofi_receive *whole)
 {
 	struct ofi_arrival *arrival;
 
@@ -280,8 +280,8 @@ static void report_found(const struct ofi_arrival *arrival, void *context)
 		ofi_cq_add(peer->endpoint->rx.cq, &entry, ofi_receive_source(peer));
 }
 
-static OFI_APART int peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
-			  uint64_t flags, const struct ofi_pattern *pattern)
+static RDMUX_APART int peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
+			    uint64_t flags, const struct ofi_pattern *pattern)
 {
 	struct ofi_matcher *matcher = ofi_receiver_matcher(endpoint->receiver, OFI_MARK_TAGGED);
 	struct ofi_arrival *arrival = find_arrival(matcher, pattern);
@@ -305,8 +305,8 @@ static OFI_APART int peek(struct ofi_endpoint *endpoint, const struct fi_msg_tag
 	return 0;
 }
 
-static OFI_APART int receive_claimed(struct ofi_receiver *receiver,
-				     const struct fi_msg_tagged *message, uint64_t flags)
+static RDMUX_APART int receive_claimed(struct ofi_receiver *receiver,
+				       const struct fi_msg_tagged *message, uint64_t flags)
 {
 	struct fi_context *claim = message->context;
 	struct ofi_arrival *arrival = claim->internal[0];
@@ -355,8 +355,8 @@ static int check(const struct ofi_endpoint *endpoint, const struct fi_msg_tagged
 	return 0;
 }
 
-OFI_HOT ssize_t ofi_receive_post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
-				 uint64_t flags)
+RDMUX_FLAT ssize_t ofi_receive_post(struct ofi_endpoint *endpoint,
+				    const struct fi_msg_tagged *message, uint64_t flags)
 {
 	struct ofi_pattern pattern;
 	int err = check(endpoint, message, flags);

@@ -102,7 +102,7 @@ fi_addr_t ofi_receive_source(struct ofi_peer *peer);
 extern const struct rdmux_endpoint_ops ofi_receive_gate_ops;
 
 /* Puts an arrival that is off its queue into @receive, or discards it if that is NULL. */
-OFI_APART void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receive);
+RDMUX_APART void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receive);
 
 /* Drops all that came from @peer and is not yet received. */
 void ofi_receiver_forget(struct ofi_peer *peer);

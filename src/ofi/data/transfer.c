@@ -224,8 +224,8 @@ static size_t ask_for_half(struct ofi_transfer *transfer, size_t length)
 	return half;
 }
 
-static OFI_APART void decline(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
-			      struct ofi_receive *receive, const struct ofi_failure *failure)
+static RDMUX_APART void decline(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
+				struct ofi_receive *receive, const struct ofi_failure *failure)
 {
 	tell(envelope->peer, OFI_STEP_DONE, offer->transfer, failure ? (uint64_t)failure->error : 0,
 	     NULL);

@@ -34,8 +34,8 @@ struct ofi_transfer {
 };
 
 /* Takes over @send. Without the engine lock, the message can only be streamed. */
-OFI_APART void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send,
-				  bool engine_locked);
+RDMUX_APART void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send,
+				    bool engine_locked);
 
 /* The offer of the transfer with @id did not reach the peer. */
 RDMUX_COLD void ofi_transfer_refused(struct ofi_peer *peer, uint64_t id,
@@ -45,8 +45,8 @@ RDMUX_COLD void ofi_transfer_refused(struct ofi_peer *peer, uint64_t id,
 void ofi_transfers_fail(struct ofi_peer *peer, const struct ofi_failure *failure);
 
 /* The next three take the endpoint's lock themselves. With no @receive, the offer is discarded. */
-OFI_APART void ofi_transfer_fetch(const struct ofi_envelope *envelope,
-				  const struct ofi_offer *offer, struct ofi_receive *receive);
+RDMUX_APART void ofi_transfer_fetch(const struct ofi_envelope *envelope,
+				    const struct ofi_offer *offer, struct ofi_receive *receive);
 
 /* Asks @peer to offer all but small messages, or to stop doing so. */
 void ofi_transfer_throttle(struct ofi_peer *peer, bool on);

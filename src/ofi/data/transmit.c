@@ -162,7 +162,8 @@ static int check(const struct ofi_endpoint *endpoint, const struct ofi_work *wor
 		       : 0;
 }
 
-OFI_HOT OFI_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint, const struct ofi_work *work)
+RDMUX_FLAT RDMUX_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint,
+					    const struct ofi_work *work)
 {
 	/* An offer that the peer can read publishes a region. */
 	bool engine_locked =

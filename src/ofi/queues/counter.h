@@ -34,7 +34,7 @@ static inline struct ofi_counter *ofi_counter_of(struct fid *fid)
 int ofi_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		     struct fid_cntr **counter_out, void *context);
 
-OFI_APART void ofi_counter_count(struct ofi_counter *counter, bool success);
+RDMUX_APART void ofi_counter_count(struct ofi_counter *counter, bool success);
 
 /* Hold the engine lock. To cancel the trigger, take it off its list. */
 void ofi_counter_add_trigger(struct ofi_counter *counter, struct ofi_trigger *trigger);

@@ -110,8 +110,8 @@ static void copy_entry(uint8_t *to, const struct fi_cq_tagged_entry *entry, size
 		memcpy(to, entry, size);
 }
 
-static OFI_APART bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
-			  fi_addr_t source, struct ofi_failure *failure)
+static RDMUX_APART bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
+			    fi_addr_t source, struct ofi_failure *failure)
 {
 	rdmux_lock(&cq->lock);
 

@@ -39,7 +39,7 @@ void ofi_waitable_destroy(struct ofi_waitable *waitable);
 /* fi_control for all of them. */
 int ofi_waitable_control(struct fid *fid, int command, void *argument);
 
-OFI_APART void ofi_waitable_wake(struct ofi_waitable *waitable);
+RDMUX_APART void ofi_waitable_wake(struct ofi_waitable *waitable);
 
 static inline void ofi_waitable_notify(struct ofi_waitable *waitable)
 {
