@@ -9,6 +9,7 @@
 #ifndef RDMUX_TRANSPORT_CONN_H
 #define RDMUX_TRANSPORT_CONN_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -97,8 +98,18 @@ struct rdmux_conn {
 	uint32_t events; /* the epoll events that greet waits for */
 	uint32_t piece;  /* the most payload in one frame */
 	bool stream;     /* frames come through fd, not through shared memory */
+	/* Optional: while *sign, under the mask, is not sign_of_news, peek has nothing to say. */
+	const _Atomic uint32_t *sign;
+	uint32_t sign_mask, sign_of_news;
 	struct rdmux_identity peer;
 	char why[160];
 };
+
+/* Spares an empty poll the call. */
+static inline bool rdmux_conn_is_quiet(const struct rdmux_conn *conn)
+{
+	return conn->sign && (atomic_load_explicit(conn->sign, memory_order_relaxed) &
+			      conn->sign_mask) != conn->sign_of_news;
+}
 
 #endif

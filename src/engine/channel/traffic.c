@@ -10,10 +10,10 @@
  * Reading the peer's note takes its cache line away. With few requests in flight an answer is
  * likely to bring the acknowledgement, so the note is left alone for this many polls.
  */
-#define POLLS_BEFORE_NOTE 16
+#define POLLS_BEFORE_NOTE 48
 #define FEW_IN_FLIGHT 3
 /* After this many polls without an answer the peer is taken not to be polling. */
-#define POLLS_BEFORE_NUDGE 512
+#define POLLS_BEFORE_NUDGE 1024
 
 void rdmux_traffic_start(struct rdmux_link *link)
 {
@@ -165,7 +165,7 @@ static int take_batch(struct rdmux_link *link)
 {
 	int frames = 0;
 
-	for (; frames < BATCH; frames++) {
+	for (; frames < BATCH && !rdmux_conn_is_quiet(link->conn); frames++) {
 		int err = link->in.under_way ? resume_frame(link) : take_frame(link);
 
 		if (err)
@@ -261,7 +261,7 @@ static RDMUX_APART int move_stream(struct rdmux_link *link, bool thorough)
 	return frames || worked;
 }
 
-static int move_shared(struct rdmux_link *link, bool thorough)
+static RDMUX_APART int move_shared(struct rdmux_link *link, bool thorough)
 {
 	int frames = take_batch(link);
 
@@ -287,8 +287,21 @@ static int move_shared(struct rdmux_link *link, bool thorough)
 	return frames || noted || worked;
 }
 
+/* The usual empty poll of a link within the host: no frame, and no answer worth looking for yet. */
+static bool has_nothing_to_do(const struct rdmux_link *link)
+{
+	const struct rdmux_outbound *out = &link->out;
+	uint32_t in_flight = rdmux_frames_in_flight(out);
+
+	return rdmux_conn_is_quiet(link->conn) && !link->in.reply_count &&
+	       !atomic_load_explicit(&out->backlog, memory_order_relaxed) &&
+	       (!in_flight || (in_flight <= FEW_IN_FLIGHT && link->idle_polls < POLLS_BEFORE_NOTE));
+}
+
 int rdmux_traffic_move(struct rdmux_link *link, bool thorough)
 {
+	if (!thorough && has_nothing_to_do(link))
+		return 0;
 	return link->conn->stream ? move_stream(link, thorough) : move_shared(link, thorough);
 }
 

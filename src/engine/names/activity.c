@@ -65,7 +65,7 @@ void rdmux_activity_wake(struct rdmux_link *link)
  * While the program polls a socket, the helper need not wake for it too. But for one-sided
  * requests a program does not poll: it may be spinning on the memory that they write.
  */
-static void watch_active_stream(struct rdmux_link *link)
+static RDMUX_APART void watch_active_stream(struct rdmux_link *link)
 {
 	rdmux_watch_change(&link->watch,
 			   rdmux_helper_on_duty() || link->in.one_sided ? EPOLLIN : 0);
@@ -114,13 +114,13 @@ void rdmux_activity_remove(struct rdmux_link *link)
 		by_bit[link->bit] = NULL;
 }
 
-static void bit_rung(unsigned bit)
+static RDMUX_APART void bit_rung(unsigned bit)
 {
 	if (by_bit[bit] && by_bit[bit]->state != RDMUX_LINK_GREETING)
 		rdmux_activity_wake(by_bit[bit]);
 }
 
-static void park(struct rdmux_link *link)
+static RDMUX_APART void park(struct rdmux_link *link)
 {
 	if (!rdmux_traffic_park(link))
 		return;
@@ -159,7 +159,7 @@ bool rdmux_links_poll(bool thorough)
 	return bell && poll_links(thorough, false);
 }
 
-bool rdmux_links_park_all(void)
+RDMUX_APART bool rdmux_links_park_all(void)
 {
 	poll_links(true, true);
 	return rdmux_list_empty(&active);

@@ -265,7 +265,7 @@ static void explain_break(const struct rdmux_link *link, int err)
 			      rdmux_address_text(&link->address, text), why);
 }
 
-void rdmux_link_break(struct rdmux_link *link, int err)
+RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 {
 	struct rdmux_link *spare = link->chosen ? find_spare(&link->address) : NULL;
 	struct rdmux_verdict verdict = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };

@@ -26,6 +26,7 @@
 #define POLLS_TO_RELIEVE 256
 /* How long after a frame the helper of an idle program looks for the next before it sleeps. */
 #define LINGER (50 * RDMUX_MICROSECOND)
+#define TIME_TO_ANSWER (200 * RDMUX_MICROSECOND)
 
 static struct {
 	pthread_t thread;
@@ -156,6 +157,22 @@ static void linger(void)
 	}
 }
 
+/*
+ * A program that polls now and then may answer what we have just landed, and its frame would carry
+ * the acknowledgement. Then its peer is still polling when the answer comes, and needs no helper.
+ */
+static uint64_t assist(void)
+{
+	bool worked = rdmux_links_poll(false);
+
+	if (!worked)
+		rdmux_links_poll(true);
+	rdmux_timers_run();
+	rdmux_tasks_run();
+	return worked ? RDMUX_MIN(helper.next_tick, rdmux_now() + TIME_TO_ANSWER)
+		      : helper.next_tick;
+}
+
 /* Returns when to wake for the next round. */
 static uint64_t round_of_work(void)
 {
@@ -164,7 +181,9 @@ static uint64_t round_of_work(void)
 	helper.polls_at_round = helper.polls;
 	if (!rdmux_helper_on_duty())
 		tick();
-	if (rdmux_links_poll(true) && program_idle && rdmux_helper_on_duty())
+	if (!rdmux_helper_on_duty())
+		return assist();
+	if (rdmux_links_poll(true) && program_idle)
 		linger();
 	rdmux_timers_run();
 	rdmux_tasks_run();

@@ -10,10 +10,10 @@
 #include "util/lock.h"
 
 /* Reading the clock costs as much as the rest of an empty poll. */
-#define POLLS_PER_CLOCK 32
+#define POLLS_PER_CLOCK 64
 
 #define FEWEST_POLLS_PER_YIELD 2
-#define MOST_POLLS_PER_YIELD 1024
+#define MOST_POLLS_PER_YIELD 2048
 /* A yield that took this long let somebody else run. */
 #define CROWDED (3 * RDMUX_MICROSECOND)
 
@@ -45,7 +45,7 @@ static bool count_poll(bool worked)
 	return worked;
 }
 
-bool rdmux_progress(void)
+RDMUX_FLAT bool rdmux_progress(void)
 {
 	if (!rdmux_engine_trylock())
 		return count_poll(false);

@@ -39,7 +39,7 @@ uint64_t rdmux_timers_next(void)
 	return rdmux_list_empty(&timers) ? RDMUX_FOREVER : timer_of(timers.next)->deadline;
 }
 
-bool rdmux_timers_run(void)
+RDMUX_APART bool rdmux_timers_run(void)
 {
 	bool fired = false;
 

@@ -89,13 +89,22 @@ static RDMUX_COLD int end_of_frames(struct rdmux_conn *conn, int err)
 	return err == -EPROTO ? err : -ECONNRESET;
 }
 
+static void set_sign(struct rdmux_shm_conn *shm)
+{
+	shm->conn.sign = shm->hung_up ? NULL : rdmux_ring_word(shm->in, shm->head);
+	shm->conn.sign_mask = ~RDMUX_RING_WRAP;
+	shm->conn.sign_of_news = rdmux_ring_stamp(shm->head) << RDMUX_RING_LENGTH_BITS;
+}
+
 static RDMUX_FLAT int peek(struct rdmux_conn *conn, struct rdmux_conn_frame *frame)
 {
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 	int length = rdmux_ring_peek(shm->in, &shm->head);
 
-	if (length < 0)
+	if (length < 0) {
+		set_sign(shm);
 		return length == -EAGAIN && !shm->hung_up ? length : end_of_frames(conn, length);
+	}
 	shm->peeked = (uint32_t)length;
 	*frame = (struct rdmux_conn_frame){ rdmux_ring_bytes(shm->in, shm->head), shm->peeked,
 					    shm->peeked };
@@ -113,6 +122,7 @@ static void consume(struct rdmux_conn *conn)
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 
 	shm->head += rdmux_ring_footprint(shm->peeked);
+	set_sign(shm);
 	/* Within a long run too, so that both sides of a large transfer copy at once. */
 	if (shm->head - shm->head_shown >= RDMUX_RING_BYTES / 8)
 		show_head(shm);
@@ -171,8 +181,10 @@ static void ready(struct rdmux_conn *conn, uint32_t events)
 	ssize_t got = recv(conn->fd, nudges, sizeof(nudges), MSG_DONTWAIT);
 
 	(void)events;
-	if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+	if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR)) {
 		rdmux_shm_conn(conn)->hung_up = true;
+		conn->sign = NULL;
+	}
 }
 
 const struct rdmux_conn_ops rdmux_shm_ops = {
