@@ -20,10 +20,12 @@
 
 #define FIRST_TICK RDMUX_MILLISECOND
 #define LONGEST_TICK (4 * RDMUX_MILLISECOND)
-/* With fewer polls than this in a tick, the program has other things to do. */
-#define POLLS_PER_TICK 16
+/* A program that has not polled for a tick is taken to be back after this many. */
+#define POLLS_TO_RETURN 4
 /* A program polls a few times between arming a queue and sleeping on it. */
 #define POLLS_TO_RELIEVE 256
+/* Among more processes than cores, a program that does not poll is most likely waiting for one. */
+#define CROWDED_TICK (8 * RDMUX_MILLISECOND)
 /* How long after a frame the helper of an idle program looks for the next before it sleeps. */
 #define LINGER (50 * RDMUX_MICROSECOND)
 #define TIME_TO_ANSWER (200 * RDMUX_MICROSECOND)
@@ -34,7 +36,7 @@ static struct {
 	atomic_bool on_duty;
 	uint64_t wakes_at; /* 0 unless it sleeps */
 	unsigned polls;
-	unsigned polls_at_hand_over, polls_at_tick, polls_at_round;
+	unsigned polls_of_relief, polls_at_tick, polls_at_round;
 	uint64_t tick, next_tick;
 } helper;
 
@@ -63,9 +65,10 @@ void rdmux_helper_wake_by(uint64_t deadline)
 		wake();
 }
 
-static void go_on_duty(void)
+/* Until the program has polled @polls times. */
+static void go_on_duty(unsigned polls)
 {
-	helper.polls_at_hand_over = helper.polls;
+	helper.polls_of_relief = helper.polls + polls;
 	if (!atomic_exchange(&helper.on_duty, true))
 		rdmux_links_set_asleep(true);
 }
@@ -80,7 +83,7 @@ void rdmux_progress_hand_over(void)
 {
 	rdmux_engine_lock();
 	if (rdmux_engine_identity()->incarnation) {
-		go_on_duty();
+		go_on_duty(POLLS_TO_RELIEVE);
 		if (!settle())
 			wake();
 		rdmux_helper_wake_by(rdmux_timers_next());
@@ -92,8 +95,13 @@ static RDMUX_COLD void relieve(void)
 {
 	atomic_store(&helper.on_duty, false);
 	rdmux_links_set_asleep(false);
-	helper.tick = FIRST_TICK;
-	helper.next_tick = rdmux_now() + helper.tick;
+
+	uint64_t now = rdmux_now();
+
+	/* If the last tick was only just now, it came too soon, and the ticks stay long. */
+	if (now > helper.next_tick + CROWDED_TICK)
+		helper.tick = FIRST_TICK;
+	helper.next_tick = now + helper.tick;
 	helper.polls_at_tick = helper.polls;
 	wake();
 }
@@ -101,8 +109,7 @@ static RDMUX_COLD void relieve(void)
 unsigned rdmux_helper_before_poll(void)
 {
 	helper.polls++;
-	if (rdmux_unlikely(rdmux_helper_on_duty()) &&
-	    helper.polls - helper.polls_at_hand_over > POLLS_TO_RELIEVE)
+	if (rdmux_unlikely(rdmux_helper_on_duty()) && helper.polls == helper.polls_of_relief)
 		relieve();
 	return helper.polls;
 }
@@ -119,10 +126,14 @@ static void tick(void)
 
 	if (now < helper.next_tick)
 		return;
-	if (helper.polls - helper.polls_at_tick < POLLS_PER_TICK)
-		go_on_duty();
+
+	bool absent = helper.polls == helper.polls_at_tick;
+
+	if (absent)
+		go_on_duty(POLLS_TO_RETURN);
 	helper.polls_at_tick = helper.polls;
-	helper.tick = RDMUX_MIN(2 * helper.tick, LONGEST_TICK);
+	helper.tick = RDMUX_MIN(2 * RDMUX_MAX(helper.tick, FIRST_TICK),
+				absent || rdmux_cores_are_crowded() ? CROWDED_TICK : LONGEST_TICK);
 	helper.next_tick = now + helper.tick;
 }
 

@@ -30,4 +30,8 @@ void rdmux_helper_wake_by(uint64_t deadline);
 unsigned rdmux_helper_before_poll(void);
 void rdmux_helper_after_poll(void);
 
+/* progress.c. Needs no lock. Did the latest polls that gave way find others waiting for the core?
+ */
+bool rdmux_cores_are_crowded(void);
+
 #endif

@@ -1,54 +1,73 @@
 /* progress.c: a poll by the program. */
 #include "engine/progress/progress.h"
 
+#include <sys/resource.h>
+
 #include "engine/engine.h"
 #include "engine/names/activity.h"
 #include "engine/progress/helper.h"
 #include "engine/progress/task.h"
 #include "engine/progress/timer.h"
-#include "util/clock.h"
 #include "util/lock.h"
 
 /* Reading the clock costs as much as the rest of an empty poll. */
 #define POLLS_PER_CLOCK 64
 
-#define FEWEST_POLLS_PER_YIELD 2
-#define MOST_POLLS_PER_YIELD 2048
-/* A yield that took this long let somebody else run. */
-#define CROWDED (3 * RDMUX_MICROSECOND)
+#define FEWEST_POLLS_PER_YIELD 4
+#define POLLS_WHEN_CROWDED 32
+#define MOST_POLLS_PER_YIELD 4096
 
 /* Shared by all threads without a lock: a lost update only moves a yield. */
 static atomic_uint empty_polls, polls_per_yield = MOST_POLLS_PER_YIELD;
 
+/* Has this thread lost its core since it last asked? How long a yield takes does not tell. */
+static bool was_switched_out(void)
+{
+	static _Thread_local long switches;
+	struct rusage usage;
+	long before = switches;
+
+	getrusage(RUSAGE_THREAD, &usage);
+	switches = usage.ru_nivcsw;
+	return switches != before;
+}
+
 static RDMUX_COLD void give_way(unsigned interval)
 {
-	uint64_t before = rdmux_now();
-
+	/* Where the core seems free, earlier switches, such as for the helper's tick, do not count.
+	 */
+	if (interval > POLLS_WHEN_CROWDED)
+		was_switched_out();
 	sched_yield();
-	if (rdmux_now() - before > CROWDED)
+	if (was_switched_out())
 		interval = RDMUX_MAX(interval / 8, FEWEST_POLLS_PER_YIELD);
 	else
-		interval = RDMUX_MIN(interval * 2, MOST_POLLS_PER_YIELD);
+		interval = RDMUX_MIN(interval * 4, MOST_POLLS_PER_YIELD);
 	atomic_store_explicit(&polls_per_yield, interval, memory_order_relaxed);
 }
 
+bool rdmux_cores_are_crowded(void)
+{
+	return atomic_load_explicit(&polls_per_yield, memory_order_relaxed) <= POLLS_WHEN_CROWDED;
+}
+
+/* True if it gave way. */
 static bool count_poll(bool worked)
 {
 	unsigned empty = worked ? 0 : atomic_load_explicit(&empty_polls, memory_order_relaxed) + 1;
 	unsigned interval = atomic_load_explicit(&polls_per_yield, memory_order_relaxed);
 
-	if (rdmux_unlikely(empty >= interval)) {
-		give_way(interval);
-		empty = 0;
-	}
-	atomic_store_explicit(&empty_polls, empty, memory_order_relaxed);
-	return worked;
+	atomic_store_explicit(&empty_polls, empty < interval ? empty : 0, memory_order_relaxed);
+	if (rdmux_likely(empty < interval))
+		return false;
+	give_way(interval);
+	return true;
 }
 
-RDMUX_FLAT bool rdmux_progress(void)
+static bool poll_once(void)
 {
 	if (!rdmux_engine_trylock())
-		return count_poll(false);
+		return false;
 
 	unsigned polls = rdmux_helper_before_poll();
 	bool worked = rdmux_links_poll(false);
@@ -58,5 +77,13 @@ RDMUX_FLAT bool rdmux_progress(void)
 	worked |= rdmux_tasks_run();
 	rdmux_helper_after_poll();
 	rdmux_engine_unlock();
-	return count_poll(worked);
+	return worked;
+}
+
+/* After giving way it looks again, because the program may well yield too if it gets nothing. */
+RDMUX_FLAT bool rdmux_progress(void)
+{
+	bool worked = poll_once();
+
+	return count_poll(worked) ? poll_once() : worked;
 }
