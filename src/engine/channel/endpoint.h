@@ -26,8 +26,6 @@
 #define RDMUX_ENDPOINT_ANY 0
 
 #define RDMUX_SEQUENCE_MASK 0xffffffu
-/* A send no longer than this is at message->payload. */
-#define RDMUX_PAYLOAD_AT_HAND 1024
 
 enum rdmux_gate_state {
 	RDMUX_GATE_ABSENT,
@@ -64,7 +62,7 @@ struct rdmux_message {
 	uint64_t data;
 	uint64_t address;
 	uint64_t length;
-	const uint8_t *payload;      /* for accept(): all of a send, if it is at hand; or NULL */
+	const uint8_t *payload; /* for accept(): all of a send, or NULL; never so up to 1 KiB */
 	struct rdmux_region *region; /* of a one-sided operation, unless its length is 0 */
 };
 

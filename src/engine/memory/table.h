@@ -86,9 +86,10 @@ void rdmux_table_remove(uint32_t index);
 int rdmux_table_map(int fd, struct rdmux_table_view *view);
 void rdmux_table_unmap(struct rdmux_table_view *view);
 
+/* Of the key's lower half only, so that short-lived keys can be new and yet reuse warm entries. */
 static inline uint32_t rdmux_table_hash(uint32_t domain, uint64_t key)
 {
-	return (uint32_t)((key + ((uint64_t)domain << 40)) * RDMUX_HASH_MULTIPLIER >>
+	return (uint32_t)(((uint32_t)key | (uint64_t)domain << 32) * RDMUX_HASH_MULTIPLIER >>
 			  (64 - RDMUX_TABLE_ENTRY_BITS));
 }
 

@@ -2,6 +2,7 @@
 
 /* Below this, asking the sender for its help takes longer than it saves. */
 #define SHARED_COPY_MIN ((size_t)24 << 10)
+#define WARM_KEYS 64
 
 static uint64_t id_of(const struct ofi_transfer *transfer)
 {
@@ -28,8 +29,12 @@ static struct ofi_transfer *create(struct ofi_peer *peer)
 	transfer->receive = NULL;
 	transfer->peer = peer;
 	rdmux_list_append(&peer->transfers, &transfer->node);
+
+	/* The id is also a key, whose lower half says where the engine's table has it. */
+	uint64_t number = ++serial;
+
 	ofi_table_add(&peer->endpoint->transfers, &transfer->entry,
-		      ++serial << OFI_PEER_BITS | peer->number);
+		      number << 32 | number % WARM_KEYS << OFI_PEER_BITS | peer->number);
 	return transfer;
 }
 
