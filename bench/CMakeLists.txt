@@ -7,8 +7,11 @@ add_executable(bare
 
 # Built against the system's libibverbs, like any program that rdmux runs.
 pkg_check_modules(IBVERBS REQUIRED IMPORTED_TARGET libibverbs)
-add_executable(idle idle.c)
+add_executable(idle idle.c queue_pair.c)
 target_link_libraries(idle PRIVATE PkgConfig::IBVERBS)
+
+add_executable(churn bare/main.c bare/memory.c churn.c queue_pair.c)
+target_link_libraries(churn PRIVATE PkgConfig::IBVERBS)
 
 add_executable(scif bare/main.c bare/memory.c scif.c)
 target_link_libraries(scif PRIVATE rdmux_scif)

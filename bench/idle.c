@@ -11,58 +11,12 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "queue_pair.h"
 #include "require.h"
 #include "util/clock.h"
 
 #define SETTLE_MICROSECONDS 300000
 #define MEASURE_MICROSECONDS 500000
-
-static struct ibv_qp *create_queue_pair(struct ibv_pd *domain, struct ibv_cq *completions)
-{
-	struct ibv_qp_init_attr wanted = {
-		.send_cq = completions,
-		.recv_cq = completions,
-		.cap = { .max_send_wr = 128,
-			 .max_recv_wr = 128,
-			 .max_send_sge = 1,
-			 .max_recv_sge = 1 },
-		.qp_type = IBV_QPT_RC,
-	};
-	struct ibv_qp *qp = ibv_create_qp(domain, &wanted);
-
-	REQUIRE(qp);
-	return qp;
-}
-
-static void connect_queue_pair(struct ibv_qp *qp, const struct ibv_qp *peer)
-{
-	struct ibv_port_attr port;
-
-	REQUIRE(!ibv_query_port(qp->context, 1, &port));
-
-	struct ibv_qp_attr attributes = {
-		.qp_state = IBV_QPS_INIT,
-		.port_num = 1,
-		.path_mtu = port.active_mtu,
-		.dest_qp_num = peer->qp_num,
-		.ah_attr = { .dlid = port.lid, .port_num = 1 },
-		.timeout = 14,
-		.retry_cnt = 7,
-	};
-
-	REQUIRE(!ibv_modify_qp(qp, &attributes,
-			       IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
-				       IBV_QP_ACCESS_FLAGS));
-	attributes.qp_state = IBV_QPS_RTR;
-	REQUIRE(!ibv_modify_qp(qp, &attributes,
-			       IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-				       IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-				       IBV_QP_MIN_RNR_TIMER));
-	attributes.qp_state = IBV_QPS_RTS;
-	REQUIRE(!ibv_modify_qp(qp, &attributes,
-			       IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-				       IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC));
-}
 
 static void send_one_message(struct ibv_qp *sender, struct ibv_qp *receiver)
 {
@@ -86,21 +40,11 @@ static void send_one_message(struct ibv_qp *sender, struct ibv_qp *receiver)
 
 static void use_verbs(void)
 {
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	struct ibv_context *context;
-	struct ibv_pd *domain;
-	struct ibv_cq *completions;
+	struct ibv_pd *domain = open_domain();
+	struct ibv_qp *sender = create_queue_pair(domain), *receiver = create_queue_pair(domain);
 
-	REQUIRE(devices && devices[0]);
-	REQUIRE(context = ibv_open_device(devices[0]));
-	REQUIRE(domain = ibv_alloc_pd(context));
-	REQUIRE(completions = ibv_create_cq(context, 512, NULL, NULL, 0));
-
-	struct ibv_qp *sender = create_queue_pair(domain, completions);
-	struct ibv_qp *receiver = create_queue_pair(domain, completions);
-
-	connect_queue_pair(sender, receiver);
-	connect_queue_pair(receiver, sender);
+	connect_queue_pair(sender, receiver->qp_num);
+	connect_queue_pair(receiver, sender->qp_num);
 	send_one_message(sender, receiver);
 }
 

@@ -54,11 +54,17 @@ def column(output: str, row: str, index: int) -> float:
 
 
 def own_program(
-    machine: Machine, program: str, name: str, what: str, transfer: Transfer, unit: Unit
+    machine: Machine,
+    program: str,
+    name: str,
+    what: str,
+    transfer: Transfer,
+    unit: Unit,
+    launcher: Sequence[str] = (),
 ) -> Measurement:
     """A measurement of a program that is built on bare/main.c."""
     numbers = (transfer.size, transfer.count, machine.client_core, machine.server_core)
-    command = Command([str(machine.build / "bench" / program), what, *map(str, numbers)])
+    command = Command([*launcher, str(machine.build / "bench" / program), what, *map(str, numbers)])
     return timed(name, transfer, unit, lambda: float(run_alone(command)))
 
 

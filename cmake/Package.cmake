@@ -2,6 +2,12 @@
 
 install(PROGRAMS scripts/demo DESTINATION share/rdmux)
 install(FILES README.md LICENSE DESTINATION share/doc/rdmux)
+# The notices of the libraries that are linked statically, from where Debian keeps them.
+install(FILES /usr/share/doc/libsodium-dev/copyright DESTINATION share/doc/rdmux
+	RENAME LICENSE.libsodium OPTIONAL)
+string(REGEX MATCH "^[0-9]+" gcc_release ${CMAKE_C_COMPILER_VERSION})
+install(FILES /usr/share/doc/libgcc-${gcc_release}-dev/copyright DESTINATION share/doc/rdmux
+	RENAME LICENSE.libbacktrace OPTIONAL)
 install(DIRECTORY docs examples DESTINATION share/doc/rdmux PATTERN CMakeLists.txt EXCLUDE)
 
 set(CPACK_GENERATOR DEB)

@@ -14,7 +14,7 @@ def suite(machine: Machine) -> Suite:
     send_latency = perftest(machine, "ib_send_lat", PING, TIME)
     idle_cpu, idle_memory = idle(machine)
     targets = [
-        Target(write_latency, cache_line, 1.4),
+        Target(write_latency, cache_line, 1.2),
         Target(write_latency, ucx_perftest(machine, "ucp_put_lat", PING, TIME)),
         Target(send_latency, cache_line, 2),
         Target(send_latency, ucx_perftest(machine, "tag_lat", PING, TIME)),

@@ -140,7 +140,8 @@ void *rdmux_ring_allocate(struct ibv_pd *pd, enum rdmux_ring_kind kind, size_t c
 {
 	struct rdmux_pd *allocator = pd && rdmux_pd(pd)->parent.alloc ? rdmux_pd(pd) : NULL;
 	struct ring_origin *origin = IBV_ALLOCATOR_USE_DEFAULT;
-	size_t bytes = sizeof(*origin) + count * size;
+	/* Never empty, or a leak checker would find no pointer into the block. */
+	size_t bytes = sizeof(*origin) + RDMUX_MAX(count, 1) * size;
 
 	bytes += -bytes % RDMUX_CACHE_LINE;
 	if (allocator)

@@ -44,7 +44,7 @@ static struct buffer pages_new(struct node *node, size_t length)
 
 struct copier_case {
 	const char *faults;
-	uint32_t failing; /* a bit for each block whose first try fails */
+	uint32_t failing; /* a bit for each block whose first try fails; the next for a retry */
 	enum ibv_wc_status status;
 	enum ibv_event_type event; /* at the responder, or 0 for none */
 };
@@ -87,7 +87,7 @@ static void a_copier_resumes_where_it_failed(void **state)
 			break;
 		assert_int_equal(wc.wr_id, done);
 		assert_int_equal(wc.status, expected->status);
-		failed |= 1u << done;
+		failed |= 1u << (failed & 1u << done ? BLOCKS : done);
 		for (unsigned i = done + 1; i < BLOCKS; i++)
 			expect_send(&pair.a, i, IBV_WC_WR_FLUSH_ERR);
 		expect_pattern(buffer_slice(target, done * BLOCK, (BLOCKS - done) * BLOCK), BLANK);
@@ -530,7 +530,8 @@ int main(int argc, char **argv)
 		FAILING("general", GENERAL, 0),
 		COPIER("nth=1,status=retry-exc", 1, IBV_WC_RETRY_EXC_ERR, 0),
 		COPIER("nth=12,status=retry-exc;delay=1ms", 1 << 11, IBV_WC_RETRY_EXC_ERR, 0),
-		COPIER("nth=3,status=rem-op;nth=17,status=rem-op", 1 << 2 | 1 << 6,
+		/* The last block: those after a failure count only if they are posted in time. */
+		COPIER("nth=12,status=rem-op;nth=13,status=rem-op", 1 << 11 | 1 << BLOCKS,
 		       IBV_WC_REM_OP_ERR, IBV_EVENT_QP_FATAL),
 		TEST(only_the_chosen_operation_fails),
 		TEST(only_the_chosen_qp_fails),

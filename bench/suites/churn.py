@@ -1,0 +1,27 @@
+"""Verbs with short-lived registrations, and among idle neighbours."""
+
+from model import MIB, TIME, Machine, Measurement, Suite, Target, Transfer
+from tools import own_program
+
+ONCE = Transfer(MIB, 2000)
+PING = Transfer(8, 500_000)
+
+
+def suite(machine: Machine) -> Suite:
+    def churn(name: str, what: str, transfer: Transfer, *options: str) -> Measurement:
+        title = " ".join(["rdmux", *options, name])
+        return own_program(machine, "churn", title, what, transfer, TIME, ["rdmux", "run", *options])
+
+    loop = "register, write, deregister"
+    crowd = churn("send among 1,000 idle QPs and 100 idle peers", "among-idle", PING)
+    return Suite(
+        "Verbs under load",
+        [
+            Target(
+                churn(loop, "register", ONCE),
+                [churn(loop, "register", ONCE, "--direct", "cma")],
+                1.5,
+            ),
+            Target(crowd, [churn("send with none", "alone", PING)], 1.2),
+        ],
+    )
