@@ -11,8 +11,10 @@
 #include "engine/channel/endpoint.h"
 #include "engine/engine.h"
 #include "engine/memory/judge.h"
+#include "engine/names/link.h"
 #include "engine/progress/progress.h"
 #include "util/clock.h"
+#include "util/settings.h"
 
 #define LARGE ((size_t)48 << 20)
 #define PAIRS 12
@@ -298,6 +300,31 @@ static void sparse_region_refuses_an_unmapped_address_and_does_not_fault(void **
 	assert_memory_equal(target, source, sizeof(target));
 }
 
+/* An acceptor may go directly before the dialer has read its answer. */
+static void lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled(void **state)
+{
+	struct rdmux_address address = rdmux_engine_identity()->address;
+	struct rdmux_link *link;
+
+	if (rdmux_settings()->transport == RDMUX_TRANSPORT_TCP)
+		return;
+	address.slot = (address.slot + 2) % RDMUX_SLOTS;
+
+	int listener = rdmux_shm_listen(address.slot);
+
+	assert_true(listener >= 0);
+	rdmux_engine_lock();
+	assert_int_equal(rdmux_link_find_or_dial(&address, &link), 0);
+	*(uint64_t *)(void *)rdmux_shm_their_annex(link->conn) = RDMUX_MARK_IN_USE | 7;
+
+	bool seen = rdmux_links_in_use(RDMUX_MARK_KEY, 7);
+
+	rdmux_link_break(link, -ECONNRESET);
+	rdmux_engine_unlock();
+	close(listener);
+	assert_true(seen);
+}
+
 static uint64_t near_an_edge(unsigned *seed)
 {
 	static const uint64_t edges[] = { 0, 4096, UINT64_C(1) << 32, UINT64_C(1) << 63 };
@@ -368,6 +395,7 @@ int main(void)
 		cmocka_unit_test(failed_request_does_not_take_later_ones_with_it),
 		cmocka_unit_test(channel_without_patience_fails_all_when_nobody_has_the_address),
 		cmocka_unit_test(sparse_region_refuses_an_unmapped_address_and_does_not_fault),
+		cmocka_unit_test(lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled),
 		cmocka_unit_test(range_check_agrees_with_arithmetic_that_cannot_wrap),
 		cmocka_unit_test(every_reason_has_a_text_of_its_own),
 	};

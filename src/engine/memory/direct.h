@@ -62,6 +62,12 @@ struct rdmux_direct {
 	struct rdmux_shm_annexes annexes;
 };
 
+/*
+ * The peer may use the direct path as soon as it has our hello, so a dialer must watch its lanes
+ * from then on, and not only once it has read the answer.
+ */
+void rdmux_direct_watch(struct rdmux_direct *direct, uint8_t *their_annex);
+
 /* Takes the extras' descriptors. What cannot be set up is left to the message path. */
 void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
 		       uint64_t incarnation);

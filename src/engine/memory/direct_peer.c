@@ -28,13 +28,18 @@ static bool probe_cma(const struct rdmux_direct *direct, uint64_t incarnation)
 	return found == incarnation;
 }
 
+void rdmux_direct_watch(struct rdmux_direct *direct, uint8_t *their_annex)
+{
+	direct->their_lanes = (struct rdmux_direct_lane *)(void *)their_annex;
+}
+
 void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
 		       uint64_t incarnation)
 {
 	int table = extras->attachments[RDMUX_ATTACHED_TABLE];
 
 	direct->our_lanes = (struct rdmux_direct_lane *)(void *)extras->our_annex;
-	direct->their_lanes = (struct rdmux_direct_lane *)(void *)extras->their_annex;
+	rdmux_direct_watch(direct, extras->their_annex);
 	direct->page_file = extras->attachments[RDMUX_ATTACHED_PAGES];
 	direct->pid = extras->pid;
 	direct->annexes = extras->annexes;

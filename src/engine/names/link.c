@@ -151,6 +151,8 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 		return err;
 	(*link_out)->address = name;
 	(*link_out)->dialed = true;
+	if (!(*link_out)->conn->stream)
+		rdmux_direct_watch(&(*link_out)->direct, rdmux_shm_their_annex((*link_out)->conn));
 	choose(*link_out);
 	rdmux_status_link_show(*link_out);
 	return 0;

@@ -247,6 +247,11 @@ static void show_annexes(struct rdmux_shm_conn *shm, struct rdmux_shm_annexes *a
 	annexes->theirs = (uint32_t)(shm->theirs->annex - (uint8_t *)shm->segment);
 }
 
+uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn)
+{
+	return rdmux_shm_conn(conn)->theirs->annex;
+}
+
 void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras)
 {
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);

@@ -46,6 +46,9 @@ int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bi
 int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned bit,
 		     struct rdmux_conn **conn_out);
 
+/* The peer's annex, which a dialer has from the start. */
+uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn);
+
 /* Once, after the greeting. */
 void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras);
 
