@@ -256,8 +256,13 @@ static RDMUX_APART int move_stream(struct rdmux_link *link, bool thorough)
 
 	bool worked = catch_up(link);
 
-	/* After a frame the program may well answer, and its frame acknowledges for nothing. */
-	lock_and_flush(link, !frames || thorough || acks_owed(&link->out) >= ACK_EVERY);
+	/*
+	 * After a frame the program may well answer, and its frame acknowledges for nothing. After
+	 * a one-sided one the helper wakes too, so the first empty poll may not be the program's.
+	 */
+	bool unanswered = !frames && (!link->in.one_sided || link->idle_polls >= 2);
+
+	lock_and_flush(link, unanswered || thorough || acks_owed(&link->out) >= ACK_EVERY);
 	return frames || worked;
 }
 

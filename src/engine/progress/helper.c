@@ -37,7 +37,7 @@ static struct {
 	uint64_t wakes_at; /* 0 unless it sleeps */
 	unsigned polls;
 	unsigned polls_of_relief, polls_at_tick, polls_at_round;
-	uint64_t tick, next_tick;
+	uint64_t tick, next_tick, next_look;
 } helper;
 
 bool rdmux_helper_on_duty(void)
@@ -174,14 +174,15 @@ static void linger(void)
  */
 static uint64_t assist(void)
 {
-	bool worked = rdmux_links_poll(false);
+	uint64_t now = rdmux_now();
+	bool due = now >= helper.next_look;
 
-	if (!worked)
-		rdmux_links_poll(true);
+	rdmux_links_poll(due);
 	rdmux_timers_run();
 	rdmux_tasks_run();
-	return worked ? RDMUX_MIN(helper.next_tick, rdmux_now() + TIME_TO_ANSWER)
-		      : helper.next_tick;
+	helper.next_look =
+		due ? helper.next_tick : RDMUX_MIN(helper.next_tick, now + TIME_TO_ANSWER);
+	return helper.next_look;
 }
 
 /* Returns when to wake for the next round. */
