@@ -78,6 +78,13 @@ static void sends_to_a_dead_peer_end_in_error_completions(void **state)
 	child_kill(&child);
 	while (posted--)
 		failure(side->tx, FI_ECONNRESET);
+	/* The errors can be read before the connection has ended, and until then sends join it. */
+	for (int tries = 0, error = 0; error != FI_ECONNREFUSED; tries++) {
+		assert_true(tries < PATIENCE_MS);
+		OK(fi_send(side->ep, bytes, LONG, NULL, child.address, NULL));
+		error = outcome(side->tx).err;
+		assert_int_not_equal(error, 0);
+	}
 	OK(fi_send(side->ep, bytes, 8, NULL, child.address, NULL));
 	failure(side->tx, FI_ECONNREFUSED);
 	assert_empty(side->tx);
