@@ -1,6 +1,7 @@
 /* churn.c: verbs under the loads that perftest lacks: short registrations, and idle neighbours. */
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>

@@ -10,7 +10,8 @@ PING = Transfer(8, 500_000)
 def suite(machine: Machine) -> Suite:
     def churn(name: str, what: str, transfer: Transfer, *options: str) -> Measurement:
         title = " ".join(["rdmux", *options, name])
-        return own_program(machine, "churn", title, what, transfer, TIME, ["rdmux", "run", *options])
+        launcher = ["rdmux", "run", *options]
+        return own_program(machine, "churn", title, what, transfer, TIME, launcher)
 
     loop = "register, write, deregister"
     crowd = churn("send among 1,000 idle QPs and 100 idle peers", "among-idle", PING)
