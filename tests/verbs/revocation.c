@@ -167,7 +167,12 @@ static void a_queued_request_does_not_touch_its_deregistered_buffer(void **state
 	buffer_fill(local, 1);
 	buffer_fill(remote, 2);
 	post(&pair.a, (struct work){ .id = 1, .opcode = IBV_WR_SEND });
-	post(&pair.a, work_of(opcode_under_test(state), local, remote));
+
+	/* Without the fence it could leave with the send, before the buffer is deregistered. */
+	struct work queued = work_of(opcode_under_test(state), local, remote);
+
+	queued.flags |= IBV_SEND_FENCE;
+	post(&pair.a, queued);
 	buffer_deregister(local);
 	post_receive(&pair.b, 1, remote);
 	expect_send(&pair.a, 1, IBV_WC_SUCCESS);
