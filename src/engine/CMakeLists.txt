@@ -34,6 +34,7 @@ target_sources(rdmux_core PRIVATE
 	names/activity.c
 	names/connection.c
 	names/dialogue.c
+	names/door.c
 	names/group.c
 	names/link.c
 	names/name.c

@@ -7,9 +7,8 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "engine/names/door.h"
 #include "engine/names/name_places.h"
-#include "engine/progress/timer.h"
-#include "engine/progress/watch.h"
 #include "transport/local.h"
 #include "transport/tcp/greeting.h"
 #include "util/clock.h"
@@ -22,17 +21,11 @@
 #define CALLER_TENURE RDMUX_SECOND
 #define REST (20 * RDMUX_MILLISECOND)
 
-/* One listening socket of a name. */
-struct door {
-	struct rdmux_watch watch; /* its fd is -1 while closed */
-	struct rdmux_timer rest;
-	uint64_t subject;
-	void (*admit)(int fd); /* takes those who have been greeted, or is NULL */
-};
-
 struct rdmux_name {
-	struct door local, tcp;
+	struct rdmux_door local, tcp;
 	uint16_t port;
+	uint64_t subject;
+	void (*admit)(int fd); /* takes those who have been greeted over TCP, or is NULL */
 };
 
 struct caller {
@@ -92,7 +85,7 @@ static void caller_ready(struct rdmux_watch *watch, uint32_t events)
 	caller_free(caller);
 }
 
-static void caller_admit(int fd, const struct rdmux_address *from, const struct door *door)
+static void caller_admit(int fd, const struct rdmux_address *from, const struct rdmux_name *name)
 {
 	struct caller *caller = calloc(1, sizeof(*caller));
 
@@ -107,8 +100,8 @@ static void caller_admit(int fd, const struct rdmux_address *from, const struct 
 	};
 	caller->conn.fd = fd;
 	caller->arrival = rdmux_now();
-	caller->admit = door->admit;
-	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), door->subject, from, false);
+	caller->admit = name->admit;
+	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), name->subject, from, false);
 	rdmux_timer_init(&caller->patience, caller_expired);
 	rdmux_timer_start(&caller->patience, CALLER_PATIENCE);
 	rdmux_list_append(&callers, &caller->node);
@@ -130,69 +123,28 @@ static bool make_room_for_caller(void)
 	return true;
 }
 
-/* Leaves callers in the kernel's queue for a while, where trying again at once would spin. */
-static void door_rest(struct door *door)
-{
-	rdmux_watch_change(&door->watch, 0);
-	rdmux_timer_start(&door->rest, REST);
-}
-
-static void door_rested(struct rdmux_timer *timer)
-{
-	rdmux_watch_change(&rdmux_container_of(timer, struct door, rest)->watch, EPOLLIN);
-}
-
-static void answer_locally(struct rdmux_watch *watch, uint32_t events)
+static int answer_locally(struct rdmux_door *door)
 {
 	const struct rdmux_address *self = &rdmux_engine_identity()->address;
 	pid_t pid;
-	int fd = rdmux_local_accept(watch->fd, &pid);
+	int fd = rdmux_local_accept(door->watch.fd, &pid);
 
-	if (fd >= 0) {
-		rdmux_socket_send(fd, self, sizeof(*self));
-		rdmux_socket_close(fd);
-	} else if (fd != -EAGAIN) {
-		door_rest(rdmux_container_of(watch, struct door, watch));
-	}
-}
-
-static void answer_over_tcp(struct rdmux_watch *watch, uint32_t events)
-{
-	struct door *door = rdmux_container_of(watch, struct door, watch);
-	struct rdmux_address from = { 0 };
-	int fd = make_room_for_caller() ? rdmux_socket_accept(watch->fd, &from.host) : -EBUSY;
-
-	if (fd >= 0)
-		caller_admit(fd, &from, door);
-	else if (fd != -EAGAIN)
-		door_rest(door);
-}
-
-static void door_close(struct rdmux_watch *watch)
-{
-	if (watch->fd < 0)
-		return;
-	rdmux_watch_remove(watch);
-	rdmux_timer_stop(&rdmux_container_of(watch, struct door, watch)->rest);
-	rdmux_socket_close(watch->fd);
-	watch->fd = -1;
-}
-
-/* Takes over @fd, which may be the error that came instead of one. */
-static int door_open(struct door *door, int fd, uint64_t subject,
-		     void (*answer)(struct rdmux_watch *watch, uint32_t events))
-{
 	if (fd < 0)
 		return fd;
-	door->watch = (struct rdmux_watch){ .fd = fd, .ready = answer, .inherited = door_close };
-	door->subject = subject;
-	rdmux_timer_init(&door->rest, door_rested);
+	rdmux_socket_send(fd, self, sizeof(*self));
+	rdmux_socket_close(fd);
+	return 0;
+}
 
-	int err = rdmux_watch_add(&door->watch, EPOLLIN);
+static int answer_over_tcp(struct rdmux_door *door)
+{
+	struct rdmux_address from = { 0 };
+	int fd = make_room_for_caller() ? rdmux_socket_accept(door->watch.fd, &from.host) : -EBUSY;
 
-	if (err)
-		door_close(&door->watch);
-	return err;
+	if (fd < 0)
+		return fd;
+	caller_admit(fd, &from, rdmux_container_of(door, struct rdmux_name, tcp));
+	return 0;
 }
 
 static int listen_on_tcp(uint64_t subject)
@@ -207,21 +159,23 @@ static int listen_on_tcp(uint64_t subject)
 
 static int take_port(struct rdmux_name *name, uint32_t space, bool is_only_choice)
 {
-	uint64_t subject = rdmux_name_subject(space, name->port);
 	char text[RDMUX_NAME_TEXT];
-	int err = door_open(&name->local, rdmux_local_listen(rdmux_name_socket(subject, text)),
-			    subject, answer_locally);
 
-	if (err || !(rdmux_settings()->listen || name->tcp.admit))
+	name->subject = rdmux_name_subject(space, name->port);
+
+	int err = rdmux_door_open(&name->local,
+				  rdmux_local_listen(rdmux_name_socket(name->subject, text)));
+
+	if (err || !(rdmux_settings()->listen || name->admit))
 		return err;
-	err = door_open(&name->tcp, listen_on_tcp(subject), subject, answer_over_tcp);
+	err = rdmux_door_open(&name->tcp, listen_on_tcp(name->subject));
 	if (err == -EADDRINUSE && is_only_choice)
 		rdmux_explain(
 			"cannot offer port %u to other hosts: all %u TCP ports that could stand "
 			"for it are taken",
 			name->port, RDMUX_NAME_PROBES);
 	if (err)
-		door_close(&name->local.watch);
+		rdmux_door_close(&name->local);
 	return err;
 }
 
@@ -231,13 +185,15 @@ static int bind_name(uint32_t space, uint16_t first, uint16_t last, void (*admit
 	if (first > last)
 		return -EINVAL;
 
-	struct rdmux_name *name = calloc(1, sizeof(*name));
+	struct rdmux_name *name = malloc(sizeof(*name));
 
 	if (!name)
 		return -ENOMEM;
-	name->local.watch.fd = -1;
-	name->tcp.watch.fd = -1;
-	name->tcp.admit = admit;
+	*name = (struct rdmux_name){
+		.local = { .answer = answer_locally, .rest = REST, .watch.fd = -1 },
+		.tcp = { .answer = answer_over_tcp, .rest = REST, .watch.fd = -1 },
+		.admit = admit,
+	};
 
 	/* Starting anywhere keeps the search short, and a port from being reused at once. */
 	uint64_t now = rdmux_now();
@@ -274,7 +230,7 @@ uint16_t rdmux_name_port(const struct rdmux_name *name)
 
 void rdmux_name_unbind(struct rdmux_name *name)
 {
-	door_close(&name->tcp.watch);
-	door_close(&name->local.watch);
+	rdmux_door_close(&name->tcp);
+	rdmux_door_close(&name->local);
 	free(name);
 }

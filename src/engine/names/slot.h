@@ -10,7 +10,7 @@
 /* Sets the slot in @self. Returns -errno, and says why, on failure. */
 int rdmux_slot_claim(struct rdmux_identity *self);
 
-/* Closes the sockets, whose watches must have ended. */
+/* Closes the sockets. Harmless if there are none. */
 void rdmux_slot_release(void);
 
 #endif

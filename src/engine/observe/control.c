@@ -8,9 +8,8 @@
 #include <unistd.h>
 
 #include "engine/engine.h"
+#include "engine/names/door.h"
 #include "engine/observe/fault/fault.h"
-#include "engine/progress/timer.h"
-#include "engine/progress/watch.h"
 #include "transport/local.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -20,9 +19,6 @@
 #define LONGEST_MESSAGE ((size_t)RDMUX_FAULTS_MAX * RDMUX_FAULT_TEXT)
 #define PATIENCE_MILLISECONDS 10000
 #define REST (100 * RDMUX_MILLISECOND)
-
-static struct rdmux_watch listener = { .fd = -1 };
-static struct rdmux_timer rest;
 
 /* The state of dial_process, for its callback. */
 static struct {
@@ -112,7 +108,6 @@ static void hear(struct rdmux_watch *caller, uint32_t events)
 	char why[RDMUX_FAULT_TEXT];
 	ssize_t length = rdmux_local_receive(caller->fd, faults, LONGEST_MESSAGE, NULL, 0);
 
-	(void)events;
 	if (length == -EAGAIN)
 		return;
 	if (length > 0) {
@@ -125,10 +120,10 @@ static void hear(struct rdmux_watch *caller, uint32_t events)
 	hang_up(caller);
 }
 
-static int take_call(void)
+static int take_call(struct rdmux_door *door)
 {
 	pid_t pid;
-	int fd = rdmux_local_accept(listener.fd, &pid);
+	int fd = rdmux_local_accept(door->watch.fd, &pid);
 
 	if (fd < 0)
 		return fd;
@@ -144,43 +139,15 @@ static int take_call(void)
 	return 0;
 }
 
-static void called(struct rdmux_watch *watch, uint32_t events)
-{
-	int err = take_call();
-
-	(void)events;
-	/* A caller that there is no descriptor for must not keep the helper busy. */
-	if (err && err != -EAGAIN) {
-		rdmux_watch_change(watch, 0);
-		rdmux_timer_start(&rest, REST);
-	}
-}
-
-static void listen_again(struct rdmux_timer *timer)
-{
-	(void)timer;
-	rdmux_watch_change(&listener, EPOLLIN);
-}
-
 void rdmux_control_open(void)
 {
+	static struct rdmux_door door = { .answer = take_call, .rest = REST, .watch.fd = -1 };
 	char name[sizeof(PREFIX "65535")];
 
 	snprintf(name, sizeof(name), PREFIX "%u", rdmux_engine_identity()->address.slot);
-	listener = (struct rdmux_watch){ .fd = rdmux_local_listen(name), .ready = called };
-	rdmux_timer_init(&rest, listen_again);
 
-	int err = listener.fd < 0 ? listener.fd : rdmux_watch_add(&listener, EPOLLIN);
+	int err = rdmux_door_open(&door, rdmux_local_listen(name));
 
-	if (err) {
-		rdmux_control_close();
+	if (err)
 		rdmux_explain("this process cannot be sent faults: %s", strerrordesc_np(-err));
-	}
-}
-
-void rdmux_control_close(void)
-{
-	if (listener.fd >= 0)
-		close(listener.fd);
-	listener.fd = -1;
 }

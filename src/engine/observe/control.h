@@ -21,10 +21,7 @@ RDMUX_API int rdmux_control_send(pid_t pid, const char *faults, char why[RDMUX_F
 /* The slot of a process on this host, or -ESRCH. */
 int rdmux_control_find(pid_t pid, uint16_t *slot_out);
 
-/* A process works without the socket, so a failure is only explained. */
+/* The socket ends with the watches. A process works without it, so a failure is only explained. */
 void rdmux_control_open(void);
-
-/* After the watches were closed. */
-void rdmux_control_close(void);
 
 #endif

@@ -35,7 +35,6 @@ int rdmux_hooks_start(void)
 
 void rdmux_hooks_forget(void)
 {
-	rdmux_control_close();
 	rdmux_capture_close();
 	rdmux_faults_forget();
 }
