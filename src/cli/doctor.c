@@ -20,13 +20,12 @@ static const char *const verdict_words[] = {
 int cli_doctor(char **words)
 {
 	const struct rdmux_settings *settings = rdmux_settings();
-	bool wants_tcp = settings->listen || settings->transport == RDMUX_TRANSPORT_TCP;
 	const struct check checks[] = {
 		{ "libraries", cli_probe_libraries, true },
 		{ "shm", cli_probe_shared_memory, true },
 		{ "map", cli_probe_page_guard, false },
 		{ "cma", cli_probe_cross_memory, settings->direct == RDMUX_DIRECT_CMA },
-		{ "tcp", cli_probe_tcp, wants_tcp },
+		{ "tcp", cli_probe_tcp, rdmux_settings_use_tcp(settings) },
 		{ "cores", cli_probe_cores, false },
 		{ "descriptors", cli_probe_descriptors, false },
 		{ "sizes", cli_probe_sizes, false },

@@ -8,6 +8,7 @@
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "util/settings.h"
+#include "util/words.h"
 
 static const struct rdmux_setting *find_option(const char *word, size_t length)
 {
@@ -51,7 +52,7 @@ static void make_absolute(const char *variable)
 
 	if (!path)
 		return;
-	path += strspn(path, " \t\r\n");
+	path += strspn(path, RDMUX_BLANKS);
 	if (!path[0] || path[0] == '/')
 		return;
 	if (home && !strncmp(path, "~/", 2)) {

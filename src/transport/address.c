@@ -16,6 +16,7 @@
 #include "util/hash.h"
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/words.h"
 
 #define LID_MAX 0xBFFF
 #define LOOPBACK_LID 1
@@ -79,16 +80,6 @@ static const struct ifaddrs *interface_with(const struct in6_addr *host)
 	return NULL;
 }
 
-static bool parse_host(const char *text, struct in6_addr *host)
-{
-	struct in_addr ipv4;
-
-	if (inet_pton(AF_INET, text, &ipv4) != 1)
-		return inet_pton(AF_INET6, text, host) == 1;
-	*host = host_from_ipv4(ntohl(ipv4.s_addr));
-	return true;
-}
-
 /* The interface's first IPv4 address, or else its first IPv6 address that is not link-local. */
 static bool host_of_interface(const char *name, struct in6_addr *host)
 {
@@ -114,7 +105,7 @@ static bool host_of_interface(const char *name, struct in6_addr *host)
 /* Returns NULL, or what is wrong with @listen. */
 static const char *choose_host(const char *listen, struct in6_addr *host)
 {
-	if (!parse_host(listen, host)) {
+	if (!rdmux_host_parse(listen, host)) {
 		if (host_of_interface(listen, host))
 			return NULL;
 		if (if_nametoindex(listen))

@@ -1,6 +1,5 @@
 #include "util/fault_spec.h"
 
-#include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
@@ -91,9 +90,7 @@ static bool read_peer(char *text, struct rdmux_fault *fault)
 	if (read_number(text, 1, INT32_MAX, &fault->peer_pid))
 		return true;
 	fault->peer_pid = 0;
-	fault->peer_host.s6_addr16[5] = UINT16_MAX;
-	fault->has_peer_host = inet_pton(AF_INET, text, &fault->peer_host.s6_addr32[3]) == 1 ||
-			       inet_pton(AF_INET6, text, &fault->peer_host) == 1;
+	fault->has_peer_host = rdmux_host_parse(text, &fault->peer_host);
 	return fault->has_peer_host;
 }
 

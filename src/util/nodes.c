@@ -1,9 +1,10 @@
 #include "util/nodes.h"
 
-#include <arpa/inet.h>
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "util/words.h"
 
 static char *trim(char *text)
 {
@@ -33,9 +34,7 @@ static bool parse_host(char *text, struct in6_addr *host)
 		text[length - 1] = '\0';
 		text++;
 	}
-	*host = (struct in6_addr){ .s6_addr = { [10] = 0xff, [11] = 0xff } };
-	return inet_pton(AF_INET, text, &host->s6_addr[12]) == 1 ||
-	       inet_pton(AF_INET6, text, host) == 1;
+	return rdmux_host_parse(text, host);
 }
 
 static bool parse_entry(char *text, struct rdmux_node *nodes)

@@ -8,7 +8,6 @@
  */
 #include "util/settings.h"
 
-#include <arpa/inet.h>
 #include <errno.h>
 #include <net/if.h>
 #include <pthread.h>
@@ -63,13 +62,6 @@ static const char *parse_fabric(const struct rdmux_setting *setting, char *text,
 	return parse_text(setting, text, field);
 }
 
-static bool is_address(const char *text)
-{
-	struct in6_addr address;
-
-	return inet_pton(AF_INET, text, &address) == 1 || inet_pton(AF_INET6, text, &address) == 1;
-}
-
 static bool is_interface_name(const char *text)
 {
 	bool is_bad_address = strchr(DIGITS, text[strspn(text, DIGITS ".")]) || text[0] == '[';
@@ -86,10 +78,9 @@ static const char *parse_listen(const struct rdmux_setting *setting, char *text,
 		memmove(text, text + 1, length - 2);
 		text[length - 2] = '\0';
 	}
-	if (!is_address(text) && !is_interface_name(text))
+	if (!rdmux_host_parse(text, &(struct in6_addr){ 0 }) && !is_interface_name(text))
 		return "one IPv4 or IPv6 address of this host, without port, prefix length or "
-		       "zone, "
-		       "or the name of an interface";
+		       "zone, or the name of an interface";
 	return parse_text(setting, text, field);
 }
 

@@ -47,6 +47,11 @@ struct rdmux_settings {
  */
 RDMUX_API const struct rdmux_settings *rdmux_settings(void);
 
+static inline bool rdmux_settings_use_tcp(const struct rdmux_settings *settings)
+{
+	return settings->listen || settings->transport == RDMUX_TRANSPORT_TCP;
+}
+
 /* One row of the table, which the parser, the help text and the manual all walk. */
 struct rdmux_setting {
 	const char *option;   /* with its dashes */

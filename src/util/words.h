@@ -2,6 +2,8 @@
 #ifndef RDMUX_UTIL_WORDS_H
 #define RDMUX_UTIL_WORDS_H
 
+#include <arpa/inet.h>
+#include <stdbool.h>
 #include <string.h>
 
 #define RDMUX_BLANKS " \t\r\n"
@@ -27,6 +29,14 @@ static inline char *rdmux_trim(char *text)
 	for (size_t length = strlen(text); length && strchr(RDMUX_BLANKS, text[length - 1]);)
 		text[--length] = '\0';
 	return text;
+}
+
+/* False unless @text is an IPv6 address, or an IPv4 one, which is then mapped. */
+static inline bool rdmux_host_parse(const char *text, struct in6_addr *host)
+{
+	*host = (struct in6_addr){ .s6_addr = { [10] = 0xff, [11] = 0xff } };
+	return inet_pton(AF_INET, text, &host->s6_addr[12]) == 1 ||
+	       inet_pton(AF_INET6, text, host) == 1;
 }
 
 #endif

@@ -103,17 +103,12 @@ int rdmux_port_bind(struct rdmux_port *port, int fd, struct rdmux_port_id id)
 	return 0;
 }
 
-static bool uses_tcp(void)
-{
-	return rdmux_settings()->listen || rdmux_settings()->transport == RDMUX_TRANSPORT_TCP;
-}
-
 /* If another process of this host has the name, its gateway leads here as well as ours would. */
 static int advertise(struct rdmux_port *port)
 {
 	uint64_t self = rdmux_engine_identity()->incarnation;
 
-	if (!uses_tcp() || (port->name && port->name_owner == self))
+	if (!rdmux_settings_use_tcp(rdmux_settings()) || (port->name && port->name_owner == self))
 		return 0;
 	rdmux_engine_lock();
 	unbind_name(port);

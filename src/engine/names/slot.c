@@ -54,7 +54,7 @@ static int bind_slot(const struct rdmux_address *address, bool tcp)
 int rdmux_slot_claim(struct rdmux_identity *self)
 {
 	const struct rdmux_settings *settings = rdmux_settings();
-	bool tcp = settings->listen || settings->transport == RDMUX_TRANSPORT_TCP;
+	bool tcp = rdmux_settings_use_tcp(settings);
 	int err = tcp ? rdmux_tcp_prepare() : 0;
 
 	if (err)
