@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "engine/memory/mappings.h"
 #include "engine/observe/check/objects.h"
-#include "engine/observe/check/registration.h"
 #include "util/settings.h"
 
 #define ID_NAME "context"
@@ -27,7 +27,7 @@ static bool is_mapped(const struct rdmux_request *request)
 {
 	for (unsigned i = 0; i < request->iov_count; i++)
 		if (request->iov[i].iov_len &&
-		    rdmux_memory_has_hole(request->iov[i].iov_base, request->iov[i].iov_len))
+		    rdmux_mappings_have_holes(request->iov[i].iov_base, request->iov[i].iov_len))
 			return false;
 	return true;
 }

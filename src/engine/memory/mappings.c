@@ -153,6 +153,7 @@ void rdmux_mapping_cut(struct rdmux_mapping *mapping, uintptr_t start, uintptr_t
 bool rdmux_mappings_have_holes(const uint8_t *start, size_t length)
 {
 	size_t lead = (uintptr_t)start % rdmux_system_page_size();
+	int saved_errno = errno;
 
 	/* MS_ASYNC only checks the range, unless its length rounds up to nothing. */
 	if (length > SSIZE_MAX)
@@ -162,6 +163,7 @@ bool rdmux_mappings_have_holes(const uint8_t *start, size_t length)
 	bool holes = syscall(SYS_msync, start - lead, lead + length, MS_ASYNC);
 
 	rdmux_valgrind_look_again();
+	errno = saved_errno;
 	return holes;
 }
 

@@ -42,7 +42,7 @@ int rdmux_mappings_next(struct rdmux_mappings *walk, struct rdmux_mapping *mappi
 /* Cuts a mapping down to its part in [start, end), which must not be empty. */
 void rdmux_mapping_cut(struct rdmux_mapping *mapping, uintptr_t start, uintptr_t end);
 
-/* Whether part of the range is not mapped at all. It is quicker to find out. */
+/* Whether part of the range is not mapped at all. It is quicker to find out. Keeps errno. */
 RDMUX_API bool rdmux_mappings_have_holes(const uint8_t *start, size_t length);
 
 #endif

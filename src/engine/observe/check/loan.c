@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/channel/request.h"
+#include "engine/memory/mappings.h"
 #include "engine/observe/check/registration.h"
 #include "util/hash.h"
 #include "util/iov.h"
@@ -159,7 +160,7 @@ bool rdmux_loan_is_mapped(const struct rdmux_loan *loan, const char *id_name)
 
 		while (i < loan->part_count && loan->parts[i].start == start + length)
 			length += loan->parts[i++].length;
-		if (rdmux_memory_has_hole(start, length)) {
+		if (rdmux_mappings_have_holes(start, length)) {
 			rdmux_check_report(
 				&loan->call, NULL,
 				"the buffer at %p of the %s with %s %#" PRIx64

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "engine/engine.h"
 #include "engine/memory/mappings.h"
@@ -51,16 +50,7 @@ static struct rdmux_span pages_of(const uint8_t *start, size_t length)
 
 static bool has_hole(struct rdmux_span pages)
 {
-	int saved_errno = errno;
-	bool failed = syscall(SYS_msync, pages.start, pages.length, MS_ASYNC);
-
-	errno = saved_errno;
-	return failed;
-}
-
-bool rdmux_memory_has_hole(const uint8_t *start, size_t length)
-{
-	return has_hole(pages_of(start, length));
+	return rdmux_mappings_have_holes((const uint8_t *)pages.start, pages.length);
 }
 
 static bool is_locked(uintptr_t address)

@@ -39,7 +39,4 @@ bool rdmux_registration_serve(const struct rdmux_region *region, uint64_t addres
 /* These bytes have changed. Could a peer have written them directly? */
 bool rdmux_registrations_may_explain(const uint8_t *start, size_t length);
 
-/* Safe from any thread. */
-RDMUX_API bool rdmux_memory_has_hole(const uint8_t *start, size_t length);
-
 #endif
