@@ -8,7 +8,6 @@
 
 #include <stdlib.h>
 
-#include "util/compiler.h"
 #include "util/log.h"
 
 /* The last two are the shell's. */
@@ -28,8 +27,7 @@ int cli_status(char **words);
 int cli_top(char **words);
 int cli_fault(char **words);
 
-/* If words[0] is an option of that command's own, applies it and returns the words taken; else 0.
- */
+/* If words[0] is that command's own option, applies it and returns the words taken; else 0. */
 int cli_status_option(char **words);
 int cli_top_option(char **words);
 

@@ -1,5 +1,4 @@
 /* main.c: finds the subcommand, applies the options and runs it. */
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 

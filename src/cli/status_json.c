@@ -6,6 +6,8 @@
 #include "engine/memory/region.h"
 #include "util/clock.h"
 
+#define LONGEST_CHARACTER 4
+
 /* One process, now and at the snapshot before. One that is new is compared with itself. */
 struct view {
 	const struct cli_snapshot *all;
@@ -22,6 +24,43 @@ static json_t *number(uint64_t value)
 static json_t *hexadecimal(uint64_t value)
 {
 	return json_sprintf("0x%" PRIx64, value);
+}
+
+/* The length of the character at @text, or 0 if there is none that JSON allows. */
+static size_t character_length(const char *text)
+{
+	for (size_t length = 1; length <= strnlen(text, LONGEST_CHARACTER); length++) {
+		json_t *character = json_stringn(text, length);
+
+		if (character) {
+			json_decref(character);
+			return length;
+		}
+	}
+	return 0;
+}
+
+json_t *cli_json_text(const char *text)
+{
+	static const char replacement[] = "\uFFFD";
+	json_t *string = json_string(text);
+
+	if (string)
+		return string;
+
+	char *mended = malloc(strlen(text) * strlen(replacement) + 1), *end = mended;
+
+	if (!mended)
+		return NULL;
+	while (*text) {
+		size_t length = character_length(text);
+
+		end = length ? mempcpy(end, text, length) : stpcpy(end, replacement);
+		text += length ? length : 1;
+	}
+	string = json_stringn(mended, (size_t)(end - mended));
+	free(mended);
+	return string;
 }
 
 static json_t *text_or_null(const char *text)

@@ -2,7 +2,6 @@
 #include <wchar.h>
 #include <wctype.h>
 
-#include "cli/cli.h"
 #include "cli/status_report.h"
 
 #define at json_object_get

@@ -51,8 +51,7 @@ RDMUX_API int rdmux_host_self(struct in6_addr *host);
 /* True for loopback, the unspecified address, and every address of this network namespace. */
 RDMUX_API bool rdmux_host_is_local(const struct in6_addr *host);
 
-/* This host's LID, from 1 to 0xBFFF, and the host of our subnet that has @lid, if there can be one.
- */
+/* This host's LID, from 1 to 0xBFFF, and the host of our subnet that would have @lid, if any. */
 RDMUX_API uint16_t rdmux_host_lid(void);
 RDMUX_API bool rdmux_host_from_lid(uint16_t lid, struct in6_addr *host);
 

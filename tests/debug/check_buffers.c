@@ -124,8 +124,7 @@ static void any_changed_byte_is_found(void **state)
 		int status;
 
 		if (!child) {
-			/* Each child may report the same place again, and has a status of its own.
-			 */
+			/* A child may report the same place again, and has its own status. */
 			pair = (struct pair){ qp_new(node_here(), IBV_QPT_RC),
 					      qp_new(node_here(), IBV_QPT_RC) };
 			qp_connect(&pair.a, &pair.b);

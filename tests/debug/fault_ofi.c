@@ -1,5 +1,4 @@
-/* fault_ofi.c: faults in libfabric's terms. Each operation is tried with the fault, then without.
- */
+/* fault_ofi.c: faults in libfabric's terms. Each operation is tried with one, then without. */
 #include "debug/fault_fixture.h"
 #include "ofi/fixture.h"
 

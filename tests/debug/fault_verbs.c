@@ -3,7 +3,6 @@
  * has nothing to recover from.
  */
 #include <errno.h>
-#include <string.h>
 
 #include "debug/fault_fixture.h"
 #include "util/clock.h"

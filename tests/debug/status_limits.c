@@ -1,5 +1,4 @@
 /* status_limits.c: the status page when it is empty, full or damaged. */
-#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>

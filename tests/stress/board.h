@@ -59,8 +59,7 @@ struct board {
 	bool scif_is_slow;   /* its copies go by message, one at a time */
 	atomic_bool closing; /* the members end their sessions and leave */
 	struct pair pairs[PAIRS];
-	/* Member 0 is never killed. It stays for a second spell, and must not have grown by then.
-	 */
+	/* Member 0 is never killed. It stays for a second spell, and must not grow in it. */
 	atomic_uint spells_begun, spells_ended;
 	atomic_bool alone;
 	uint64_t bytes_by_path[RDMUX_PATHS];

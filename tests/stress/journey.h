@@ -43,8 +43,7 @@ static inline uint8_t *journey_part(const struct journey *journey, enum part par
 	return journey->memory + part * JOURNEY_LONG;
 }
 
-/* Optional. Gets libfabric's own part of the start done, which does not survive a lack of memory.
- */
+/* Optional. Does libfabric's own part of the start, which does not survive a lack of memory. */
 void journey_start_libfabric(void);
 
 bool journey_through_verbs(const struct journey *journey);

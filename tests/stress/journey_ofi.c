@@ -2,7 +2,6 @@
 #include <netinet/in.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_rma.h>
-#include <string.h>
 
 #include "stress/journey.h"
 

@@ -49,9 +49,8 @@ static void await_usage(struct usage limit)
 		if (rdmux_now() > deadline)
 			errx(1,
 			     "member 0 has grown: from %zu descriptors to %zu, from %zu shared "
-			     "mappings "
-			     "to %zu, from %zu shared bytes to %zu, and from %zu on the heap to "
-			     "%zu",
+			     "mappings to %zu, from %zu shared bytes to %zu, and from %zu on the "
+			     "heap to %zu",
 			     limit.descriptors, now.descriptors, limit.shared_mappings,
 			     now.shared_mappings, limit.shared_bytes, now.shared_bytes, limit.heap,
 			     now.heap);

@@ -1,7 +1,6 @@
 /* scale.c: the sizes that docs/limits.md promises, and what happens beyond its limits. */
 #include <errno.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>

@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "transport/shm/segment.h"
 #include "transport/tcp/socket.h"
+#include "util/clock.h"
 #include "util/lock.h"
 
 #define HUNG_UP (POLLHUP | POLLRDHUP | POLLERR)
@@ -26,8 +27,7 @@ struct owner_record {
 static struct rdmux_list links = RDMUX_LIST_INIT(links); /* under the engine lock */
 static struct rdmux_status_stream unseen;
 
-/* A process that is killed in the middle of a call must not lock out those it shared the end with.
- */
+/* A process that is killed in mid-call must not lock out those it shared the end with. */
 static void init_shared_lock(pthread_mutex_t *lock)
 {
 	pthread_mutexattr_t attributes;
@@ -199,7 +199,7 @@ int rdmux_dedicated_check_quickly(struct rdmux_dedicated *link, int fd)
 	clock_gettime(CLOCK_MONOTONIC_COARSE, &tick);
 
 	/* Both parts only grow, so their sum changes when either does. */
-	uint64_t now = tick.tv_sec * UINT64_C(1000000000) + tick.tv_nsec + link->theirs->closes;
+	uint64_t now = tick.tv_sec * RDMUX_SECOND + tick.tv_nsec + link->theirs->closes;
 
 	if (now == atomic_load(&link->checked_at))
 		return atomic_load(&link->end->ended);

@@ -1,5 +1,4 @@
-/* gateway_in.c: takes the legs of callers from other hosts, which have proved that they may call.
- */
+/* gateway_in.c: takes the legs of callers from other hosts, which have proved the key. */
 #include <endian.h>
 #include <stdlib.h>
 

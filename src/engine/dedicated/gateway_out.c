@@ -1,5 +1,4 @@
-/* gateway_out.c: makes a call to another host, and answers the local caller in the listener's name.
- */
+/* gateway_out.c: calls another host, and answers the local caller in the listener's name. */
 #include <endian.h>
 #include <stdlib.h>
 #include <sys/random.h>

@@ -8,8 +8,6 @@
 #ifndef RDMUX_ENGINE_DEDICATED_HANDSHAKE_H
 #define RDMUX_ENGINE_DEDICATED_HANDSHAKE_H
 
-#include <stddef.h>
-
 #include "engine/dedicated/port.h"
 
 /* Changes with the layout of the segment. */

@@ -125,8 +125,7 @@ void rdmux_port_advertise(struct rdmux_port *port)
 	advertise(port);
 }
 
-/* Linux lets one caller wait at any listener, so the one that takes none has a name nobody calls.
- */
+/* Linux lets one caller wait at any listener, so one that takes none has a name nobody calls. */
 static int listen_to_nobody(struct rdmux_port *port, int fd)
 {
 	const struct sockaddr any_name = { .sa_family = AF_UNIX };

@@ -38,8 +38,7 @@ RDMUX_API int rdmux_port_bind(struct rdmux_port *port, int fd, struct rdmux_port
 /* Lets exactly @backlog callers wait, which may be none. */
 RDMUX_API int rdmux_port_listen(struct rdmux_port *port, int fd, int backlog);
 
-/* Makes sure that other hosts still find a listener, which the process that made it may have left.
- */
+/* Makes sure that other hosts still find a listener, whose maker may have left. */
 RDMUX_API void rdmux_port_advertise(struct rdmux_port *port);
 
 /* Refuses those who wait and all who come, whoever else holds the listener, and hangs it up. */

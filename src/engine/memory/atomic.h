@@ -35,6 +35,7 @@ enum rdmux_atomic_op {
 	RDMUX_ATOMIC_MASKED_SWAP, /* the second operand says which bits */
 	RDMUX_ATOMIC_OPS
 };
+
 enum rdmux_atomic_type {
 	RDMUX_ATOMIC_UINT64,
 	RDMUX_ATOMIC_INT64,

@@ -20,7 +20,6 @@
 #ifndef RDMUX_ENGINE_NAMES_CONNECTION_H
 #define RDMUX_ENGINE_NAMES_CONNECTION_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

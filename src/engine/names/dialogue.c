@@ -8,8 +8,7 @@
 #include "engine/engine.h"
 #include "util/clock.h"
 
-/* A request that finds the backlog full, or no listener, rests for longer each time, and then gives
- * up. */
+/* A request that finds a full backlog, or no listener, rests ever longer, and then gives up. */
 #define REST_SHORTEST RDMUX_MILLISECOND
 #define REST_LONGEST (100 * RDMUX_MILLISECOND)
 #define BACKLOG_PATIENCE (60 * RDMUX_SECOND)

@@ -1,6 +1,5 @@
 #include "engine/names/group.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>

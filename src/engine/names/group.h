@@ -13,7 +13,6 @@
 #define RDMUX_ENGINE_NAMES_GROUP_H
 
 #include <netinet/in.h>
-#include <stdbool.h>
 
 #include "engine/progress/watch.h"
 

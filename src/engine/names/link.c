@@ -351,8 +351,7 @@ void rdmux_link_greet(struct rdmux_link *link)
 
 bool rdmux_links_in_use(uint64_t mask, uint64_t value)
 {
-	/* Paired with the initiator's marking of its lane: what we withdrew is seen, or the mark.
-	 */
+	/* Paired with an initiator marking its lane: what we withdrew is seen, or the mark is. */
 	atomic_thread_fence(memory_order_seq_cst);
 	rdmux_list_for_each(node, &links)
 		if (rdmux_direct_in_use(&link_of(node)->direct, mask, value))

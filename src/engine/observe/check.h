@@ -8,6 +8,8 @@
 #ifndef RDMUX_ENGINE_OBSERVE_CHECK_H
 #define RDMUX_ENGINE_OBSERVE_CHECK_H
 
+#include <stdbool.h>
+
 #include "engine/observe/hook.h"
 #include "util/clock.h"
 

@@ -8,6 +8,8 @@
 #ifndef RDMUX_ENGINE_OBSERVE_CONTROL_H
 #define RDMUX_ENGINE_OBSERVE_CONTROL_H
 
+#include <sys/types.h>
+
 #include "util/fault_spec.h"
 
 /*

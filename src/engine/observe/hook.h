@@ -13,7 +13,6 @@
 #define RDMUX_ENGINE_OBSERVE_HOOK_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
 
 #include "util/compiler.h"
 

@@ -11,8 +11,7 @@
  */
 int rdmux_guard_freeze(struct rdmux_span span, bool anonymous);
 
-/* Lets the waiting threads retry, on whatever is mapped there now. Harmless for a negative guard.
- */
+/* Lets the waiting threads retry, on whatever is mapped there now. @guard may be negative. */
 void rdmux_guard_thaw(int guard, struct rdmux_span span);
 
 #endif

@@ -79,8 +79,7 @@ static bool has_ring_with_buffers(void)
 
 static bool has_pinned_pages(const char *status)
 {
-	/* Some kernels leave io_uring's buffers out of VmPin if the process has no limit to keep.
-	 */
+	/* Some kernels leave io_uring's buffers out of VmPin if the process has no limit. */
 	bool unaccounted = field(status, "\nCapPrm:", 16) & (1L << CAP_IPC_LOCK);
 
 	return field(status, "\nVmPin:", 10) != 0 || (unaccounted && has_ring_with_buffers());

@@ -1,5 +1,6 @@
 #include "engine/observe/fault/outage.h"
 
+#include "engine/channel/endpoint.h"
 #include "engine/engine.h"
 #include "engine/names/link.h"
 #include "util/clock.h"
@@ -194,13 +195,11 @@ void rdmux_outages_settle(void)
 
 static void run_task(struct rdmux_task *task)
 {
-	(void)task;
 	rdmux_outages_settle();
 }
 
 static void fire_timer(struct rdmux_timer *timer)
 {
-	(void)timer;
 	rdmux_outages_settle();
 }
 
