@@ -1,14 +1,11 @@
 /* status_verbs.c: what `rdmux status` says of a verbs program. */
-#include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "debug/status_fixture.h"
+#include "refuse.h"
 #include "verbs/fixture/fixture.h"
 
 static const char *name_of(const struct qp *qp)
@@ -131,26 +128,11 @@ static void both_ends_count_a_write_on_its_path_and_keep_the_count(void **state)
 	assert_null(status_of(peer));
 }
 
-static void refuse_cross_memory_attach(void)
-{
-	struct sock_filter filter[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	assert_int_equal(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-	assert_int_equal(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
-			       &(struct sock_fprog){ RDMUX_COUNT(filter), filter }),
-			 0);
-}
-
 static void a_link_says_why_it_has_no_direct_path(void **state)
 {
 	if (!variant_is("auto"))
 		skip_test("a setting rules the direct path out");
-	refuse_cross_memory_attach();
+	assert_int_equal(refuse_system_call(SYS_process_vm_readv), 0);
 
 	struct pair pair = pair_connect(IBV_QPT_RC);
 	struct buffer source = buffer_new(pair.a.node, 100), target = buffer_new(pair.b.node, 100);

@@ -6,8 +6,7 @@ from collections import Counter
 
 from debug.trace_reader import OUTBOUND, decode, folder
 from stock.harness import COPY_PATH, Launch, pair, port_pair
-from stock.processes import listens_on, started, unused_port, wait_until
-from stock.test_rdma_cm import listens_on_rdma_cm
+from stock.processes import listens_on, listens_on_rdma_cm, started, unused_port, wait_until
 
 WRITE_FIRST, WRITE_ONLY, SEND_ONLY, READ_REQUEST, ACKNOWLEDGE = 0x06, 0x0A, 0x04, 0x0C, 0x11
 

@@ -1,4 +1,3 @@
-# Tests of internals: rdmux_add_test(<name> SOURCES <file>... LIBRARIES rdmux_core)
 rdmux_add_test(share SOURCES share_test.c LIBRARIES rdmux_core LABELS threaded)
 rdmux_add_test(share_safety SOURCES share_safety_test.c LIBRARIES rdmux_core LABELS threaded)
 # Root has the userfaultfd that also guards system calls.

@@ -3,8 +3,6 @@
 #define RDMUX_TESTS_ENGINE_SHARE_FIXTURE_H
 
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -12,7 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -22,6 +19,7 @@
 
 #include "engine/memory/mappings.h"
 #include "engine/memory/share.h"
+#include "refuse.h"
 
 #define PAGE ((size_t)getpagesize())
 #define MIB ((size_t)1 << 20)
@@ -137,16 +135,7 @@ static inline int start_helper(void **state)
 /* From now on this thread has no ioctl, so neither PROCMAP_QUERY nor userfaultfd. */
 static inline int imitate_old_kernel(void **state)
 {
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-	struct sock_fprog filter = { RDMUX_COUNT(steps), steps };
-
-	return prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) ||
-	       prctl(PR_SET_SECCOMP, (long)SECCOMP_MODE_FILTER, &filter);
+	return fail_system_call(SYS_ioctl, ENOTTY);
 }
 
 #endif

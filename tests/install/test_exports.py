@@ -2,14 +2,13 @@
 
 import configparser
 import fnmatch
-import shutil
 import unittest
 from pathlib import Path
 
+from cli.command import LIBRARIES
 from stock.processes import Command, run_alone
 
 HERE = Path(__file__).parent
-LIBRARIES = Path(shutil.which("rdmux")).parents[1] / "lib/rdmux"
 ABI = [
     line.split()[:2]
     for line in (HERE.parents[1] / "src/verbs/abi/symbols.txt").read_text().splitlines()
