@@ -307,7 +307,7 @@ static void lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled(void **sta
 	struct rdmux_link *link;
 
 	if (rdmux_settings()->transport == RDMUX_TRANSPORT_TCP)
-		return;
+		skip();
 	address.slot = (address.slot + 2) % RDMUX_SLOTS;
 
 	int listener = rdmux_shm_listen(address.slot);

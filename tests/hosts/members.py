@@ -3,21 +3,22 @@
 import functools
 import os
 import subprocess
-import sys
 import tempfile
 import time
 import unittest
 from pathlib import Path
+
+from skipping import SKIPPED, skip_module
 
 MEMBER = Path(os.environ["TEST_PROGRAMS"]) / "member"
 PATIENCE_SECONDS = 60
 
 
 def network(*words):
-    status = subprocess.run([Path(__file__).with_name("network"), *map(str, words)]).returncode
-    if status:
-        sys.stdout.flush()
-        os._exit(status)  # unittest would swallow the status that means "skipped"
+    result = subprocess.run([Path(__file__).with_name("network"), *map(str, words)])
+    if result.returncode == SKIPPED:
+        skip_module("the hosts cannot be made")
+    result.check_returncode()
 
 
 @functools.cache

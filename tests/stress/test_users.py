@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 
 from hosts import wire
+from skipping import skip_module
 
 OWNER, OTHER = 65534, 65533
 SECONDS = 60
@@ -39,7 +40,11 @@ def listening_ports():
             yield int(address.split(":")[1], 16)
 
 
-@unittest.skipIf(Path("/proc/self/uid_map").read_text().split()[2] == "1", "it takes two users")
+def setUpModule():
+    if Path("/proc/self/uid_map").read_text().split()[2] == "1":
+        skip_module("it takes two users, so run it as root")
+
+
 class OtherUser(unittest.TestCase):
     def start(self, **settings):
         self.home = Path(tempfile.mkdtemp(dir="/run"))
