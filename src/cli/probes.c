@@ -4,9 +4,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netdb.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -14,7 +11,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -22,6 +18,8 @@
 #include "cli/cli.h"
 #include "cli/environment.h"
 #include "engine/memory/share.h"
+#include "engine/observe/status_page.h"
+#include "transport/address.h"
 #include "util/settings.h"
 
 /* Linux's defaults. rdmux is made to work within them. */
@@ -79,7 +77,7 @@ struct cli_finding cli_probe_libraries(void)
 /* Returns NULL, or the step that failed, with errno set. */
 static const char *try_page_file(int file)
 {
-	size_t length = (size_t)getpagesize();
+	size_t length = sizeof(struct rdmux_status_page); /* the largest that every process makes */
 
 	if (limit_of(RLIMIT_FSIZE) < length) {
 		errno = EFBIG; /* ftruncate would raise a signal as well */
@@ -198,46 +196,16 @@ struct cli_finding cli_probe_cross_memory(void)
 		     strerror(err));
 }
 
-/* Whether @entry is an IP address on an interface that is up, and is what @wanted names. */
-static bool address_matches(const struct ifaddrs *entry, const char *wanted)
-{
-	struct addrinfo hints = { .ai_flags = AI_NUMERICHOST }, *parsed;
-	const struct sockaddr *own = entry->ifa_addr;
-
-	if (!own || !(entry->ifa_flags & IFF_UP) ||
-	    (own->sa_family != AF_INET && own->sa_family != AF_INET6))
-		return false;
-	if (getaddrinfo(wanted, NULL, &hints, &parsed))
-		return !strcmp(entry->ifa_name, wanted);
-
-	bool same = parsed->ai_family == own->sa_family &&
-		    !memcmp(parsed->ai_addr, own, parsed->ai_addrlen);
-
-	freeaddrinfo(parsed);
-	return same;
-}
-
 struct cli_finding cli_probe_tcp(void)
 {
 	const char *listen = rdmux_settings()->listen;
 	const char *wanted = listen ? listen : "127.0.0.1";
-	struct ifaddrs *list, *entry;
+	const char *obstacle = rdmux_host_obstacle();
 
-	if (getifaddrs(&list))
-		return found(CLI_MISSING, "cannot list this host's addresses: %m");
-	for (entry = list; entry && !address_matches(entry, wanted);)
-		entry = entry->ifa_next;
-
-	struct cli_finding finding =
-		entry ? found(CLI_WORKS, "%s is up%s", wanted,
-			      listen ? "" : "; add --listen to reach other hosts")
-		      : found(CLI_MISSING,
-			      "%s is neither an address nor an interface that is up with one; see "
-			      "ip address",
-			      wanted);
-
-	freeifaddrs(list);
-	return finding;
+	if (obstacle)
+		return found(CLI_MISSING, "%s: %s; see ip address", wanted, obstacle);
+	return found(CLI_WORKS, "%s is up%s", wanted,
+		     listen ? "" : "; add --listen to reach other hosts");
 }
 
 struct cli_finding cli_probe_cores(void)

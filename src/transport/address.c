@@ -11,6 +11,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 
 #include "util/hash.h"
@@ -24,6 +25,7 @@
 static pthread_once_t surveyed = PTHREAD_ONCE_INIT;
 static struct {
 	struct ifaddrs *interfaces;
+	const char *fault; /* what is wrong with --listen, or with listing the interfaces */
 	int error;
 	struct in6_addr host;
 	uint16_t lid;
@@ -150,18 +152,17 @@ static void choose_lid(void)
 static void survey(void)
 {
 	const struct rdmux_settings *settings = rdmux_settings();
-	const char *fault = getifaddrs(&self.interfaces) ? strerror(errno) : NULL;
 	struct in6_addr host;
 
+	self.fault = getifaddrs(&self.interfaces) ? strerrordesc_np(errno) : NULL;
 	self.host = host_from_ipv4(INADDR_LOOPBACK);
 	self.lid = LOOPBACK_LID;
 	self.error = settings ? 0 : -EINVAL;
 	if (!settings || !settings->listen)
 		return;
-	if (!fault)
-		fault = choose_host(settings->listen, &host);
-	if (fault) {
-		rdmux_complain("cannot listen on '%s': %s", settings->listen, fault);
+	if (!self.fault)
+		self.fault = choose_host(settings->listen, &host);
+	if (self.fault) {
 		self.error = -EADDRNOTAVAIL;
 		return;
 	}
@@ -188,10 +189,29 @@ const char *rdmux_host_text(const struct in6_addr *host, char text[INET6_ADDRSTR
 
 int rdmux_host_self(struct in6_addr *host)
 {
+	static atomic_bool complained;
+
 	pthread_once(&surveyed, survey);
+	if (self.error == -EADDRNOTAVAIL && !atomic_exchange(&complained, true))
+		rdmux_complain("cannot listen on '%s': %s", rdmux_settings()->listen, self.fault);
 	if (!self.error)
 		*host = self.host;
 	return self.error;
+}
+
+const char *rdmux_host_obstacle(void)
+{
+	pthread_once(&surveyed, survey);
+	if (self.fault)
+		return self.fault;
+
+	/* Of IPv4's many loopback addresses, only the first is listed. */
+	struct in6_addr listed = IN6_IS_ADDR_V4MAPPED(&self.host) && is_loopback(&self.host)
+					 ? host_from_ipv4(INADDR_LOOPBACK)
+					 : self.host;
+	const struct ifaddrs *entry = interface_with(&listed);
+
+	return entry && entry->ifa_flags & IFF_UP ? NULL : "the interface is down";
 }
 
 bool rdmux_host_is_local(const struct in6_addr *host)

@@ -48,6 +48,9 @@ RDMUX_API bool rdmux_host_from_socket(const struct sockaddr *address, struct in6
 /* This host, as --listen names it. Returns -errno, and says why, if there is no such address. */
 RDMUX_API int rdmux_host_self(struct in6_addr *host);
 
+/* Why TCP cannot work at that address, or NULL. It prints nothing. */
+RDMUX_API const char *rdmux_host_obstacle(void);
+
 /* True for loopback, the unspecified address, and every address of this network namespace. */
 RDMUX_API bool rdmux_host_is_local(const struct in6_addr *host);
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from cli.command import copy_installation, rdmux, run
 
 REFUSE = Path(os.environ["TEST_PROGRAMS"]) / "refuse"
+MEMBER = REFUSE.parents[1] / "hosts/member"
 
 
 class Doctor(unittest.TestCase):
@@ -44,9 +45,17 @@ class Doctor(unittest.TestCase):
         self.assert_finding(result, "shm", "no", "memfd_create", status=1)
 
     def test_low_limits_are_named_with_their_remedy(self):
-        result = run("prlimit", "--nofile=64", "--fsize=1048576", "rdmux", "doctor")
+        result = run("prlimit", "--nofile=64", "--fsize=33554432", "rdmux", "doctor")
         self.assert_finding(result, "descriptors", "limited", "64.*ulimit -n")
-        self.assert_finding(result, "sizes", "limited", "1024 KiB.*ulimit -f")
+        self.assert_finding(result, "sizes", "limited", "32768 KiB.*ulimit -f")
+
+    def test_file_size_limit_is_fatal_exactly_where_a_process_cannot_start(self):
+        for mebibytes, status in ((1, 1), (20, 1), (32, 0)):
+            limit = ["prlimit", f"--fsize={mebibytes << 20}"]
+            result = run(*limit, "rdmux", "doctor")
+            self.assert_finding(result, "shm", "no" if status else "ok", status=status)
+            self.assert_finding(result, "sizes", "limited", f"{mebibytes << 10} KiB", status)
+            self.assertEqual(run(*limit, "sh", "-c", '"$0" </dev/null', MEMBER).returncode, status)
 
     def test_file_size_limit_of_zero_does_not_kill_the_probe(self):
         result = run("prlimit", "--fsize=0", "rdmux", "doctor")

@@ -5,17 +5,21 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from cli.command import run
 from hosts import wire
 from hosts.members import MEMBER, MemberTest, ipv4, ipv6, listening_ports, on_host
 
 
 class Addresses(MemberTest):
-    def start_at(self, address):
-        """On host 3, with one more interface that has this address."""
+    def add_interface(self, address):
+        """On host 3, one more interface that has this address."""
         ip = [*on_host(3), "ip"]
         subprocess.run([*ip, "link", "add", "extra", "up", "type", "bridge"], check=True)
         self.addCleanup(subprocess.run, [*ip, "link", "delete", "extra"], check=True)
         subprocess.run([*ip, "address", "add", address, "dev", "extra"], check=True)
+
+    def start_at(self, address):
+        self.add_interface(address)
         return self.start(3, listen="extra")
 
     def test_listen_takes_an_address_or_an_interface(self):
@@ -34,6 +38,24 @@ class Addresses(MemberTest):
         }.items():
             with self.subTest(listen):
                 self.assert_cannot_start(reason, 1, listen=listen)
+
+    def test_the_doctor_passes_exactly_the_addresses_at_which_a_process_starts(self):
+        self.add_interface("fe80::5/64")
+        good = ["eth0", ipv4(3), ipv6(3), f"::ffff:{ipv4(3)}", "127.0.0.2", "::1"]
+        for listen in [*good, "extra", "fe80::5", ipv4(2), "0.0.0.0"]:
+            with self.subTest(listen):
+                doctor = run(*on_host(3), "rdmux", "doctor", "--listen", listen)
+                self.assertEqual(doctor.returncode, 0 if listen in good else 1, doctor.stdout)
+                self.assertEqual(self.launch(3, listen=listen).await_start(), listen in good)
+
+    def test_the_doctor_notices_an_interface_that_is_down(self):
+        self.add_interface("172.19.1.2/24")
+        subprocess.run([*on_host(3), "ip", "link", "set", "extra", "down"], check=True)
+        cases = (on_host(3), "--listen=extra"), (["unshare", "--net"], "--transport=tcp")
+        for place, option in cases:
+            doctor = run(*place, "rdmux", "doctor", option)
+            self.assertEqual(doctor.returncode, 1, doctor.stdout)
+            self.assertIn("the interface is down", doctor.stdout)
 
     def test_a_lid_is_the_host_part_within_the_subnet(self):
         member = self.start(1)
