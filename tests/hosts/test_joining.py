@@ -1,6 +1,8 @@
 """What --listen and --key accept, and which ports open."""
 
 import os
+import resource
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -98,6 +100,16 @@ class Ports(MemberTest):
         self.assertEqual(
             listening_ports(on_host(2)), [wire.slot_port(member.slot), wire.name_port(1, 7)]
         )
+
+    def test_a_process_too_many_is_refused_until_a_slot_is_free(self):
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        for slot in range(1024):
+            holder = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            holder.bind(f"\0rdmux/{os.geteuid()}/full/slot/{slot}")
+        self.assert_cannot_start("has its 1024 processes on this host already", fabric="full")
+        holder.close()
+        self.assertEqual(self.start(fabric="full").slot, 1023)
 
     def test_the_engine_neither_exports_nor_loads_libsodium(self):
         engine = MEMBER.parents[2] / "lib/rdmux/librdmux.so"
