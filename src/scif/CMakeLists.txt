@@ -17,12 +17,21 @@ rdmux_add_library(rdmux_scif FILE libscif.so.0 VERSION_SCRIPT libscif.map LIBRAR
 target_include_directories(rdmux_scif PUBLIC ${PROJECT_SOURCE_DIR}/include)
 add_dependencies(rdmux rdmux_scif)
 
-# What rdmux-scif.pc names: the header, in a folder of its own, and the name that -lscif finds.
+# What rdmux-scif.pc names: a folder for the header, and one for the library and the engine. The
+# private folder would put our libibverbs before the system's, for the linker and for the loader.
 set(header ${PROJECT_BINARY_DIR}/include/rdmux/scif/scif.h)
-set(link ${PROJECT_BINARY_DIR}/${RDMUX_LIBRARY_FOLDER}/libscif.so)
 configure_file(${PROJECT_SOURCE_DIR}/include/scif.h ${header} COPYONLY)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${RDMUX_LIBRARY_FOLDER})
-file(CREATE_LINK libscif.so.0 ${link} SYMBOLIC)
 install(FILES ${header} DESTINATION include/rdmux/scif)
-install(FILES ${link} DESTINATION ${RDMUX_LIBRARY_FOLDER})
+
+function(add_link name target)
+	cmake_path(GET name PARENT_PATH folder)
+	file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
+	file(CREATE_LINK ${target} ${PROJECT_BINARY_DIR}/${name} SYMBOLIC)
+	install(FILES ${PROJECT_BINARY_DIR}/${name} DESTINATION ${folder})
+endfunction()
+
+add_link(${RDMUX_LIBRARY_FOLDER}/libscif.so libscif.so.0)
+foreach(library libscif.so libscif.so.0 librdmux.so)
+	add_link(${RDMUX_LIBRARY_FOLDER}/scif/${library} ../${library})
+endforeach()
 rdmux_add_pkgconfig(rdmux-scif)

@@ -33,7 +33,7 @@ def listed_patterns(library):
 
 class Exports(unittest.TestCase):
     def test_every_library_is_listed(self):
-        libraries = [path.name for path in LIBRARIES.iterdir() if not path.is_symlink()]
+        libraries = [path.name for path in LIBRARIES.glob("*.so*") if not path.is_symlink()]
         self.assertCountEqual(libraries, EXPORTS.sections())
 
     def test_each_exports_the_listed_symbols_and_versions_and_no_others(self):

@@ -31,6 +31,20 @@ int main(void)
 }
 """
 
+USE_ALL = """
+#include <infiniband/verbs.h>
+#include <rdma/fabric.h>
+#include <rdma/rdma_cma.h>
+#include <scif.h>
+#include <stdio.h>
+int main(int argc, char **argv)
+{
+    if (argc > 1)
+        puts(ibv_get_device_name(rdma_get_devices(NULL)[0]->device));
+    return !fi_version() || scif_open() < 0;
+}
+"""
+
 
 def output_of(*words, **environment):
     return subprocess.check_output(words, text=True, env={**os.environ, **environment})
@@ -50,12 +64,12 @@ def run_example(host_launcher, card_launcher):
 class Programs(unittest.TestCase):
     @classmethod
     def setUpClass(cls):
-        flags = output_of(
+        cls.flags = output_of(
             "pkg-config", "--cflags", "--libs", "rdmux-scif",
             PKG_CONFIG_PATH=str(BUILD / "lib/pkgconfig"),
-        )
+        ).split()
         Path("nodes.c").write_text(LIST_NODES)
-        output_of("cc", "-Wall", "-Werror", "nodes.c", "-o", "nodes", *flags.split())
+        output_of("cc", "-Wall", "-Werror", "nodes.c", "-o", "nodes", *cls.flags)
 
     def test_the_library_exports_the_original_symbols_and_no_others(self):
         table = output_of("nm", "-D", "--defined-only", BUILD / "lib/rdmux/libscif.so.0")
@@ -64,6 +78,15 @@ class Programs(unittest.TestCase):
 
     def test_a_program_built_with_pkg_config_needs_no_launcher(self):
         self.assertEqual(output_of("./nodes"), "[0](1)")
+
+    def test_its_flags_leave_a_program_the_systems_verbs_and_libfabric(self):
+        Path("all.c").write_text(USE_ALL)
+        others = ["-libverbs", "-lrdmacm", "-lfabric"]
+        for flags in (self.flags + others, others + self.flags):
+            output_of("cc", "all.c", "-o", "all", *flags)
+            self.assertNotRegex(output_of("ldd", "./all"), r"lib/rdmux/\S*lib(ibverbs|rdmacm)")
+            self.assertEqual(output_of("./all"), "")
+            self.assertEqual(output_of("rdmux", "run", "./all", "device"), "rdmux0\n")
 
     def test_the_host_and_our_own_node_exist_besides_those_listed(self):
         for node, nodes, expected in (
