@@ -1,8 +1,8 @@
-/* xrc.c: XRC. The sender is here, the target at the peer, and an SRQ there or in a third process.
- */
+/* xrc.c: the sender is here, the target at the peer, and an SRQ there or in a third process. */
 #include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "verbs/fixture/fixture.h"
@@ -337,8 +337,45 @@ static void an_opened_target_outlives_its_first_handle_and_has_its_events(void *
 	assert_int_equal(errno, EINVAL);
 }
 
+static void an_opened_target_outlives_the_context_that_made_it(void **state)
+{
+	struct scene scene = scene_new(false);
+	struct ibv_context *context = ibv_open_device(node_here()->context->device);
+	struct ibv_xrcd_init_attr file = {
+		.comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS,
+		.fd = open(FILE_NAME, O_RDONLY),
+	};
+	struct ibv_qp_init_attr_ex attr = { .qp_type = IBV_QPT_XRC_RECV,
+					    .comp_mask = IBV_QP_INIT_ATTR_XRCD,
+					    .xrcd = ibv_open_xrcd(context, &file) };
+	struct ibv_qp *first = ibv_create_qp_ex(context, &attr);
+
+	assert_non_null(first);
+	scene.target.number = first->qp_num;
+	scene.target.ibv = open_qp(scene.xrcd, first->qp_num);
+	qp_connect(&scene.sender, &scene.target);
+	assert_int_equal(ibv_destroy_qp(first), 0);
+	assert_int_equal(ibv_close_xrcd(attr.xrcd), 0);
+	assert_int_equal(ibv_close_device(context), 0);
+	expect_request(&scene, IBV_WR_RDMA_WRITE, IBV_WC_SUCCESS);
+	assert_int_equal(ibv_destroy_qp(scene.target.ibv), 0);
+	close(file.fd);
+}
+
+static void a_target_is_in_no_multicast_group(void **state)
+{
+	struct qp target = target_new(node_here(), expect_open(node_here(), NULL, O_CREAT, 0));
+	const union ibv_gid group = { .raw = { 0xff } };
+
+	assert_int_equal(ibv_attach_mcast(target.ibv, &group, 0xc000), EINVAL);
+	assert_int_equal(ibv_detach_mcast(target.ibv, &group, 0xc000), EINVAL);
+}
+
 static void what_xrc_cannot_do_is_refused(void **state)
 {
+	if (*state)
+		assert_return_code(setenv("RDMUX_CHECK", "1", 1), 0);
+
 	struct scene scene = scene_connect(false);
 	struct mailbox box = mailbox_new(&scene, node_here(), NULL);
 	struct ibv_qp_init_attr plain = { NULL, box.qp.recv_cq, box.qp.recv_cq, box.qp.srq,
@@ -367,7 +404,10 @@ int main(int argc, char **argv)
 		TEST_BOTH(a_receive_that_is_too_small_fails_at_both_ends),
 		TEST(a_files_domain_exists_while_any_process_has_it_open),
 		TEST_IN_ONE_PROCESS(an_opened_target_outlives_its_first_handle_and_has_its_events),
+		TEST_IN_ONE_PROCESS(an_opened_target_outlives_the_context_that_made_it),
+		TEST(a_target_is_in_no_multicast_group),
 		TEST(what_xrc_cannot_do_is_refused),
+		TEST_WITH(what_xrc_cannot_do_is_refused, "under --check", "yes"),
 	};
 
 	return run_tests_apart(tests, argv);

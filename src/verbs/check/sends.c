@@ -123,7 +123,7 @@ int rdmux_check_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_
 
 	rdmux_engine_lock();
 	rdmux_lock(&qp->lock);
-	if (rdmux_cq(qp->ibv.send_cq)->ignores_overrun)
+	if (qp->ibv.send_cq && rdmux_cq(qp->ibv.send_cq)->ignores_overrun)
 		settle(qp, false);
 	if (rdmux_qp_state(qp) == IBV_QPS_RTS && count <= qp->sends.depth)
 		for (uint32_t i = 0; i < count; i++)

@@ -144,6 +144,7 @@ static void attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd
 	handle->events = RDMUX_EVENT_TALLY(&handle->ibv, events_completed);
 	handle->behind = qp;
 	handle->xrc.xrcd = xrcd;
+	rdmux_list_init(&handle->attachments);
 	rdmux_list_append(&qp->handles, &handle->node);
 	rdmux_xrcd(xrcd)->users++;
 }
@@ -222,6 +223,14 @@ struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_
 	return &handle->ibv;
 }
 
+/* The context that made the QP may be closed once it has no handle. */
+static void move_to_oldest_handle(struct rdmux_qp *qp)
+{
+	qp->ibv.context = rdmux_container_of(qp->handles.next, struct rdmux_qp, node)->ibv.context;
+	rdmux_list_remove(&qp->node);
+	rdmux_list_append(&rdmux_context(qp->ibv.context)->qps, &qp->node);
+}
+
 void rdmux_xrc_target_close(struct rdmux_qp *handle)
 {
 	struct rdmux_qp *qp = handle->behind;
@@ -236,6 +245,8 @@ void rdmux_xrc_target_close(struct rdmux_qp *handle)
 		rdmux_qp_shut(qp, IBV_QPS_RESET);
 		aim(qp, NULL, 0);
 		rdmux_list_remove(&qp->xrc.node);
+	} else {
+		move_to_oldest_handle(qp);
 	}
 	rdmux_engine_unlock();
 	rdmux_event_queue_settle(&rdmux_context(handle->ibv.context)->events, &handle->events,
