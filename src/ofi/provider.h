@@ -54,6 +54,7 @@ static inline bool ofi_has_error_sizes(const struct ofi_fabric *fabric)
 /* Has --leaks list the object, unless it is closed. */
 void ofi_check_list(struct fid *fid);
 
+/* From here on only fi_close may free the object, even if its making then fails. */
 static inline void ofi_fid_init(struct fid *fid, size_t class, struct fi_ops *ops, void *context)
 {
 	*fid = (struct fid){ .fclass = class, .context = context, .ops = ops };

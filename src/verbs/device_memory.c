@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "engine/observe/check/objects.h"
 #include "verbs/device.h"
 #include "verbs/mr.h"
 #include "verbs/result.h"
@@ -107,6 +108,7 @@ static struct ibv_dm *make(struct ibv_context *context, size_t length)
 				       .memcpy_to_dm = copy_in,
 				       .memcpy_from_dm = copy_out };
 	rdmux_context_hold(context);
+	rdmux_object_made(&memory->ibv, "device memory", "ibv_alloc_dm");
 	return &memory->ibv;
 }
 
@@ -135,6 +137,7 @@ int rdmux_device_memory_free(struct ibv_dm *dm)
 	munmap(memory->start, memory->length);
 	rdmux_context(dm->context)->device_memory -= memory->length;
 	rdmux_context_release(dm->context);
+	rdmux_object_gone(dm);
 	free(memory);
 	return 0;
 }

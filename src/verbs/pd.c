@@ -122,6 +122,7 @@ struct ibv_td *rdmux_thread_domain_allocate(struct ibv_context *context,
 		return NULL;
 	td->ibv.context = context;
 	rdmux_context_hold(context);
+	rdmux_object_made(&td->ibv, "a thread domain", "ibv_alloc_td");
 	return &td->ibv;
 }
 
@@ -132,6 +133,7 @@ int rdmux_thread_domain_free(struct ibv_td *td)
 	if (err)
 		return rdmux_as_errno(err);
 	rdmux_context_release(td->context);
+	rdmux_object_gone(td);
 	free(thread_domain(td));
 	return 0;
 }

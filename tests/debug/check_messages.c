@@ -1,4 +1,5 @@
 /* check_messages.c: in all three interfaces, the lines for refusals, --verbose and --leaks. */
+#include <fcntl.h>
 #include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <sys/wait.h>
@@ -61,6 +62,33 @@ static void verbs_objects_are_listed_by_place(void **state)
 	expect_explanation("use_verbs");
 }
 
+static void use_rare_verbs(bool tidy)
+{
+	struct ibv_context **contexts = rdma_get_devices(NULL);
+	struct ibv_xrcd_init_attr no_file = { IBV_XRCD_INIT_ATTR_RESERVED - 1, -1, O_CREAT };
+	static struct ibv_xrcd *xrcd;
+	static struct ibv_dm *dm;
+	static struct ibv_td *td;
+
+	xrcd = ibv_open_xrcd(contexts[0], &no_file);
+	dm = ibv_alloc_dm(contexts[0], &(struct ibv_alloc_dm_attr){ .length = 64 });
+	td = ibv_alloc_td(contexts[0], &(struct ibv_td_init_attr){ 0 });
+	rdma_free_devices(contexts);
+	if (!tidy)
+		return;
+	OK(ibv_close_xrcd(xrcd));
+	OK(ibv_free_dm(dm));
+	OK(ibv_dealloc_td(td));
+}
+
+static void domains_and_device_memory_are_listed(void **state)
+{
+	expect_list(use_rare_verbs, 3);
+	expect_explanation("left at exit: an XRC domain");
+	expect_explanation("left at exit: device memory");
+	expect_explanation("left at exit: a thread domain");
+}
+
 static void use_libfabric(bool tidy)
 {
 	static struct side side;
@@ -75,6 +103,29 @@ static void libfabric_objects_are_listed(void **state)
 	expect_list(use_libfabric, 7);
 	expect_explanation("left at exit: an endpoint");
 	expect_explanation("fi_domain was called from:");
+}
+
+static void fail_to_open_objects(bool unused)
+{
+	struct fi_av_attr missing = { .name = "missing", .flags = FI_READ };
+	struct side side;
+	struct fid_av *av;
+	struct fid_ep *endpoint;
+	struct fid_pep *passive;
+
+	side_open(&side, FI_EP_MSG, FI_MSG);
+	*(struct sockaddr_in *)side.info->src_addr = name_of(&side.ep->fid);
+	assert_int_equal(fi_endpoint(side.domain, side.info, &endpoint, NULL), -FI_EADDRINUSE);
+	assert_int_equal(fi_passive_ep(side.fabric, side.info, &passive, NULL), -FI_EADDRINUSE);
+	assert_int_equal(fi_av_open(side.domain, &missing, &av, NULL), -FI_ENOENT);
+	side_close(&side);
+}
+
+static void what_could_not_be_opened_is_not_listed(void **state)
+{
+	enable("RDMUX_LEAKS");
+	run_program(fail_to_open_objects, true);
+	assert_int_equal(count_explanations("left at exit: "), 0);
 }
 
 static void use_scif(bool tidy)
@@ -144,7 +195,9 @@ int main(int argc, char **argv)
 {
 	const struct test tests[] = {
 		TEST(verbs_objects_are_listed_by_place),
+		TEST(domains_and_device_memory_are_listed),
 		TEST(libfabric_objects_are_listed),
+		TEST(what_could_not_be_opened_is_not_listed),
 		TEST(scif_endpoints_are_listed),
 		TEST(nothing_is_listed_unasked),
 		TEST(mistakes_are_explained_in_libfabric_and_scif),

@@ -327,8 +327,6 @@ int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 
 	if (!av)
 		return -FI_ENOMEM;
-	ofi_fid_init(&av->fid.fid, FI_CLASS_AV, &av_fid_ops, context);
-	av->fid.ops = &av_ops;
 	av->context_bits = (unsigned)attr->rx_ctx_bits;
 	av->index_mask = UINT64_MAX >> av->context_bits;
 	av->flags = attr->flags;
@@ -340,6 +338,8 @@ int ofi_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 		free(av);
 		return err;
 	}
+	ofi_fid_init(&av->fid.fid, FI_CLASS_AV, &av_fid_ops, context);
+	av->fid.ops = &av_ops;
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	av->domain->users++;

@@ -129,7 +129,7 @@ static int mr_register(struct fid *fid, const void *buffer, size_t length, uint6
 		err = ofi_eq_add(domain->eq, FI_MR_COMPLETE,
 				 &(struct fi_eq_entry){ .fid = &mr->fid.fid, .context = context });
 	if (err)
-		mr_close(&mr->fid.fid);
+		fi_close(&mr->fid.fid);
 	return err;
 }
 

@@ -12,7 +12,7 @@
 static int finish(struct ofi_endpoint *endpoint, int err, struct fid_ep **fid_out)
 {
 	if (err)
-		ofi_endpoint_close(&endpoint->handle.fid.fid);
+		fi_close(&endpoint->handle.fid.fid);
 	else
 		*fid_out = &endpoint->handle.fid;
 	return err;

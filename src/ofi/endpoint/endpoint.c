@@ -64,7 +64,7 @@ static void unbind(struct ofi_endpoint *endpoint)
 	endpoint->domain->users--;
 }
 
-int ofi_endpoint_close(struct fid *fid)
+static int endpoint_close(struct fid *fid)
 {
 	struct ofi_endpoint *endpoint = ofi_endpoint_of(fid);
 
@@ -89,7 +89,7 @@ int ofi_endpoint_close(struct fid *fid)
 }
 
 static struct fi_ops endpoint_fid_ops =
-	OFI_FID_OPS(ofi_endpoint_close, ofi_endpoint_bind, ofi_endpoint_control);
+	OFI_FID_OPS(endpoint_close, ofi_endpoint_bind, ofi_endpoint_control);
 
 static void init_handle(struct ofi_endpoint *endpoint, size_t class, const struct fi_info *info,
 			void *context)
@@ -133,7 +133,6 @@ int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi
 
 	if (!endpoint)
 		return -FI_ENOMEM;
-	init_handle(endpoint, class, info, context);
 	endpoint->type = type;
 	endpoint->caps = info->caps | (info->rx_attr ? info->rx_attr->caps : 0);
 	endpoint->order = info->tx_attr ? info->tx_attr->msg_order : 0;
@@ -161,6 +160,7 @@ int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi
 		free(endpoint);
 		return err;
 	}
+	init_handle(endpoint, class, info, context);
 	domain->users++;
 	ofi_endpoint_show(endpoint);
 	*endpoint_out = endpoint;

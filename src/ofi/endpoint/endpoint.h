@@ -107,7 +107,6 @@ static inline struct ofi_eq *ofi_endpoint_eq(const struct ofi_endpoint *endpoint
 /* With no lock held. Makes one of any class, without a name; fi_close frees it. */
 int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi_info *info,
 			void *context, struct ofi_endpoint **endpoint_out);
-int ofi_endpoint_close(struct fid *fid);
 
 /* Hold the engine lock, unless it is new. Brings its record in the status page up to date. */
 void ofi_endpoint_show(struct ofi_endpoint *endpoint);

@@ -208,7 +208,7 @@ int ofi_passive_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 			    : -FI_ENOMEM;
 	rdmux_engine_unlock();
 	if (err)
-		passive_close(&passive->fid.fid);
+		fi_close(&passive->fid.fid);
 	else
 		*fid_out = &passive->fid;
 	return err;

@@ -27,7 +27,7 @@ static int survey(struct ibv_context *context)
 	device.max_initiator_depth = RDMUX_MIN(limits.max_qp_init_rd_atom, RDMA_MAX_INIT_DEPTH - 1);
 	device.mtu = port.active_mtu;
 	device.context = context;
-	/* These two are not the program's to destroy. */
+	/* The objects of this file are not the program's to destroy. */
 	rdmux_object_gone(context);
 	rdmux_object_gone(device.pd);
 	return 0;
@@ -89,8 +89,10 @@ struct ibv_xrcd *rdmux_cm_device_xrcd(void)
 	};
 
 	pthread_mutex_lock(&opening);
-	if (!xrcd)
+	if (!xrcd) {
 		xrcd = ibv_open_xrcd(device.context, &attr);
+		rdmux_object_gone(xrcd);
+	}
 	struct ibv_xrcd *opened = xrcd;
 	pthread_mutex_unlock(&opening);
 	return opened;

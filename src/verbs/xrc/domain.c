@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/objects.h"
 #include "verbs/device.h"
 #include "verbs/port.h"
 #include "verbs/result.h"
@@ -143,6 +144,7 @@ struct ibv_xrcd *rdmux_xrcd_open(struct ibv_context *context, struct ibv_xrcd_in
 	}
 	xrcd->ibv.context = context;
 	rdmux_context_hold(context);
+	rdmux_object_made(&xrcd->ibv, "an XRC domain", "ibv_open_xrcd");
 	return &xrcd->ibv;
 }
 
@@ -169,6 +171,7 @@ int rdmux_xrcd_close(struct ibv_xrcd *ibv_xrcd)
 	release(xrcd->domain);
 	rdmux_engine_unlock();
 	rdmux_context_release(ibv_xrcd->context);
+	rdmux_object_gone(ibv_xrcd);
 	free(xrcd);
 	return 0;
 }
