@@ -126,7 +126,7 @@ static void uncount(const struct rdmux_event_queue *queue)
 	preadv2(queue->fd, &(struct iovec){ &count, sizeof(count) }, 1, -1, RWF_NOWAIT);
 }
 
-void rdmux_events_explain_wait(const char *call, unsigned count, const char *cure)
+static void explain_wait(const char *call, unsigned count, const char *cure)
 {
 	static const char text[] = "%s is blocked by events that were taken and never acknowledged "
 				   "(%u); call %s for each first";
@@ -143,8 +143,7 @@ static int32_t unacknowledged(const struct rdmux_event_tally *tally)
 	return (int32_t)(tally->delivered - *tally->acknowledged);
 }
 
-static void await_acknowledgements(const struct rdmux_event_tally *tally, const char *call,
-				   const char *cure)
+void rdmux_events_await(const struct rdmux_event_tally *tally, const char *call, const char *cure)
 {
 	struct timespec patience;
 
@@ -155,7 +154,7 @@ static void await_acknowledgements(const struct rdmux_event_tally *tally, const 
 	       !pthread_cond_timedwait(tally->changed, tally->mutex, &patience))
 		continue;
 	if (unacknowledged(tally) > 0)
-		rdmux_events_explain_wait(call, unacknowledged(tally), cure);
+		explain_wait(call, unacknowledged(tally), cure);
 	while (unacknowledged(tally) > 0)
 		pthread_cond_wait(tally->changed, tally->mutex);
 	pthread_mutex_unlock(tally->mutex);
@@ -179,7 +178,7 @@ void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_even
 	rdmux_unlock(&queue->lock);
 	while (dropped--)
 		uncount(queue);
-	await_acknowledgements(tally, call, cure);
+	rdmux_events_await(tally, call, cure);
 }
 
 void rdmux_events_acknowledge(const struct rdmux_event_tally *tally, unsigned count)

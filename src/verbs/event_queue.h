@@ -13,9 +13,9 @@
 #include "util/list.h"
 #include "util/lock.h"
 
-/* Counts an object's events of one kind. All but the first field lie in the public object. */
+/* Counts an object's events of one kind. The pointers lead into the object. */
 struct rdmux_event_tally {
-	uint32_t delivered; /* under the queue's lock */
+	_Atomic uint32_t delivered;
 	uint32_t *acknowledged;
 	pthread_mutex_t *mutex;
 	pthread_cond_t *changed;
@@ -48,15 +48,15 @@ void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct rdmux_event 
  */
 int rdmux_event_queue_take(struct rdmux_event_queue *queue, struct ibv_async_event *content);
 
-/*
- * No lock. Drops an object's waiting events, and blocks until the rest are acknowledged. After a
- * while it says that @call is waiting for @cure.
- */
+/* No lock. Drops an object's waiting events, and then is rdmux_events_await. */
 void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_event_tally *tally,
 			      const char *call, const char *cure);
 
-/* Says that a destroy has been waiting for @count acknowledgements. */
-void rdmux_events_explain_wait(const char *call, unsigned count, const char *cure);
+/*
+ * No lock. Blocks until the events that were delivered are acknowledged. After a while it says that
+ * @call is waiting for @cure.
+ */
+void rdmux_events_await(const struct rdmux_event_tally *tally, const char *call, const char *cure);
 
 void rdmux_events_acknowledge(const struct rdmux_event_tally *tally, unsigned count);
 

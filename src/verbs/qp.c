@@ -388,7 +388,7 @@ struct rdmux_qp *rdmux_qp_find(uint32_t number)
 
 	if (!endpoint || endpoint->ops != &rdmux_responder_ops)
 		return NULL;
-	return rdmux_container_of(endpoint, struct rdmux_qp, endpoint);
+	return rdmux_qp_of_endpoint(endpoint);
 }
 
 int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call)

@@ -7,6 +7,7 @@
 #include "verbs/cm/device.h"
 #include "verbs/cm/event.h"
 #include "verbs/cm/port.h"
+#include "verbs/port.h"
 
 #define IPV4_OFFSET 12
 #define HOP_LIMIT 64
@@ -266,7 +267,7 @@ void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint1
 		.numb_path = 1,
 		.pkey = address->pkey,
 		.mtu_selector = SELECT_EXACTLY,
-		.mtu = rdmux_cm_device()->mtu,
+		.mtu = RDMUX_PORT_MTU,
 		.rate_selector = SELECT_EXACTLY,
 		.rate = IBV_RATE_100_GBPS,
 		.packet_life_time_selector = SELECT_EXACTLY,

@@ -1,12 +1,14 @@
 /* connect.c: the program's steps of the handshake. handshake.c hears the peer's. */
 #include "engine/progress/progress.h"
-#include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"
 #include "verbs/cm/qp.h"
+#include "verbs/device.h"
 
 /* The counts have three bits, of which 7 means, for a receiver that is not ready, for ever. */
 #define RETRY_MAX 7
+
+_Static_assert(RDMUX_MAX_READS < RDMA_MAX_RESP_RES, "a depth fits its byte, and is no wildcard");
 
 /* What a NULL rdma_conn_param stands for. */
 static const struct rdma_conn_param default_param = {
@@ -60,18 +62,17 @@ static int check_private_data(const struct rdmux_cm_id *id, enum rdmux_cm_step s
 		call, param->private_data_len, room);
 }
 
-static int check_depth(uint8_t depth, uint8_t limit, const char *field, const char *call)
+static int check_depth(uint8_t depth, const char *field, const char *call)
 {
-	if (depth == RDMA_MAX_RESP_RES || depth <= limit)
+	if (depth == RDMA_MAX_RESP_RES || depth <= RDMUX_MAX_READS)
 		return 0;
 	return rdmux_refusal(EINVAL, "%s: %s is %u, and the device's limit is %u", call, field,
-			     depth, limit);
+			     depth, RDMUX_MAX_READS);
 }
 
 static int check_param(const struct rdmux_cm_id *id, enum rdmux_cm_step step,
 		       const struct rdma_conn_param *param, const char *call)
 {
-	const struct rdmux_cm_device *device = rdmux_cm_device();
 	int error = check_private_data(id, step, param, call);
 
 	if (error || rdmux_cm_is_datagram(id))
@@ -80,11 +81,8 @@ static int check_param(const struct rdmux_cm_id *id, enum rdmux_cm_step step,
 		return rdmux_refusal(EINVAL,
 				     "%s needs rdma_create_qp first, or a conn_param with a qp_num",
 				     call);
-	error = check_depth(param->responder_resources, device->max_responder_resources,
-			    "responder_resources", call);
-	return error ? error
-		     : check_depth(param->initiator_depth, device->max_initiator_depth,
-				   "initiator_depth", call);
+	error = check_depth(param->responder_resources, "responder_resources", call);
+	return error ? error : check_depth(param->initiator_depth, "initiator_depth", call);
 }
 
 /* The depths in id->terms stand wherever @param leaves the choice to us. */
@@ -145,8 +143,8 @@ static int send_request(struct rdmux_cm_id *id, const struct rdma_conn_param *pa
 		error = check_param(id, RDMUX_CM_REQUEST, param, "rdma_connect");
 	if (error)
 		return error;
-	id->terms.responder_resources = rdmux_cm_device()->max_responder_resources;
-	id->terms.initiator_depth = rdmux_cm_device()->max_initiator_depth;
+	id->terms.responder_resources = RDMUX_MAX_READS;
+	id->terms.initiator_depth = RDMUX_MAX_READS;
 	id->terms.retry_count = RDMUX_MIN(param->retry_count, RETRY_MAX);
 	propose(id, param);
 

@@ -5,50 +5,37 @@
 
 #include "engine/engine.h"
 #include "verbs/check/check.h"
+#include "verbs/port.h"
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
-static struct rdmux_cm_device device;
-static struct ibv_xrcd *xrcd;
 
-static int survey(struct ibv_context *context)
-{
-	struct ibv_device_attr limits;
-	struct ibv_port_attr port;
-	int error = ibv_query_device(context, &limits);
+/* These are not the program's to destroy, so --leaks is told to forget them. */
+static struct {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_xrcd *xrcd;
+} device;
 
-	if (!error)
-		error = ibv_query_port(context, RDMUX_PORT, &port);
-	if (error)
-		return -error;
-	device.pd = ibv_alloc_pd(context);
-	if (!device.pd)
-		return -errno;
-	device.max_responder_resources = RDMUX_MIN(limits.max_qp_rd_atom, RDMA_MAX_RESP_RES - 1);
-	device.max_initiator_depth = RDMUX_MIN(limits.max_qp_init_rd_atom, RDMA_MAX_INIT_DEPTH - 1);
-	device.mtu = port.active_mtu;
-	device.context = context;
-	/* The objects of this file are not the program's to destroy. */
-	rdmux_object_gone(context);
-	rdmux_object_gone(device.pd);
-	return 0;
-}
-
-static int open_first_device(void)
+static int open_device(void)
 {
 	struct ibv_device **list = ibv_get_device_list(NULL);
 
 	if (!list)
 		return -errno;
 
-	struct ibv_context *context = list[0] ? ibv_open_device(list[0]) : NULL;
+	struct ibv_context *context = ibv_open_device(list[0]);
 	ibv_free_device_list(list);
 	if (!context)
 		return -ENODEV;
-
-	int error = survey(context);
-	if (error)
+	device.pd = ibv_alloc_pd(context);
+	if (!device.pd) {
 		ibv_close_device(context);
-	return error;
+		return -ENOMEM;
+	}
+	device.context = context;
+	rdmux_object_gone(context);
+	rdmux_object_gone(device.pd);
+	return 0;
 }
 
 int rdmux_cm_device_open(void)
@@ -57,14 +44,9 @@ int rdmux_cm_device_open(void)
 
 	pthread_mutex_lock(&opening);
 	if (!error && !device.context)
-		error = open_first_device();
+		error = open_device();
 	pthread_mutex_unlock(&opening);
 	return error;
-}
-
-const struct rdmux_cm_device *rdmux_cm_device(void)
-{
-	return &device;
 }
 
 void rdmux_cm_device_assign(struct rdmux_cm_id *id)
@@ -89,11 +71,11 @@ struct ibv_xrcd *rdmux_cm_device_xrcd(void)
 	};
 
 	pthread_mutex_lock(&opening);
-	if (!xrcd) {
-		xrcd = ibv_open_xrcd(device.context, &attr);
-		rdmux_object_gone(xrcd);
+	if (!device.xrcd) {
+		device.xrcd = ibv_open_xrcd(device.context, &attr);
+		rdmux_object_gone(device.xrcd);
 	}
-	struct ibv_xrcd *opened = xrcd;
+	struct ibv_xrcd *opened = device.xrcd;
 	pthread_mutex_unlock(&opening);
 	return opened;
 }

@@ -6,18 +6,9 @@
 #define RDMUX_VERBS_CM_DEVICE_H
 
 #include "verbs/cm/id.h"
-#include "verbs/port.h"
-
-struct rdmux_cm_device {
-	struct ibv_context *context;
-	struct ibv_pd *pd;
-	uint8_t max_responder_resources, max_initiator_depth;
-	enum ibv_mtu mtu;
-};
 
 /* Also starts the engine, as a child of fork must. */
 int rdmux_cm_device_open(void);
-const struct rdmux_cm_device *rdmux_cm_device(void);
 
 void rdmux_cm_device_assign(struct rdmux_cm_id *id);
 

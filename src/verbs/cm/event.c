@@ -1,7 +1,6 @@
 #include "verbs/cm/event.h"
 
 #include <stdlib.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "engine/engine.h"
@@ -10,7 +9,6 @@
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/multicast.h"
-#include "verbs/event_queue.h"
 
 /*
  * The program's descriptor is one end of a socket pair, and holds a byte or more exactly while
@@ -206,14 +204,6 @@ RDMUX_API int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *
 	return 0;
 }
 
-static void count_unacknowledged(struct rdmux_cm_id *id, int change)
-{
-	pthread_mutex_lock(&id->mutex);
-	id->unacknowledged += change;
-	pthread_cond_broadcast(&id->acknowledged);
-	pthread_mutex_unlock(&id->mutex);
-}
-
 static struct rdmux_cm_event *take_first(struct channel *channel)
 {
 	if (rdmux_list_empty(&channel->events))
@@ -223,7 +213,7 @@ static struct rdmux_cm_event *take_first(struct channel *channel)
 	struct rdmux_cm_id *id = rdmux_cm_id(event->event.id);
 
 	dequeue(channel, event);
-	count_unacknowledged(event->owner, 1);
+	event->owner->events.delivered++;
 	rdmux_connection_claim(&id->connection);
 	if (event->event.event == RDMA_CM_EVENT_DISCONNECTED)
 		id->disconnect_fetched = true;
@@ -313,7 +303,7 @@ RDMUX_API int rdma_ack_cm_event(struct rdma_cm_event *event)
 		return rdmux_as_minus_one(-EINVAL);
 
 	struct rdmux_cm_event *self = rdmux_container_of(event, struct rdmux_cm_event, event);
-	count_unacknowledged(self->owner, -1);
+	rdmux_events_acknowledge(&self->owner->events, 1);
 	free(self);
 	return 0;
 }
@@ -327,20 +317,8 @@ void rdmux_cm_event_retire(struct rdmux_cm_id *id)
 
 void rdmux_cm_events_settle(struct rdmux_cm_id *id, const char *call)
 {
-	struct timespec patience;
-
 	rdmux_cm_event_retire(id);
-	clock_gettime(CLOCK_REALTIME, &patience);
-	patience.tv_sec += RDMUX_CHECK_PATIENCE_SECONDS;
-	pthread_mutex_lock(&id->mutex);
-	while (id->unacknowledged &&
-	       pthread_cond_timedwait(&id->acknowledged, &id->mutex, &patience) == 0)
-		continue;
-	if (id->unacknowledged)
-		rdmux_events_explain_wait(call, id->unacknowledged, "rdma_ack_cm_event");
-	while (id->unacknowledged)
-		pthread_cond_wait(&id->acknowledged, &id->mutex);
-	pthread_mutex_unlock(&id->mutex);
+	rdmux_events_await(&id->events, call, "rdma_ack_cm_event");
 }
 
 int rdmux_cm_finish(struct rdmux_cm_id *id, int error)

@@ -6,9 +6,9 @@
 #include "engine/engine.h"
 #include "util/clock.h"
 #include "util/hash.h"
-#include "verbs/cm/device.h"
 #include "verbs/cm/port.h"
 #include "verbs/cm/qp.h"
+#include "verbs/device.h"
 
 #define NOTICE_PATIENCE (250 * RDMUX_MILLISECOND)
 #define TIME_WAIT (2 * RDMUX_SECOND)
@@ -53,15 +53,12 @@ static bool read_greeting(struct rdmux_connection_data data, struct rdmux_cm_gre
 static void learn_peer(struct rdmux_cm_id *id, const struct rdmux_address *peer,
 		       const struct rdmux_cm_greeting *greeting)
 {
-	const struct rdmux_cm_device *device = rdmux_cm_device();
 	struct rdmux_cm_terms *terms = &id->terms;
 
 	terms->peer_qp_number = be32toh(greeting->qp_number);
 	terms->peer_psn = be32toh(greeting->psn);
-	terms->responder_resources =
-		RDMUX_MIN(greeting->initiator_depth, device->max_responder_resources);
-	terms->initiator_depth =
-		RDMUX_MIN(greeting->responder_resources, device->max_initiator_depth);
+	terms->responder_resources = RDMUX_MIN(greeting->initiator_depth, RDMUX_MAX_READS);
+	terms->initiator_depth = RDMUX_MIN(greeting->responder_resources, RDMUX_MAX_READS);
 	terms->rnr_retry_count = greeting->rnr_retry_count;
 	terms->agreed = true;
 	id->remote_ece.vendor_id = be32toh(greeting->ece_vendor);

@@ -68,7 +68,8 @@ static struct rdmux_cm_id *allocate(struct rdma_event_channel *channel, enum rdm
 	rdmux_list_init(&id->port_member);
 	rdmux_list_init(&id->groups);
 	pthread_mutex_init(&id->mutex, NULL);
-	pthread_cond_init(&id->acknowledged, NULL);
+	pthread_cond_init(&id->cond, NULL);
+	id->events = RDMUX_EVENT_TALLY(id, events_completed);
 	rdmux_cm_handshake_init(id);
 	rdmux_cm_channel_hold(channel);
 	return id;
@@ -143,7 +144,7 @@ static void silence(struct rdmux_cm_id *id)
 static void release(struct rdmux_cm_id *id)
 {
 	rdmux_cm_channel_release(id->id.channel);
-	pthread_cond_destroy(&id->acknowledged);
+	pthread_cond_destroy(&id->cond);
 	pthread_mutex_destroy(&id->mutex);
 	rdmux_object_gone(id);
 	free(id);

@@ -17,6 +17,7 @@
 #include "engine/names/connection.h"
 #include "engine/progress/timer.h"
 #include "util/list.h"
+#include "verbs/event_queue.h"
 #include "verbs/result.h"
 
 enum rdmux_cm_state {
@@ -67,10 +68,11 @@ struct rdmux_cm_id {
 	bool has_qp_template;
 	struct ibv_qp_init_attr qp_template;
 
-	/* These three need no engine lock. */
+	/* These need no engine lock. */
+	struct rdmux_event_tally events;
 	pthread_mutex_t mutex;
-	pthread_cond_t acknowledged;
-	unsigned unacknowledged;
+	pthread_cond_t cond;
+	uint32_t events_completed;
 };
 
 static inline struct rdmux_cm_id *rdmux_cm_id(struct rdma_cm_id *id)

@@ -4,9 +4,9 @@
 
 #include "engine/engine.h"
 #include "verbs/cm/address.h"
-#include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/multicast.h"
+#include "verbs/port.h"
 
 /* The first words of a GID: as IP over InfiniBand maps each family (RFC 4391), and as allotted. */
 #define PREFIX_IPV4 0xff12401b

@@ -5,8 +5,8 @@
 #include "verbs/cm/address.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
+#include "verbs/port.h"
 #include "verbs/qp.h"
-#include "verbs/responder.h"
 
 static int attributes_of_datagram(const struct rdmux_cm_id *id, struct ibv_qp_attr *attr)
 {
@@ -132,13 +132,11 @@ void rdmux_cm_qp_fail(struct rdmux_cm_id *id)
 /* By its number, since the program may have destroyed it without telling the id. */
 bool rdmux_cm_qp_has_sends_to_poll(const struct rdmux_cm_id *id)
 {
-	struct rdmux_endpoint *endpoint =
-		rdmux_endpoint_find(rdmux_qp_number_endpoint(id->terms.qp_number));
+	struct rdmux_qp *qp = rdmux_qp_find(id->terms.qp_number);
 
-	if (!endpoint || endpoint->ops != &rdmux_responder_ops)
+	if (!qp)
 		return false;
 
-	struct rdmux_qp *qp = rdmux_container_of(endpoint, struct rdmux_qp, endpoint);
 	const struct rdmux_send_queue *sends = &qp->sends;
 
 	rdmux_lock(&qp->lock);
