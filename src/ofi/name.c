@@ -1,6 +1,5 @@
 #include "ofi/name.h"
 
-#include <arpa/inet.h>
 #include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,59 +7,21 @@
 #include "engine/engine.h"
 #include "ofi/provider.h"
 #include "ofi/table.h"
+#include "util/socket_address.h"
 
-#define IPV4_OFFSET 12
-
-union socket_address {
-	struct sockaddr_in v4;
-	struct sockaddr_in6 v6;
-};
-
-static uint32_t ipv4_of(const struct ofi_name *name)
+bool ofi_name_read(struct ofi_name *name, const void *address, size_t room)
 {
-	uint32_t host;
-
-	memcpy(&host, &name->host.s6_addr[IPV4_OFFSET], sizeof(host));
-	return host;
-}
-
-size_t ofi_name_read(struct ofi_name *name, const void *address, size_t room)
-{
-	union socket_address given = { .v6 = { 0 } };
-
-	if (!address || room < sizeof(given.v4))
-		return 0;
-	memcpy(&given.v4, address, sizeof(given.v4));
-	if (given.v4.sin_family == AF_INET) {
-		*name = (struct ofi_name){ .host.s6_addr = { [10] = 0xff, [11] = 0xff },
-					   .port = ntohs(given.v4.sin_port) };
-		memcpy(&name->host.s6_addr[IPV4_OFFSET], &given.v4.sin_addr, sizeof(in_addr_t));
-		return sizeof(given.v4);
-	}
-	if (given.v4.sin_family != AF_INET6 || room < sizeof(given.v6))
-		return 0;
-	memcpy(&given.v6, address, sizeof(given.v6));
-	*name = (struct ofi_name){ given.v6.sin6_addr, ntohs(given.v6.sin6_port) };
-	return sizeof(given.v6);
+	return rdmux_socket_address_read(address, room, &name->host, &name->port) != AF_UNSPEC;
 }
 
 int ofi_name_write(const struct ofi_name *name, uint32_t format, void *address, size_t *length)
 {
-	union socket_address out;
+	bool ipv4 = format != FI_SOCKADDR_IN6 && IN6_IS_ADDR_V4MAPPED(&name->host);
 	size_t room = address ? *length : 0;
+	union rdmux_socket_address out;
 
-	memset(&out, 0, sizeof(out));
-	if (format != FI_SOCKADDR_IN6 && IN6_IS_ADDR_V4MAPPED(&name->host)) {
-		out.v4.sin_family = AF_INET;
-		out.v4.sin_port = htons(name->port);
-		out.v4.sin_addr.s_addr = ipv4_of(name);
-		*length = sizeof(out.v4);
-	} else {
-		out.v6.sin6_family = AF_INET6;
-		out.v6.sin6_port = htons(name->port);
-		out.v6.sin6_addr = name->host;
-		*length = sizeof(out.v6);
-	}
+	*length = rdmux_socket_address_write(&out, ipv4 ? AF_INET : AF_INET6, &name->host,
+					     name->port);
 	if (room)
 		memcpy(address, &out, RDMUX_MIN(room, *length));
 	return room < *length ? -FI_ETOOSMALL : 0;
@@ -69,7 +30,7 @@ int ofi_name_write(const struct ofi_name *name, uint32_t format, void *address, 
 int ofi_name_export(const struct ofi_name *name, uint32_t format, void **address, size_t *length)
 {
 	free(*address);
-	*length = sizeof(union socket_address);
+	*length = sizeof(union rdmux_socket_address);
 	*address = calloc(1, *length);
 	return *address ? ofi_name_write(name, format, *address, length) : -FI_ENOMEM;
 }
@@ -93,15 +54,15 @@ int ofi_name_resolve(struct ofi_name *name, const char *node, const char *servic
 		if (each->ai_family == family && best->ai_family != family)
 			best = each;
 
-	size_t length = ofi_name_read(name, best->ai_addr, best->ai_addrlen);
+	bool valid = ofi_name_read(name, best->ai_addr, best->ai_addrlen);
 
 	freeaddrinfo(found);
-	return !length || (!node && rdmux_host_self(&name->host)) ? -FI_ENODATA : 0;
+	return !valid || (!node && rdmux_host_self(&name->host)) ? -FI_ENODATA : 0;
 }
 
 bool ofi_name_has_host(const struct ofi_name *name)
 {
-	return IN6_IS_ADDR_V4MAPPED(&name->host) ? ipv4_of(name) != INADDR_ANY
+	return IN6_IS_ADDR_V4MAPPED(&name->host) ? name->host.s6_addr32[3] != INADDR_ANY
 						 : !IN6_IS_ADDR_UNSPECIFIED(&name->host);
 }
 
@@ -112,7 +73,7 @@ uint64_t ofi_name_key(const struct ofi_name *name)
 
 	rdmux_engine_normalise(&address);
 	if (IN6_IS_ADDR_V4MAPPED(&address.host)) {
-		uint64_t host = ipv4_of(&(struct ofi_name){ .host = address.host });
+		uint64_t host = address.host.s6_addr32[3];
 
 		return UINT64_C(1) << 62 | host << 16 | name->port;
 	}
@@ -124,12 +85,9 @@ const char *ofi_name_text(const struct ofi_name *name, char text[OFI_NAME_TEXT])
 {
 	char host[INET6_ADDRSTRLEN];
 
-	if (IN6_IS_ADDR_V4MAPPED(&name->host))
-		snprintf(text, OFI_NAME_TEXT, "fi_sockaddr_in://%s:%u",
-			 inet_ntop(AF_INET, &name->host.s6_addr[IPV4_OFFSET], host, sizeof(host)),
-			 name->port);
-	else
-		snprintf(text, OFI_NAME_TEXT, "fi_sockaddr_in6://[%s]:%u",
-			 inet_ntop(AF_INET6, &name->host, host, sizeof(host)), name->port);
+	snprintf(text, OFI_NAME_TEXT,
+		 IN6_IS_ADDR_V4MAPPED(&name->host) ? "fi_sockaddr_in://%s:%u"
+						   : "fi_sockaddr_in6://[%s]:%u",
+		 rdmux_host_text(&name->host, host), name->port);
 	return text;
 }

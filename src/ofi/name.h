@@ -14,8 +14,8 @@ struct ofi_name {
 	uint16_t port;
 };
 
-/* Returns the length of the socket address at @address, or 0 if it is not one that fits @room. */
-size_t ofi_name_read(struct ofi_name *name, const void *address, size_t room);
+/* False unless there is an IP socket address at @address, which may be NULL, that fits @room. */
+bool ofi_name_read(struct ofi_name *name, const void *address, size_t room);
 
 /* As fi_getname: copies what fits, sets *length to the whole, and may return -FI_ETOOSMALL. */
 int ofi_name_write(const struct ofi_name *name, uint32_t format, void *address, size_t *length);

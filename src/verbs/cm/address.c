@@ -4,6 +4,7 @@
 
 #include "engine/engine.h"
 #include "util/settings.h"
+#include "util/socket_address.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/event.h"
 #include "verbs/cm/port.h"
@@ -13,26 +14,11 @@
 #define HOP_LIMIT 64
 #define SELECT_EXACTLY 2
 
-static struct in6_addr host_from_ipv4(in_addr_t ipv4)
-{
-	return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), ipv4 } };
-}
-
 static struct rdmux_cm_address read_address(const struct sockaddr *from)
 {
-	struct rdmux_cm_address address = { .family = from->sa_family };
-	struct sockaddr_in6 ipv6;
-	struct sockaddr_in ipv4;
+	struct rdmux_cm_address address = { 0 };
 
-	if (address.family == AF_INET) {
-		memcpy(&ipv4, from, sizeof(ipv4));
-		address.host = host_from_ipv4(ipv4.sin_addr.s_addr);
-		address.port = ntohs(ipv4.sin_port);
-	} else if (address.family == AF_INET6) {
-		memcpy(&ipv6, from, sizeof(ipv6));
-		address.host = ipv6.sin6_addr;
-		address.port = ntohs(ipv6.sin6_port);
-	}
+	address.family = rdmux_socket_address_read(from, SIZE_MAX, &address.host, &address.port);
 	return address;
 }
 
@@ -51,18 +37,12 @@ int rdmux_cm_address_parse(const struct sockaddr *from, struct rdmux_cm_address 
 
 void rdmux_cm_address_store(const struct rdmux_cm_address *address, struct sockaddr_storage *to)
 {
-	struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6,
-				     .sin6_port = htons(address->port),
-				     .sin6_addr = address->host };
-	struct sockaddr_in ipv4 = { .sin_family = AF_INET,
-				    .sin_port = htons(address->port),
-				    .sin_addr.s_addr = address->host.s6_addr32[3] };
+	union rdmux_socket_address written;
+	size_t length = rdmux_socket_address_write(&written, address->family, &address->host,
+						   address->port);
 
 	memset(to, 0, sizeof(*to));
-	if (address->family == AF_INET)
-		memcpy(to, &ipv4, sizeof(ipv4));
-	else
-		memcpy(to, &ipv6, sizeof(ipv6));
+	memcpy(to, &written, length);
 }
 
 const char *rdmux_cm_address_text(const struct rdmux_cm_address *address,
@@ -124,8 +104,7 @@ static bool names_device(const struct rdmux_cm_address *address)
 	return !rdmux_cm_address_is_any(address) && !(is_loopback && rdmux_settings()->listen);
 }
 
-/* An id that will connect needs no name, so with @to_connect port 0 takes a cheaper kind of port.
- */
+/* An id that will connect needs no name, so with @to_connect port 0 takes a cheaper port. */
 static int bind_id(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool to_connect,
 		   const char *call)
 {
@@ -170,7 +149,7 @@ RDMUX_API int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 
 static struct in6_addr loopback(sa_family_t family)
 {
-	return family == AF_INET ? host_from_ipv4(htonl(INADDR_LOOPBACK)) : in6addr_loopback;
+	return family == AF_INET ? rdmux_host_from_ipv4(htonl(INADDR_LOOPBACK)) : in6addr_loopback;
 }
 
 /* The address from which we reach @to, for an id that was bound to none. */
