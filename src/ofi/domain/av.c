@@ -109,7 +109,7 @@ static void insertion_add(struct insertion *insertion, const struct ofi_name *na
 				 error,
 				 error == FI_ENOSPC ? "the address vector is full"
 						    : "not an IP address with a port",
-				 (struct rdmux_connection_data){ 0 });
+				 OFI_NO_DATA);
 	else if (!(av->flags & FI_EVENT) && insertion->flags & FI_SYNC_ERR)
 		((int *)insertion->context)[index] = error;
 }
@@ -249,8 +249,7 @@ static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (other->fclass != FI_CLASS_EQ || av->eq)
 		return rdmux_refusal(FI_EINVAL,
 				     "fi_av_bind: an address vector takes one EQ and nothing else");
-	av->eq = ofi_eq_of(other);
-	av->eq->waitable.users++;
+	av->eq = ofi_eq_bind(other);
 	return 0;
 }
 

@@ -60,8 +60,7 @@ static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (other->fclass != FI_CLASS_EQ || domain->eq)
 		return rdmux_refusal(FI_EINVAL,
 				     "fi_domain_bind: a domain takes one EQ and nothing else");
-	domain->eq = ofi_eq_of(other);
-	domain->eq->waitable.users++;
+	domain->eq = ofi_eq_bind(other);
 	domain->reports_registrations = flags & FI_REG_MR;
 	return 0;
 }

@@ -6,8 +6,6 @@
 #include "ofi/queues/eq.h"
 #include "util/log.h"
 
-static const struct rdmux_connection_data no_data;
-
 static void announce(struct ofi_endpoint *endpoint, uint32_t kind,
 		     struct rdmux_connection_data data)
 {
@@ -46,7 +44,7 @@ void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connec
 	if (!peer->number)
 		return;
 	if (event == RDMUX_CONNECTION_ESTABLISHED) {
-		come_up(peer, no_data);
+		come_up(peer, OFI_NO_DATA);
 		return;
 	}
 	if (event == RDMUX_CONNECTION_ACCEPTED) {
@@ -59,9 +57,10 @@ void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connec
 	}
 	ofi_peer_end_by(peer, event);
 	if (was_up)
-		announce(peer->endpoint, FI_SHUTDOWN, no_data);
+		announce(peer->endpoint, FI_SHUTDOWN, OFI_NO_DATA);
 	else
-		fail_to_connect(peer, event, event == RDMUX_CONNECTION_REJECTED ? data : no_data);
+		fail_to_connect(peer, event,
+				event == RDMUX_CONNECTION_REJECTED ? data : OFI_NO_DATA);
 }
 
 static void pair(struct ofi_endpoint *endpoint, struct ofi_peer *peer)
@@ -169,7 +168,7 @@ static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data da
 	endpoint->can_send = true;
 	/* A caller that gave up is an event, as it would be had it done so a moment later. */
 	if (err)
-		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_ABANDONED, no_data);
+		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_ABANDONED, OFI_NO_DATA);
 	return 0;
 }
 
@@ -208,7 +207,7 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 
 	if (peer->state != OFI_PEER_ENDED &&
 	    rdmux_connection_disconnect(&peer->connection, NULL, 0))
-		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_DISCONNECTED, no_data);
+		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_DISCONNECTED, OFI_NO_DATA);
 	rdmux_engine_unlock();
 	return 0;
 }

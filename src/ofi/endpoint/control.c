@@ -113,8 +113,7 @@ static int bind_any(struct ofi_endpoint *endpoint, struct fid *other, uint64_t f
 		if (endpoint->eq)
 			return rdmux_refusal(FI_EINVAL,
 					     "fi_ep_bind: the endpoint has an EQ already");
-		endpoint->eq = ofi_eq_of(other);
-		endpoint->eq->waitable.users++;
+		endpoint->eq = ofi_eq_bind(other);
 		return 0;
 	default:
 		return rdmux_refusal(

@@ -1,16 +1,15 @@
 #include "ofi/endpoint/datagram.h"
 
+#include "ofi/queues/eq.h"
 #include "util/clock.h"
 
 /* A reliable endpoint waits about four seconds, in doubling steps, for a name to appear. */
 #define FIRST_DELAY (4 * RDMUX_MILLISECOND)
 #define RETRIES 10
 
-static const struct rdmux_connection_data no_data;
-
 static void call(struct ofi_peer *peer)
 {
-	int err = ofi_peer_call(peer, no_data);
+	int err = ofi_peer_call(peer, OFI_NO_DATA);
 
 	if (err)
 		ofi_peer_end(peer, -err, fi_strerror(-err));
@@ -67,7 +66,7 @@ struct ofi_peer *ofi_datagram_dial(struct ofi_endpoint *endpoint, fi_addr_t addr
 static void answer(struct rdmux_task *task)
 {
 	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, greeting);
-	int err = ofi_peer_answer(peer, no_data);
+	int err = ofi_peer_answer(peer, OFI_NO_DATA);
 
 	if (err)
 		ofi_peer_end(peer, -err, fi_strerror(-err));

@@ -160,8 +160,7 @@ static int passive_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (other->fclass != FI_CLASS_EQ || passive->eq)
 		return rdmux_refusal(
 			FI_EINVAL, "fi_pep_bind: a passive endpoint takes one EQ and nothing else");
-	passive->eq = ofi_eq_of(other);
-	passive->eq->waitable.users++;
+	passive->eq = ofi_eq_bind(other);
 	return 0;
 }
 

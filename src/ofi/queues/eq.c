@@ -17,8 +17,6 @@ struct ofi_event {
 	uint8_t bytes[];
 };
 
-static const struct rdmux_connection_data no_data;
-
 static int add(struct ofi_eq *eq, const struct ofi_event *header, const void *entry,
 	       struct rdmux_connection_data data)
 {
@@ -44,7 +42,7 @@ int ofi_eq_add(struct ofi_eq *eq, uint32_t kind, const struct fi_eq_entry *entry
 				   .subject = entry->fid,
 				   .entry_length = sizeof(*entry) };
 
-	return add(eq, &event, entry, no_data);
+	return add(eq, &event, entry, OFI_NO_DATA);
 }
 
 int ofi_eq_add_connection(struct ofi_eq *eq, uint32_t kind, struct fid *fid, struct fi_info *info,
@@ -77,6 +75,12 @@ static struct ofi_event *event_of(struct rdmux_list *node)
 static struct ofi_event *first_event(struct ofi_eq *eq)
 {
 	return rdmux_list_empty(&eq->events) ? NULL : event_of(eq->events.next);
+}
+
+struct ofi_eq *ofi_eq_bind(struct fid *fid)
+{
+	ofi_eq_of(fid)->waitable.users++;
+	return ofi_eq_of(fid);
 }
 
 void ofi_eq_unbind(struct ofi_eq *eq, const struct fid *fid)
@@ -196,7 +200,7 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, s
 			uint64_t flags)
 {
 	struct ofi_event event = { .kind = kind, .entry_length = length };
-	int err = add(ofi_eq_of(&fid->fid), &event, buffer, no_data);
+	int err = add(ofi_eq_of(&fid->fid), &event, buffer, OFI_NO_DATA);
 
 	return err ? err : (ssize_t)length;
 }

@@ -9,6 +9,8 @@
 #include "ofi/queues/wait.h"
 #include "util/lock.h"
 
+#define OFI_NO_DATA ((struct rdmux_connection_data){ 0 })
+
 struct ofi_eq {
 	struct fid_eq fid;
 	struct ofi_waitable waitable;
@@ -33,6 +35,9 @@ int ofi_eq_add_connection(struct ofi_eq *eq, uint32_t kind, struct fid *fid, str
 /* @text is static. */
 int ofi_eq_add_error(struct ofi_eq *eq, const struct fi_eq_entry *entry, int error,
 		     const char *text, struct rdmux_connection_data data);
+
+/* Takes a use of the queue behind @fid, for an object that binds to it. */
+struct ofi_eq *ofi_eq_bind(struct fid *fid);
 
 /* With no lock held: drops the events of an object that is closing, and its use of the queue. */
 void ofi_eq_unbind(struct ofi_eq *eq, const struct fid *fid);
