@@ -71,8 +71,7 @@ static int next_known(int fd)
 	return -1;
 }
 
-/* The inode of the socket at @fd, or 0 with *err. Unlike fstat, this never waits for a file server.
- */
+/* The inode of the socket at @fd, or 0 with *err. Unlike fstat, it waits for no file server. */
 static ino_t inode_of(int fd, int *err)
 {
 	struct statx status;

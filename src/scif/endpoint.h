@@ -37,8 +37,7 @@ struct rdmux_scif_endpoint {
 	bool is_waited; /* a blocking scif_connect will collect it */
 
 	/* Listening. */
-	pid_t accepter; /* the last process to wait in scif_accept, whose close stops the listener
-			 */
+	pid_t accepter; /* the last process to wait in scif_accept; its close stops listening */
 
 	/* Connected. Each is made when it is first needed. */
 	pthread_mutex_t lock;

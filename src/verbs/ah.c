@@ -5,7 +5,7 @@
 
 #include "engine/engine.h"
 #include "engine/names/group.h"
-#include "verbs/check/check.h"
+#include "engine/observe/check/objects.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
 #include "verbs/result.h"

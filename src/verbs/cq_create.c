@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/objects.h"
 #include "verbs/check/check.h"
 #include "verbs/completion_channel.h"
 #include "verbs/cq.h"

@@ -142,8 +142,7 @@ struct rdmux_channel *rdmux_destination_channel(struct rdmux_qp *qp,
 {
 	struct rdmux_destinations *table = &qp->destinations;
 
-	/* No QP has the number 0, so a route that leads nowhere shares no channel with one that
-	 * does. */
+	/* No QP has the number 0, so a route that leads nowhere shares no channel with others. */
 	qp_number = route->exists ? qp_number & RDMUX_QP_NUMBER_MASK : 0;
 
 	struct rdmux_destination *found =

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/objects.h"
 #include "util/clock.h"
 #include "verbs/check/check.h"
 #include "verbs/cq.h"

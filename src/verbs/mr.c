@@ -5,10 +5,9 @@
 
 #include "engine/engine.h"
 #include "engine/memory/mappings.h"
+#include "engine/observe/check/objects.h"
 #include "engine/observe/check/registration.h"
 #include "engine/observe/fault/fault.h"
-#include "util/log.h"
-#include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"

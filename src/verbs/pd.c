@@ -3,8 +3,7 @@
 
 #include <stdlib.h>
 
-#include "util/log.h"
-#include "verbs/check/check.h"
+#include "engine/observe/check/objects.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 

@@ -2,7 +2,6 @@
 #include "verbs/port.h"
 
 #include "engine/engine.h"
-#include "util/log.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 

@@ -4,10 +4,9 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/objects.h"
 #include "engine/progress/progress.h"
 #include "util/clock.h"
-#include "util/log.h"
-#include "verbs/check/check.h"
 #include "verbs/multicast.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
@@ -78,8 +77,7 @@ static struct ibv_qp_cap granted_capacities(const struct ibv_qp_init_attr_ex *at
 	struct ibv_qp_cap cap = attr->cap;
 
 	cap.max_send_sge = RDMUX_MAX(cap.max_send_sge, 1);
-	/* Every adapter has room for this much in place of the entries, and rdma_xclient counts on
-	 * it. */
+	/* Every adapter has this much room in place of the entries; rdma_xclient counts on it. */
 	cap.max_inline_data =
 		RDMUX_MAX(cap.max_inline_data, cap.max_send_sge * (uint32_t)sizeof(struct ibv_sge));
 	cap.max_recv_sge = attr->srq ? 0 : RDMUX_MAX(cap.max_recv_sge, 1);

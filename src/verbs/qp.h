@@ -147,8 +147,7 @@ void rdmux_qps_stop(struct rdmux_context *context);
 /* qp_modify.c. ibv_modify_qp, for a caller that holds the engine lock and no other. */
 int rdmux_qp_modify(struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mask);
 
-/* qp_state.c. Hold the engine lock and the QP's. Does what follows from a state and the attributes.
- */
+/* qp_state.c. Hold the engine lock and the QP's. Acts on a state and the attributes. */
 void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state);
 
 /* Hold the engine lock and the QP's. The oldest request has failed. */

@@ -31,16 +31,14 @@ struct rdmux_qp_type {
 	bool sends_only;  /* nothing can be sent to it */
 	bool hidden;      /* the program never sees the QP itself */
 	uint8_t grh_room; /* bytes at the start of a receive that are not payload */
-	uint32_t opcodes; /* a bit for each ibv_wr_opcode, which are also its IBV_QP_EX_WITH_ flags
-			   */
+	uint32_t opcodes; /* a bit for each ibv_wr_opcode, as in IBV_QP_EX_WITH_* */
 	uint32_t max_message;
 	/* A type that has this outlives the faults of those who send to it, and hears of them. */
 	void (*refused)(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_verdict *refusal);
 	/* Optional: these take the place of the usual ones. */
 	const struct rdmux_channel_ops *channel_ops;
 	const struct rdmux_endpoint_ops *endpoint_ops;
-	/* By the old and the new state. Moves to RESET and ERR are the same for all, and left out.
-	 */
+	/* By the old and the new state. Moves to RESET and ERR are alike for all, and left out. */
 	struct rdmux_qp_move moves[RDMUX_QP_STATES][RDMUX_QP_STATES];
 };
 
@@ -56,7 +54,7 @@ enum rdmux_mark {
 	RDMUX_MARK_MULTICAST = 1 << 7, /* and above the hop limit, a hash of the group */
 };
 
-/* A request from an addressed QP has these in its data too. */
+/* Where a request from an addressed QP has its route, in its data and in its tag. */
 #define RDMUX_DATA_LID_SHIFT 32
 #define RDMUX_DATA_SL_SHIFT 48
 #define RDMUX_TAG_HOP_LIMIT_SHIFT 32

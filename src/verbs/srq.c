@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
-#include "verbs/check/check.h"
+#include "engine/observe/check/objects.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
 #include "verbs/status.h"

@@ -11,7 +11,6 @@
 #include <sys/uio.h>
 
 #include "engine/observe/check.h"
-#include "engine/observe/check/objects.h"
 
 struct rdmux_channel;
 struct rdmux_cq;

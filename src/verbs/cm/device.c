@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/engine.h"
-#include "verbs/check/check.h"
+#include "engine/observe/check/objects.h"
 #include "verbs/port.h"
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;

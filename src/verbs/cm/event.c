@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "engine/engine.h"
+#include "engine/observe/check/objects.h"
 #include "engine/progress/progress.h"
-#include "verbs/check/check.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/multicast.h"

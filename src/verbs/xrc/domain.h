@@ -5,7 +5,8 @@
  * that have it open and their SRQs. So it spans the host, and what a process leaves goes with it.
  *
  * Ownership: the program holds handles. Those for one file share a domain, which goes with the
- * last. Threading: hold the engine lock, except for the context's operations.
+ *            last.
+ * Threading: hold the engine lock, except for the context's operations.
  */
 #ifndef RDMUX_VERBS_XRC_DOMAIN_H
 #define RDMUX_VERBS_XRC_DOMAIN_H
