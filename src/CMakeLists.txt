@@ -1,5 +1,6 @@
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ${RDMUX_LTO})
-add_compile_options(${RDMUX_STRICT_WARNINGS})
+# The libraries are bound when they are loaded, so a call needs no stub.
+add_compile_options(${RDMUX_STRICT_WARNINGS} -fno-plt)
 
 pkg_check_modules(SODIUM REQUIRED libsodium)
 find_library(SODIUM_ARCHIVE libsodium.a HINTS ${SODIUM_LIBDIR} REQUIRED)

@@ -4,6 +4,7 @@ target_sources(rdmux_core PRIVATE
 	shm/byte_ring.c
 	shm/frames.c
 	shm/greeting.c
+	shm/payload.c
 	shm/segment.c
 	tcp/greeting.c
 	tcp/input.c

@@ -9,7 +9,6 @@
 #ifndef RDMUX_TRANSPORT_CONN_H
 #define RDMUX_TRANSPORT_CONN_H
 
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -66,21 +65,12 @@ struct rdmux_conn_ops {
 	void (*consume)(struct rdmux_conn *conn);
 
 	/*
-	 * Ends a run of consumed frames, and leaves a number where the peer can read it without a
-	 * frame. Both are NULL for a transport that has no such place.
-	 */
-	void (*post_note)(struct rdmux_conn *conn, uint16_t note);
-	uint16_t (*read_note)(struct rdmux_conn *conn);
-
-	/*
 	 * The caller wants to stop polling, and to hear through conn->fd or the bell of any frame,
 	 * note or room. False if there is something to do already.
 	 */
 	bool (*park)(struct rdmux_conn *conn);
 	/* conn->fd was reported ready with these epoll events. */
 	void (*ready)(struct rdmux_conn *conn, uint32_t events);
-	/* Wakes the peer's helper thread, or NULL where a frame's arrival does that. */
-	void (*nudge)(struct rdmux_conn *conn);
 	/*
 	 * For how many nanoseconds the peer's host has left what we sent, or our call, unanswered.
 	 * A peer that is only slow or stopped is not silent. NULL within a host.
@@ -97,19 +87,9 @@ struct rdmux_conn {
 	int fd;
 	uint32_t events; /* the epoll events that greet waits for */
 	uint32_t piece;  /* the most payload in one frame */
-	bool stream;     /* frames come through fd, not through shared memory */
-	/* Optional: while *sign, under the mask, is not sign_of_news, peek has nothing to say. */
-	const _Atomic uint32_t *sign;
-	uint32_t sign_mask, sign_of_news;
+	bool stream;     /* frames come through fd; otherwise shm/frames.h applies */
 	struct rdmux_identity peer;
 	char why[160];
 };
-
-/* Spares an empty poll the call. */
-static inline bool rdmux_conn_is_quiet(const struct rdmux_conn *conn)
-{
-	return conn->sign && (atomic_load_explicit(conn->sign, memory_order_relaxed) &
-			      conn->sign_mask) != conn->sign_of_news;
-}
 
 #endif

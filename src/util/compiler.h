@@ -3,12 +3,16 @@
 #define RDMUX_UTIL_COMPILER_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Symbols are hidden unless marked. The engine marks what front ends and the command call. */
 #define RDMUX_API __attribute__((visibility("default")))
 #define RDMUX_COLD __attribute__((cold, noinline))
-/* A fast path has all that it calls inlined, except what is cold or is kept apart. */
-#define RDMUX_FLAT __attribute__((flatten))
+/*
+ * A fast path has all that it calls inlined, except what is cold or is kept apart, and shares its
+ * pages with the others.
+ */
+#define RDMUX_FLAT __attribute__((flatten, hot))
 #define RDMUX_APART __attribute__((noinline))
 #define RDMUX_PRINTF(text, first) __attribute__((format(printf, text, first)))
 
@@ -23,6 +27,16 @@
 
 #define rdmux_container_of(pointer, type, member)                                                  \
 	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+
+/* Takes a line from other cores, where x86's built-in would share it. Any address is safe. */
+static inline void rdmux_prefetch_to_write(uintptr_t address)
+{
+#if defined(__x86_64__)
+	__asm__ volatile("prefetchw (%0)" : : "r"(address));
+#else
+	__builtin_prefetch((const void *)address, 1);
+#endif
+}
 
 /* One turn of a spin loop. */
 static inline void rdmux_cpu_relax(void)

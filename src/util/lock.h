@@ -43,11 +43,20 @@ static inline bool rdmux_trylock(struct rdmux_lock *lock)
 	return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
 }
 
-static inline void rdmux_lock(struct rdmux_lock *lock)
+static RDMUX_COLD __attribute__((unused)) void rdmux_lock_wait(struct rdmux_lock *lock)
 {
-	for (unsigned round = 0; rdmux_unlikely(!rdmux_trylock(lock));)
+	unsigned round = 0;
+
+	do
 		while (rdmux_lock_held(lock))
 			rdmux_back_off(round++);
+	while (!rdmux_trylock(lock));
+}
+
+static inline void rdmux_lock(struct rdmux_lock *lock)
+{
+	if (rdmux_unlikely(!rdmux_trylock(lock)))
+		rdmux_lock_wait(lock);
 }
 
 static inline void rdmux_unlock(struct rdmux_lock *lock)

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "util/iov.h"
 #include "verbs/check/check.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
@@ -81,6 +82,7 @@ static struct rdmux_work *begin_remote(struct ibv_qp_ex *ex, enum ibv_wr_opcode 
 
 static void add_send(struct ibv_qp_ex *ex)
 {
+	rdmux_channel_expect_send(&owner(ex)->channel);
 	begin(ex, IBV_WR_SEND);
 }
 
@@ -91,6 +93,7 @@ static void add_send_immediate(struct ibv_qp_ex *ex, __be32 immediate)
 
 static void add_write(struct ibv_qp_ex *ex, uint32_t rkey, uint64_t address)
 {
+	rdmux_channel_expect_write(&owner(ex)->channel, address);
 	begin_remote(ex, IBV_WR_RDMA_WRITE, rkey, address);
 }
 
@@ -135,15 +138,22 @@ static void add_bind(struct ibv_qp_ex *ex, struct ibv_mw *mw, uint32_t rkey,
 	rdmux_window_describe_bind(begin(ex, IBV_WR_BIND_MW), IBV_MW_TYPE_2, mw, rkey, info);
 }
 
-/* The request that a setter is for. With none, the batch fails. */
-static struct rdmux_work *current(struct rdmux_qp *qp)
+static RDMUX_COLD void refuse_setter(struct rdmux_qp *qp)
 {
-	if (rdmux_unlikely(!qp->batch.current) && !qp->batch.err)
+	if (!qp->batch.err)
 		qp->batch.err = rdmux_refusal(EINVAL,
 					      CALL ": ibv_wr_set_* was called on QP %#x before any "
 						   "operation, such as ibv_wr_send",
 					      qp->ibv.qp_num);
-	return qp->batch.current;
+}
+
+/* The request that a setter is for. With none, the batch fails. */
+static struct rdmux_work *current(struct rdmux_qp *qp)
+{
+	if (rdmux_likely(qp->batch.current))
+		return qp->batch.current;
+	refuse_setter(qp);
+	return NULL;
 }
 
 void rdmux_batch_address(struct rdmux_qp *qp, struct ibv_ah *ah, uint32_t qp_number, uint64_t token)
@@ -216,7 +226,7 @@ static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
 		uint64_t end = length + RDMUX_MIN(list[i].length, UINT32_MAX);
 
 		if (end <= qp->sends.max_inline && end > length)
-			memcpy(bytes + length, list[i].addr, list[i].length);
+			rdmux_copy(bytes + length, list[i].addr, list[i].length);
 		length = end;
 	}
 	work->flags |= IBV_SEND_INLINE;
@@ -224,7 +234,7 @@ static void set_inline_list(struct ibv_qp_ex *ex, size_t count, const struct ibv
 		(struct ibv_sge){ (uintptr_t)bytes, RDMUX_MIN(length, UINT32_MAX), 0 };
 }
 
-static void set_inline(struct ibv_qp_ex *ex, void *address, size_t length)
+static RDMUX_FLAT void set_inline(struct ibv_qp_ex *ex, void *address, size_t length)
 {
 	set_inline_list(ex, 1, &(struct ibv_data_buf){ .addr = address, .length = length });
 }

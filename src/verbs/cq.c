@@ -84,6 +84,27 @@ static struct rdmux_event *take_notification(struct rdmux_cq *cq, bool urgent)
 	return event;
 }
 
+/* Field by field, so that a caller's completion never has to be put together in memory. */
+static void place(struct rdmux_completion *to, const struct rdmux_completion *from)
+{
+	to->wc.wr_id = from->wc.wr_id;
+	to->wc.status = from->wc.status;
+	to->wc.opcode = from->wc.opcode;
+	to->wc.vendor_err = from->wc.vendor_err;
+	to->wc.byte_len = from->wc.byte_len;
+	to->wc.imm_data = from->wc.imm_data;
+	to->wc.qp_num = from->wc.qp_num;
+	to->wc.src_qp = from->wc.src_qp;
+	to->wc.wc_flags = from->wc.wc_flags;
+	to->wc.pkey_index = from->wc.pkey_index;
+	to->wc.slid = from->wc.slid;
+	to->wc.sl = from->wc.sl;
+	to->wc.dlid_path_bits = from->wc.dlid_path_bits;
+	to->returns = from->returns;
+	to->slots = from->slots;
+	to->reads = from->reads;
+}
+
 bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion, bool solicited)
 {
 	struct rdmux_event *event = NULL;
@@ -96,7 +117,7 @@ bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completio
 		rdmux_unlock(&cq->lock);
 		return false;
 	}
-	cq->ring[pushed & cq->mask] = *completion;
+	place(&cq->ring[pushed & cq->mask], completion);
 	if (rdmux_unlikely(cq->times))
 		cq->times[pushed & cq->mask] = rdmux_now();
 	set_pushed(cq, pushed + 1);

@@ -43,6 +43,10 @@ RDMUX_FLAT int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr,
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
 	int err = 0;
 
+	if (wr && wr->opcode == IBV_WR_SEND)
+		rdmux_channel_expect_send(&qp->channel);
+	else if (wr && wr->opcode == IBV_WR_RDMA_WRITE)
+		rdmux_channel_expect_write(&qp->channel, wr->wr.rdma.remote_addr);
 	rdmux_lock(&qp->lock);
 	for (; wr; wr = wr->next) {
 		struct rdmux_work work;

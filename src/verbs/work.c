@@ -249,16 +249,6 @@ static bool try_direct(struct rdmux_qp *qp, struct rdmux_channel *channel,
 	return rdmux_channel_try_direct(channel, &request);
 }
 
-static bool try_plain_write(struct rdmux_qp *qp, const struct rdmux_work *work, struct iovec iov)
-{
-	struct rdmux_request request;
-
-	describe_operation(qp, work, iov.iov_len, &request);
-	request.iov = &iov;
-	request.iov_count = 1;
-	return rdmux_channel_try_direct(&qp->channel, &request);
-}
-
 static struct rdmux_send_outcome outcome_of(const struct rdmux_qp *qp,
 					    const struct rdmux_work *work, uint64_t length)
 {
@@ -394,14 +384,15 @@ static RDMUX_APART RDMUX_FLAT int post_any(struct rdmux_qp *qp, const struct rdm
 }
 
 /* Does a request of one buffer on a connected QP pass every check? If so, finds the buffer. */
-static bool is_plain(const struct rdmux_qp *qp, const struct rdmux_work *work, struct iovec *iov)
+static bool is_plain(const struct rdmux_qp *qp, const struct rdmux_work *work,
+		     enum ibv_wr_opcode opcode, struct iovec *iov)
 {
 	const struct rdmux_send_queue *queue = &qp->sends;
 	const struct ibv_sge *sge = work->sges;
 
 	if (qp->type->addressed || rdmux_qp_state(qp) != IBV_QPS_RTS || queue->halted ||
 	    queue->diverted || rdmux_qp_inherited(qp) || slots_in_use(queue) >= queue->depth ||
-	    !(qp->type->opcodes & 1u << work->opcode))
+	    !(qp->type->opcodes & 1u << opcode))
 		return false;
 	if (!(work->flags & IBV_SEND_INLINE))
 		return sge->length <= RDMUX_MAX_MESSAGE &&
@@ -410,42 +401,45 @@ static bool is_plain(const struct rdmux_qp *qp, const struct rdmux_work *work, s
 	return sge->length <= queue->max_inline;
 }
 
-/* The fields that a plain request uses, as constants where they are, for the compiler to see. */
-static struct rdmux_work plain_copy(const struct rdmux_work *work, enum ibv_wr_opcode opcode)
+/* These two are what latency and rate are measured with. False if nothing was done. */
+static bool post_plain_write(struct rdmux_qp *qp, const struct rdmux_work *work)
 {
-	return (struct rdmux_work){
-		.wr_id = work->wr_id,
-		.opcode = opcode,
-		.flags = work->flags,
-		.sges = work->sges,
-		.sge_count = 1,
-		.remote_address = opcode == IBV_WR_SEND ? 0 : work->remote_address,
-		.rkey = opcode == IBV_WR_SEND ? 0 : work->rkey,
-	};
-}
-
-/* The sends and writes that latency and rate are measured with. False if nothing was done. */
-static bool post_plain(struct rdmux_qp *qp, const struct rdmux_work *given,
-		       enum ibv_wr_opcode opcode)
-{
-	const struct rdmux_work work = plain_copy(given, opcode);
 	struct iovec iov;
 
-	if (!is_plain(qp, &work, &iov))
+	if (qp->sends.queued || !is_plain(qp, work, IBV_WR_RDMA_WRITE, &iov) ||
+	    !rdmux_channel_write_again(&qp->channel, qp->token, work->rkey, work->remote_address,
+				       iov))
 		return false;
 
-	const struct rdmux_send_outcome outcome = outcome_of(qp, &work, iov.iov_len);
+	const struct rdmux_work write = { .wr_id = work->wr_id,
+					  .opcode = IBV_WR_RDMA_WRITE,
+					  .flags = work->flags };
+	const struct rdmux_send_outcome outcome = outcome_of(qp, &write, iov.iov_len);
 
 	count_posted(&qp->sends);
-	if (opcode == IBV_WR_RDMA_WRITE && !qp->sends.queued && try_plain_write(qp, &work, iov)) {
-		rdmux_send_retire(qp, &outcome);
-		return true;
-	}
+	rdmux_send_retire(qp, &outcome);
+	return true;
+}
 
+static bool post_plain_send(struct rdmux_qp *qp, const struct rdmux_work *work)
+{
+	struct iovec iov;
+
+	if (!is_plain(qp, work, IBV_WR_SEND, &iov))
+		return false;
+
+	/* With constants, for the compiler to see. */
+	const struct rdmux_work send = { .wr_id = work->wr_id,
+					 .opcode = IBV_WR_SEND,
+					 .flags = work->flags,
+					 .sges = work->sges,
+					 .sge_count = 1 };
+	const struct rdmux_send_outcome outcome = outcome_of(qp, &send, iov.iov_len);
 	struct rdmux_send_entry *entry = append(qp, &outcome);
 
-	describe_operation(qp, &work, iov.iov_len, &entry->request);
-	keep_buffers(entry, &work, &iov);
+	count_posted(&qp->sends);
+	describe_operation(qp, &send, iov.iov_len, &entry->request);
+	keep_buffers(entry, &send, &iov);
 	rdmux_channel_post(&qp->channel, &entry->request);
 	return true;
 }
@@ -453,10 +447,10 @@ static bool post_plain(struct rdmux_qp *qp, const struct rdmux_work *given,
 RDMUX_FLAT int rdmux_work_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_t count,
 			       const char *call)
 {
-	if (count == 1 && work->sge_count == 1 &&
+	if (rdmux_likely(count == 1 && work->sge_count == 1) &&
 	    (work->opcode == IBV_WR_RDMA_WRITE
-		     ? post_plain(qp, work, IBV_WR_RDMA_WRITE)
-		     : work->opcode == IBV_WR_SEND && post_plain(qp, work, IBV_WR_SEND)))
+		     ? post_plain_write(qp, work)
+		     : work->opcode == IBV_WR_SEND && post_plain_send(qp, work)))
 		return 0;
 	return post_any(qp, work, count, call);
 }

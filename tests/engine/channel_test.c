@@ -4,6 +4,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include <cmocka.h>
 
@@ -13,6 +14,7 @@
 #include "engine/memory/judge.h"
 #include "engine/names/link.h"
 #include "engine/progress/progress.h"
+#include "transport/shm/private.h"
 #include "util/clock.h"
 #include "util/settings.h"
 
@@ -159,10 +161,39 @@ static void post_send(struct pair *pair, struct work *work, unsigned number, siz
 		      size_t length)
 {
 	*work = (struct work){
-		.request = { .operation = RDMUX_SEND, .tag = from, .data = number },
+		/* Some that nobody awaits, in runs, which must complete like any other. */
+		.request = { .operation = RDMUX_SEND,
+			     .flags = number / 50 % 2 ? RDMUX_UNAWAITED : 0,
+			     .tag = from,
+			     .data = number },
 		.iov = { source + from, length },
 	};
 	post(pair, work);
+}
+
+/* It comes first, while the ring is fresh. */
+static void short_messages_that_are_taken_promptly_touch_little_of_the_ring(void **state)
+{
+	size_t page = (size_t)getpagesize(), touched = 0;
+	unsigned char resident[RDMUX_RING_BYTES / 4096];
+	struct pair pair;
+	struct work work;
+
+	if (rdmux_settings()->transport == RDMUX_TRANSPORT_TCP)
+		skip();
+	pair_open(&pair, 500);
+	for (unsigned number = 0; number < 2000; number++) {
+		post_send(&pair, &work, number, number, number % 500);
+		await(pair.completed > number);
+	}
+
+	uintptr_t ring = (uintptr_t)rdmux_shm_conn(pair.channel.link->conn)->out;
+
+	assert_int_equal(mincore((void *)(ring - ring % page), RDMUX_RING_BYTES, resident), 0);
+	for (size_t i = 0; i < RDMUX_RING_BYTES / page; i++)
+		touched += resident[i] & 1;
+	pair_close(&pair);
+	assert_in_range(touched, 1, RDMUX_RING_BYTES / page / 2);
 }
 
 static void refused_messages_arrive_once_and_in_order_on_more_channels_than_lanes(void **state)
@@ -387,6 +418,7 @@ static int start(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(short_messages_that_are_taken_promptly_touch_little_of_the_ring),
 		cmocka_unit_test(
 			refused_messages_arrive_once_and_in_order_on_more_channels_than_lanes),
 		cmocka_unit_test(short_message_does_not_wait_for_another_channels_long_one),

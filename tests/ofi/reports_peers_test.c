@@ -2,6 +2,8 @@
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "ofi/reports_child.h"
@@ -89,6 +91,45 @@ static void sends_to_a_dead_peer_end_in_error_completions(void **state)
 	failure(side->tx, FI_ECONNREFUSED);
 	assert_empty(side->tx);
 	free(bytes);
+}
+
+/* Enough for both sides to poll, so that only the answers acknowledge. */
+enum {
+	QUESTIONS = 500
+};
+
+static void answer_each_and_sleep(struct side *side)
+{
+	for (int i = 0; i < QUESTIONS; i++) {
+		receive_pattern(side, side->peer, 8, 1);
+		send_pattern(side, side->peer, 8, 2);
+	}
+	sleep_forever(side);
+}
+
+static void a_send_that_was_answered_is_not_called_lost_when_the_peer_dies(void **state)
+{
+	struct side *side = *state;
+	struct child child = child_start(side, (struct role){ .play = answer_each_and_sleep });
+	int saved = dup(STDERR_FILENO), log = memfd_create("stderr", 0);
+	char said[4096] = "";
+
+	for (int i = 0; i < QUESTIONS; i++) {
+		send_pattern(side, child.address, 8, 1);
+		receive_pattern(side, child.address, 8, 2);
+	}
+	dup2(log, STDERR_FILENO);
+	child_kill(&child);
+	OK(fi_sendmsg(side->ep, &(struct fi_msg){ .addr = child.address }, FI_DELIVERY_COMPLETE));
+
+	int error = outcome(side->tx).err;
+
+	dup2(saved, STDERR_FILENO);
+	assert_int_not_equal(error, 0);
+	assert_true(pread(log, said, sizeof(said) - 1, 0) > 0);
+	assert_null(strstr(said, "given back"));
+	close(saved);
+	close(log);
 }
 
 static void receive_after_a_cue(struct side *side)
@@ -276,6 +317,7 @@ int main(void)
 		SERVER_TEST(a_process_can_have_more_than_256_peers_at_once),
 		SERVER_TEST(a_client_can_take_the_address_of_one_that_was_killed_while_sending),
 		SERVER_TEST(sends_to_a_dead_peer_end_in_error_completions),
+		SERVER_TEST(a_send_that_was_answered_is_not_called_lost_when_the_peer_dies),
 		SERVER_TEST(the_first_send_needs_no_poll_from_its_peer),
 		SERVER_TEST(long_unexpected_messages_hold_up_no_later_one),
 		SERVER_TEST(a_server_keeps_nothing_of_clients_that_have_gone),

@@ -1,5 +1,5 @@
 rdmux_add_test(tcp_stream SOURCES tcp_test.c LIBRARIES rdmux_core)
-rdmux_add_test(ring SOURCES ring_test.c)
+rdmux_add_test(ring SOURCES ring_test.c LIBRARIES rdmux_core)
 rdmux_add_test(wire_fuzz SOURCES fuzz_wire.c fuzz_seeds.c LIBRARIES rdmux_core LABELS threaded)
 
 # The same target under libFuzzer: see docs/wire-format.md.

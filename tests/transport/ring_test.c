@@ -7,6 +7,7 @@
 
 #include <cmocka.h>
 
+#include "transport/shm/payload.h"
 #include "transport/shm/ring.h"
 
 static struct rdmux_ring ring;
@@ -47,6 +48,10 @@ static void frames_come_whole_and_in_order_and_old_payload_is_never_one(void **s
 
 			if (!rdmux_ring_has_room(head, tail, length))
 				break;
+			/* Some laps end early, and leave words that are many laps old. */
+			if (rand_r(&seed) % 500 == 0 && tail % RDMUX_RING_BYTES &&
+			    rdmux_ring_has_room(head, tail + rdmux_ring_left_in_lap(tail), length))
+				rdmux_ring_wrap(&ring, &tail);
 
 			uint8_t *bytes = rdmux_ring_reserve(&ring, &tail, length);
 
@@ -89,6 +94,30 @@ static void consumer_that_claims_to_be_ahead_gives_no_room(void **state)
 	assert_false(rdmux_ring_has_room(128, 64, 8));
 }
 
+static void payload_is_copied_exactly_either_way_and_during_trials(void **state)
+{
+	enum {
+		LONGEST = 3 * RDMUX_PAYLOAD_LONG,
+		ROOM = LONGEST + 2 * RDMUX_CACHE_LINE
+	};
+	static uint8_t source[ROOM], expected[ROOM], copied[ROOM];
+	struct rdmux_payload_copier copier = { 0 };
+	unsigned seed = 2;
+
+	for (size_t i = 0; i < ROOM; i++)
+		source[i] = (uint8_t)rand_r(&seed);
+	for (unsigned round = 0; round < 5000; round++) {
+		size_t length = (size_t)rand_r(&seed) % LONGEST;
+		size_t from = (size_t)rand_r(&seed) % RDMUX_CACHE_LINE;
+		size_t to = (size_t)rand_r(&seed) % RDMUX_CACHE_LINE;
+
+		copier.bypassing = rand_r(&seed) % 2;
+		rdmux_payload_copy(&copier, copied + to, source + from, length);
+		memcpy(expected + to, source + from, length);
+		assert_memory_equal(copied, expected, ROOM);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -97,6 +126,7 @@ int main(void)
 		cmocka_unit_test_setup(length_that_passes_the_end_is_refused, clear_ring),
 		cmocka_unit_test_setup(wrap_at_the_start_is_refused, clear_ring),
 		cmocka_unit_test(consumer_that_claims_to_be_ahead_gives_no_room),
+		cmocka_unit_test(payload_is_copied_exactly_either_way_and_during_trials),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

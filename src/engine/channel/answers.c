@@ -2,6 +2,8 @@
 #include "engine/channel/state.h"
 #include "engine/names/link.h"
 
+#define MOST_PUT_OFF 32
+
 static struct rdmux_sent *oldest_frame(struct rdmux_link *link)
 {
 	uint32_t acked = atomic_load_explicit(&link->out.acked, memory_order_relaxed);
@@ -52,6 +54,7 @@ static void succeed(struct rdmux_link *link)
 /* Takes the next @count frames as done, locking a channel once for each run of its frames. */
 static RDMUX_APART RDMUX_FLAT void succeed_many(struct rdmux_link *link, unsigned count)
 {
+	link->in.put_off -= RDMUX_MIN(link->in.put_off, count);
 	while (count) {
 		struct rdmux_channel *channel = oldest_frame(link)->channel;
 
@@ -85,6 +88,23 @@ int rdmux_answers_acknowledge(struct rdmux_link *link, uint16_t ack)
 		return -EPROTO;
 	succeed_many(link, (unsigned)news);
 	return 1;
+}
+
+bool rdmux_answers_hear(struct rdmux_link *link, uint16_t ack)
+{
+	uint16_t news = ack - atomic_load_explicit(&link->out.acked, memory_order_relaxed);
+
+	if (link->conn->stream || rdmux_frames_awaited(&link->out) || news > MOST_PUT_OFF)
+		return rdmux_answers_acknowledge(link, ack) >= 0;
+	link->in.put_off = news;
+	return true;
+}
+
+int rdmux_answers_take_put_off(struct rdmux_link *link)
+{
+	return rdmux_answers_acknowledge(
+		link,
+		atomic_load_explicit(&link->out.acked, memory_order_relaxed) + link->in.put_off);
 }
 
 static void spoil(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)

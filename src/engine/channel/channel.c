@@ -267,44 +267,84 @@ void rdmux_channel_connect(struct rdmux_channel *channel)
 		rdmux_task_defer(&channel->task);
 }
 
-void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
+static void append(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	if (channel->head)
 		channel->tail->next = request;
 	else
 		channel->head = request;
 	channel->tail = request;
+}
+
+RDMUX_APART void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	append(channel, request);
 	if (!channel->unsent) {
 		channel->unsent = request;
-		rdmux_requester_start(channel);
+		rdmux_requester_pump(channel);
 	}
 }
 
-void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
+static uint32_t next_sequence(const struct rdmux_channel *channel)
+{
+	return channel->sequence & RDMUX_SEQUENCE_MASK;
+}
+
+static void advance_sequence(struct rdmux_channel *channel, uint64_t length)
+{
+	channel->sequence = rdmux_sequence_after(channel->sequence, length, channel->mtu_shift);
+}
+
+RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	request->next = NULL;
-	request->sequence = channel->sequence & RDMUX_SEQUENCE_MASK;
+	request->sequence = next_sequence(channel);
 	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
 	request->direct_start = 0;
 	request->direct_end = 0;
 	memset(&request->notes, 0, sizeof(request->notes));
 	if (request->operation != RDMUX_LOCAL)
-		channel->sequence = rdmux_sequence_after(channel->sequence, request->length,
-							 channel->mtu_shift);
+		advance_sequence(channel, request->length);
 	if (rdmux_hooked())
 		rdmux_hook_post(channel, request);
+	else if (rdmux_requester_send_at_once(channel, request))
+		append(channel, request);
 	else
 		rdmux_channel_enqueue(channel, request);
 }
 
-bool rdmux_channel_try_direct(struct rdmux_channel *channel, const struct rdmux_request *request)
+static bool may_go_directly(const struct rdmux_channel *channel)
 {
-	if (channel->head || !channel->link || rdmux_hooked() ||
-	    !rdmux_direct_whole(&channel->link->direct, channel, request,
-				channel->sequence & RDMUX_SEQUENCE_MASK))
+	return !channel->head && channel->link && !rdmux_hooked();
+}
+
+RDMUX_FLAT bool rdmux_channel_try_direct(struct rdmux_channel *channel,
+					 const struct rdmux_request *request)
+{
+	if (!may_go_directly(channel) ||
+	    !rdmux_direct_whole(&channel->link->direct, channel, request, next_sequence(channel)))
 		return false;
-	channel->sequence =
-		rdmux_sequence_after(channel->sequence, request->length, channel->mtu_shift);
+	advance_sequence(channel, request->length);
+	return true;
+}
+
+RDMUX_FLAT bool rdmux_channel_write_again(struct rdmux_channel *channel, uint64_t token,
+					  uint64_t key, uint64_t address, struct iovec from)
+{
+	const struct rdmux_request request = {
+		.operation = RDMUX_WRITE,
+		.iov_count = 1,
+		.iov = &from,
+		.length = from.iov_len,
+		.token = token,
+		.key = key,
+		.address = address,
+	};
+
+	if (!may_go_directly(channel) ||
+	    !rdmux_direct_repeat(&channel->link->direct, channel, &request, next_sequence(channel)))
+		return false;
+	advance_sequence(channel, from.iov_len);
 	return true;
 }
 

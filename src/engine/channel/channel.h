@@ -84,6 +84,7 @@ struct rdmux_channel {
 	bool hurried;    /* an unreliable channel whose receiver has used up its grace */
 	bool unheard;    /* an unreliable channel whose peer has stopped taking frames */
 	bool spoiled;    /* the oldest request fails with the verdict once it is all answered */
+	bool mixed;      /* a write, read or atomic has had to queue, so every answer is awaited */
 	uint8_t lane;    /* that it holds, counting from 1 */
 	uint8_t detours; /* requests in a row that went as messages only because others had */
 	uint16_t last_frame;
@@ -93,6 +94,8 @@ struct rdmux_channel {
 	struct rdmux_request *head, *tail, *unsent;
 	uint64_t offset; /* how much of the first unsent request has gone */
 	struct rdmux_shortcut shortcut;
+	/* Guesses, or 0: where the next frame will go, and what makes a peer's address ours. */
+	_Atomic uintptr_t next_frame, displacement;
 	unsigned refusals, not_ready_count;
 	uint64_t give_up;
 	uint64_t waiting_since; /* when a review of its stalled link first found it busy, or 0 */
@@ -121,11 +124,35 @@ RDMUX_API void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_re
 RDMUX_API bool rdmux_channel_try_direct(struct rdmux_channel *channel,
 					const struct rdmux_request *request);
 
+/* The same, and quicker, for a write of one buffer to where the channel last wrote directly. */
+RDMUX_API bool rdmux_channel_write_again(struct rdmux_channel *channel, uint64_t token,
+					 uint64_t key, uint64_t address, struct iovec from);
+
 /* Is the link up, and the peer's memory within reach without shared pages? */
 RDMUX_API bool rdmux_channel_has_cma(const struct rdmux_channel *channel);
 
 /* A new descriptor of the peer's page file (share.h), or -errno: -EXDEV over TCP. */
 RDMUX_API int rdmux_channel_page_file(const struct rdmux_channel *channel);
+
+/*
+ * These two need no lock, and change nothing. The peer is likely to be spinning on the cache line
+ * that such a request will write, and fetching that can overlap with preparing the request.
+ */
+static inline void rdmux_channel_expect_send(const struct rdmux_channel *channel)
+{
+	uintptr_t line = atomic_load_explicit(&channel->next_frame, memory_order_relaxed);
+
+	if (line)
+		rdmux_prefetch_to_write(line);
+}
+
+static inline void rdmux_channel_expect_write(const struct rdmux_channel *channel, uint64_t address)
+{
+	uintptr_t displacement = atomic_load_explicit(&channel->displacement, memory_order_relaxed);
+
+	if (displacement)
+		rdmux_prefetch_to_write(address + displacement);
+}
 
 static inline bool rdmux_channel_idle(const struct rdmux_channel *channel)
 {

@@ -42,6 +42,8 @@ enum rdmux_request_flag {
 	RDMUX_NOTIFY = 1 << 0,
 	/* Starts only when all earlier requests on the channel have completed. */
 	RDMUX_FENCE = 1 << 1,
+	/* Nobody waits for this send's completion, which may come late if that saves time. */
+	RDMUX_UNAWAITED = 1 << 2,
 	/* For faults: it is a step of the front end's own protocol, which they leave alone. */
 	RDMUX_INTERNAL = 1 << 6,
 	/* For faults: it may be lost or overtaken, though its channel is reliable. */

@@ -2,6 +2,7 @@
 #include "engine/channel/state.h"
 #include "engine/memory/atomic.h"
 #include "engine/names/link.h"
+#include "transport/shm/frames.h"
 #include "util/iov.h"
 
 /* Frames that a channel sends in one turn while others wait. */
@@ -14,6 +15,8 @@
 #define WORTH_WAITING 4096
 /* So does a short one, when this many in a row have not. */
 #define MOST_DETOURS 8
+/* A line takes as long to get from the peer's cache as this many short sends take to post. */
+#define FRAMES_AHEAD 4
 
 /* The part of a request that goes in one frame. */
 struct piece {
@@ -25,10 +28,9 @@ struct piece {
 	const struct iovec *iov;
 };
 
-static uint8_t flags_of(const struct rdmux_channel *channel, const struct rdmux_request *request)
+static uint8_t flags_of(const struct rdmux_channel *channel)
 {
-	return (request->flags & RDMUX_NOTIFY ? RDMUX_FRAME_NOTIFY : 0) |
-	       (channel->unreliable ? RDMUX_FRAME_UNRELIABLE : 0) |
+	return (channel->unreliable ? RDMUX_FRAME_UNRELIABLE : 0) |
 	       (channel->hurried ? RDMUX_FRAME_HURRIED : 0);
 }
 
@@ -57,9 +59,10 @@ static uint64_t past_direct(const struct rdmux_request *request, uint64_t offset
 static struct piece cut(const struct rdmux_channel *channel, const struct rdmux_request *request,
 			struct iovec *iov)
 {
-	struct piece piece = { .operation = request->operation,
-			       .flags = flags_of(channel, request) };
+	struct piece piece = { .operation = request->operation, .flags = flags_of(channel) };
 
+	if (request->flags & RDMUX_NOTIFY)
+		piece.flags |= RDMUX_FRAME_NOTIFY;
 	if (request->operation == RDMUX_ATOMIC) {
 		cut_atomic(request, &piece, iov);
 		return piece;
@@ -142,10 +145,9 @@ static bool has_credit(const struct rdmux_link *link, const struct piece *piece)
 }
 
 /* The rest of this section holds the sending lock. */
-static void put_frame(struct rdmux_channel *channel, const struct rdmux_request *request,
-		      const struct piece *piece, uint8_t *room, size_t head)
+static void begin_frame(struct rdmux_channel *channel, const struct rdmux_request *request,
+			const struct piece *piece, uint8_t *room, size_t head)
 {
-	struct rdmux_conn *conn = channel->link->conn;
 	struct rdmux_outbound *out = &channel->link->out;
 	struct rdmux_frame *frame = (struct rdmux_frame *)room;
 	uint32_t number = atomic_load_explicit(&out->sent, memory_order_relaxed);
@@ -154,10 +156,6 @@ static void put_frame(struct rdmux_channel *channel, const struct rdmux_request 
 	bool fetches = piece->operation == RDMUX_READ ||
 		       (piece->operation == RDMUX_ATOMIC && piece->flags & RDMUX_FRAME_FETCH);
 
-	if (needs_lane(piece)) {
-		channel->lane = __builtin_ffs(~out->lanes_busy);
-		out->lanes_busy |= 1 << (channel->lane - 1);
-	}
 	out->frames[number % RDMUX_WINDOW] = (struct rdmux_sent){
 		.channel = channel,
 		.offset = piece->offset,
@@ -172,11 +170,27 @@ static void put_frame(struct rdmux_channel *channel, const struct rdmux_request 
 	atomic_store_explicit(&out->ack_sent, ack, memory_order_relaxed);
 	atomic_store_explicit(&out->one_sided, piece->operation != RDMUX_SEND,
 			      memory_order_relaxed);
+	if (!(request->flags & RDMUX_UNAWAITED) || channel->mixed)
+		atomic_store_explicit(&out->awaited, number + 1, memory_order_relaxed);
 	atomic_store_explicit(&out->sent, number + 1, memory_order_release);
 
 	frame->ack = ack;
 	frame->behind = behind;
 	write_head(frame, head, channel, request, piece);
+}
+
+static void put_frame(struct rdmux_channel *channel, const struct rdmux_request *request,
+		      const struct piece *piece, uint8_t *room, size_t head)
+{
+	struct rdmux_conn *conn = channel->link->conn;
+	struct rdmux_outbound *out = &channel->link->out;
+	struct rdmux_frame *frame = (struct rdmux_frame *)room;
+
+	if (needs_lane(piece)) {
+		channel->lane = __builtin_ffs(~out->lanes_busy);
+		out->lanes_busy |= 1 << (channel->lane - 1);
+	}
+	begin_frame(channel, request, piece, room, head);
 	if (rdmux_unlikely(request->notes.refusal)) {
 		frame->flags |= RDMUX_FRAME_INJECTED;
 		frame->reads = request->notes.refusal;
@@ -197,19 +211,24 @@ static void join_queue(struct rdmux_channel *channel)
 	atomic_store_explicit(&out->backlog, true, memory_order_relaxed);
 }
 
+static void ask_for_review(struct rdmux_link *link, bool again)
+{
+	if (rdmux_unlikely(again || !link->out.reviewing)) {
+		link->out.reviewing = true;
+		rdmux_task_defer(&link->task);
+	}
+}
+
 /* Sees to it that what was just sent or queued is not forgotten. */
 static void follow_up(struct rdmux_link *link, bool sent)
 {
 	struct rdmux_conn *conn = link->conn;
-	bool attention = !link->out.reviewing;
+	bool unflushed = conn->stream &&
+			 (!sent || rdmux_frames_in_flight(&link->out) <= FLUSH_UP_TO) &&
+			 (!conn->ops->flush(conn) || !sent);
 
-	if (conn->stream && (!sent || rdmux_frames_in_flight(&link->out) <= FLUSH_UP_TO) &&
-	    (!conn->ops->flush(conn) || !sent))
-		attention |= atomic_load_explicit(&link->parked, memory_order_relaxed);
-	if (rdmux_unlikely(attention)) {
-		link->out.reviewing = true;
-		rdmux_task_defer(&link->task);
-	}
+	ask_for_review(link,
+		       unflushed && atomic_load_explicit(&link->parked, memory_order_relaxed));
 }
 
 static bool send_piece(struct rdmux_channel *channel, struct rdmux_request *request,
@@ -333,6 +352,7 @@ static bool step(struct rdmux_channel *channel, bool its_turn)
 	if (request->operation == RDMUX_SEND) {
 		channel->detours = 0;
 	} else if (!channel->offset) {
+		channel->mixed = true;
 		if (oldest && go_directly(channel, request))
 			return true;
 		if (!oldest && should_wait_for_direct(channel, request))
@@ -342,6 +362,14 @@ static bool step(struct rdmux_channel *channel, bool its_turn)
 	struct iovec iov[RDMUX_IOV_MAX];
 
 	return send_piece(channel, request, cut(channel, request, iov), its_turn);
+}
+
+static void await_answers(struct rdmux_outbound *out)
+{
+	rdmux_lock(&out->lock);
+	atomic_store_explicit(&out->awaited, atomic_load_explicit(&out->sent, memory_order_relaxed),
+			      memory_order_relaxed);
+	rdmux_unlock(&out->lock);
 }
 
 /* In its turn a channel goes ahead of those that wait, for a few frames. */
@@ -356,6 +384,8 @@ static RDMUX_APART bool pump(struct rdmux_channel *channel, unsigned turn)
 	       step(channel, steps < turn))
 		steps++;
 	channel->pumping = false;
+	if (channel->unsent && channel->in_flight)
+		await_answers(&channel->link->out);
 	return steps;
 }
 
@@ -364,29 +394,51 @@ void rdmux_requester_pump(struct rdmux_channel *channel)
 	pump(channel, 0);
 }
 
-/* Flattened, so that all that concerns other kinds of piece falls away. */
-RDMUX_FLAT void rdmux_requester_start(struct rdmux_channel *channel)
+static bool is_clear_for(const struct rdmux_channel *channel, const struct rdmux_request *request)
 {
-	struct rdmux_request *request = channel->unsent;
 	const struct rdmux_link *link = channel->link;
 
-	if (request->operation != RDMUX_SEND || request->flags || !link ||
-	    request->length > link->conn->piece || channel->state != RDMUX_CHANNEL_READY ||
-	    channel->refusals || channel->pumping || rdmux_hooked()) {
-		pump(channel, 0);
-		return;
+	return request->operation == RDMUX_SEND && !(request->flags & RDMUX_FENCE) &&
+	       request->iov_count == 1 && link && !link->conn->stream &&
+	       request->length < RDMUX_PAYLOAD_LONG && channel->state == RDMUX_CHANNEL_READY &&
+	       !channel->unsent && !channel->refusals && !channel->pumping && !channel->unheard;
+}
+
+/* The steps of send_piece, with constants for all that concerns other kinds of piece. */
+bool rdmux_requester_send_at_once(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	if (!is_clear_for(channel, request))
+		return false;
+
+	struct rdmux_link *link = channel->link;
+	const struct piece piece = {
+		.operation = RDMUX_SEND,
+		.flags = RDMUX_FRAME_WHOLE | flags_of(channel),
+		.count = (uint32_t)request->length,
+	};
+	size_t length = RDMUX_HEAD_MEDIUM + piece.count;
+	uint8_t *room = NULL;
+
+	rdmux_lock(&link->out.lock);
+	if (rdmux_likely(rdmux_list_empty(&link->out.waiting) && has_credit(link, &piece)))
+		room = rdmux_shm_reserve(link->conn, length);
+	if (rdmux_likely(room)) {
+		/* Nothing has come since our last frame, so this is no answer: more may follow. */
+		bool streaming = atomic_load_explicit(&link->out.ack_sent, memory_order_relaxed) ==
+				 atomic_load_explicit(&link->out.ack, memory_order_relaxed);
+
+		begin_frame(channel, request, &piece, room, RDMUX_HEAD_MEDIUM);
+		rdmux_copy(room + RDMUX_HEAD_MEDIUM, request->iov->iov_base, piece.count);
+		rdmux_shm_publish(link->conn, length);
+		if (streaming)
+			rdmux_prefetch_to_write(rdmux_shm_line_ahead(link->conn, FRAMES_AHEAD));
+		atomic_store_explicit(&channel->next_frame, rdmux_shm_line_ahead(link->conn, 0),
+				      memory_order_relaxed);
+		ask_for_review(link, false);
+		channel->detours = 0;
 	}
-	channel->detours = 0;
-	send_piece(channel, request,
-		   (struct piece){
-			   .operation = RDMUX_SEND,
-			   .flags = RDMUX_FRAME_WHOLE | flags_of(channel, request),
-			   .count = (uint32_t)request->length,
-			   .payload = (uint32_t)request->length,
-			   .iov = request->iov,
-			   .iov_count = request->length ? request->iov_count : 0,
-		   },
-		   false);
+	rdmux_unlock(&link->out.lock);
+	return room;
 }
 
 void rdmux_requester_rewind(struct rdmux_channel *channel)

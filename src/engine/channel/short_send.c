@@ -36,7 +36,7 @@ static bool passes(const struct rdmux_gate *gate, const struct rdmux_frame *fram
 
 static void land(const struct rdmux_landing *landing, const uint8_t *payload, size_t length)
 {
-	if (rdmux_likely(landing->iov_count && landing->iov[0].iov_len >= length))
+	if (rdmux_likely(landing->iov[0].iov_len >= length))
 		rdmux_copy_in_order(landing->iov[0].iov_base, payload, length);
 	else
 		rdmux_iov_scatter(landing->iov, landing->iov_count, 0, payload, length);
@@ -69,7 +69,8 @@ static void carry_out(struct rdmux_link *link, struct rdmux_endpoint *endpoint,
 		return;
 	}
 	message.payload = NULL;
-	land(landing, payload, frame->length);
+	if (landing->iov_count)
+		land(landing, payload, frame->length);
 	if (sequence)
 		atomic_store_explicit(
 			sequence,
@@ -82,8 +83,7 @@ static void carry_out(struct rdmux_link *link, struct rdmux_endpoint *endpoint,
 		endpoint->ops->deliver(endpoint, &message, landing->cookie);
 }
 
-RDMUX_FLAT bool rdmux_short_send_take(struct rdmux_link *link, const uint8_t *bytes,
-				      uint32_t length)
+bool rdmux_short_send_take(struct rdmux_link *link, const uint8_t *bytes, uint32_t length)
 {
 	struct rdmux_frame frame;
 
@@ -95,7 +95,7 @@ RDMUX_FLAT bool rdmux_short_send_take(struct rdmux_link *link, const uint8_t *by
 	rdmux_frame_swap(&frame, RDMUX_HEAD_MEDIUM);
 	frame.address = 0;
 	frame.length = length - RDMUX_HEAD_MEDIUM;
-	if (!is_usual(link, &frame) || rdmux_answers_acknowledge(link, frame.ack) < 0)
+	if (!is_usual(link, &frame) || !rdmux_answers_hear(link, frame.ack))
 		return false;
 
 	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(frame.endpoint);

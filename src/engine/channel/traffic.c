@@ -1,5 +1,6 @@
 /* traffic.c: takes a link's frames in, hands each to its side, and sends what is owed in return. */
 #include "engine/names/link.h"
+#include "transport/shm/frames.h"
 #include "util/iov.h"
 
 /* Few enough that a program gets to post more receives before it runs out. */
@@ -12,13 +13,19 @@
  */
 #define POLLS_BEFORE_NOTE 48
 #define FEW_IN_FLIGHT 3
+/* The same, while nobody waits for any of the requests. */
+#define POLLS_BEFORE_UNAWAITED_NOTE 512
+#define FEW_UNAWAITED 48
+/* So many acknowledgements that were put off are taken by an empty poll, which delays nothing. */
+#define WORTH_TAKING 8
 /* After this many polls without an answer the peer is taken not to be polling. */
 #define POLLS_BEFORE_NUDGE 1024
 
 void rdmux_traffic_start(struct rdmux_link *link)
 {
 	/* The large arrays need no contents, and stay untouched until they are used. */
-	memset(&link->out, 0, offsetof(struct rdmux_outbound, frames));
+	memset((uint8_t *)&link->out + sizeof(link->out.frames), 0,
+	       sizeof(link->out) - sizeof(link->out.frames));
 	memset(&link->in, 0, offsetof(struct rdmux_inbound, replies));
 	rdmux_list_init(&link->out.waiting);
 }
@@ -121,6 +128,21 @@ static RDMUX_APART int resume_frame(struct rdmux_link *link)
 	return pull(link);
 }
 
+/*
+ * A program that waits for its send may post the receive for the answer only then. If the news
+ * comes with the start of a long message, that stays in the ring for one poll, which may save a
+ * copy.
+ */
+static bool pauses_for_receive(struct rdmux_link *link)
+{
+	const struct rdmux_frame *frame = &link->in.frame;
+
+	return frame->type == RDMUX_SEND &&
+	       (frame->flags & RDMUX_FRAME_WHOLE) == RDMUX_FRAME_FIRST && !link->conn->stream &&
+	       link->state == RDMUX_LINK_UP && rdmux_frames_awaited(&link->out) &&
+	       rdmux_answers_acknowledge(link, frame->ack) > 0;
+}
+
 static RDMUX_APART int take_any_frame(struct rdmux_link *link, struct rdmux_conn_frame raw)
 {
 	struct rdmux_inbound *in = &link->in;
@@ -128,6 +150,8 @@ static RDMUX_APART int take_any_frame(struct rdmux_link *link, struct rdmux_conn
 
 	if (head < 0)
 		return head;
+	if (pauses_for_receive(link))
+		return -EAGAIN;
 	in->length = raw.length - (uint32_t)head;
 	in->done = raw.present - (uint32_t)head;
 	in->payload = raw.present == raw.length ? raw.bytes + head : NULL;
@@ -146,56 +170,77 @@ static RDMUX_APART int take_any_frame(struct rdmux_link *link, struct rdmux_conn
 	return 0;
 }
 
-static int take_frame(struct rdmux_link *link)
+/* @stream is a constant, so that each caller gets the calls of its own transport. */
+static int take_frame(struct rdmux_link *link, bool stream)
 {
 	struct rdmux_conn *conn = link->conn;
 	struct rdmux_conn_frame raw;
-	int err = conn->ops->peek(conn, &raw);
+
+	if (stream && link->in.under_way)
+		return resume_frame(link);
+
+	int err = stream ? conn->ops->peek(conn, &raw) : rdmux_shm_peek(conn, &raw);
 
 	if (err)
 		return err;
 	if (raw.present != raw.length || !rdmux_short_send_take(link, raw.bytes, raw.length))
 		return take_any_frame(link, raw);
-	conn->ops->consume(conn);
+	if (stream)
+		conn->ops->consume(conn);
+	else
+		rdmux_shm_consume(conn);
 	return 0;
 }
 
 /* The number of frames taken, or the error that ends the link. */
-static int take_batch(struct rdmux_link *link)
+static int take_batch(struct rdmux_link *link, bool stream)
 {
 	int frames = 0;
 
-	for (; frames < BATCH && !rdmux_conn_is_quiet(link->conn); frames++) {
-		int err = link->in.under_way ? resume_frame(link) : take_frame(link);
+	for (; frames < BATCH; frames++) {
+		int err = take_frame(link, stream);
 
 		if (err)
 			return err == -EAGAIN ? frames : err;
 		/* At once, so that a read sees what came before it and nothing after. */
-		if (link->in.reply_count)
+		if (rdmux_unlikely(link->in.reply_count))
 			rdmux_replies_send(link);
 	}
 	return frames;
 }
 
 /* A note may not overtake the replies sent before it, so it counts only if no frame waits. */
-static int take_note(struct rdmux_link *link)
+static RDMUX_APART int take_note(struct rdmux_link *link)
 {
 	struct rdmux_conn *conn = link->conn;
-	uint16_t note = conn->ops->read_note(conn);
+	uint16_t note = rdmux_shm_read_note(conn);
 	struct rdmux_conn_frame raw;
 
 	if (note == (uint16_t)atomic_load_explicit(&link->out.acked, memory_order_relaxed) ||
-	    conn->ops->peek(conn, &raw) == 0)
+	    rdmux_shm_peek(conn, &raw) == 0)
 		return 0;
 	return rdmux_answers_acknowledge(link, note);
 }
 
-static int wait_for_answers(struct rdmux_link *link, bool thorough)
+static bool note_is_due(const struct rdmux_link *link)
+{
+	uint32_t in_flight = rdmux_frames_in_flight(&link->out);
+
+	if (!in_flight)
+		return false;
+	if (rdmux_frames_awaited(&link->out))
+		return in_flight > FEW_IN_FLIGHT || link->idle_polls >= POLLS_BEFORE_NOTE;
+	return in_flight > FEW_UNAWAITED || link->idle_polls >= POLLS_BEFORE_UNAWAITED_NOTE;
+}
+
+static RDMUX_APART int wait_for_answers(struct rdmux_link *link, bool thorough)
 {
 	uint32_t in_flight = rdmux_frames_in_flight(&link->out);
 	uint32_t sent = atomic_load_explicit(&link->out.sent, memory_order_relaxed);
 	bool few = in_flight <= FEW_IN_FLIGHT;
 
+	if (rdmux_answers_take_put_off(link) < 0)
+		return -EPROTO;
 	if (!in_flight)
 		return 0;
 	if (sent != link->sent_seen) {
@@ -204,8 +249,8 @@ static int wait_for_answers(struct rdmux_link *link, bool thorough)
 	}
 	if (link->idle_polls == (few ? 1 : 4) * POLLS_BEFORE_NUDGE &&
 	    atomic_load_explicit(&link->out.one_sided, memory_order_relaxed))
-		link->conn->ops->nudge(link->conn);
-	return thorough || !few || link->idle_polls >= POLLS_BEFORE_NOTE ? take_note(link) : 0;
+		rdmux_shm_nudge(link->conn);
+	return thorough || note_is_due(link) ? take_note(link) : 0;
 }
 
 static uint16_t acks_owed(const struct rdmux_outbound *out)
@@ -247,9 +292,9 @@ static bool catch_up(struct rdmux_link *link)
 	return worked;
 }
 
-static RDMUX_APART int move_stream(struct rdmux_link *link, bool thorough)
+static RDMUX_APART RDMUX_FLAT int move_stream(struct rdmux_link *link, bool thorough)
 {
-	int frames = take_batch(link);
+	int frames = take_batch(link, true);
 
 	if (frames < 0)
 		return frames;
@@ -266,13 +311,13 @@ static RDMUX_APART int move_stream(struct rdmux_link *link, bool thorough)
 	return frames || worked;
 }
 
-static RDMUX_APART int move_shared(struct rdmux_link *link, bool thorough)
+static RDMUX_APART RDMUX_FLAT int move_shared(struct rdmux_link *link, bool thorough)
 {
-	int frames = take_batch(link);
+	int frames = take_batch(link, false);
 
 	if (rdmux_unlikely(frames < 0)) {
 		/* Its last word. */
-		if (frames != -EPROTO)
+		if (frames != -EPROTO && rdmux_answers_take_put_off(link) >= 0)
 			take_note(link);
 		return frames;
 	}
@@ -287,7 +332,7 @@ static RDMUX_APART int move_shared(struct rdmux_link *link, bool thorough)
 
 	if (frames || ack != link->in.noted) {
 		link->in.noted = ack;
-		link->conn->ops->post_note(link->conn, ack);
+		rdmux_shm_post_note(link->conn, ack);
 	}
 	return frames || noted || worked;
 }
@@ -295,19 +340,17 @@ static RDMUX_APART int move_shared(struct rdmux_link *link, bool thorough)
 /* The usual empty poll of a link within the host: no frame, and no answer worth looking for yet. */
 static bool has_nothing_to_do(const struct rdmux_link *link)
 {
-	const struct rdmux_outbound *out = &link->out;
-	uint32_t in_flight = rdmux_frames_in_flight(out);
-
-	return rdmux_conn_is_quiet(link->conn) && !link->in.reply_count &&
-	       !atomic_load_explicit(&out->backlog, memory_order_relaxed) &&
-	       (!in_flight || (in_flight <= FEW_IN_FLIGHT && link->idle_polls < POLLS_BEFORE_NOTE));
+	return rdmux_shm_is_quiet(link->conn) && !link->in.reply_count &&
+	       link->in.put_off < WORTH_TAKING &&
+	       !atomic_load_explicit(&link->out.backlog, memory_order_relaxed) &&
+	       !note_is_due(link);
 }
 
 int rdmux_traffic_move(struct rdmux_link *link, bool thorough)
 {
-	if (!thorough && has_nothing_to_do(link))
-		return 0;
-	return link->conn->stream ? move_stream(link, thorough) : move_shared(link, thorough);
+	if (link->conn->stream)
+		return move_stream(link, thorough);
+	return !thorough && has_nothing_to_do(link) ? 0 : move_shared(link, thorough);
 }
 
 bool rdmux_traffic_park(struct rdmux_link *link)

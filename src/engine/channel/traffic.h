@@ -28,6 +28,8 @@ struct rdmux_sent {
 };
 
 struct rdmux_outbound {
+	struct rdmux_sent frames[RDMUX_WINDOW];
+
 	struct rdmux_lock lock; /* the sending lock */
 	uint8_t lanes_busy, lanes_cancelled;
 	bool starved;          /* the transport had no room */
@@ -36,14 +38,13 @@ struct rdmux_outbound {
 	atomic_bool backlog;   /* there are channels waiting, or lanes to cancel */
 	_Atomic uint16_t ack_sent;
 	_Atomic uint32_t sent;
-	uint32_t bytes_asked; /* by reads */
+	_Atomic uint32_t awaited; /* what `sent` was after the last frame that somebody waits for */
+	uint32_t bytes_asked;     /* by reads */
 	struct rdmux_list waiting;
 
 	/* Written under the engine lock. */
 	_Atomic uint32_t acked, bytes_answered;
 	_Atomic uint16_t ack; /* for the peer */
-
-	struct rdmux_sent frames[RDMUX_WINDOW];
 };
 
 /* A message that an endpoint has accepted, or is being asked to. */
@@ -92,7 +93,8 @@ struct rdmux_inbound {
 
 	uint16_t received;
 	uint16_t noted;
-	bool one_sided; /* the latest request: the program may not be polling for it */
+	uint16_t put_off; /* how many of our frames in flight are acknowledged, but not yet taken */
+	bool one_sided;   /* the latest request: the program may not be polling for it */
 	unsigned first_reply, reply_count;
 	bool refused[RDMUX_WINDOW];
 	struct rdmux_arrival whole, lanes[RDMUX_LANES];
@@ -104,6 +106,15 @@ static inline uint32_t rdmux_frames_in_flight(const struct rdmux_outbound *out)
 	/* Acquire: the records of the frames that it counts have been written. */
 	return atomic_load_explicit(&out->sent, memory_order_acquire) -
 	       atomic_load_explicit(&out->acked, memory_order_acquire);
+}
+
+/* Is somebody waiting for the answer to a frame in flight? */
+static inline bool rdmux_frames_awaited(const struct rdmux_outbound *out)
+{
+	/* Once it has been answered, the mark is not among the frames in flight. */
+	return atomic_load_explicit(&out->awaited, memory_order_relaxed) - 1 -
+		       atomic_load_explicit(&out->acked, memory_order_relaxed) <
+	       RDMUX_WINDOW;
 }
 
 /* traffic.c */
@@ -119,8 +130,9 @@ bool rdmux_traffic_signal(struct rdmux_link *link, uint8_t type, uint8_t lane);
 
 /* requester.c. Hold the channel's lock; for the last two, the engine lock too. */
 void rdmux_requester_pump(struct rdmux_channel *channel);
-/* The same, and quicker, when the one unsent request has just been posted. */
-void rdmux_requester_start(struct rdmux_channel *channel);
+/* Sends a request that is not yet queued, if it is a send of one frame and nothing is in its way.
+ */
+bool rdmux_requester_send_at_once(struct rdmux_channel *channel, struct rdmux_request *request);
 bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request *request);
 void rdmux_requester_rewind(struct rdmux_channel *channel);
 /* Hold the engine lock only. Gives the channels that wait a turn each. */
@@ -128,6 +140,9 @@ bool rdmux_requester_serve(struct rdmux_link *link);
 
 /* answers.c */
 int rdmux_answers_acknowledge(struct rdmux_link *link, uint16_t ack);
+/* The same, but one that nobody waits for may be put off. False for a protocol error. */
+bool rdmux_answers_hear(struct rdmux_link *link, uint16_t ack);
+int rdmux_answers_take_put_off(struct rdmux_link *link);
 int rdmux_answers_begin(struct rdmux_link *link);
 void rdmux_answers_aim(struct rdmux_link *link);
 void rdmux_answers_end(struct rdmux_link *link);

@@ -330,6 +330,8 @@ static void remember(struct rdmux_channel *channel, const struct way *way)
 	shortcut->length = way->run_length;
 	shortcut->mapped = way->mapped - (request->address - way->run_address);
 	shortcut->grounds = way->grounds;
+	atomic_store_explicit(&channel->displacement, (uintptr_t)way->mapped - request->address,
+			      memory_order_relaxed);
 }
 
 static RDMUX_APART bool take_long_way(struct rdmux_direct *direct, struct rdmux_channel *channel,
@@ -400,15 +402,20 @@ static ALWAYS_INLINE bool take_shortcut(const struct rdmux_direct *direct,
 	return allowed;
 }
 
+bool rdmux_direct_repeat(const struct rdmux_direct *direct, const struct rdmux_channel *channel,
+			 const struct rdmux_request *request, uint32_t sequence)
+{
+	return shortcut_covers(channel, request) &&
+	       take_shortcut(direct, channel, request, sequence);
+}
+
 bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
 			const struct rdmux_request *request, uint32_t sequence)
 {
 	if (request->flags & RDMUX_NOTIFY)
 		return false;
-	if (rdmux_likely(shortcut_covers(channel, request) &&
-			 take_shortcut(direct, channel, request, sequence)))
-		return true;
-	return take_long_way(direct, channel, request, sequence);
+	return rdmux_direct_repeat(direct, channel, request, sequence) ||
+	       take_long_way(direct, channel, request, sequence);
 }
 
 /* The bytes that can go directly while the responder gets the rest, a write's last among them. */

@@ -89,6 +89,10 @@ bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_cha
 bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
 			const struct rdmux_request *request, uint32_t sequence);
 
+/* The same, but only if the channel's shortcut covers it. */
+bool rdmux_direct_repeat(const struct rdmux_direct *direct, const struct rdmux_channel *channel,
+			 const struct rdmux_request *request, uint32_t sequence);
+
 /* Carries what it can of a request that also needs the responder, and notes that in it. */
 void rdmux_direct_part(struct rdmux_direct *direct, const struct rdmux_channel *channel,
 		       struct rdmux_request *request);

@@ -71,7 +71,8 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 		conn->ops->close(conn, false);
 		return -ENOMEM;
 	}
-	memset(link, 0, offsetof(struct rdmux_link, out));
+	memset((uint8_t *)link + sizeof(link->out), 0,
+	       offsetof(struct rdmux_link, in) - sizeof(link->out));
 	link->conn = conn;
 	link->bit = bit;
 	rdmux_list_init(&link->channels);

@@ -25,7 +25,10 @@ enum rdmux_link_state {
 	RDMUX_LINK_UP,
 };
 
+/* The large arrays are at the two ends, so that a message touches few pages. */
 struct rdmux_link {
+	struct rdmux_outbound out;
+
 	struct rdmux_conn *conn;
 	struct rdmux_counters *counters; /* of its messages, in the status page */
 	enum rdmux_link_state state;
@@ -47,7 +50,6 @@ struct rdmux_link {
 	struct rdmux_status_link *shown;
 
 	struct rdmux_direct direct;
-	struct rdmux_outbound out;
 	struct rdmux_inbound in;
 };
 

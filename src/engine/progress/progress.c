@@ -51,17 +51,12 @@ bool rdmux_cores_are_crowded(void)
 	return atomic_load_explicit(&polls_per_yield, memory_order_relaxed) <= POLLS_WHEN_CROWDED;
 }
 
-/* True if it gave way. */
-static bool count_poll(bool worked)
+static bool is_time_to_give_way(bool worked)
 {
 	unsigned empty = worked ? 0 : atomic_load_explicit(&empty_polls, memory_order_relaxed) + 1;
-	unsigned interval = atomic_load_explicit(&polls_per_yield, memory_order_relaxed);
 
-	atomic_store_explicit(&empty_polls, empty < interval ? empty : 0, memory_order_relaxed);
-	if (rdmux_likely(empty < interval))
-		return false;
-	give_way(interval);
-	return true;
+	atomic_store_explicit(&empty_polls, empty, memory_order_relaxed);
+	return !worked && empty >= atomic_load_explicit(&polls_per_yield, memory_order_relaxed);
 }
 
 static bool poll_once(void)
@@ -80,10 +75,17 @@ static bool poll_once(void)
 	return worked;
 }
 
-/* After giving way it looks again, because the program may well yield too if it gets nothing. */
+/* It looks again, because the program may well yield too if it gets nothing. */
+static RDMUX_APART bool give_way_and_poll(void)
+{
+	atomic_store_explicit(&empty_polls, 0, memory_order_relaxed);
+	give_way(atomic_load_explicit(&polls_per_yield, memory_order_relaxed));
+	return poll_once();
+}
+
 RDMUX_FLAT bool rdmux_progress(void)
 {
 	bool worked = poll_once();
 
-	return count_poll(worked) ? poll_once() : worked;
+	return rdmux_likely(!is_time_to_give_way(worked)) ? worked : give_way_and_poll();
 }

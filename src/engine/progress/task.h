@@ -19,7 +19,7 @@ static inline void rdmux_task_init(struct rdmux_task *task, void (*run)(struct r
 }
 
 /* With any locks held, or none. A task that is already waiting runs once. */
-RDMUX_API void rdmux_task_defer(struct rdmux_task *task);
+RDMUX_API RDMUX_APART void rdmux_task_defer(struct rdmux_task *task);
 
 /* Hold the engine lock. Harmless for a task that is not waiting. */
 RDMUX_API void rdmux_task_cancel(struct rdmux_task *task);

@@ -169,11 +169,9 @@ static RDMUX_APART bool accept_unexpected(const struct ofi_envelope *envelope,
 	return true;
 }
 
-/* A message that is at hand is dealt with here, and has no cookie when it is delivered. */
-static RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
-				 struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+static RDMUX_APART bool accept_any(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+				   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
 {
-	landing->cookie = 0;
 	if (message->operation != RDMUX_SEND)
 		return true;
 
@@ -214,6 +212,19 @@ static RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate, const struct rdmux
 		land_in(landing, &envelope, receive, NULL);
 	}
 	return true;
+}
+
+/* A message that is at hand is dealt with here, and has no cookie when it is delivered. */
+static RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+				 struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+{
+	struct ofi_peer *peer = sender_of(gate, message);
+
+	if (rdmux_likely(message->payload && !(message->marks & OFI_MARK_OFFER) && peer &&
+			 !peer->landing.envelope.peer && peer->endpoint->enabled &&
+			 ofi_receive_at_once(peer, message)))
+		return true;
+	return accept_any(gate, message, landing, refusal);
 }
 
 static RDMUX_APART void end_landing(struct ofi_peer *peer, bool whole)

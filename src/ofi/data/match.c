@@ -63,17 +63,18 @@ static unsigned place_shape(struct ofi_matcher *matcher, struct ofi_shape shape)
 	return unused;
 }
 
-void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *posted)
+static struct ofi_posted *posted_of(struct rdmux_list *order)
+{
+	return rdmux_container_of(order, struct ofi_posted, order);
+}
+
+static void place(struct ofi_matcher *matcher, struct ofi_posted *posted)
 {
 	const struct ofi_pattern *pattern = &posted->pattern;
 	struct ofi_shape shape = shape_of(pattern);
 
 	posted->sequence = matcher->sequence++;
-	/* The oldest receive is always tried first, so one that starts as that needs no place. */
-	posted->shape = rdmux_list_empty(&matcher->posted) ? UNPLACED : place_shape(matcher, shape);
-	rdmux_list_append(&matcher->posted, &posted->order);
-	if (posted->shape == UNPLACED)
-		return;
+	posted->shape = place_shape(matcher, shape);
 	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
 		rdmux_list_append(&matcher->misshapen, &posted->entry.node);
 		return;
@@ -83,10 +84,28 @@ void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *post
 		      key_of(shape, pattern->tag, pattern->source));
 }
 
+/* Those without a place are the newest. */
+static void place_all(struct ofi_matcher *matcher)
+{
+	struct rdmux_list *node = matcher->posted.prev;
+
+	while (node != &matcher->posted && posted_of(node)->shape == UNPLACED)
+		node = node->prev;
+	while ((node = node->next) != &matcher->posted)
+		place(matcher, posted_of(node));
+}
+
+/* Most messages match the oldest receive, so receives get a place only when one does not. */
+void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *posted)
+{
+	posted->shape = UNPLACED;
+	rdmux_list_append(&matcher->posted, &posted->order);
+}
+
 void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *posted)
 {
 	rdmux_list_remove(&posted->order);
-	if (posted->shape == UNPLACED)
+	if (rdmux_likely(posted->shape == UNPLACED))
 		return;
 	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
 		rdmux_list_remove(&posted->entry.node);
@@ -111,18 +130,12 @@ static struct ofi_posted *older_match(struct rdmux_list *list, uint64_t tag, uin
 	return best;
 }
 
-struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t tag,
-					   uint64_t source)
+static RDMUX_APART struct ofi_posted *search_posted(struct ofi_matcher *matcher, uint64_t tag,
+						    uint64_t source)
 {
-	if (rdmux_list_empty(&matcher->posted))
-		return NULL;
+	struct ofi_posted *best = NULL;
 
-	struct ofi_posted *best =
-		rdmux_container_of(matcher->posted.next, struct ofi_posted, order);
-
-	if (rdmux_likely(matches(&best->pattern, tag, source)))
-		return best;
-	best = NULL;
+	place_all(matcher);
 	for (unsigned i = 0; i < OFI_MATCH_SHAPES; i++)
 		if (matcher->shape_counts[i]) {
 			uint64_t key = key_of(matcher->shapes[i], tag, source);
@@ -131,6 +144,27 @@ struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t
 					   best);
 		}
 	return older_match(&matcher->misshapen, tag, source, best);
+}
+
+struct ofi_posted *ofi_matcher_oldest_if_matching(struct ofi_matcher *matcher, uint64_t tag,
+						  uint64_t source)
+{
+	if (rdmux_list_empty(&matcher->posted))
+		return NULL;
+
+	struct ofi_posted *oldest = posted_of(matcher->posted.next);
+
+	return matches(&oldest->pattern, tag, source) ? oldest : NULL;
+}
+
+struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t tag,
+					   uint64_t source)
+{
+	struct ofi_posted *oldest = ofi_matcher_oldest_if_matching(matcher, tag, source);
+
+	if (oldest || matcher->posted.next == matcher->posted.prev)
+		return oldest;
+	return search_posted(matcher, tag, source);
 }
 
 static void add_to_index(struct ofi_matcher *matcher, unsigned index,

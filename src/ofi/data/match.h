@@ -64,6 +64,9 @@ void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *post
 void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *posted);
 struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t tag,
 					   uint64_t source);
+/* The first step of that search. */
+struct ofi_posted *ofi_matcher_oldest_if_matching(struct ofi_matcher *matcher, uint64_t tag,
+						  uint64_t source);
 
 /* Set the message's tag and source first. */
 void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message);

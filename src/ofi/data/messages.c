@@ -36,6 +36,24 @@ static inline ssize_t send_vector(uint64_t kind, struct fid_ep *fid, const struc
 	return send_as(kind, fid, &message, flags);
 }
 
+/* The same with constants for the inject calls, which MPI libraries use for short messages. */
+static ssize_t inject(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
+		      fi_addr_t address, uint64_t tag, uint64_t kind, uint64_t flags)
+{
+	const struct fi_msg_tagged message = { .msg_iov = OFI_ONE_BUFFER(buffer, length),
+					       .iov_count = 1,
+					       .addr = address,
+					       .tag = tag,
+					       .data = data };
+	const struct ofi_report report = { NULL, (kind & (FI_MSG | FI_TAGGED)) | FI_SEND,
+					   OFI_INJECTED | (flags & FI_REMOTE_CQ_DATA) };
+
+	if (rdmux_likely(ofi_transmit_short(ofi_endpoint_of(&fid->fid), &message, &report)))
+		return 0;
+	return send_vector(kind, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, data, NULL,
+			   report.flags);
+}
+
 static ssize_t receive_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
 			      fi_addr_t address, uint64_t tag, uint64_t ignore, void *context,
 			      uint64_t flags)
@@ -96,11 +114,10 @@ static ssize_t message_sendmsg(struct fid_ep *fid, const struct fi_msg *message,
 			   message->data, message->context, flags);
 }
 
-static ssize_t message_inject(struct fid_ep *fid, const void *buffer, size_t length,
-			      fi_addr_t address)
+static RDMUX_FLAT ssize_t message_inject(struct fid_ep *fid, const void *buffer, size_t length,
+					 fi_addr_t address)
 {
-	return send_vector(FI_MSG, fid, OFI_ONE_BUFFER(buffer, length), 1, address, 0, 0, NULL,
-			   OFI_INJECTED);
+	return inject(fid, buffer, length, 0, address, 0, FI_MSG, 0);
 }
 
 static ssize_t message_senddata(struct fid_ep *fid, const void *buffer, size_t length,
@@ -110,11 +127,10 @@ static ssize_t message_senddata(struct fid_ep *fid, const void *buffer, size_t l
 			   context, ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA);
 }
 
-static ssize_t message_injectdata(struct fid_ep *fid, const void *buffer, size_t length,
-				  uint64_t data, fi_addr_t address)
+static RDMUX_FLAT ssize_t message_injectdata(struct fid_ep *fid, const void *buffer, size_t length,
+					     uint64_t data, fi_addr_t address)
 {
-	return send_vector(FI_MSG, fid, OFI_ONE_BUFFER(buffer, length), 1, address, 0, data, NULL,
-			   OFI_INJECTED | FI_REMOTE_CQ_DATA);
+	return inject(fid, buffer, length, data, address, 0, FI_MSG, FI_REMOTE_CQ_DATA);
 }
 
 struct fi_ops_msg ofi_message_ops = {
@@ -130,8 +146,9 @@ struct fi_ops_msg ofi_message_ops = {
 	.injectdata = message_injectdata,
 };
 
-static ssize_t tagged_recv(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
-			   fi_addr_t address, uint64_t tag, uint64_t ignore, void *context)
+static RDMUX_FLAT ssize_t tagged_recv(struct fid_ep *fid, void *buffer, size_t length,
+				      void *descriptor, fi_addr_t address, uint64_t tag,
+				      uint64_t ignore, void *context)
 {
 	return receive_vector(fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, ignore, context,
 			      rx_flags(fid, FI_TAGGED));
@@ -170,11 +187,10 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *me
 	return send_as(FI_TAGGED, fid, message, flags);
 }
 
-static ssize_t tagged_inject(struct fid_ep *fid, const void *buffer, size_t length,
-			     fi_addr_t address, uint64_t tag)
+static RDMUX_FLAT ssize_t tagged_inject(struct fid_ep *fid, const void *buffer, size_t length,
+					fi_addr_t address, uint64_t tag)
 {
-	return send_vector(FI_TAGGED, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, 0, NULL,
-			   OFI_INJECTED);
+	return inject(fid, buffer, length, 0, address, tag, FI_TAGGED, 0);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buffer, size_t length,
@@ -185,11 +201,10 @@ static ssize_t tagged_senddata(struct fid_ep *fid, const void *buffer, size_t le
 			   context, ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA);
 }
 
-static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buffer, size_t length,
-				 uint64_t data, fi_addr_t address, uint64_t tag)
+static RDMUX_FLAT ssize_t tagged_injectdata(struct fid_ep *fid, const void *buffer, size_t length,
+					    uint64_t data, fi_addr_t address, uint64_t tag)
 {
-	return send_vector(FI_TAGGED, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, data,
-			   NULL, OFI_INJECTED | FI_REMOTE_CQ_DATA);
+	return inject(fid, buffer, length, data, address, tag, FI_TAGGED, FI_REMOTE_CQ_DATA);
 }
 
 struct fi_ops_tagged ofi_tagged_ops = {

@@ -180,7 +180,7 @@ static struct ofi_operation *allocate_send(struct ofi_endpoint *endpoint, size_t
 	struct rdmux_request *request = &operation->request;
 
 	request->operation = RDMUX_SEND;
-	request->flags = 0;
+	request->flags = RDMUX_UNAWAITED;
 	request->iov_count = 1;
 	request->iov = operation->iov;
 	request->length = length;
@@ -234,6 +234,8 @@ struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagged *message,
 				const struct ofi_report *report)
 {
+	rdmux_channel_expect_send(&peer->messages);
+
 	struct ofi_endpoint *endpoint = peer->endpoint;
 	size_t length = message->msg_iov->iov_len;
 	struct ofi_operation *operation = allocate_send(endpoint, length);
@@ -257,8 +259,10 @@ bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagge
 	operation->report.kind = report->kind;
 	ofi_operation_post(peer, operation);
 	/* Requests complete in order, so ours is still the channel's unless none is. */
-	if (length && !rdmux_channel_idle(&peer->messages))
-		operation->iov[0].iov_base = memcpy(copy, operation->iov[0].iov_base, length);
+	if (!rdmux_channel_idle(&peer->messages)) {
+		rdmux_copy(copy, message->msg_iov->iov_base, length);
+		operation->iov[0].iov_base = copy;
+	}
 	ofi_report_success(endpoint, report);
 	return true;
 }

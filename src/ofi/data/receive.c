@@ -134,13 +134,18 @@ static RDMUX_COLD void report_failure(const struct ofi_envelope *envelope,
 		ofi_cq_add_failure(cq, entry, failure);
 }
 
+static bool is_wanted(const struct ofi_endpoint *endpoint, const struct ofi_receive *receive)
+{
+	return !endpoint->rx.selective || receive->flags & FI_COMPLETION;
+}
+
 void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope *envelope,
 			  const struct ofi_failure *failure)
 {
 	struct ofi_endpoint *endpoint = envelope->peer->endpoint;
 	struct fi_cq_tagged_entry entry = entry_for(envelope, receive->context);
 	bool success = !failure && envelope->length <= receive->room;
-	bool wanted = !endpoint->rx.selective || receive->flags & FI_COMPLETION;
+	bool wanted = is_wanted(endpoint, receive);
 
 	entry.buf = receive->iov_count ? receive->iov[0].iov_base : NULL;
 	entry.len = failure ? 0 : RDMUX_MIN(envelope->length, receive->room);
@@ -157,6 +162,39 @@ void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope
 	if (endpoint->counters[OFI_COUNT_RECEIVE])
 		ofi_counter_count(endpoint->counters[OFI_COUNT_RECEIVE], success);
 	ofi_receive_drop(endpoint->receiver, receive);
+}
+
+/* What ofi_receive_take and ofi_receive_complete come to in the usual case. */
+bool ofi_receive_at_once(struct ofi_peer *peer, const struct rdmux_message *message)
+{
+	struct ofi_endpoint *endpoint = peer->endpoint;
+	struct ofi_receiver *receiver = endpoint->receiver;
+	struct ofi_matcher *matcher = ofi_receiver_matcher(receiver, message->marks);
+	struct ofi_posted *posted =
+		ofi_matcher_oldest_if_matching(matcher, message->tag, peer->key);
+
+	if (!posted)
+		return false;
+
+	struct ofi_receive *receive = receive_of(posted);
+
+	if (receive->iov_count != 1 || receive->flags & FI_MULTI_RECV ||
+	    message->length > receive->room || endpoint->counters[OFI_COUNT_RECEIVE] ||
+	    !is_wanted(endpoint, receive) || !endpoint->rx.cq || rdmux_checking())
+		return false;
+	rdmux_copy_in_order(receive->iov[0].iov_base, message->payload, message->length);
+
+	fi_addr_t source = ofi_receive_source(peer);
+	struct fi_cq_tagged_entry entry =
+		entry_for(&(struct ofi_envelope){ peer, message->tag, message->data,
+						  message->length, message->marks },
+			  receive->context);
+
+	entry.buf = receive->iov[0].iov_base;
+	ofi_cq_add(endpoint->rx.cq, &entry, source);
+	ofi_matcher_remove_posted(matcher, posted);
+	ofi_receive_drop(receiver, receive);
+	return true;
 }
 
 /* A shared context has no address vector, and need have no queue: it uses its first endpoint's. */

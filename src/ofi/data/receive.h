@@ -96,6 +96,9 @@ void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope
 			  const struct ofi_failure *failure);
 void ofi_receive_drop(struct ofi_receiver *receiver, struct ofi_receive *receive);
 
+/* Completes the oldest receive with a send that is at hand, if that matches and simply fits. */
+bool ofi_receive_at_once(struct ofi_peer *peer, const struct rdmux_message *message);
+
 /* The program's address for @peer, if it asked for FI_SOURCE and has one. */
 fi_addr_t ofi_receive_source(struct ofi_peer *peer);
 

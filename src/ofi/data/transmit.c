@@ -11,8 +11,8 @@
 #include "ofi/endpoint/datagram.h"
 #include "util/log.h"
 
-/* Where the peer's memory is out of reach, an offer saves no copy and costs a round trip. */
-#define EAGER_MAX_WITHOUT_CMA ((size_t)128 << 10)
+/* Up to here, two copies that overlap are quicker than a round trip and cross-memory attach. */
+#define EAGER_MAX ((size_t)128 << 10)
 /* A program that only sends must still take its acknowledgements in now and then. */
 #define PROGRESS_INTERVAL 64
 
@@ -29,8 +29,7 @@ static bool should_offer(const struct ofi_peer *peer, const struct ofi_operation
 		return !operation->reported;
 	if (length <= OFI_INJECT_MAX || operation->reported)
 		return false;
-	return peer->throttled || (length > OFI_COPY_MAX && (length > EAGER_MAX_WITHOUT_CMA ||
-							     rdmux_channel_has_cma(&peer->bulk)));
+	return peer->throttled || length > EAGER_MAX;
 }
 
 static void start(struct ofi_peer *peer, struct ofi_operation *operation, bool engine_locked)
@@ -167,7 +166,7 @@ RDMUX_FLAT RDMUX_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint,
 {
 	/* An offer that the peer can read publishes a region. */
 	bool engine_locked =
-		work->request.operation == RDMUX_SEND && work->request.length > OFI_COPY_MAX;
+		work->request.operation == RDMUX_SEND && work->request.length > EAGER_MAX;
 	int result = check(endpoint, work);
 
 	if (result)

@@ -74,6 +74,6 @@ struct ofi_av_hint {
 };
 
 /* The address that has @key, or FI_ADDR_NOTAVAIL. Quick when repeated with the same @hint. */
-fi_addr_t ofi_av_find(const struct ofi_av *av, uint64_t key, struct ofi_av_hint *hint);
+RDMUX_APART fi_addr_t ofi_av_find(const struct ofi_av *av, uint64_t key, struct ofi_av_hint *hint);
 
 #endif

@@ -23,13 +23,14 @@ static const size_t entry_sizes[] = {
 static struct ofi_failure unknown_failure = { .error = FI_EOTHER, .text = "out of memory" };
 
 /*
- * A read that finds its queue empty makes progress, and so produces most entries itself. The first
- * goes straight to its buffer, which saves taking the queue's lock twice.
+ * A read that finds its queue empty makes progress, and so produces most entries itself. They go
+ * straight to its buffer, which saves a copy and taking the queue's lock twice.
  */
 static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
-	const struct ofi_cq *cq; /* NULL once the entry is filled */
+	const struct ofi_cq *cq; /* NULL unless there is room */
 	uint8_t *entry;
 	fi_addr_t *source;
+	size_t room;
 } reader;
 
 static int error_of(enum rdmux_reason reason)
@@ -99,15 +100,22 @@ static RDMUX_COLD bool grow(struct ofi_cq *cq)
 	return true;
 }
 
-/* Copies of a constant size are a few stores, where one of a variable size is a call. */
-static void copy_entry(uint8_t *to, const struct fi_cq_tagged_entry *entry, size_t size)
+/* Field by field: a wider load of what was just stored would stall.  */
+static void copy_entry(uint8_t *bytes, const struct fi_cq_tagged_entry *entry, size_t size)
 {
+	struct fi_cq_tagged_entry *to = (struct fi_cq_tagged_entry *)(void *)bytes;
+
+	to->op_context = entry->op_context;
+	if (size == sizeof(struct fi_cq_entry))
+		return;
+	to->flags = entry->flags;
+	to->len = entry->len;
+	if (size == sizeof(struct fi_cq_msg_entry))
+		return;
+	to->buf = entry->buf;
+	to->data = entry->data;
 	if (size == sizeof(struct fi_cq_tagged_entry))
-		memcpy(to, entry, sizeof(struct fi_cq_tagged_entry));
-	else if (size == sizeof(struct fi_cq_entry))
-		memcpy(to, entry, sizeof(struct fi_cq_entry));
-	else
-		memcpy(to, entry, size);
+		to->tag = entry->tag;
 }
 
 static RDMUX_APART bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
@@ -130,14 +138,22 @@ static RDMUX_APART bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *
 
 void ofi_cq_add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source)
 {
-	if (reader.cq != cq || length_of(cq)) {
-		add(cq, entry, source, NULL);
+	if (rdmux_unlikely(reader.cq != cq || length_of(cq))) {
+		/* A copy, so that the caller's entry need not be in memory on the other path. */
+		struct fi_cq_tagged_entry queued = *entry;
+
+		add(cq, &queued, source, NULL);
 		return;
 	}
-	reader.cq = NULL;
-	copy_entry(reader.entry, entry, cq->entry_size);
+
+	uint8_t *to = reader.entry;
+
+	reader.entry += cq->entry_size;
+	if (!--reader.room)
+		reader.cq = NULL;
 	if (reader.source)
-		*reader.source = source;
+		*reader.source++ = source;
+	copy_entry(to, entry, cq->entry_size);
 }
 
 void ofi_cq_add_failure(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
@@ -162,8 +178,8 @@ static void drop_first(struct ofi_cq *cq)
 }
 
 /* Adds to the @taken entries that the program's arrays hold already. */
-static ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t taken, size_t room,
-		    fi_addr_t *sources)
+static RDMUX_APART ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t taken, size_t room,
+				fi_addr_t *sources)
 {
 	rdmux_lock(&cq->lock);
 	for (; taken < room && length_of(cq) && !cq->ring[cq->head].failure; taken++) {
@@ -182,34 +198,31 @@ static ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t taken, size_t ro
 	return result;
 }
 
-static bool progress_into(const struct ofi_cq *cq, uint8_t *entry, fi_addr_t *source)
+/* Returns how many entries that gave. */
+static size_t progress_into(const struct ofi_cq *cq, uint8_t *entries, size_t room,
+			    fi_addr_t *sources)
 {
-	reader.cq = cq;
-	reader.entry = entry;
-	reader.source = source;
+	reader.cq = room ? cq : NULL;
+	reader.entry = entries;
+	reader.source = sources;
+	reader.room = room;
 	rdmux_progress();
-
-	bool filled = !reader.cq;
-
 	reader.cq = NULL;
-	return filled;
+	return room - reader.room;
 }
 
-static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t room, fi_addr_t *sources)
+static RDMUX_FLAT ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t room,
+				      fi_addr_t *sources)
 {
 	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
-	size_t first = 0;
+	size_t taken = length_of(cq) && room ? 0 : progress_into(cq, entries, room, sources);
 
-	if (rdmux_unlikely(!room))
-		rdmux_progress();
-	else if (!length_of(cq))
-		first = progress_into(cq, entries, sources);
-	if (!length_of(cq) || (first && room == 1))
-		return first ? 1 : -FI_EAGAIN;
-	return take(cq, entries, first, room, sources);
+	if (rdmux_likely(!length_of(cq)))
+		return taken ? (ssize_t)taken : -FI_EAGAIN;
+	return take(cq, entries, taken, room, sources);
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t room)
+static RDMUX_FLAT ssize_t cq_read(struct fid_cq *fid, void *entries, size_t room)
 {
 	return cq_readfrom(fid, entries, room, NULL);
 }

@@ -3,6 +3,7 @@
 #define RDMUX_TRANSPORT_SHM_PRIVATE_H
 
 #include "transport/shm/bell.h"
+#include "transport/shm/payload.h"
 #include "transport/shm/ring.h"
 #include "transport/shm/shm.h"
 
@@ -34,9 +35,10 @@ struct rdmux_shm_conn {
 
 	/* Sending. */
 	struct rdmux_ring *out;
-	uint64_t tail;
+	uint64_t tail, limit;        /* a frame that ends by the limit needs no further thought */
 	_Atomic uint64_t their_head; /* as last read; park looks at it too */
-	uint32_t reserved;
+	struct rdmux_payload_copier copier;
+	uint8_t reserved_head[RDMUX_CONN_HEAD_MAX];
 
 	/* Receiving. */
 	struct rdmux_ring *in;

@@ -34,7 +34,7 @@ struct rdmux_ring {
 
 static inline _Atomic uint32_t *rdmux_ring_word(struct rdmux_ring *ring, uint64_t position)
 {
-	return &ring->lines[position % RDMUX_RING_BYTES / RDMUX_CACHE_LINE].word;
+	return (_Atomic uint32_t *)(void *)((uint8_t *)ring + position % RDMUX_RING_BYTES);
 }
 
 static inline uint8_t *rdmux_ring_bytes(struct rdmux_ring *ring, uint64_t position)
@@ -68,17 +68,27 @@ static inline bool rdmux_ring_has_room(uint64_t head, uint64_t tail, size_t leng
 	return tail - head < RDMUX_RING_BYTES - needed;
 }
 
+/* A frame that ends by this position, and within its lap, has room. */
+static inline uint64_t rdmux_ring_room_ends(uint64_t head)
+{
+	return head + RDMUX_RING_BYTES - RDMUX_CACHE_LINE;
+}
+
+/* Ends the lap, which has begun. A frame must follow, and have room at the start of the ring. */
+static inline void rdmux_ring_wrap(struct rdmux_ring *ring, uint64_t *tail)
+{
+	/* The first line always holds the word of an earlier lap, so it needs no care. */
+	atomic_store_explicit(rdmux_ring_word(ring, *tail),
+			      rdmux_ring_stamp(*tail) << RDMUX_RING_LENGTH_BITS | RDMUX_RING_WRAP,
+			      memory_order_release);
+	*tail += rdmux_ring_left_in_lap(*tail);
+}
+
 /* Where the bytes of the next frame go. There must be room. */
 static inline uint8_t *rdmux_ring_reserve(struct rdmux_ring *ring, uint64_t *tail, size_t length)
 {
-	if (rdmux_unlikely(rdmux_ring_footprint(length) > rdmux_ring_left_in_lap(*tail))) {
-		/* The first line always holds the word of an earlier lap, so it needs no care. */
-		atomic_store_explicit(rdmux_ring_word(ring, *tail),
-				      rdmux_ring_stamp(*tail) << RDMUX_RING_LENGTH_BITS |
-					      RDMUX_RING_WRAP,
-				      memory_order_release);
-		*tail += rdmux_ring_left_in_lap(*tail);
-	}
+	if (rdmux_ring_footprint(length) > rdmux_ring_left_in_lap(*tail))
+		rdmux_ring_wrap(ring, tail);
 	return rdmux_ring_bytes(ring, *tail);
 }
 
@@ -97,6 +107,13 @@ static inline void rdmux_ring_commit(struct rdmux_ring *ring, uint64_t *tail, si
 			      rdmux_ring_stamp(*tail) << RDMUX_RING_LENGTH_BITS | (uint32_t)length,
 			      memory_order_release);
 	*tail = next;
+}
+
+static inline bool rdmux_ring_is_empty(struct rdmux_ring *ring, uint64_t head)
+{
+	return atomic_load_explicit(rdmux_ring_word(ring, head), memory_order_relaxed) >>
+		       RDMUX_RING_LENGTH_BITS !=
+	       rdmux_ring_stamp(head);
 }
 
 /* The length of the frame at *head, -EAGAIN or -EPROTO. */
