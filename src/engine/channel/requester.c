@@ -404,6 +404,18 @@ static bool is_clear_for(const struct rdmux_channel *channel, const struct rdmux
 	       !channel->unsent && !channel->refusals && !channel->pumping && !channel->unheard;
 }
 
+/* A frame that answers nothing is likely to be followed by more at once. */
+static void look_ahead(struct rdmux_channel *channel, bool answering)
+{
+	struct rdmux_link *link = channel->link;
+	uintptr_t next = rdmux_shm_line_ahead(link->conn, 0);
+
+	atomic_store_explicit(&channel->next_frame, next, memory_order_relaxed);
+	atomic_store_explicit(&link->out.next_answer, answering ? next : 0, memory_order_relaxed);
+	if (!answering)
+		rdmux_prefetch_to_write(rdmux_shm_line_ahead(link->conn, FRAMES_AHEAD));
+}
+
 /* The steps of send_piece, with constants for all that concerns other kinds of piece. */
 bool rdmux_requester_send_at_once(struct rdmux_channel *channel, struct rdmux_request *request)
 {
@@ -423,17 +435,13 @@ bool rdmux_requester_send_at_once(struct rdmux_channel *channel, struct rdmux_re
 	if (rdmux_likely(rdmux_list_empty(&link->out.waiting) && has_credit(link, &piece)))
 		room = rdmux_shm_reserve(link->conn, length);
 	if (rdmux_likely(room)) {
-		/* Nothing has come since our last frame, so this is no answer: more may follow. */
-		bool streaming = atomic_load_explicit(&link->out.ack_sent, memory_order_relaxed) ==
+		bool answering = atomic_load_explicit(&link->out.ack_sent, memory_order_relaxed) !=
 				 atomic_load_explicit(&link->out.ack, memory_order_relaxed);
 
 		begin_frame(channel, request, &piece, room, RDMUX_HEAD_MEDIUM);
 		rdmux_copy(room + RDMUX_HEAD_MEDIUM, request->iov->iov_base, piece.count);
 		rdmux_shm_publish(link->conn, length);
-		if (streaming)
-			rdmux_prefetch_to_write(rdmux_shm_line_ahead(link->conn, FRAMES_AHEAD));
-		atomic_store_explicit(&channel->next_frame, rdmux_shm_line_ahead(link->conn, 0),
-				      memory_order_relaxed);
+		look_ahead(channel, answering);
 		ask_for_review(link, false);
 		channel->detours = 0;
 	}

@@ -16,8 +16,6 @@
 /* The same, while nobody waits for any of the requests. */
 #define POLLS_BEFORE_UNAWAITED_NOTE 512
 #define FEW_UNAWAITED 48
-/* So many acknowledgements that were put off are taken by an empty poll, which delays nothing. */
-#define WORTH_TAKING 8
 /* After this many polls without an answer the peer is taken not to be polling. */
 #define POLLS_BEFORE_NUDGE 1024
 
@@ -311,6 +309,17 @@ static RDMUX_APART RDMUX_FLAT int move_stream(struct rdmux_link *link, bool thor
 	return frames || worked;
 }
 
+/* A program that answered the last message may answer this one, by when it has the line. */
+static void expect_answer(struct rdmux_link *link)
+{
+	uintptr_t line = atomic_load_explicit(&link->out.next_answer, memory_order_relaxed);
+
+	if (!line)
+		return;
+	rdmux_prefetch_to_write(line);
+	atomic_store_explicit(&link->out.next_answer, 0, memory_order_relaxed);
+}
+
 static RDMUX_APART RDMUX_FLAT int move_shared(struct rdmux_link *link, bool thorough)
 {
 	int frames = take_batch(link, false);
@@ -334,14 +343,15 @@ static RDMUX_APART RDMUX_FLAT int move_shared(struct rdmux_link *link, bool thor
 		link->in.noted = ack;
 		rdmux_shm_post_note(link->conn, ack);
 	}
+	if (frames)
+		expect_answer(link);
 	return frames || noted || worked;
 }
 
 /* The usual empty poll of a link within the host: no frame, and no answer worth looking for yet. */
 static bool has_nothing_to_do(const struct rdmux_link *link)
 {
-	return rdmux_shm_is_quiet(link->conn) && !link->in.reply_count &&
-	       link->in.put_off < WORTH_TAKING &&
+	return rdmux_shm_is_quiet(link->conn) && !link->in.reply_count && !link->in.put_off &&
 	       !atomic_load_explicit(&link->out.backlog, memory_order_relaxed) &&
 	       !note_is_due(link);
 }

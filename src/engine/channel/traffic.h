@@ -39,7 +39,8 @@ struct rdmux_outbound {
 	_Atomic uint16_t ack_sent;
 	_Atomic uint32_t sent;
 	_Atomic uint32_t awaited; /* what `sent` was after the last frame that somebody waits for */
-	uint32_t bytes_asked;     /* by reads */
+	_Atomic uintptr_t next_answer; /* if the last frame was one: the line after it */
+	uint32_t bytes_asked;          /* by reads */
 	struct rdmux_list waiting;
 
 	/* Written under the engine lock. */
@@ -140,7 +141,7 @@ bool rdmux_requester_serve(struct rdmux_link *link);
 
 /* answers.c */
 int rdmux_answers_acknowledge(struct rdmux_link *link, uint16_t ack);
-/* The same, but one that nobody waits for may be put off. False for a protocol error. */
+/* The same, but one that nobody waits for is left for an empty poll. False for a protocol error. */
 bool rdmux_answers_hear(struct rdmux_link *link, uint16_t ack);
 int rdmux_answers_take_put_off(struct rdmux_link *link);
 int rdmux_answers_begin(struct rdmux_link *link);

@@ -74,7 +74,7 @@ void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation
 	else if (!operation->reported)
 		ofi_report_success(endpoint, &operation->report);
 	if (operation->block)
-		ofi_pool_put(&endpoint->block_pool, operation->block);
+		ofi_pool_put(operation->pool, operation->block);
 	release(endpoint, operation);
 	ofi_peer_let_go(peer);
 }
@@ -141,7 +141,9 @@ static uint8_t *storage(struct ofi_endpoint *endpoint, struct ofi_operation *ope
 {
 	if (length <= sizeof(operation->small))
 		return operation->small;
-	return operation->block = ofi_pool_get(&endpoint->block_pool);
+	operation->pool =
+		length <= OFI_INJECT_MAX ? &endpoint->short_block_pool : &endpoint->block_pool;
+	return operation->block = ofi_pool_get(operation->pool);
 }
 
 /* Makes a send or write independent of the program's buffers. False if memory ran out. */

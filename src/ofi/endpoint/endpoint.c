@@ -80,6 +80,7 @@ static int endpoint_close(struct fid *fid)
 	ofi_table_clear(&endpoint->destinations);
 	ofi_table_clear(&endpoint->transfers);
 	ofi_pool_destroy(&endpoint->operation_pool);
+	ofi_pool_destroy(&endpoint->short_block_pool);
 	ofi_pool_destroy(&endpoint->block_pool);
 	ofi_pool_destroy(&endpoint->transfer_pool);
 	rdmux_status_endpoint_close(endpoint->shown);
@@ -142,6 +143,7 @@ int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi
 	ofi_table_init(&endpoint->destinations);
 	ofi_table_init(&endpoint->transfers);
 	endpoint->operation_pool.size = sizeof(struct ofi_operation);
+	endpoint->short_block_pool.size = OFI_INJECT_MAX;
 	endpoint->block_pool.size = OFI_COPY_MAX;
 	endpoint->transfer_pool.size = sizeof(struct ofi_transfer);
 	rdmux_list_init(&endpoint->peers);

@@ -60,7 +60,7 @@ struct ofi_endpoint {
 	/* The lock of all its channels, and of the rest of this group. */
 	struct rdmux_lock lock;
 	struct ofi_table destinations, transfers;
-	struct ofi_pool operation_pool, block_pool, transfer_pool;
+	struct ofi_pool operation_pool, short_block_pool, block_pool, transfer_pool;
 	struct rdmux_list peers;
 	struct ofi_peer *connected; /* the one peer of FI_EP_MSG */
 
