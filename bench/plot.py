@@ -44,7 +44,7 @@ def read_ratios(markdown: str) -> Iterator[Ratio]:
         if line.startswith("#"):
             title = line.lstrip("# ")
         elif len(cells) == len(HEADINGS):
-            subject, _, baseline, _, ratio, target, verdict = cells
+            subject, _, baseline, _, ratio, target, verdict, _ = cells
             if ratio and verdict in ("met", "MISSED"):
                 label = label_of(subject, baseline)
                 yield Ratio(title, label, float(ratio), target, verdict == "met")

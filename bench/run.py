@@ -13,9 +13,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import suites
-from model import Machine, Measurement, Suite
-from report import Samples, print_suite
+from model import TIME, Machine, Measurement, Suite, Transfer
+from placement import Sample, placements
+from report import print_placements, print_suite
 from stock.processes import ProgramFailed
+from tools import bare
+
+PROBE = Transfer(8, 10_000)
 
 
 def core_pair(text: str) -> list[int]:
@@ -70,15 +74,17 @@ def selected_suites(machine: Machine, wanted: re.Pattern[str]) -> Iterator[Suite
             yield Suite(suite.title, targets)
 
 
-def take_samples(measurements: Sequence[Measurement], rounds: int) -> Samples:
+def take_samples(
+    measurements: Sequence[Measurement], rounds: int, probe: Measurement
+) -> dict[str, list[Sample]]:
     """A measurement that fails once is reported and dropped; the others go on."""
-    samples: dict[str, list[float]] = {measurement.name: [] for measurement in measurements}
+    samples: dict[str, list[Sample]] = {measurement.name: [] for measurement in measurements}
     for number in range(1, rounds + 1):
         print(f"round {number} of {rounds}", file=sys.stderr)
-        for measurement in measurements:
+        for measurement in (m for m in measurements if m.name in samples):
             try:
-                if measurement.name in samples:
-                    samples[measurement.name].append(measurement.take())
+                before, value, after = probe.take(), measurement.take(), probe.take()
+                samples[measurement.name].append(Sample(value, (before, after)))
             except ProgramFailed as failure:
                 print(f"{measurement.name} failed: {failure}", file=sys.stderr)
                 del samples[measurement.name]
@@ -98,9 +104,12 @@ def main() -> int:
         for target in suite.targets
         for measurement in (*target.baselines, target.subject)
     }
-    samples = take_samples(list(measurements.values()), arguments.rounds)
+    probe = bare(machine, "cache-line", PROBE, TIME)
+    samples = take_samples(list(measurements.values()), arguments.rounds, probe)
+    usual, *others = placements(samples)
+    print_placements(usual, others, sum(map(len, samples.values())))
     for suite in chosen:
-        print_suite(suite, samples)
+        print_suite(suite, usual, others)
     return 0 if len(samples) == len(measurements) else 1
 
 
