@@ -30,6 +30,11 @@
 #define EXIT_PATIENCE RDMUX_SECOND
 
 static struct rdmux_lock lock;
+/* Of the thread that holds the lock. */
+static struct {
+	bool deferred;
+	int state;
+} cancellation;
 static atomic_uint waiters;
 static atomic_bool started;
 static struct rdmux_identity identity;
@@ -44,7 +49,7 @@ bool rdmux_engine_trylock(void)
 	return !rdmux_engine_wanted() && rdmux_trylock(&lock);
 }
 
-void rdmux_engine_lock(void)
+void rdmux_engine_lock_quickly(void)
 {
 	if (rdmux_likely(rdmux_trylock(&lock)))
 		return;
@@ -53,9 +58,34 @@ void rdmux_engine_lock(void)
 	atomic_fetch_sub_explicit(&waiters, 1, memory_order_relaxed);
 }
 
+void rdmux_engine_defer_cancellation(void)
+{
+	if (!cancellation.deferred)
+		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation.state);
+	cancellation.deferred = true;
+}
+
+void rdmux_engine_lock(void)
+{
+	rdmux_engine_lock_quickly();
+	rdmux_engine_defer_cancellation();
+}
+
+static RDMUX_APART void unlock_and_allow_cancellation(void)
+{
+	int state = cancellation.state;
+
+	cancellation.deferred = false;
+	rdmux_unlock(&lock);
+	pthread_setcancelstate(state, NULL);
+}
+
 void rdmux_engine_unlock(void)
 {
-	rdmux_unlock(&lock);
+	if (rdmux_unlikely(cancellation.deferred))
+		unlock_and_allow_cancellation();
+	else
+		rdmux_unlock(&lock);
 }
 
 const struct rdmux_identity *rdmux_engine_identity(void)
@@ -154,13 +184,12 @@ static int assemble(void)
 static RDMUX_COLD int start(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	int err = 0, cancellation;
+	int err = 0;
 
 	if (!rdmux_settings())
 		return -EINVAL;
 	pthread_once(&once, watch_for_forks);
 	rdmux_check_start();
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	rdmux_engine_lock();
 	if (!atomic_load(&started)) {
 		err = assemble();
@@ -171,7 +200,6 @@ static RDMUX_COLD int start(void)
 		atomic_store(&started, !err);
 	}
 	rdmux_engine_unlock();
-	pthread_setcancelstate(cancellation, NULL);
 	return err;
 }
 

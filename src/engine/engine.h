@@ -34,8 +34,16 @@ RDMUX_API const struct rdmux_identity *rdmux_engine_identity(void);
  */
 RDMUX_API void rdmux_engine_normalise(struct rdmux_address *address);
 
+/* The thread cannot be cancelled while it holds the lock. */
 RDMUX_API void rdmux_engine_lock(void);
 RDMUX_API void rdmux_engine_unlock(void);
+
+/*
+ * For fast paths. This, like the trylock below, leaves cancellation on, so a slow step under it
+ * that may reach a cancellation point first defers that, until the unlock.
+ */
+RDMUX_API void rdmux_engine_lock_quickly(void);
+RDMUX_COLD void rdmux_engine_defer_cancellation(void);
 
 /* For progress, which takes the lock again and again: is another thread waiting for it? */
 bool rdmux_engine_wanted(void);

@@ -114,16 +114,13 @@ static int change(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid,
 {
 	struct in6_addr group;
 	int err = rdmux_engine_start();
-	int cancel_state;
 
 	if (err)
 		return rdmux_as_errno(err);
 	memcpy(&group, gid->raw, sizeof(group));
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
 	rdmux_engine_lock();
 	err = how(rdmux_qp(qp), &group, lid);
 	rdmux_engine_unlock();
-	pthread_setcancelstate(cancel_state, NULL);
 	return rdmux_as_errno(err);
 }
 

@@ -1,4 +1,5 @@
 /* Channels and endpoints of one process, over its link to itself. */
+#include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
@@ -356,6 +357,47 @@ static void lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled(void **sta
 	assert_true(seen);
 }
 
+static atomic_uint points_passed;
+
+static void pass_cancellation_point(struct rdmux_task *task)
+{
+	pthread_testcancel();
+	points_passed++;
+}
+
+/* Often enough that the helper thread does not run all the tasks. */
+enum {
+	TASKS = 1000
+};
+
+static void *work_while_cancelled(void *task)
+{
+	pthread_cancel(pthread_self());
+	rdmux_engine_lock();
+	pass_cancellation_point(task);
+	rdmux_engine_unlock();
+	for (unsigned run = 1; run < TASKS; run++) {
+		rdmux_task_defer(task);
+		while (points_passed == run)
+			rdmux_progress();
+	}
+	pthread_testcancel();
+	return NULL;
+}
+
+static void cancellation_waits_until_the_engine_lock_is_free(void **state)
+{
+	static struct rdmux_task task;
+	pthread_t thread;
+	void *result;
+
+	rdmux_task_init(&task, pass_cancellation_point);
+	assert_int_equal(pthread_create(&thread, NULL, work_while_cancelled, &task), 0);
+	assert_int_equal(pthread_join(thread, &result), 0);
+	assert_ptr_equal(result, PTHREAD_CANCELED);
+	assert_int_equal(points_passed, TASKS);
+}
+
 static uint64_t near_an_edge(unsigned *seed)
 {
 	static const uint64_t edges[] = { 0, 4096, UINT64_C(1) << 32, UINT64_C(1) << 63 };
@@ -428,6 +470,7 @@ int main(void)
 		cmocka_unit_test(channel_without_patience_fails_all_when_nobody_has_the_address),
 		cmocka_unit_test(sparse_region_refuses_an_unmapped_address_and_does_not_fault),
 		cmocka_unit_test(lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled),
+		cmocka_unit_test(cancellation_waits_until_the_engine_lock_is_free),
 		cmocka_unit_test(range_check_agrees_with_arithmetic_that_cannot_wrap),
 		cmocka_unit_test(every_reason_has_a_text_of_its_own),
 	};

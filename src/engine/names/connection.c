@@ -146,6 +146,8 @@ static void hear_step(const struct rdmux_message *message, enum rdmux_step step,
 static bool hear(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 		 struct rdmux_landing *landing, struct rdmux_verdict *refusal)
 {
+	rdmux_engine_defer_cancellation();
+
 	unsigned step = message->marks & ~RDMUX_STEP_FROM_ACTIVE;
 	struct rdmux_connection_data data = no_data;
 	uint8_t copy[RDMUX_CONNECTION_DATA_MAX];

@@ -274,6 +274,7 @@ RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 	struct rdmux_verdict verdict = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };
 	struct rdmux_lock *lock;
 
+	rdmux_engine_defer_cancellation();
 	explain_break(link, err);
 	unchoose(link);
 	if (link->state == RDMUX_LINK_UP)

@@ -1,5 +1,6 @@
 #include "engine/progress/task.h"
 
+#include "engine/engine.h"
 #include "engine/progress/helper.h"
 #include "util/lock.h"
 
@@ -44,6 +45,7 @@ static RDMUX_COLD void run_batch(void)
 {
 	struct rdmux_list batch = RDMUX_LIST_INIT(batch);
 
+	rdmux_engine_defer_cancellation();
 	/* Those deferred meanwhile wait for the next batch, so that a task can yield. */
 	rdmux_lock(&lock);
 	rdmux_list_splice(&batch, &tasks);

@@ -1,5 +1,6 @@
 #include "engine/progress/timer.h"
 
+#include "engine/engine.h"
 #include "engine/progress/helper.h"
 #include "util/clock.h"
 
@@ -49,6 +50,7 @@ RDMUX_APART bool rdmux_timers_run(void)
 		struct rdmux_timer *timer = timer_of(timers.next);
 
 		rdmux_list_remove(&timer->node);
+		rdmux_engine_defer_cancellation();
 		timer->fire(timer);
 	}
 	return fired;

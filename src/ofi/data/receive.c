@@ -404,7 +404,7 @@ RDMUX_FLAT ssize_t ofi_receive_post(struct ofi_endpoint *endpoint,
 	/* A peek always leaves an entry, so the read that follows it would make no progress. */
 	if (rdmux_unlikely(flags & FI_PEEK))
 		rdmux_progress();
-	rdmux_engine_lock();
+	rdmux_engine_lock_quickly();
 	if (rdmux_unlikely((flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM))
 		err = receive_claimed(endpoint->receiver, message, flags);
 	else if (make_pattern(endpoint, message, &pattern))

@@ -86,8 +86,9 @@ static void wake_one(struct ofi_waitable *waitable)
 {
 	unsigned interest = waitable->interest;
 
+	/* Not write(), which is a cancellation point: the caller holds locks. */
 	if (interest & ARMED && atomic_fetch_and(&waitable->interest, ~ARMED) & ARMED)
-		eventfd_write(waitable->fd, 1);
+		syscall(SYS_write, (int)waitable->fd, &(eventfd_t){ 1 }, sizeof(eventfd_t));
 	if (interest >= SLEEPER) {
 		waitable->changes++;
 		syscall(SYS_futex, &waitable->changes, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);

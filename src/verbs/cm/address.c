@@ -141,9 +141,9 @@ int rdmux_cm_bind(struct rdmux_cm_id *id, const struct sockaddr *address, const 
 
 RDMUX_API int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = rdmux_cm_bind(rdmux_cm_id(id), addr, "rdma_bind_addr");
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
@@ -223,9 +223,9 @@ static int resolve_address(struct rdmux_cm_id *id, const struct sockaddr *source
 RDMUX_API int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 				struct sockaddr *dst_addr, int timeout_ms)
 {
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = resolve_address(rdmux_cm_id(id), src_addr, dst_addr);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_cm_finish(rdmux_cm_id(id), error);
 }
 
@@ -285,8 +285,8 @@ static int resolve_route(struct rdmux_cm_id *id)
 
 RDMUX_API int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = resolve_route(rdmux_cm_id(id));
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_cm_finish(rdmux_cm_id(id), error);
 }

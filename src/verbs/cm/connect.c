@@ -1,4 +1,5 @@
 /* connect.c: the program's steps of the handshake. handshake.c hears the peer's. */
+#include "engine/engine.h"
 #include "engine/progress/progress.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"
@@ -44,9 +45,9 @@ static int listen_on(struct rdmux_cm_id *id, int backlog)
 
 RDMUX_API int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = listen_on(rdmux_cm_id(id), backlog);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
@@ -158,9 +159,9 @@ static int send_request(struct rdmux_cm_id *id, const struct rdma_conn_param *pa
 
 RDMUX_API int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = send_request(rdmux_cm_id(id), conn_param ? conn_param : &default_param);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return await_peer(rdmux_cm_id(id), error);
 }
 
@@ -203,17 +204,17 @@ RDMUX_API int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_pa
 	const struct rdma_conn_param *param = conn_param ? conn_param : &default_param;
 	struct rdmux_cm_id *self = rdmux_cm_id(id);
 
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = prepare_accept(self, param);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	if (!error && id->qp && !rdmux_cm_is_datagram(self))
 		error = rdmux_cm_qp_connect(self);
 	if (error)
 		return rdmux_as_minus_one(error);
 
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	error = send_accept(self, param);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	if (error)
 		rdmux_cm_qp_fail(self);
 	return rdmux_cm_is_datagram(self) ? rdmux_as_minus_one(error) : await_peer(self, error);
@@ -241,9 +242,9 @@ static int reject(struct rdma_cm_id *id, const void *private_data, uint8_t lengt
 {
 	struct rdma_conn_param param = { .private_data = private_data, .private_data_len = length };
 
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = send_reject(rdmux_cm_id(id), &param, rejection);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
@@ -263,14 +264,14 @@ RDMUX_API int rdma_establish(struct rdma_cm_id *id)
 	struct rdmux_cm_id *self = rdmux_cm_id(id);
 	int error = 0;
 
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	if (self->state == RDMUX_CM_ANSWERED && !id->qp &&
 	    rdmux_connection_establish(&self->connection, NULL, 0) == 0)
 		self->state = RDMUX_CM_ESTABLISHED;
 	else
 		error = rdmux_cm_out_of_turn(self, "rdma_establish",
 					     "RDMA_CM_EVENT_CONNECT_RESPONSE first");
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
@@ -291,9 +292,9 @@ RDMUX_API int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 			"rdma_notify takes only IBV_EVENT_COMM_EST: there is no alternate path");
 		return rdmux_as_minus_one(-EINVAL);
 	}
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = notify_established(rdmux_cm_id(id));
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
@@ -317,8 +318,8 @@ RDMUX_API int rdma_disconnect(struct rdma_cm_id *id)
 	bool event_due = false;
 
 	rdmux_cm_qp_fail(self);
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = send_disconnect(self, &event_due);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return event_due ? await_peer(self, error) : rdmux_as_minus_one(error);
 }

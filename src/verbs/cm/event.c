@@ -88,11 +88,11 @@ void rdmux_cm_channel_release(struct rdma_event_channel *channel)
 RDMUX_API void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
 	rdmux_object_gone(channel);
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	channel_of(channel)->destroyed = true;
 	close(channel->fd);
 	rdmux_cm_channel_release(channel);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 }
 
 static void enqueue(struct channel *channel, struct rdmux_cm_event *event)
@@ -189,13 +189,13 @@ RDMUX_API int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *
 	struct rdma_event_channel *target = channel ? channel : rdma_create_event_channel();
 	if (!target)
 		return -1;
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = rdmux_cm_channel_check(target, "rdma_migrate_id");
 	if (!error) {
 		move_id(self, target);
 		self->synchronous = !channel;
 	}
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	if (error)
 		return rdmux_as_minus_one(error);
 	rdmux_cm_events_settle(self, "rdma_migrate_id");
@@ -222,9 +222,9 @@ static struct rdmux_cm_event *take_first(struct channel *channel)
 
 static void stop_waiting(void *channel)
 {
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	rdmux_cm_channel_release(channel);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 }
 
 static int wait_for_bell(struct rdma_event_channel *channel)
@@ -238,10 +238,10 @@ static int wait_for_bell(struct rdma_event_channel *channel)
 static int wait_for_event(struct rdma_event_channel *channel, struct rdmux_cm_event **event)
 {
 	for (;;) {
-		rdmux_cm_lock();
+		rdmux_engine_lock();
 		int error = rdmux_cm_channel_check(channel, "rdma_get_cm_event");
 		*event = error ? NULL : take_first(channel_of(channel));
-		rdmux_cm_unlock();
+		rdmux_engine_unlock();
 		if (!error && !*event)
 			error = wait_for_bell(channel);
 		if (error || *event)
@@ -288,9 +288,9 @@ RDMUX_API int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_
 
 	if (!channel || !event)
 		return rdmux_as_minus_one(-EINVAL);
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	rdmux_cm_channel_hold(channel);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	pthread_cleanup_push(stop_waiting, channel);
 	error = fetch(channel, event);
 	pthread_cleanup_pop(true);

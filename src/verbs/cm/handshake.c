@@ -282,14 +282,14 @@ static void answer_fetched(struct rdma_cm_event *event)
 	struct rdmux_cm_id *id = rdmux_cm_id(event->id);
 	int error = rdmux_cm_qp_connect(id);
 
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	if (error) {
 		rdmux_connection_close(&id->connection);
 		id->state = RDMUX_CM_FAILED;
 	} else if (rdmux_connection_establish(&id->connection, NULL, 0) == 0) {
 		id->state = RDMUX_CM_ESTABLISHED;
 	}
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	event->event = error ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
 	event->status = error;
 }

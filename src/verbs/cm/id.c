@@ -15,25 +15,6 @@
 #define DEFAULT_ACK_TIMEOUT 18
 #define ACK_TIMEOUT_MAX 31
 
-static int holder_cancel_state;
-
-void rdmux_cm_lock(void)
-{
-	int state;
-
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
-	rdmux_engine_lock();
-	holder_cancel_state = state;
-}
-
-void rdmux_cm_unlock(void)
-{
-	int state = holder_cancel_state;
-
-	rdmux_engine_unlock();
-	pthread_setcancelstate(state, NULL);
-}
-
 int rdmux_cm_out_of_turn(const struct rdmux_cm_id *id, const char *call, const char *need)
 {
 	static const char *const states[] = {
@@ -88,10 +69,10 @@ int rdmux_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space 
 	if (!used)
 		return -errno;
 
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = rdmux_cm_channel_check(used, "rdma_create_id");
 	struct rdmux_cm_id *id = error ? NULL : allocate(used, space, qp_type);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	if (!id) {
 		if (!channel)
 			rdma_destroy_event_channel(used);
@@ -160,16 +141,16 @@ RDMUX_API int rdma_destroy_id(struct rdma_cm_id *id)
 {
 	struct rdmux_cm_id *self = rdmux_cm_id(id);
 
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	silence(self);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	rdmux_cm_events_settle(self, "rdma_destroy_id");
 	if (self->synchronous)
 		rdma_destroy_event_channel(id->channel);
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	rdmux_cm_groups_forget(self);
 	release(self);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -208,9 +189,9 @@ RDMUX_API int rdma_set_option(struct rdma_cm_id *id, int level, int optname, voi
 		rdmux_explain("rdma_set_option: there is no option %d at level %d", optname, level);
 		return rdmux_as_minus_one(-ENOSYS);
 	}
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = set_id_option(rdmux_cm_id(id), optname, optval, optlen);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
@@ -232,8 +213,8 @@ RDMUX_API int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 			"rdma_get_remote_ece needs an id whose queue pair the program manages");
 		return rdmux_as_minus_one(-EINVAL);
 	}
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	*ece = rdmux_cm_id(id)->remote_ece;
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return 0;
 }

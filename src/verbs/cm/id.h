@@ -85,10 +85,6 @@ static inline bool rdmux_cm_is_datagram(const struct rdmux_cm_id *id)
 	return id->id.qp_type == IBV_QPT_UD;
 }
 
-/* The engine lock, with the thread's cancellation held off meanwhile. */
-void rdmux_cm_lock(void);
-void rdmux_cm_unlock(void);
-
 /* With no lock held. A NULL @channel makes it synchronous. */
 int rdmux_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space space,
 		       enum ibv_qp_type qp_type, struct rdmux_cm_id **id_out);

@@ -105,10 +105,10 @@ RDMUX_API int rdma_join_multicast_ex(struct rdma_cm_id *id,
 			      "flags, and comp_mask to name both");
 		return rdmux_as_minus_one(-EINVAL);
 	}
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int error = join(rdmux_cm_id(id), attr->addr,
 			 attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	return rdmux_cm_finish(rdmux_cm_id(id), error);
 }
 
@@ -129,7 +129,7 @@ void rdmux_cm_group_joined(struct rdma_cm_event *event)
 	struct rdma_cm_id *id = event->id;
 	bool attach = false;
 
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	rdmux_list_for_each(node, &rdmux_cm_id(id)->groups) {
 		struct group *group = group_at(node);
 
@@ -137,7 +137,7 @@ void rdmux_cm_group_joined(struct rdma_cm_event *event)
 		    memcmp(group->gid.raw, vector->grh.dgid.raw, sizeof(group->gid.raw)) == 0)
 			attach = group->attached = true;
 	}
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	if (attach)
 		event->status = -ibv_attach_mcast(id->qp, &vector->grh.dgid, vector->dlid);
 	if (event->status)
@@ -163,9 +163,9 @@ RDMUX_API int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 
 	if (error)
 		return rdmux_as_minus_one(error);
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	struct group *group = take_group(rdmux_cm_id(id), &address);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	if (!group) {
 		rdmux_explain("rdma_leave_multicast: the id has not joined %s",
 			      rdmux_cm_address_text(&address, text));

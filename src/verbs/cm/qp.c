@@ -2,6 +2,7 @@
 
 #include <rdma/rdma_verbs.h>
 
+#include "engine/engine.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
@@ -91,9 +92,9 @@ static int attributes(const struct rdmux_cm_id *id, enum ibv_qp_type type, struc
 RDMUX_API int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr,
 				int *qp_attr_mask)
 {
-	rdmux_cm_lock();
+	rdmux_engine_lock();
 	int mask = attributes(rdmux_cm_id(id), id->qp_type, qp_attr);
-	rdmux_cm_unlock();
+	rdmux_engine_unlock();
 	if (mask < 0)
 		return rdmux_as_minus_one(mask);
 	*qp_attr_mask = mask;
@@ -106,9 +107,9 @@ static int advance(struct rdmux_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state 
 	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= last; state++) {
 		struct ibv_qp_attr attr = { .qp_state = state };
 
-		rdmux_cm_lock();
+		rdmux_engine_lock();
 		int mask = attributes(id, qp->qp_type, &attr);
-		rdmux_cm_unlock();
+		rdmux_engine_unlock();
 
 		int error = mask < 0 ? mask : -ibv_modify_qp(qp, &attr, mask);
 		if (error)
