@@ -24,8 +24,10 @@
 #define POLLS_TO_RETURN 4
 /* A program polls a few times between arming a queue and sleeping on it. */
 #define POLLS_TO_RELIEVE 256
-/* Among more processes than cores, a program that does not poll is most likely waiting for one. */
-#define CROWDED_TICK (8 * RDMUX_MILLISECOND)
+/* After a tick that found no poll: the program may only have been waiting for a core. */
+#define ABSENT_TICK (8 * RDMUX_MILLISECOND)
+/* Among more processes than cores, every tick delays all of them. */
+#define CROWDED_TICK (32 * RDMUX_MILLISECOND)
 /* How long after a frame the helper of an idle program looks for the next before it sleeps. */
 #define LINGER (50 * RDMUX_MICROSECOND)
 #define TIME_TO_ANSWER (200 * RDMUX_MICROSECOND)
@@ -99,7 +101,7 @@ static RDMUX_COLD void relieve(void)
 	uint64_t now = rdmux_now();
 
 	/* If the last tick was only just now, it came too soon, and the ticks stay long. */
-	if (now > helper.next_tick + CROWDED_TICK)
+	if (now > helper.next_tick + ABSENT_TICK)
 		helper.tick = FIRST_TICK;
 	helper.next_tick = now + helper.tick;
 	helper.polls_at_tick = helper.polls;
@@ -120,6 +122,13 @@ void rdmux_helper_after_poll(void)
 		wake();
 }
 
+static uint64_t longest_tick(bool absent)
+{
+	if (absent)
+		return ABSENT_TICK;
+	return rdmux_cores_are_crowded() ? CROWDED_TICK : LONGEST_TICK;
+}
+
 static void tick(void)
 {
 	uint64_t now = rdmux_now();
@@ -132,8 +141,7 @@ static void tick(void)
 	if (absent)
 		go_on_duty(POLLS_TO_RETURN);
 	helper.polls_at_tick = helper.polls;
-	helper.tick = RDMUX_MIN(2 * RDMUX_MAX(helper.tick, FIRST_TICK),
-				absent || rdmux_cores_are_crowded() ? CROWDED_TICK : LONGEST_TICK);
+	helper.tick = RDMUX_MIN(2 * RDMUX_MAX(helper.tick, FIRST_TICK), longest_tick(absent));
 	helper.next_tick = now + helper.tick;
 }
 
