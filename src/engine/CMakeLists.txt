@@ -2,6 +2,7 @@ target_sources(rdmux_core PRIVATE
 	channel/answers.c
 	channel/channel.c
 	channel/endpoint.c
+	channel/pieces.c
 	channel/replies.c
 	channel/requester.c
 	channel/responder.c

@@ -307,7 +307,7 @@ RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_r
 		advance_sequence(channel, request->length);
 	if (rdmux_hooked())
 		rdmux_hook_post(channel, request);
-	else if (rdmux_requester_send_at_once(channel, request))
+	else if (rdmux_pieces_send_at_once(channel, request))
 		append(channel, request);
 	else
 		rdmux_channel_enqueue(channel, request);

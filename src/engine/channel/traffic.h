@@ -1,7 +1,7 @@
 /*
  * traffic.h: the requests and replies under way on one link, and the calls among the files that
- * handle them: requester.c sends requests, answers.c takes what comes back, responder.c carries
- * out the peer's, replies.c answers those, and traffic.c drives them all.
+ * handle them: requester.c and pieces.c send requests, answers.c takes what comes back, responder.c
+ * carries out the peer's, replies.c answers those, and traffic.c drives them all.
  *
  * Threading: posting threads touch only the part that the sending lock guards. All else is under
  *            the engine lock.
@@ -131,13 +131,15 @@ bool rdmux_traffic_signal(struct rdmux_link *link, uint8_t type, uint8_t lane);
 
 /* requester.c. Hold the channel's lock; for the last two, the engine lock too. */
 void rdmux_requester_pump(struct rdmux_channel *channel);
-/* Sends a request that is not yet queued, if it is a send of one frame and nothing is in its way.
- */
-bool rdmux_requester_send_at_once(struct rdmux_channel *channel, struct rdmux_request *request);
 bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request *request);
 void rdmux_requester_rewind(struct rdmux_channel *channel);
 /* Hold the engine lock only. Gives the channels that wait a turn each. */
 bool rdmux_requester_serve(struct rdmux_link *link);
+
+/* pieces.c. Hold the channel's lock. False if the first unsent request has to wait for room. */
+bool rdmux_pieces_send_next(struct rdmux_channel *channel, bool its_turn);
+/* Sends a request that is not yet queued, if it is a short send and nothing is in its way. */
+bool rdmux_pieces_send_at_once(struct rdmux_channel *channel, struct rdmux_request *request);
 
 /* answers.c */
 int rdmux_answers_acknowledge(struct rdmux_link *link, uint16_t ack);
