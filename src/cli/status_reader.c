@@ -109,7 +109,7 @@ static bool add_direct_counts(int descriptors, struct cli_link *link)
 
 	snprintf(number, sizeof(number), "%d", link->record.segment);
 
-	int segment = open_memfd(descriptors, number, "rdmux-link");
+	int segment = open_memfd(descriptors, number, RDMUX_SHM_SEGMENT_NAME);
 
 	if (segment < 0)
 		return false;

@@ -17,6 +17,7 @@
 #include "util/hash.h"
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/socket_address.h"
 #include "util/words.h"
 
 #define LID_MAX 0xBFFF
@@ -33,15 +34,6 @@ static struct {
 	uint32_t host_mask; /* the bits that a LID stands for; 0 if it names no other host */
 } self;
 
-static struct in6_addr host_from_ipv4(uint32_t address)
-{
-	struct in6_addr host = { 0 };
-
-	host.s6_addr32[2] = htonl(0xFFFF);
-	host.s6_addr32[3] = htonl(address);
-	return host;
-}
-
 static uint32_t ipv4_of(const struct in6_addr *host)
 {
 	return ntohl(host->s6_addr32[3]);
@@ -49,14 +41,9 @@ static uint32_t ipv4_of(const struct in6_addr *host)
 
 bool rdmux_host_from_socket(const struct sockaddr *address, struct in6_addr *host)
 {
-	if (address && address->sa_family == AF_INET)
-		*host = host_from_ipv4(
-			ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr));
-	else if (address && address->sa_family == AF_INET6)
-		*host = ((const struct sockaddr_in6 *)address)->sin6_addr;
-	else
-		return false;
-	return true;
+	uint16_t port;
+
+	return rdmux_socket_address_read(address, SIZE_MAX, host, &port) != AF_UNSPEC;
 }
 
 static bool is_loopback(const struct in6_addr *host)
@@ -155,7 +142,7 @@ static void survey(void)
 	struct in6_addr host;
 
 	self.fault = getifaddrs(&self.interfaces) ? strerrordesc_np(errno) : NULL;
-	self.host = host_from_ipv4(INADDR_LOOPBACK);
+	self.host = rdmux_host_from_ipv4(htonl(INADDR_LOOPBACK));
 	self.lid = LOOPBACK_LID;
 	self.error = settings ? 0 : -EINVAL;
 	if (!settings || !settings->listen)
@@ -207,7 +194,7 @@ const char *rdmux_host_obstacle(void)
 
 	/* Of IPv4's many loopback addresses, only the first is listed. */
 	struct in6_addr listed = IN6_IS_ADDR_V4MAPPED(&self.host) && is_loopback(&self.host)
-					 ? host_from_ipv4(INADDR_LOOPBACK)
+					 ? rdmux_host_from_ipv4(htonl(INADDR_LOOPBACK))
 					 : self.host;
 	const struct ifaddrs *entry = interface_with(&listed);
 
@@ -231,7 +218,7 @@ bool rdmux_host_from_lid(uint16_t lid, struct in6_addr *host)
 	if (lid == rdmux_host_lid())
 		*host = self.host;
 	else if (is_lid(lid, self.host_mask))
-		*host = host_from_ipv4(self.subnet | lid);
+		*host = rdmux_host_from_ipv4(htonl(self.subnet | lid));
 	else
 		return false;
 	return true;

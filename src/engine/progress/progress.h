@@ -1,6 +1,6 @@
 /*
  * progress.h: who moves frames. A program that polls does so itself; when it stops, the helper
- * thread takes over within two ticks (helper.c). Call these with no lock held.
+ * thread takes over within two of its ticks. Call these with no lock held.
  */
 #ifndef RDMUX_ENGINE_PROGRESS_PROGRESS_H
 #define RDMUX_ENGINE_PROGRESS_PROGRESS_H

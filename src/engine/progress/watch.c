@@ -19,7 +19,6 @@ static void interrupted(struct rdmux_watch *watch, uint32_t events)
 {
 	eventfd_t count;
 
-	(void)events;
 	eventfd_read(watch->fd, &count);
 }
 

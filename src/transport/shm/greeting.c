@@ -214,7 +214,7 @@ int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bi
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 
 	shm->dialer = true;
-	shm->segment_fd = rdmux_segment_create("rdmux-link", sizeof(*shm->segment));
+	shm->segment_fd = rdmux_segment_create(RDMUX_SHM_SEGMENT_NAME, sizeof(*shm->segment));
 	err = shm->segment_fd < 0 ? shm->segment_fd : map_segment(shm, shm->segment_fd);
 	if (err) {
 		rdmux_shm_close(conn, false);

@@ -9,6 +9,8 @@
 
 #include "transport/conn.h"
 
+/* Of the memfd that holds a connection's rings and annexes. */
+#define RDMUX_SHM_SEGMENT_NAME "rdmux-link"
 #define RDMUX_SHM_ATTACHMENTS 2
 #define RDMUX_SHM_ANNEX_BYTES 2048
 

@@ -6,6 +6,7 @@
 
 #include "transport/address.h"
 #include "util/clock.h"
+#include "util/socket_address.h"
 
 #ifndef TCP_RTO_MAX_MS
 #define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
@@ -16,12 +17,6 @@
 #define KEEPALIVE_IDLE_SECONDS 2
 #define KEEPALIVE_INTERVAL_SECONDS 1
 #define KEEPALIVE_PROBES 127 /* the kernel's limit */
-
-union socket_address {
-	struct sockaddr any;
-	struct sockaddr_in ipv4;
-	struct sockaddr_in6 ipv6;
-};
 
 /* A socket works without any of its options, so a kernel may lack one. */
 static void set_option(int fd, int level, int option, int value)
@@ -39,18 +34,10 @@ static void tune(int fd)
 	set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, RETRY_LIMIT_LEAST_MS);
 }
 
-static int open_for(const struct in6_addr *host, uint16_t port, union socket_address *address)
+static int open_for(const struct in6_addr *host, uint16_t port, union rdmux_socket_address *address)
 {
-	memset(address, 0, sizeof(*address));
-	if (IN6_IS_ADDR_V4MAPPED(host)) {
-		address->ipv4.sin_family = AF_INET;
-		address->ipv4.sin_port = htons(port);
-		address->ipv4.sin_addr.s_addr = host->s6_addr32[3];
-	} else {
-		address->ipv6.sin6_family = AF_INET6;
-		address->ipv6.sin6_port = htons(port);
-		address->ipv6.sin6_addr = *host;
-	}
+	rdmux_socket_address_write(address, IN6_IS_ADDR_V4MAPPED(host) ? AF_INET : AF_INET6, host,
+				   port);
 	return rdmux_socket_result(
 		socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
@@ -65,7 +52,7 @@ static int close_failed(int fd)
 
 int rdmux_socket_listen(const struct in6_addr *host, uint16_t port)
 {
-	union socket_address address;
+	union rdmux_socket_address address;
 	int fd = open_for(host, port, &address);
 
 	if (fd < 0)
@@ -78,7 +65,7 @@ int rdmux_socket_listen(const struct in6_addr *host, uint16_t port)
 
 int rdmux_socket_dial(const struct in6_addr *host, uint16_t port)
 {
-	union socket_address address;
+	union rdmux_socket_address address;
 	int fd = open_for(host, port, &address);
 
 	if (fd < 0)
@@ -91,7 +78,7 @@ int rdmux_socket_dial(const struct in6_addr *host, uint16_t port)
 
 int rdmux_socket_accept(int listener, struct in6_addr *caller)
 {
-	union socket_address address = { 0 };
+	union rdmux_socket_address address = { 0 };
 	socklen_t length = sizeof(address);
 	int fd = rdmux_socket_result(
 		syscall(SYS_accept4, listener, &address, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
