@@ -97,11 +97,10 @@ static void commit(struct rdmux_conn *conn, size_t head, const struct iovec *pay
 	rdmux_shm_publish(conn, length);
 }
 
-int rdmux_shm_end_of_frames(struct rdmux_conn *conn, int err)
+void rdmux_shm_explain_end(struct rdmux_conn *conn, bool corrupt)
 {
 	snprintf(conn->why, sizeof(conn->why), "%s",
-		 err == -EPROTO ? "its shared memory is corrupt" : "the process has exited");
-	return err == -EPROTO ? err : -ECONNRESET;
+		 corrupt ? "its shared memory is corrupt" : "the process has exited");
 }
 
 static bool has_news(struct rdmux_shm_conn *shm)

@@ -9,7 +9,7 @@
 
 RDMUX_APART uint8_t *rdmux_shm_find_room(struct rdmux_shm_conn *shm, size_t length);
 RDMUX_COLD void rdmux_shm_unpark_peer(struct rdmux_shm_conn *shm);
-RDMUX_COLD int rdmux_shm_end_of_frames(struct rdmux_conn *conn, int err);
+RDMUX_COLD void rdmux_shm_explain_end(struct rdmux_conn *conn, bool corrupt);
 
 /* Where all of the frame goes, or NULL. */
 static inline uint8_t *rdmux_shm_reserve(struct rdmux_conn *conn, size_t length)
@@ -61,8 +61,10 @@ static inline int rdmux_shm_peek(struct rdmux_conn *conn, struct rdmux_conn_fram
 
 	if (length == -EAGAIN && rdmux_likely(!shm->hung_up))
 		return -EAGAIN;
-	if (rdmux_unlikely(length < 0))
-		return rdmux_shm_end_of_frames(conn, length);
+	if (rdmux_unlikely(length < 0)) {
+		rdmux_shm_explain_end(conn, length == -EPROTO);
+		return length == -EPROTO ? -EPROTO : -ECONNRESET;
+	}
 	shm->peeked = (uint32_t)length;
 	*frame = (struct rdmux_conn_frame){ rdmux_ring_bytes(shm->in, shm->head), (uint32_t)length,
 					    (uint32_t)length };
