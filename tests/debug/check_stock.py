@@ -1,6 +1,6 @@
 """Stock programs make none of the mistakes that --check looks for, though some come close."""
 
-from stock.harness import StockTest, pair, port_pair
+from stock.harness import RPING, StockTest, pair, port_pair
 from stock.processes import listens_on, listens_on_rdma_cm, unused_port
 
 CHECK = {"options": ["--check"]}
@@ -44,7 +44,7 @@ class Clean(StockTest):
 
     def test_rping(self):
         port = unused_port()
-        words = ["rping", "-a", HOST, "-p", port, "-C", 50, "-V"]
+        words = [*RPING, "-a", HOST, "-p", port, "-C", 50, "-V"]
         self.assert_clean(pair([*words, "-s"], [*words, "-c"], listens_on_rdma_cm(port), **CHECK))
 
     def test_ucx_that_reuses_datagrams_when_the_peer_has_answered(self):

@@ -5,7 +5,7 @@ import unittest
 from collections import Counter
 
 from debug.trace_reader import OUTBOUND, decode, folder
-from stock.harness import COPY_PATH, Launch, pair, port_pair
+from stock.harness import COPY_PATH, RPING, Launch, pair, port_pair
 from stock.processes import listens_on, listens_on_rdma_cm, started, unused_port, wait_until
 
 WRITE_FIRST, WRITE_ONLY, SEND_ONLY, READ_REQUEST, ACKNOWLEDGE = 0x06, 0x0A, 0x04, 0x0C, 0x11
@@ -30,7 +30,7 @@ class Stock(unittest.TestCase):
 
     def test_a_trace_of_rping_has_its_reads_writes_and_sends(self):
         path, port = folder() / "rping.pcapng", unused_port()
-        words = ["rping", "-a", "127.0.0.1", "-p", port, "-C", 10, "-V"]
+        words = [*RPING, "-a", "127.0.0.1", "-p", port, "-C", 10, "-V"]
         options = ["--trace", str(path)]
         pair([*words, "-s"], [*words, "-c"], listens_on_rdma_cm(port), options=options)
         sent = [packet for packet in decode(path) if packet.direction == OUTBOUND]

@@ -1,7 +1,7 @@
 """rdma_cm between two hosts, and on a host's own interface, which libfabric's verbs insists on."""
 
 from hosts.members import ipv4, ipv6, listening_ports, on_host
-from stock.harness import MESSAGE_PATH, Launch, StockTest
+from stock.harness import MESSAGE_PATH, RPING, Launch, StockTest
 from stock.processes import ProgramFailed, listens_on_rdma_cm, run_pair, unused_port
 
 COUNT = 10
@@ -29,7 +29,7 @@ class RdmaCm(StockTest):
 
     def check_rping(self, address):
         port = unused_port()
-        words = ["rping", "-a", address(1), "-p", port, "-C", COUNT, "-S", SIZE, "-V"]
+        words = [*RPING, "-a", address(1), "-p", port, "-C", COUNT, "-S", SIZE, "-V"]
         sides = [*words, "-s"], [*words, "-c"]
         self.assert_exchanged(*run_on((1, 2), sides, listens_on_rdma_cm(port), address), "tcp")
 
@@ -66,7 +66,7 @@ class TwoHosts(RdmaCm):
 
     def test_a_host_with_another_key_is_unreachable(self):
         port = unused_port()
-        words = ["rping", "-a", ipv4(1), "-p", port]
+        words = [*RPING, "-a", ipv4(1), "-p", port]
         sides = [*words, "-s"], ["env", "RDMUX_KEY=/run/home/another-key", *words, "-c"]
         with self.assertRaisesRegex(ProgramFailed, "(?s)same --key.*EVENT_UNREACHABLE, error -110"):
             run_on((1, 2), sides, listens_on_rdma_cm(port), ipv4)

@@ -29,6 +29,10 @@ MESSAGE_PATH, COPY_PATH, ATOMIC_PATH = {
 # Nothing may ever take a path that is not here.
 ALLOWED_PATHS = {"map", "cma", "shm"} if VARIANT == "auto" else {MESSAGE_PATH, COPY_PATH}
 
+# The words that start rping, without a race of its own: see kept_channel.c.
+KEPT_CHANNEL = Path(os.environ["TEST_PROGRAMS"]).parent / "stock/libkept_channel.so"
+RPING = ["sh", "-c", 'LD_PRELOAD="$0 $LD_PRELOAD" exec rping "$@"', KEPT_CHANNEL]
+
 
 @dataclass
 class Side:

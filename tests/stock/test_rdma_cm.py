@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from stock.harness import COPY_PATH, MESSAGE_PATH, PAGE, StockTest, pair
+from stock.harness import COPY_PATH, MESSAGE_PATH, PAGE, RPING, StockTest, pair
 from stock.processes import holds_name, listens_on, listens_on_rdma_cm, unused_port
 
 HOST = "127.0.0.1"
@@ -31,7 +31,7 @@ class Programs(StockTest):
         self.assert_carried(server, client, MESSAGE_PATH, amount)
 
     def check_rping(self, host, *options):
-        words = ["rping", "-a", host, "-C", COUNT, "-S", SIZE, "-V", *options]
+        words = [*RPING, "-a", host, "-C", COUNT, "-S", SIZE, "-V", *options]
         server, client = cm_pair([*words, "-s"], [*words, "-c", "-v"])
         self.assertEqual(client.output.count("ping data: "), COUNT, client)
         self.assert_carried(client, server, None, COUNT * SIZE)
