@@ -17,7 +17,7 @@ set border 1
 set key above horizontal maxrows 1 samplen 2
 set logscale x 2
 set xrange [left:right]
-set xtics nomirror format "%g×"
+set xtics 4 nomirror format "%g×"
 set grid xtics
 set xlabel "speed relative to the baseline; right is better"
 set yrange [rows - 0.3:-0.7]
