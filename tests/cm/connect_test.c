@@ -222,6 +222,32 @@ static void a_disconnection_is_heard_even_if_a_send_is_never_polled(void **state
 	assert_int_equal(wc.status, IBV_WC_SUCCESS);
 }
 
+/* Within one process the acknowledgement and the disconnection travel in opposite directions. */
+static void a_send_that_was_received_completes_before_the_disconnection(void **state)
+{
+	for (unsigned round = 0; round < 100; round++) {
+		struct ends ends = ends_connected();
+		struct ibv_wc wc;
+
+		expect_success(rdma_post_recvv(ends.client, NULL, NULL, 0));
+		expect_success(rdma_post_sendv(ends.server, NULL, NULL, 0, 0));
+		for (struct patience patience = { 0 }; !ibv_poll_cq(ends.client->recv_cq, 1, &wc);)
+			patience_spend(&patience, "the message");
+		expect_success(rdma_disconnect(ends.client));
+		for (struct patience patience = { 0 };; patience_spend(&patience, "the send")) {
+			/* As programs do on the event. It flushes what is under way. */
+			if (is_readable(ends.server->channel))
+				expect_success(rdma_disconnect(ends.server));
+			if (ibv_poll_cq(ends.server->send_cq, 1, &wc))
+				break;
+		}
+		assert_int_equal(wc.status, IBV_WC_SUCCESS);
+		id_destroy(ends.client);
+		id_destroy(ends.server);
+		id_destroy(ends.listener);
+	}
+}
+
 static void destroying_a_connected_id_disconnects_it(void **state)
 {
 	struct ends ends = ends_connected();
@@ -422,6 +448,7 @@ int main(int argc, char **argv)
 		TEST(requests_beyond_the_backlog_wait_their_turn),
 		TEST(both_sides_hear_of_a_disconnection_and_flush_when_they_call_for_it),
 		TEST(a_disconnection_is_heard_even_if_a_send_is_never_polled),
+		TEST(a_send_that_was_received_completes_before_the_disconnection),
 		TEST(destroying_a_connected_id_disconnects_it),
 		TEST(the_death_of_a_peer_disconnects),
 		TEST(a_peer_that_exits_at_once_was_connected_first),

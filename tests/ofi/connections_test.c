@@ -102,6 +102,25 @@ static void a_connection_carries_data_both_ways_until_it_is_shut_down(void **sta
 	free(received);
 }
 
+static void a_shutdown_does_not_fail_a_send_that_was_received(void **state)
+{
+	for (unsigned round = 0; round < 50; round++) {
+		struct pair pair;
+		char byte;
+		const struct fi_msg message = { .msg_iov = &(struct iovec){ "z", 1 },
+						.iov_count = 1 };
+
+		connect_pair(&pair);
+		OK(fi_recv(pair.a.ep, &byte, 1, NULL, 0, NULL));
+		OK(fi_sendmsg(pair.b.ep, &message, FI_COMPLETION | FI_DELIVERY_COMPLETE));
+		completion(pair.a.rx);
+		OK(fi_shutdown(pair.a.ep, 0));
+		next_event(&pair.b, FI_SHUTDOWN);
+		completion(pair.b.tx);
+		close_both(&pair);
+	}
+}
+
 static void closing_one_end_shuts_the_other_down(void **state)
 {
 	struct pair pair;
@@ -227,6 +246,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_connection_carries_data_both_ways_until_it_is_shut_down),
+		cmocka_unit_test(a_shutdown_does_not_fail_a_send_that_was_received),
 		cmocka_unit_test(closing_one_end_shuts_the_other_down),
 		cmocka_unit_test(a_rejection_carries_its_data),
 		cmocka_unit_test(a_request_that_nobody_reads_is_refused),

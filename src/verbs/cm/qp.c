@@ -141,7 +141,9 @@ bool rdmux_cm_qp_has_sends_to_poll(const struct rdmux_cm_id *id)
 	const struct rdmux_send_queue *sends = &qp->sends;
 
 	rdmux_lock(&qp->lock);
-	bool waiting = sends->posted - sends->returns.slots > sends->unreported + sends->queued;
+	/* On a process's link to itself, a disconnection can overtake an acknowledgement. */
+	bool waiting = qp->channel.in_flight ||
+		       sends->posted - sends->returns.slots > sends->unreported + sends->queued;
 	rdmux_unlock(&qp->lock);
 	return waiting;
 }
