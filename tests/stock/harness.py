@@ -92,7 +92,7 @@ class StockTest(unittest.TestCase):
     front_end = "verbs"
     allowed_paths = ALLOWED_PATHS
     concurrent_cases = 2  # more helps only where programs wait, rather than spin
-    known_mistakes = ()  # of the program: how rdmux's explanations of them begin
+    known_mistakes = ()  # of the program: patterns for how rdmux's explanations of them begin
 
     def check_each(self, check, cases):
         """Calls check(*case) for every case, several at a time, each as a subtest."""
@@ -116,7 +116,7 @@ class StockTest(unittest.TestCase):
     def assert_sound(self, side):
         """rdmux had no failure to explain, used no forbidden path, and its totals add up."""
         for explanation in re.findall("rdmux: (.*)", side.output):
-            self.assertTrue(explanation.startswith(self.known_mistakes), side)
+            self.assertTrue(any(re.match(each, explanation) for each in self.known_mistakes), side)
         self.assertTrue(side.stats, side)
         for line in side.stats:
             used = {path for path, counters in line["paths"].items() if any(counters.values())}

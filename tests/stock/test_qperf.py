@@ -9,8 +9,12 @@ DATAGRAM_SIZE = 1024
 
 class Qperf(StockTest):
     concurrent_cases = 4
-    # It frees its PD before its MR, and ignores the EBUSY.
-    known_mistakes = ("ibv_dealloc_pd: it is still in use",)
+    known_mistakes = (
+        # It frees its PD before its MR, and ignores the EBUSY.
+        "ibv_dealloc_pd: it is still in use",
+        # After a test each side destroys its QP, while the other may still have requests posted.
+        'QP .* "transport retry counter exceeded": the peer.* (destroyed|has exited)',
+    )
 
     def qperf(self, test, *options):
         """The server serves each test from a child that it forks, until it is told to quit."""
