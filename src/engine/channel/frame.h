@@ -80,9 +80,14 @@ static inline bool rdmux_frame_is_request(uint8_t type)
 	return type <= RDMUX_ATOMIC;
 }
 
+static inline bool rdmux_frame_is_whole(uint8_t flags)
+{
+	return (flags & RDMUX_FRAME_WHOLE) == RDMUX_FRAME_WHOLE;
+}
+
 static inline size_t rdmux_frame_head(uint8_t type, uint8_t flags)
 {
-	if (type == RDMUX_SEND && (flags & RDMUX_FRAME_WHOLE) == RDMUX_FRAME_WHOLE)
+	if (type == RDMUX_SEND && rdmux_frame_is_whole(flags))
 		return RDMUX_HEAD_MEDIUM;
 	if (rdmux_frame_is_request(type))
 		return RDMUX_HEAD_LONG;

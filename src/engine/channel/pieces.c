@@ -83,17 +83,12 @@ static struct piece cut(const struct rdmux_channel *channel, const struct rdmux_
 	return piece;
 }
 
-static bool is_whole(const struct piece *piece)
-{
-	return (piece->flags & RDMUX_FRAME_WHOLE) == RDMUX_FRAME_WHOLE;
-}
-
 static void write_head(struct rdmux_frame *frame, size_t head, const struct rdmux_channel *channel,
 		       const struct rdmux_request *request, const struct piece *piece)
 {
 	frame->type = piece->operation;
 	frame->flags = piece->flags;
-	frame->lane = is_whole(piece) || !channel->lane ? 0 : channel->lane - 1;
+	frame->lane = rdmux_frame_is_whole(piece->flags) || !channel->lane ? 0 : channel->lane - 1;
 	frame->service = channel->service;
 	frame->endpoint = channel->endpoint;
 	frame->source = channel->source;
@@ -190,7 +185,8 @@ static void put_frame(struct rdmux_channel *channel, const struct rdmux_request 
 		frame->reads = request->notes.refusal;
 	}
 	conn->ops->commit(conn, head, piece->iov, piece->iov_count);
-	if (!is_whole(piece) && channel->lane && piece->flags & RDMUX_FRAME_LAST) {
+	if (!rdmux_frame_is_whole(piece->flags) && channel->lane &&
+	    piece->flags & RDMUX_FRAME_LAST) {
 		out->lanes_busy &= ~(1 << (channel->lane - 1));
 		channel->lane = 0;
 	}
@@ -278,8 +274,7 @@ static void look_ahead(struct rdmux_channel *channel, bool answering)
 		rdmux_prefetch_to_write(rdmux_shm_line_ahead(link->conn, FRAMES_AHEAD));
 }
 
-/* The steps of rdmux_pieces_send_next, with constants for all that concerns other kinds of piece.
- */
+/* The steps of rdmux_pieces_send_next, with constants for what concerns other pieces. */
 bool rdmux_pieces_send_at_once(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	if (!is_clear_for(channel, request))

@@ -50,11 +50,6 @@ static bool is_offered(const struct rdmux_frame *frame)
 	       (frame->flags & RDMUX_FRAME_NOTIFY && frame->type != RDMUX_READ);
 }
 
-static bool is_whole(const struct rdmux_frame *frame)
-{
-	return (frame->flags & RDMUX_FRAME_WHOLE) == RDMUX_FRAME_WHOLE;
-}
-
 /* The bytes of the request that this frame is about. */
 static uint64_t extent_of(const struct rdmux_inbound *in)
 {
@@ -74,7 +69,7 @@ static bool well_formed(const struct rdmux_link *link)
 		return false;
 	if (frame->type == RDMUX_READ)
 		return !in->length && frame->count <= link->conn->piece;
-	return frame->type != RDMUX_ATOMIC || (is_whole(frame) && in->payload);
+	return frame->type != RDMUX_ATOMIC || (rdmux_frame_is_whole(frame->flags) && in->payload);
 }
 
 /* NULL if its gate has been shut since. */
@@ -292,7 +287,7 @@ int rdmux_responder_begin(struct rdmux_link *link)
 {
 	struct rdmux_inbound *in = &link->in;
 	const struct rdmux_frame *frame = &in->frame;
-	bool in_lane = !is_whole(frame) && is_offered(frame);
+	bool in_lane = !rdmux_frame_is_whole(frame->flags) && is_offered(frame);
 
 	if (rdmux_unlikely(!well_formed(link)))
 		return -EPROTO;
