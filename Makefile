@@ -5,7 +5,7 @@
 #   make test     run the tests           CTEST_FLAGS='-R cli' FABTESTS=<prefix>
 #   make bench    measure against peers   BENCH_FLAGS='--filter tcp --rounds 9' PEERS=<prefix>
 #   make deb      make a Debian package in build-deb/
-#   make stress   load and kill peers     STRESS_FLAGS='--seed 7 --kills 100 --operations 1000000'
+#   make stress   load, kill and cut off  STRESS_FLAGS='--seed 7 --kills 100 --operations 1000000'
 #   make lint     check C, shell and Python
 
 BUILD ?= build
@@ -52,7 +52,7 @@ deb:
 	ninja -C $(BUILD)-deb $(NINJA_FLAGS) package
 
 stress: all
-	tests/isolate --timeout 0 $(BUILD) rdmux run --quiet -- \
+	tests/isolate --privileged --timeout 0 $(BUILD) rdmux run --quiet -- \
 		"$$(realpath $(BUILD))/tests/stress/stress" $(STRESS_FLAGS)
 
 # Builds first, because some headers are generated.

@@ -16,6 +16,14 @@ target_link_libraries(churn PRIVATE PkgConfig::IBVERBS)
 add_executable(scif bare/main.c bare/memory.c scif.c)
 target_link_libraries(scif PRIVATE rdmux_scif)
 
+pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
+add_executable(growth bare/main.c queue_pair.c growth/growth.c growth/libfabric.c growth/scif.c
+	growth/verbs.c)
+target_include_directories(growth PRIVATE .)
+# Our libibverbs and not the system's: libfabric needs the libraries that go with it.
+target_link_libraries(growth PRIVATE rdmux_verbs rdmux_scif PkgConfig::LIBFABRIC Threads::Threads)
+add_dependencies(growth rdmux rdmux_ofi)
+
 add_executable(dc_fan_out dc_fan_out.c)
 target_include_directories(dc_fan_out PRIVATE ${PROJECT_SOURCE_DIR}/examples/dc)
 target_link_libraries(dc_fan_out PRIVATE rdmux_verbs)

@@ -17,6 +17,10 @@ from stock.processes import (
 
 HOST = "127.0.0.1"
 
+# The options of the two forms of writes and reads: the default, and the one for which users vouch.
+MAP = ("--direct", "map")
+FORMS: tuple[Sequence[str], ...] = ((), MAP)
+
 
 def timed(name: str, transfer: Transfer, unit: Unit, seconds: Callable[[], float]) -> Measurement:
     return Measurement(f"{name}, {transfer}", unit, lambda: unit.from_seconds(seconds(), transfer))
@@ -53,6 +57,15 @@ def column(output: str, row: str, index: int) -> float:
     return float(rows[-1].split()[index])
 
 
+def own_result(
+    machine: Machine, program: str, what: str, transfer: Transfer, launcher: Sequence[str]
+) -> Callable[[], float]:
+    """Runs a program that is built on bare/main.c."""
+    numbers = (transfer.size, transfer.count, machine.client_core, machine.server_core)
+    command = Command([*launcher, str(machine.build / "bench" / program), what, *map(str, numbers)])
+    return lambda: float(run_alone(command))
+
+
 def own_program(
     machine: Machine,
     program: str,
@@ -62,10 +75,7 @@ def own_program(
     unit: Unit,
     launcher: Sequence[str] = (),
 ) -> Measurement:
-    """A measurement of a program that is built on bare/main.c."""
-    numbers = (transfer.size, transfer.count, machine.client_core, machine.server_core)
-    command = Command([*launcher, str(machine.build / "bench" / program), what, *map(str, numbers)])
-    return timed(name, transfer, unit, lambda: float(run_alone(command)))
+    return timed(name, transfer, unit, own_result(machine, program, what, transfer, launcher))
 
 
 def bare(machine: Machine, what: str, transfer: Transfer, unit: Unit) -> Measurement:

@@ -1,7 +1,7 @@
 # What is installed besides the programs, and the Debian package that `cpack` makes of it all.
 
 install(PROGRAMS scripts/demo DESTINATION share/rdmux)
-install(FILES README.md LICENSE DESTINATION share/doc/rdmux)
+install(FILES README.md CHANGELOG.md LICENSE DESTINATION share/doc/rdmux)
 # The notices of the libraries that are linked statically, from where Debian keeps them.
 install(FILES /usr/share/doc/libsodium-dev/copyright DESTINATION share/doc/rdmux
 	RENAME LICENSE.libsodium OPTIONAL)

@@ -2,6 +2,9 @@
 
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
+add_library(skipping OBJECT ${PROJECT_SOURCE_DIR}/tests/skipping.c)
+target_link_options(skipping INTERFACE LINKER:--wrap=_skip)
+
 # The options of `rdmux run` that each variant stands for.
 set(RDMUX_VARIANT_auto --direct auto)
 set(RDMUX_VARIANT_map --direct map)
@@ -61,7 +64,8 @@ function(rdmux_add_test name)
 	cmake_parse_arguments(PARSE_ARGV 1 arg "PRIVILEGED" "TIMEOUT"
 		"SOURCES;LIBRARIES;VARIANTS;LABELS")
 	add_executable(test_${name} ${arg_SOURCES})
-	target_link_libraries(test_${name} PRIVATE ${arg_LIBRARIES} PkgConfig::CMOCKA Threads::Threads)
+	target_link_libraries(test_${name} PRIVATE ${arg_LIBRARIES} skipping PkgConfig::CMOCKA
+		Threads::Threads)
 	if(CMAKE_C_COMPILER_ID STREQUAL GNU)
 		target_link_options(test_${name} PRIVATE -fno-lto)
 	elseif(RDMUX_LTO)

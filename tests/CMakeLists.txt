@@ -1,4 +1,6 @@
 include_directories(${CMAKE_CURRENT_SOURCE_DIR})
+# Otherwise a test that takes one of the engine's locks would have its own copy of rdmux_lock_era.
+add_compile_options(-fPIC)
 if(NOT CMAKE_BUILD_TYPE STREQUAL Debug)
 	add_compile_options(-Og -g1) # tests take longer to compile than to run
 endif()
@@ -18,3 +20,4 @@ add_subdirectory(transport)
 add_subdirectory(util)
 add_subdirectory(verbs)
 add_subdirectory(stress)
+add_subdirectory(guest)

@@ -33,6 +33,8 @@ double bare_socket_stream(struct bare_job job);
 
 /* Forks the second process, and pins each to its core. True in the child, which ends by _exit. */
 bool bare_fork_peer(void);
+/* For a second thread in place of that process. */
+void bare_go_to_peer_core(void);
 
 /* Shared with the peer, if made before it, and already faulted in. */
 void *bare_map(size_t size, int sharing);

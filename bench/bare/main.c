@@ -24,6 +24,11 @@ static void pin(uint64_t core)
 		err(1, "cannot run on core %ju", (uintmax_t)core);
 }
 
+void bare_go_to_peer_core(void)
+{
+	pin(peer_core);
+}
+
 bool bare_fork_peer(void)
 {
 	pid_t child = fork();
@@ -33,7 +38,7 @@ bool bare_fork_peer(void)
 	if (child)
 		return false;
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	pin(peer_core);
+	bare_go_to_peer_core();
 	return true;
 }
 

@@ -1,7 +1,7 @@
 """Verbs with short-lived registrations, and among idle neighbours."""
 
 from model import MIB, TIME, Machine, Measurement, Suite, Target, Transfer
-from tools import own_program
+from tools import MAP, own_program
 
 ONCE = Transfer(MIB, 2000)
 PING = Transfer(8, 500_000)
@@ -18,11 +18,7 @@ def suite(machine: Machine) -> Suite:
     return Suite(
         "Verbs under load",
         [
-            Target(
-                churn(loop, "register", ONCE),
-                [churn(loop, "register", ONCE, "--direct", "cma")],
-                1.5,
-            ),
+            Target(churn(loop, "register", ONCE, *MAP), [churn(loop, "register", ONCE)], 1.5),
             Target(crowd, [churn("send with none", "alone", PING)], 1.2),
         ],
     )

@@ -2,7 +2,7 @@
 
 from model import RATE, TIME, Machine, Measurement, Suite, Target, Transfer
 from stock.processes import Command, run_alone
-from tools import perftest, timed
+from tools import MAP, perftest, timed
 
 PING = Transfer(8, 200_000)
 FLOOD = Transfer(8, 3_000_000)
@@ -18,11 +18,11 @@ def fan_out(machine: Machine, targets: int) -> Measurement:
 def suite(machine: Machine) -> Suite:
     targets = [
         Target(
-            perftest(machine, program, PING, TIME, options=["-c", "DC"]),
-            [perftest(machine, program, PING, TIME)],
+            perftest(machine, program, PING, TIME, form, ["-c", "DC"]),
+            [perftest(machine, program, PING, TIME, form)],
             1.2,
         )
-        for program in ("ib_write_lat", "ib_send_lat")
+        for program, form in (("ib_write_lat", ()), ("ib_write_lat", MAP), ("ib_send_lat", ()))
     ]
     targets.append(Target(fan_out(machine, 100), [fan_out(machine, 1)], 0.5))
     return Suite("DC on one host", targets)

@@ -1,7 +1,7 @@
-"""What --check costs. The other suites measure rdmux with every debugging aid off."""
+"""What --check costs on the quickest path. The other suites have every debugging aid off."""
 
 from model import KIB, TIME, Machine, Suite, Target, Transfer
-from tools import perftest
+from tools import MAP, perftest
 
 CASES = (
     ("ib_write_lat", Transfer(8, 200_000), ()),
@@ -15,8 +15,8 @@ CASES = (
 def suite(machine: Machine) -> Suite:
     targets = [
         Target(
-            perftest(machine, program, transfer, TIME, ["--check"], options),
-            [perftest(machine, program, transfer, TIME, (), options)],
+            perftest(machine, program, transfer, TIME, ["--check", *MAP], options),
+            [perftest(machine, program, transfer, TIME, MAP, options)],
             20,
         )
         for program, transfer, options in CASES

@@ -119,15 +119,16 @@ struct cli_finding cli_probe_page_guard(void)
 
 	switch (rdmux_share_best_guard()) {
 	case RDMUX_GUARD_FULL:
-		return found(CLI_WORKS, "peers map registered pages; userfaultfd guards the move");
+		return found(CLI_WORKS, "with --direct map, peers map registered pages; "
+					"userfaultfd guards other threads meanwhile");
 	case RDMUX_GUARD_USER_MODE:
-		return found(CLI_LIMITED,
-			     "peers map the registered pages of single-threaded programs; for "
-			     "threaded ones, userfaultfd cannot guard system calls here: set "
-			     "vm.unprivileged_userfaultfd=1, or vouch for them with --direct map");
+		return found(CLI_LIMITED, "with --direct map, peers map registered pages; "
+					  "userfaultfd guards other threads' stores, but not their "
+					  "system calls without vm.unprivileged_userfaultfd=1");
 	default:
 		return found(CLI_LIMITED,
-			     "peers map the registered pages of single-threaded programs; threaded "
+			     "with --direct map, peers map the registered pages of single-threaded "
+			     "programs; threaded "
 			     "ones need userfaultfd with write protection, which the kernel or a "
 			     "seccomp profile refuses");
 	}
@@ -184,15 +185,16 @@ struct cli_finding cli_probe_cross_memory(void)
 	long yama = read_kernel_setting("/proc/sys/kernel/yama/ptrace_scope");
 
 	if (!err)
-		return found(CLI_WORKS, "one process can copy to and from another's memory");
+		return found(CLI_WORKS,
+			     "by default, the kernel copies writes and reads between processes");
 	if (err == EPERM && yama > 0)
 		return found(CLI_MISSING,
-			     "process_vm_writev: %s, as kernel.yama.ptrace_scope is %ld; memory "
-			     "that peers cannot map is reached by messages",
+			     "process_vm_writev: %s, as kernel.yama.ptrace_scope is %ld; without "
+			     "--direct map, writes and reads go by message",
 			     strerror(err), yama);
 	return found(CLI_MISSING,
 		     "process_vm_writev: %s, most likely from a container's seccomp profile; "
-		     "memory that peers cannot map is reached by messages",
+		     "without --direct map, writes and reads go by message",
 		     strerror(err));
 }
 

@@ -2,6 +2,7 @@ target_sources(rdmux_core PRIVATE
 	channel/answers.c
 	channel/channel.c
 	channel/endpoint.c
+	channel/late.c
 	channel/pieces.c
 	channel/replies.c
 	channel/requester.c
@@ -13,18 +14,22 @@ target_sources(rdmux_core PRIVATE
 	dedicated/dedicated.c
 	dedicated/gateway_in.c
 	dedicated/gateway_out.c
+	dedicated/linger.c
 	dedicated/port.c
 	engine.c
 	memory/atomic.c
 	memory/direct.c
 	memory/direct_peer.c
 	memory/mappings.c
+	memory/probe.c
+	memory/reach.c
 	memory/region.c
 	memory/share/file.c
 	memory/share/fork.c
 	memory/share/guard.c
 	memory/share/hazards.c
 	memory/share/move.c
+	memory/share/pause.c
 	memory/share/payoff.c
 	memory/share/pieces.c
 	memory/share/share.c
@@ -33,6 +38,7 @@ target_sources(rdmux_core PRIVATE
 	memory/share/undo.c
 	memory/table.c
 	names/activity.c
+	names/bequest.c
 	names/connection.c
 	names/dialogue.c
 	names/door.c
@@ -65,6 +71,7 @@ target_sources(rdmux_core PRIVATE
 	progress/helper.c
 	progress/progress.c
 	progress/task.c
+	progress/threads.c
 	progress/timer.c
 	progress/watch.c
 )

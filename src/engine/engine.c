@@ -3,15 +3,19 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <sys/random.h>
 
 #include "engine/channel/endpoint.h"
 #include "engine/dedicated/dedicated.h"
+#include "engine/dedicated/linger.h"
 #include "engine/memory/region.h"
 #include "engine/memory/share.h"
 #include "engine/memory/table.h"
 #include "engine/names/activity.h"
+#include "engine/names/bequest.h"
 #include "engine/names/link.h"
+#include "engine/names/name.h"
 #include "engine/names/slot.h"
 #include "engine/observe/check.h"
 #include "engine/observe/counters.h"
@@ -22,6 +26,7 @@
 #include "engine/progress/timer.h"
 #include "engine/progress/watch.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/settings.h"
@@ -37,6 +42,7 @@ static struct {
 } cancellation;
 static atomic_uint waiters;
 static atomic_bool started;
+static atomic_bool has_run; /* in this process, so that there are statistics */
 static struct rdmux_identity identity;
 
 bool rdmux_engine_wanted(void)
@@ -100,7 +106,7 @@ void rdmux_engine_normalise(struct rdmux_address *address)
 		address->host = identity.address.host;
 }
 
-/* Drops whatever has been set up, without a word to peers. No helper thread may be running. */
+/* Drops whatever has been set up, without a word to peers. */
 static void dismantle(void)
 {
 	rdmux_watches_close();
@@ -111,39 +117,110 @@ static void dismantle(void)
 	identity.incarnation = 0;
 }
 
+/* The same for an engine that has run. The program's objects stay, and can be closed. */
+static void forget(void)
+{
+	rdmux_status_forget();
+	if (atomic_exchange(&started, false)) {
+		rdmux_endpoints_forget();
+		rdmux_regions_forget_table();
+		rdmux_lingering_forget();
+		dismantle();
+		rdmux_lookups_forget();
+	}
+	rdmux_tasks_forget();
+	rdmux_timers_forget();
+}
+
+static void lock_all(void)
+{
+	rdmux_share_lock();
+	rdmux_engine_lock();
+}
+
+static void unlock_all(void)
+{
+	rdmux_engine_unlock();
+	rdmux_share_unlock();
+}
+
+static bool descriptors_are_lost(void)
+{
+	return atomic_load(&started) && !rdmux_watches_are_ours();
+}
+
+static RDMUX_COLD void stop_without_descriptors(void)
+{
+	lock_all();
+	if (descriptors_are_lost()) {
+		struct rdmux_counters counters = *rdmux_status_settled();
+
+		if (rdmux_endpoints_are_open())
+			rdmux_explain("the program has closed rdmux's descriptors, so its QPs and "
+				      "endpoints no longer work; destroy those first");
+		rdmux_links_add_counts(&counters);
+		rdmux_descriptors_distrust(true);
+		rdmux_share_forget();
+		forget();
+		rdmux_descriptors_distrust(false);
+		*rdmux_status_settled() = counters;
+	}
+	unlock_all();
+}
+
+void rdmux_engine_check_descriptors(void)
+{
+	int saved_errno = errno;
+
+	if (rdmux_unlikely(descriptors_are_lost()))
+		stop_without_descriptors();
+	errno = saved_errno;
+}
+
 static void before_fork(void)
 {
-	rdmux_engine_lock();
+	int saved_errno = errno;
+
+	rdmux_engine_check_descriptors();
+	lock_all();
+	rdmux_bequest_before_fork();
+	rdmux_dedicated_note_fork();
 	rdmux_share_fork_prepare();
 	rdmux_tasks_freeze();
+	errno = saved_errno;
 }
 
 static void after_fork_in_parent(void)
 {
-	rdmux_tasks_thaw(false);
+	rdmux_tasks_thaw();
 	rdmux_share_fork_parent();
-	rdmux_engine_unlock();
+	unlock_all();
 }
 
 static void after_fork_in_child(void)
 {
+	int saved_errno = errno;
+
+	rdmux_locks_free_all();
 	rdmux_share_fork_child();
-	rdmux_status_forget();
-	rdmux_tasks_thaw(true);
 	rdmux_helper_forget();
-	if (atomic_exchange(&started, false)) {
-		rdmux_endpoints_forget();
-		rdmux_regions_forget_table();
-		dismantle();
-	}
-	rdmux_timers_forget();
+	forget();
 	rdmux_dedicated_forget_counts();
+	has_run = false;
 	atomic_store(&waiters, 0);
-	rdmux_engine_unlock();
+	unlock_all();
+	errno = saved_errno;
 }
 
-static void watch_for_forks(void)
+/*
+ * Handlers that are installed later prepare before ours, so the program's may take locks that it
+ * holds around RDMA calls. The allocator's must come after, because we call it under ours.
+ */
+static __attribute__((constructor)) void watch_for_forks(void)
 {
+	void *volatile block = malloc(1);
+
+	free(block);
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
@@ -169,6 +246,8 @@ static int assemble(void)
 	if (!err)
 		err = failed("making the table of keys", rdmux_table_create(&identity.incarnation));
 	if (!err)
+		err = failed("making the page file", rdmux_share_start());
+	if (!err)
 		err = failed("making the bell", rdmux_activity_start());
 	if (!err)
 		err = rdmux_slot_claim(&identity);
@@ -183,14 +262,12 @@ static int assemble(void)
 
 static RDMUX_COLD int start(void)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int err = 0;
 
 	if (!rdmux_settings())
 		return -EINVAL;
-	pthread_once(&once, watch_for_forks);
 	rdmux_check_start();
-	rdmux_engine_lock();
+	lock_all();
 	if (!atomic_load(&started)) {
 		err = assemble();
 		if (err)
@@ -198,20 +275,22 @@ static RDMUX_COLD int start(void)
 		else
 			rdmux_regions_fill_table();
 		atomic_store(&started, !err);
+		has_run = has_run || !err;
 	}
-	rdmux_engine_unlock();
+	unlock_all();
 	return err;
 }
 
 int rdmux_engine_start(void)
 {
+	rdmux_engine_check_descriptors();
 	return rdmux_likely(atomic_load_explicit(&started, memory_order_acquire)) ? 0 : start();
 }
 
 /* An adapter has acknowledged what it delivered, however soon the program exits. */
 static __attribute__((destructor)) void at_exit(void)
 {
-	if (!atomic_load(&started))
+	if (!has_run)
 		return;
 
 	uint64_t deadline = rdmux_now() + EXIT_PATIENCE;
@@ -223,8 +302,12 @@ static __attribute__((destructor)) void at_exit(void)
 
 	while (!(locked = rdmux_trylock(&lock)) && rdmux_now() < deadline)
 		rdmux_back_off(round++);
-	while (locked && !rdmux_links_flush() && rdmux_now() < deadline)
-		rdmux_back_off(round++);
+	if (locked && atomic_load(&started) && !descriptors_are_lost()) {
+		rdmux_bequest_at_exit();
+		while (!rdmux_links_flush() && rdmux_now() < deadline)
+			rdmux_back_off(round++);
+		rdmux_lingering_finish(deadline);
+	}
 	if (rdmux_settings()->stats)
 		rdmux_counters_report(rdmux_settings()->stats);
 	atomic_fetch_sub(&waiters, 1);

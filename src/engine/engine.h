@@ -2,6 +2,7 @@
  * engine.h: the one engine of a process.
  *
  * Locks, in the order they are taken:
+ *   0. The share lock, while pages move (memory/share.h).
  *   1. The engine lock. Progress runs under it, and so does every call from the engine to a front
  *      end, except the completion of a request that succeeds while it is being posted.
  *   2. A channel's lock, which belongs to the front end (channel.h).
@@ -11,7 +12,8 @@
  *
  * After fork the child has no slot, link or helper thread until it calls rdmux_engine_start.
  * The regions it inherited then work, on its own copy of the memory. The channels and endpoints
- * that it inherited are dead, and can be closed.
+ * that it inherited are dead, and can be closed. The same holds once a program has closed the
+ * engine's descriptors.
  */
 #ifndef RDMUX_ENGINE_ENGINE_H
 #define RDMUX_ENGINE_ENGINE_H
@@ -24,6 +26,9 @@
  * call that makes an object. Call it with no lock held. Returns -errno, and says why, on failure.
  */
 RDMUX_API int rdmux_engine_start(void);
+
+/* No lock. Stops the engine if the program has closed its descriptors. Starting includes this. */
+void rdmux_engine_check_descriptors(void);
 
 /* Who we are, once started. The incarnation is 0 in a child of fork that has not started. */
 RDMUX_API const struct rdmux_identity *rdmux_engine_identity(void);

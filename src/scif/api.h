@@ -15,13 +15,14 @@
 
 #include "util/compiler.h"
 
-/* Turns a count or -errno into what a call returns. */
-static inline int64_t rdmux_scif_result(int64_t result)
+/*
+ * Turns a count or -errno into what a call returns. Each call of the original library was one
+ * system call, so programs count on a success to leave errno as it was @before.
+ */
+static inline int64_t rdmux_scif_result(int64_t result, int before)
 {
-	if (rdmux_likely(result >= 0))
-		return result;
-	errno = (int)-result;
-	return -1;
+	errno = rdmux_likely(result >= 0) ? before : (int)-result;
+	return RDMUX_MAX(result, -1);
 }
 
 static inline uint64_t rdmux_scif_page_size(void)

@@ -177,6 +177,7 @@ static int connect_to(const struct rdmux_scif_call *call, const struct scif_port
 
 int scif_connect(scif_epd_t epd, struct scif_portID *dst)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int result = rdmux_scif_enter(&call, epd);
 
@@ -187,5 +188,5 @@ int scif_connect(scif_epd_t epd, struct scif_portID *dst)
 		rdmux_scif_unlock();
 		rdmux_scif_leave(&call);
 	}
-	return rdmux_scif_result(result);
+	return rdmux_scif_result(result, before);
 }

@@ -213,7 +213,7 @@ static int check_arguments(const struct copy *copy)
 }
 
 /* The end of the connection is the first error to report, whatever else was wrong. */
-static int finish(const struct rdmux_scif_call *call, int err)
+static int finish(const struct rdmux_scif_call *call, int err, int before)
 {
 	if (rdmux_unlikely(err)) {
 		int ended = err == -ENOTCONN ? err : rdmux_scif_need_peer(call);
@@ -221,7 +221,7 @@ static int finish(const struct rdmux_scif_call *call, int err)
 		err = rdmux_scif_explain_failure(call, ended ? ended : err);
 	}
 	rdmux_scif_leave(call);
-	return rdmux_scif_result(err);
+	return rdmux_scif_result(err, before);
 }
 
 static int need_peer_quickly(const struct rdmux_scif_call *call)
@@ -233,17 +233,18 @@ static int need_peer_quickly(const struct rdmux_scif_call *call)
 
 static int run(scif_epd_t epd, const struct copy *copy)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter_quickly(&call, epd);
 
 	if (err)
-		return rdmux_scif_result(err);
+		return rdmux_scif_result(err, before);
 	if (!(err = need_peer_quickly(&call)) && !(err = check_arguments(copy))) {
 		pthread_mutex_lock(&call.endpoint->lock);
 		err = carry_out(call.endpoint, copy);
 		pthread_mutex_unlock(&call.endpoint->lock);
 	}
-	return finish(&call, err);
+	return finish(&call, err, before);
 }
 
 static int between_windows(scif_epd_t epd, const char *function, enum rdmux_operation operation,
@@ -307,17 +308,18 @@ static bool names_one_side(int flags)
 /* Taking the lock waits for the copy that another thread may be making. */
 static int fence(scif_epd_t epd, int verdict)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter_quickly(&call, epd);
 
 	if (err)
-		return rdmux_scif_result(err);
+		return rdmux_scif_result(err, before);
 	err = need_peer_quickly(&call);
 	if (!err && !verdict) {
 		pthread_mutex_lock(&call.endpoint->lock);
 		pthread_mutex_unlock(&call.endpoint->lock);
 	}
-	return finish(&call, err ? err : verdict);
+	return finish(&call, err ? err : verdict, before);
 }
 
 int scif_fence_mark(scif_epd_t epd, int flags, int *mark)
@@ -381,12 +383,13 @@ static int signal_there(struct rdmux_scif_endpoint *endpoint, off_t offset, uint
 int scif_fence_signal(scif_epd_t epd, off_t loff, uint64_t lval, off_t roff, uint64_t rval,
 		      int flags)
 {
+	int before = errno;
 	bool here = flags & SCIF_SIGNAL_LOCAL, there = flags & SCIF_SIGNAL_REMOTE;
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter_quickly(&call, epd);
 
 	if (err)
-		return rdmux_scif_result(err);
+		return rdmux_scif_result(err, before);
 	err = need_peer_quickly(&call);
 	if (err || !names_one_side(flags & ~SIGNAL_SIDES) || !(here || there) ||
 	    (here && loff % 4) || (there && roff % 4))
@@ -396,12 +399,13 @@ int scif_fence_signal(scif_epd_t epd, off_t loff, uint64_t lval, off_t roff, uin
 			    : rdmux_refusal(
 				      EINVAL,
 				      "scif_fence_signal: flags must name one initiator and a side "
-				      "to signal, and its offset must be a multiple of 4"));
+				      "to signal, and its offset must be a multiple of 4"),
+			before);
 	pthread_mutex_lock(&call.endpoint->lock);
 	if (here)
 		err = signal_here(call.endpoint->space, loff, lval);
 	if (there && !err)
 		err = signal_there(call.endpoint, roff, rval);
 	pthread_mutex_unlock(&call.endpoint->lock);
-	return finish(&call, err == -EPERM && flags & SCIF_FENCE_INIT_PEER ? -ENXIO : err);
+	return finish(&call, err == -EPERM && flags & SCIF_FENCE_INIT_PEER ? -ENXIO : err, before);
 }

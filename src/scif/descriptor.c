@@ -2,11 +2,16 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
 #include <sys/stat.h>
 
 #include "engine/engine.h"
 #include "engine/observe/hook.h"
+#include "util/descriptor.h"
 
 #define CHUNK_SLOTS 256
 #define CHUNKS 4096
@@ -25,7 +30,8 @@ struct rdmux_scif_slot {
 };
 
 static struct rdmux_scif_slot *_Atomic chunks[CHUNKS];
-static struct rdmux_list endpoints = RDMUX_LIST_INIT(endpoints);
+static void *by_inode;
+static struct rdmux_list adrift = RDMUX_LIST_INIT(adrift);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int cancel_state; /* of the lock's holder */
 
@@ -101,27 +107,58 @@ static int attach(struct rdmux_scif_endpoint *endpoint, int fd)
 	struct rdmux_scif_slot *slot = slot_of(fd);
 
 	endpoint->descriptors++;
+	rdmux_list_remove(&endpoint->node);
 	slot->endpoint = endpoint;
 	slot->checked = era;
 	atomic_fetch_or(&slot->state, OPEN);
 	return 0;
 }
 
-/* Looks for a copy of the endpoint's descriptor that we have not been shown yet. */
-static void find_copy(struct rdmux_scif_endpoint *endpoint)
+static int compare_inodes(const void *left, const void *right)
 {
-	DIR *folder = opendir("/proc/thread-self/fd");
+	const struct rdmux_scif_endpoint *a = left, *b = right;
 
-	if (!folder)
-		return;
-	for (struct dirent *entry; !endpoint->descriptors && (entry = readdir(folder));) {
-		int fd = (int)strtol(entry->d_name, NULL, 10), err;
-		const struct rdmux_scif_slot *slot = slot_of(fd);
+	return (a->inode > b->inode) - (a->inode < b->inode);
+}
 
-		if (!(slot && slot->endpoint) && inode_of(fd, &err) == endpoint->inode)
-			attach(endpoint, fd);
-	}
-	closedir(folder);
+static struct rdmux_scif_endpoint *endpoint_with(ino_t inode)
+{
+	struct rdmux_scif_endpoint **found =
+		tfind(&(struct rdmux_scif_endpoint){ .inode = inode }, &by_inode, compare_inodes);
+
+	return found ? *found : NULL;
+}
+
+static void destroy(struct rdmux_scif_endpoint *endpoint)
+{
+	rdmux_list_remove(&endpoint->node);
+	tdelete(endpoint, &by_inode, compare_inodes);
+	rdmux_scif_endpoint_destroy(endpoint);
+}
+
+static void attach_if_copy(int fd)
+{
+	const struct rdmux_scif_slot *slot = slot_of(fd);
+	int err;
+	struct rdmux_scif_endpoint *endpoint =
+		slot && slot->endpoint ? NULL : endpoint_with(inode_of(fd, &err));
+
+	if (endpoint && !endpoint->descriptors &&
+	    !(endpoint->link && rdmux_dedicated_is_lingering(endpoint->link, fd)))
+		attach(endpoint, fd);
+}
+
+/* Frees the endpoints that are adrift, unless the program has a copy that it has not shown us. */
+static void settle_adrift(void)
+{
+	DIR *folder = rdmux_list_empty(&adrift) ? NULL : opendir("/proc/thread-self/fd");
+
+	for (struct dirent *entry; folder && (entry = readdir(folder)); sweep_credit++)
+		attach_if_copy((int)strtol(entry->d_name, NULL, 10));
+	if (folder)
+		closedir(folder);
+	rdmux_list_for_each(node, &adrift)
+		destroy(rdmux_container_of(node, struct rdmux_scif_endpoint, node));
 }
 
 /*
@@ -138,11 +175,7 @@ static void detach(struct rdmux_scif_slot *slot)
 	if (endpoint->state == RDMUX_SCIF_CONNECTED)
 		rdmux_dedicated_note_close(endpoint->link);
 	if (!--endpoint->descriptors)
-		find_copy(endpoint);
-	if (!endpoint->descriptors) {
-		rdmux_list_remove(&endpoint->node);
-		rdmux_scif_endpoint_destroy(endpoint);
-	}
+		rdmux_list_append(&adrift, &endpoint->node);
 }
 
 static bool detach_if_stale(int fd, ino_t inode)
@@ -157,7 +190,7 @@ static bool detach_if_stale(int fd, ino_t inode)
 
 bool rdmux_scif_sweep(void)
 {
-	bool found = false;
+	bool found = !rdmux_list_empty(&adrift);
 	int err;
 
 	sweep_credit = 0;
@@ -167,6 +200,7 @@ bool rdmux_scif_sweep(void)
 		else
 			sweep_credit++;
 	}
+	settle_adrift();
 	return found;
 }
 
@@ -177,21 +211,18 @@ static int refresh(int fd)
 	ino_t inode = inode_of(fd, &err);
 	struct rdmux_scif_slot *slot = slot_of(fd);
 
-	detach_if_stale(fd, inode);
+	if (detach_if_stale(fd, inode))
+		settle_adrift();
 	if (err)
 		return err;
 	if (slot && slot->endpoint) {
 		slot->checked = era;
 		return slot->state & OPEN ? 0 : -EBADF;
 	}
-	rdmux_list_for_each(node, &endpoints) {
-		struct rdmux_scif_endpoint *endpoint =
-			rdmux_container_of(node, struct rdmux_scif_endpoint, node);
 
-		if (endpoint->inode == inode)
-			return attach(endpoint, fd);
-	}
-	return -ENOTTY;
+	struct rdmux_scif_endpoint *endpoint = endpoint_with(inode);
+
+	return endpoint ? attach(endpoint, fd) : -ENOTTY;
 }
 
 int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
@@ -205,26 +236,29 @@ int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 	else
 		sweep_credit -= SWEEP_SHARE;
 	endpoint->inode = inode_of(fd, &err);
+	rdmux_list_init(&endpoint->node);
 	detach_if_stale(fd, endpoint->inode);
-	err = attach(endpoint, fd);
+	err = tsearch(endpoint, &by_inode, compare_inodes) ? attach(endpoint, fd) : -ENOMEM;
 	if (err) {
 		close(fd);
-		rdmux_scif_endpoint_destroy(endpoint);
+		destroy(endpoint);
 	} else {
-		rdmux_list_append(&endpoints, &endpoint->node);
 		rdmux_scif_show(endpoint);
 	}
 	rdmux_scif_unlock();
 	return err ? err : fd;
 }
 
+/* Without memory for the tree, only copies of the descriptor go unrecognised. */
 void rdmux_scif_note_socket(const struct rdmux_scif_call *call)
 {
 	int err;
 	ino_t inode = inode_of(call->fd, &err);
 
 	if (!err && inode != call->endpoint->inode) {
+		tdelete(call->endpoint, &by_inode, compare_inodes);
 		call->endpoint->inode = inode;
+		tsearch(call->endpoint, &by_inode, compare_inodes);
 		era++;
 	}
 }
@@ -288,15 +322,46 @@ int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
 	return err;
 }
 
+/*
+ * True if that was the socket's last descriptor in any process: the kernel then takes it out of an
+ * epoll set. It saves looking through all descriptors for a copy.
+ */
+static bool close_and_see_it_go(int fd)
+{
+	int set = epoll_create1(EPOLL_CLOEXEC);
+	bool watched = !epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){ 0 });
+	char text[256];
+
+	close(fd);
+	snprintf(text, sizeof(text), "/proc/thread-self/fdinfo/%d", set);
+
+	int info = watched ? open(text, O_RDONLY | O_CLOEXEC) : -1;
+	ssize_t length = read(info, text, sizeof(text));
+
+	rdmux_descriptor_close(info);
+	rdmux_descriptor_close(set);
+	return length > 0 && !memmem(text, (size_t)length, "tfd:", strlen("tfd:"));
+}
+
 static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot, int fd)
 {
 	int err;
 
 	rdmux_scif_lock();
 	if (slot->state == CLOSING) {
-		if (inode_of(fd, &err) == slot->endpoint->inode)
-			close(fd);
+		struct rdmux_scif_endpoint *endpoint = slot->endpoint;
+		bool is_open = inode_of(fd, &err) == endpoint->inode;
+
+		if (is_open && endpoint->link)
+			rdmux_dedicated_prepare_close(endpoint->link, fd);
+
+		bool gone = is_open && close_and_see_it_go(fd);
+
 		detach(slot);
+		if (gone && !endpoint->descriptors)
+			destroy(endpoint);
+		else
+			settle_adrift();
 	}
 	rdmux_scif_unlock();
 }
@@ -332,18 +397,8 @@ static void after_fork_in_child(void)
 	rdmux_scif_unlock();
 }
 
-static void prepare_for_fork(void)
+/* After the engine's, so that a fork takes our lock before the engine's. */
+static __attribute__((constructor)) void prepare_for_fork(void)
 {
 	pthread_atfork(rdmux_scif_lock, rdmux_scif_unlock, after_fork_in_child);
-}
-
-/* After the engine's handlers, so that a fork takes our lock before the engine's. */
-int rdmux_scif_start(void)
-{
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	int err = rdmux_engine_start();
-
-	if (!err)
-		pthread_once(&once, prepare_for_fork);
-	return err;
 }

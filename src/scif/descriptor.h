@@ -11,9 +11,6 @@
 
 #include "scif/endpoint.h"
 
-/* Starts the engine, and prepares for fork. Call it before making an endpoint. */
-int rdmux_scif_start(void);
-
 /* The thread cannot be cancelled while it holds the lock. */
 void rdmux_scif_lock(void);
 void rdmux_scif_unlock(void);

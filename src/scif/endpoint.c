@@ -5,12 +5,15 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
+#include "engine/engine.h"
 #include "engine/observe/check/objects.h"
 #include "scif/descriptor.h"
 #include "scif/remote.h"
 #include "scif/space.h"
 #include "util/log.h"
 #include "util/settings.h"
+
+#define LOWEST_PORTS 16
 
 struct rdmux_scif_endpoint *rdmux_scif_endpoint_create(void)
 {
@@ -41,7 +44,7 @@ void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint)
 
 static int open_endpoint(void)
 {
-	int err = rdmux_scif_start();
+	int err = rdmux_engine_start();
 
 	if (err)
 		return err;
@@ -61,25 +64,28 @@ static int open_endpoint(void)
 
 scif_epd_t scif_open(void)
 {
-	return rdmux_scif_result(open_endpoint());
+	int before = errno;
+
+	return rdmux_scif_result(open_endpoint(), before);
 }
 
 int scif_close(scif_epd_t epd)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter(&call, epd);
 
 	/* Such as an endpoint that came through exec. */
 	if (err == -ENOTTY)
-		return close(epd);
+		return rdmux_scif_result(close(epd) ? -errno : 0, before);
 	if (err)
-		return rdmux_scif_result(err);
+		return rdmux_scif_result(err, before);
 	rdmux_scif_lock();
 	if (call.endpoint->accepter == getpid())
 		rdmux_port_stop(epd);
 	rdmux_scif_unlock();
 	rdmux_scif_leave_and_close(&call);
-	return 0;
+	return rdmux_scif_result(0, before);
 }
 
 int scif_get_fd(scif_epd_t epd)
@@ -97,17 +103,28 @@ static int bind_to(const struct rdmux_scif_call *call, uint16_t port)
 	return err ? err : port;
 }
 
-int rdmux_scif_bind(const struct rdmux_scif_call *call, uint16_t port)
+/* The driver gave the lowest free port. Beyond the first few, the search goes on where it ended. */
+static int bind_to_any(const struct rdmux_scif_call *call)
 {
+	static uint16_t last;
+	const unsigned ports = UINT16_MAX + 1 - SCIF_PORT_RSVD;
 	int result = -EADDRINUSE;
 
-	if (!port) {
-		for (unsigned next = SCIF_PORT_RSVD; next <= UINT16_MAX && result == -EADDRINUSE;
-		     next++)
-			result = bind_to(call, next);
-		return result == -EADDRINUSE ? -ENOSPC : result;
+	for (unsigned tried = 0; tried < LOWEST_PORTS && result == -EADDRINUSE; tried++)
+		result = bind_to(call, SCIF_PORT_RSVD + tried);
+	for (unsigned tried = 0; tried < ports && result == -EADDRINUSE; tried++) {
+		last = (last + 1) % ports;
+		result = bind_to(call, SCIF_PORT_RSVD + last);
 	}
-	result = bind_to(call, port);
+	return result == -EADDRINUSE ? -ENOSPC : result;
+}
+
+int rdmux_scif_bind(const struct rdmux_scif_call *call, uint16_t port)
+{
+	if (!port)
+		return bind_to_any(call);
+
+	int result = bind_to(call, port);
 	if (result == -EADDRINUSE && rdmux_scif_sweep())
 		result = bind_to(call, port);
 	if (result != -EADDRINUSE)
@@ -149,6 +166,7 @@ static int check_and_bind(const struct rdmux_scif_call *call, uint16_t port)
 
 int scif_bind(scif_epd_t epd, uint16_t pn)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int result = rdmux_scif_enter(&call, epd);
 
@@ -158,5 +176,5 @@ int scif_bind(scif_epd_t epd, uint16_t pn)
 		rdmux_scif_unlock();
 		rdmux_scif_leave(&call);
 	}
-	return rdmux_scif_result(result);
+	return rdmux_scif_result(result, before);
 }

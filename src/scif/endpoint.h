@@ -48,7 +48,7 @@ struct rdmux_scif_endpoint {
 	uint64_t shown_by; /* the incarnation, which fork changes */
 
 	/* The table's own. */
-	struct rdmux_list node;
+	struct rdmux_list node; /* among those that have no descriptor that we know of */
 	ino_t inode;
 	unsigned descriptors;
 };
@@ -66,7 +66,7 @@ void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint);
 /* Table lock. Brings its record in the status page up to date. */
 void rdmux_scif_show(struct rdmux_scif_endpoint *endpoint);
 
-/* Table lock. Takes @port, or for 0 the lowest that is free, and returns it. */
+/* Table lock. Takes @port, or for 0 one that is free, and returns it. */
 int rdmux_scif_bind(const struct rdmux_scif_call *call, uint16_t port);
 
 /* Table lock. Ends an attempt to connect if its answer or its deadline has come. */

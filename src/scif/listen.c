@@ -33,6 +33,7 @@ static int start_listening(const struct rdmux_scif_call *call, int backlog)
 
 int scif_listen(scif_epd_t epd, int backlog)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter(&call, epd);
 
@@ -42,7 +43,7 @@ int scif_listen(scif_epd_t epd, int backlog)
 		rdmux_scif_unlock();
 		rdmux_scif_leave(&call);
 	}
-	return rdmux_scif_result(err);
+	return rdmux_scif_result(err, before);
 }
 
 static int take_caller(int listener, bool block, struct rdmux_port_id *caller,
@@ -100,11 +101,12 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 
 int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, int flags)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int result = rdmux_scif_enter(&call, epd);
 
 	if (result)
-		return rdmux_scif_result(result);
+		return rdmux_scif_result(result, before);
 	if (!peer || !newepd || flags & ~SCIF_ACCEPT_SYNC)
 		result = rdmux_refusal(EINVAL, "scif_accept: peer and newepd must not be NULL, and "
 					       "the only flag is SCIF_ACCEPT_SYNC");
@@ -112,7 +114,7 @@ int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, in
 		result = accept_endpoint(&call, peer, flags);
 	rdmux_scif_leave(&call);
 	if (result < 0)
-		return rdmux_scif_result(result);
+		return rdmux_scif_result(result, before);
 	*newepd = result;
-	return 0;
+	return rdmux_scif_result(0, before);
 }

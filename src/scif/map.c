@@ -33,7 +33,8 @@ static int find_piece(struct rdmux_scif_remote *remote, const struct mapping *ma
 	if (!piece->file_length) {
 		rdmux_explain(
 			"scif_mmap: the peer could not share the pages of its window at offset "
-			"%#jx, and says why; copies still work",
+			"%#jx, and says why; copies still work, and a peer with threads needs "
+			"--direct map",
 			(uintmax_t)piece->offset);
 		return -EOPNOTSUPP;
 	}
@@ -144,6 +145,7 @@ static int map(const struct rdmux_scif_call *call, struct mapping *mapping)
 
 void *scif_mmap(void *addr, size_t len, int prot_flags, int map_flags, scif_epd_t epd, off_t offset)
 {
+	int before = errno;
 	struct mapping mapping = { addr, len, offset, prot_flags, map_flags };
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter(&call, epd);
@@ -152,7 +154,7 @@ void *scif_mmap(void *addr, size_t len, int prot_flags, int map_flags, scif_epd_
 		err = map(&call, &mapping);
 		rdmux_scif_leave(&call);
 	}
-	return rdmux_scif_result(err) ? SCIF_MMAP_FAILED : mapping.start;
+	return rdmux_scif_result(err, before) ? SCIF_MMAP_FAILED : mapping.start;
 }
 
 int scif_munmap(void *addr, size_t len)

@@ -40,11 +40,12 @@ static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int l
 
 static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bool sending)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int result = rdmux_scif_enter_quickly(&call, epd);
 
 	if (result)
-		return rdmux_scif_result(result);
+		return rdmux_scif_result(result, before);
 	if (length && !(result = check(&call, bytes, length, flags)) &&
 	    !(rdmux_hooked_for(RDMUX_HOOK_FAULT) && (result = meet_faults(&call, sending)))) {
 		struct rdmux_dedicated *link = call.endpoint->link;
@@ -58,7 +59,7 @@ static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bo
 	if (rdmux_unlikely(result == -ECONNRESET))
 		(sending ? rdmux_explain : rdmux_explain_probe)(RDMUX_SCIF_PEER_GONE, epd);
 	rdmux_scif_leave(&call);
-	return rdmux_scif_result(result);
+	return rdmux_scif_result(result, before);
 }
 
 int scif_send(scif_epd_t epd, void *msg, int len, int flags)

@@ -12,14 +12,15 @@ bool rdmux_scif_node_exists(unsigned node)
 
 int scif_get_nodeIDs(uint16_t *nodes, int len, uint16_t *self)
 {
+	int before = errno;
 	int count = 0;
 
 	if (!rdmux_settings())
-		return rdmux_scif_result(-EINVAL);
+		return rdmux_scif_result(-EINVAL, before);
 	if (len < 0)
-		return rdmux_scif_result(-ENOMEM);
+		return rdmux_scif_result(-ENOMEM, before);
 	if (!self || (len && !nodes))
-		return rdmux_scif_result(-EFAULT);
+		return rdmux_scif_result(-EFAULT, before);
 	for (unsigned node = 0; node <= RDMUX_NODE_MAX; node++) {
 		if (!rdmux_scif_node_exists(node))
 			continue;
@@ -28,5 +29,5 @@ int scif_get_nodeIDs(uint16_t *nodes, int len, uint16_t *self)
 		count++;
 	}
 	*self = rdmux_settings()->node;
-	return count;
+	return rdmux_scif_result(count, before);
 }

@@ -157,10 +157,12 @@ static int poll_with_cleanup(struct polling *polling, int milliseconds)
 
 int scif_poll(struct scif_pollepd *epds, unsigned int nepds, long timeout)
 {
+	int before = errno;
+
 	if (exceeds_descriptor_limit(nepds))
-		return rdmux_scif_result(-EINVAL);
+		return rdmux_scif_result(-EINVAL, before);
 	if (nepds && !epds)
-		return rdmux_scif_result(-EFAULT);
+		return rdmux_scif_result(-EFAULT, before);
 
 	struct polling polling = {
 		.entries = epds,
@@ -169,5 +171,5 @@ int scif_poll(struct scif_pollepd *epds, unsigned int nepds, long timeout)
 		.calls = calloc(nepds + 1, sizeof(*polling.calls)),
 	};
 
-	return rdmux_scif_result(poll_with_cleanup(&polling, (int)timeout));
+	return rdmux_scif_result(poll_with_cleanup(&polling, (int)timeout), before);
 }

@@ -25,9 +25,6 @@ static const struct rdmux_channel_ops channel_ops = { .complete = complete };
 
 void rdmux_scif_remote_destroy(struct rdmux_scif_remote *remote)
 {
-	/* Another thread of the parent may have held the lock. */
-	if (remote->incarnation != rdmux_engine_identity()->incarnation)
-		rdmux_unlock(&remote->lock);
 	rdmux_engine_lock();
 	rdmux_lock(&remote->lock);
 	rdmux_channel_close(&remote->channel);

@@ -6,6 +6,9 @@
 #include "engine/engine.h"
 #include "engine/observe/check/objects.h"
 #include "util/log.h"
+#include "util/settings.h"
+
+#define LOOKS_AT_LINGERING 2
 
 static void describe_pages(const struct rdmux_share *share, uint64_t position,
 			   struct rdmux_scif_answer *answer)
@@ -44,10 +47,11 @@ static void answer_question(struct rdmux_endpoint *door, const struct rdmux_mess
 	describe_pages(range->window->region.share, message->tag - range->start, answer);
 	if (!(message->marks & RDMUX_SCIF_TO_MAP))
 		return;
-	range->window->was_mapped = true;
-	if (!range->window->region.share)
+	if (range->window->region.share)
+		range->window->region.share->lent = true;
+	else
 		rdmux_explain("the peer cannot map the SCIF window at offset %#jx: %s",
-			      (uintmax_t)range->start, range->window->why_unshared);
+			      (uintmax_t)range->start, range->window->region.why_unshared);
 }
 
 static const struct rdmux_endpoint_ops door_ops = {
@@ -96,7 +100,7 @@ int rdmux_scif_space_create(struct rdmux_dedicated *link, struct rdmux_scif_spac
 	}
 	space->incarnation = rdmux_engine_identity()->incarnation;
 	space->last_key = RDMUX_SCIF_ANSWER_KEY;
-	rdmux_list_init(&space->lingering);
+	space->first_unchosen = RDMUX_SCIF_CHOSEN_OFFSETS;
 	rdmux_engine_lock();
 
 	int err = open_door(space, owner.token);
@@ -127,9 +131,11 @@ static void window_free(struct rdmux_scif_window *window)
 	free(window);
 }
 
-static struct rdmux_scif_window *window_at(struct rdmux_list *node)
+static void free_all(struct rdmux_scif_ranges *ranges)
 {
-	return rdmux_container_of(node, struct rdmux_scif_window, node);
+	for (size_t i = ranges->count; i-- > 0;)
+		window_free(ranges->at[i].window);
+	free(ranges->at);
 }
 
 /* The gate shuts first, so that the peer is told of our end and not of a missing window. */
@@ -138,63 +144,82 @@ void rdmux_scif_space_destroy(struct rdmux_scif_space *space)
 	rdmux_engine_lock();
 	rdmux_endpoint_close(&space->door);
 	rdmux_region_withdraw(&space->answer_region);
-	for (size_t i = 0; i < space->windows.count; i++) {
-		struct rdmux_scif_window *window = space->windows.at[i].window;
-
-		rdmux_region_withdraw(&window->region);
-		rdmux_list_append(&space->lingering, &window->node);
-	}
+	for (size_t i = 0; i < space->windows.count; i++)
+		rdmux_region_withdraw(&space->windows.at[i].window->region);
 	rdmux_engine_unlock();
-	rdmux_list_for_each(node, &space->lingering)
-		window_free(window_at(node));
-	free(space->windows.at);
+	free_all(&space->windows);
+	free_all(&space->lingering);
 	free(space);
 }
 
 static bool is_mapped(const struct rdmux_scif_window *window)
 {
-	return window->was_mapped && window->region.share &&
-	       rdmux_share_is_held(window->region.share);
+	return window->region.share && rdmux_share_is_held(window->region.share);
 }
 
+static void give_up(struct rdmux_scif_space *space, struct rdmux_scif_range range)
+{
+	if (range.start >= RDMUX_SCIF_CHOSEN_OFFSETS)
+		space->first_unchosen = RDMUX_MIN(space->first_unchosen, range.start);
+	window_free(range.window);
+}
+
+/* False if the lingering window at @index has been unmapped, and so is gone now. */
+static bool still_lingers(struct rdmux_scif_space *space, size_t index)
+{
+	struct rdmux_scif_range range = space->lingering.at[index];
+
+	if (is_mapped(range.window))
+		return true;
+	rdmux_scif_ranges_remove(&space->lingering, range.start, range.end);
+	give_up(space, range);
+	return false;
+}
+
+/* Each new window pays for a look at a few, in turn. */
 static void drop_unmapped(struct rdmux_scif_space *space)
 {
-	struct rdmux_list all = RDMUX_LIST_INIT(all);
-
-	rdmux_list_splice(&all, &space->lingering);
-	rdmux_list_for_each(node, &all) {
-		if (is_mapped(window_at(node)))
-			rdmux_list_append(&space->lingering, node);
-		else
-			window_free(window_at(node));
+	for (unsigned mapped = 0; mapped < RDMUX_MIN(space->lingering.count, LOOKS_AT_LINGERING);) {
+		space->lingering_looked_at %= space->lingering.count;
+		if (still_lingers(space, space->lingering_looked_at)) {
+			space->lingering_looked_at++;
+			mapped++;
+		}
 	}
 }
 
-/* Where a lingering window that overlaps the range ends, or 0 if none does. */
-static uint64_t lingering_end(struct rdmux_scif_space *space, uint64_t start, uint64_t length)
+/* Where a window that overlaps the range ends, or 0 if none does. */
+static uint64_t end_of_obstacle(struct rdmux_scif_space *space, uint64_t start, uint64_t length)
 {
-	rdmux_list_for_each(node, &space->lingering) {
-		const struct rdmux_region *region = &window_at(node)->region;
+	const struct rdmux_scif_ranges *windows = &space->windows, *lingering = &space->lingering;
+	size_t index = rdmux_scif_ranges_seek(windows, start);
 
-		if (region->base < start + length && start < region->base + region->length)
-			return region->base + region->length;
-	}
+	if (index < windows->count && windows->at[index].start < start + length)
+		return windows->at[index].end;
+	index = rdmux_scif_ranges_seek(lingering, start);
+	while (index < lingering->count && lingering->at[index].start < start + length)
+		if (still_lingers(space, index))
+			return lingering->at[index].end;
 	return 0;
 }
 
-uint64_t rdmux_scif_space_find_gap(struct rdmux_scif_space *space, uint64_t from, uint64_t length)
+bool rdmux_scif_space_is_free(struct rdmux_scif_space *space, uint64_t offset, uint64_t length)
 {
-	const struct rdmux_scif_ranges *windows = &space->windows;
-
 	drop_unmapped(space);
-	for (uint64_t next = from;; from = next) {
-		for (size_t i = rdmux_scif_ranges_seek(windows, from);
-		     i < windows->count && windows->at[i].start < from + length; i++)
-			from = windows->at[i].end;
-		next = lingering_end(space, from, length);
-		if (!next)
-			return from;
-	}
+	return !end_of_obstacle(space, offset, length);
+}
+
+uint64_t rdmux_scif_space_choose(struct rdmux_scif_space *space, uint64_t length)
+{
+	drop_unmapped(space);
+	for (uint64_t end; (end = end_of_obstacle(space, space->first_unchosen, 1));)
+		space->first_unchosen = end;
+
+	uint64_t offset = space->first_unchosen;
+
+	for (uint64_t end; (end = end_of_obstacle(space, offset, length));)
+		offset = end;
+	return offset;
 }
 
 static int publish(struct rdmux_scif_space *space, struct rdmux_scif_window *window)
@@ -233,9 +258,12 @@ int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_
 		.length = length,
 		.start = start,
 	};
-	/* Pages that cannot be shared are reached by address, where the program may unmap them. */
-	if (rdmux_region_share(&window->region, RDMUX_SHARE_ALWAYS, &window->why_unshared))
-		window->region.sparse = true;
+	/* Without an alias, pages are reached by address, where the program may unmap them. */
+	window->region.sparse =
+		rdmux_region_share(&window->region, rdmux_settings()->vouched
+							    ? RDMUX_SHARE_VOUCHED_WINDOW
+							    : RDMUX_SHARE_WINDOW) ||
+		!window->region.share->alias;
 
 	int err = publish(space, window);
 
@@ -254,9 +282,7 @@ uint64_t rdmux_scif_space_remove(struct rdmux_scif_space *space, uint64_t offset
 	rdmux_scif_ranges_remove(&space->windows, range.start, range.end);
 	rdmux_region_withdraw(&range.window->region);
 	rdmux_engine_unlock();
-	if (is_mapped(range.window))
-		rdmux_list_append(&space->lingering, &range.window->node);
-	else
-		window_free(range.window);
+	if (!is_mapped(range.window) || rdmux_scif_ranges_insert(&space->lingering, range))
+		give_up(space, range);
 	return range.end;
 }

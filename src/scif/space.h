@@ -13,19 +13,20 @@
 #include "engine/dedicated/dedicated.h"
 #include "scif/directory.h"
 #include "scif/ranges.h"
-#include "util/list.h"
+
+/* Fixed offsets lie below this, and chosen ones from here on. */
+#define RDMUX_SCIF_CHOSEN_OFFSETS (UINT64_C(1) << 62)
 
 struct rdmux_scif_window {
 	struct rdmux_region region;
-	const char *why_unshared;
-	bool was_mapped;
-	struct rdmux_list node; /* among the lingering */
 };
 
 struct rdmux_scif_space {
 	struct rdmux_scif_ranges windows;
 	/* Windows that are unregistered but still mapped by the peer, and so keep their offsets. */
-	struct rdmux_list lingering;
+	struct rdmux_scif_ranges lingering;
+	size_t lingering_looked_at;
+	uint64_t first_unchosen; /* no offset that we would choose is free below this */
 	uint64_t last_key;
 	uint64_t incarnation;
 	struct rdmux_endpoint door;
@@ -38,8 +39,10 @@ int rdmux_scif_space_create(struct rdmux_dedicated *link, struct rdmux_scif_spac
 void rdmux_scif_space_destroy(struct rdmux_scif_space *space);
 bool rdmux_scif_space_is_ours(const struct rdmux_scif_space *space);
 
-/* The lowest offset from @from on at which @length bytes are free. */
-uint64_t rdmux_scif_space_find_gap(struct rdmux_scif_space *space, uint64_t from, uint64_t length);
+bool rdmux_scif_space_is_free(struct rdmux_scif_space *space, uint64_t offset, uint64_t length);
+
+/* The lowest of the chosen offsets at which @length bytes are free. */
+uint64_t rdmux_scif_space_choose(struct rdmux_scif_space *space, uint64_t length);
 
 /* The offsets must be free. */
 int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_t offset,
@@ -54,7 +57,7 @@ static inline uint8_t *rdmux_scif_window_bytes(const struct rdmux_scif_range *ra
 {
 	const struct rdmux_region *region = &range->window->region;
 
-	return (region->share ? region->share->alias : region->start) + (offset - range->start);
+	return (region->sparse ? region->start : region->share->alias) + (offset - range->start);
 }
 
 #endif

@@ -7,9 +7,6 @@
 #include "scif/space.h"
 #include "util/log.h"
 
-/* Fixed offsets lie below this, and chosen ones from here on. */
-#define CHOSEN_OFFSETS (UINT64_C(1) << 62)
-
 struct registration {
 	uint8_t *start;
 	uint64_t length, offset;
@@ -62,9 +59,8 @@ static bool is_valid(const struct registration *asked)
 static int64_t place(struct rdmux_scif_space *space, const struct registration *asked)
 {
 	if (asked->flags & SCIF_MAP_FIXED) {
-		bool is_free = asked->offset < CHOSEN_OFFSETS &&
-			       rdmux_scif_space_find_gap(space, asked->offset, asked->length) ==
-				       asked->offset;
+		bool is_free = asked->offset < RDMUX_SCIF_CHOSEN_OFFSETS &&
+			       rdmux_scif_space_is_free(space, asked->offset, asked->length);
 
 		return is_free ? (int64_t)asked->offset
 			       : rdmux_refusal(EADDRINUSE,
@@ -73,10 +69,10 @@ static int64_t place(struct rdmux_scif_space *space, const struct registration *
 					       "unregister it, or leave out SCIF_MAP_FIXED",
 					       (uintmax_t)asked->length, (uintmax_t)asked->offset);
 	}
-	if (asked->length >= CHOSEN_OFFSETS)
+	if (asked->length >= RDMUX_SCIF_CHOSEN_OFFSETS)
 		return -ENOMEM;
 
-	uint64_t offset = rdmux_scif_space_find_gap(space, CHOSEN_OFFSETS, asked->length);
+	uint64_t offset = rdmux_scif_space_choose(space, asked->length);
 
 	return offset <= INT64_MAX - asked->length ? (int64_t)offset : -ENOMEM;
 }
@@ -109,12 +105,13 @@ static int64_t add_window(struct rdmux_scif_endpoint *endpoint, const struct reg
 off_t scif_register(scif_epd_t epd, void *addr, size_t len, off_t offset, int prot_flags,
 		    int map_flags)
 {
+	int before = errno;
 	const struct registration asked = { addr, len, offset, prot_flags, map_flags };
 	struct rdmux_scif_call call;
 	int64_t result = rdmux_scif_enter(&call, epd);
 
 	if (result)
-		return rdmux_scif_result(result);
+		return rdmux_scif_result(result, before);
 	result = is_valid(&asked) ? rdmux_scif_need_peer(&call) : -EINVAL;
 	if (!result) {
 		pthread_mutex_lock(&call.endpoint->lock);
@@ -122,7 +119,7 @@ off_t scif_register(scif_epd_t epd, void *addr, size_t len, off_t offset, int pr
 		pthread_mutex_unlock(&call.endpoint->lock);
 	}
 	rdmux_scif_leave(&call);
-	return rdmux_scif_result(result);
+	return rdmux_scif_result(result, before);
 }
 
 /* The range may start inside a window, but must have no hole and end where a window does. */
@@ -176,6 +173,7 @@ static int unregister(const struct rdmux_scif_call *call, off_t offset, uint64_t
 
 int scif_unregister(scif_epd_t epd, off_t offset, size_t len)
 {
+	int before = errno;
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter(&call, epd);
 
@@ -183,5 +181,5 @@ int scif_unregister(scif_epd_t epd, off_t offset, size_t len)
 		err = unregister(&call, offset, len);
 		rdmux_scif_leave(&call);
 	}
-	return rdmux_scif_result(err);
+	return rdmux_scif_result(err, before);
 }

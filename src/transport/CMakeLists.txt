@@ -6,6 +6,7 @@ target_sources(rdmux_core PRIVATE
 	shm/greeting.c
 	shm/payload.c
 	shm/segment.c
+	tcp/delay.c
 	tcp/greeting.c
 	tcp/input.c
 	tcp/key.c

@@ -22,6 +22,7 @@
 /* So much of a frame, or all of a shorter one, is in memory when peek returns it. */
 #define RDMUX_CONN_PEEK_MIN 2048
 #define RDMUX_CONN_IOV_MAX 40
+#define RDMUX_CONN_PIECE_MAX ((size_t)256 << 10)
 
 struct rdmux_conn;
 
@@ -65,6 +66,15 @@ struct rdmux_conn_ops {
 	void (*consume)(struct rdmux_conn *conn);
 
 	/*
+	 * Between hosts only. When the network has held frames up, conn->delays grows, and peek and
+	 * pull give nothing more until go_on. Meanwhile look_ahead returns each frame that has not
+	 * begun, whole and valid until the next call; or -EAGAIN; or the error that ended the
+	 * connection, which is -ESHUTDOWN if the peer closed it in order.
+	 */
+	int (*look_ahead)(struct rdmux_conn *conn, struct rdmux_conn_frame *frame);
+	void (*go_on)(struct rdmux_conn *conn);
+
+	/*
 	 * The caller wants to stop polling, and to hear through conn->fd or the bell of any frame,
 	 * note or room. False if there is something to do already.
 	 */
@@ -87,7 +97,8 @@ struct rdmux_conn {
 	int fd;
 	uint32_t events; /* the epoll events that greet waits for */
 	uint32_t piece;  /* the most payload in one frame */
-	bool stream;     /* frames come through fd; otherwise shm/frames.h applies */
+	uint16_t delays;
+	bool stream; /* frames come through fd; otherwise shm/frames.h applies */
 	struct rdmux_identity peer;
 	char why[160];
 };

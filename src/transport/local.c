@@ -7,6 +7,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "util/descriptor.h"
 #include "util/settings.h"
 
 #define SOCKET_FLAGS (SOCK_NONBLOCK | SOCK_CLOEXEC)
@@ -38,7 +39,7 @@ size_t rdmux_local_name_max(void)
 
 static int close_with(int fd, int err)
 {
-	close(fd);
+	rdmux_descriptor_close(fd);
 	return err;
 }
 
@@ -65,10 +66,10 @@ int rdmux_local_listen(const char *name)
 {
 	struct sockaddr_un address;
 	socklen_t length = rdmux_local_address(name, &address);
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+	int fd = rdmux_descriptor_keep(socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0));
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	if (bind(fd, (struct sockaddr *)&address, length) || listen(fd, SOMAXCONN))
 		return close_with(fd, -errno);
 	return fd;
@@ -78,10 +79,10 @@ int rdmux_local_dial(const char *name, pid_t *pid_out)
 {
 	struct sockaddr_un address;
 	socklen_t length = rdmux_local_address(name, &address);
-	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0);
+	int fd = rdmux_descriptor_keep(socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0));
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	if (connect(fd, (struct sockaddr *)&address, length))
 		return close_with(fd, -errno);
 	return check_user(fd, pid_out);
@@ -89,10 +90,10 @@ int rdmux_local_dial(const char *name, pid_t *pid_out)
 
 int rdmux_local_accept(int listener, pid_t *pid_out)
 {
-	int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+	int fd = rdmux_descriptor_keep(accept4(listener, NULL, NULL, SOCKET_FLAGS));
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	fd = check_user(fd, pid_out);
 	return fd == -EACCES ? -EAGAIN : fd;
 }
@@ -161,5 +162,7 @@ ssize_t rdmux_local_receive(int fd, void *bytes, size_t length, int *fds, unsign
 
 	if (fd_count && header && header->cmsg_type == SCM_RIGHTS)
 		memcpy(fds, control.room + CMSG_LEN(0), header->cmsg_len - CMSG_LEN(0));
+	for (unsigned i = 0; i < fd_count && fds[i] >= 0; i++)
+		fds[i] = rdmux_descriptor_keep(fds[i]);
 	return got;
 }

@@ -32,7 +32,7 @@ int rdmux_local_list(const char *prefix, void (*visit)(const char *name));
 RDMUX_API int rdmux_local_send(int fd, const void *bytes, size_t length, const int *fds,
 			       unsigned fd_count);
 
-/* The message's length, 0 at a hang-up. Each of @fds that no descriptor came for is -1. */
+/* The message's length, 0 at a hang-up. Each of @fds that no descriptor came for is negative. */
 RDMUX_API ssize_t rdmux_local_receive(int fd, void *bytes, size_t length, int *fds,
 				      unsigned fd_count);
 

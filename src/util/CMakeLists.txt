@@ -1,5 +1,7 @@
 target_sources(rdmux_core PRIVATE
+	descriptor.c
 	fault_spec.c
+	lock.c
 	log.c
 	nodes.c
 	settings.c

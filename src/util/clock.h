@@ -17,4 +17,13 @@ static inline uint64_t rdmux_now(void)
 	return (uint64_t)now.tv_sec * RDMUX_SECOND + (uint64_t)now.tv_nsec;
 }
 
+/* Cheaper, and behind by up to a tick of the kernel. */
+static inline uint64_t rdmux_coarse_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return (uint64_t)now.tv_sec * RDMUX_SECOND + (uint64_t)now.tv_nsec;
+}
+
 #endif

@@ -5,6 +5,10 @@
  * atomics; the second would stall until the frame just written had reached the peer's cache.
  * The price is that waiters are not woken: they spin, then yield, then sleep in short steps.
  * None of those is a cancellation point.
+ *
+ * In the child of a fork every lock is free, since no thread that held one exists there. What such
+ * a thread was changing may be half done, so a fork handler must take the lock of anything that the
+ * child's own objects depend on.
  */
 #ifndef RDMUX_UTIL_LOCK_H
 #define RDMUX_UTIL_LOCK_H
@@ -19,8 +23,16 @@
 #include "util/compiler.h"
 
 struct rdmux_lock {
-	atomic_bool held;
+	_Atomic uint8_t held; /* in this era */
 };
+
+/* Never 0. It changes in the child of a fork. */
+extern RDMUX_API uint8_t rdmux_lock_era;
+
+static inline void rdmux_locks_free_all(void)
+{
+	rdmux_lock_era = rdmux_lock_era % UINT8_MAX + 1;
+}
 
 /* Waits a little, and longer as @round, the number of earlier waits, grows. */
 static inline void rdmux_back_off(unsigned round)
@@ -35,12 +47,14 @@ static inline void rdmux_back_off(unsigned round)
 
 static inline bool rdmux_lock_held(const struct rdmux_lock *lock)
 {
-	return atomic_load_explicit(&lock->held, memory_order_relaxed);
+	return atomic_load_explicit(&lock->held, memory_order_relaxed) == rdmux_lock_era;
 }
 
 static inline bool rdmux_trylock(struct rdmux_lock *lock)
 {
-	return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+	uint8_t era = rdmux_lock_era;
+
+	return atomic_exchange_explicit(&lock->held, era, memory_order_acquire) != era;
 }
 
 static RDMUX_COLD __attribute__((unused)) void rdmux_lock_wait(struct rdmux_lock *lock)
@@ -61,7 +75,7 @@ static inline void rdmux_lock(struct rdmux_lock *lock)
 
 static inline void rdmux_unlock(struct rdmux_lock *lock)
 {
-	atomic_store_explicit(&lock->held, false, memory_order_release);
+	atomic_store_explicit(&lock->held, 0, memory_order_release);
 }
 
 #endif

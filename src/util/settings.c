@@ -124,8 +124,8 @@ static const struct rdmux_setting table[] = {
 		.option = "--direct",
 		.variable = "RDMUX_DIRECT",
 		.value = "auto|map|cma|none",
-		.help = "How reads, writes and atomics reach a process on this host. Default: "
-			"auto.",
+		.help = "How reads, writes and atomics go on a host. Default: auto. map is faster, "
+			"but moves pages.",
 		.offset = FIELD(direct),
 		.parse = parse_choice,
 	},
@@ -300,6 +300,7 @@ static void read_environment(void)
 		if (text && parse(&table[i], table[i].variable, text, &current, &texts[i]))
 			valid = false;
 	}
+	current.vouched = current.direct == RDMUX_DIRECT_MAP;
 	/*
 	 * Memcheck would not see a peer's stores, and would call those bytes uninitialised. Its
 	 * search for leaks would also read all that we map of every peer.

@@ -25,6 +25,7 @@ enum rdmux_transport_mode {
 struct rdmux_settings {
 	const char *fabric; /* never NULL */
 	enum rdmux_direct_mode direct;
+	bool vouched; /* --direct map was given, even if valgrind has overruled it */
 	enum rdmux_transport_mode transport;
 	const char *listen;
 	const char *key;

@@ -8,6 +8,7 @@
 #include <sys/uio.h>
 
 #include "engine/observe/check.h"
+#include "util/descriptor.h"
 #include "util/log.h"
 
 #define COUNTER_FLAGS (EFD_CLOEXEC | EFD_SEMAPHORE)
@@ -25,10 +26,23 @@ static void unlock_queues(void)
 	rdmux_unlock(&queues_lock);
 }
 
-/* With one counter, parent and child would take each other's wake-ups. */
+/* An eventfd never signals, so the mark does the program no harm. */
+static int open_counter(void)
+{
+	int fd = rdmux_descriptor_give(eventfd(0, COUNTER_FLAGS));
+
+	if (fd >= 0)
+		rdmux_descriptor_mark(fd, true);
+	return fd;
+}
+
+/*
+ * With one counter, parent and child would take each other's wake-ups. A daemon may have closed it,
+ * and opened a file in its place, before it forks again.
+ */
 static void separate_from_parent(struct rdmux_event_queue *queue)
 {
-	int fd = eventfd(0, COUNTER_FLAGS);
+	int fd = rdmux_descriptor_is_marked(queue->fd) ? open_counter() : -1;
 
 	if (fd >= 0) {
 		fcntl(fd, F_SETFL, fcntl(queue->fd, F_GETFL));
@@ -37,7 +51,6 @@ static void separate_from_parent(struct rdmux_event_queue *queue)
 	}
 	/* The events are not freed, since another thread may have been changing the list. */
 	rdmux_list_init(&queue->events);
-	rdmux_unlock(&queue->lock);
 }
 
 static void after_fork_in_child(void)
@@ -47,20 +60,17 @@ static void after_fork_in_child(void)
 	unlock_queues();
 }
 
-static void watch_forks(void)
+static __attribute__((constructor)) void watch_forks(void)
 {
 	pthread_atfork(lock_queues, unlock_queues, after_fork_in_child);
 }
 
 int rdmux_event_queue_open(struct rdmux_event_queue *queue)
 {
-	static pthread_once_t once = PTHREAD_ONCE_INIT;
-
-	*queue = (struct rdmux_event_queue){ .fd = eventfd(0, COUNTER_FLAGS) };
+	*queue = (struct rdmux_event_queue){ .fd = open_counter() };
 	if (queue->fd < 0)
-		return -errno;
+		return queue->fd;
 	rdmux_list_init(&queue->events);
-	pthread_once(&once, watch_forks);
 	lock_queues();
 	rdmux_list_append(&queues, &queue->node);
 	unlock_queues();

@@ -9,23 +9,27 @@
 #include "verbs/result.h"
 
 #define VARIANT_MASK ((1u << RDMUX_KEY_INDEX_SHIFT) - 1)
+/* The table becomes writable in these steps, which are whole pages of any size. */
+#define STEP 65536
 
-struct rdmux_key_entry rdmux_keys[RDMUX_KEYS];
+_Alignas(STEP) struct rdmux_key_entry rdmux_keys[RDMUX_KEYS];
 
 /* Free entries are reused oldest first, so that a stale key stays wrong for as long as it can. */
 static struct {
 	struct rdmux_lock lock;
 	uint32_t first_free, last_free; /* as lkeys; 0 if there is none */
 	uint32_t used;                  /* entries that were ever given out */
+	size_t writable;                /* bytes of the table */
 } pool;
 
-/* The first key would otherwise make megabytes of the table resident. */
-static void avoid_huge_pages(void)
+/*
+ * The first key would otherwise make megabytes of the table resident, and mlockall all of it. What
+ * cannot be written to stays one page of zeros.
+ */
+static __attribute__((constructor)) void keep_table_sparse(void)
 {
-	size_t page = (size_t)getpagesize();
-	size_t skipped = -(uintptr_t)rdmux_keys % page;
-
-	madvise((char *)rdmux_keys + skipped, sizeof(rdmux_keys) - page, MADV_NOHUGEPAGE);
+	madvise(rdmux_keys, sizeof(rdmux_keys), MADV_NOHUGEPAGE);
+	mprotect(rdmux_keys, sizeof(rdmux_keys), PROT_READ);
 }
 
 static uint32_t take_free_key(void)
@@ -38,8 +42,11 @@ static uint32_t take_free_key(void)
 	}
 	if (pool.used == RDMUX_KEYS - 1)
 		return 0;
-	if (!pool.used)
-		avoid_huge_pages();
+	if ((pool.used + 2) * sizeof(rdmux_keys[0]) > pool.writable) {
+		if (mprotect((uint8_t *)rdmux_keys + pool.writable, STEP, PROT_READ | PROT_WRITE))
+			return 0;
+		pool.writable += STEP;
+	}
 	return ++pool.used << RDMUX_KEY_INDEX_SHIFT;
 }
 

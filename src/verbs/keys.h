@@ -5,7 +5,7 @@
  * with the top bit set, so that one given for the other is refused.
  *
  * Threading: looking a key up takes no lock. A key that is revoked during the look-up may still
- *            pass; whoever keeps a buffer asks rdmux_lkey_live again when the engine wants to know.
+ *            pass; whoever keeps a buffer asks again when the engine wants to know.
  */
 #ifndef RDMUX_VERBS_KEYS_H
 #define RDMUX_VERBS_KEYS_H
@@ -61,6 +61,17 @@ static inline bool rdmux_lkey_live(uint32_t lkey)
 {
 	/* Acquire, paired with rdmux_lkey_allocate: the rest of the entry is complete. */
 	return atomic_load_explicit(&rdmux_key_entry(lkey)->lkey, memory_order_acquire) == lkey;
+}
+
+/* Does @lkey, which may have been registered again since, still give the right to these bytes? */
+static inline bool rdmux_lkey_still_covers(uint32_t lkey, struct iovec bytes, uint32_t domain,
+					   bool write)
+{
+	const struct rdmux_local_memory *memory = &rdmux_key_entry(lkey)->memory;
+	uint64_t offset = (uintptr_t)bytes.iov_base - memory->start;
+
+	return rdmux_lkey_live(lkey) && memory->domain == domain && (!write || memory->writable) &&
+	       offset <= memory->length && bytes.iov_len <= memory->length - offset;
 }
 
 /* Finds the bytes of a scatter entry, if its key gives @domain the right to them. */

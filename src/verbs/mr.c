@@ -226,6 +226,7 @@ static int reregister(struct rdmux_mr *mr, int flags, const struct terms *terms)
 
 	rdmux_engine_lock();
 	rdmux_key_entry(rdmux_mr_lkey(mr))->memory = memory;
+	rdmux_buffers_revoked();
 	rdmux_engine_unlock();
 	grant(mr, terms, rdmux_mr_lkey(mr));
 	return 0;

@@ -254,14 +254,17 @@ void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie
 
 bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 {
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	struct rdmux_receive *receive = receive_of(cookie);
 
 	for (unsigned i = 0; i < receive->sges_in_use; i++) {
-		if (receive->sges[i].length && !rdmux_lkey_live(receive->sges[i].lkey)) {
+		struct iovec bytes;
+
+		if (rdmux_sges_resolve(&receive->sges[i], 1, qp->receives->domain, true, &bytes)) {
 			fail_receive(
-				rdmux_qp_of_endpoint(endpoint), receive, IBV_WC_LOC_PROT_ERR,
-				"its MR was deregistered while a message was arriving; keep it "
-				"until the completion");
+				qp, receive, IBV_WC_LOC_PROT_ERR,
+				"its MR was deregistered or changed while a message was arriving; "
+				"keep it until the completion");
 			return false;
 		}
 	}

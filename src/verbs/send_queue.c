@@ -255,9 +255,12 @@ static bool verify(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	struct rdmux_send_entry *entry = entry_of(request);
 	const uint32_t *lkeys = rdmux_send_entry_lkeys(entry);
+	uint32_t domain = rdmux_qp_of_channel(channel)->domain;
 
 	for (unsigned i = 0; i < entry->lkey_count; i++)
-		if (entry->iov[i].iov_len && !rdmux_lkey_live(lkeys[i]))
+		if (entry->iov[i].iov_len &&
+		    !rdmux_lkey_still_covers(lkeys[i], entry->iov[i], domain,
+					     entry->outcome.opcode->fetches))
 			return false;
 	return true;
 }

@@ -2,6 +2,7 @@
  * usage: refuse SYSTEM_CALL PROGRAM [ARG...]
  *
  * Runs a program in which one system call fails with EPERM, as under a container's seccomp profile.
+ * In place of a call, PROCMAP_QUERY has that ioctl fail, as before Linux 6.11.
  */
 #include <err.h>
 #include <string.h>
@@ -34,7 +35,8 @@ int main(int argc, char **argv)
 	if (argc < 3)
 		errx(2, "usage: refuse SYSTEM_CALL PROGRAM [ARG...]");
 
-	if (refuse_system_call(number_of(argv[1])))
+	if (strcmp(argv[1], "PROCMAP_QUERY") ? refuse_system_call(number_of(argv[1]))
+					     : refuse_ioctl(PROCMAP_QUERY_REQUEST))
 		err(1, "cannot install the filter");
 	execvp(argv[2], argv + 2);
 	err(127, "cannot run %s", argv[2]);

@@ -3,7 +3,7 @@ add_library(dc_fixture STATIC dc_fixture.c)
 target_link_libraries(dc_fixture PUBLIC rdmux_verbs verbs_fixture)
 
 foreach(name errors transfer)
-	rdmux_add_test(dc_${name} SOURCES ${name}.c LIBRARIES dc_fixture VARIANTS auto cma none tcp)
+	rdmux_add_test(dc_${name} SOURCES ${name}.c LIBRARIES dc_fixture VARIANTS auto map none tcp)
 endforeach()
 rdmux_add_test(dc_calls SOURCES calls.c LIBRARIES dc_fixture LABELS threaded)
 

@@ -1,5 +1,6 @@
 # --check and --leaks.
-rdmux_add_test(check_buffers SOURCES check_buffers.c LIBRARIES verbs_fixture VARIANTS auto tcp)
+rdmux_add_test(check_buffers SOURCES check_buffers.c LIBRARIES verbs_fixture
+	VARIANTS auto map tcp)
 rdmux_add_test(check_protocol SOURCES check_protocol.c LIBRARIES verbs_fixture)
 rdmux_add_command_test(check_terms COMMAND $<TARGET_FILE:test_check_protocol> ends_agree VARIANTS tcp)
 rdmux_add_test(check_libfabric SOURCES check_libfabric.c LIBRARIES ofi_fixture verbs_fixture)
@@ -25,7 +26,7 @@ add_library(status_fixture STATIC status_fixture.c)
 target_link_libraries(status_fixture PUBLIC PkgConfig::JANSSON PkgConfig::CMOCKA)
 
 rdmux_add_test(status_verbs SOURCES status_verbs.c LIBRARIES status_fixture verbs_fixture
-	VARIANTS auto none tcp)
+	VARIANTS auto map none tcp)
 rdmux_add_test(status_limits SOURCES status_limits.c LIBRARIES status_fixture verbs_fixture)
 rdmux_add_test(status_ofi SOURCES status_ofi.c LIBRARIES status_fixture ofi_fixture)
 rdmux_add_test(status_scif SOURCES status_scif.c LIBRARIES status_fixture scif_fixture
@@ -36,7 +37,7 @@ target_link_libraries(status_subject PRIVATE rdmux_scif)
 rdmux_add_python_test(status_command MODULE debug.status_command)
 
 # Faults and traces.
-rdmux_add_test(fault_verbs SOURCES fault_verbs.c LIBRARIES verbs_fixture VARIANTS auto cma tcp)
+rdmux_add_test(fault_verbs SOURCES fault_verbs.c LIBRARIES verbs_fixture VARIANTS auto map tcp)
 rdmux_add_test(fault_ofi SOURCES fault_ofi.c LIBRARIES ofi_fixture VARIANTS auto tcp)
 rdmux_add_test(fault_scif SOURCES fault_scif.c LIBRARIES scif_fixture VARIANTS auto tcp)
 rdmux_add_python_test(fault_language MODULE debug.fault_command.Language)

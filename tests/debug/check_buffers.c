@@ -185,7 +185,7 @@ static void direct_writes_of_a_peer_are_no_change(void **state)
 		write_and_wait(&pair.b, there, lent);
 		expect_send(&pair.a, 1, IBV_WC_SUCCESS);
 	}
-	if (variant_is("auto"))
+	if (variant_is("map"))
 		assert_true(traffic_now().bytes[RDMUX_PATH_MAP] > BUSY * lent.length * 3 / 4);
 	/* A change of the program's own is still found, when it is repeated. */
 	for (struct patience patience = { 0 }; mistaken(state) && !count_explanations(CHANGED);) {

@@ -96,7 +96,10 @@ static void an_error_is_counted_with_its_reason(void **state)
 
 static const char *expected_path(void)
 {
-	return variant_is("tcp") ? "tcp" : variant_is("none") ? "shm" : "map";
+	return variant_is("tcp")    ? "tcp"
+	       : variant_is("none") ? "shm"
+	       : variant_is("map")  ? "map"
+				    : "cma";
 }
 
 static void both_ends_count_a_write_on_its_path_and_keep_the_count(void **state)
@@ -119,7 +122,8 @@ static void both_ends_count_a_write_on_its_path_and_keep_the_count(void **state)
 	expect_text(link, "paths.map.why",
 		    variant_is("tcp")    ? "--transport tcp"
 		    : variant_is("none") ? "--direct none"
-					 : "1 of its 1 regions");
+		    : variant_is("map")  ? "1 of its 1 regions"
+					 : "without --direct map");
 	expect_integer(status_of(peer), "traffic.bytes_received", 3 * MIB);
 
 	node_kill(pair.b.node);
@@ -130,8 +134,6 @@ static void both_ends_count_a_write_on_its_path_and_keep_the_count(void **state)
 
 static void a_link_says_why_it_has_no_direct_path(void **state)
 {
-	if (!variant_is("auto"))
-		skip_test("a setting rules the direct path out");
 	assert_int_equal(refuse_system_call(SYS_process_vm_readv), 0);
 
 	struct pair pair = pair_connect(IBV_QPT_RC);
@@ -219,7 +221,7 @@ int main(int argc, char **argv)
 		TEST(a_send_that_waits_for_a_receive_says_so),
 		TEST(an_error_is_counted_with_its_reason),
 		TEST(both_ends_count_a_write_on_its_path_and_keep_the_count),
-		TEST(a_link_says_why_it_has_no_direct_path),
+		TEST_ONLY("map", a_link_says_why_it_has_no_direct_path),
 		TEST(a_spinning_program_has_rates_and_an_idle_one_has_none),
 		TEST(a_forked_child_has_a_page_of_its_own),
 	};

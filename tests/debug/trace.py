@@ -101,7 +101,7 @@ class Trace(unittest.TestCase):
         self.assertIn(f"no region with remote access and key {scene.rkey + 1:#x}", comments[1])
         for line in facts_in((place / "stats").read_text()):
             if line["pid"] == scene.pids[0]:
-                self.assertGreater(line["paths"]["map"]["bytes_sent"], 2**20)
+                self.assertGreater(line["paths"]["cma"]["bytes_sent"], 2**20)
         self.assertTrue((place / f"{scene.pids[1]}-%p").exists())
 
     def test_the_responder_records_the_same(self):

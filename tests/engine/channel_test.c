@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include <cmocka.h>
+#include <sys/wait.h>
 
 #include "engine/channel/channel.h"
 #include "engine/channel/endpoint.h"
@@ -180,8 +181,6 @@ static void short_messages_that_are_taken_promptly_touch_little_of_the_ring(void
 	struct pair pair;
 	struct work work;
 
-	if (rdmux_settings()->transport == RDMUX_TRANSPORT_TCP)
-		skip();
 	pair_open(&pair, 500);
 	for (unsigned number = 0; number < 2000; number++) {
 		post_send(&pair, &work, number, number, number % 500);
@@ -338,8 +337,6 @@ static void lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled(void **sta
 	struct rdmux_address address = rdmux_engine_identity()->address;
 	struct rdmux_link *link;
 
-	if (rdmux_settings()->transport == RDMUX_TRANSPORT_TCP)
-		skip();
 	address.slot = (address.slot + 2) % RDMUX_SLOTS;
 
 	int listener = rdmux_shm_listen(address.slot);
@@ -444,7 +441,23 @@ static void every_reason_has_a_text_of_its_own(void **state)
 	}
 }
 
-static int start(void **state)
+static void a_lock_that_is_held_across_a_fork_is_free_in_the_child_alone(void **state)
+{
+	struct rdmux_lock lock = { 0 };
+	int status;
+
+	rdmux_lock(&lock);
+
+	pid_t child = fork();
+
+	if (!child)
+		_exit(!rdmux_trylock(&lock) || rdmux_trylock(&lock));
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+	assert_false(rdmux_trylock(&lock));
+}
+
+static int start(void)
 {
 	uint32_t word = 1;
 
@@ -460,7 +473,6 @@ static int start(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(short_messages_that_are_taken_promptly_touch_little_of_the_ring),
 		cmocka_unit_test(
 			refused_messages_arrive_once_and_in_order_on_more_channels_than_lanes),
 		cmocka_unit_test(short_message_does_not_wait_for_another_channels_long_one),
@@ -469,11 +481,18 @@ int main(void)
 		cmocka_unit_test(failed_request_does_not_take_later_ones_with_it),
 		cmocka_unit_test(channel_without_patience_fails_all_when_nobody_has_the_address),
 		cmocka_unit_test(sparse_region_refuses_an_unmapped_address_and_does_not_fault),
-		cmocka_unit_test(lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled),
 		cmocka_unit_test(cancellation_waits_until_the_engine_lock_is_free),
+		cmocka_unit_test(a_lock_that_is_held_across_a_fork_is_free_in_the_child_alone),
 		cmocka_unit_test(range_check_agrees_with_arithmetic_that_cannot_wrap),
 		cmocka_unit_test(every_reason_has_a_text_of_its_own),
 	};
+	const struct CMUnitTest in_shared_memory[] = {
+		cmocka_unit_test(short_messages_that_are_taken_promptly_touch_little_of_the_ring),
+		cmocka_unit_test(lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled),
+	};
 
-	return cmocka_run_group_tests(tests, start, NULL);
+	return start() ||
+	       (rdmux_settings()->transport != RDMUX_TRANSPORT_TCP &&
+		cmocka_run_group_tests(in_shared_memory, NULL, NULL)) ||
+	       cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -19,6 +19,7 @@
 
 #include "engine/memory/mappings.h"
 #include "engine/memory/share.h"
+#include "engine/progress/threads.h"
 #include "refuse.h"
 
 #define PAGE ((size_t)getpagesize())
@@ -59,7 +60,7 @@ static inline struct rdmux_share *share_as(enum rdmux_share_policy policy, uint8
 
 static inline struct rdmux_share *share_always(uint8_t *start, size_t length)
 {
-	return share_as(RDMUX_SHARE_ALWAYS, start, length);
+	return share_as(RDMUX_SHARE_VOUCHED_WINDOW, start, length);
 }
 
 static inline void assert_refused(enum rdmux_share_policy policy, uint8_t *start, size_t length,
@@ -101,6 +102,7 @@ static inline size_t file_bytes(void)
 /* Runs after each test. */
 static inline int page_file_is_empty(void **state)
 {
+	rdmux_share_collect();
 	return file_bytes() ? -1 : 0;
 }
 
@@ -121,15 +123,14 @@ static inline void *idle(void *unused)
 	return NULL;
 }
 
-/* As in a program that has loaded the engine. */
+/* As in a program that has started the engine. */
 static inline int start_helper(void **state)
 {
 	pthread_t helper;
 
-	rdmux_share_note_helper(true);
-	return pthread_create(&helper, NULL, idle, NULL) || pthread_detach(helper) ||
-	       pthread_atfork(rdmux_share_fork_prepare, rdmux_share_fork_parent,
-			      rdmux_share_fork_child);
+	rdmux_threads_note_helper(true);
+	return rdmux_share_start() || pthread_create(&helper, NULL, idle, NULL) ||
+	       pthread_detach(helper);
 }
 
 /* From now on this thread has no ioctl, so neither PROCMAP_QUERY nor userfaultfd. */

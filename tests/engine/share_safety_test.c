@@ -9,6 +9,7 @@
 
 #include "engine/memory/share/hazards.h"
 #include "engine/memory/share/payoff.h"
+#include "engine/memory/share/pieces.h"
 #include "engine/share_fixture.h"
 #include "util/clock.h"
 
@@ -18,17 +19,17 @@ static void wrong_ranges_are_refused_with_the_cause(void **state)
 	uint8_t *frame = __builtin_frame_address(0);
 	int program = open("/proc/self/exe", O_RDONLY);
 
-	assert_refused(RDMUX_SHARE_ALWAYS, start, 0, -EINVAL, "whole pages");
-	assert_refused(RDMUX_SHARE_ALWAYS, start + 1, PAGE, -EINVAL, "whole pages");
-	assert_refused(RDMUX_SHARE_ALWAYS, start, -PAGE, -EINVAL, "whole pages");
-	assert_refused(RDMUX_SHARE_IF_VOUCHED, frame - (uintptr_t)frame % PAGE, PAGE, -ENOTSUP,
+	assert_refused(RDMUX_SHARE_VOUCHED_WINDOW, start, 0, -EINVAL, "whole pages");
+	assert_refused(RDMUX_SHARE_VOUCHED_WINDOW, start + 1, PAGE, -EINVAL, "whole pages");
+	assert_refused(RDMUX_SHARE_VOUCHED_WINDOW, start, -PAGE, -EINVAL, "whole pages");
+	assert_refused(RDMUX_SHARE_VOUCHED_BUFFER, frame - (uintptr_t)frame % PAGE, PAGE, -ENOTSUP,
 		       "stack");
 	(void)mmap(start + PAGE, PAGE, PROT_READ, MAP_PRIVATE | MAP_FIXED, program, 0);
-	assert_refused(RDMUX_SHARE_IF_VOUCHED, start, 2 * PAGE, -ENOTSUP, "file");
+	assert_refused(RDMUX_SHARE_VOUCHED_BUFFER, start, 2 * PAGE, -ENOTSUP, "file");
 	(void)mmap(start + PAGE, PAGE, PROT_READ, MAP_SHARED | MAP_FIXED, program, 0);
-	assert_refused(RDMUX_SHARE_ALWAYS, start, 2 * PAGE, -ENOTSUP, "shared mapping");
+	assert_refused(RDMUX_SHARE_VOUCHED_WINDOW, start, 2 * PAGE, -ENOTSUP, "shared mapping");
 	munmap(start + PAGE, PAGE);
-	assert_refused(RDMUX_SHARE_ALWAYS, start, 2 * PAGE, -EFAULT, "unmapped");
+	assert_refused(RDMUX_SHARE_VOUCHED_WINDOW, start, 2 * PAGE, -EFAULT, "unmapped");
 	assert_false(is_shared(start));
 	munmap(start, PAGE);
 	close(program);
@@ -53,7 +54,8 @@ static void file_size_limit_is_an_error_that_changes_nothing(void **state)
 	mprotect(start, PAGE, PROT_READ);
 
 	struct rlimit before = lower_limit(RLIMIT_FSIZE, MIB);
-	int too_large = rdmux_share_acquire(start, 2 * MIB, RDMUX_SHARE_ALWAYS, &share, &why);
+	int too_large =
+		rdmux_share_acquire(start, 2 * MIB, RDMUX_SHARE_VOUCHED_WINDOW, &share, &why);
 	bool was_left_shared = is_shared(start);
 
 	share = share_always(start, MIB / 2);
@@ -66,25 +68,24 @@ static void file_size_limit_is_an_error_that_changes_nothing(void **state)
 	munmap(start, 2 * MIB);
 }
 
-static void budget_is_a_few_thousand_ranges(void **state)
+static void buffers_leave_half_of_the_budget_to_windows(void **state)
 {
-	static struct rdmux_share *shares[4000];
-	static struct rdmux_share *extra[200];
-	size_t length = 2 * (RDMUX_COUNT(shares) + RDMUX_COUNT(extra)) * PAGE;
+	static struct rdmux_share *shares[RDMUX_EXTENTS_MAX];
+	size_t length = 2 * RDMUX_EXTENTS_MAX * PAGE;
 	uint8_t *start = map_at(NULL, length);
-	uint8_t *next = start;
 
-	for (size_t i = 0; i < RDMUX_COUNT(shares); i++, next += 2 * PAGE)
-		shares[i] = share_always(next, PAGE);
-	assert_null(rdmux_share_obstacle(start + PAGE, PAGE, RDMUX_SHARE_IF_SAFE));
-	for (size_t i = 0; i < RDMUX_COUNT(extra); i++, next += 2 * PAGE)
-		extra[i] = share_always(next, PAGE);
-	assert_refused(RDMUX_SHARE_IF_SAFE, start + PAGE, PAGE, -ENOSPC, "too many");
-	for (size_t i = 0; i < RDMUX_COUNT(extra); i++)
-		rdmux_share_release(extra[i]);
-	assert_null(rdmux_share_obstacle(start + PAGE, PAGE, RDMUX_SHARE_IF_SAFE));
-	for (size_t i = RDMUX_COUNT(shares); i-- > 0;)
+	for (size_t i = 0; i < RDMUX_EXTENTS_MAX; i++) {
+		if (i == RDMUX_EXTENTS_MAX / 2)
+			assert_refused(RDMUX_SHARE_VOUCHED_BUFFER, start + PAGE, PAGE, -ENOSPC,
+				       "too many");
+		shares[i] = share_always(start + 2 * i * PAGE, PAGE);
+	}
+	assert_refused(RDMUX_SHARE_WINDOW, start + PAGE, PAGE, -ENOSPC, "too many");
+	/* Pages that are shared already cost nothing. */
+	rdmux_share_release(share_as(RDMUX_SHARE_WINDOW, start, PAGE));
+	for (size_t i = RDMUX_EXTENTS_MAX; i-- > 0;)
 		rdmux_share_release(shares[i]);
+	rdmux_share_release(share_as(RDMUX_SHARE_WINDOW, start + PAGE, PAGE));
 	munmap(start, length);
 }
 
@@ -117,14 +118,15 @@ static void short_registrations_stop_sharing_for_their_size_and_for_a_while(void
 static void loop_of_registrations_settles_on_not_sharing(void **state)
 {
 	uint8_t *start = map_filled(4 * MIB, 1);
-	const char *obstacle = NULL;
+	struct rdmux_share *share;
+	const char *why = "";
 	unsigned shared = 0;
 
-	for (; !obstacle && shared < 200; shared++) {
-		rdmux_share_release(share_as(RDMUX_SHARE_IF_SAFE, start, 4 * MIB));
-		obstacle = rdmux_share_obstacle(start, 4 * MIB, RDMUX_SHARE_IF_SAFE);
-	}
-	assert_true(shared >= 4 && obstacle && strstr(obstacle, "short-lived"));
+	for (; shared < 200 &&
+	       !rdmux_share_acquire(start, 4 * MIB, RDMUX_SHARE_VOUCHED_BUFFER, &share, &why);
+	     shared++)
+		rdmux_share_release(share);
+	assert_true(shared >= 4 && strstr(why, "short-lived"));
 	rdmux_share_release(share_always(start, 4 * MIB));
 	munmap(start, 4 * MIB);
 }
@@ -133,7 +135,7 @@ static void loop_of_registrations_settles_on_not_sharing(void **state)
 static void only_a_foreign_allocator_has_its_purges_blocked(void **state)
 {
 	uint8_t *start = map_filled(8 * PAGE, 1);
-	struct rdmux_share *share = share_as(RDMUX_SHARE_IF_SAFE, start, 8 * PAGE);
+	struct rdmux_share *share = share_as(RDMUX_SHARE_VOUCHED_BUFFER, start, 8 * PAGE);
 	bool glibc = rdmux_hazards_allocator_is_glibc();
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -147,20 +149,11 @@ static void only_a_foreign_allocator_has_its_purges_blocked(void **state)
 	if (!glibc && geteuid()) {
 		struct rlimit before = lower_limit(RLIMIT_MEMLOCK, PAGE);
 
-		assert_refused(RDMUX_SHARE_IF_SAFE, start, 8 * PAGE, -EBUSY, "RLIMIT_MEMLOCK");
+		assert_refused(RDMUX_SHARE_VOUCHED_BUFFER, start, 8 * PAGE, -EBUSY,
+			       "RLIMIT_MEMLOCK");
 		setrlimit(RLIMIT_MEMLOCK, &before);
 	}
 	munmap(start, 8 * PAGE);
-}
-
-static void valgrind_prevents_sharing(void **state)
-{
-	uint8_t *start = map_filled(PAGE, 1);
-
-	setenv("LD_PRELOAD", "/usr/libexec/valgrind/vgpreload_core-amd64-linux.so", 1);
-	assert_refused(RDMUX_SHARE_IF_VOUCHED, start, PAGE, -EBUSY, "valgrind");
-	unsetenv("LD_PRELOAD");
-	munmap(start, PAGE);
 }
 
 static void pinned_pages_move_neither_way(void **state)
@@ -179,7 +172,8 @@ static void pinned_pages_move_neither_way(void **state)
 	rdmux_share_release(share);
 	if (pinned) {
 		assert_true(is_shared(start));
-		assert_refused(RDMUX_SHARE_IF_VOUCHED, start + PAGE, PAGE, -EBUSY, "VmPin");
+		assert_refused(RDMUX_SHARE_VOUCHED_BUFFER, start + PAGE, PAGE, -EBUSY, "VmPin");
+		assert_refused(RDMUX_SHARE_WINDOW, start + PAGE, PAGE, -EBUSY, "VmPin");
 		syscall(SYS_io_uring_register, ring, IORING_UNREGISTER_BUFFERS, NULL, 0);
 		rdmux_share_collect();
 	}
@@ -246,8 +240,8 @@ static void assert_nothing_is_lost(bool by_system_call)
 				 .by_system_call = by_system_call };
 
 	start_writer(&writer);
-	for (int i = 0; i < 20; i++)
-		rdmux_share_release(share_always(writer.start, writer.pages * PAGE));
+	for (size_t i = 0; i < 20; i++)
+		rdmux_share_release(share_always(writer.start + i * 50 * PAGE, 50 * PAGE));
 	stop_writer(&writer);
 	munmap(writer.start, writer.pages * PAGE);
 }
@@ -261,9 +255,49 @@ static void stores_of_another_thread_are_not_lost(void **state)
 
 static void system_calls_of_another_thread_are_not_lost(void **state)
 {
-	if (rdmux_share_best_guard() != RDMUX_GUARD_FULL)
-		skip();
+	assert_int_equal(rdmux_share_best_guard(), RDMUX_GUARD_FULL);
 	assert_nothing_is_lost(true);
+}
+
+static void pages_wait_to_move_back_until_no_store_can_be_lost(void **state)
+{
+	const enum rdmux_share_policy policies[] = { RDMUX_SHARE_WINDOW,
+						     RDMUX_SHARE_VOUCHED_WINDOW };
+
+	for (size_t i = 0; i < RDMUX_COUNT(policies); i++) {
+		struct writer writer = { .start = map_filled(64 * PAGE, 0), .pages = 64 };
+		struct rdmux_share *share = share_as(policies[i], writer.start, 64 * PAGE);
+		bool guarded = policies[i] != RDMUX_SHARE_WINDOW &&
+			       rdmux_share_best_guard() == RDMUX_GUARD_FULL;
+
+		start_writer(&writer);
+		rdmux_share_release(share);
+		assert_int_equal(is_shared(writer.start), !guarded);
+		stop_writer(&writer);
+		rdmux_share_collect();
+		assert_false(is_shared(writer.start));
+		munmap(writer.start, 64 * PAGE);
+	}
+}
+
+static void pages_that_wait_are_private_to_a_child(void **state)
+{
+	uint8_t *start = map_filled(4 * PAGE, 1);
+	struct rdmux_share *share = share_as(RDMUX_SHARE_WINDOW, start, 4 * PAGE);
+	struct writer writer = { 0 };
+
+	start_writer(&writer);
+	rdmux_share_release(share);
+
+	pid_t child = fork();
+
+	if (!child)
+		_exit(!all_are(start, 4 * PAGE, 1) || !memset(start, 2, 4 * PAGE));
+	memset(start + PAGE, 3, PAGE);
+	assert_child_succeeds(child);
+	assert_true(all_are(start, PAGE, 1) && all_are(start + PAGE, PAGE, 3));
+	stop_writer(&writer);
+	munmap(start, 4 * PAGE);
 }
 
 static void with_other_threads_each_policy_needs_its_guard(void **state)
@@ -276,20 +310,18 @@ static void with_other_threads_each_policy_needs_its_guard(void **state)
 	mprotect(start, 32 * PAGE, PROT_READ);
 	start += 32 * PAGE;
 	start_writer(&writer);
-	if (guard == RDMUX_GUARD_FULL)
-		rdmux_share_release(share_as(RDMUX_SHARE_IF_SAFE, start, 32 * PAGE));
-	else
-		assert_refused(RDMUX_SHARE_IF_SAFE, start, 32 * PAGE, -EBUSY, "other threads");
+	assert_refused(RDMUX_SHARE_WINDOW, start, 32 * PAGE, -EBUSY, "--direct map");
 	if (guard != RDMUX_GUARD_NONE)
-		rdmux_share_release(share_as(RDMUX_SHARE_IF_VOUCHED, start, 32 * PAGE));
+		rdmux_share_release(share_as(RDMUX_SHARE_VOUCHED_BUFFER, start, 32 * PAGE));
 	else
-		assert_refused(RDMUX_SHARE_IF_VOUCHED, start, 32 * PAGE, -EBUSY, "other threads");
+		assert_refused(RDMUX_SHARE_VOUCHED_BUFFER, start, 32 * PAGE, -EBUSY,
+			       "other threads");
 	rdmux_share_release(share_always(start, 32 * PAGE));
 	assert_true(all_are(start, 32 * PAGE, 1));
 
 	uint8_t *frame = atomic_load(&writer.frame);
 
-	assert_refused(RDMUX_SHARE_IF_VOUCHED, frame - (uintptr_t)frame % PAGE, PAGE, -ENOTSUP,
+	assert_refused(RDMUX_SHARE_VOUCHED_BUFFER, frame - (uintptr_t)frame % PAGE, PAGE, -ENOTSUP,
 		       "stack");
 	stop_writer(&writer);
 	munmap(start - 32 * PAGE, 64 * PAGE);
@@ -336,26 +368,30 @@ static void thread_shares_its_own_stack_and_forks(void **state)
 
 int main(void)
 {
-	/* Tests with threads come last: the kernel counts a thread for a while after its join. */
 	const struct CMUnitTest tests[] = {
 		SHARE_TEST(wrong_ranges_are_refused_with_the_cause),
 		SHARE_TEST(file_size_limit_is_an_error_that_changes_nothing),
 		SHARE_TEST(short_registrations_stop_sharing_for_their_size_and_for_a_while),
 		SHARE_TEST(loop_of_registrations_settles_on_not_sharing),
 		SHARE_TEST(only_a_foreign_allocator_has_its_purges_blocked),
-		SHARE_TEST(valgrind_prevents_sharing),
 		SHARE_TEST(pinned_pages_move_neither_way),
-		SHARE_TEST(budget_is_a_few_thousand_ranges),
+		SHARE_TEST(buffers_leave_half_of_the_budget_to_windows),
 		SHARE_TEST(stores_of_another_thread_are_not_lost),
-		SHARE_TEST(system_calls_of_another_thread_are_not_lost),
+		SHARE_TEST(pages_wait_to_move_back_until_no_store_can_be_lost),
+		SHARE_TEST(pages_that_wait_are_private_to_a_child),
 		SHARE_TEST(with_other_threads_each_policy_needs_its_guard),
 		SHARE_TEST(thread_shares_its_own_stack_and_forks),
 	};
+	const struct CMUnitTest as_root[] = {
+		SHARE_TEST(system_calls_of_another_thread_are_not_lost),
+	};
 	const struct CMUnitTest without_guard[] = {
+		SHARE_TEST(pages_wait_to_move_back_until_no_store_can_be_lost),
 		SHARE_TEST(with_other_threads_each_policy_needs_its_guard),
 		SHARE_TEST(thread_shares_its_own_stack_and_forks),
 	};
 
 	return cmocka_run_group_tests(tests, start_helper, NULL) ||
+	       (!geteuid() && cmocka_run_group_tests(as_root, NULL, NULL)) ||
 	       cmocka_run_group_tests(without_guard, imitate_old_kernel, NULL);
 }

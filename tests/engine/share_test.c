@@ -8,7 +8,6 @@ static void assert_round_trip(enum rdmux_share_policy policy, uint8_t *start, si
 	uint8_t byte = 0;
 
 	memset(start, 1, length);
-	assert_null(rdmux_share_obstacle(start, length, policy));
 
 	struct rdmux_share *share = share_as(policy, start, length);
 	const struct rdmux_share_run *last = &share->runs[share->run_count - 1];
@@ -35,7 +34,7 @@ static void allocated_memory_is_shared_without_privilege(void **state)
 	for (size_t i = 0; i < RDMUX_COUNT(lengths); i++) {
 		uint8_t *start = memalign(PAGE, lengths[i]);
 
-		assert_round_trip(RDMUX_SHARE_IF_SAFE, start, lengths[i]);
+		assert_round_trip(RDMUX_SHARE_WINDOW, start, lengths[i]);
 		free(start);
 	}
 }
@@ -48,8 +47,8 @@ static void static_memory_is_shared(void **state)
 
 	assert_int_equal(share->alias[0], 7);
 	rdmux_share_release(share);
-	assert_round_trip(RDMUX_SHARE_ALWAYS, zeroed, sizeof(zeroed));
-	assert_round_trip(RDMUX_SHARE_ALWAYS, initialised, 65536);
+	assert_round_trip(RDMUX_SHARE_VOUCHED_WINDOW, zeroed, sizeof(zeroed));
+	assert_round_trip(RDMUX_SHARE_VOUCHED_WINDOW, initialised, 65536);
 }
 
 static uint8_t *page_of(void *address)
@@ -167,9 +166,10 @@ static void range_grown_by_mremap_keeps_its_bytes_and_spares_its_neighbour(void 
 
 	memset(grown + PAGE, 2, MIB - PAGE);
 	assert_true(all_are(neighbour->alias, PAGE, 1));
-	assert_refused(RDMUX_SHARE_ALWAYS, grown, MIB, -ENOTSUP, "mremap");
+	assert_refused(RDMUX_SHARE_VOUCHED_WINDOW, grown, MIB, -ENOTSUP, "mremap");
 	rdmux_share_release(share);
 	rdmux_share_release(neighbour);
+	rdmux_share_collect();
 	assert_false(is_shared(grown));
 	assert_true(all_are(grown, PAGE, 1));
 	assert_true(all_are(grown + PAGE, MIB - PAGE, 2));
@@ -209,6 +209,43 @@ static void mapping_is_whole_again_afterwards(void **state)
 		assert_true(mapping_at(start).end >= (uintptr_t)start + MIB);
 		munmap(start, MIB);
 	}
+}
+
+/* Otherwise realloc would grow the mapping over the next pages of the file, which are another's. */
+static void shared_range_cannot_be_grown_by_mremap(void **state)
+{
+	uint8_t *start = map_filled(4 * PAGE, 1);
+	struct rdmux_share *share = share_always(start, 2 * PAGE);
+	struct rdmux_share *neighbour = share_always(start + 2 * PAGE, 2 * PAGE);
+
+	assert_ptr_equal(mremap(start, 2 * PAGE, 8 * MIB, MREMAP_MAYMOVE), MAP_FAILED);
+	rdmux_share_release(share);
+	rdmux_share_release(neighbour);
+	assert_true(all_are(start, 4 * PAGE, 1));
+	munmap(start, 4 * PAGE);
+}
+
+static void advice_outlasts_both_moves_and_a_fork(void **state)
+{
+	uint8_t *absent = map_filled(4 * PAGE, 1), *wiped = absent + 2 * PAGE;
+
+	assert_int_equal(madvise(absent, 2 * PAGE, MADV_DONTFORK), 0);
+	assert_int_equal(madvise(wiped, 2 * PAGE, MADV_WIPEONFORK), 0);
+
+	struct rdmux_share *share = share_always(absent, 4 * PAGE);
+
+	for (int round = 0; round < 2; round++) {
+		pid_t child = fork();
+
+		if (!child)
+			_exit(!rdmux_mappings_have_holes(absent, PAGE) ||
+			      !all_are(wiped, 2 * PAGE, 0));
+		assert_child_succeeds(child);
+		assert_true(all_are(absent, 4 * PAGE, 1));
+		if (!round)
+			rdmux_share_release(share);
+	}
+	munmap(absent, 4 * PAGE);
 }
 
 static bool is_locked(uint8_t *page)
@@ -262,6 +299,7 @@ static void held_pages_stay_until_their_last_mapping_goes(void **state)
 	struct rdmux_share *share = share_always(start, PAGE);
 	uint64_t offset = share->runs[0].file_offset;
 
+	share->lent = true;
 	assert_false(rdmux_share_is_held(share));
 
 	int hold = rdmux_share_hold(rdmux_share_file(), offset, PAGE);
@@ -307,7 +345,8 @@ static void child_has_the_bytes_of_the_moment_of_the_fork(void **state)
 	pid_t child = fork();
 
 	if (!child) {
-		bool right = all_are(start, MIB, 1) && !share->alias && !file_bytes();
+		bool right = all_are(start, MIB, 1) && !share->alias && !rdmux_share_start() &&
+			     !file_bytes();
 		struct rdmux_share *own = share_always(start, PAGE);
 
 		rdmux_share_release(share);
@@ -352,6 +391,11 @@ static void count_in_child(void)
 	counted_by_handler[0]++;
 }
 
+static __attribute__((constructor(101))) void come_before_the_engine(void)
+{
+	pthread_atfork(NULL, NULL, count_in_child);
+}
+
 static void earlier_fork_handler_finds_the_programs_variables(void **state)
 {
 	struct rdmux_share *share = share_always(counted_by_handler, sizeof(counted_by_handler));
@@ -375,6 +419,8 @@ int main(void)
 		SHARE_TEST(reused_addresses_are_not_taken_for_the_shared_pages),
 		SHARE_TEST(unmapped_range_stays_unmapped_and_a_view_stays_shared),
 		SHARE_TEST(range_grown_by_mremap_keeps_its_bytes_and_spares_its_neighbour),
+		SHARE_TEST(shared_range_cannot_be_grown_by_mremap),
+		SHARE_TEST(advice_outlasts_both_moves_and_a_fork),
 		SHARE_TEST(lowest_free_offset_is_used_first),
 		SHARE_TEST(mapping_is_whole_again_afterwards),
 		SHARE_TEST(locks_and_protection_are_kept),
@@ -386,7 +432,6 @@ int main(void)
 		SHARE_TEST(earlier_fork_handler_finds_the_programs_variables),
 	};
 
-	pthread_atfork(NULL, NULL, count_in_child);
 	return cmocka_run_group_tests(tests, start_helper, NULL) ||
 	       cmocka_run_group_tests(tests, imitate_old_kernel, NULL);
 }

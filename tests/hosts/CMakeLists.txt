@@ -8,9 +8,11 @@ foreach(module joining names strangers)
 endforeach()
 rdmux_add_python_test(hosts_perftest MODULE hosts.test_perftest VARIANTS tcp LABELS stock PRIVILEGED)
 
-rdmux_add_test(hosts_links SOURCES links_test.c LIBRARIES verbs_fixture PRIVILEGED)
-target_compile_definitions(test_hosts_links PRIVATE
+add_library(network_fixture STATIC network.c)
+target_compile_definitions(network_fixture PRIVATE
 	NETWORK_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/network")
+
+rdmux_add_test(hosts_links SOURCES links_test.c LIBRARIES network_fixture verbs_fixture PRIVILEGED)
 rdmux_add_python_test(hosts_rdma_cm MODULE hosts.test_rdma_cm.TwoHosts VARIANTS tcp LABELS stock
 	PRIVILEGED)
 rdmux_add_python_test(hosts_rdma_cm_within MODULE hosts.test_rdma_cm.OneHost VARIANTS auto tcp

@@ -3,16 +3,14 @@
  * onto the hosts of tests/hosts/network. The tests mostly sleep, so they all run at once.
  */
 #include <arpa/inet.h>
-#include <fcntl.h>
 #include <poll.h>
-#include <sched.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "hosts/network.h"
 #include "transport/tcp/socket.h"
 #include "verbs/fixture/fixture.h"
 
@@ -21,40 +19,9 @@
 #define PAST_THE_FLOOR (8 * SECOND)
 #define PENDING 12
 
-static char network_name[16];
-
-/* Returns the exit status of tests/hosts/network. */
-static int network(const char *command, const char *host)
-{
-	const char *words[] = { NETWORK_SCRIPT, command, network_name, host, NULL };
-	/* Not ours, which would load a sanitizer's build of rdmux into the shell. */
-	const char *variables[] = { "PATH=/usr/bin:/bin:/usr/sbin:/sbin", NULL };
-	pid_t pid;
-	int status;
-
-	if (posix_spawn(&pid, words[0], NULL, NULL, (char **)words, (char **)variables) ||
-	    waitpid(pid, &status, 0) != pid || !WIFEXITED(status))
-		return EXIT_FAILURE;
-	return WEXITSTATUS(status);
-}
-
-/* Moves the test's process to a host, where the nodes that it forks from then on will listen. */
-static void go_to(unsigned host)
-{
-	char path[64];
-
-	snprintf(path, sizeof(path), "/run/netns/%s-%u", network_name, host);
-
-	int fd = open(path, O_RDONLY | O_CLOEXEC);
-
-	assert_return_code(setns(fd, CLONE_NEWNET), 0);
-	close(fd);
-	setenv("RDMUX_LISTEN", "eth0", 0);
-}
-
 static struct node *node_on(unsigned host)
 {
-	go_to(host);
+	network_go_to(host);
 	return node_fork();
 }
 
@@ -81,7 +48,7 @@ static unsigned count_connections(unsigned host)
 	char line[256];
 	unsigned count = 0;
 
-	go_to(host);
+	network_go_to(host);
 
 	FILE *table = fopen("/proc/thread-self/net/tcp", "re");
 
@@ -202,14 +169,14 @@ static void both_ends_dialling_at_once_give_one_link_for_all_their_qps(void **st
 	struct node *a = node_on(1), *b = node_on(2);
 
 	/* Neither call gets through until both have been made. */
-	assert_int_equal(network("cut", "2"), 0);
+	network_cut(2);
 
 	struct batch there = batch_prepare(pair_between(a, b, IBV_QPT_RC));
 	struct batch back = batch_prepare(pair_between(b, a, IBV_QPT_RC));
 
 	batch_post(&there);
 	batch_post(&back);
-	assert_int_equal(network("heal", NULL), 0);
+	network_heal();
 	batch_expect_done_once(&there);
 	batch_expect_done_once(&back);
 	wait_until(count_connections(1) == 1);
@@ -221,11 +188,11 @@ static void a_short_partition_loses_and_repeats_nothing(void **state)
 {
 	struct batch batch = batch_prepare(working_pair(node_on(1), node_on(2)));
 
-	assert_int_equal(network("cut", "2"), 0);
+	network_cut(2);
 	batch_post(&batch);
 	pause_microseconds(SECOND / 2);
 	expect_no_completion(&batch.pair.a);
-	assert_int_equal(network("heal", NULL), 0);
+	network_heal();
 	batch_expect_done_once(&batch);
 }
 
@@ -235,13 +202,13 @@ static void a_long_partition_fails_each_request_once_and_spares_other_peers(void
 	struct batch batch = batch_prepare(working_pair(a, lost));
 	struct pair other = working_pair(a, node_on(3));
 
-	assert_int_equal(network("cut", "2"), 0);
+	network_cut(2);
 	batch_post(&batch);
 	expect_working(&other.a, &other.b);
 	batch_expect_failed_once(&batch);
 	expect_batch_done(other);
 
-	assert_int_equal(network("heal", NULL), 0);
+	network_heal();
 	working_pair(a, lost);
 	expect_no_completion(&batch.pair.a);
 }
@@ -256,11 +223,70 @@ static void a_qp_that_is_patient_outlasts_a_long_partition(void **state)
 
 	struct batch batch = batch_prepare(pair);
 
-	assert_int_equal(network("cut", "2"), 0);
+	network_cut(2);
 	batch_post(&batch);
 	pause_microseconds(PAST_THE_FLOOR);
-	assert_int_equal(network("heal", NULL), 0);
+	network_heal();
 	batch_expect_done_once(&batch);
+}
+
+static void a_time_out_of_minutes_outlasts_a_partition_of_20_seconds(void **state)
+{
+	struct pair pair = { qp_new(node_on(1), IBV_QPT_RC), qp_new(node_on(2), IBV_QPT_RC) };
+
+	pair.a.attr.timeout = 22;
+	pair.a.attr.retry_cnt = 7;
+	qp_connect(&pair.a, &pair.b);
+	expect_working(&pair.a, &pair.b);
+
+	struct batch batch = batch_prepare(pair);
+
+	network_cut(2);
+	batch_post(&batch);
+	pause_microseconds(20 * SECOND);
+	network_heal();
+	batch_expect_done_once(&batch);
+}
+
+/* The patient QP keeps the connection, and so the failed requests that wait in it. */
+static void what_has_failed_does_not_arrive_when_the_partition_heals(void **state)
+{
+	struct node *a = node_on(1), *b = node_on(2);
+	struct pair hasty = working_pair(a, b),
+		    patient = { qp_new(a, IBV_QPT_RC), qp_new(b, IBV_QPT_RC) };
+	struct buffer source = buffer_new(a, KIB), lost = buffer_new(b, KIB),
+		      kept = buffer_new(b, KIB);
+
+	patient.a.attr.timeout = 0;
+	qp_connect(&patient.a, &patient.b);
+	buffer_fill(source, 1);
+	post_receive(&hasty.b, 1, lost);
+	network_cut(2);
+	post_write(&hasty.a, 1, source, lost);
+	post_send(&hasty.a, 2, source);
+	post_write(&patient.a, 3, source, kept);
+	expect_send(&hasty.a, 1, IBV_WC_RETRY_EXC_ERR);
+	expect_send(&hasty.a, 2, IBV_WC_WR_FLUSH_ERR);
+	buffer_fill(lost, 2);
+	network_heal();
+	expect_send(&patient.a, 3, IBV_WC_SUCCESS);
+	expect_pattern(kept, 1);
+	expect_pattern(lost, 2);
+	expect_no_completion(&hasty.b);
+}
+
+static void what_has_failed_does_not_arrive_after_its_sender_has_exited(void **state)
+{
+	struct pair pair = working_pair(node_on(1), node_on(2));
+	struct buffer source = buffer_new(pair.a.node, KIB), target = buffer_new(pair.b.node, KIB);
+
+	buffer_fill(source, 1);
+	network_cut(2);
+	expect_outcome(&pair.a, work_of(IBV_WR_RDMA_WRITE, source, target), IBV_WC_RETRY_EXC_ERR);
+	node_end(pair.a.node);
+	network_heal();
+	pause_microseconds(PAST_THE_FLOOR);
+	expect_pattern(target, BLANK);
 }
 
 static void a_partition_is_noticed_while_only_an_answer_is_awaited(void **state)
@@ -271,7 +297,7 @@ static void a_partition_is_noticed_while_only_an_answer_is_awaited(void **state)
 	node_stop(pair.b.node);
 	post_read(&pair.a, 1, target, source);
 	pause_microseconds(SECOND / 2); /* TCP acknowledges the request */
-	assert_int_equal(network("cut", "2"), 0);
+	network_cut(2);
 	expect_send(&pair.a, 1, IBV_WC_RETRY_EXC_ERR);
 	node_kill(pair.b.node);
 }
@@ -280,7 +306,7 @@ static void a_host_that_never_answers_fails_each_request_once(void **state)
 {
 	struct node *a = node_on(1), *b = node_on(2);
 
-	assert_int_equal(network("cut", "2"), 0);
+	network_cut(2);
 
 	struct batch batch = batch_prepare(impatient_pair(a, b));
 
@@ -372,6 +398,9 @@ static const struct test tests[] = {
 	TEST(a_short_partition_loses_and_repeats_nothing),
 	TEST(a_long_partition_fails_each_request_once_and_spares_other_peers),
 	TEST(a_qp_that_is_patient_outlasts_a_long_partition),
+	TEST(a_time_out_of_minutes_outlasts_a_partition_of_20_seconds),
+	TEST(what_has_failed_does_not_arrive_when_the_partition_heals),
+	TEST(what_has_failed_does_not_arrive_after_its_sender_has_exited),
 	TEST(a_partition_is_noticed_while_only_an_answer_is_awaited),
 	TEST(a_host_that_never_answers_fails_each_request_once),
 	TEST(a_stopped_peer_is_not_failed),
@@ -390,10 +419,7 @@ int main(int count, char **arguments)
 	for (unsigned i = 0; i < RDMUX_COUNT(tests); i++) {
 		if (count > 1 && !strstr(tests[i].name, arguments[1]))
 			continue;
-		snprintf(network_name, sizeof(network_name), "test%u", i);
-		status = network("up", NULL);
-		if (status)
-			return status;
+		network_up((const char[]){ (char)('a' + i), '\0' });
 
 		pid_t pid = fork();
 

@@ -98,7 +98,7 @@ class DebianPackage(Installation, unittest.TestCase):
     def test_it_depends_on_what_it_links_and_not_on_what_it_replaces(self):
         depends = run("dpkg-deb", "--field", self.package, "Depends").split(",")
         names = [entry.split()[0] for entry in depends]
-        self.assertEqual(names, ["libc6", "libfabric1", "libjansson4"])
+        self.assertEqual(names, ["libc6", "libfabric1", "libgcc-s1", "libjansson4"])
 
     def test_every_file_has_rdmux_in_its_path_so_that_none_replaces_the_systems(self):
         root = self.prefix.parent

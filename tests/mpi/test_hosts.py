@@ -20,7 +20,7 @@ def across_hosts(*words, options=(), environment=None):
 
 
 class TwoHosts(ExerciseTest):
-    allowed_paths = {"map", "cma", "shm", "tcp"}
+    allowed_paths = {"cma", "shm", "tcp"}
 
     def test_ranks_use_shared_memory_within_a_host_and_tcp_between_hosts(self):
         # Between hosts, Open MPI 4.1 hangs on a dynamic window, over a stock provider too.

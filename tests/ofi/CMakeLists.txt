@@ -7,6 +7,8 @@ add_dependencies(ofi_fixture rdmux_ofi)
 rdmux_add_test(ofi_backlog SOURCES backlog_test.c LIBRARIES ofi_fixture VARIANTS auto tcp)
 rdmux_add_test(ofi_connections SOURCES connections_test.c LIBRARIES ofi_fixture VARIANTS auto tcp
 	LABELS threaded)
+rdmux_add_test(ofi_delivery SOURCES delivery_test.c reports_child.c LIBRARIES ofi_fixture
+	VARIANTS auto tcp)
 rdmux_add_test(ofi_memory SOURCES memory_test.c LIBRARIES ofi_fixture VARIANTS auto map none tcp)
 rdmux_add_test(ofi_messages SOURCES messages_test.c LIBRARIES ofi_fixture VARIANTS auto none tcp
 	LABELS threaded)

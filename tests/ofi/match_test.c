@@ -3,6 +3,7 @@
 #include "ofi/fixture.h"
 
 #define ENTRIES 6000
+#define CONTEXTS 50
 
 struct model {
 	struct ofi_matcher matcher;
@@ -10,6 +11,7 @@ struct model {
 	struct ofi_unexpected messages[ENTRIES];
 	bool posted[ENTRIES], waiting[ENTRIES];
 	size_t count;
+	char contexts[CONTEXTS];
 };
 
 static bool matches(const struct ofi_pattern *pattern, const struct ofi_unexpected *message)
@@ -32,6 +34,7 @@ static void receive(struct model *model, struct ofi_pattern pattern)
 		model->waiting[oldest] = false;
 	} else {
 		model->receives[new].pattern = pattern;
+		model->receives[new].context = &model->contexts[new % CONTEXTS];
 		model->posted[new] = true;
 		ofi_matcher_add_posted(&model->matcher, &model->receives[new]);
 	}
@@ -58,6 +61,20 @@ static void arrive(struct model *model, uint64_t tag, uint64_t source)
 	}
 }
 
+static void cancel(struct model *model, size_t context)
+{
+	size_t oldest = context;
+
+	while (oldest < model->count && !model->posted[oldest])
+		oldest += CONTEXTS;
+	assert_ptr_equal(ofi_matcher_find_context(&model->matcher, &model->contexts[context]),
+			 oldest < model->count ? &model->receives[oldest] : NULL);
+	if (oldest < model->count) {
+		ofi_matcher_remove_posted(&model->matcher, &model->receives[oldest]);
+		model->posted[oldest] = false;
+	}
+}
+
 /* With 32 masks there are more shapes than the matcher has places for. */
 static void the_oldest_match_wins_whatever_the_wildcards(void **state)
 {
@@ -78,6 +95,8 @@ static void the_oldest_match_wins_whatever_the_wildcards(void **state)
 						       source });
 			else
 				arrive(model, tag, source + 1);
+			if (rand_r(&seed) % 20 == 0)
+				cancel(model, rand_r(&seed) % CONTEXTS);
 		}
 		ofi_matcher_destroy(&model->matcher);
 		free(model);

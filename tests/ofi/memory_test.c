@@ -2,6 +2,7 @@
 #include <complex.h>
 #include <rdma/fi_trigger.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "ofi/fixture.h"
 
@@ -105,6 +106,28 @@ static void a_region_may_be_the_whole_address_space(void **state)
 	completion(pair->a.tx);
 	assert_int_equal(target, 'x');
 	OK(fi_close(&mr->fid));
+}
+
+static void pages_without_the_right_fail_the_request_and_not_their_owner(void **state)
+{
+	struct pair *pair = *state;
+	struct side *a = &pair->a;
+	size_t page = (size_t)getpagesize();
+	char got, *pages = mmap(NULL, 2 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	OK(mprotect(pages + page, page, PROT_NONE));
+
+	struct fid_mr *mr = expose(&pair->b, pages, 2 * page, REMOTE);
+
+	OK(fi_write(a->ep, "x", 1, NULL, a->peer, 0, KEY, NULL));
+	assert_denied(a, "protected");
+	OK(fi_read(a->ep, &got, 1, NULL, a->peer, page, KEY, NULL));
+	assert_denied(a, "protected");
+	OK(fi_read(a->ep, &got, 1, NULL, a->peer, 0, KEY, NULL));
+	completion(a->tx);
+	assert_int_equal(got, 0);
+	OK(fi_close(&mr->fid));
+	munmap(pages, 2 * page);
 }
 
 static void basic_registration_uses_addresses_and_our_keys(void **state)
@@ -312,6 +335,7 @@ int main(void)
 		PAIR_TEST(a_write_with_data_needs_no_receive),
 		PAIR_TEST(a_denied_access_says_why_and_spoils_no_other),
 		PAIR_TEST(a_region_may_be_the_whole_address_space),
+		PAIR_TEST(pages_without_the_right_fail_the_request_and_not_their_owner),
 		cmocka_unit_test(basic_registration_uses_addresses_and_our_keys),
 		PAIR_TEST(every_atomic_that_is_offered_computes_as_specified),
 		PAIR_TEST(atomics_respect_signs_and_limits),

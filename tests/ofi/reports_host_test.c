@@ -61,12 +61,18 @@ static void the_programs_signal_handlers_stay_its_own(void **state)
 	const struct sigaction ours = { .sa_handler = note_signal, .sa_flags = SA_RESTART };
 	struct sigaction before[NSIG], now;
 	bool taken[NSIG] = { false };
+	sigset_t child_ended;
 	struct side side;
 
 	for (int number = 1; number < NSIG; number++)
 		taken[number] = !sigaction(number, &ours, &before[number]);
+	/* Its handler would cut a wait short. */
+	sigemptyset(&child_ended);
+	sigaddset(&child_ended, SIGCHLD);
+	OK(sigprocmask(SIG_BLOCK, &child_ended, NULL));
 	side_open(&side, FI_EP_RDM, 0);
 	work_with_child(&side, NULL);
+	OK(sigprocmask(SIG_UNBLOCK, &child_ended, NULL));
 	for (int number = 1; number < NSIG; number++) {
 		if (!taken[number])
 			continue;

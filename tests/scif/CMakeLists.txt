@@ -9,9 +9,9 @@ endforeach()
 set_tests_properties(scif_connection.auto scif_message.auto scif_poll.auto PROPERTIES LABELS threaded)
 foreach(name window copy fork)
 	rdmux_add_test(scif_${name} SOURCES ${name}_test.c LIBRARIES scif_fixture
-		VARIANTS auto cma none tcp)
+		VARIANTS auto map none tcp)
 endforeach()
-rdmux_add_test(scif_map SOURCES map_test.c LIBRARIES scif_fixture VARIANTS auto cma none)
+rdmux_add_test(scif_map SOURCES map_test.c LIBRARIES scif_fixture VARIANTS auto map none)
 
 foreach(program host card)
 	add_executable(offload_${program} ${PROJECT_SOURCE_DIR}/examples/scif/${program}.c)

@@ -336,6 +336,48 @@ static int count_descriptors(void)
 	return count;
 }
 
+#define expect_errno_kept(call)                                                                    \
+	do {                                                                                       \
+		errno = EDOM;                                                                      \
+		assert_true((intptr_t)(call) != -1);                                               \
+		assert_int_equal(errno, EDOM);                                                     \
+	} while (0)
+
+static void a_call_that_succeeds_leaves_errno_alone(void **state)
+{
+	struct pair pair = pair_new();
+	struct scif_portID address = { 0 };
+	struct scif_pollepd ready = { .epd = pair.b, .events = SCIF_POLLIN };
+	struct background server;
+	uint8_t *pages = pages_new(2);
+	scif_epd_t listener, caller;
+	int mark;
+
+	expect_errno_kept(scif_get_nodeIDs(NULL, 0, &address.node));
+	expect_errno_kept(listener = scif_open());
+	expect_errno_kept(address.port = scif_bind(listener, 0));
+	expect_errno_kept(scif_listen(listener, 1));
+	expect_errno_kept(caller = scif_open());
+	expect_errno_kept(scif_recv(pair.b, pages, 1, 0));
+	expect_errno_kept(scif_poll(&ready, 1, 1));
+	expect_errno_kept(scif_send(pair.a, pages, 1, SCIF_SEND_BLOCK));
+	expect_errno_kept(scif_recv(pair.b, pages, 1, SCIF_RECV_BLOCK));
+	expect_errno_kept(scif_register(pair.a, pages, PAGE, 0, READ_WRITE, SCIF_MAP_FIXED));
+	expect_errno_kept(scif_register(pair.b, pages + PAGE, PAGE, 0, READ_WRITE, SCIF_MAP_FIXED));
+	expect_errno_kept(scif_writeto(pair.a, 0, PAGE, 0, 0));
+	expect_errno_kept(scif_vreadfrom(pair.a, pages, PAGE, 0, SCIF_RMA_SYNC));
+	expect_errno_kept(scif_fence_mark(pair.a, SCIF_FENCE_INIT_SELF, &mark));
+	expect_errno_kept(scif_fence_wait(pair.a, mark));
+	expect_errno_kept(scif_unregister(pair.b, 0, PAGE));
+	background_start(&server, accept_and_close, listener);
+	expect_errno_kept(scif_connect(caller, &address));
+	background_finish(&server);
+	expect_errno_kept(scif_close(caller));
+	expect_errno_kept(scif_close(listener));
+	expect_errno_kept(scif_close(pair.a));
+	expect_errno_kept(scif_close(pair.b));
+}
+
 static void neither_kind_of_close_leaks_descriptors(void **state)
 {
 	int before = count_descriptors();
@@ -368,6 +410,7 @@ int main(void)
 		cmocka_unit_test(closing_a_listener_interrupts_accept),
 		cmocka_unit_test(signals_interrupt_accept_and_connect_unless_they_restart),
 		cmocka_unit_test(a_duplicate_is_the_same_endpoint),
+		cmocka_unit_test(a_call_that_succeeds_leaves_errno_alone),
 		cmocka_unit_test(neither_kind_of_close_leaks_descriptors),
 	};
 

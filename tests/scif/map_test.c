@@ -170,6 +170,52 @@ static void two_processes_share_the_memory_and_it_outlives_its_owner(void **stat
 	expect_success(child_new(expect_no_mapping, -1));
 }
 
+static void windows_on_pages_that_are_shared_already_use_up_nothing(void **state)
+{
+	enum {
+		WINDOWS = 10000
+	};
+	struct pair pair = pair_new();
+	uint8_t *page = pages_new(1);
+
+	for (size_t i = 0; i < WINDOWS; i++)
+		assert_int_equal(
+			scif_register(pair.b, page, PAGE, PAGES(i), READ_WRITE, SCIF_MAP_FIXED),
+			PAGES(i));
+	fill(window_new(pair.b, WINDOWS, 1, READ_WRITE), PAGE, 1);
+	fill(page, PAGE, 2);
+
+	uint8_t *mapping = map(pair.a, WINDOWS - 1, 2);
+
+	assert_true(is_filled(mapping, PAGE, 2) && is_filled(mapping + PAGE, PAGE, 1));
+	scif_munmap(mapping, 2 * PAGE);
+	pair_close(pair);
+}
+
+static int receive_a_word(scif_epd_t epd)
+{
+	return (int)receive_word(epd);
+}
+
+static void among_threads_copies_work_and_a_mapping_needs_the_users_word(void **state)
+{
+	struct pair pair = pair_new();
+	struct background thread;
+	uint8_t *copy = pages_new(1);
+
+	background_start(&thread, receive_a_word, pair.b);
+	fill(window_new(pair.b, 0, 1, READ_WRITE), PAGE, 1);
+	assert_int_equal(scif_vreadfrom(pair.a, copy, PAGE, 0, SCIF_RMA_SYNC), 0);
+	assert_true(is_filled(copy, PAGE, 1));
+	if (variant_is("map"))
+		assert_true(is_filled(map(pair.a, 0, 1), PAGE, 1));
+	else
+		expect_error(scif_mmap(NULL, PAGE, READ_WRITE, 0, pair.a, 0), EOPNOTSUPP);
+	send_word(pair.a, 0);
+	background_finish(&thread);
+	pair_close(pair);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -180,6 +226,8 @@ int main(void)
 		cmocka_unit_test(a_mapping_outlives_both_endpoints),
 		cmocka_unit_test(the_peers_window_may_be_mapped_on_top_of_our_own),
 		cmocka_unit_test(two_processes_share_the_memory_and_it_outlives_its_owner),
+		cmocka_unit_test(windows_on_pages_that_are_shared_already_use_up_nothing),
+		cmocka_unit_test(among_threads_copies_work_and_a_mapping_needs_the_users_word),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

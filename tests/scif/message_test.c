@@ -82,6 +82,40 @@ static void what_was_sent_outlasts_the_sender(void **state)
 	scif_close(pair.b);
 }
 
+/* Returns the number of bytes that fitted. */
+static uint64_t send_until_full(scif_epd_t epd)
+{
+	uint8_t bytes[1000];
+	uint64_t total = 0;
+
+	memset(bytes, 7, sizeof(bytes));
+	for (int sent; (sent = scif_send(epd, bytes, sizeof(bytes), 0)); total += sent)
+		require(sent > 0);
+	return total;
+}
+
+/* A TCP socket that is closed over unread bytes drops what it has not sent. */
+static void a_close_over_unread_bytes_loses_nothing_that_was_sent(void **state)
+{
+	int (*const closes[])(int) = { scif_close, close };
+
+	for (size_t i = 0; i < 2; i++) {
+		struct pair pair = pair_new();
+		uint8_t bytes[1000];
+
+		send_word(pair.b, 1);
+		events_soon(pair.a, SCIF_POLLIN);
+
+		int64_t left = send_until_full(pair.a);
+
+		assert_int_equal(closes[i](pair.a), 0);
+		for (int got; (got = scif_recv(pair.b, bytes, sizeof(bytes), SCIF_RECV_BLOCK)) > 0;)
+			left -= got;
+		assert_int_equal(left, 0);
+		scif_close(pair.b);
+	}
+}
+
 static void a_send_notices_the_close_although_earlier_bytes_are_unread(void **state)
 {
 	struct pair pair = pair_new();
@@ -239,6 +273,7 @@ int main(void)
 		cmocka_unit_test(bad_calls_fail_as_the_driver_did),
 		cmocka_unit_test(each_direction_buffers_4095_bytes),
 		cmocka_unit_test(what_was_sent_outlasts_the_sender),
+		cmocka_unit_test(a_close_over_unread_bytes_loses_nothing_that_was_sent),
 		cmocka_unit_test(a_send_notices_the_close_although_earlier_bytes_are_unread),
 		cmocka_unit_test(a_blocking_receive_waits_for_all_of_it),
 		cmocka_unit_test(the_peers_close_ends_a_wait_with_what_was_moved),

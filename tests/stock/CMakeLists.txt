@@ -4,7 +4,7 @@ add_library(fast_clock MODULE fast_clock.c)
 add_library(kept_channel MODULE kept_channel.c)
 
 function(add_stock_test name module)
-	rdmux_add_python_test(stock_${name} MODULE stock.${module} VARIANTS auto cma none tcp
+	rdmux_add_python_test(stock_${name} MODULE stock.${module} VARIANTS auto map none tcp
 		LABELS stock TIMEOUT 400)
 endfunction()
 

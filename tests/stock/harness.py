@@ -20,14 +20,14 @@ PAGE = os.sysconf("SC_PAGESIZE")
 
 # The path of sends, of reads and writes in whole pages, and of atomics in whole pages.
 MESSAGE_PATH, COPY_PATH, ATOMIC_PATH = {
-    "auto": ("shm", "map", "map"),
-    "cma": ("shm", "cma", "shm"),
+    "auto": ("shm", "cma", "shm"),
+    "map": ("shm", "map", "map"),
     "none": ("shm", "shm", "shm"),
     "tcp": ("tcp", "tcp", "tcp"),
 }[VARIANT]
 
 # Nothing may ever take a path that is not here.
-ALLOWED_PATHS = {"map", "cma", "shm"} if VARIANT == "auto" else {MESSAGE_PATH, COPY_PATH}
+ALLOWED_PATHS = {"map", "cma", "shm"} if VARIANT == "map" else {MESSAGE_PATH, COPY_PATH}
 
 # The words that start rping, without a race of its own: see kept_channel.c.
 KEPT_CHANNEL = Path(os.environ["TEST_PROGRAMS"]).parent / "stock/libkept_channel.so"

@@ -5,26 +5,33 @@ add_library(all_interfaces INTERFACE)
 target_link_libraries(all_interfaces INTERFACE rdmux_verbs rdmux_scif PkgConfig::LIBFABRIC)
 add_dependencies(all_interfaces rdmux rdmux_ofi)
 
-add_executable(stress main.c member.c model.c ofi.c rc.c round.c scif.c session.c verbs.c
-	../verbs/fixture/usage.c)
-target_link_libraries(stress PRIVATE all_interfaces rdmux_engine Threads::Threads)
+add_executable(stress chores.c main.c member.c model.c ofi.c rc.c round.c scif.c session.c
+	verbs.c ../verbs/fixture/usage.c)
+target_link_libraries(stress PRIVATE all_interfaces network_fixture rdmux_engine Threads::Threads)
 
 set(short_stress rdmux run --quiet -- $<TARGET_FILE:stress> --operations 100000)
 set(refuse $<TARGET_FILE:refuse>)
-rdmux_add_command_test(stress COMMAND ${short_stress} --kills 18 TIMEOUT 400)
+rdmux_add_command_test(stress TIMEOUT 400 COMMAND
+	${short_stress} --kills 15 --only tcp --only none --only mixed --only auto --only map)
+rdmux_add_command_test(stress_memory TIMEOUT 400 COMMAND
+	${short_stress} --operations 1000000 --only memory --only memory-map)
+rdmux_add_command_test(stress_outages TIMEOUT 400 PRIVILEGED COMMAND
+	${short_stress} --outages 4 --only outages)
 
 # Those labelled stock are too large for the sanitizers, or do what sanitizers do themselves.
 rdmux_add_command_test(stress_confined LABELS stock COMMAND
 	${refuse} process_vm_readv ${refuse} process_vm_writev ${refuse} userfaultfd
 	${short_stress} --kills 6 --only auto --only mixed --without-cma)
 rdmux_add_command_test(stress_pid_namespaces LABELS stock PRIVILEGED COMMAND
-	${short_stress} --kills 6 --only auto --only cma --pid-namespaces)
+	${short_stress} --kills 6 --only auto --only map --pid-namespaces)
 
 rdmux_add_test(stress_scale SOURCES scale.c rc.c LIBRARIES verbs_fixture
 	LABELS stock TIMEOUT 400)
 
 set(journeys journey.c journey_ofi.c journey_scif.c journey_verbs.c rc.c)
-rdmux_add_test(stress_shortage SOURCES shortage.c ${journeys} LIBRARIES all_interfaces verbs_fixture
+add_library(journeys STATIC ${journeys} journey_cm.c)
+target_link_libraries(journeys PUBLIC all_interfaces ${SYSTEM_RDMACM_LIBRARIES})
+rdmux_add_test(stress_shortage SOURCES shortage.c LIBRARIES journeys verbs_fixture
 	VARIANTS auto tcp LABELS stock TIMEOUT 400)
 
 if(NOT RDMUX_SANITIZE)

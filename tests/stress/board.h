@@ -43,7 +43,9 @@ enum stage {
 
 struct seat {
 	_Alignas(RDMUX_CACHE_LINE) _Atomic uint64_t reached; /* session * STAGES + stage */
-	_Atomic uint64_t operations, bytes, sessions_checked;
+	_Atomic uint64_t operations, bytes, sessions_checked, chores;
+	_Atomic uint64_t
+		gave_up; /* session + 1, once one of its operations or the peer has failed */
 	struct card card;
 	uint64_t messages_sent, model_digest;
 };
@@ -57,12 +59,17 @@ struct pair {
 struct board {
 	uint64_t seed;
 	bool scif_is_slow;   /* its copies go by message, one at a time */
+	bool chores;         /* each seat is a process of its own, and does them */
+	bool hosts;          /* each member is on a host, and a SCIF node, of its own */
 	atomic_bool closing; /* the members end their sessions and leave */
 	struct pair pairs[PAIRS];
 	/* Member 0 is never killed. It stays for a second spell, and must not grow in it. */
 	atomic_uint spells_begun, spells_ended;
 	atomic_bool alone;
-	uint64_t bytes_by_path[RDMUX_PATHS];
+	_Atomic uint64_t bytes_by_path[RDMUX_PATHS];
+	/* Odd from the start of a long outage until all works again. Anything may fail then. */
+	atomic_uint long_outages;
+	_Atomic uint64_t quiet_at; /* by then, whatever the outage has held up has arrived */
 };
 
 static inline unsigned member_in_seat(unsigned pair, unsigned seat)

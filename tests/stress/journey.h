@@ -47,6 +47,7 @@ static inline uint8_t *journey_part(const struct journey *journey, enum part par
 void journey_start_libfabric(void);
 
 bool journey_through_verbs(const struct journey *journey);
+bool journey_through_rdma_cm(const struct journey *journey);
 bool journey_through_libfabric(const struct journey *journey);
 bool journey_through_scif(const struct journey *journey);
 

@@ -21,8 +21,10 @@ static const char usage[] =
 	"  --seed N          chooses the operations and faults, though not their timing (1)\n"
 	"  --operations N    at least so many succeed and are checked (100000000)\n"
 	"  --kills N         at least so many processes are killed (1000)\n"
+	"  --outages N       the network is cut so many times, every fourth time for long (24)\n"
 	"  --seconds N       the run fails if it takes longer (1200)\n"
-	"  --only ROUND      tcp, none, mixed, cma, auto or map; may be repeated\n"
+	"  --only ROUND      tcp, none, mixed, auto, map, memory, memory-map, or outages, which\n"
+	"                    needs root; may be repeated\n"
 	"  --without-cma     cross-memory attach must carry nothing\n"
 	"  --pid-namespaces  each process has its own; needs root, and implies --without-cma";
 
@@ -31,16 +33,18 @@ static const struct {
 	struct variant variant;
 	unsigned weight;
 } rounds[] = {
-	{ { "tcp", "tcp", { "auto", "auto", "auto" }, TCP, MAP | CMA | SHM, true }, 2 },
-	{ { "none", "auto", { "none", "none", "none" }, SHM, MAP | CMA | TCP, true }, 3 },
-	{ { "mixed", "auto", { "map", "none", "cma" }, SHM | MAP, TCP, true }, 5 },
-	{ { "cma", "auto", { "cma", "cma", "cma" }, SHM, TCP, false }, 10 },
-	{ { "auto", "auto", { "auto", "auto", "auto" }, SHM | MAP, TCP, false }, 20 },
-	{ { "map", "auto", { "map", "map", "map" }, SHM | MAP, TCP, false }, 60 },
+	{ { "tcp", "tcp", { "auto", "auto", "auto" }, TCP, MAP | CMA | SHM, true, KILLS }, 2 },
+	{ { "none", "auto", { "none", "none", "none" }, SHM, MAP | CMA | TCP, true, KILLS }, 3 },
+	{ { "mixed", "auto", { "map", "none", "cma" }, SHM | MAP, TCP, true, KILLS }, 5 },
+	{ { "auto", "auto", { "auto", "auto", "auto" }, SHM, TCP, false, KILLS }, 20 },
+	{ { "map", "auto", { "map", "map", "map" }, SHM | MAP, TCP, false, KILLS }, 63 },
+	{ { "memory", "auto", { "auto", "auto", "auto" }, SHM, TCP, false, CHORES }, 3 },
+	{ { "memory-map", "auto", { "map", "map", "map" }, SHM | MAP, TCP, false, CHORES }, 3 },
+	{ { "outages", "auto", { "auto", "auto", "auto" }, TCP, MAP | CMA, true, OUTAGES }, 1 },
 };
 
 struct options {
-	uint64_t seed, operations, kills, seconds;
+	uint64_t seed, operations, kills, outages, seconds;
 	unsigned chosen; /* a set of rounds */
 	bool without_cma, pid_namespaces;
 };
@@ -72,13 +76,14 @@ static struct options parse(int argc, char **argv)
 		{ "seed", required_argument, NULL, 's' },
 		{ "operations", required_argument, NULL, 'o' },
 		{ "kills", required_argument, NULL, 'k' },
+		{ "outages", required_argument, NULL, 'u' },
 		{ "seconds", required_argument, NULL, 't' },
 		{ "only", required_argument, NULL, 'r' },
 		{ "without-cma", no_argument, NULL, 'c' },
 		{ "pid-namespaces", no_argument, NULL, 'p' },
 		{ 0 },
 	};
-	struct options options = { 1, 100000000, 1000, .seconds = 1200 };
+	struct options options = { 1, 100000000, 1000, 24, .seconds = 1200 };
 
 	for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;) {
 		if (letter == 's')
@@ -87,6 +92,8 @@ static struct options parse(int argc, char **argv)
 			options.operations = parse_number(optarg);
 		else if (letter == 'k')
 			options.kills = parse_number(optarg);
+		else if (letter == 'u')
+			options.outages = parse_number(optarg);
 		else if (letter == 't')
 			options.seconds = parse_number(optarg);
 		else if (letter == 'r')
@@ -109,14 +116,15 @@ static void report(const char *name, const struct tally *tally, uint64_t start)
 
 	printf("after %s, at %.1f s: %" PRIu64 " operations (verbs %" PRIu64 ", libfabric %" PRIu64
 	       ", SCIF %" PRIu64 "), %" PRIu64 " MiB, %" PRIu64 " kills, %" PRIu64
-	       " stops, %" PRIu64 " regions compared\n"
+	       " stops, %" PRIu64 " chores, %" PRIu64 " outages, %" PRIu64 " regions compared\n"
 	       "  MiB of the process that is never killed: map %" PRIu64 ", cma %" PRIu64
 	       ", shm %" PRIu64 ", tcp %" PRIu64 "\n",
 	       name, (double)(rdmux_now() - start) / RDMUX_SECOND,
 	       operations[0] + operations[1] + operations[2], operations[0], operations[1],
-	       operations[2], tally->bytes >> 20, tally->kills, tally->stops,
-	       tally->sessions_checked, paths[RDMUX_PATH_MAP] >> 20, paths[RDMUX_PATH_CMA] >> 20,
-	       paths[RDMUX_PATH_SHM] >> 20, paths[RDMUX_PATH_TCP] >> 20);
+	       operations[2], tally->bytes >> 20, tally->kills, tally->stops, tally->chores,
+	       tally->outages, tally->sessions_checked, paths[RDMUX_PATH_MAP] >> 20,
+	       paths[RDMUX_PATH_CMA] >> 20, paths[RDMUX_PATH_SHM] >> 20,
+	       paths[RDMUX_PATH_TCP] >> 20);
 	fflush(stdout);
 }
 
@@ -130,26 +138,34 @@ int main(int argc, char **argv)
 	struct options options = parse(argc, argv);
 	uint64_t start = rdmux_now();
 	struct tally tally = { 0 };
-	unsigned weights = 0;
+	unsigned weights = 0, rounds_with_kills = 0;
 	glob_t files;
 
 	model_prepare();
 	setenv("FI_PROVIDER", "rdmux", true);
-	for (unsigned i = 0; i < RDMUX_COUNT(rounds); i++)
-		weights += options.chosen & 1u << i ? rounds[i].weight : 0;
 	for (unsigned i = 0; i < RDMUX_COUNT(rounds); i++) {
+		if (!(options.chosen & 1u << i))
+			continue;
+		weights += rounds[i].weight;
+		rounds_with_kills += rounds[i].variant.ordeal == KILLS;
+	}
+	for (unsigned i = 0; i < RDMUX_COUNT(rounds); i++) {
+		if (!(options.chosen & 1u << i))
+			continue;
+
 		struct variant variant = rounds[i].variant;
 		const struct plan plan = {
 			.variant = &variant,
 			.seed = derive(options.seed, i),
 			.operations = share_of(options.operations, rounds[i].weight, weights),
-			.kills = share_of(options.kills, 1, __builtin_popcount(options.chosen)),
+			.kills = variant.ordeal == KILLS
+					 ? share_of(options.kills, 1, rounds_with_kills)
+					 : 0,
+			.outages = variant.ordeal == OUTAGES ? options.outages : 0,
 			.deadline = start + options.seconds * RDMUX_SECOND,
 			.pid_namespaces = options.pid_namespaces,
 		};
 
-		if (!(options.chosen & 1u << i))
-			continue;
 		variant.avoided |= options.without_cma ? CMA : 0;
 		round_run(&plan, &tally);
 		report(variant.name, &tally, start);

@@ -1,7 +1,10 @@
-/* member.c: one process of a stress run, with a thread for each of its seats. */
+/* member.c: one process of a stress run, with a thread or a child for each of its seats. */
 #include <err.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "stress/session.h"
@@ -12,9 +15,19 @@
 
 struct holder {
 	pthread_t thread;
+	pid_t process;
 	struct board *board;
 	unsigned pair, side;
 };
+
+static void report_paths(struct board *board)
+{
+	for (enum rdmux_path path = 0; path < RDMUX_PATHS; path++) {
+		struct rdmux_count count = rdmux_counters_of_path(path);
+
+		board->bytes_by_path[path] += count.bytes_sent + count.bytes_received;
+	}
+}
 
 static void *hold_seat(void *argument)
 {
@@ -22,6 +35,30 @@ static void *hold_seat(void *argument)
 
 	sessions_run(holder->board, holder->pair, holder->side);
 	return NULL;
+}
+
+static void start_holder(struct holder *holder)
+{
+	if (!holder->board->chores) {
+		if (pthread_create(&holder->thread, NULL, hold_seat, holder))
+			errx(1, "cannot start a thread");
+	} else if (!(holder->process = fork())) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		hold_seat(holder);
+		if (!member_in_seat(holder->pair, holder->side))
+			report_paths(holder->board);
+		exit(0);
+	}
+}
+
+static void await_holder(const struct holder *holder)
+{
+	int status = 0;
+
+	if (!holder->process)
+		pthread_join(holder->thread, NULL);
+	else if (wait(&status) < 0 || status)
+		errx(1, "a seat's process has ended with wait status %#x", status);
 }
 
 static void hold_seats(struct board *board, unsigned member)
@@ -32,12 +69,10 @@ static void hold_seats(struct board *board, unsigned member)
 		if (member_in_seat(seat / 2, seat % 2) != member)
 			continue;
 		*holder = (struct holder){ .board = board, .pair = seat / 2, .side = seat % 2 };
-		if (pthread_create(&holder->thread, NULL, hold_seat, holder))
-			errx(1, "cannot start a thread");
-		holder++;
+		start_holder(holder++);
 	}
 	while (holder > holders)
-		pthread_join((--holder)->thread, NULL);
+		await_holder(--holder);
 }
 
 static void await_usage(struct usage limit)
@@ -78,11 +113,7 @@ static void survive(struct board *board)
 	board->spells_ended++;
 	serve_spell(board);
 	await_usage(warm);
-	for (enum rdmux_path path = 0; path < RDMUX_PATHS; path++) {
-		struct rdmux_count count = rdmux_counters_of_path(path);
-
-		board->bytes_by_path[path] = count.bytes_sent + count.bytes_received;
-	}
+	report_paths(board);
 }
 
 void member_run(struct board *board, unsigned member)

@@ -126,8 +126,13 @@ static void poll_cq(struct session *session, bool block)
 
 	if (count == -FI_EAVAIL) {
 		REQUIRE(fi_cq_readerr(cq, &failure, 0) == 1);
-		session_complete(session, failure.op_context,
-				 fi_cq_strerror(cq, failure.prov_errno, failure.err_data, NULL, 0));
+
+		const char *why = fi_cq_strerror(cq, failure.prov_errno, failure.err_data, NULL, 0);
+
+		if (failure.op_context)
+			session_complete(session, failure.op_context, why);
+		else
+			session_break(session, why);
 		return;
 	}
 	REQUIRE(count > 0 || count == -FI_EAGAIN);
@@ -144,7 +149,9 @@ static void post(struct session *session, struct operation *operation)
 	uint64_t deadline = 0;
 	ssize_t result;
 
-	while ((result = try_post(session, operation)) == -FI_EAGAIN) {
+	/* Once a failure has been read, the next send would begin a new stream. */
+	while ((result = session->broken ? -FI_ECANCELED : try_post(session, operation)) ==
+	       -FI_EAGAIN) {
 		if (!deadline)
 			deadline = patience_from_now();
 		REQUIRE(rdmux_now() < deadline);

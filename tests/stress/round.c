@@ -12,7 +12,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "hosts/network.h"
+
 #define LONGEST_STOP_MICROSECONDS 20000
+
+/* A silence of 5 seconds may fail a request, and TCP's retries can make one of 2 last for 4. */
+#define LONGEST_SHORT_OUTAGE_MS 1000
+#define SHORTEST_LONG_OUTAGE_MS 4500
+#define LONGEST_LONG_OUTAGE_MS 9000
+#define TIME_TO_ARRIVE (2 * RDMUX_SECOND)
 
 struct round {
 	const struct plan *plan;
@@ -51,6 +59,13 @@ static void start(struct round *round, unsigned member)
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	setenv("RDMUX_TRANSPORT", variant->transport, true);
 	setenv("RDMUX_DIRECT", variant->direct[member], true);
+	if (round->board->hosts) {
+		network_go_to(1 + member);
+		setenv("RDMUX_NODE", (const char[]){ (char)('0' + member), '\0' }, true);
+		setenv("RDMUX_NODES",
+		       "0=" NETWORK_ADDRESS(1) ",1=" NETWORK_ADDRESS(2) ",2=" NETWORK_ADDRESS(3),
+		       true);
+	}
 	member_run(round->board, member);
 }
 
@@ -155,8 +170,41 @@ static void strike(struct round *round, uint64_t operations_due)
 	kill_and_restart(round, victim);
 }
 
-static void run_spell(struct round *round, uint64_t operations, uint64_t kills)
+static void cut_for(struct round *round, uint64_t milliseconds)
 {
+	network_cut(1 + draw(&round->random) % MEMBERS);
+
+	uint64_t end = rdmux_now() + milliseconds * RDMUX_MILLISECOND;
+
+	AWAIT(round, rdmux_now() > end);
+	network_heal();
+	round->tally->outages++;
+}
+
+/* Every fourth is long. The first of those outlasts the time-outs; a later one may just not. */
+static void cause_outage(struct round *round, uint64_t number)
+{
+	struct board *board = round->board;
+	uint64_t chance = draw(&round->random);
+	uint64_t range = LONGEST_LONG_OUTAGE_MS - SHORTEST_LONG_OUTAGE_MS;
+
+	await_progress_everywhere(round);
+	if (number % 4) {
+		cut_for(round, chance % LONGEST_SHORT_OUTAGE_MS);
+		return;
+	}
+	board->quiet_at = UINT64_MAX;
+	board->long_outages++;
+	cut_for(round, LONGEST_LONG_OUTAGE_MS - chance % (number == 4 ? range / 3 : range));
+	board->quiet_at = rdmux_now() + TIME_TO_ARRIVE;
+	AWAIT(round, rdmux_now() > board->quiet_at);
+	await_progress_everywhere(round);
+	board->long_outages++;
+}
+
+static void run_spell(struct round *round, const struct plan *plan)
+{
+	uint64_t operations = plan->operations, kills = plan->kills;
 	struct board *board = round->board;
 
 	board->closing = board->alone = false;
@@ -165,6 +213,8 @@ static void run_spell(struct round *round, uint64_t operations, uint64_t kills)
 		start(round, member);
 	for (uint64_t kill = 1; kill <= kills; kill++)
 		strike(round, operations * kill / kills);
+	for (uint64_t outage = 1; outage <= plan->outages; outage++)
+		cause_outage(round, outage);
 	do
 		await_progress_everywhere(round);
 	while (operations_so_far(board) < operations);
@@ -185,6 +235,7 @@ static void add_up(const struct round *round)
 		tally->operations[i / 2 % INTERFACES] += seat->operations;
 		tally->bytes += seat->bytes;
 		tally->sessions_checked += seat->sessions_checked;
+		tally->chores += seat->chores;
 	}
 	for (enum rdmux_path path = 0; path < RDMUX_PATHS; path++) {
 		uint64_t bytes = round->board->bytes_by_path[path];
@@ -218,10 +269,14 @@ void round_run(const struct plan *plan, struct tally *tally)
 		err(1, "mmap");
 	round.board->seed = draw(&round.random);
 	round.board->scif_is_slow = plan->variant->scif_is_slow;
+	round.board->chores = plan->variant->ordeal == CHORES;
+	round.board->hosts = plan->variant->ordeal == OUTAGES;
+	if (round.board->hosts)
+		network_up("stress");
 	start(&round, 0);
-	run_spell(&round, 0, 0);
+	run_spell(&round, &(const struct plan){ 0 });
 	AWAIT(&round, round.board->spells_ended);
-	run_spell(&round, plan->operations, plan->kills);
+	run_spell(&round, plan);
 	AWAIT(&round, !round.members[0]);
 	add_up(&round);
 	expect_no_socket_left();

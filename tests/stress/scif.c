@@ -40,7 +40,7 @@ static bool accept_peer(struct session *session, struct connection *c)
 	struct scif_portID peer;
 
 	while (scif_accept(c->listener, &peer, &c->endpoint, 0)) {
-		if (errno != EAGAIN || session_is_over(session))
+		if (errno != EAGAIN || session_has_stopped(session))
 			return false;
 		REQUIRE(scif_poll(&caller, 1, 10) >= 0);
 	}
@@ -56,7 +56,9 @@ static bool open_window(scif_epd_t endpoint, uint8_t *start, size_t length, off_
 static void connect_endpoint(struct session *session)
 {
 	struct connection *c = session->connection;
-	struct scif_portID port = { .port = FIRST_PORT + session->pair_number };
+	struct scif_portID port = { session->board->hosts ? member_in_seat(session->pair_number, 0)
+							  : 0,
+				    FIRST_PORT + session->pair_number };
 
 	if (!(session->side ? scif_connect(c->endpoint, &port) > 0 : accept_peer(session, c)) ||
 	    !open_window(c->endpoint, session->ground, GROUND_BYTES, GROUND_OFFSET) ||

@@ -9,6 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "stress/chores.h"
+
 #define MOST_BATCHES 400
 #define GUARD 0xa5
 
@@ -32,7 +34,10 @@ void session_fail(const struct session *session, const char *format, ...)
 
 void session_break(struct session *session, const char *error)
 {
-	if (!session_is_over(session))
+	bool met_outage =
+		session->long_outages % 2 || session->long_outages != session->board->long_outages;
+
+	if (!session_is_over(session) && !met_outage)
 		session_fail(session, "the peer is there, and yet: %s", error);
 	session->broken = true;
 }
@@ -83,13 +88,13 @@ static void take_completions(struct session *session, bool block)
 	post_receives(session);
 }
 
-/* Announces @stage and waits for the peer to reach it. False if the session is over. */
+/* Announces @stage and waits for the peer to reach it. False if the session has stopped. */
 static bool meet(struct session *session, enum stage stage)
 {
 	uint64_t deadline = patience_from_now();
 
 	our_seat(session)->reached = session->number * STAGES + stage;
-	while (!peer_has_reached(session, stage) && !session_is_over(session)) {
+	while (!peer_has_reached(session, stage) && !session_has_stopped(session)) {
 		if (stage == JOINED && session->board->closing)
 			return false;
 		if (stage > CONNECTED)
@@ -98,7 +103,7 @@ static bool meet(struct session *session, enum stage stage)
 			session_fail(session, "the peer hangs");
 		usleep(stage == JOINED ? 4000 : 1000);
 	}
-	return !session_is_over(session);
+	return !session_has_stopped(session);
 }
 
 static void end(struct session *session)
@@ -112,7 +117,7 @@ static unsigned post_batch(struct session *session)
 {
 	unsigned count = model_draw_batch(session), posted = 0;
 
-	while (posted < count && !session_is_over(session)) {
+	while (posted < count && !session_has_stopped(session)) {
 		session->pending++;
 		session->driver->post(session, &session->batch[posted++]);
 	}
@@ -144,10 +149,16 @@ static void exchange(struct session *session)
 {
 	uint64_t batches = 1 + draw(&session->random) % MOST_BATCHES;
 
-	while (batches-- && !session_is_over(session) && !session->board->closing &&
-	       !peer_has_reached(session, FINISHED))
-		finish_batch(session, post_batch(session));
-	if (draw(&session->random) % 4 == 0 && !session->board->closing) {
+	while (batches-- && !session_has_stopped(session) && !session->board->closing &&
+	       !peer_has_reached(session, FINISHED)) {
+		unsigned count = post_batch(session);
+
+		if (session->board->chores)
+			chores_do_one(session);
+		finish_batch(session, count);
+	}
+	if (draw(&session->random) % 4 == 0 && !session->board->closing &&
+	    !session_has_stopped(session)) {
 		/* Walks out, with operations under way in both directions. */
 		post_batch(session);
 		end(session);
@@ -164,7 +175,7 @@ static bool settle(struct session *session, uint64_t *digest)
 	if (!meet(session, FINISHED))
 		return false;
 	while (session->received < their_seat(session)->messages_sent) {
-		if (session_is_over(session))
+		if (session_has_stopped(session))
 			return false;
 		if (rdmux_now() > deadline)
 			session_fail(session, "message %" PRIu64 " is lost", session->received);
@@ -185,6 +196,24 @@ static bool is_guard(const uint8_t *start, const uint8_t *end)
 	return start == end || (*start == GUARD && !memcmp(start, start + 1, end - start - 1));
 }
 
+/* What has failed must not arrive later, on top of what the program has stored since. */
+static void outlast_outage(struct session *session)
+{
+	bool stored = false;
+
+	our_seat(session)->gave_up = session->number + 1;
+	while (rdmux_now() < session->board->quiet_at) {
+		if (!stored && their_seat(session)->gave_up == session->number + 1) {
+			memset(session->region, GUARD, REGION_BYTES);
+			stored = true;
+		}
+		take_completions(session, false);
+		usleep(1000);
+	}
+	if (stored && !is_guard(session->region, session->region + REGION_BYTES))
+		session_fail(session, "a request that had failed has arrived");
+}
+
 static void begin(struct session *session)
 {
 	session->seed =
@@ -194,7 +223,7 @@ static void begin(struct session *session)
 		session->ground + draw(&session->random) % 2 * 8 * (draw(&session->random) % 4096);
 	session->pending = 0;
 	session->sent = session->receives_posted = session->received = 0;
-	session->broken = false;
+	session->long_outages = session->board->long_outages;
 	model_begin(session);
 }
 
@@ -216,8 +245,11 @@ static void run(struct session *session)
 		exchange(session);
 		settled = settle(session, &digest);
 	}
+	if (!settled && !session_is_over(session))
+		outlast_outage(session);
 	end(session);
 	session->driver->close(session);
+	session->broken = false;
 	REQUIRE(!settled || model_digest(session->region) == digest);
 	memset(session->region, GUARD, REGION_BYTES);
 }
@@ -243,6 +275,8 @@ void sessions_run(struct board *board, unsigned pair, unsigned side)
 	session->side = side;
 	session->ground = memset(map_pages(GROUND_BYTES), GUARD, GROUND_BYTES);
 	session->local = map_pages(LOCAL_BYTES);
+	if (board->chores)
+		chores_begin(session);
 	while (!board->closing) {
 		session->number = session->pair->session;
 		if (session->number % 2)
@@ -252,6 +286,8 @@ void sessions_run(struct board *board, unsigned pair, unsigned side)
 	}
 	/* The peer may have joined just now. */
 	end(session);
+	if (board->chores)
+		chores_end(session);
 	munmap(session->local, LOCAL_BYTES);
 	munmap(session->ground, GROUND_BYTES);
 	munmap(session, sizeof(*session));

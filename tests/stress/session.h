@@ -64,7 +64,8 @@ struct session {
 	struct operation batch[BATCH], receives[RECEIVES];
 	unsigned pending;
 	uint64_t sent, receives_posted, received;
-	bool broken; /* something has failed, as it may once the session is over */
+	unsigned long_outages; /* as it began */
+	bool broken; /* something has failed, as it may once it is over, or in an outage */
 };
 
 /* An interface. A call that fails while the peer is there ends the run. */
@@ -87,6 +88,13 @@ void sessions_run(struct board *board, unsigned pair, unsigned side);
 static inline bool session_is_over(const struct session *session)
 {
 	return session->pair->session != session->number;
+}
+
+/* It is over, or one side has met a failure. */
+static inline bool session_has_stopped(const struct session *session)
+{
+	return session_is_over(session) || session->broken ||
+	       session->pair->seats[!session->side].gave_up == session->number + 1;
 }
 
 /* For drivers. @error is NULL for a success. */

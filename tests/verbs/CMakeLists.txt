@@ -18,15 +18,18 @@ target_link_libraries(verbs_fixture PUBLIC ${SYSTEM_VERBS_LDFLAGS} PkgConfig::CM
 
 function(rdmux_add_verbs_test name)
 	rdmux_add_test(verbs_${name} SOURCES ${name}.c LIBRARIES verbs_fixture
-		VARIANTS auto cma none tcp ${ARGN})
+		VARIANTS auto map none tcp ${ARGN})
 endfunction()
 
 foreach(name atomic events extended fork leaks local_errors model peers remote_errors revocation
 	srq transfer unreliable)
 	rdmux_add_verbs_test(${name})
 endforeach()
-foreach(name domains drain memory paths queues windows xrc)
+foreach(name domains drain queues xrc)
 	rdmux_add_test(verbs_${name} SOURCES ${name}.c LIBRARIES verbs_fixture VARIANTS auto tcp)
 endforeach()
-# ThreadSanitizer has a thread of its own, so under it only --direct map shares pages.
-rdmux_add_verbs_test(threads VARIANTS map LABELS threaded)
+foreach(name memory windows)
+	rdmux_add_test(verbs_${name} SOURCES ${name}.c LIBRARIES verbs_fixture VARIANTS auto map tcp)
+endforeach()
+rdmux_add_verbs_test(paths VARIANTS cma)
+rdmux_add_verbs_test(threads LABELS threaded)

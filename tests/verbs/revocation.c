@@ -182,6 +182,29 @@ static void a_queued_request_does_not_touch_its_deregistered_buffer(void **state
 	expect_pattern(remote, 2);
 }
 
+static void a_queued_request_does_not_touch_what_its_mr_has_moved_away_from(void **state)
+{
+	struct pair pair = pair_connect(IBV_QPT_RC);
+	struct buffer elsewhere = buffer_new(pair.a.node, 100000);
+	struct buffer local = buffer_new(pair.a.node, elsewhere.length);
+	struct buffer remote = buffer_new(pair.b.node, local.length);
+	struct work queued = work_of(opcode_under_test(state), local, remote);
+
+	buffer_fill(local, 1);
+	buffer_fill(remote, 2);
+	post(&pair.a, (struct work){ .id = 1, .opcode = IBV_WR_SEND });
+	queued.flags |= IBV_SEND_FENCE;
+	post(&pair.a, queued);
+	assert_int_equal(ibv_rereg_mr(local.mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL,
+				      elsewhere.bytes, elsewhere.length, 0),
+			 0);
+	post_receive(&pair.b, 1, remote);
+	expect_send(&pair.a, 1, IBV_WC_SUCCESS);
+	expect_send(&pair.a, 0, IBV_WC_LOC_PROT_ERR);
+	expect_pattern(local, 1);
+	expect_pattern(remote, 2);
+}
+
 static void a_read_in_flight_does_not_land_after_its_qp_is_destroyed(void **state)
 {
 	for (int round = 0; round < ROUNDS; round++) {
@@ -236,6 +259,10 @@ int main(int argc, char **argv)
 		TEST(registering_the_same_pages_again_loses_no_addition),
 		TEST_OPCODE(a_queued_request_does_not_touch_its_deregistered_buffer, RDMA_WRITE),
 		TEST_OPCODE(a_queued_request_does_not_touch_its_deregistered_buffer, RDMA_READ),
+		TEST_OPCODE(a_queued_request_does_not_touch_what_its_mr_has_moved_away_from,
+			    RDMA_WRITE),
+		TEST_OPCODE(a_queued_request_does_not_touch_what_its_mr_has_moved_away_from,
+			    RDMA_READ),
 		TEST(a_read_in_flight_does_not_land_after_its_qp_is_destroyed),
 		TEST(a_peer_killed_in_the_middle_of_a_write_does_not_hold_the_region),
 	};

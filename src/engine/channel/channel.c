@@ -6,6 +6,7 @@
 #include "engine/channel/state.h"
 #include "engine/names/link.h"
 #include "engine/observe/check.h"
+#include "util/descriptor.h"
 
 #define FIRST_PAUSE (10 * RDMUX_MICROSECOND)
 #define LONGEST_PAUSE (20 * RDMUX_MILLISECOND)
@@ -49,6 +50,14 @@ void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_ve
 		rdmux_channel_finish(channel, &failure);
 	if (channel->state == RDMUX_CHANNEL_PAUSED)
 		resume(channel);
+}
+
+void rdmux_channel_give_up(struct rdmux_channel *channel, const struct rdmux_verdict *failure)
+{
+	rdmux_requester_rewind(channel);
+	channel->verdict = *failure;
+	channel->state = RDMUX_CHANNEL_DOOMED;
+	rdmux_timer_start(&channel->timer, 0);
 }
 
 static void pause_for(struct rdmux_channel *channel, uint64_t delay)
@@ -133,6 +142,7 @@ void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_ver
 void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link)
 {
 	channel->link = link;
+	channel->on_this_host = !link->conn->stream;
 	channel->unheard = false;
 	rdmux_requester_pump(channel);
 }
@@ -142,12 +152,20 @@ static bool is_error(const struct rdmux_verdict *verdict, int error)
 	return verdict->reason == RDMUX_REASON_UNREACHABLE && verdict->detail[0] == (uint64_t)error;
 }
 
+/* The shortcut points into the link's mappings. */
+static void leave_link(struct rdmux_channel *channel)
+{
+	channel->link = NULL;
+	channel->on_this_host = false;
+	channel->shortcut = (struct rdmux_shortcut){ 0 };
+}
+
 void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
 {
 	bool fate_unknown = channel->in_flight || channel->offset;
 
 	rdmux_requester_rewind(channel);
-	channel->link = NULL;
+	leave_link(channel);
 	channel->unheard = false;
 	/* A peer that hung up on our call may only have found us too slow: call once more. */
 	if (is_error(verdict, ECONNRESET) && channel->state == RDMUX_CHANNEL_READY &&
@@ -255,10 +273,12 @@ void rdmux_channel_close(struct rdmux_channel *channel)
 
 void rdmux_channel_orphan(struct rdmux_channel *channel)
 {
+	rdmux_lock(channel->lock);
 	rdmux_list_remove(&channel->member);
 	rdmux_list_init(&channel->waiting);
-	channel->link = NULL;
+	leave_link(channel);
 	channel->state = RDMUX_CHANNEL_DOOMED;
+	rdmux_unlock(channel->lock);
 }
 
 void rdmux_channel_connect(struct rdmux_channel *channel)
@@ -361,7 +381,5 @@ int rdmux_channel_page_file(const struct rdmux_channel *channel)
 	if (!channel->link->direct.our_lanes)
 		return -EXDEV;
 
-	int file = fcntl(channel->link->direct.page_file, F_DUPFD_CLOEXEC, 0);
-
-	return file < 0 ? -errno : file;
+	return rdmux_descriptor_give(fcntl(channel->link->direct.page_file, F_DUPFD_CLOEXEC, 0));
 }

@@ -75,15 +75,17 @@ struct rdmux_channel {
 	uint32_t sequence; /* the next packet sequence number, for a sequenced gate */
 	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
 	uint64_t patience;
+	bool steadfast; /* its requests outlast any silence that the link does; set at any time */
 	unsigned not_ready_retries;
 	struct rdmux_status_endpoint *shown; /* optional: where refusals are noted */
 
 	/* The engine's own. */
 	uint8_t state;
 	bool pumping;
-	bool hurried;    /* an unreliable channel whose receiver has used up its grace */
-	bool unheard;    /* an unreliable channel whose peer has stopped taking frames */
-	bool spoiled;    /* the oldest request fails with the verdict once it is all answered */
+	bool on_this_host; /* its link is up, and is shared memory */
+	bool hurried;      /* an unreliable channel whose receiver has used up its grace */
+	bool unheard;      /* an unreliable channel whose peer has stopped taking frames */
+	bool spoiled;      /* the oldest request fails with the verdict once it is all answered */
 	bool mixed;      /* a write, read or atomic has had to queue, so every answer is awaited */
 	uint8_t lane;    /* that it holds, counting from 1 */
 	uint8_t detours; /* requests in a row that went as messages only because others had */
@@ -111,6 +113,10 @@ RDMUX_API void rdmux_channel_open(struct rdmux_channel *channel);
 
 /* Hold the engine lock too. Forgets all requests, with no completions. Harmless if repeated. */
 RDMUX_API void rdmux_channel_close(struct rdmux_channel *channel);
+
+/* From the completion of a failure: all other requests fail with it, and none is sent again. */
+RDMUX_API void rdmux_channel_give_up(struct rdmux_channel *channel,
+				     const struct rdmux_verdict *failure);
 
 /* Starts finding the peer now, and not at the first request. */
 RDMUX_API void rdmux_channel_connect(struct rdmux_channel *channel);
@@ -152,6 +158,17 @@ static inline void rdmux_channel_expect_write(const struct rdmux_channel *channe
 
 	if (displacement)
 		rdmux_prefetch_to_write(address + displacement);
+}
+
+/* Does a frame that has been sent reach the peer even if this process ends at once? */
+static inline bool rdmux_channel_outlives_us(const struct rdmux_channel *channel)
+{
+	return channel->on_this_host;
+}
+
+static inline bool rdmux_channel_has_sent_all(const struct rdmux_channel *channel)
+{
+	return !channel->unsent && !channel->hold;
 }
 
 static inline bool rdmux_channel_idle(const struct rdmux_channel *channel)

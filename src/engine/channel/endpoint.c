@@ -94,6 +94,14 @@ void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint)
 				 (uint64_t)endpoint->number << RDMUX_MARK_ENDPOINT_SHIFT);
 }
 
+bool rdmux_endpoints_are_open(void)
+{
+	for (unsigned number = RDMUX_ENDPOINT_FIRST_FREE; number < RDMUX_ENDPOINTS; number++)
+		if (endpoints[number] && endpoints[number]->gate.service != RDMUX_SERVICE_SCIF)
+			return true;
+	return false;
+}
+
 void rdmux_endpoints_forget(void)
 {
 	for (unsigned number = 0; number < RDMUX_ENDPOINTS; number++)

@@ -138,7 +138,8 @@ RDMUX_API uint32_t rdmux_endpoint_sequence(const struct rdmux_endpoint *endpoint
  */
 RDMUX_API void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint);
 
-/* For the engine, in the child of a fork. */
+/* For the engine, as it stops. SCIF's endpoints, which end with a descriptor, do not count. */
+bool rdmux_endpoints_are_open(void);
 void rdmux_endpoints_forget(void);
 
 #endif

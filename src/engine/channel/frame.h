@@ -35,6 +35,10 @@ enum rdmux_frame_type {
 	RDMUX_FRAME_ACK,
 	RDMUX_FRAME_CANCEL,  /* the message in this lane will not be finished */
 	RDMUX_FRAME_WELCOME, /* the acceptor has taken the connection as its link to the dialer */
+	/* Only between hosts. Each has a number in `behind`. */
+	RDMUX_FRAME_QUERY,     /* your frames came late: which requests have you given up? */
+	RDMUX_FRAME_WITHDRAWN, /* the answer to that query: a bit for each request in the window */
+	RDMUX_FRAME_PATIENCE,  /* a request may wait for so many minutes of silence */
 };
 
 enum rdmux_frame_flag {

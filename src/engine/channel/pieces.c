@@ -231,6 +231,8 @@ bool rdmux_pieces_send_next(struct rdmux_channel *channel, bool its_turn)
 	uint8_t *room = NULL;
 
 	rdmux_lock(&link->out.lock);
+	if (rdmux_unlikely(channel->patience > link->out.patience))
+		rdmux_review_tell_patience(link, channel->patience);
 	if ((its_turn || rdmux_list_empty(&link->out.waiting)) && has_credit(link, &piece)) {
 		room = link->conn->ops->reserve(link->conn, head + piece.payload);
 		if (rdmux_unlikely(!room))

@@ -52,8 +52,24 @@ static const struct rdmux_endpoint *admitter_of(struct rdmux_reply *reply)
 	return NULL;
 }
 
+/* Protected bytes are copied out. The copy lasts until the next call. */
+static bool reach_bytes(struct rdmux_link *link, const struct rdmux_region *region,
+			uint64_t address, struct iovec *payload)
+{
+	static uint8_t copy[RDMUX_CONN_PIECE_MAX];
+	enum rdmux_reach reach =
+		rdmux_region_bytes(region, address, false, &link->in.reached, payload);
+	const uint8_t *bytes = payload->iov_base;
+
+	if (rdmux_likely(reach != RDMUX_REACH_FORCED))
+		return reach == RDMUX_REACH_PLAIN;
+	payload->iov_base = copy;
+	return rdmux_reach_read(copy, bytes, payload->iov_len);
+}
+
 /* If the endpoint or region has gone since the read was admitted, the reply becomes a refusal. */
-static struct rdmux_region *find_read_bytes(struct rdmux_reply *reply, struct iovec *payload)
+static struct rdmux_region *find_read_bytes(struct rdmux_link *link, struct rdmux_reply *reply,
+					    struct iovec *payload)
 {
 	struct rdmux_frame *request = &reply->request;
 	struct rdmux_claim claim = rdmux_claim_of(request);
@@ -66,10 +82,10 @@ static struct rdmux_region *find_read_bytes(struct rdmux_reply *reply, struct io
 	struct rdmux_region *region =
 		endpoint ? rdmux_region_judge(reply->domain, request->key, &claim, &reply->verdict)
 			 : NULL;
-	uint8_t *bytes = region ? rdmux_region_bytes(region, address, request->count, false) : NULL;
+	struct iovec bytes = { .iov_len = request->count };
 
-	if (bytes) {
-		*payload = (struct iovec){ bytes, request->count };
+	if (region && reach_bytes(link, region, address, &bytes)) {
+		*payload = bytes;
 		return region;
 	}
 	if (region)
@@ -135,7 +151,7 @@ static bool send_first(struct rdmux_link *link)
 	struct iovec payload = { 0 };
 
 	if (request->type == RDMUX_READ)
-		region = find_read_bytes(reply, &payload);
+		region = find_read_bytes(link, reply, &payload);
 	else if (request->type == RDMUX_ATOMIC)
 		payload =
 			(struct iovec){ reply->large ? reply->large : reply->old, request->length };

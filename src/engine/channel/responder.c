@@ -105,6 +105,12 @@ static bool judge_atomic(struct rdmux_inbound *in, struct rdmux_claim *claim)
 	return true;
 }
 
+static bool refuse_as_unmapped(struct rdmux_inbound *in)
+{
+	return rdmux_refuse(&in->verdict, RDMUX_REASON_UNMAPPED, in->frame.key,
+			    in->frame.address + in->frame.offset);
+}
+
 /* Each piece is judged as the whole request, so that a bad one touches nothing. */
 static bool find_bytes(struct rdmux_inbound *in, uint32_t domain, const struct rdmux_claim *claim)
 {
@@ -121,16 +127,20 @@ static bool find_bytes(struct rdmux_inbound *in, uint32_t domain, const struct r
 	if (rdmux_unlikely(in->arrival->message.region->sole_endpoint) &&
 	    in->arrival->message.region->sole_endpoint != frame->endpoint)
 		return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_ENDPOINT, frame->key);
-	in->span.iov_base = rdmux_region_bytes(in->arrival->message.region, address,
-					       in->span.iov_len, frame->type != RDMUX_READ);
-	if (!in->span.iov_base)
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_UNMAPPED, frame->key, address);
+
+	enum rdmux_reach reach =
+		rdmux_region_bytes(in->arrival->message.region, address, frame->type != RDMUX_READ,
+				   &in->reached, &in->span);
+
+	in->forced = reach == RDMUX_REACH_FORCED;
+	if (reach == RDMUX_REACH_NONE)
+		return refuse_as_unmapped(in);
 	if ((uintptr_t)in->span.iov_base & (claim->alignment - 1u))
 		return rdmux_refuse(&in->verdict, RDMUX_REASON_MISALIGNED,
 				    (uintptr_t)in->span.iov_base, claim->alignment);
 	if (frame->type == RDMUX_WRITE) {
 		in->iov = &in->span;
-		in->iov_count = 1;
+		in->iov_count = !in->forced;
 		in->offset = 0;
 	}
 	return true;
@@ -283,6 +293,14 @@ static void decide(struct rdmux_inbound *in, bool landing)
 	}
 }
 
+/* The request will never be finished, since its sender has withdrawn it. */
+static RDMUX_COLD void drop(struct rdmux_inbound *in)
+{
+	in->fate = RDMUX_FATE_SKIPPED;
+	in->iov_count = 0;
+	rdmux_responder_abandon(in->arrival);
+}
+
 int rdmux_responder_begin(struct rdmux_link *link)
 {
 	struct rdmux_inbound *in = &link->in;
@@ -292,41 +310,71 @@ int rdmux_responder_begin(struct rdmux_link *link)
 	if (rdmux_unlikely(!well_formed(link)))
 		return -EPROTO;
 	in->one_sided = !is_offered(frame);
+	in->arrival = in_lane ? &in->lanes[frame->lane] : &in->whole;
+	if (rdmux_unlikely(rdmux_late_is_withdrawn(in))) {
+		drop(in);
+		return 0;
+	}
 	if (frame->behind && in->refused[(uint16_t)(in->received - frame->behind) % RDMUX_WINDOW]) {
 		in->fate = RDMUX_FATE_SKIPPED;
 		return 0;
 	}
-	in->arrival = in_lane ? &in->lanes[frame->lane] : &in->whole;
 	decide(in, in_lane && !(frame->flags & RDMUX_FRAME_FIRST) ? proceed(in) : admit(link));
 	return 0;
 }
 
 void rdmux_responder_resume(struct rdmux_link *link)
 {
-	if (link->in.fate == RDMUX_FATE_LANDING)
+	if (rdmux_late_is_withdrawn(&link->in))
+		drop(&link->in);
+	else if (link->in.fate == RDMUX_FATE_LANDING)
 		decide(&link->in, proceed(&link->in));
+}
+
+void rdmux_responder_force(struct rdmux_inbound *in, uint32_t offset, const uint8_t *bytes,
+			   size_t length)
+{
+	if (in->fate == RDMUX_FATE_LANDING && in->frame.type == RDMUX_WRITE &&
+	    !rdmux_reach_write((uint8_t *)in->span.iov_base + offset, bytes, length))
+		decide(in, refuse_as_unmapped(in));
+}
+
+/* No CPU can store to protected memory, so this is as atomic as it need be. */
+static RDMUX_COLD bool apply_by_force(struct rdmux_inbound *in, uint8_t *old)
+{
+	const struct rdmux_frame *frame = &in->frame;
+	_Alignas(max_align_t) uint8_t copy[RDMUX_ATOMIC_MAX];
+
+	if (!rdmux_reach_read(copy, in->span.iov_base, frame->length))
+		return refuse_as_unmapped(in);
+	rdmux_atomic_apply(frame->atomic_op, frame->atomic_type, copy, frame->length, in->payload,
+			   old);
+	return rdmux_reach_write(in->span.iov_base, copy, frame->length) || refuse_as_unmapped(in);
 }
 
 static bool apply_atomic(struct rdmux_link *link)
 {
 	struct rdmux_inbound *in = &link->in;
 	const struct rdmux_frame *frame = &in->frame;
-	uint8_t unwanted[RDMUX_ATOMIC_MAX], *old = unwanted;
+	bool fetches = frame->flags & RDMUX_FRAME_FETCH;
+	uint8_t old[RDMUX_ATOMIC_MAX], *large = NULL;
 
-	if (frame->flags & RDMUX_FRAME_FETCH) {
-		bool large = frame->length > sizeof(in->replies[0].old);
-
-		old = large ? malloc(frame->length) : NULL;
-		if (large && !old)
-			return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_MEMORY);
-
+	if (fetches && frame->length > sizeof(in->replies[0].old) &&
+	    !(large = malloc(frame->length)))
+		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_MEMORY);
+	if (rdmux_likely(!in->forced)) {
+		rdmux_atomic_apply(frame->atomic_op, frame->atomic_type, in->span.iov_base,
+				   frame->length, in->payload, old);
+	} else if (!apply_by_force(in, old)) {
+		free(large);
+		return false;
+	}
+	if (fetches) {
 		struct rdmux_reply *reply = rdmux_replies_add(link);
 
-		reply->large = old;
-		old = large ? old : reply->old;
+		reply->large = large;
+		memcpy(large ? large : reply->old, old, frame->length);
 	}
-	rdmux_atomic_apply(frame->atomic_op, frame->atomic_type, in->span.iov_base, frame->length,
-			   in->payload, old);
 	return true;
 }
 

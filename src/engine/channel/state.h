@@ -17,7 +17,7 @@ enum rdmux_channel_state {
 	RDMUX_CHANNEL_READY,
 	RDMUX_CHANNEL_PAUSED,  /* the timer tries again */
 	RDMUX_CHANNEL_FAILING, /* the task fails the oldest request */
-	RDMUX_CHANNEL_DOOMED,  /* the link broke under it; the timer fails all requests */
+	RDMUX_CHANNEL_DOOMED,  /* the timer fails all requests */
 };
 
 /* Queues a request that has been numbered, and starts it if it can. Needs no engine lock. */
@@ -54,7 +54,7 @@ void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_ve
 void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link);
 void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_verdict *verdict);
 
-/* In the child of a fork, where its lock may be held for ever: takes none and calls nobody. */
+/* For an engine that stops. Takes the channel's lock itself, and calls nobody. */
 void rdmux_channel_orphan(struct rdmux_channel *channel);
 
 #endif

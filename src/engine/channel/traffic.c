@@ -28,20 +28,26 @@ void rdmux_traffic_start(struct rdmux_link *link)
 	rdmux_list_init(&link->out.waiting);
 }
 
-bool rdmux_traffic_signal(struct rdmux_link *link, uint8_t type, uint8_t lane)
+bool rdmux_traffic_tell(struct rdmux_link *link, struct rdmux_frame frame, struct iovec payload)
 {
 	uint16_t ack = atomic_load_explicit(&link->out.ack, memory_order_relaxed);
-	struct rdmux_frame frame = { .type = type, .ack = ack, .lane = lane };
-	uint8_t *room = link->conn->ops->reserve(link->conn, RDMUX_HEAD_SHORT);
+	uint8_t *room = link->conn->ops->reserve(link->conn, RDMUX_HEAD_SHORT + payload.iov_len);
 
 	link->out.starved |= !room;
 	if (!room)
 		return false;
+	frame.ack = ack;
 	rdmux_frame_swap(&frame, RDMUX_HEAD_SHORT);
 	memcpy(room, &frame, RDMUX_HEAD_SHORT);
-	link->conn->ops->commit(link->conn, RDMUX_HEAD_SHORT, NULL, 0);
+	link->conn->ops->commit(link->conn, RDMUX_HEAD_SHORT, &payload, payload.iov_len ? 1 : 0);
 	atomic_store_explicit(&link->out.ack_sent, ack, memory_order_relaxed);
 	return true;
+}
+
+bool rdmux_traffic_signal(struct rdmux_link *link, uint8_t type, uint8_t lane)
+{
+	return rdmux_traffic_tell(link, (struct rdmux_frame){ .type = type, .lane = lane },
+				  (struct iovec){ 0 });
 }
 
 static bool is_reply(uint8_t type)
@@ -53,10 +59,14 @@ static int take_signal(struct rdmux_link *link)
 {
 	const struct rdmux_frame *frame = &link->in.frame;
 
+	if (frame->type == RDMUX_FRAME_QUERY || frame->type == RDMUX_FRAME_WITHDRAWN)
+		return rdmux_late_take(link);
 	if (link->in.length || frame->lane >= RDMUX_LANES)
 		return -EPROTO;
 	if (frame->type == RDMUX_FRAME_CANCEL)
 		rdmux_responder_abandon(&link->in.lanes[frame->lane]);
+	else if (frame->type == RDMUX_FRAME_PATIENCE)
+		rdmux_review_hear_patience(link, frame->behind);
 	else if (frame->type != RDMUX_FRAME_ACK)
 		return -EPROTO;
 	return 0;
@@ -109,6 +119,8 @@ static int pull(struct rdmux_link *link)
 
 		if (got <= 0)
 			return got ? (int)got : -EAGAIN;
+		if (rdmux_unlikely(in->forced))
+			rdmux_responder_force(in, in->done, nowhere, (size_t)got);
 		in->done += (uint32_t)got;
 		link->idle_polls = 0;
 	}
@@ -155,12 +167,15 @@ static RDMUX_APART int take_any_frame(struct rdmux_link *link, struct rdmux_conn
 	in->payload = raw.present == raw.length ? raw.bytes + head : NULL;
 	in->iov_count = 0;
 	in->offset = 0;
+	in->forced = false;
 
 	int err = begin(link);
 
 	if (err)
 		return err;
 	rdmux_iov_scatter(in->iov, in->iov_count, in->offset, raw.bytes + head, in->done);
+	if (rdmux_unlikely(in->forced))
+		rdmux_responder_force(in, 0, raw.bytes + head, in->done);
 	in->under_way = !in->payload;
 	if (in->under_way)
 		return pull(link);
@@ -181,7 +196,8 @@ static int take_frame(struct rdmux_link *link, bool stream)
 
 	if (err)
 		return err;
-	if (raw.present != raw.length || !rdmux_short_send_take(link, raw.bytes, raw.length))
+	if (raw.present != raw.length || (stream && link->in.withdrawing) ||
+	    !rdmux_short_send_take(link, raw.bytes, raw.length))
 		return take_any_frame(link, raw);
 	if (stream)
 		conn->ops->consume(conn);
@@ -285,6 +301,7 @@ static bool catch_up(struct rdmux_link *link)
 {
 	bool worked = link->in.reply_count && rdmux_replies_send(link);
 
+	link->in.reached.end = 0;
 	if (atomic_load_explicit(&link->out.backlog, memory_order_relaxed))
 		worked |= rdmux_requester_serve(link);
 	return worked;
@@ -292,10 +309,15 @@ static bool catch_up(struct rdmux_link *link)
 
 static RDMUX_APART RDMUX_FLAT int move_stream(struct rdmux_link *link, bool thorough)
 {
-	int frames = take_batch(link, true);
+	int err = rdmux_unlikely(link->conn->delays != link->in.delay_settled)
+			  ? rdmux_late_settle(link)
+			  : 0;
+	int frames = !err ? take_batch(link, true) : err == -EAGAIN ? 0 : err;
 
 	if (frames < 0)
 		return frames;
+	if (rdmux_unlikely(link->in.owes_answer))
+		rdmux_late_answer(link);
 
 	bool worked = catch_up(link);
 

@@ -42,6 +42,7 @@ struct rdmux_outbound {
 	_Atomic uintptr_t next_answer; /* if the last frame was one: the line after it */
 	uint32_t bytes_asked;          /* by reads */
 	struct rdmux_list waiting;
+	uint64_t patience; /* the most that we have told the peer of */
 
 	/* Written under the engine lock. */
 	_Atomic uint32_t acked, bytes_answered;
@@ -91,12 +92,20 @@ struct rdmux_inbound {
 	unsigned iov_count;
 	uint64_t offset;
 	struct iovec span;
+	bool forced; /* the span is protected, so the payload goes to rdmux_responder_force */
+	struct rdmux_reached reached; /* in this batch */
 
 	uint16_t received;
 	uint16_t noted;
 	uint16_t put_off; /* how many of our frames in flight are acknowledged, but not yet taken */
 	bool one_sided;   /* the latest request: the program may not be polling for it */
 	unsigned first_reply, reply_count;
+	/* late.c's. */
+	uint16_t delay_queried, delay_settled;
+	uint16_t delay_asked_of_us;
+	bool withdrawing, owes_answer;
+	uint8_t withdrawn[RDMUX_WINDOW / 8];
+	uint64_t patience; /* the most that the peer has told us of */
 	bool refused[RDMUX_WINDOW];
 	struct rdmux_arrival whole, lanes[RDMUX_LANES];
 	struct rdmux_reply replies[RDMUX_WINDOW];
@@ -126,8 +135,9 @@ int rdmux_traffic_move(struct rdmux_link *link, bool thorough);
 bool rdmux_traffic_park(struct rdmux_link *link);
 /* Hands acknowledgements and frames that were held back to the kernel; false if some are left. */
 bool rdmux_traffic_flush(struct rdmux_link *link);
-/* Sends a frame that is only a head, under the sending lock. False if there is no room. */
+/* These send under the sending lock, and are false if there is no room. */
 bool rdmux_traffic_signal(struct rdmux_link *link, uint8_t type, uint8_t lane);
+bool rdmux_traffic_tell(struct rdmux_link *link, struct rdmux_frame frame, struct iovec payload);
 
 /* requester.c. Hold the channel's lock; for the last two, the engine lock too. */
 void rdmux_requester_pump(struct rdmux_channel *channel);
@@ -153,6 +163,8 @@ void rdmux_answers_end(struct rdmux_link *link);
 /* responder.c */
 int rdmux_responder_begin(struct rdmux_link *link);
 void rdmux_responder_resume(struct rdmux_link *link);
+void rdmux_responder_force(struct rdmux_inbound *in, uint32_t offset, const uint8_t *bytes,
+			   size_t length);
 void rdmux_responder_end(struct rdmux_link *link);
 void rdmux_responder_abandon(struct rdmux_arrival *arrival);
 struct rdmux_claim rdmux_claim_of(const struct rdmux_frame *frame);
@@ -161,6 +173,21 @@ void rdmux_message_of(const struct rdmux_link *link, const struct rdmux_frame *f
 
 /* short_send.c. Carries out a frame that is wholly at hand; false leaves it to the responder. */
 bool rdmux_short_send_take(struct rdmux_link *link, const uint8_t *bytes, uint32_t length);
+
+/* late.c. 0 once the link's frames may be taken again, -EAGAIN, or the error that ends it. */
+RDMUX_COLD int rdmux_late_settle(struct rdmux_link *link);
+/* A QUERY or WITHDRAWN frame, in its turn. */
+int rdmux_late_take(struct rdmux_link *link);
+/* Sends the WITHDRAWN frame that is owed, if there is room. */
+RDMUX_COLD void rdmux_late_answer(struct rdmux_link *link);
+
+/* Is the request that is coming in one that its sender has given up? */
+static inline bool rdmux_late_is_withdrawn(const struct rdmux_inbound *in)
+{
+	unsigned number = in->received % RDMUX_WINDOW;
+
+	return in->withdrawing && in->withdrawn[number / 8] >> number % 8 & 1;
+}
 
 /* replies.c */
 struct rdmux_reply *rdmux_replies_add(struct rdmux_link *link);

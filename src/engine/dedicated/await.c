@@ -16,9 +16,23 @@
 #define GIVE_WAY_AFTER (50 * RDMUX_MICROSECOND)
 /* Longer than a sleeping peer takes to wake, or two processes would take turns to sleep. */
 #define SLEEP_AFTER (300 * RDMUX_MICROSECOND)
+/* A yield that takes this long has let another run, which may be the peer: next time, at once. */
+#define SHORTEST_TURN (3 * RDMUX_MICROSECOND)
+/*
+ * And this long, one that uses its whole time slice. A sleeper gets the core back from that as soon
+ * as it is woken, so for a while we do not poll at all.
+ */
+#define LONG_TURN (500 * RDMUX_MICROSECOND)
+#define TURNS_TO_SLEEP 32
+#define LONGEST_SLEEPING (200 * RDMUX_MILLISECOND)
 
 bool rdmux_spin_on(struct rdmux_spin *spin)
 {
+	static _Thread_local struct {
+		bool shared;
+		uint64_t busy_until;
+	} core;
+
 	if (spin->rounds < QUICK_ROUNDS) {
 		spin->rounds++;
 		rdmux_cpu_relax();
@@ -27,11 +41,23 @@ bool rdmux_spin_on(struct rdmux_spin *spin)
 
 	uint64_t now = rdmux_now();
 
+	if (now < core.busy_until)
+		return false;
+
 	/* While the peer's copies keep coming, so may its answer. */
-	if (rdmux_progress() || !spin->start)
+	bool worked = rdmux_progress();
+
+	if (worked || !spin->start)
 		spin->start = now;
-	if (now - spin->start > GIVE_WAY_AFTER)
+	if (!worked && (core.shared || now - spin->start > GIVE_WAY_AFTER)) {
 		sched_yield();
+
+		uint64_t away = rdmux_now() - now;
+
+		core.shared = away > SHORTEST_TURN;
+		if (away > LONG_TURN)
+			core.busy_until = now + RDMUX_MIN(away * TURNS_TO_SLEEP, LONGEST_SLEEPING);
+	}
 	return now - spin->start < SLEEP_AFTER;
 }
 

@@ -1,5 +1,6 @@
 /* bytes.c: the byte streams of a dedicated link. A wait polls for a moment, and then sleeps. */
 #include "engine/dedicated/await.h"
+#include "engine/dedicated/linger.h"
 #include "engine/dedicated/private.h"
 #include "engine/progress/progress.h"
 #include "engine/progress/timer.h"
@@ -75,12 +76,16 @@ static int send_to_socket(struct transfer *transfer, const uint8_t *from)
 	int err = rdmux_dedicated_check(transfer->link, transfer->fd);
 
 	while (!err) {
+		if (rdmux_dedicated_heard_goodbye(transfer->link))
+			return -ECONNRESET;
+
 		long sent =
 			rdmux_socket_send(transfer->fd, from + transfer->done, left_of(transfer));
 
 		if (sent < 0 && sent != -EAGAIN)
 			return (int)sent;
 		transfer->done += RDMUX_MAX(sent, 0);
+		rdmux_linger_if_needed(transfer->link, transfer->fd, false);
 		if (!left_of(transfer) || !transfer->block)
 			break;
 		err = await_room(transfer);

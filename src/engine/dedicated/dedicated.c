@@ -7,11 +7,13 @@
 #include <sys/mman.h>
 
 #include "engine/dedicated/await.h"
+#include "engine/dedicated/linger.h"
 #include "engine/dedicated/private.h"
 #include "engine/engine.h"
 #include "transport/shm/segment.h"
 #include "transport/tcp/socket.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/lock.h"
 
 #define HUNG_UP (POLLHUP | POLLRDHUP | POLLERR)
@@ -52,6 +54,7 @@ static struct rdmux_dedicated *create(void)
 		return NULL;
 	}
 	link->aside = -1;
+	link->end->holders = 1;
 	link->shown = &unseen;
 	init_shared_lock(&link->end->sending.lock);
 	init_shared_lock(&link->end->receiving.lock);
@@ -98,8 +101,45 @@ int rdmux_dedicated_on_tcp(int aside, struct rdmux_dedicated **link_out)
 	/* The peer's owner waits for our host to acknowledge its record. */
 	setsockopt(aside, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
 	link->aside = aside;
+	link->aside_inode = rdmux_descriptor_socket(aside);
 	*link_out = link;
 	return 0;
+}
+
+/* A program that closes all but its endpoint closes this too. Messages go on working. */
+static bool has_aside(const struct rdmux_dedicated *link)
+{
+	return rdmux_descriptor_socket(link->aside) == link->aside_inode;
+}
+
+void rdmux_dedicated_say_goodbye(const struct rdmux_dedicated *link)
+{
+	if (has_aside(link))
+		rdmux_socket_send(link->aside, "", 1);
+}
+
+bool rdmux_dedicated_heard_goodbye(const struct rdmux_dedicated *link)
+{
+	return rdmux_socket_queued(link->aside, SIOCINQ) % sizeof(struct owner_record) == 1 &&
+	       has_aside(link);
+}
+
+void rdmux_dedicated_note_fork(void)
+{
+	rdmux_list_for_each(node, &links)
+		rdmux_container_of(node, struct rdmux_dedicated, node)->end->holders++;
+}
+
+void rdmux_dedicated_leave_all(void)
+{
+	rdmux_list_for_each(node, &links)
+		rdmux_linger_leave(rdmux_container_of(node, struct rdmux_dedicated, node));
+}
+
+void rdmux_dedicated_prepare_close(struct rdmux_dedicated *link, int fd)
+{
+	if (!link->segment && rdmux_socket_queued(fd, SIOCINQ))
+		rdmux_linger_if_needed(link, fd, true);
 }
 
 static void count_link(const struct rdmux_dedicated *link, struct rdmux_counters *counters)
@@ -143,11 +183,12 @@ void rdmux_dedicated_free(struct rdmux_dedicated *link)
 	link->shown->present = false;
 	rdmux_status_end_settling();
 	rdmux_list_remove(&link->node);
+	rdmux_linger_leave(link);
 	rdmux_engine_unlock();
 	if (link->segment)
 		munmap(link->segment, sizeof(*link->segment));
-	else
-		rdmux_socket_close(link->aside);
+	else if (has_aside(link))
+		rdmux_descriptor_close(link->aside);
 	munmap(link->end, sizeof(*link->end));
 	free(link);
 }
@@ -192,14 +233,11 @@ int rdmux_dedicated_check(struct rdmux_dedicated *link, int fd)
 
 int rdmux_dedicated_check_quickly(struct rdmux_dedicated *link, int fd)
 {
-	struct timespec tick;
-
 	if (!link->segment)
 		return rdmux_dedicated_check(link, fd);
-	clock_gettime(CLOCK_MONOTONIC_COARSE, &tick);
 
 	/* Both parts only grow, so their sum changes when either does. */
-	uint64_t now = tick.tv_sec * RDMUX_SECOND + tick.tv_nsec + link->theirs->closes;
+	uint64_t now = rdmux_coarse_now() + link->theirs->closes;
 
 	if (now == atomic_load(&link->checked_at))
 		return atomic_load(&link->end->ended);
@@ -216,13 +254,6 @@ void rdmux_dedicated_note_close(struct rdmux_dedicated *link)
 		atomic_fetch_add(&link->ours->closes, 1);
 }
 
-static int queued(int fd, unsigned long queue)
-{
-	int bytes;
-
-	return ioctl(fd, queue, &bytes) ? 0 : bytes;
-}
-
 short rdmux_dedicated_events(struct rdmux_dedicated *link, int fd, short reported)
 {
 	struct rdmux_dedicated_end *end = link->end;
@@ -232,7 +263,7 @@ short rdmux_dedicated_events(struct rdmux_dedicated *link, int fd, short reporte
 		readable = rdmux_byte_ring_waiting(link->in, &end->receiving.cursor, 1);
 		writable = rdmux_byte_ring_has_room(link->out, &end->sending.cursor);
 	} else {
-		readable = ended ? queued(fd, SIOCINQ) : reported & POLLIN;
+		readable = ended ? rdmux_socket_queued(fd, SIOCINQ) : reported & POLLIN;
 		writable = reported & POLLOUT;
 	}
 	return (readable ? POLLIN : 0) | (ended ? POLLHUP : writable ? POLLOUT : 0);
@@ -247,10 +278,11 @@ static int send_owner(struct rdmux_dedicated *link, const struct rdmux_dedicated
 		.slot = htole16(owner->address.slot),
 		.endpoint = htole16(owner->endpoint),
 	};
-	ssize_t sent = rdmux_socket_send(link->aside, &record, sizeof(record));
+	ssize_t sent =
+		has_aside(link) ? rdmux_socket_send(link->aside, &record, sizeof(record)) : -EBADF;
 	int err = sent < 0 ? rdmux_dedicated_failed(link, (int)sent) : 0;
 
-	for (unsigned round = 0; !err && queued(link->aside, SIOCOUTQ); round++) {
+	for (unsigned round = 0; !err && rdmux_socket_queued(link->aside, SIOCOUTQ); round++) {
 		rdmux_back_off(round);
 		err = rdmux_dedicated_check(link, link->aside);
 	}
@@ -273,8 +305,8 @@ static bool peek_owner(const struct rdmux_dedicated *link, struct rdmux_dedicate
 {
 	struct owner_record record;
 
-	if (syscall(SYS_recvfrom, link->aside, &record, sizeof(record), MSG_PEEK | MSG_DONTWAIT,
-		    NULL, NULL) != sizeof(record))
+	if (!has_aside(link) || syscall(SYS_recvfrom, link->aside, &record, sizeof(record),
+					MSG_PEEK | MSG_DONTWAIT, NULL, NULL) != sizeof(record))
 		return false;
 	*owner = (struct rdmux_dedicated_owner){
 		.address = { .host = record.host, .slot = le16toh(record.slot) },

@@ -65,6 +65,10 @@ RDMUX_API int rdmux_dedicated_own(struct rdmux_dedicated *link,
 RDMUX_API bool rdmux_dedicated_peer(struct rdmux_dedicated *link,
 				    struct rdmux_dedicated_owner *owner);
 
+/* Call this before @fd is closed. The engine may keep a copy, which the second call recognises. */
+RDMUX_API void rdmux_dedicated_prepare_close(struct rdmux_dedicated *link, int fd);
+RDMUX_API bool rdmux_dedicated_is_lingering(const struct rdmux_dedicated *link, int fd);
+
 /* A descriptor of this end has just been closed, perhaps the last. */
 RDMUX_API void rdmux_dedicated_note_close(struct rdmux_dedicated *link);
 
@@ -83,5 +87,8 @@ int rdmux_dedicated_on_tcp(int aside, struct rdmux_dedicated **link_out);
 /* For counters, under the engine lock: what living links have moved. Fork forgets that. */
 void rdmux_dedicated_add_counts(struct rdmux_counters *counters);
 void rdmux_dedicated_forget_counts(void);
+
+/* Under the engine lock, before a fork. */
+void rdmux_dedicated_note_fork(void);
 
 #endif

@@ -9,6 +9,7 @@
 #include "engine/progress/watch.h"
 #include "transport/tcp/socket.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 
 #define PARTNER_PATIENCE (30 * RDMUX_SECOND)
 
@@ -29,7 +30,7 @@ static void arrival_free(struct rdmux_watch *watch)
 	rdmux_watch_remove(watch);
 	rdmux_timer_stop(&arrival->patience);
 	rdmux_list_remove(&arrival->node);
-	rdmux_socket_close(watch->fd);
+	rdmux_descriptor_close(watch->fd);
 	free(arrival);
 }
 
@@ -66,7 +67,7 @@ static void forward(struct arrival *one, struct arrival *other)
 	if (fd >= 0) {
 		rdmux_port_knock(fd, from_wire(one->introduction.caller),
 				 from_wire(one->introduction.target), legs, RDMUX_LEGS);
-		rdmux_socket_close(fd);
+		rdmux_descriptor_close(fd);
 	}
 	arrival_free(&one->watch);
 	arrival_free(&other->watch);
@@ -112,7 +113,7 @@ static void admit(int fd)
 			.inherited = arrival_free,
 		};
 	if (!arrival || rdmux_watch_add(&arrival->watch, EPOLLIN)) {
-		rdmux_socket_close(fd);
+		rdmux_descriptor_close(fd);
 		free(arrival);
 		return;
 	}

@@ -8,6 +8,7 @@
 #include "engine/names/name.h"
 #include "engine/progress/watch.h"
 #include "transport/tcp/socket.h"
+#include "util/descriptor.h"
 
 struct call {
 	struct rdmux_watch caller;
@@ -40,7 +41,7 @@ static void call_free(struct rdmux_watch *watch)
 
 	drop_legs(call);
 	rdmux_watch_remove(watch);
-	rdmux_socket_close(watch->fd);
+	rdmux_descriptor_close(watch->fd);
 	free(call);
 }
 

@@ -13,6 +13,7 @@
 #include "transport/shm/byte_ring.h"
 #include "transport/tcp/socket.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/log.h"
 #include "util/settings.h"
 
@@ -29,14 +30,13 @@ static socklen_t address_of(struct rdmux_port_id id, struct sockaddr_un *address
 
 static int new_socket(void)
 {
-	return rdmux_socket_result(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+	return rdmux_descriptor_give(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
 }
 
 void rdmux_close_all(int *fds, unsigned count)
 {
 	for (unsigned i = 0; i < count; i++) {
-		if (fds[i] >= 0)
-			rdmux_socket_close(fds[i]);
+		rdmux_descriptor_close(fds[i]);
 		fds[i] = -1;
 	}
 }
@@ -47,11 +47,12 @@ static int replace(int fd, int socket)
 	if (socket < 0)
 		return socket;
 	fcntl(socket, F_SETFL, fcntl(fd, F_GETFL));
+	rdmux_descriptor_mark(socket, false);
 
 	int moved = rdmux_socket_result(
 		dup3(socket, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0));
 
-	rdmux_socket_close(socket);
+	rdmux_descriptor_close(socket);
 	return RDMUX_MIN(moved, 0);
 }
 
@@ -61,13 +62,14 @@ static int set_aside(struct rdmux_port *port, int fd, int socket)
 	if (socket < 0)
 		return socket;
 
-	int holder = rdmux_socket_result(fcntl(fd, F_DUPFD_CLOEXEC, 0));
+	int holder = rdmux_descriptor_copy(fd);
 
 	if (holder < 0) {
-		rdmux_socket_close(socket);
+		rdmux_descriptor_close(socket);
 		return holder;
 	}
 	port->holder = holder;
+	port->holder_inode = rdmux_descriptor_socket(holder);
 	return replace(fd, socket);
 }
 
@@ -89,7 +91,8 @@ void rdmux_port_release(struct rdmux_port *port)
 	rdmux_engine_lock();
 	unbind_name(port);
 	rdmux_engine_unlock();
-	rdmux_close_all(&port->holder, 1);
+	if (port->holder >= 0 && rdmux_descriptor_socket(port->holder) == port->holder_inode)
+		rdmux_close_all(&port->holder, 1);
 }
 
 int rdmux_port_bind(struct rdmux_port *port, int fd, struct rdmux_port_id id)
@@ -150,7 +153,7 @@ static int next_caller(int listener)
 	if (!(rdmux_descriptor_events(listener, POLLIN) & POLLIN))
 		return -EAGAIN;
 
-	int fd = rdmux_socket_result(syscall(SYS_accept4, listener, NULL, NULL, SOCK_CLOEXEC));
+	int fd = rdmux_descriptor_give(syscall(SYS_accept4, listener, NULL, NULL, SOCK_CLOEXEC));
 
 	return fd == -EINVAL ? -EAGAIN : fd;
 }
@@ -159,7 +162,7 @@ void rdmux_port_stop(int listener)
 {
 	shutdown(listener, SHUT_RDWR);
 	for (int fd; (fd = next_caller(listener)) >= 0;)
-		rdmux_socket_close(fd);
+		rdmux_descriptor_close(fd);
 }
 
 static bool is_our_users(int fd)
@@ -258,7 +261,7 @@ int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_d
 		err = legs[RDMUX_LEG_STREAM] < 0 ? accept_here(fd, segment, link_out)
 						 : accept_from_afar(fd, legs, link_out);
 	rdmux_close_all(legs, RDMUX_LEGS);
-	rdmux_socket_close(segment);
+	rdmux_descriptor_close(segment);
 	if (err) {
 		rdmux_close_all(&fd, 1);
 		return err;
@@ -301,6 +304,11 @@ static int call_afar(struct rdmux_port *port, int fd, const struct in6_addr *hos
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
 		return -errno;
+	pair[1] = rdmux_descriptor_keep(pair[1]);
+	if (pair[1] < 0) {
+		rdmux_descriptor_close(pair[0]);
+		return pair[1];
+	}
 	rdmux_ballast_prepare(pair[0]);
 	rdmux_ballast_send(pair[0]);
 	rdmux_engine_lock();

@@ -22,6 +22,7 @@ struct rdmux_port_id {
 struct rdmux_port {
 	struct rdmux_port_id id; /* its port is 0 until it is bound */
 	int holder;              /* the bound socket, while the descriptor is another; or -1 */
+	ino_t holder_inode;
 	struct rdmux_name *name; /* by which other hosts find a listener */
 	uint64_t name_owner;     /* the incarnation that took it */
 };

@@ -31,7 +31,8 @@ struct rdmux_dedicated_direction {
 struct rdmux_dedicated_end {
 	struct rdmux_dedicated_direction sending, receiving;
 	_Alignas(RDMUX_CACHE_LINE) atomic_bool owned;
-	atomic_int ended; /* 0, or the error */
+	atomic_int ended;    /* 0, or the error */
+	atomic_uint holders; /* processes; one that is killed or calls exec is never taken off */
 };
 
 struct rdmux_dedicated {
@@ -45,6 +46,9 @@ struct rdmux_dedicated {
 
 	/* Between hosts: a second connection, in which each owner leaves its address. */
 	int aside;
+	ino_t aside_inode;
+	struct lingering *_Atomic lingering; /* changes under the engine lock, as does the next */
+	bool left;
 
 	/* Written under the lock of their direction. */
 	_Atomic uint64_t sends, bytes_sent, bytes_received;
@@ -56,5 +60,12 @@ struct rdmux_dedicated {
 
 /* Translates a socket's error, and remembers it if it is the end of the link. */
 int rdmux_dedicated_failed(struct rdmux_dedicated *link, int err);
+
+/* For linger.c, under the engine lock. A byte beside the stream says that nobody reads it. */
+void rdmux_dedicated_say_goodbye(const struct rdmux_dedicated *link);
+void rdmux_dedicated_leave_all(void);
+
+/* Has the peer said so, while its own last bytes keep the stream open? */
+bool rdmux_dedicated_heard_goodbye(const struct rdmux_dedicated *link);
 
 #endif

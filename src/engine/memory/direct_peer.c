@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "engine/memory/direct.h"
+#include "util/descriptor.h"
 #include "util/settings.h"
+#include "util/sparse.h"
 
 #define SMALLEST_VIEW (UINT64_C(1) << 30)
 #define LARGEST_VIEW (UINT64_C(1) << 46)
@@ -45,7 +47,7 @@ void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extra
 	direct->annexes = extras->annexes;
 	if (rdmux_settings()->direct != RDMUX_DIRECT_NONE && !rdmux_table_map(table, &direct->peer))
 		atomic_store(&direct->cma, probe_cma(direct, incarnation));
-	close(table);
+	rdmux_descriptor_close(table);
 }
 
 void rdmux_direct_close(struct rdmux_direct *direct)
@@ -58,7 +60,7 @@ void rdmux_direct_close(struct rdmux_direct *direct)
 		free(view);
 	}
 	rdmux_table_unmap(&direct->peer);
-	close(direct->page_file);
+	rdmux_descriptor_close(direct->page_file);
 }
 
 static struct rdmux_view *map_view(int page_file, uint64_t end)
@@ -69,13 +71,11 @@ static struct rdmux_view *map_view(int page_file, uint64_t end)
 		return NULL;
 	for (view->length = SMALLEST_VIEW; view->length < end;)
 		view->length *= 2;
-	view->start = mmap(NULL, view->length, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE,
-			   page_file, 0);
-	if (view->start == MAP_FAILED) {
+	view->start = rdmux_sparse_map(view->length, PROT_READ | PROT_WRITE, page_file, 0);
+	if (!view->start) {
 		free(view);
 		return NULL;
 	}
-	madvise(view->start, view->length, MADV_DONTDUMP);
 	return view;
 }
 

@@ -3,9 +3,12 @@
 
 #include <limits.h>
 #include <linux/ioctl.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/sysmacros.h>
 
+#include "engine/memory/probe.h"
 #include "engine/memory/share/system.h"
 #include "util/valgrind.h"
 
@@ -18,6 +21,10 @@ struct query {
 };
 
 #define QUERY_REQUEST _IOWR('f', 17, struct query)
+
+/* The files in /proc list mappings upwards, so one at this address comes first. */
+#define LOWEST_ADDRESS 0x10000L
+#define LONGEST_LINE 160
 
 enum {
 	QUERY_READABLE = 0x01,
@@ -96,7 +103,7 @@ static void parse_line(char *line, struct rdmux_mapping *mapping)
 
 static int next_by_text(struct rdmux_mappings *walk, struct rdmux_mapping *mapping)
 {
-	char line[128] = "";
+	char line[LONGEST_LINE] = "";
 	int found;
 
 	while ((found = read_line(walk, line, sizeof(line))) > 0) {
@@ -107,16 +114,21 @@ static int next_by_text(struct rdmux_mappings *walk, struct rdmux_mapping *mappi
 	return found;
 }
 
-int rdmux_mappings_open(struct rdmux_mappings *walk, uintptr_t start, uintptr_t end)
+static int open_file(struct rdmux_mappings *walk, const char *path, uintptr_t start, uintptr_t end)
 {
-	/* /proc/self shows no mappings once the main thread has ended. */
-	walk->file = rdmux_system_open("/proc/thread-self/maps", O_RDONLY);
+	walk->file = rdmux_system_open(path, O_RDONLY);
 	walk->position = start;
 	walk->end = end;
 	walk->as_text = false;
 	walk->text_used = 0;
 	walk->text_length = 0;
 	return RDMUX_MIN(walk->file, 0);
+}
+
+int rdmux_mappings_open(struct rdmux_mappings *walk, uintptr_t start, uintptr_t end)
+{
+	/* /proc/self shows no mappings once the main thread has ended. */
+	return open_file(walk, "/proc/thread-self/maps", start, end);
 }
 
 void rdmux_mappings_close(struct rdmux_mappings *walk)
@@ -139,6 +151,129 @@ int rdmux_mappings_next(struct rdmux_mappings *walk, struct rdmux_mapping *mappi
 		return found;
 	walk->position = mapping->end;
 	return mapping->start < walk->end;
+}
+
+/* Maps @page again, where /proc shows it at once. A private page takes its contents along. */
+static uintptr_t mirror_low(uintptr_t page, bool shared)
+{
+	long size = (long)rdmux_system_page_size();
+	long flags = MREMAP_MAYMOVE | MREMAP_FIXED | (shared ? 0 : MREMAP_DONTUNMAP);
+	long low = syscall(SYS_mmap, LOWEST_ADDRESS, size, (long)PROT_NONE,
+			   (long)(MAP_PRIVATE | MAP_ANONYMOUS), -1L, 0L);
+
+	if (low == -1)
+		return 0;
+	if (syscall(SYS_mremap, page, shared ? 0L : size, size, flags, low) == low)
+		return (uintptr_t)low;
+	rdmux_system_unmap((uintptr_t)low, (size_t)size);
+	return 0;
+}
+
+/* Fills in all but the bounds. */
+static bool describe_shared(struct rdmux_mapping *mapping)
+{
+	uintptr_t low = mirror_low(mapping->start, true);
+	struct rdmux_mapping mirror;
+	struct rdmux_mappings walk;
+
+	if (!low)
+		return false;
+
+	bool found = !rdmux_mappings_open(&walk, low, low + 1) && next_by_text(&walk, &mirror) > 0;
+
+	rdmux_mappings_close(&walk);
+	rdmux_system_unmap(low, rdmux_system_page_size());
+	if (found) {
+		mirror.start = mapping->start;
+		mirror.end = mapping->end;
+		*mapping = mirror;
+	}
+	return found;
+}
+
+/* Knows anonymous memory and shared memfds. False for the rest, which is seldom registered. */
+static bool describe_by_probes(uintptr_t address, struct rdmux_mapping *mapping)
+{
+	static const char memfd[] = "/memfd:";
+	uintptr_t page = address - address % rdmux_system_page_size();
+	char path[64], name[sizeof(memfd) - 1];
+
+	*mapping = (struct rdmux_mapping){ .start = rdmux_probe_start(page),
+					   .end = rdmux_probe_end(page, UINTPTR_MAX) };
+	if (mapping->end == page)
+		return false;
+	(void)snprintf(path, sizeof(path), "/proc/self/map_files/%jx-%jx",
+		       (uintmax_t)mapping->start, (uintmax_t)mapping->end);
+	if (readlink(path, name, sizeof(name)) == sizeof(name))
+		return !memcmp(name, memfd, sizeof(name)) && describe_shared(mapping);
+	/* Once the main thread has ended, /proc/self has no file for any mapping. */
+	if (errno != ENOENT || readlink("/proc/self/exe", name, sizeof(name)) < 0)
+		return false;
+
+	bool writable = rdmux_probe_access(page, 1, true);
+
+	mapping->protection =
+		protection(writable || rdmux_probe_access(page, 1, false), writable, false);
+	return true;
+}
+
+int rdmux_mappings_adjacent(struct rdmux_mappings *walk, struct rdmux_mapping *mapping)
+{
+	if (walk->position >= walk->end)
+		return 0;
+
+	int found = walk->as_text ? -ENOTTY : next_by_query(walk, mapping);
+
+	if (found < 0) {
+		walk->as_text = true;
+		if (rdmux_mappings_have_holes(rdmux_system_pointer(walk->position), 1))
+			return 0;
+		found = rdmux_probes_work() && describe_by_probes(walk->position, mapping)
+				? 1
+				: next_by_text(walk, mapping);
+	}
+	if (found <= 0 || mapping->start > walk->position)
+		return RDMUX_MIN(found, 0);
+	walk->position = mapping->end;
+	return 1;
+}
+
+static unsigned parse_advice(const char *line)
+{
+	/* In the order of enum rdmux_advice. */
+	static const char *const codes[] = { " dc", " wf", " dd", " hg", " nh", " ex" };
+	unsigned advice = 0;
+
+	for (unsigned i = 0; i < RDMUX_COUNT(codes); i++)
+		advice |= strstr(line, codes[i]) ? 1u << i : 0;
+	return advice;
+}
+
+unsigned rdmux_mappings_advice(uintptr_t page)
+{
+	static const char flags[] = "VmFlags:";
+	uintptr_t low = mirror_low(page, false);
+	char line[LONGEST_LINE];
+	struct rdmux_mappings walk;
+	bool first = true, reached = false;
+	unsigned advice = 0;
+
+	if (!low)
+		return 0;
+	open_file(&walk, "/proc/thread-self/smaps", low, low + 1);
+	/* Each mapping has its line from the maps file first, and its flags last. */
+	while (read_line(&walk, line, sizeof(line)) > 0) {
+		if (first)
+			reached = strtoul(strchrnul(line, '-') + 1, NULL, 16) > low;
+		first = !strncmp(line, flags, strlen(flags));
+		if (first && reached) {
+			advice = parse_advice(line);
+			break;
+		}
+	}
+	rdmux_mappings_close(&walk);
+	rdmux_system_unmap(low, rdmux_system_page_size());
+	return advice;
 }
 
 void rdmux_mapping_cut(struct rdmux_mapping *mapping, uintptr_t start, uintptr_t end)
@@ -167,24 +302,48 @@ bool rdmux_mappings_have_holes(const uint8_t *start, size_t length)
 	return holes;
 }
 
-int rdmux_mappings_check(const uint8_t *start, size_t length, bool writable)
+/* One page stands for its whole mapping. False may also mean that the probes cannot tell. */
+static bool passes_probes(uintptr_t start, uintptr_t end, bool writable)
+{
+	uintptr_t size = rdmux_system_page_size(), limit = (end + size - 1) & -size;
+
+	if (limit < end || !rdmux_probes_work())
+		return false;
+	for (uintptr_t page = start & -size, next; page < limit; page = next) {
+		next = page + size == limit ? limit : rdmux_probe_end(page, limit);
+		if (next == page || !rdmux_probe_access(page, 1, writable))
+			return false;
+	}
+	return true;
+}
+
+static RDMUX_APART bool passes_listing(const uint8_t *start, size_t length, bool writable)
 {
 	int needed = protection(true, writable, false);
-	uintptr_t checked = (uintptr_t)start;
-	uintptr_t end = checked + length;
+	uintptr_t checked = (uintptr_t)start, end = checked + length;
 	struct rdmux_mappings walk;
 	struct rdmux_mapping mapping;
 
-	if (!length)
-		return 0;
-	if (end < checked)
-		return -EFAULT;
+	if (rdmux_mappings_have_holes(start, length))
+		return false;
 	/* Without /proc, or without a free descriptor, only holes can be found. */
 	if (rdmux_mappings_open(&walk, checked, end))
-		return rdmux_mappings_have_holes(start, length) ? -EFAULT : 0;
+		return true;
 	while (rdmux_mappings_next(&walk, &mapping) > 0 && mapping.start <= checked &&
 	       (mapping.protection & needed) == needed)
 		checked = mapping.end;
 	rdmux_mappings_close(&walk);
-	return checked >= end ? 0 : -EFAULT;
+	return checked >= end;
+}
+
+int rdmux_mappings_check(const uint8_t *start, size_t length, bool writable)
+{
+	uintptr_t end = (uintptr_t)start + length;
+	int saved_errno = errno;
+	bool passes = !length ||
+		      (end > (uintptr_t)start && (passes_probes((uintptr_t)start, end, writable) ||
+						  passes_listing(start, length, writable)));
+
+	errno = saved_errno;
+	return passes ? 0 : -EFAULT;
 }

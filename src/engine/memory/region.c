@@ -9,12 +9,8 @@
 #include "engine/memory/mappings.h"
 #include "engine/names/link.h"
 #include "engine/observe/check/registration.h"
-#include "util/clock.h"
 #include "util/hash.h"
 #include "util/settings.h"
-
-/* A peer that is stopped in the middle of a copy makes us do without sharing, and not wait. */
-#define HOLD_OFF_PATIENCE (100 * RDMUX_MILLISECOND)
 
 #define FIRST_BUCKET_BITS 6
 
@@ -109,12 +105,12 @@ struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
 	return rdmux_judge_access(&bounds, claim, refusal) ? region : NULL;
 }
 
-/* The region whose share serves @region, if that has an alias: after a fork it has none. */
+/* The region whose share serves @region, if that has pages: after a fork it has none. */
 static const struct rdmux_region *sharer_of(const struct rdmux_region *region)
 {
 	if (!region->share && region->parent)
 		region = region->parent;
-	return region->share && region->share->alias ? region : NULL;
+	return region->share && region->share->run_count ? region : NULL;
 }
 
 /* A region holds pages, not addresses, so shared ones are reached through the alias. */
@@ -123,7 +119,7 @@ static uint8_t *locate(const struct rdmux_region *region, uint64_t offset, uint6
 	const struct rdmux_region *sharer = sharer_of(region);
 	uintptr_t start = (uintptr_t)region->start + offset;
 
-	if (sharer) {
+	if (sharer && sharer->share->alias) {
 		uint64_t into = start - (uintptr_t)sharer->share_start;
 
 		if (into <= sharer->share->length && length <= sharer->share->length - into)
@@ -132,16 +128,23 @@ static uint8_t *locate(const struct rdmux_region *region, uint64_t offset, uint6
 	return (uint8_t *)start;
 }
 
-uint8_t *rdmux_region_bytes(const struct rdmux_region *region, uint64_t address, uint64_t length,
-			    bool writing)
+enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t address,
+				    bool writing, struct rdmux_reached *reached,
+				    struct iovec *bytes)
 {
-	uint8_t *bytes = locate(region, address - region->base, length);
+	uint64_t offset = address - region->base;
+	bool stale = rdmux_checking() &&
+		     !rdmux_registration_serve(region, address, bytes->iov_len, writing);
 
+	bytes->iov_base = locate(region, offset, bytes->iov_len);
 	/* The alias of shared pages outlives the program's mapping. */
-	if (rdmux_checking() && !rdmux_registration_serve(region, address, length, writing) &&
-	    bytes == region->start + (address - region->base))
-		return NULL;
-	return region->sparse && rdmux_mappings_check(bytes, length, writing) ? NULL : bytes;
+	if (bytes->iov_base != region->start + offset)
+		return RDMUX_REACH_PLAIN;
+	/* Nobody has seen that a sparse region's pages ever had the right. */
+	if (stale ||
+	    (region->sparse && rdmux_mappings_check(bytes->iov_base, bytes->iov_len, writing)))
+		return RDMUX_REACH_NONE;
+	return rdmux_reach_of(bytes->iov_base, bytes->iov_len, writing, reached);
 }
 
 /* An entry has room for one run of shared pages: the one that covers most of the region. */
@@ -239,78 +242,52 @@ void rdmux_regions_fill_table(void)
 	for_each_region(add_to_table);
 }
 
-static void let_peers_in(void)
+/*
+ * Is this the header of a block that glibc has mapped by itself? While that page stays private, the
+ * block is not one mapping whatever its size, so realloc copies it and does not call on mremap.
+ */
+__attribute__((no_sanitize("address", "thread"))) static bool begins_malloc_block(uintptr_t page)
 {
-	if (rdmux_own_table.table)
-		atomic_store(&rdmux_own_table.table->moving_pages, 0);
+	const size_t *header = (const size_t *)page, is_mapped = 2;
+
+	return !header[0] && header[1] % (size_t)getpagesize() == is_mapped;
 }
 
-/* While pages move, a store by cross-memory attach through an overlapping region would be lost. */
-static bool hold_peers_off(void)
-{
-	if (!rdmux_own_table.table)
-		return true;
-
-	uint64_t deadline = rdmux_now() + HOLD_OFF_PATIENCE;
-
-	atomic_store(&rdmux_own_table.table->moving_pages, 1);
-	for (unsigned round = 0; rdmux_links_in_use(RDMUX_MARK_CMA, RDMUX_MARK_CMA); round++) {
-		if (rdmux_now() > deadline) {
-			let_peers_in();
-			return false;
-		}
-		rdmux_back_off(round);
-	}
-	return true;
-}
-
-int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy policy,
-		       const char **why)
+int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy policy)
 {
 	uintptr_t page = (uintptr_t)getpagesize();
 	uintptr_t start = ((uintptr_t)region->start + page - 1) & -page;
 	uintptr_t end = ((uintptr_t)region->start + region->length) & -page;
-	int err = -EBUSY;
 
+	if (policy == RDMUX_SHARE_VOUCHED_BUFFER && start < end && begins_malloc_block(start))
+		start += page;
 	if (start >= end) {
-		*why = region->why_unshared = "it holds no whole page";
+		region->why_unshared = "it holds no whole page";
 		return -EINVAL;
 	}
-	rdmux_engine_lock();
-	*why = rdmux_share_obstacle((uint8_t *)start, end - start, policy);
-	if (!*why && hold_peers_off()) {
-		region->share_start = (uint8_t *)start;
-		err = rdmux_share_acquire(region->share_start, end - start, policy, &region->share,
-					  why);
-		let_peers_in();
-	} else if (!*why) {
-		*why = "a peer is stopped in the middle of a transfer";
-	}
-	region->why_unshared = err ? *why : NULL;
-	rdmux_engine_unlock();
-	return err;
+	region->share_start = (uint8_t *)start;
+	return rdmux_share_acquire(region->share_start, end - start, policy, &region->share,
+				   &region->why_unshared);
+}
+
+bool rdmux_region_in_use(const struct rdmux_region *region)
+{
+	return rdmux_links_in_use(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
 }
 
 void rdmux_region_release(struct rdmux_region *region)
 {
 	rdmux_links_await_unused(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
-	while (region->share) {
-		rdmux_engine_lock();
-		if (hold_peers_off()) {
-			rdmux_share_release(region->share);
-			region->share = NULL;
-			let_peers_in();
-		}
-		rdmux_engine_unlock();
-		if (region->share)
-			rdmux_links_await_unused(RDMUX_MARK_CMA, RDMUX_MARK_CMA);
-	}
+	if (!region->share)
+		return;
+	rdmux_engine_check_descriptors();
+	rdmux_share_release(region->share);
+	region->share = NULL;
 }
 
 static void share_if_worthwhile(struct rdmux_region *region)
 {
 	const struct rdmux_settings *settings = rdmux_settings();
-	const char *why;
 
 	if (!region->rights)
 		region->why_unshared = "it has no remote rights";
@@ -322,12 +299,12 @@ static void share_if_worthwhile(struct rdmux_region *region)
 		region->why_unshared = "it is a window, and uses the pages of its region";
 	else if (settings->transport == RDMUX_TRANSPORT_TCP)
 		region->why_unshared = "--transport tcp is set";
-	else if (settings->direct == RDMUX_DIRECT_AUTO)
-		rdmux_region_share(region, RDMUX_SHARE_IF_SAFE, &why);
 	else if (settings->direct == RDMUX_DIRECT_MAP)
-		rdmux_region_share(region, RDMUX_SHARE_IF_VOUCHED, &why);
+		rdmux_region_share(region, RDMUX_SHARE_VOUCHED_BUFFER);
+	else if (settings->vouched)
+		region->why_unshared = "the program runs under valgrind";
 	else
-		region->why_unshared = "--direct is set to cma or none";
+		region->why_unshared = "its pages stay where they are without --direct map";
 }
 
 int rdmux_region_register(struct rdmux_region *region)

@@ -10,7 +10,9 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
+#include "engine/memory/reach.h"
 #include "engine/memory/share.h"
 #include "util/compiler.h"
 
@@ -49,7 +51,7 @@ struct rdmux_region {
 RDMUX_API uint32_t rdmux_domain_allocate(void);
 
 /*
- * No lock. Shares the region's pages where --direct and safety allow, and publishes it.
+ * No lock. Shares the region's pages if --direct map asks for that, and publishes it.
  * Returns -EEXIST if its domain has that key already.
  */
 RDMUX_API int rdmux_region_register(struct rdmux_region *region);
@@ -60,16 +62,17 @@ RDMUX_API void rdmux_region_deregister(struct rdmux_region *region);
 /*
  * The steps of the two calls above, for windows and short-lived regions.
  *
- * share    (no lock)     moves the whole pages within the region to the page file, or says why not
+ * share    (no lock)     moves the whole pages in the region to the page file, or sets why_unshared
  * publish  (engine lock) is cheap, and makes no system call
  * withdraw (engine lock) ends access through the responder and stops new direct operations
+ * in_use   (engine lock) says whether a direct operation is still under way
  * release  (no lock)     waits for direct operations under way, and gives the pages back; it can
  *                        be left out if nothing was shared and peers are known to have finished
  */
-RDMUX_API int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy policy,
-				 const char **why);
+RDMUX_API int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy policy);
 RDMUX_API int rdmux_region_publish(struct rdmux_region *region);
 RDMUX_API void rdmux_region_withdraw(struct rdmux_region *region);
+RDMUX_API bool rdmux_region_in_use(const struct rdmux_region *region);
 RDMUX_API void rdmux_region_release(struct rdmux_region *region);
 
 /*
@@ -91,9 +94,10 @@ struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
 					const struct rdmux_claim *claim,
 					struct rdmux_verdict *refusal);
 
-/* Where we reach the @length bytes that peers know by @address; NULL if they are not mapped. */
-uint8_t *rdmux_region_bytes(const struct rdmux_region *region, uint64_t address, uint64_t length,
-			    bool writing);
+/* Finds the bytes->iov_len bytes that peers know by @address, and says how we reach them. */
+enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t address,
+				    bool writing, struct rdmux_reached *reached,
+				    struct iovec *bytes);
 
 /* Takes a region off the direct path, without waiting, or puts it back. */
 void rdmux_region_guard(struct rdmux_region *region, bool guarded);

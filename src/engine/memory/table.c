@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "transport/shm/segment.h"
+#include "util/descriptor.h"
 
 /* The sequence numbers come first: their size is a multiple of any page size. */
 #define TABLE_OFFSET sizeof(struct rdmux_sequences)
@@ -58,8 +59,7 @@ int rdmux_table_create(const uint64_t *incarnation)
 void rdmux_table_destroy(void)
 {
 	rdmux_table_unmap(&rdmux_own_table);
-	if (own_fd >= 0)
-		close(own_fd);
+	rdmux_descriptor_close(own_fd);
 	own_fd = -1;
 }
 

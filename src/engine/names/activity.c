@@ -1,12 +1,12 @@
 #include "engine/names/activity.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include "engine/names/link.h"
 #include "engine/progress/helper.h"
 #include "transport/shm/bell.h"
 #include "transport/shm/segment.h"
+#include "util/descriptor.h"
 
 /* A link is parked after this many empty polls, unless it is the only one that is not. */
 #define POLLS_BEFORE_PARKING 4096
@@ -29,8 +29,7 @@ void rdmux_activity_end(void)
 {
 	if (bell)
 		munmap(bell, sizeof(*bell));
-	if (bell_fd >= 0)
-		close(bell_fd);
+	rdmux_descriptor_close(bell_fd);
 	bell = NULL;
 	bell_fd = -1;
 }
@@ -50,7 +49,8 @@ int rdmux_activity_free_bit(void)
 
 void rdmux_links_set_asleep(bool asleep)
 {
-	atomic_store(&bell->asleep, asleep);
+	if (bell)
+		atomic_store(&bell->asleep, asleep);
 }
 
 void rdmux_activity_wake(struct rdmux_link *link)
@@ -161,6 +161,7 @@ bool rdmux_links_poll(bool thorough)
 
 RDMUX_APART bool rdmux_links_park_all(void)
 {
-	poll_links(true, true);
+	if (bell)
+		poll_links(true, true);
 	return rdmux_list_empty(&active);
 }

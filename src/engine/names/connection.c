@@ -1,6 +1,7 @@
 #include "engine/names/connection.h"
 
 #include <errno.h>
+#include <search.h>
 
 #include "engine/engine.h"
 #include "engine/names/dialogue.h"
@@ -57,17 +58,38 @@ static const enum rdmux_connection_event event_of[RDMUX_STEPS] = {
 static const struct rdmux_connection_data no_data = { "", 0 };
 
 static struct rdmux_list listeners = RDMUX_LIST_INIT(listeners);
+static void *listeners_by_name;
 static struct rdmux_endpoint door;
 static uint64_t door_incarnation;
 
+static int compare_listeners(const void *left, const void *right)
+{
+	const struct rdmux_listener *a = left, *b = right;
+	uint64_t name_a = rdmux_dialogue_name(a->space, a->port);
+	uint64_t name_b = rdmux_dialogue_name(b->space, b->port);
+
+	if (name_a != name_b)
+		return name_a < name_b ? -1 : 1;
+	return (a->incarnation > b->incarnation) - (a->incarnation < b->incarnation);
+}
+
 static struct rdmux_listener *find_listener(uint64_t name)
 {
+	const struct rdmux_listener key = { .space = (uint32_t)(name >> 16),
+					    .port = (uint16_t)name,
+					    .incarnation = door_incarnation };
+	struct rdmux_listener **found = tfind(&key, &listeners_by_name, compare_listeners);
+
+	return found ? *found : NULL;
+}
+
+const struct rdmux_listener *rdmux_listener_oldest(void)
+{
 	rdmux_list_for_each(node, &listeners) {
-		struct rdmux_listener *listener =
+		const struct rdmux_listener *listener =
 			rdmux_container_of(node, struct rdmux_listener, node);
 
-		if (rdmux_dialogue_name(listener->space, listener->port) == name &&
-		    listener->incarnation == door_incarnation)
+		if (listener->incarnation == rdmux_engine_identity()->incarnation)
 			return listener;
 	}
 	return NULL;
@@ -214,6 +236,10 @@ int rdmux_listener_open(struct rdmux_listener *listener)
 	if (find_listener(rdmux_dialogue_name(listener->space, listener->port)))
 		return -EADDRINUSE;
 	listener->incarnation = door_incarnation;
+	if (!tsearch(listener, &listeners_by_name, compare_listeners)) {
+		listener->incarnation = 0;
+		return -ENOMEM;
+	}
 	listener->unanswered_count = 0;
 	rdmux_list_init(&listener->unanswered);
 	rdmux_list_append(&listeners, &listener->node);
@@ -225,6 +251,7 @@ void rdmux_listener_close(struct rdmux_listener *listener)
 {
 	if (!listener->incarnation)
 		return;
+	tdelete(listener, &listeners_by_name, compare_listeners);
 	listener->incarnation = 0;
 	rdmux_list_remove(&listener->node);
 	rdmux_status_endpoint_close(listener->shown);

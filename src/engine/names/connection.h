@@ -92,6 +92,9 @@ RDMUX_API int rdmux_listener_open(struct rdmux_listener *listener);
 /* Its connections stay open. Harmless if repeated, and for a zeroed listener. */
 RDMUX_API void rdmux_listener_close(struct rdmux_listener *listener);
 
+/* Of those that are open and not inherited, or NULL. */
+const struct rdmux_listener *rdmux_listener_oldest(void);
+
 /*
  * The calls that send return -EMSGSIZE for more than RDMUX_CONNECTION_DATA_MAX bytes, -ENOTCONN if
  * the connection has ended or is not open, -EINVAL for a step out of turn, or -ENOMEM.

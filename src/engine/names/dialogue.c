@@ -168,14 +168,21 @@ static void letter_done(struct rdmux_channel *channel, struct rdmux_request *req
 	struct rdmux_dialogue *dialogue =
 		rdmux_container_of(channel, struct rdmux_dialogue, channel);
 	enum rdmux_step step = request->marks & ~RDMUX_STEP_FROM_ACTIVE;
+	/* The peer may wait for it with no time-out, and drops a step that it hears twice. */
+	bool again = failure && failure->reason == RDMUX_REASON_LINK_SILENT &&
+		     step != RDMUX_STEP_REQUEST;
 
+	if (again) {
+		channel->steadfast = true;
+		rdmux_channel_post(channel, request);
+	}
 	if (dialogue->released)
 		rdmux_task_defer(&dialogue->task);
 	else if (step == RDMUX_STEP_DISCONNECT)
 		end(dialogue, RDMUX_CONNECTION_DISCONNECTED);
 	else if (failure && step == RDMUX_STEP_REQUEST)
 		request_failed(dialogue, failure->reason);
-	else if (failure)
+	else if (failure && !again)
 		end(dialogue, RDMUX_CONNECTION_PEER_GONE);
 }
 

@@ -1,6 +1,7 @@
 #include "engine/names/door.h"
 
 #include "transport/tcp/socket.h"
+#include "util/descriptor.h"
 
 static void called(struct rdmux_watch *watch, uint32_t events)
 {
@@ -43,6 +44,6 @@ void rdmux_door_close(struct rdmux_door *door)
 		return;
 	rdmux_watch_remove(&door->watch);
 	rdmux_timer_stop(&door->timer);
-	rdmux_socket_close(door->watch.fd);
+	rdmux_descriptor_close(door->watch.fd);
 	door->watch.fd = -1;
 }

@@ -8,6 +8,7 @@
 #include "engine/engine.h"
 #include "transport/local.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/lock.h"
 #include "util/log.h"
 
@@ -49,7 +50,7 @@ static void close_socket(struct rdmux_watch *watch)
 {
 	if (watch->fd >= 0) {
 		rdmux_watch_remove(watch);
-		close(watch->fd);
+		rdmux_descriptor_close(watch->fd);
 		watch->fd = -1;
 	}
 }
@@ -80,8 +81,7 @@ static void knock(const char *name)
 	pid_t pid;
 	int fd = rdmux_local_dial(name, &pid);
 
-	if (fd >= 0)
-		close(fd);
+	rdmux_descriptor_close(fd);
 }
 
 int rdmux_group_join(struct rdmux_membership *membership, const struct in6_addr *group,
@@ -166,7 +166,7 @@ static void refresh(void)
 	if (follower.fd >= 0 && now < roster.expiry && !was_knocked_at())
 		return;
 	for (int fd; (fd = rdmux_local_accept(follower.fd, &pid)) >= 0;)
-		close(fd);
+		rdmux_descriptor_close(fd);
 	roster.count = 0;
 	roster.expiry = now + ROSTER_LIFE;
 

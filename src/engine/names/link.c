@@ -24,6 +24,20 @@ static struct rdmux_link *link_of(struct rdmux_list *node)
 	return rdmux_container_of(node, struct rdmux_link, node);
 }
 
+/* TCP is told never to give up, so that we can decide when to. */
+static void watch_for_silence(struct rdmux_timer *timer)
+{
+	/* A link that breaks takes no other with it. */
+	rdmux_list_for_each(node, &links) {
+		if (!link_of(node)->conn->stream)
+			continue;
+		rdmux_timer_start(timer, RDMUX_SECOND);
+		rdmux_review_silence(link_of(node));
+	}
+}
+
+static struct rdmux_timer watchdog = { RDMUX_LIST_INIT(watchdog.node), .fire = watch_for_silence };
+
 /* Where the chosen link to @address is, or would be. */
 static struct rdmux_link **place_of(const struct rdmux_address *address)
 {
@@ -88,6 +102,8 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 		return err;
 	}
 	rdmux_review_schedule(link);
+	if (conn->stream && rdmux_list_empty(&watchdog.node))
+		rdmux_timer_start(&watchdog, RDMUX_SECOND);
 	/* The greeting starts from there, where no channel's lock is held. */
 	rdmux_task_defer(&link->task);
 	*link_out = link;
@@ -103,11 +119,6 @@ static int prepare_shm(void)
 		.attachments = { [RDMUX_ATTACHED_TABLE] = rdmux_table_fd(),
 				 [RDMUX_ATTACHED_PAGES] = rdmux_share_file() },
 	};
-	/* Without a page file nothing is ever shared, and any descriptor can stand in for it. */
-	if (shm_self.attachments[RDMUX_ATTACHED_PAGES] == -EMFILE)
-		return -EMFILE;
-	if (shm_self.attachments[RDMUX_ATTACHED_PAGES] < 0)
-		shm_self.attachments[RDMUX_ATTACHED_PAGES] = shm_self.bell;
 	return rdmux_activity_free_bit();
 }
 

@@ -91,5 +91,10 @@ void rdmux_links_forget(void);
 /* review.c: looks now and then at a link that has something outstanding. */
 void rdmux_review_init(struct rdmux_link *link);
 void rdmux_review_schedule(struct rdmux_link *link);
+/* A silent link is kept for as long as a request on it would wait. Tell under the sending lock. */
+RDMUX_COLD void rdmux_review_tell_patience(struct rdmux_link *link, uint64_t patience);
+void rdmux_review_hear_patience(struct rdmux_link *link, uint16_t minutes);
+/* Breaks a link to another host if that has been silent for too long. */
+void rdmux_review_silence(struct rdmux_link *link);
 
 #endif

@@ -12,6 +12,7 @@
 #include "transport/local.h"
 #include "transport/tcp/greeting.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/log.h"
 
 /* Callers from other hosts that have yet to prove themselves, for all names together. */
@@ -45,8 +46,7 @@ static void caller_free(struct caller *caller)
 {
 	rdmux_watch_remove(&caller->watch);
 	rdmux_timer_stop(&caller->patience);
-	if (caller->watch.fd >= 0)
-		rdmux_socket_close(caller->watch.fd);
+	rdmux_descriptor_close(caller->watch.fd);
 	rdmux_list_remove(&caller->node);
 	caller_count--;
 	free(caller);
@@ -90,7 +90,7 @@ static void caller_admit(int fd, const struct rdmux_address *from, const struct 
 	struct caller *caller = calloc(1, sizeof(*caller));
 
 	if (!caller) {
-		rdmux_socket_close(fd);
+		rdmux_descriptor_close(fd);
 		return;
 	}
 	caller->watch = (struct rdmux_watch){
@@ -132,7 +132,7 @@ static int answer_locally(struct rdmux_door *door)
 	if (fd < 0)
 		return fd;
 	rdmux_socket_send(fd, self, sizeof(*self));
-	rdmux_socket_close(fd);
+	rdmux_descriptor_close(fd);
 	return 0;
 }
 

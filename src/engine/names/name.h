@@ -66,4 +66,7 @@ int rdmux_name_dial(struct rdmux_resolver *resolver, const struct in6_addr *host
 /* After this, done is not called. Harmless if no look-up is under way. */
 RDMUX_API void rdmux_name_cancel(struct rdmux_resolver *resolver);
 
+/* For an engine that stops. Those under way can only be cancelled. */
+void rdmux_lookups_forget(void);
+
 #endif

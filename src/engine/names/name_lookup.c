@@ -2,6 +2,9 @@
  * name_lookup.c: finding a name's holder. On this host that is one call to the name's socket. On
  * another, each TCP port that the name may have is probed in turn; a probe that is slow to answer
  * stays open while the next one starts, since it may have reached some other program.
+ *
+ * Each look-up costs descriptors at both ends, so only a few run at once. One whose holder is
+ * stopped makes way for those that wait, and starts again later.
  */
 #include <stdlib.h>
 
@@ -13,10 +16,15 @@
 #include "transport/local.h"
 #include "transport/tcp/greeting.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/log.h"
 
 #define TICK (250 * RDMUX_MILLISECOND)
 #define SILENCE_MAX (5 * RDMUX_SECOND)
+#define MOST_RUNNING 32
+#define FIRST_LOCAL_TURN (20 * RDMUX_MILLISECOND)
+/* A silent host shows only at the second look. */
+#define FIRST_REMOTE_TURN (2 * TICK)
 
 struct probe {
 	struct rdmux_lookup *lookup;
@@ -31,18 +39,47 @@ struct rdmux_lookup {
 	struct rdmux_address target; /* without a slot */
 	uint64_t subject;
 	struct rdmux_timer timer;
+	struct rdmux_list node;   /* among those that wait */
+	uint64_t turn, turn_ends; /* the second is 0 unless it runs */
+	uint64_t incarnation;
 	unsigned started;
 	bool keeps_socket;
 	const char *refusal; /* of a probe that might have been the holder */
 	struct probe probes[RDMUX_NAME_PROBES];
 };
 
+/* Those that have had no turn yet go first. */
+static struct rdmux_list fresh = RDMUX_LIST_INIT(fresh), stalled = RDMUX_LIST_INIT(stalled);
+static unsigned running;
+
+static struct rdmux_lookup *lookup_of(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct rdmux_lookup, node);
+}
+
+static bool others_wait(void)
+{
+	return !rdmux_list_empty(&fresh) || !rdmux_list_empty(&stalled);
+}
+
+static void give_turns(void)
+{
+	for (; running < MOST_RUNNING && others_wait(); running++) {
+		struct rdmux_lookup *lookup =
+			lookup_of(rdmux_list_empty(&fresh) ? stalled.next : fresh.next);
+
+		rdmux_list_remove(&lookup->node);
+		lookup->turn_ends = rdmux_now() + lookup->turn;
+		rdmux_timer_start(&lookup->timer, 0);
+	}
+}
+
 static void probe_close(struct rdmux_watch *watch)
 {
 	if (watch->fd < 0)
 		return;
 	rdmux_watch_remove(watch);
-	rdmux_socket_close(watch->fd);
+	rdmux_descriptor_close(watch->fd);
 	watch->fd = -1;
 }
 
@@ -60,6 +97,31 @@ static int probe_open(struct probe *probe, int fd, uint32_t events,
 	if (err)
 		probe_close(&probe->watch);
 	return err;
+}
+
+static void stop(struct rdmux_lookup *lookup)
+{
+	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++) {
+		probe_close(&lookup->probes[i].watch);
+		lookup->probes[i].silence = (struct rdmux_silence){ 0 };
+	}
+	rdmux_timer_stop(&lookup->timer);
+	rdmux_list_remove(&lookup->node);
+	running -= lookup->turn_ends && lookup->incarnation == rdmux_engine_identity()->incarnation;
+	lookup->turn_ends = 0;
+	lookup->started = 0;
+}
+
+/* The next turn is longer, so that a holder which is only slow gets to answer. */
+static bool makes_way(struct rdmux_lookup *lookup)
+{
+	if (!others_wait() || rdmux_now() < lookup->turn_ends)
+		return false;
+	stop(lookup);
+	lookup->turn = RDMUX_MIN(2 * lookup->turn, SILENCE_MAX);
+	rdmux_list_append(&stalled, &lookup->node);
+	give_turns();
+	return true;
 }
 
 static void finish(struct rdmux_lookup *lookup, int err, struct rdmux_address address)
@@ -94,17 +156,24 @@ static void local_ready(struct rdmux_watch *watch, uint32_t events)
 		fail(lookup, -ECONNREFUSED, NULL);
 }
 
-static void local_start(struct rdmux_timer *timer)
+static void local_tick(struct rdmux_timer *timer)
 {
 	struct rdmux_lookup *lookup = rdmux_container_of(timer, struct rdmux_lookup, timer);
 	char text[RDMUX_NAME_TEXT];
 	pid_t pid;
+
+	if (lookup->started && makes_way(lookup))
+		return;
+	lookup->started = 1;
+	rdmux_timer_start(timer, lookup->turn);
+	if (lookup->probes[0].watch.fd >= 0)
+		return;
+
 	int fd = rdmux_local_dial(rdmux_name_socket(lookup->subject, text), &pid);
 	int err = probe_open(&lookup->probes[0], fd, EPOLLIN, local_ready);
 
-	if (err == -EAGAIN) /* the holder's queue is full */
-		rdmux_timer_start(timer, TICK);
-	else if (err)
+	/* The holder's queue may be full. */
+	if (err && err != -EAGAIN)
 		fail(lookup, err == -EACCES || err == -EPERM ? -ECONNREFUSED : err, NULL);
 }
 
@@ -163,9 +232,35 @@ static void remote_ready(struct rdmux_watch *watch, uint32_t events)
 	}
 }
 
+static void fail_for_silence(struct rdmux_timer *timer)
+{
+	fail(rdmux_container_of(timer, struct rdmux_lookup, timer), -EHOSTUNREACH,
+	     "the host does not answer");
+}
+
+/* Those that wait to ask the same host would each take as long to find out. */
+static void fail_with_host(struct rdmux_lookup *lookup)
+{
+	struct rdmux_list *queues[] = { &fresh, &stalled };
+
+	for (size_t i = 0; i < RDMUX_COUNT(queues); i++) {
+		rdmux_list_for_each(node, queues[i]) {
+			struct rdmux_lookup *other = lookup_of(node);
+
+			if (!IN6_ARE_ADDR_EQUAL(&other->target.host, &lookup->target.host))
+				continue;
+			rdmux_list_remove(node);
+			other->timer.fire = fail_for_silence;
+			rdmux_timer_start(&other->timer, 0);
+		}
+	}
+	fail_for_silence(&lookup->timer);
+}
+
 static void remote_tick(struct rdmux_timer *timer)
 {
 	struct rdmux_lookup *lookup = rdmux_container_of(timer, struct rdmux_lookup, timer);
+	uint64_t silence = 0;
 
 	if (!rdmux_settings()->listen && !rdmux_host_is_local(&lookup->target.host)) {
 		fail(lookup, -EHOSTUNREACH, "that is another host; join it with --listen");
@@ -173,47 +268,55 @@ static void remote_tick(struct rdmux_timer *timer)
 	}
 	for (unsigned i = 0; i < lookup->started; i++) {
 		struct probe *probe = &lookup->probes[i];
+		uint64_t own = probe->watch.fd < 0
+				       ? 0
+				       : rdmux_socket_silence(probe->watch.fd, &probe->silence);
 
-		if (probe->watch.fd >= 0 &&
-		    rdmux_socket_silence(probe->watch.fd, &probe->silence) >= SILENCE_MAX) {
-			fail(lookup, -EHOSTUNREACH, "the host does not answer");
-			return;
-		}
+		silence = RDMUX_MAX(silence, own);
 	}
-	rdmux_timer_start(timer, TICK);
-	remote_advance(lookup);
+	if (silence >= SILENCE_MAX) {
+		fail_with_host(lookup);
+	} else if (silence || !lookup->started || !makes_way(lookup)) {
+		rdmux_timer_start(timer, TICK);
+		remote_advance(lookup);
+	}
 }
 
-int rdmux_name_resolve(struct rdmux_resolver *resolver, const struct in6_addr *host, uint32_t space,
-		       uint16_t port)
+static int begin(struct rdmux_resolver *resolver, const struct in6_addr *host, uint64_t subject,
+		 bool keeps_socket)
 {
 	struct rdmux_lookup *lookup = calloc(1, sizeof(*lookup));
+	bool local = !keeps_socket && rdmux_host_is_local(host);
 
 	if (!lookup)
 		return -ENOMEM;
 	lookup->resolver = resolver;
 	lookup->target.host = *host;
-	lookup->subject = rdmux_name_subject(space, port);
+	lookup->subject = subject;
+	lookup->keeps_socket = keeps_socket;
+	lookup->turn = local ? FIRST_LOCAL_TURN : FIRST_REMOTE_TURN;
+	lookup->incarnation = rdmux_engine_identity()->incarnation;
 	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++) {
 		lookup->probes[i].lookup = lookup;
 		lookup->probes[i].watch.fd = -1;
 	}
 	resolver->lookup = lookup;
-	rdmux_timer_init(&lookup->timer, rdmux_host_is_local(host) ? local_start : remote_tick);
-	rdmux_timer_start(&lookup->timer, 0);
+	rdmux_timer_init(&lookup->timer, local ? local_tick : remote_tick);
+	rdmux_list_append(&fresh, &lookup->node);
+	give_turns();
 	return 0;
+}
+
+int rdmux_name_resolve(struct rdmux_resolver *resolver, const struct in6_addr *host, uint32_t space,
+		       uint16_t port)
+{
+	return begin(resolver, host, rdmux_name_subject(space, port), false);
 }
 
 int rdmux_name_dial(struct rdmux_resolver *resolver, const struct in6_addr *host, uint32_t space,
 		    uint16_t port)
 {
-	int err = rdmux_name_resolve(resolver, host, space, port);
-
-	if (!err) {
-		resolver->lookup->keeps_socket = true;
-		resolver->lookup->timer.fire = remote_tick;
-	}
-	return err;
+	return begin(resolver, host, rdmux_name_subject(space, port), true);
 }
 
 void rdmux_name_cancel(struct rdmux_resolver *resolver)
@@ -222,9 +325,16 @@ void rdmux_name_cancel(struct rdmux_resolver *resolver)
 
 	if (!lookup)
 		return;
-	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++)
-		probe_close(&lookup->probes[i].watch);
-	rdmux_timer_stop(&lookup->timer);
+	stop(lookup);
 	free(lookup);
 	resolver->lookup = NULL;
+	give_turns();
+}
+
+void rdmux_lookups_forget(void)
+{
+	rdmux_list_splice(&fresh, &stalled);
+	rdmux_list_for_each(node, &fresh)
+		rdmux_list_remove(node);
+	running = 0;
 }

@@ -11,11 +11,15 @@
 #define SILENCE_FLOOR (5 * RDMUX_SECOND)
 #define STRANGER_PATIENCE (10 * RDMUX_SECOND)
 
+#define MINUTE (60 * RDMUX_SECOND)
+/* A silent link ends after this long, unless a request at either end would wait for longer. */
+#define LINK_PATIENCE (2 * MINUTE)
+
 static bool has_waited_enough(struct rdmux_channel *channel, uint64_t stall, uint64_t silence)
 {
 	uint64_t now = rdmux_now();
 
-	if (!channel->head || channel->state != RDMUX_CHANNEL_READY) {
+	if (!channel->head || channel->state != RDMUX_CHANNEL_READY || channel->steadfast) {
 		channel->waiting_since = 0;
 		return false;
 	}
@@ -101,8 +105,43 @@ static void review(struct rdmux_timer *timer)
 		rdmux_link_greet(link);
 }
 
+static uint64_t from_minutes(uint16_t minutes)
+{
+	return minutes == UINT16_MAX ? RDMUX_FOREVER : minutes * MINUTE;
+}
+
+void rdmux_review_tell_patience(struct rdmux_link *link, uint64_t patience)
+{
+	const struct rdmux_frame frame = {
+		.type = RDMUX_FRAME_PATIENCE,
+		.behind = (uint16_t)RDMUX_MIN(patience / MINUTE + 1, UINT16_MAX),
+	};
+
+	if (rdmux_traffic_tell(link, frame, (struct iovec){ 0 }))
+		link->out.patience = from_minutes(frame.behind);
+}
+
+void rdmux_review_hear_patience(struct rdmux_link *link, uint16_t minutes)
+{
+	link->in.patience = from_minutes(minutes);
+}
+
+void rdmux_review_silence(struct rdmux_link *link)
+{
+	uint64_t silence = link->conn->ops->silence(link->conn);
+
+	rdmux_lock(&link->out.lock);
+
+	uint64_t patience = RDMUX_MAX(link->out.patience, link->in.patience);
+
+	rdmux_unlock(&link->out.lock);
+	if (silence > patience)
+		rdmux_link_break(link, -ETIMEDOUT);
+}
+
 void rdmux_review_init(struct rdmux_link *link)
 {
+	link->out.patience = link->conn->stream ? LINK_PATIENCE : RDMUX_FOREVER;
 	rdmux_timer_init(&link->review, review);
 }
 

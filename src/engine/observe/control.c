@@ -12,6 +12,7 @@
 #include "engine/observe/fault/fault.h"
 #include "transport/local.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/log.h"
 
 #define PREFIX "control/"
@@ -35,7 +36,7 @@ static void try_name(const char *name)
 	if (fd < 0)
 		return;
 	if (pid != search.pid) {
-		close(fd);
+		rdmux_descriptor_close(fd);
 		return;
 	}
 	search.fd = fd;
@@ -59,7 +60,7 @@ int rdmux_control_find(pid_t pid, uint16_t *slot_out)
 
 	if (fd < 0)
 		return fd;
-	close(fd);
+	rdmux_descriptor_close(fd);
 	*slot_out = search.slot;
 	return 0;
 }
@@ -91,14 +92,14 @@ int rdmux_control_send(pid_t pid, const char *faults, char why[RDMUX_FAULT_TEXT]
 
 	if (!err)
 		err = await_answer(fd, why);
-	close(fd);
+	rdmux_descriptor_close(fd);
 	return err;
 }
 
 static void hang_up(struct rdmux_watch *caller)
 {
 	rdmux_watch_remove(caller);
-	close(caller->fd);
+	rdmux_descriptor_close(caller->fd);
 	free(caller);
 }
 
@@ -133,7 +134,7 @@ static int take_call(struct rdmux_door *door)
 	if (caller)
 		*caller = (struct rdmux_watch){ .fd = fd, .ready = hear, .inherited = hang_up };
 	if (!caller || rdmux_watch_add(caller, EPOLLIN)) {
-		close(fd);
+		rdmux_descriptor_close(fd);
 		free(caller);
 	}
 	return 0;

@@ -170,7 +170,9 @@ static const char *refusal(enum rdmux_reason reason, const unsigned long long *d
 		return say(text, "the access flags of the peer's QP or endpoint lack remote %s",
 			   right_name(detail[0]));
 	case RDMUX_REASON_UNMAPPED:
-		return say(text, "the peer has nothing suitable mapped at %#llx, in region %#llx",
+		return say(text,
+			   "the peer has nothing suitable mapped at %#llx, in region %#llx; it may "
+			   "have unmapped or protected the memory before deregistering it",
 			   detail[1], detail[0]);
 	case RDMUX_REASON_NO_ATOMICS:
 		return say(text,
@@ -196,7 +198,8 @@ static const char *refusal(enum rdmux_reason reason, const unsigned long long *d
 	case RDMUX_REASON_NO_MEMORY:
 		return say(text, "the peer is out of memory");
 	case RDMUX_REASON_BUFFER_REVOKED:
-		return say(text, "its buffer was deregistered before it completed");
+		return say(text,
+			   "its buffer was deregistered before it completed, or its MR changed");
 	default:
 		return say(text, "the peer does not support the operation");
 	}

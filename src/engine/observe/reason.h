@@ -73,6 +73,11 @@ struct rdmux_verdict {
 #define rdmux_refuse(verdict, why, ...)                                                            \
 	(*(verdict) = (struct rdmux_verdict){ .reason = (why), .detail = { __VA_ARGS__ } }, false)
 
+static inline bool rdmux_reason_is_injected(enum rdmux_reason reason)
+{
+	return reason >= RDMUX_REASON_INJECTED_SILENCE && reason <= RDMUX_REASON_CUT;
+}
+
 RDMUX_API enum rdmux_reason_class rdmux_reason_class(enum rdmux_reason reason);
 
 /* Writes the cause and the likely fix as a clause without a full stop, and returns @text. */

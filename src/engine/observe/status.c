@@ -11,9 +11,12 @@
 #include <sys/stat.h>
 
 #include "engine/engine.h"
+#include "engine/memory/share/system.h"
 #include "transport/shm/segment.h"
+#include "util/descriptor.h"
 #include "util/lock.h"
 #include "util/log.h"
+#include "util/sparse.h"
 
 #define WORD_BITS 64
 
@@ -64,16 +67,20 @@ static void fill_header(void)
 	atomic_store_explicit(&header->layout, RDMUX_STATUS_LAYOUT, memory_order_release);
 }
 
-static int map_page(int file, int flags)
+/* For a @file of -1, blank private memory. */
+static int map_page(int file)
 {
-	struct rdmux_status_page *mapped = mmap(page, sizeof(*page), PROT_READ | PROT_WRITE,
-						flags | (page ? MAP_FIXED : 0), file, 0);
+	struct rdmux_status_page *mapped =
+		rdmux_sparse_map(sizeof(*page), PROT_READ | PROT_WRITE, file, 0);
 
-	if (mapped == MAP_FAILED)
+	if (!mapped)
 		return -errno;
-	/* A core dump would fill in every hole, and so would a huge page. */
-	madvise(mapped, sizeof(*page), MADV_DONTDUMP);
+	/* A huge page would fill in the holes. */
 	madvise(mapped, sizeof(*page), MADV_NOHUGEPAGE);
+	if (page && rdmux_system_remap((uintptr_t)mapped, sizeof(*page), (uintptr_t)page)) {
+		munmap(mapped, sizeof(*page));
+		return -ENOMEM;
+	}
 	if (!page)
 		page = mapped;
 	memset(causes, 0, sizeof(causes));
@@ -88,18 +95,20 @@ int rdmux_status_start(void)
 		return file;
 	rdmux_lock(&lock);
 
-	int err = fchmod(file, S_IRUSR | S_IWUSR) ? -errno : map_page(file, MAP_SHARED);
+	struct rdmux_counters settled = *rdmux_status_settled();
+	int err = fchmod(file, S_IRUSR | S_IWUSR) ? -errno : map_page(file);
 
-	if (!err)
+	if (!err) {
+		page->header.settled = settled;
 		fill_header();
+	}
 	rdmux_unlock(&lock);
 	if (err) {
-		close(file);
+		rdmux_descriptor_close(file);
 		return err;
 	}
 	/* From a start that failed later on. */
-	if (page_file >= 0)
-		close(page_file);
+	rdmux_descriptor_close(page_file);
 	page_file = file;
 	rdmux_log_tap(note_explanation);
 	return 0;
@@ -107,12 +116,10 @@ int rdmux_status_start(void)
 
 void rdmux_status_forget(void)
 {
-	/* Its holder is not here. A place that it was taking or giving back stays taken. */
-	rdmux_unlock(&lock);
 	if (page_file < 0)
 		return;
-	map_page(-1, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE);
-	close(page_file);
+	map_page(-1);
+	rdmux_descriptor_close(page_file);
 	page_file = -1;
 }
 

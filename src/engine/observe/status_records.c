@@ -95,7 +95,7 @@ void rdmux_status_region_show(struct rdmux_region *region)
 	record->key = region->key;
 	record->address = (uintptr_t)region->start;
 	record->length = region->length;
-	record->shared_length = share && share->alias ? share->length : 0;
+	record->shared_length = share && share->run_count ? share->length : 0;
 	if (!record->shared_length)
 		record->cause = rdmux_status_cause(share ? "it was inherited through fork"
 							 : region->why_unshared);

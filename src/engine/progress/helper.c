@@ -4,15 +4,17 @@
 #include <semaphore.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "engine/engine.h"
-#include "engine/memory/share.h"
 #include "engine/memory/table.h"
 #include "engine/names/activity.h"
+#include "engine/names/bequest.h"
 #include "engine/progress/progress.h"
 #include "engine/progress/task.h"
+#include "engine/progress/threads.h"
 #include "engine/progress/timer.h"
 #include "engine/progress/watch.h"
 #include "util/clock.h"
@@ -31,10 +33,14 @@
 /* How long after a frame the helper of an idle program looks for the next before it sleeps. */
 #define LINGER (50 * RDMUX_MICROSECOND)
 #define TIME_TO_ANSWER (200 * RDMUX_MICROSECOND)
+/* No event says that the program's threads have ended, or that it has closed our descriptors. */
+#define LONGEST_SLEEP RDMUX_SECOND
 
 static struct {
 	pthread_t thread;
+	bool exists;
 	sem_t running;
+	sigset_t programs_mask; /* of the thread that started it */
 	atomic_bool on_duty;
 	uint64_t wakes_at; /* 0 unless it sleeps */
 	unsigned polls;
@@ -89,6 +95,8 @@ void rdmux_progress_hand_over(void)
 		if (!settle())
 			wake();
 		rdmux_helper_wake_by(rdmux_timers_next());
+	} else {
+		rdmux_bequest_in_vain();
 	}
 	rdmux_engine_unlock();
 }
@@ -230,18 +238,82 @@ static void ask_for_short_slice(void)
 	syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 
+/* False if the engine has stopped, and nobody has started it again. */
+static bool outlasts_closing(void)
+{
+	rdmux_engine_unlock();
+	rdmux_engine_check_descriptors();
+	rdmux_engine_lock();
+	return rdmux_engine_identity()->incarnation;
+}
+
+static bool program_has_ended(void)
+{
+	rdmux_engine_unlock();
+
+	bool ended = !rdmux_threads_exceed(0);
+
+	rdmux_engine_lock();
+	return ended;
+}
+
+/* Returns whether it is because the program has no thread left. */
+static bool serve(void)
+{
+	uint64_t served = rdmux_engine_identity()->incarnation;
+	uint64_t next_count = rdmux_now() + LONGEST_SLEEP;
+
+	for (;;) {
+		if (served != rdmux_engine_identity()->incarnation) {
+			served = rdmux_engine_identity()->incarnation;
+			rdmux_table_tie_to_this_thread();
+			rdmux_links_set_asleep(rdmux_helper_on_duty());
+		}
+
+		uint64_t next_round = round_of_work();
+
+		helper.wakes_at = RDMUX_MIN(next_round, next_count);
+
+		bool ours = rdmux_watches_wait(helper.wakes_at);
+
+		helper.wakes_at = 0;
+		if (rdmux_now() >= next_count) {
+			if (program_has_ended())
+				return true;
+			next_count = rdmux_now() + LONGEST_SLEEP;
+			ours = false;
+		}
+		if (!ours && !outlasts_closing())
+			return false;
+	}
+}
+
+static void serve_exit_handlers(void)
+{
+	rdmux_engine_check_descriptors();
+	rdmux_engine_lock();
+	if (rdmux_engine_identity()->incarnation)
+		rdmux_helper_start();
+	rdmux_engine_unlock();
+}
+
+/* The C library ends the process, with status 0, when its last thread returns. */
 static void *run(void *unused)
 {
 	pthread_setname_np(pthread_self(), "rdmux");
 	ask_for_short_slice();
 	rdmux_table_tie_to_this_thread();
 	sem_post(&helper.running);
-
 	rdmux_engine_lock();
-	for (;;) {
-		helper.wakes_at = round_of_work();
-		rdmux_watches_wait(helper.wakes_at);
-		helper.wakes_at = 0;
+
+	bool last = rdmux_engine_identity()->incarnation && serve();
+	sigset_t mask = helper.programs_mask;
+
+	rdmux_helper_forget();
+	rdmux_engine_unlock();
+	if (last) {
+		atexit(serve_exit_handlers);
+		pthread_sigmask(SIG_SETMASK, &mask, NULL);
 	}
 	return unused;
 }
@@ -251,8 +323,11 @@ int rdmux_helper_start(void)
 	pthread_attr_t attributes;
 	sigset_t all;
 
+	if (helper.exists)
+		return 0;
 	sem_init(&helper.running, 0, 0);
 	sigfillset(&all);
+	pthread_sigmask(SIG_BLOCK, NULL, &helper.programs_mask);
 	pthread_attr_init(&attributes);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 
@@ -265,14 +340,16 @@ int rdmux_helper_start(void)
 		return -err;
 	while (sem_wait(&helper.running))
 		;
-	rdmux_share_note_helper(true);
+	helper.exists = true;
+	rdmux_threads_note_helper(true);
 	return 0;
 }
 
 void rdmux_helper_forget(void)
 {
 	atomic_store(&helper.on_duty, false);
+	helper.exists = false;
 	helper.wakes_at = 0;
 	helper.next_tick = 0;
-	rdmux_share_note_helper(false);
+	rdmux_threads_note_helper(false);
 }

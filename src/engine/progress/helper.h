@@ -2,7 +2,8 @@
  * helper.h: the thread that works while the program does not.
  *
  * While the program polls, the helper only ticks, to notice when that stops. Then it is on duty:
- * all links are parked, senders wake it, and it sleeps with no tick. A run of polls relieves it.
+ * all links are parked, senders wake it, and it sleeps up to a second. A run of polls relieves it.
+ * It ends once it is the last thread, so that the process does.
  *
  * Threading: hold the engine lock, except where it says otherwise.
  */
@@ -12,7 +13,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Returns once the thread runs, which then waits for the lock. */
+/* Returns once the thread runs, which then waits for the lock. Harmless if it does already. */
 int rdmux_helper_start(void);
 
 /* In the child of a fork, which has no such thread. */

@@ -1,6 +1,7 @@
 /* progress.c: a poll by the program. */
 #include "engine/progress/progress.h"
 
+#include <errno.h>
 #include <sys/resource.h>
 
 #include "engine/engine.h"
@@ -85,7 +86,11 @@ static RDMUX_APART bool give_way_and_poll(void)
 
 RDMUX_FLAT bool rdmux_progress(void)
 {
+	int saved_errno = errno;
 	bool worked = poll_once();
 
-	return rdmux_likely(!is_time_to_give_way(worked)) ? worked : give_way_and_poll();
+	if (rdmux_unlikely(is_time_to_give_way(worked)))
+		worked = give_way_and_poll();
+	errno = saved_errno;
+	return worked;
 }

@@ -73,12 +73,16 @@ void rdmux_tasks_freeze(void)
 	rdmux_lock(&lock);
 }
 
-void rdmux_tasks_thaw(bool forget)
+void rdmux_tasks_thaw(void)
 {
-	if (forget) {
-		rdmux_list_for_each(node, &tasks)
-			rdmux_list_remove(node);
-		atomic_store(&any, false);
-	}
+	rdmux_unlock(&lock);
+}
+
+void rdmux_tasks_forget(void)
+{
+	rdmux_lock(&lock);
+	rdmux_list_for_each(node, &tasks)
+		rdmux_list_remove(node);
+	atomic_store(&any, false);
 	rdmux_unlock(&lock);
 }

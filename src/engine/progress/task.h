@@ -30,6 +30,7 @@ bool rdmux_tasks_run(void);
 
 /* Around a fork, after which the child forgets its tasks. */
 void rdmux_tasks_freeze(void);
-void rdmux_tasks_thaw(bool forget);
+void rdmux_tasks_thaw(void);
+void rdmux_tasks_forget(void);
 
 #endif

@@ -3,15 +3,16 @@
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "engine/engine.h"
-#include "engine/progress/timer.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 
-static int epoll_fd = -1;
+static atomic_int epoll_fd = -1;
 static struct rdmux_list watches = RDMUX_LIST_INIT(watches);
 static unsigned removals;
 
@@ -59,19 +60,21 @@ void rdmux_watch_remove(struct rdmux_watch *watch)
 
 int rdmux_watches_open(void)
 {
-	epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	epoll_fd = rdmux_descriptor_keep(epoll_create1(EPOLL_CLOEXEC));
 	if (epoll_fd < 0)
-		return -errno;
-	interruption.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	return interruption.fd < 0 ? -errno : rdmux_watch_add(&interruption, EPOLLIN);
+		return epoll_fd;
+	interruption.fd = rdmux_descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+	return interruption.fd < 0 ? interruption.fd : rdmux_watch_add(&interruption, EPOLLIN);
+}
+
+bool rdmux_watches_are_ours(void)
+{
+	return rdmux_descriptor_is_marked(epoll_fd);
 }
 
 /* How long epoll_wait is to wait. It counts in milliseconds, so a shorter wait happens here. */
 static int milliseconds_until(uint64_t deadline)
 {
-	if (deadline == RDMUX_FOREVER)
-		return -1;
-
 	uint64_t now = rdmux_now();
 
 	if (deadline <= now)
@@ -84,7 +87,7 @@ static int milliseconds_until(uint64_t deadline)
 	return (int)RDMUX_MIN((deadline - now) / RDMUX_MILLISECOND + 1, INT_MAX);
 }
 
-void rdmux_watches_wait(uint64_t deadline)
+bool rdmux_watches_wait(uint64_t deadline)
 {
 	struct epoll_event events[32];
 	unsigned removals_before = removals;
@@ -94,12 +97,15 @@ void rdmux_watches_wait(uint64_t deadline)
 	int count = epoll_wait(epoll_fd, events, RDMUX_COUNT(events), milliseconds_until(deadline));
 
 	rdmux_engine_lock();
+	if (!rdmux_watches_are_ours())
+		return false;
 	/* After a removal an event may name freed memory. Those we skip are reported again. */
 	for (int i = 0; i < count && removals == removals_before; i++) {
 		struct rdmux_watch *watch = events[i].data.ptr;
 
 		watch->ready(watch, events[i].events);
 	}
+	return true;
 }
 
 /* A raw system call, because write is a cancellation point and our caller holds locks. */
@@ -111,8 +117,9 @@ void rdmux_watches_interrupt(void)
 /* Never calls epoll_ctl: after a fork the set is still the parent's. */
 void rdmux_watches_close(void)
 {
-	close(epoll_fd);
+	rdmux_descriptor_close(epoll_fd);
 	epoll_fd = -1;
+	removals++;
 	while (!rdmux_list_empty(&watches)) {
 		struct rdmux_watch *watch =
 			rdmux_container_of(watches.next, struct rdmux_watch, node);
@@ -121,6 +128,6 @@ void rdmux_watches_close(void)
 		if (watch->inherited)
 			watch->inherited(watch);
 	}
-	close(interruption.fd);
+	rdmux_descriptor_close(interruption.fd);
 	interruption.fd = -1;
 }

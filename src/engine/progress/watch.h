@@ -5,6 +5,7 @@
 #ifndef RDMUX_ENGINE_PROGRESS_WATCH_H
 #define RDMUX_ENGINE_PROGRESS_WATCH_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/epoll.h>
 
@@ -30,9 +31,15 @@ RDMUX_API void rdmux_watch_change(struct rdmux_watch *watch, uint32_t events);
 /* Does not close the descriptor. Harmless after a removal, and for an inherited watch. */
 RDMUX_API void rdmux_watch_remove(struct rdmux_watch *watch);
 
-/* For the helper thread. Waiting gives up the lock meanwhile; interrupting it needs none. */
+/* Needs no lock. False if there is no epoll set, or the program has closed it. */
+bool rdmux_watches_are_ours(void);
+
+/*
+ * For the helper thread. Waiting gives up the lock meanwhile, and then answers the question above.
+ * Interrupting it needs no lock.
+ */
 int rdmux_watches_open(void);
-void rdmux_watches_wait(uint64_t deadline);
+bool rdmux_watches_wait(uint64_t deadline);
 void rdmux_watches_interrupt(void);
 void rdmux_watches_close(void);
 

@@ -30,6 +30,11 @@ static size_t bytes_elsewhere(const struct ofi_envelope *envelope)
 	return inside ? 0 : envelope->length;
 }
 
+static size_t bytes_held(const struct ofi_receiver *receiver)
+{
+	return receiver->buffered + receiver->arrivals * sizeof(struct ofi_arrival);
+}
+
 static void set_throttle(struct ofi_peer *peer, bool on)
 {
 	rdmux_list_remove(&peer->throttling);
@@ -43,8 +48,9 @@ static struct ofi_arrival *arrival_create(const struct ofi_envelope *envelope)
 	struct ofi_peer *peer = envelope->peer;
 	struct ofi_receiver *receiver = peer->endpoint->receiver;
 	size_t size = bytes_elsewhere(envelope);
-	size_t used = receiver->buffered + receiver->arrivals * sizeof(struct ofi_arrival);
-	struct ofi_arrival *arrival = size < OFI_UNEXPECTED_MAX && used + size < OFI_UNEXPECTED_MAX
+	/* Senders stop completing early once they are throttled, so few need the reserve. */
+	size_t limit = OFI_UNEXPECTED_MAX * (envelope->marks & OFI_MARK_COMPLETED ? 2 : 1);
+	struct ofi_arrival *arrival = size < limit && bytes_held(receiver) + size < limit
 					      ? ofi_pool_get(&receiver->arrival_pool)
 					      : NULL;
 
@@ -65,7 +71,7 @@ static struct ofi_arrival *arrival_create(const struct ofi_envelope *envelope)
 	receiver->arrivals++;
 	rdmux_status_step(&receiver->shown[RDMUX_STATUS_UNEXPECTED].entered);
 	receiver->buffered += size;
-	if (receiver->buffered > THROTTLE_ABOVE && rdmux_list_empty(&peer->throttling))
+	if (bytes_held(receiver) > THROTTLE_ABOVE && rdmux_list_empty(&peer->throttling))
 		set_throttle(peer, true);
 	return arrival;
 }
@@ -86,7 +92,7 @@ static void arrival_free(struct ofi_arrival *arrival)
 	if (arrival->bytes != arrival->small)
 		free(arrival->bytes);
 	ofi_pool_put(&receiver->arrival_pool, arrival);
-	if (receiver->buffered < THROTTLE_ABOVE / 2)
+	if (bytes_held(receiver) < THROTTLE_ABOVE / 2)
 		rdmux_list_for_each(node, &receiver->throttled)
 			set_throttle(rdmux_container_of(node, struct ofi_peer, throttling), false);
 	ofi_peer_let_go(peer);
@@ -188,7 +194,7 @@ static RDMUX_APART bool accept_any(struct rdmux_endpoint *gate, const struct rdm
 	if (rdmux_unlikely(!peer->endpoint->enabled))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
 	if (message->marks & OFI_MARK_OFFER) {
-		if (message->length != sizeof(offer))
+		if (message->length != sizeof(offer) || !message->payload)
 			return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
 		memcpy(&offer, message->payload, sizeof(offer));
 		envelope.length = offer.length;

@@ -32,6 +32,7 @@ void ofi_matcher_init(struct ofi_matcher *matcher)
 	rdmux_list_init(&matcher->unexpected);
 	rdmux_list_init(&matcher->misshapen);
 	ofi_table_init(&matcher->receives);
+	ofi_table_init(&matcher->contexts);
 	for (size_t i = 0; i < OFI_MATCH_INDEXES; i++)
 		ofi_table_init(&matcher->indexes[i].table);
 }
@@ -45,6 +46,7 @@ static void drop_indexes(struct ofi_matcher *matcher)
 void ofi_matcher_destroy(struct ofi_matcher *matcher)
 {
 	ofi_table_clear(&matcher->receives);
+	ofi_table_clear(&matcher->contexts);
 	drop_indexes(matcher);
 }
 
@@ -75,6 +77,7 @@ static void place(struct ofi_matcher *matcher, struct ofi_posted *posted)
 
 	posted->sequence = matcher->sequence++;
 	posted->shape = place_shape(matcher, shape);
+	rdmux_list_init(&posted->by_context.node);
 	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
 		rdmux_list_append(&matcher->misshapen, &posted->entry.node);
 		return;
@@ -107,6 +110,8 @@ void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *p
 	rdmux_list_remove(&posted->order);
 	if (rdmux_likely(posted->shape == UNPLACED))
 		return;
+	if (rdmux_unlikely(!rdmux_list_empty(&posted->by_context.node)))
+		ofi_table_remove(&matcher->contexts, &posted->by_context);
 	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
 		rdmux_list_remove(&posted->entry.node);
 		return;
@@ -165,6 +170,23 @@ struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t
 	if (oldest || matcher->posted.next == matcher->posted.prev)
 		return oldest;
 	return search_posted(matcher, tag, source);
+}
+
+/* Few programs cancel, so receives are listed by context only when one does. */
+struct ofi_posted *ofi_matcher_find_context(struct ofi_matcher *matcher, const void *context)
+{
+	struct rdmux_list *node = matcher->posted.prev;
+
+	place_all(matcher);
+	while (node != &matcher->posted && rdmux_list_empty(&posted_of(node)->by_context.node))
+		node = node->prev;
+	while ((node = node->next) != &matcher->posted)
+		ofi_table_add(&matcher->contexts, &posted_of(node)->by_context,
+			      (uintptr_t)posted_of(node)->context);
+
+	struct ofi_entry *entry = ofi_table_find(&matcher->contexts, (uintptr_t)context);
+
+	return entry ? rdmux_container_of(entry, struct ofi_posted, by_context) : NULL;
 }
 
 static void add_to_index(struct ofi_matcher *matcher, unsigned index,

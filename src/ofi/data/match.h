@@ -32,6 +32,8 @@ struct ofi_posted {
 	struct ofi_pattern pattern;
 	uint64_t sequence;
 	unsigned shape; /* its index in the matcher, if below OFI_MATCH_SHAPES */
+	void *context;  /* the program's */
+	struct ofi_entry by_context;
 };
 
 struct ofi_unexpected {
@@ -43,7 +45,7 @@ struct ofi_unexpected {
 struct ofi_matcher {
 	struct rdmux_list posted, unexpected;
 	uint64_t sequence;
-	struct ofi_table receives;
+	struct ofi_table receives, contexts;
 	struct ofi_shape shapes[OFI_MATCH_SHAPES];
 	size_t shape_counts[OFI_MATCH_SHAPES];
 	struct rdmux_list misshapen;
@@ -59,7 +61,7 @@ struct ofi_matcher {
 void ofi_matcher_init(struct ofi_matcher *matcher);
 void ofi_matcher_destroy(struct ofi_matcher *matcher);
 
-/* Set posted->pattern first. */
+/* Set posted->pattern and posted->context first. */
 void ofi_matcher_add_posted(struct ofi_matcher *matcher, struct ofi_posted *posted);
 void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *posted);
 struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t tag,
@@ -67,6 +69,9 @@ struct ofi_posted *ofi_matcher_find_posted(struct ofi_matcher *matcher, uint64_t
 /* The first step of that search. */
 struct ofi_posted *ofi_matcher_oldest_if_matching(struct ofi_matcher *matcher, uint64_t tag,
 						  uint64_t source);
+
+/* The oldest with @context, or NULL. */
+struct ofi_posted *ofi_matcher_find_context(struct ofi_matcher *matcher, const void *context);
 
 /* Set the message's tag and source first. */
 void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message);

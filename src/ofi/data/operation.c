@@ -36,6 +36,22 @@ void ofi_report_failure(struct ofi_endpoint *endpoint, const struct ofi_report *
 	count(endpoint, report->kind, false);
 }
 
+/* It may succeed over another connection, so its failure stands for all later requests. */
+static bool ends_stream(const struct ofi_peer *peer, const struct rdmux_verdict *verdict)
+{
+	return peer->endpoint->type != FI_EP_DGRAM &&
+	       rdmux_reason_class(verdict->reason) == RDMUX_CLASS_SILENT &&
+	       !rdmux_reason_is_injected(verdict->reason);
+}
+
+void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_verdict *verdict)
+{
+	struct ofi_failure failure;
+
+	if (ends_stream(peer, verdict))
+		ofi_peer_break(peer, ofi_failure_from_verdict(&failure, verdict));
+}
+
 static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *operation,
 			    const struct ofi_failure *failure)
 {
@@ -45,17 +61,30 @@ static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *o
 		[RDMUX_READ] = "a read",
 		[RDMUX_ATOMIC] = "an atomic operation",
 	};
+	struct ofi_endpoint *endpoint = peer->endpoint;
+	bool is_programs = operation->report.kind && endpoint->type != FI_EP_DGRAM;
 	char name[OFI_NAME_TEXT];
 
-	rdmux_status_error(peer->endpoint->shown, fi_strerror(failure->error));
-	if (operation->report.kind && peer->endpoint->type != FI_EP_DGRAM)
+	rdmux_status_error(endpoint->shown, fi_strerror(failure->error));
+	if (is_programs)
 		rdmux_explain("%s of %" PRIu64 " bytes to %s failed%s: %s",
 			      names[operation->request.operation], operation->request.length,
 			      ofi_name_text(&peer->name, name),
 			      operation->reported ? " after its buffer was given back" : "",
 			      failure->text);
+	/* A receiver that has gone misses nothing. One that has not must not miss it unnoticed. */
 	if (!operation->reported)
-		ofi_report_failure(peer->endpoint, &operation->report, failure);
+		ofi_report_failure(endpoint, &operation->report, failure);
+	else if (is_programs && failure->error != FI_ECONNRESET)
+		ofi_report_failure(endpoint, &(struct ofi_report){ .kind = operation->report.kind },
+				   failure);
+	else
+		return;
+	if ((peer->broken || peer->state == OFI_PEER_ENDED) && endpoint->tx.cq &&
+	    !peer->lost_a_send) {
+		peer->lost_a_send = true;
+		peer->failure_to_read = endpoint->tx.cq->failures_added;
+	}
 }
 
 static void release(struct ofi_endpoint *endpoint, struct ofi_operation *operation)
@@ -90,15 +119,22 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
 	struct ofi_operation *operation =
 		rdmux_container_of(request, struct ofi_operation, request);
+	bool completed = request->marks & OFI_MARK_COMPLETED;
 	struct ofi_failure failure;
 
 	peer->queued--;
 	peer->reads -= reads(request);
+	peer->completed -= completed;
 	if (rdmux_likely(!verdict)) {
+		peer->answered |= request->operation == RDMUX_SEND;
 		ofi_operation_finish(peer, operation, NULL);
 		return;
 	}
 	ofi_failure_from_verdict(&failure, verdict);
+	if (ends_stream(peer, verdict) || (completed && peer->endpoint->type != FI_EP_DGRAM)) {
+		ofi_peer_break(peer, &failure);
+		rdmux_channel_give_up(channel, verdict);
+	}
 	if (operation->transfer)
 		ofi_transfer_refused(peer, operation->transfer, &failure);
 	ofi_operation_finish(peer, operation, &failure);
@@ -231,7 +267,7 @@ struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 
 /*
  * The copy is needed only if the message must wait or be sent again, so it is made after posting,
- * while the message is on its way.
+ * while the message is on its way. One that must wait is reported when the peer has it.
  */
 bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagged *message,
 				const struct ofi_report *report)
@@ -253,18 +289,27 @@ bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagge
 		release(endpoint, operation);
 		return false;
 	}
-	request->marks =
-		(report->kind & FI_TAGGED ? OFI_MARK_TAGGED : 0) | (has_data ? OFI_MARK_DATA : 0);
+	request->marks = OFI_MARK_COMPLETED | (report->kind & FI_TAGGED ? OFI_MARK_TAGGED : 0) |
+			 (has_data ? OFI_MARK_DATA : 0);
 	request->tag = message->tag;
 	request->data = has_data ? message->data : 0;
 	operation->iov[0] = *message->msg_iov;
 	operation->report.kind = report->kind;
+	peer->completed++;
 	ofi_operation_post(peer, operation);
 	/* Requests complete in order, so ours is still the channel's unless none is. */
 	if (!rdmux_channel_idle(&peer->messages)) {
 		rdmux_copy(copy, message->msg_iov->iov_base, length);
 		operation->iov[0].iov_base = copy;
 	}
-	ofi_report_success(endpoint, report);
+	if (rdmux_likely(rdmux_channel_has_sent_all(&peer->messages))) {
+		ofi_report_success(endpoint, report);
+		return true;
+	}
+	peer->completed--;
+	request->marks &= ~OFI_MARK_COMPLETED;
+	request->flags = 0;
+	operation->report = *report;
+	operation->reported = false;
 	return true;
 }

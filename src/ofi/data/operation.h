@@ -65,7 +65,7 @@ RDMUX_COLD void ofi_report_failure(struct ofi_endpoint *endpoint, const struct o
 struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work);
 
-/* Posts a short send of one buffer, and reports it. False if memory ran out. */
+/* Posts a short send of one buffer, and reports it if it has left. False if memory ran out. */
 bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagged *message,
 				const struct ofi_report *report);
 
@@ -76,6 +76,9 @@ void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation);
 /* Tells the program, unless that has been done, and frees the operation. @failure may be NULL. */
 void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation,
 			  const struct ofi_failure *failure);
+
+/* A request of the provider's own has failed. Ends the connection if that is the cause. */
+RDMUX_COLD void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_verdict *verdict);
 
 extern const struct rdmux_channel_ops ofi_message_channel_ops;
 

@@ -11,6 +11,7 @@ enum ofi_mark {
 	OFI_MARK_OFFER = 1 << 2, /* the payload is a struct ofi_offer, in place of the message */
 	OFI_MARK_FETCH = 1 << 3, /* an atomic counts as a read */
 	OFI_MARK_READ_ONLY = 1 << 4,
+	OFI_MARK_COMPLETED = 1 << 5, /* its sender may be gone by now, so do not turn it away */
 };
 
 struct ofi_offer {

@@ -51,7 +51,7 @@ static RDMUX_APART struct ofi_receive *take_part(struct ofi_receiver *receiver,
 		return NULL;
 	length = RDMUX_MIN(length, whole->room);
 	*part = (struct ofi_receive){
-		.context = whole->context,
+		.posted.context = whole->posted.context,
 		.flags = whole->flags,
 		.room = length,
 		.iov_count = 1,
@@ -143,7 +143,7 @@ void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope
 			  const struct ofi_failure *failure)
 {
 	struct ofi_endpoint *endpoint = envelope->peer->endpoint;
-	struct fi_cq_tagged_entry entry = entry_for(envelope, receive->context);
+	struct fi_cq_tagged_entry entry = entry_for(envelope, receive->posted.context);
 	bool success = !failure && envelope->length <= receive->room;
 	bool wanted = is_wanted(endpoint, receive);
 
@@ -188,7 +188,7 @@ bool ofi_receive_at_once(struct ofi_peer *peer, const struct rdmux_message *mess
 	struct fi_cq_tagged_entry entry =
 		entry_for(&(struct ofi_envelope){ peer, message->tag, message->data,
 						  message->length, message->marks },
-			  receive->context);
+			  receive->posted.context);
 
 	entry.buf = receive->iov[0].iov_base;
 	ofi_cq_add(endpoint->rx.cq, &entry, source);
@@ -242,7 +242,7 @@ static struct ofi_receive *make_receive(struct ofi_receiver *receiver,
 	if (!receive)
 		return NULL;
 	rdmux_status_step(&receiver->shown[RDMUX_STATUS_RECEIVES].entered);
-	receive->context = message->context;
+	receive->posted.context = message->context;
 	receive->flags = flags;
 	receive->room = 0;
 	receive->iov_count = (unsigned)message->iov_count;
@@ -419,29 +419,28 @@ RDMUX_FLAT ssize_t ofi_receive_post(struct ofi_endpoint *endpoint,
 
 static bool cancel_in(struct ofi_endpoint *endpoint, struct ofi_matcher *matcher, void *context)
 {
-	rdmux_list_for_each(node, &matcher->posted) {
-		struct ofi_receive *receive =
-			rdmux_container_of(node, struct ofi_receive, posted.order);
+	struct ofi_posted *posted = ofi_matcher_find_context(matcher, context);
 
-		if (receive->context != context)
-			continue;
-		ofi_matcher_remove_posted(matcher, &receive->posted);
-		/* A buffer that messages are landing in is given back with the last of them. */
-		if (receive->parts)
-			return true;
-		report_unmatched(endpoint,
-				 &(struct fi_cq_tagged_entry){
-					 .op_context = context,
-					 .flags = FI_RECV | (receive->flags &
-							     (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
-					 .tag = receive->posted.pattern.tag },
-				 FI_ECANCELED, "the program cancelled the receive");
-		if (endpoint->counters[OFI_COUNT_RECEIVE])
-			ofi_counter_count(endpoint->counters[OFI_COUNT_RECEIVE], false);
-		ofi_receive_drop(endpoint->receiver, receive);
+	if (!posted)
+		return false;
+
+	struct ofi_receive *receive = receive_of(posted);
+
+	ofi_matcher_remove_posted(matcher, posted);
+	/* A buffer that messages are landing in is given back with the last of them. */
+	if (receive->parts)
 		return true;
-	}
-	return false;
+	report_unmatched(
+		endpoint,
+		&(struct fi_cq_tagged_entry){
+			.op_context = context,
+			.flags = FI_RECV | (receive->flags & (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
+			.tag = posted->pattern.tag },
+		FI_ECANCELED, "the program cancelled the receive");
+	if (endpoint->counters[OFI_COUNT_RECEIVE])
+		ofi_counter_count(endpoint->counters[OFI_COUNT_RECEIVE], false);
+	ofi_receive_drop(endpoint->receiver, receive);
+	return true;
 }
 
 ssize_t ofi_receive_cancel(struct ofi_endpoint *endpoint, void *context)

@@ -31,7 +31,6 @@ struct ofi_envelope {
 
 struct ofi_receive {
 	struct ofi_posted posted;
-	void *context;
 	uint64_t flags; /* FI_COMPLETION, FI_MULTI_RECV */
 	size_t room;
 	unsigned iov_count;

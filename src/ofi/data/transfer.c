@@ -1,8 +1,12 @@
 #include "ofi/data/transfer.h"
 
+#include "util/clock.h"
+
 /* Below this, asking the sender for its help takes longer than it saves. */
 #define SHARED_COPY_MIN ((size_t)24 << 10)
 #define WARM_KEYS 64
+/* Between looks at a peer that is still copying for a transfer that has failed. */
+#define COPY_INTERVAL RDMUX_MILLISECOND
 
 static uint64_t id_of(const struct ofi_transfer *transfer)
 {
@@ -16,6 +20,13 @@ static struct ofi_transfer *find(struct ofi_peer *peer, uint64_t id)
 	return entry ? rdmux_container_of(entry, struct ofi_transfer, entry) : NULL;
 }
 
+static const struct ofi_failure *no_memory(struct ofi_failure *failure)
+{
+	return ofi_failure_from_text(failure, FI_ENOMEM, "this process ran out of memory");
+}
+
+static void look_again(struct rdmux_timer *timer);
+
 static struct ofi_transfer *create(struct ofi_peer *peer)
 {
 	static _Atomic uint64_t serial;
@@ -28,6 +39,7 @@ static struct ofi_transfer *create(struct ofi_peer *peer)
 	transfer->send = NULL;
 	transfer->receive = NULL;
 	transfer->peer = peer;
+	rdmux_timer_init(&transfer->timer, look_again);
 	rdmux_list_append(&peer->transfers, &transfer->node);
 
 	/* The id is also a key, whose lower half says where the engine's table has it. */
@@ -54,6 +66,7 @@ static void withdraw(struct ofi_transfer *transfer)
 {
 	if (transfer->published)
 		rdmux_region_withdraw(&transfer->region);
+	rdmux_timer_stop(&transfer->timer);
 	ofi_table_remove(&transfer->peer->endpoint->transfers, &transfer->entry);
 	rdmux_list_remove(&transfer->node);
 }
@@ -74,6 +87,13 @@ static void finish_if_over(struct ofi_transfer *transfer)
 
 	if (transfer->copying || transfer->awaiting)
 		return;
+	if (rdmux_unlikely(failure) && transfer->published) {
+		rdmux_region_withdraw(&transfer->region);
+		if (rdmux_region_in_use(&transfer->region)) {
+			rdmux_timer_start(&transfer->timer, COPY_INTERVAL);
+			return;
+		}
+	}
 	withdraw(transfer);
 	/* Some of a stream may have landed; the rest must not. */
 	if (failure)
@@ -86,6 +106,16 @@ static void finish_if_over(struct ofi_transfer *transfer)
 	if (sending && !--peer->offers)
 		ofi_transmit_resume(peer);
 	ofi_peer_let_go(peer);
+}
+
+static void look_again(struct rdmux_timer *timer)
+{
+	struct ofi_transfer *transfer = rdmux_container_of(timer, struct ofi_transfer, timer);
+	struct rdmux_lock *lock = &transfer->peer->endpoint->lock;
+
+	rdmux_lock(lock);
+	finish_if_over(transfer);
+	rdmux_unlock(lock);
 }
 
 static void stop_awaiting(struct ofi_transfer *transfer, const struct ofi_failure *failure)
@@ -105,9 +135,10 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 
 	struct ofi_operation *operation =
 		ofi_operation_create(peer->endpoint, span ? sizeof(*span) : 0);
+	struct ofi_failure failure;
 
 	if (!operation) {
-		ofi_peer_break(peer);
+		ofi_peer_break(peer, no_memory(&failure));
 		return;
 	}
 	if (span)
@@ -119,12 +150,15 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 	rdmux_channel_post(&peer->steps, &operation->request);
 }
 
-/* A step fails only if the other side has gone, and the connection says so too. */
 static void on_step_complete(struct rdmux_channel *channel, struct rdmux_request *request,
 			     const struct rdmux_verdict *verdict)
 {
-	ofi_operation_finish(rdmux_container_of(channel, struct ofi_peer, steps),
-			     rdmux_container_of(request, struct ofi_operation, request), NULL);
+	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, steps);
+
+	if (verdict)
+		ofi_peer_note_failure(peer, verdict);
+	ofi_operation_finish(peer, rdmux_container_of(request, struct ofi_operation, request),
+			     NULL);
 }
 
 const struct rdmux_channel_ops ofi_step_channel_ops = { .complete = on_step_complete };
@@ -153,8 +187,10 @@ static void on_copy_complete(struct rdmux_channel *channel, struct rdmux_request
 	struct ofi_transfer *transfer = rdmux_container_of(request, struct ofi_transfer, request);
 	struct ofi_failure failure;
 
-	if (verdict)
+	if (verdict) {
 		note_failure(transfer, ofi_failure_from_verdict(&failure, verdict));
+		ofi_peer_note_failure(transfer->peer, verdict);
+	}
 	if (verdict || request->operation != RDMUX_SEND)
 		tell(transfer->peer, OFI_STEP_DONE, transfer->remote_id,
 		     verdict ? (uint64_t)failure.error : 0, NULL);
@@ -163,11 +199,6 @@ static void on_copy_complete(struct rdmux_channel *channel, struct rdmux_request
 }
 
 const struct rdmux_channel_ops ofi_bulk_channel_ops = { .complete = on_copy_complete };
-
-static const struct ofi_failure *no_memory(struct ofi_failure *failure)
-{
-	return ofi_failure_from_text(failure, FI_ENOMEM, "this process ran out of memory");
-}
 
 void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send, bool engine_locked)
 {
@@ -333,7 +364,7 @@ static void take_step(struct ofi_transfer *transfer, const struct rdmux_message 
 	case OFI_STEP_WRITE:
 	case OFI_STEP_STREAM:
 		if (transfer->send && !transfer->remote_id && !transfer->copying &&
-		    message->length == sizeof(struct ofi_span))
+		    message->length == sizeof(struct ofi_span) && message->payload)
 			give(transfer, message);
 		break;
 	case OFI_STEP_BYTES:

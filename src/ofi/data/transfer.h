@@ -31,6 +31,7 @@ struct ofi_transfer {
 	struct iovec iov[OFI_IOV_MAX];
 	struct rdmux_region region;
 	struct ofi_failure failure;
+	struct rdmux_timer timer; /* the buffers go back only once the peer has stopped copying */
 };
 
 /* Takes over @send. Without the engine lock, the message can only be streamed. */

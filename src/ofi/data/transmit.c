@@ -43,7 +43,7 @@ static void start(struct ofi_peer *peer, struct ofi_operation *operation, bool e
 /* The channel can fence an operation from all that went before it, except transfers. */
 static bool may_start(const struct ofi_peer *peer, uint64_t flags)
 {
-	return peer->state == OFI_PEER_UP && !(flags & FI_FENCE && peer->offers);
+	return peer->state == OFI_PEER_UP && !peer->broken && !(flags & FI_FENCE && peer->offers);
 }
 
 static struct ofi_operation *first_held(const struct ofi_peer *peer)
@@ -129,6 +129,8 @@ static int submit(struct ofi_endpoint *endpoint, const struct ofi_work *work, un
 		return -FI_ENOMEM;
 	if (rdmux_likely(now)) {
 		start(peer, operation, engine_locked);
+	} else if (peer->state == OFI_PEER_ENDED) {
+		ofi_operation_finish(peer, operation, &peer->failure);
 	} else {
 		rdmux_list_append(&peer->held, &operation->node);
 		peer->queued++;
@@ -199,12 +201,16 @@ static bool is_short(const struct fi_msg_tagged *message, uint64_t flags)
 			    (flags & FI_INJECT ? OFI_INJECT_MAX : OFI_COPY_MAX));
 }
 
-static bool is_clear(const struct ofi_peer *peer, size_t length)
+/*
+ * Will a send arrive once it has left, whatever becomes of us? Behind one that may be refused it
+ * would have to be sent again, and a receiver that is not ready, or is full, has to refuse.
+ */
+static bool is_clear(const struct ofi_peer *peer)
 {
-	return rdmux_likely(peer->state == OFI_PEER_UP) &&
-	       rdmux_likely(peer->queued < OFI_QUEUE_DEPTH) &&
-	       rdmux_likely(rdmux_list_empty(&peer->held)) &&
-	       (rdmux_likely(!peer->throttled) || length <= OFI_INJECT_MAX);
+	return rdmux_likely(peer->state == OFI_PEER_UP) && rdmux_likely(!peer->broken) &&
+	       rdmux_likely(peer->answered) && rdmux_likely(!peer->throttled) &&
+	       rdmux_likely(peer->queued == peer->completed) &&
+	       rdmux_likely(rdmux_channel_outlives_us(&peer->messages));
 }
 
 bool ofi_transmit_short(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
@@ -218,8 +224,7 @@ bool ofi_transmit_short(struct ofi_endpoint *endpoint, const struct fi_msg_tagge
 
 	rdmux_lock(&endpoint->lock);
 
-	bool sent = rdmux_likely(!find_peer(endpoint, message->addr, &peer)) &&
-		    is_clear(peer, message->msg_iov->iov_len) &&
+	bool sent = rdmux_likely(!find_peer(endpoint, message->addr, &peer)) && is_clear(peer) &&
 		    ofi_operation_send_at_once(peer, message, report);
 	bool behind = sent && peer->queued % PROGRESS_INTERVAL == 0;
 

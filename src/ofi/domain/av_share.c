@@ -11,6 +11,7 @@
 #include "engine/engine.h"
 #include "engine/progress/watch.h"
 #include "transport/local.h"
+#include "util/descriptor.h"
 #include "util/lock.h"
 #include "util/log.h"
 
@@ -39,13 +40,12 @@ static void hand_out(struct rdmux_watch *watch, uint32_t events)
 	if (connection < 0)
 		return;
 	rdmux_local_send(connection, "", 1, fds, FD_COUNT);
-	close(connection);
+	rdmux_descriptor_close(connection);
 }
 
 static void close_socket(struct rdmux_watch *watch)
 {
-	if (watch->fd >= 0)
-		close(watch->fd);
+	rdmux_descriptor_close(watch->fd);
 	watch->fd = -1;
 }
 
@@ -74,7 +74,7 @@ static int join(struct ofi_av_share *share, const char *name)
 
 	int err = receive(share, connection);
 
-	close(connection);
+	rdmux_descriptor_close(connection);
 	return err;
 }
 
@@ -85,8 +85,10 @@ static int create(struct ofi_av_share *share, const char *name, size_t size)
 	if (listener < 0)
 		return listener;
 	share->watch.fd = listener;
-	share->memory = memfd_create("rdmux-address-vector", MFD_CLOEXEC);
-	return share->memory < 0 || ftruncate(share->memory, (off_t)size) ? -errno : 0;
+	share->memory = rdmux_descriptor_keep(memfd_create("rdmux-address-vector", MFD_CLOEXEC));
+	if (share->memory < 0)
+		return share->memory;
+	return ftruncate(share->memory, (off_t)size) ? -errno : 0;
 }
 
 static int find(struct ofi_av_share *share, const char *text, bool may_create, size_t size)
@@ -113,8 +115,7 @@ static int find(struct ofi_av_share *share, const char *text, bool may_create, s
 static void share_free(struct ofi_av_share *share)
 {
 	close_socket(&share->watch);
-	if (share->memory >= 0)
-		close(share->memory);
+	rdmux_descriptor_close(share->memory);
 	free(share);
 }
 

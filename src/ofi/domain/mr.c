@@ -69,8 +69,9 @@ static struct fi_ops mr_fid_ops = OFI_FID_OPS(mr_close, mr_bind, mr_control);
 
 static int expose(struct rdmux_region *region)
 {
-	/* Without FI_MR_ALLOCATED, a program may register addresses that it has not mapped. */
-	region->sparse = rdmux_mappings_have_holes(region->start, region->length);
+	/* Without FI_MR_ALLOCATED, a program may map the addresses, or give them rights, later. */
+	region->sparse = rdmux_mappings_check(region->start, region->length,
+					      region->rights & RDMUX_RIGHT_WRITE);
 	rdmux_registration_open(region, "fi_mr_reg");
 
 	int err = rdmux_region_register(region);

@@ -14,6 +14,11 @@ static void announce(struct ofi_endpoint *endpoint, uint32_t kind,
 		rdmux_complain("out of memory: an event queue lost a connection's event");
 }
 
+void ofi_connection_announce_end(struct ofi_endpoint *endpoint)
+{
+	announce(endpoint, FI_SHUTDOWN, OFI_NO_DATA);
+}
+
 static void come_up(struct ofi_peer *peer, struct rdmux_connection_data data)
 {
 	ofi_peer_up(peer);
@@ -57,7 +62,7 @@ void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connec
 	}
 	ofi_peer_end_by(peer, event);
 	if (was_up)
-		announce(peer->endpoint, FI_SHUTDOWN, OFI_NO_DATA);
+		ofi_connection_announce_end(peer->endpoint);
 	else
 		fail_to_connect(peer, event,
 				event == RDMUX_CONNECTION_REJECTED ? data : OFI_NO_DATA);

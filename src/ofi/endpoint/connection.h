@@ -36,4 +36,7 @@ int ofi_connection_adopt(struct ofi_endpoint *endpoint, struct fid *handle);
 void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
 			  struct rdmux_connection_data data);
 
+/* Hold the engine lock. Tells the program that the connection of an FI_EP_MSG is over. */
+void ofi_connection_announce_end(struct ofi_endpoint *endpoint);
+
 #endif

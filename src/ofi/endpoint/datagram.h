@@ -13,16 +13,19 @@ struct rdmux_connection *ofi_datagram_request(struct rdmux_listener *listener,
 RDMUX_COLD struct ofi_peer *ofi_datagram_dial(struct ofi_endpoint *endpoint, fi_addr_t address,
 					      uint64_t key, uint64_t destination);
 
-/* The peer for @address, whose name has @key. A new one starts to connect. */
+/* The peer for @address, whose name has @key. A new one connects; an old one may have ended. */
 static inline struct ofi_peer *ofi_datagram_peer(struct ofi_endpoint *endpoint, fi_addr_t address,
 						 uint64_t key)
 {
 	/* The key of an IPv4 name leaves these bits clear. */
 	uint64_t destination = key ^ (uint64_t)ofi_av_context(endpoint->av, address) << 48;
 	struct ofi_entry *entry = ofi_table_find(&endpoint->destinations, destination);
+	struct ofi_peer *peer =
+		entry ? rdmux_container_of(entry, struct ofi_peer, destination) : NULL;
 
-	return entry ? rdmux_container_of(entry, struct ofi_peer, destination)
-		     : ofi_datagram_dial(endpoint, address, key, destination);
+	if (rdmux_likely(peer && (peer->state != OFI_PEER_ENDED || !ofi_peer_make_way(peer))))
+		return peer;
+	return ofi_datagram_dial(endpoint, address, key, destination);
 }
 
 #endif

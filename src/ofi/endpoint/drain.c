@@ -9,7 +9,7 @@
 #define CLOSE_SECONDS 10
 #define EXIT_SECONDS 3
 
-/* Taken under the engine lock, except at exit, so that no child of fork inherits it held. */
+/* Changes are made under the engine lock too, so that no child of fork sees half of one. */
 static struct rdmux_lock open_lock;
 static struct rdmux_list open_endpoints = RDMUX_LIST_INIT(open_endpoints);
 

@@ -4,7 +4,12 @@
 
 #include "ofi/data/transfer.h"
 #include "ofi/data/transmit.h"
+#include "ofi/endpoint/connection.h"
+#include "util/clock.h"
 #include "util/log.h"
+
+/* How often a peer looks whether the program has read of its failure. */
+#define TIME_TO_READ (100 * RDMUX_MILLISECOND)
 
 struct ofi_peer *ofi_peers[1 << OFI_PEER_BITS];
 
@@ -27,8 +32,28 @@ static int take_number(struct ofi_peer *peer)
 
 bool ofi_peer_is_sending(const struct ofi_peer *peer)
 {
-	return peer->queued || !rdmux_channel_idle(&peer->steps) ||
+	return peer->queued > peer->completed || !rdmux_channel_idle(&peer->steps) ||
 	       !rdmux_channel_idle(&peer->bulk);
+}
+
+/* The next send to this name makes a new peer, and so reaches whoever has the name by then. */
+static void stop_being_destination(struct ofi_peer *peer)
+{
+	if (!rdmux_list_empty(&peer->destination.node))
+		ofi_table_remove(&peer->endpoint->destinations, &peer->destination);
+}
+
+/* Otherwise the receiver would get what follows a gap that the sender does not know of yet. */
+bool ofi_peer_make_way(struct ofi_peer *peer)
+{
+	const struct ofi_cq *cq = peer->endpoint->tx.cq;
+
+	if (peer->endpoint->type == FI_EP_RDM &&
+	    (peer->lost_a_send ? (int)(cq->failures_read - peer->failure_to_read) < 0
+			       : peer->queued))
+		return false;
+	stop_being_destination(peer);
+	return true;
 }
 
 static void tidy(struct rdmux_task *task)
@@ -38,16 +63,26 @@ static void tidy(struct rdmux_task *task)
 
 	rdmux_lock(&endpoint->lock);
 
-	bool broken = peer->broken && peer->state != OFI_PEER_ENDED;
-	bool needed = peer->state != OFI_PEER_ENDED || ofi_peer_is_sending(peer) ||
+	bool ended = peer->state == OFI_PEER_ENDED, broken = peer->broken && !ended;
+	bool in_the_way = ended && !ofi_peer_make_way(peer);
+	bool needed = !ended || in_the_way || peer->queued || ofi_peer_is_sending(peer) ||
 		      peer == endpoint->connected || !rdmux_list_empty(&peer->transfers) ||
 		      !rdmux_list_empty(&peer->arrivals) || peer->landing.receive;
 
 	rdmux_unlock(&endpoint->lock);
+	if (in_the_way)
+		rdmux_timer_start(&peer->timer, TIME_TO_READ);
 	if (broken)
-		ofi_peer_end(peer, FI_ENOMEM, "this process ran out of memory");
-	else if (!needed)
+		ofi_peer_end(peer, peer->failure.error, peer->failure.text);
+	if (broken && peer == endpoint->connected)
+		ofi_connection_announce_end(endpoint);
+	if (!needed)
 		ofi_peer_destroy(peer);
+}
+
+static void tidy_again(struct rdmux_timer *timer)
+{
+	tidy(&rdmux_container_of(timer, struct ofi_peer, timer)->task);
 }
 
 struct ofi_peer *ofi_peer_create(void)
@@ -75,8 +110,11 @@ void ofi_peer_attach(struct ofi_peer *peer, struct ofi_endpoint *endpoint)
 	rdmux_list_append(&endpoint->peers, &peer->node);
 }
 
-void ofi_peer_break(struct ofi_peer *peer)
+void ofi_peer_break(struct ofi_peer *peer, const struct ofi_failure *failure)
 {
+	if (peer->broken || peer->state == OFI_PEER_ENDED)
+		return;
+	peer->failure = *failure;
 	peer->broken = true;
 	rdmux_task_defer(&peer->task);
 }
@@ -182,13 +220,6 @@ void ofi_peer_up(struct ofi_peer *peer)
 	rdmux_unlock(&peer->endpoint->lock);
 }
 
-/* The next send to this name makes a new peer, and so reaches whoever has the name by then. */
-static void stop_being_destination(struct ofi_peer *peer)
-{
-	if (!rdmux_list_empty(&peer->destination.node))
-		ofi_table_remove(&peer->endpoint->destinations, &peer->destination);
-}
-
 void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 {
 	struct ofi_failure failure;
@@ -196,11 +227,12 @@ void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 	ofi_failure_from_text(&failure, error, why);
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
+	peer->timer.fire = tidy_again;
 	rdmux_task_cancel(&peer->greeting);
 	rdmux_lock(&peer->endpoint->lock);
 	peer->state = OFI_PEER_ENDED;
+	peer->failure = failure;
 	ofi_endpoint_show(peer->endpoint);
-	stop_being_destination(peer);
 	ofi_transmit_fail_held(peer, &failure);
 	ofi_transfers_fail(peer, &failure);
 	rdmux_unlock(&peer->endpoint->lock);

@@ -41,11 +41,17 @@ struct ofi_peer {
 
 	/* Under the endpoint's lock. */
 	struct ofi_entry destination;
-	unsigned queued; /* operations that are held, or on the channel for messages */
-	unsigned reads;  /* those of them on the channel that read */
-	unsigned offers; /* transfers that are ours to send */
-	bool throttled;  /* the other end has too many unexpected bytes */
-	bool broken;     /* memory ran out, so the connection must end */
+	unsigned queued;    /* operations that are held, or on the channel for messages */
+	unsigned reads;     /* those of them on the channel that read */
+	unsigned offers;    /* transfers that are ours to send */
+	bool throttled;     /* the other end has too many unexpected bytes */
+	unsigned completed; /* those of the queued that have been reported already */
+	bool answered;      /* it has taken a message */
+	bool broken;        /* the connection must end, and nothing more may start */
+	/* Until the CQ's failures have been read up to that of the lost one, later sends fail. */
+	bool lost_a_send;
+	unsigned failure_to_read;
+	struct ofi_failure failure; /* why it broke or ended */
 	struct rdmux_list held, transfers;
 	/*
 	 * All that the program posts goes on @messages. The steps of transfers have channels of
@@ -105,9 +111,12 @@ static inline void ofi_peer_let_go(struct ofi_peer *peer)
 		rdmux_task_defer(&peer->task);
 }
 
-/* Hold the endpoint's lock too, or instead. */
-void ofi_peer_break(struct ofi_peer *peer);
+/* Hold the endpoint's lock too, or instead, for these three. */
+RDMUX_COLD void ofi_peer_break(struct ofi_peer *peer, const struct ofi_failure *failure);
+/* Has it anything under way that would be lost with the endpoint? */
 bool ofi_peer_is_sending(const struct ofi_peer *peer);
+/* For one that has ended: true if the next send to its name may begin a new stream. */
+RDMUX_COLD bool ofi_peer_make_way(struct ofi_peer *peer);
 
 /* Frees it now, with no completions. It must have no transfers. */
 void ofi_peer_destroy(struct ofi_peer *peer);

@@ -163,7 +163,9 @@ void ofi_cq_add_failure(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entr
 
 	if (copy)
 		*copy = *failure;
-	if (!add(cq, entry, FI_ADDR_NOTAVAIL, copy ? copy : &unknown_failure))
+	if (add(cq, entry, FI_ADDR_NOTAVAIL, copy ? copy : &unknown_failure))
+		cq->failures_added++;
+	else
 		free(copy);
 }
 
@@ -247,6 +249,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 		else
 			out->err_data_size = 0;
 		cq->last_failure = *first->failure;
+		cq->failures_read++;
 		drop_first(cq);
 	}
 	rdmux_unlock(&cq->lock);

@@ -33,6 +33,7 @@ struct ofi_cq {
 	atomic_bool signalled;
 	struct ofi_waitable waitable;
 	struct ofi_domain *domain;
+	atomic_uint failures_added, failures_read;
 	struct ofi_failure last_failure; /* for fi_cq_strerror */
 	struct rdmux_list loans;         /* these two are for --check */
 	struct fi_ops_cq checking_ops;

@@ -10,6 +10,7 @@
 #include "ofi/queues/cq.h"
 #include "ofi/queues/eq.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/lock.h"
 #include "util/log.h"
 
@@ -104,10 +105,10 @@ void ofi_waitable_wake(struct ofi_waitable *waitable)
 
 static int make_descriptor(struct ofi_waitable *waitable)
 {
-	int none = -1, fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	int none = -1, fd = rdmux_descriptor_give(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	if (!atomic_compare_exchange_strong(&waitable->fd, &none, fd))
 		close(fd);
 	waitable->interest |= ARMED;

@@ -7,13 +7,13 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "transport/local.h"
 #include "transport/shm/private.h"
 #include "transport/shm/segment.h"
+#include "util/descriptor.h"
 
 /* Changes with the layout of anything that two processes map, and with the frames. */
 #define LAYOUT_VERSION 1
@@ -122,8 +122,7 @@ static int hear_hello(struct rdmux_shm_conn *shm)
 	int err = adopt_hello(shm, &hello, fds);
 
 	for (unsigned i = 0; i < FD_COUNT; i++)
-		if (fds[i] >= 0)
-			close(fds[i]);
+		rdmux_descriptor_close(fds[i]);
 	return err;
 }
 
@@ -150,12 +149,10 @@ void rdmux_shm_close(struct rdmux_conn *conn, bool inherited)
 	/* Hangs up even if a child of vfork or posix_spawn still holds the descriptor. */
 	if (!inherited)
 		shutdown(conn->fd, SHUT_RDWR);
-	close(conn->fd);
-	if (shm->segment_fd >= 0)
-		close(shm->segment_fd);
+	rdmux_descriptor_close(conn->fd);
+	rdmux_descriptor_close(shm->segment_fd);
 	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
-		if (shm->extras.attachments[i] >= 0)
-			close(shm->extras.attachments[i]);
+		rdmux_descriptor_close(shm->extras.attachments[i]);
 	if (shm->segment)
 		munmap(shm->segment, sizeof(*shm->segment));
 	if (shm->their_bell)
@@ -170,7 +167,7 @@ static int conn_create(const struct rdmux_shm_self *self, int fd, pid_t pid, uns
 	struct rdmux_shm_conn *shm = malloc(sizeof(*shm));
 
 	if (!shm) {
-		close(fd);
+		rdmux_descriptor_close(fd);
 		return -ENOMEM;
 	}
 	*shm = (struct rdmux_shm_conn){
@@ -236,10 +233,8 @@ int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned b
 /* Only `rdmux status` needs the segment's descriptor, so it is kept only while there are plenty. */
 static void show_annexes(struct rdmux_shm_conn *shm, struct rdmux_shm_annexes *annexes)
 {
-	struct rlimit limit;
-
-	if (getrlimit(RLIMIT_NOFILE, &limit) || (rlim_t)shm->segment_fd > limit.rlim_cur / 4) {
-		close(shm->segment_fd);
+	if (!rdmux_descriptors_are_plenty(shm->segment_fd)) {
+		rdmux_descriptor_close(shm->segment_fd);
 		shm->segment_fd = -1;
 	}
 	annexes->file = shm->segment_fd;

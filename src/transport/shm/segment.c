@@ -7,6 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/descriptor.h"
+#include "util/sparse.h"
+
 int rdmux_segment_create(const char *name, size_t size)
 {
 	struct rlimit limit;
@@ -15,15 +18,15 @@ int rdmux_segment_create(const char *name, size_t size)
 	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size)
 		return -EFBIG;
 
-	int fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int fd = rdmux_descriptor_keep(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	if (ftruncate(fd, (off_t)size) ||
 	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)) {
 		int err = -errno;
 
-		close(fd);
+		rdmux_descriptor_close(fd);
 		return err;
 	}
 	return fd;
@@ -40,13 +43,5 @@ void *rdmux_segment_map(int fd, size_t offset, size_t length, bool writable)
 		errno = EPROTO;
 		return NULL;
 	}
-
-	void *start = mmap(NULL, length, PROT_READ | (writable ? PROT_WRITE : 0), MAP_SHARED, fd,
-			   (off_t)offset);
-
-	if (start == MAP_FAILED)
-		return NULL;
-	/* A core dump would fill in every hole. */
-	madvise(start, length, MADV_DONTDUMP);
-	return start;
+	return rdmux_sparse_map(length, PROT_READ | (writable ? PROT_WRITE : 0), fd, offset);
 }

@@ -3,7 +3,6 @@
  * goes from the socket to where it belongs.
  */
 #include <assert.h>
-#include <endian.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 
@@ -20,8 +19,7 @@ static size_t buffered(const struct rdmux_stream_input *input)
 	return input->end - input->start;
 }
 
-/* Turns a read that brought nothing into -EAGAIN, or the error that ends the connection. */
-static int read_failed(struct rdmux_stream *stream, int result)
+int rdmux_stream_read_failed(struct rdmux_stream *stream, int result)
 {
 	if (result == -EAGAIN)
 		return result;
@@ -55,26 +53,28 @@ static int fill(struct rdmux_stream *stream)
 	input->start = 0;
 	input->end = held;
 
-	ssize_t got = rdmux_socket_receive(stream->conn.fd, input->bytes + held, room);
+	ssize_t got = rdmux_stream_read(stream, &(struct iovec){ input->bytes + held, room }, 1);
 
 	if (got <= 0)
-		return read_failed(stream, got);
+		return rdmux_stream_read_failed(stream, got);
 	input->end += got;
 	input->drained = (size_t)got < room;
 	return 0;
 }
 
-static uint32_t next_length(const struct rdmux_stream_input *input)
-{
-	uint32_t prefix;
-
-	memcpy(&prefix, input->bytes + input->start, sizeof(prefix));
-	return le32toh(prefix);
-}
-
 static bool is_frame_length(uint32_t length)
 {
 	return length && length <= RDMUX_STREAM_FRAME_MAX;
+}
+
+int rdmux_stream_check_length(struct rdmux_stream *stream, uint32_t length)
+{
+	if (rdmux_likely(is_frame_length(length)))
+		return 0;
+	snprintf(stream->conn.why, sizeof(stream->conn.why),
+		 "it sent a frame of %u bytes, and the protocol allows 1 to %zu", length,
+		 RDMUX_STREAM_FRAME_MAX);
+	return stream->input.error = -EPROTO;
 }
 
 /* Whether the buffer holds enough of the next frame to hand it out, or to refuse it. */
@@ -83,7 +83,7 @@ static bool frame_is_visible(const struct rdmux_stream_input *input)
 	if (buffered(input) < RDMUX_STREAM_PREFIX)
 		return false;
 
-	uint32_t length = next_length(input);
+	uint32_t length = rdmux_stream_length(input->bytes + input->start);
 
 	return buffered(input) - RDMUX_STREAM_PREFIX >= RDMUX_MIN(length, RDMUX_CONN_PEEK_MIN) ||
 	       !is_frame_length(length);
@@ -106,15 +106,10 @@ static int open_frame(struct rdmux_stream *stream)
 			return err;
 	}
 
-	uint32_t length = next_length(input);
+	uint32_t length = rdmux_stream_length(input->bytes + input->start);
 
-	if (rdmux_unlikely(!is_frame_length(length))) {
-		snprintf(stream->conn.why, sizeof(stream->conn.why),
-			 "it sent a frame of %u bytes, and the protocol allows 1 to %zu", length,
-			 RDMUX_STREAM_FRAME_MAX);
-		input->error = -EPROTO;
+	if (rdmux_stream_check_length(stream, length))
 		return input->error;
-	}
 	input->start += RDMUX_STREAM_PREFIX;
 	input->frame = (struct rdmux_conn_frame){
 		.bytes = input->bytes + input->start,
@@ -122,6 +117,7 @@ static int open_frame(struct rdmux_stream *stream)
 		.present = RDMUX_MIN(length, buffered(input)),
 	};
 	input->start += input->frame.present;
+	input->unread = length - input->frame.present;
 	input->after_large = length >= RDMUX_STREAM_LARGE;
 	return 0;
 }
@@ -150,10 +146,10 @@ static ssize_t read_through(struct rdmux_stream *stream, const struct iovec *int
 	count = rdmux_iov_slice(into, count, 0, length, list);
 	list[count++] = (struct iovec){ input->bytes, ahead };
 
-	ssize_t got = rdmux_socket_receive_list(stream->conn.fd, list, count);
+	ssize_t got = rdmux_stream_read(stream, list, count);
 
 	if (got <= 0)
-		return read_failed(stream, got);
+		return rdmux_stream_read_failed(stream, got);
 
 	size_t placed = RDMUX_MIN((size_t)got, length);
 
@@ -180,6 +176,7 @@ ssize_t rdmux_stream_pull(struct rdmux_conn *conn, const struct iovec *into, uns
 
 	rdmux_iov_scatter(into, count, placed, input->bytes + input->start, copied);
 	input->start += copied;
+	input->unread -= placed + copied;
 	return placed + copied;
 }
 
@@ -197,6 +194,8 @@ bool rdmux_stream_park(struct rdmux_conn *conn)
 	conn->events = EPOLLIN | (sending ? EPOLLOUT : 0);
 	if (input->error)
 		return false;
+	if (stream->delayed.bytes)
+		return stream->delayed.holding;
 	if (!input->frame.length)
 		return !frame_is_visible(input);
 	return input->frame.present < input->frame.length && !buffered(input);

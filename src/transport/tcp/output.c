@@ -3,7 +3,6 @@
  * where it lies, and only the part that the socket will not take is copied.
  */
 #include <assert.h>
-#include <endian.h>
 
 #include "transport/tcp/stream.h"
 #include "util/iov.h"
@@ -81,13 +80,27 @@ static size_t send_through(struct rdmux_stream *stream, const struct iovec *payl
 	return account(stream, rdmux_socket_send_list(stream->conn.fd, list, 1 + count), length);
 }
 
+/* In units of the prefix. Anything that is still on its way counts as no idle time at all. */
+static uint32_t idle_time(struct rdmux_stream *stream)
+{
+	uint64_t now = rdmux_coarse_now(), before = stream->output.committed_at;
+
+	stream->output.committed_at = now;
+	if (now - before < RDMUX_STREAM_IDLE_UNIT || stream->output.end)
+		return 0;
+
+	uint64_t units = rdmux_socket_idle_time(stream->conn.fd) / RDMUX_STREAM_IDLE_UNIT;
+
+	return (uint32_t)RDMUX_MIN(units, UINT32_MAX >> RDMUX_STREAM_LENGTH_BITS);
+}
+
 void rdmux_stream_commit(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
 			 unsigned count)
 {
 	struct rdmux_stream *stream = rdmux_stream_of(conn);
 	struct rdmux_stream_output *output = &stream->output;
 	size_t length = rdmux_iov_length(payload, count), taken = 0;
-	uint32_t prefix = htole32(head + length);
+	uint32_t prefix = htole32((head + length) | idle_time(stream) << RDMUX_STREAM_LENGTH_BITS);
 
 	memcpy(output->bytes + output->end, &prefix, sizeof(prefix));
 	output->end += sizeof(prefix) + head;

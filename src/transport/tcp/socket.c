@@ -1,11 +1,15 @@
 /* socket.c: making TCP sockets, and telling a silent host from a slow process. */
 #include "transport/tcp/socket.h"
 
+#include <limits.h>
+#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdbool.h>
+#include <sys/ioctl.h>
 
 #include "transport/address.h"
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/socket_address.h"
 
 #ifndef TCP_RTO_MAX_MS
@@ -17,6 +21,7 @@
 #define KEEPALIVE_IDLE_SECONDS 2
 #define KEEPALIVE_INTERVAL_SECONDS 1
 #define KEEPALIVE_PROBES 127 /* the kernel's limit */
+#define PROBES_WRAP (200 * RDMUX_SECOND)
 
 /* A socket works without any of its options, so a kernel may lack one. */
 static void set_option(int fd, int level, int option, int value)
@@ -38,7 +43,7 @@ static int open_for(const struct in6_addr *host, uint16_t port, union rdmux_sock
 {
 	rdmux_socket_address_write(address, IN6_IS_ADDR_V4MAPPED(host) ? AF_INET : AF_INET6, host,
 				   port);
-	return rdmux_socket_result(
+	return rdmux_descriptor_keep(
 		socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
@@ -46,7 +51,7 @@ static int close_failed(int fd)
 {
 	int err = -errno;
 
-	rdmux_socket_close(fd);
+	rdmux_descriptor_close(fd);
 	return err;
 }
 
@@ -80,7 +85,7 @@ int rdmux_socket_accept(int listener, struct in6_addr *caller)
 {
 	union rdmux_socket_address address = { 0 };
 	socklen_t length = sizeof(address);
-	int fd = rdmux_socket_result(
+	int fd = rdmux_descriptor_keep(
 		syscall(SYS_accept4, listener, &address, &length, SOCK_NONBLOCK | SOCK_CLOEXEC));
 
 	if (fd < 0)
@@ -91,18 +96,57 @@ int rdmux_socket_accept(int listener, struct in6_addr *caller)
 	return fd;
 }
 
-/*
- * Frequent retries end a short outage soon, but the kernel gives up after about fifteen of them.
- * Spacing them by a quarter of the outage so far leaves that decision to the caller.
- */
-static void space_retries(int fd, struct rdmux_silence *silence, uint64_t outage)
+void rdmux_socket_persevere(int fd)
 {
-	uint64_t quarter = RDMUX_MIN(outage / RDMUX_MILLISECOND / 4, RETRY_LIMIT_MOST_MS);
-	unsigned limit = quarter > RETRY_LIMIT_LEAST_MS ? quarter : 0;
+	set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, INT_MAX);
+}
 
-	if (limit != silence->retry_limit_ms)
-		set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, RDMUX_MAX(limit, RETRY_LIMIT_LEAST_MS));
-	silence->retry_limit_ms = limit;
+void rdmux_socket_bequeath(int fd)
+{
+	set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, RETRY_LIMIT_MOST_MS);
+}
+
+static struct tcp_info info_of(int fd)
+{
+	struct tcp_info info = { 0 };
+
+	(void)getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+	return info;
+}
+
+int rdmux_socket_queued(int fd, unsigned long queue)
+{
+	/* Valgrind warns of this request, and a count that is too high does no harm. */
+	if (queue == SIOCOUTQNSD && rdmux_under_valgrind())
+		queue = SIOCOUTQ;
+
+	int bytes = 0;
+
+	return ioctl(fd, queue, &bytes) ? 0 : bytes;
+}
+
+void rdmux_socket_discard_input(int fd)
+{
+	rdmux_valgrind_look_away();
+	syscall(SYS_recvfrom, fd, NULL, (size_t)INT32_MAX, MSG_TRUNC | MSG_DONTWAIT, NULL, NULL);
+	rdmux_valgrind_look_again();
+}
+
+bool rdmux_socket_is_closed(int fd)
+{
+	return info_of(fd).tcpi_state == TCP_CLOSE;
+}
+
+uint64_t rdmux_socket_since_input(int fd)
+{
+	return info_of(fd).tcpi_last_data_recv * RDMUX_MILLISECOND;
+}
+
+uint64_t rdmux_socket_idle_time(int fd)
+{
+	if (rdmux_socket_queued(fd, SIOCOUTQ))
+		return 0;
+	return info_of(fd).tcpi_last_data_sent * RDMUX_MILLISECOND;
 }
 
 /*
@@ -112,23 +156,24 @@ static void space_retries(int fd, struct rdmux_silence *silence, uint64_t outage
  */
 uint64_t rdmux_socket_silence(int fd, struct rdmux_silence *silence)
 {
-	struct tcp_info info = { 0 };
-	socklen_t length = sizeof(info);
-	uint64_t now = rdmux_now();
-
-	(void)getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &length);
-
+	struct tcp_info info = info_of(fd);
+	uint64_t now = rdmux_now(), unheard = info.tcpi_last_ack_recv * RDMUX_MILLISECOND;
 	bool calling = info.tcpi_state == TCP_SYN_SENT;
-	bool answered =
-		!calling && info.tcpi_last_ack_recv * RDMUX_MILLISECOND < now - silence->since;
+	/* The count of probes comes round to 0 in a long silence. */
+	bool probing = info.tcpi_probes || (silence->since && now - silence->since > PROBES_WRAP &&
+					    unheard > PROBES_WRAP);
 
-	if (!calling && !info.tcpi_unacked && !info.tcpi_probes)
+	if (!calling && !info.tcpi_unacked && !probing)
 		silence->since = 0;
-	else if (!silence->since || answered)
+	else if (!silence->since || (!calling && unheard < now - silence->since))
 		silence->since = now;
 
 	uint64_t outage = silence->since ? now - silence->since : 0;
 
-	space_retries(fd, silence, outage);
+	if (silence->resets != (outage != 0)) {
+		silence->resets = outage;
+		(void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ silence->resets, 0 },
+				 sizeof(struct linger));
+	}
 	return outage;
 }

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -31,11 +32,33 @@ int rdmux_socket_accept(int listener, struct in6_addr *caller);
 /* What rdmux_socket_silence remembers between calls. Starts as zeros. */
 struct rdmux_silence {
 	uint64_t since;
-	unsigned retry_limit_ms;
+	bool resets;
 };
 
-/* For how many nanoseconds successive calls have seen the other host leave us unanswered. */
+/*
+ * For how many nanoseconds successive calls have seen the other host leave us unanswered. While
+ * that is not 0, closing the socket resets it, so that what we had given up is not sent later.
+ */
 uint64_t rdmux_socket_silence(int fd, struct rdmux_silence *silence);
+
+/* From now on the kernel retries for ever, and leaves the decision to the caller. */
+void rdmux_socket_persevere(int fd);
+/* Before a close: lets the kernel go on sending what is left for as long as it usually would. */
+void rdmux_socket_bequeath(int fd);
+
+/* Nanoseconds since bytes last arrived. */
+uint64_t rdmux_socket_since_input(int fd);
+/* Nanoseconds since we last sent any, or 0 if some are on their way. */
+uint64_t rdmux_socket_idle_time(int fd);
+
+/* Closing over unread input would reset the connection, and drop what we have sent. */
+void rdmux_socket_discard_input(int fd);
+
+/* Has the connection ended for good, so that nothing more will be sent? */
+bool rdmux_socket_is_closed(int fd);
+
+/* The bytes in one of the queues of linux/sockios.h. */
+int rdmux_socket_queued(int fd, unsigned long queue);
 
 static inline long rdmux_socket_result(long result)
 {
@@ -75,11 +98,6 @@ static inline ssize_t rdmux_socket_receive_list(int fd, struct iovec *list, unsi
 	struct msghdr message = { .msg_iov = list, .msg_iovlen = count };
 
 	return rdmux_socket_result(syscall(SYS_recvmsg, fd, &message, 0));
-}
-
-static inline void rdmux_socket_close(int fd)
-{
-	syscall(SYS_close, fd);
 }
 
 #endif

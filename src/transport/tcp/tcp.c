@@ -6,13 +6,22 @@
 #include <sys/epoll.h>
 
 #include "transport/tcp/stream.h"
+#include "util/descriptor.h"
 
 static_assert(RDMUX_TCP_SLOT_PORT_BASE + RDMUX_SLOTS <= RDMUX_TCP_NAME_PORT_BASE,
 	      "slots and names have ports of their own");
+static_assert(RDMUX_STREAM_FRAME_MAX >> RDMUX_STREAM_LENGTH_BITS == 0, "a length fits the prefix");
 
 static int greet(struct rdmux_conn *conn)
 {
-	return rdmux_greeting_advance(&rdmux_stream_of(conn)->greeting, conn);
+	struct rdmux_stream *stream = rdmux_stream_of(conn);
+	int err = rdmux_greeting_advance(&stream->greeting, conn);
+
+	if (!err) {
+		rdmux_socket_persevere(conn->fd);
+		stream->delayed.heard_at = rdmux_coarse_now();
+	}
+	return err;
 }
 
 static uint64_t silence(struct rdmux_conn *conn)
@@ -25,10 +34,10 @@ static void close_stream(struct rdmux_conn *conn, bool inherited)
 	if (!inherited) {
 		rdmux_stream_flush(conn);
 		shutdown(conn->fd, SHUT_WR);
-		/* Closing over unread input would reset the connection, and drop what we sent. */
-		syscall(SYS_recvfrom, conn->fd, NULL, (size_t)INT32_MAX, MSG_TRUNC, NULL, NULL);
+		rdmux_socket_discard_input(conn->fd);
 	}
-	rdmux_socket_close(conn->fd);
+	rdmux_descriptor_close(conn->fd);
+	free(rdmux_stream_of(conn)->delayed.bytes);
 	free(rdmux_stream_of(conn));
 }
 
@@ -40,6 +49,8 @@ static const struct rdmux_conn_ops stream_ops = {
 	.peek = rdmux_stream_peek,
 	.pull = rdmux_stream_pull,
 	.consume = rdmux_stream_consume,
+	.look_ahead = rdmux_stream_look_ahead,
+	.go_on = rdmux_stream_go_on,
 	.park = rdmux_stream_park,
 	.ready = rdmux_stream_ready,
 	.silence = silence,
@@ -58,7 +69,7 @@ static int open_stream(int fd, const struct rdmux_identity *self, const struct r
 		malloc(sizeof(*stream) + RDMUX_STREAM_BATCH + RDMUX_STREAM_OUTPUT);
 
 	if (!stream) {
-		rdmux_socket_close(fd);
+		rdmux_descriptor_close(fd);
 		return -ENOMEM;
 	}
 	*stream = (struct rdmux_stream){

@@ -5,9 +5,10 @@
 
 #include "engine/engine.h"
 #include "engine/observe/check/objects.h"
+#include "util/lock.h"
 #include "verbs/port.h"
 
-static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
+static struct rdmux_lock opening;
 
 /* These are not the program's to destroy, so --leaks is told to forget them. */
 static struct {
@@ -42,10 +43,10 @@ int rdmux_cm_device_open(void)
 {
 	int error = rdmux_engine_start();
 
-	pthread_mutex_lock(&opening);
+	rdmux_lock(&opening);
 	if (!error && !device.context)
 		error = open_device();
-	pthread_mutex_unlock(&opening);
+	rdmux_unlock(&opening);
 	return error;
 }
 
@@ -70,13 +71,13 @@ struct ibv_xrcd *rdmux_cm_device_xrcd(void)
 		.oflags = O_CREAT,
 	};
 
-	pthread_mutex_lock(&opening);
+	rdmux_lock(&opening);
 	if (!device.xrcd) {
 		device.xrcd = ibv_open_xrcd(device.context, &attr);
 		rdmux_object_gone(device.xrcd);
 	}
 	struct ibv_xrcd *opened = device.xrcd;
-	pthread_mutex_unlock(&opening);
+	rdmux_unlock(&opening);
 	return opened;
 }
 

@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "engine/observe/check/objects.h"
 #include "engine/progress/progress.h"
+#include "util/descriptor.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/multicast.h"
@@ -48,20 +49,31 @@ int rdmux_cm_channel_check(struct rdma_event_channel *channel, const char *call)
 			     call);
 }
 
-RDMUX_API struct rdma_event_channel *rdma_create_event_channel(void)
+static int open_ends(struct channel *channel)
 {
 	int ends[2];
 
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return -errno;
+	channel->bell = rdmux_descriptor_keep(ends[1]);
+	channel->channel.fd = rdmux_descriptor_give(ends[0]);
+	if (channel->bell >= 0 && channel->channel.fd >= 0)
+		return 0;
+	rdmux_descriptor_close(channel->bell);
+	rdmux_descriptor_close(channel->channel.fd);
+	return -EMFILE;
+}
+
+RDMUX_API struct rdma_event_channel *rdma_create_event_channel(void)
+{
 	if (rdmux_as_minus_one(rdmux_cm_device_open()))
 		return NULL;
 
 	struct channel *channel = calloc(1, sizeof(*channel));
-	if (!channel || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
+	if (!channel || rdmux_as_minus_one(open_ends(channel))) {
 		free(channel);
 		return NULL;
 	}
-	channel->channel.fd = ends[0];
-	channel->bell = ends[1];
 	channel->holders = 1;
 	channel->incarnation = rdmux_engine_identity()->incarnation;
 	rdmux_list_init(&channel->events);

@@ -7,6 +7,7 @@
 
 #include "engine/engine.h"
 #include "engine/observe/check/objects.h"
+#include "util/descriptor.h"
 #include "verbs/device.h"
 #include "verbs/port.h"
 #include "verbs/result.h"
@@ -47,9 +48,9 @@ static int join(struct rdmux_xrc_domain *domain, int fd)
 
 	/* Closing a duplicate would drop the program's locks on the file. */
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	domain->file = open(path, O_PATH | O_CLOEXEC);
+	domain->file = rdmux_descriptor_keep(open(path, O_PATH | O_CLOEXEC));
 	if (domain->file < 0)
-		return -errno;
+		return domain->file;
 
 	int err = rdmux_group_join(&domain->membership, &domain->group, member);
 

@@ -6,6 +6,8 @@
 
 #include "engine/memory/share.h"
 #include "engine/memory/share/system.h"
+#include "util/descriptor.h"
+#include "util/sparse.h"
 
 /* Peers map the file whole, and must have the addresses for it. */
 #define SIZE_LIMIT (UINT64_C(1) << 43)
@@ -20,10 +22,11 @@ int rdmux_page_file_open(struct rdmux_page_file *file)
 	if (file->descriptor >= 0)
 		return 0;
 
-	int descriptor = memfd_create("rdmux-pages", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	int descriptor =
+		rdmux_descriptor_keep(memfd_create("rdmux-pages", MFD_CLOEXEC | MFD_ALLOW_SEALING));
 
 	if (descriptor < 0)
-		return -errno;
+		return descriptor;
 	if (fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) ||
 	    fstat(descriptor, &status)) {
 		int err = -errno;
@@ -39,7 +42,7 @@ int rdmux_page_file_open(struct rdmux_page_file *file)
 
 void rdmux_page_file_close(struct rdmux_page_file *file)
 {
-	rdmux_system_close(file->descriptor);
+	rdmux_descriptor_close(file->descriptor);
 	*file = (struct rdmux_page_file){ .descriptor = -1 };
 }
 
@@ -120,9 +123,14 @@ int rdmux_page_file_map(int file, struct rdmux_span span, int protection)
 	return 0;
 }
 
-static struct rdmux_span part_of(struct rdmux_span span, size_t from, size_t to)
+uintptr_t rdmux_page_file_alias(int file, struct rdmux_span span)
 {
-	return (struct rdmux_span){ span.start + from, to - from, span.file_offset + from };
+	uintptr_t alias =
+		(uintptr_t)rdmux_sparse_map(span.length, RDMUX_READ_WRITE, file, span.file_offset);
+
+	if (alias)
+		rdmux_system_advise(alias, span.length, MADV_DONTFORK);
+	return alias;
 }
 
 static int transfer(long call, int file, struct rdmux_span span)
@@ -132,7 +140,7 @@ static int transfer(long call, int file, struct rdmux_span span)
 
 		if (done <= 0)
 			return done ? -errno : -EIO;
-		span = part_of(span, (size_t)done, span.length);
+		span = rdmux_span_part(span, (size_t)done, span.length);
 	}
 	return 0;
 }
@@ -158,7 +166,7 @@ static int write_batch(int file, struct rdmux_span span, int pagemap, size_t pag
 	for (size_t first = 0, end = 0; !err && first < count; first = ++end) {
 		while (end < count && (entries[end] & PAGEMAP_PRESENT_OR_SWAPPED))
 			end++;
-		err = rdmux_page_file_write(file, part_of(span, first * page, end * page));
+		err = rdmux_page_file_write(file, rdmux_span_part(span, first * page, end * page));
 	}
 	return err;
 }
@@ -170,7 +178,8 @@ int rdmux_page_file_write_touched(int file, struct rdmux_span span, int pagemap)
 	int err = 0;
 
 	for (size_t done = 0; !err && done < span.length; done += batch)
-		err = write_batch(file, part_of(span, done, RDMUX_MIN(done + batch, span.length)),
+		err = write_batch(file,
+				  rdmux_span_part(span, done, RDMUX_MIN(done + batch, span.length)),
 				  pagemap, page);
 	return err;
 }
@@ -200,7 +209,8 @@ long rdmux_page_file_read_touched(int file, struct rdmux_span span)
 		if (hole < 0)
 			return hole;
 
-		int err = rdmux_page_file_read(file, part_of(span, (size_t)data, (size_t)hole));
+		int err = rdmux_page_file_read(file,
+					       rdmux_span_part(span, (size_t)data, (size_t)hole));
 
 		if (err)
 			return err;

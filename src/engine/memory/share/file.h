@@ -29,6 +29,11 @@ static inline struct rdmux_span rdmux_span_of(const struct rdmux_mapping *mappin
 				    mapping->file_offset };
 }
 
+static inline struct rdmux_span rdmux_span_part(struct rdmux_span span, size_t from, size_t to)
+{
+	return (struct rdmux_span){ span.start + from, to - from, span.file_offset + from };
+}
+
 int rdmux_page_file_open(struct rdmux_page_file *file);
 void rdmux_page_file_close(struct rdmux_page_file *file);
 bool rdmux_page_file_backs(const struct rdmux_page_file *file, const struct rdmux_mapping *mapping);
@@ -43,6 +48,9 @@ bool rdmux_page_file_is_held(int file, uint64_t offset, uint64_t length);
 
 /* Maps the file over the span's addresses, in this process but not in its children. */
 int rdmux_page_file_map(int file, struct rdmux_span span, int protection);
+
+/* Maps the span's offsets for the engine, anywhere. Returns the address, or 0. */
+uintptr_t rdmux_page_file_alias(int file, struct rdmux_span span);
 
 int rdmux_page_file_write(int file, struct rdmux_span span);
 int rdmux_page_file_read(int file, struct rdmux_span span);

@@ -5,6 +5,8 @@
  * The shared mappings are not inherited, and the child moves the copies into their place. That is
  * too late for pages that the child may use on its way to our handler. Those are private across the
  * fork, and the parent then merges what it changed into the file, where peers may have written too.
+ * Another thread would see old bytes meanwhile, so among threads that is kept to the caller's
+ * stack.
  */
 #include <string.h>
 #include <sys/auxv.h>
@@ -27,6 +29,7 @@ struct rdmux_fork_copy {
 	struct rdmux_mapping mapping;
 	bool live; /* the program runs on a second copy, and this one shows what it changed */
 	bool locked;
+	uint8_t advice;
 };
 
 struct fork_step {
@@ -99,17 +102,18 @@ static bool is_needed_early(const struct rdmux_hazards *hazards, struct rdmux_sp
 		return true;
 
 	/*
-	 * Other handlers use the program's variables and heap, and glibc resets each FILE, which
-	 * may lie in memory that was freed while registered.
+	 * Handlers that came before ours use the program's variables and heap, and glibc resets
+	 * each FILE, which may lie in memory that was freed while registered.
 	 */
 	bool in_image_or_heap = span.start + span.length > getauxval(AT_PHDR) &&
 				span.start < (uintptr_t)syscall(SYS_brk, 0L);
 
-	return in_image_or_heap && span.length <= LARGEST_PRECAUTION &&
-	       !rdmux_hazards_objection(hazards, RDMUX_SHARE_IF_SAFE);
+	return in_image_or_heap && span.length <= LARGEST_PRECAUTION && !hazards->threads &&
+	       !hazards->pinned;
 }
 
-static int add_copy(const struct fork_step *step, const struct rdmux_mapping *mapping)
+static int add_copy(const struct fork_step *step, const struct rdmux_mapping *mapping,
+		    uint8_t advice)
 {
 	struct rdmux_share_state *state = step->state;
 	struct rdmux_span span = rdmux_span_of(mapping);
@@ -119,12 +123,17 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
 	if (!copy)
 		return -ENOMEM;
 	copy->mapping = *mapping;
-	copy->live = (mapping->protection & PROT_WRITE) && is_needed_early(&step->hazards, span);
+	copy->advice = advice;
 
-	long result =
-		copy->live ? make_private(step, copy)
-			   : rdmux_page_file_read_touched(state->file.descriptor, bytes_of(copy));
+	long result = 0;
 
+	if (!(advice & RDMUX_ADVICE_WIPE_ON_FORK)) {
+		copy->live =
+			(mapping->protection & PROT_WRITE) && is_needed_early(&step->hazards, span);
+		result = copy->live ? make_private(step, copy)
+				    : rdmux_page_file_read_touched(state->file.descriptor,
+								   bytes_of(copy));
+	}
 	if (result < 0) {
 		free_copy(copy);
 		return (int)result;
@@ -134,17 +143,65 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
 	return 0;
 }
 
-/* True for the program's own mapping of a piece; false for an alias or a peer's view. */
-static bool is_in_place(const struct rdmux_share_state *state, const struct rdmux_mapping *mapping)
+/*
+ * Pages that were released among threads, and so could not move back, may hold any part of the heap
+ * by now. A private mapping of the file takes their place in one step, which loses no store, and
+ * which fork then copies with the rest. Its hold keeps their offsets from being used again.
+ */
+static bool detach(const struct fork_step *step, struct rdmux_piece *piece,
+		   const struct rdmux_mapping *mapping)
 {
-	size_t index = rdmux_pieces_find(&state->pieces, mapping->file_offset);
+	struct rdmux_span span = rdmux_span_of(mapping);
+	int file = step->state->file.descriptor;
+	bool locked = rdmux_move_is_locked(span);
+	int hold = rdmux_share_hold(file, span.file_offset, span.length);
+	bool detached =
+		hold >= 0 && syscall(SYS_mmap, span.start, span.length, (long)mapping->protection,
+				     (long)(MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE), (long)hold,
+				     span.file_offset) != -1;
 
-	if (!rdmux_page_file_backs(&state->file, mapping) || index == state->pieces.count)
+	rdmux_system_close(hold);
+	if (!detached)
 		return false;
+	rdmux_move_advise(span, mapping->protection, piece->advice);
+	if (locked)
+		rdmux_move_lock(span);
+	piece->lent = true;
+	piece->detached = true;
+	return true;
+}
 
-	const struct rdmux_span *span = &state->pieces.at[index].span;
+static bool may_detach(const struct fork_step *step, const struct rdmux_piece *piece)
+{
+	if (piece->references || step->hazards.pinned || piece->advice & RDMUX_ADVICE_WIPE_ON_FORK)
+		return false;
+	return piece->detached || !piece->lent ||
+	       !rdmux_page_file_is_held(step->state->file.descriptor, piece->span.file_offset,
+					piece->span.length);
+}
 
-	return mapping->start - mapping->file_offset == span->start - span->file_offset;
+/* Deals with each piece that @mapping shows to the program, and not to the engine or a peer. */
+static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapping *mapping)
+{
+	struct rdmux_pieces *pieces = &step->state->pieces;
+	uintptr_t shift = mapping->start - mapping->file_offset, position = mapping->start;
+	int err = 0;
+
+	for (size_t i = rdmux_pieces_find(pieces, mapping->file_offset);
+	     !err && i < pieces->count && position < mapping->end; i++) {
+		struct rdmux_piece *piece = &pieces->at[i];
+		struct rdmux_mapping part = *mapping;
+
+		if (!rdmux_piece_is_in_place(piece, mapping))
+			break;
+		rdmux_mapping_cut(&part, position, shift + rdmux_pieces_reach(pieces, i));
+		position = part.end;
+		if (piece->advice & RDMUX_ADVICE_DONT_FORK ||
+		    (may_detach(step, piece) && detach(step, piece, &part)))
+			continue;
+		err = add_copy(step, &part, piece->advice);
+	}
+	return err;
 }
 
 static void prepare_aside(void *argument)
@@ -155,7 +212,9 @@ static void prepare_aside(void *argument)
 	int err = rdmux_mappings_open(&walk, 0, UINTPTR_MAX);
 
 	while (!err && (err = rdmux_mappings_next(&walk, &mapping)) > 0)
-		err = is_in_place(step->state, &mapping) ? add_copy(step, &mapping) : 0;
+		err = rdmux_page_file_backs(&step->state->file, &mapping)
+			      ? prepare_mapping(step, &mapping)
+			      : 0;
 	rdmux_mappings_close(&walk);
 	step->err = err;
 }
@@ -192,6 +251,7 @@ static int share_again(const struct fork_step *step, const struct rdmux_fork_cop
 	if (!err)
 		err = rdmux_page_file_map(file, span, copy->mapping.protection);
 	rdmux_guard_thaw(guard, span);
+	rdmux_move_finish(span, copy->mapping.protection, copy->advice);
 	if (copy->locked)
 		rdmux_move_lock(span);
 	return err;
@@ -219,6 +279,13 @@ static void parent_aside(void *argument)
 	}
 }
 
+static void assess_aside(void *argument)
+{
+	struct rdmux_hazards *hazards = argument;
+
+	*hazards = rdmux_hazards_assess(hazards->frame);
+}
+
 static void run_aside(void (*work)(void *), const char *consequence)
 {
 	struct fork_step step = { .state = rdmux_share_state() };
@@ -226,7 +293,8 @@ static void run_aside(void (*work)(void *), const char *consequence)
 
 	if (!step.state || !step.state->pieces.count)
 		return;
-	step.hazards = rdmux_hazards_assess((uintptr_t)__builtin_frame_address(0));
+	step.hazards.frame = (uintptr_t)__builtin_frame_address(0);
+	rdmux_stack_call_aside(&step.state->stack, assess_aside, &step.hazards);
 	rdmux_stack_call_aside(&step.state->stack, work, &step);
 	if (step.err)
 		rdmux_complain("fork: %s: %s", consequence, strerror(-step.err));
@@ -243,38 +311,27 @@ void rdmux_share_fork_parent(void)
 	run_aside(parent_aside, "some registered memory could not be shared with peers again");
 }
 
-static void forget_shares(struct rdmux_share_state *state)
+static bool adopt(const struct rdmux_fork_copy *copy)
 {
-	rdmux_list_for_each(node, &state->records) {
-		struct rdmux_share_record *record =
-			rdmux_container_of(node, struct rdmux_share_record, node);
+	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 
-		record->share.alias = NULL;
-		record->moved = 0;
-		rdmux_list_remove(node);
-	}
-	for (size_t i = 0; i < state->pieces.count; i++)
-		if (state->pieces.at[i].parked)
-			rdmux_system_unmap(state->pieces.at[i].parked,
-					   state->pieces.at[i].span.length);
-	state->pieces.count = 0;
-	state->pieces_waiting = false;
-	state->run_count = 0;
-	rdmux_page_file_close(&state->file);
+	if (copy->live || put_in_place(bytes_of(copy).start, &copy->mapping))
+		return false;
+	rdmux_move_advise(span, copy->mapping.protection, copy->advice);
+	if (copy->advice & RDMUX_ADVICE_WIPE_ON_FORK)
+		rdmux_system_advise(span.start, span.length, MADV_WIPEONFORK);
+	return true;
 }
 
 void rdmux_share_fork_child(void)
 {
 	struct rdmux_share_state *state = rdmux_share_state();
 
-	rdmux_share_note_helper(false);
-	if (!state)
-		return;
-	for (struct rdmux_fork_copy *copy; (copy = take_copy(state));) {
-		if (!copy->live && !put_in_place(bytes_of(copy).start, &copy->mapping))
+	for (struct rdmux_fork_copy *copy; state && (copy = take_copy(state));) {
+		if (adopt(copy))
 			rdmux_system_unmap((uintptr_t)copy, rdmux_system_page_size());
 		else
 			free_copy(copy);
 	}
-	forget_shares(state);
+	rdmux_share_forget();
 }

@@ -3,28 +3,14 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <linux/capability.h>
-#include <stdatomic.h>
+#include <linux/io_uring.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "engine/memory/share/stack.h"
 #include "engine/memory/share/system.h"
-#include "util/valgrind.h"
-
-/* ThreadSanitizer starts a thread of its own with the first that the process starts. */
-#ifdef __SANITIZE_THREAD__
-#define THREADS_PER_HELPER 2
-#else
-#define THREADS_PER_HELPER 1
-#endif
-
-static atomic_bool helper_running;
-
-void rdmux_share_note_helper(bool running)
-{
-	atomic_store(&helper_running, running);
-}
+#include "engine/progress/threads.h"
 
 /* The start of a file in /proc, or an empty text. */
 static void read_text(const char *path, char *text, size_t size)
@@ -77,31 +63,37 @@ static bool has_ring_with_buffers(void)
 	return found;
 }
 
-static bool has_pinned_pages(const char *status)
+/* Enters a ring with nothing to do. A thread that has never had one gets EINVAL. */
+static bool thread_uses_io_uring(void)
 {
+	return syscall(SYS_io_uring_enter, 0L, 0L, 0L, (long)IORING_ENTER_REGISTERED_RING, NULL,
+		       0L) != -1 ||
+	       errno == EBADF;
+}
+
+static bool has_pinned_pages(void)
+{
+	char status[8192];
+
+	/* What cannot be read counts as pinned. */
+	read_text("/proc/thread-self/status", status, sizeof(status));
+
 	/* Some kernels leave io_uring's buffers out of VmPin if the process has no limit. */
 	bool unaccounted = field(status, "\nCapPrm:", 16) & (1L << CAP_IPC_LOCK);
 
-	return field(status, "\nVmPin:", 10) != 0 || (unaccounted && has_ring_with_buffers());
+	return field(status, "\nVmPin:", 10) != 0 ||
+	       (unaccounted && thread_uses_io_uring() && has_ring_with_buffers());
 }
 
 struct rdmux_hazards rdmux_hazards_assess(uintptr_t frame)
 {
-	char status[8192];
-
-	/* What cannot be read counts as a hazard. */
-	read_text("/proc/thread-self/status", status, sizeof(status));
-
-	long threads = field(status, "\nThreads:", 10);
-	long ours = 1 + (atomic_load(&helper_running) ? THREADS_PER_HELPER : 0);
 	struct rdmux_hazards hazards = {
 		.frame = frame,
-		.threads = threads < 0 || threads > ours,
-		.pinned = has_pinned_pages(status),
-		.valgrind = rdmux_under_valgrind(),
+		.threads = rdmux_threads_exceed(1),
+		.pinned = has_pinned_pages(),
 	};
 
-	if (hazards.threads && !hazards.valgrind)
+	if (hazards.threads)
 		hazards.guard = rdmux_share_best_guard();
 	return hazards;
 }
@@ -109,22 +101,26 @@ struct rdmux_hazards rdmux_hazards_assess(uintptr_t frame)
 const char *rdmux_hazards_objection(const struct rdmux_hazards *hazards,
 				    enum rdmux_share_policy policy)
 {
-	if (policy == RDMUX_SHARE_ALWAYS)
+	if (policy == RDMUX_SHARE_VOUCHED_WINDOW)
 		return NULL;
-	if (hazards->valgrind)
-		return "the program runs under valgrind";
 	if (hazards->pinned)
 		return "the process has pinned pages (VmPin or io_uring), which the kernel may be "
 		       "writing to";
-	if (!hazards->threads || hazards->guard == RDMUX_GUARD_FULL)
+	if (!hazards->threads)
 		return NULL;
+	if (policy == RDMUX_SHARE_WINDOW)
+		return "the program has other threads, which may be using the pages; vouch for it "
+		       "with --direct map";
 	if (hazards->guard == RDMUX_GUARD_NONE)
 		return "the program has other threads, and userfaultfd is not available to guard "
 		       "their stores";
-	if (policy == RDMUX_SHARE_IF_VOUCHED)
-		return NULL;
-	return "the program has other threads, and userfaultfd may not guard their system calls; "
-	       "use --direct map, or set vm.unprivileged_userfaultfd=1";
+	return NULL;
+}
+
+bool rdmux_hazards_allow_way_back(const struct rdmux_hazards *hazards, bool vouched)
+{
+	return !hazards->pinned &&
+	       (!hazards->threads || (vouched && hazards->guard == RDMUX_GUARD_FULL));
 }
 
 bool rdmux_hazards_is_stack(const struct rdmux_hazards *hazards,

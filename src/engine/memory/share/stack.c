@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <sys/auxv.h>
 
+#include "engine/memory/probe.h"
 #include "engine/memory/share/system.h"
 #include "util/valgrind.h"
 
@@ -110,10 +111,12 @@ bool rdmux_stack_has_guard_page(const struct rdmux_mapping *mapping)
 	struct rdmux_mappings walk;
 	struct rdmux_mapping below;
 
+	if (rdmux_probes_work() && rdmux_probe_access(mapping->start - 1, 1, false))
+		return false;
 	if (rdmux_mappings_open(&walk, mapping->start - 1, mapping->start))
 		return true;
 
-	bool found = rdmux_mappings_next(&walk, &below) > 0;
+	bool found = rdmux_mappings_adjacent(&walk, &below) > 0;
 
 	rdmux_mappings_close(&walk);
 	return found && !below.inode && below.protection == PROT_NONE &&

@@ -3,9 +3,6 @@
 #include "engine/memory/share/system.h"
 #include "util/clock.h"
 
-/* A range costs up to five mappings, of the 65,530 that Linux allows a process by default. */
-#define BUDGET (RDMUX_PIECES_MAX / 2)
-
 static int refuse(const char **why, int err, const char *cause)
 {
 	*why = cause;
@@ -19,7 +16,8 @@ static int survey_private(const struct rdmux_share_request *request,
 	if (!survey->private_bytes)
 		survey->hazards = rdmux_hazards_assess(request->frame);
 	survey->private_bytes += span.length;
-	if (request->policy == RDMUX_SHARE_ALWAYS)
+	survey->private_count++;
+	if (request->policy != RDMUX_SHARE_VOUCHED_BUFFER)
 		return 0;
 	if (mapping->inode)
 		return refuse(why, -ENOTSUP, "the range is mapped from a file");
@@ -51,7 +49,7 @@ static int survey_mappings(const struct rdmux_share_state *state,
 	if (err)
 		return refuse(why, err, "/proc/self/maps cannot be opened");
 	while (!err && position < end) {
-		if (rdmux_mappings_next(&walk, &mapping) <= 0 || mapping.start > position ||
+		if (rdmux_mappings_adjacent(&walk, &mapping) <= 0 ||
 		    !(mapping.protection & PROT_READ)) {
 			err = refuse(why, -EFAULT, "part of the range is unmapped or unreadable");
 			break;
@@ -70,15 +68,6 @@ static int survey_mappings(const struct rdmux_share_state *state,
 	return err;
 }
 
-static bool within_budget(const struct rdmux_share_state *state, enum rdmux_share_policy policy,
-			  size_t mapping_count)
-{
-	size_t budget = policy == RDMUX_SHARE_ALWAYS ? RDMUX_PIECES_MAX : BUDGET;
-
-	/* Each mapping becomes a piece, or splits up to two. */
-	return RDMUX_MAX(state->run_count, state->pieces.count) + 2 * mapping_count <= budget;
-}
-
 int rdmux_share_survey(const struct rdmux_share_state *state,
 		       const struct rdmux_share_request *request, struct rdmux_share_survey *survey,
 		       const char **why)
@@ -90,19 +79,18 @@ int rdmux_share_survey(const struct rdmux_share_state *state,
 
 	int err = survey_mappings(state, request, survey, why);
 
-	if (err)
+	if (err || !survey->private_bytes)
 		return err;
-	if (!within_budget(state, request->policy, survey->mapping_count))
-		return refuse(why, -ENOSPC, "the process has too many shared ranges");
-	if (!survey->private_bytes)
-		return 0;
 
+	bool buffer = request->policy == RDMUX_SHARE_VOUCHED_BUFFER;
 	const char *objection = rdmux_hazards_objection(&survey->hazards, request->policy);
 
 	if (objection)
 		return refuse(why, -EBUSY, objection);
-	if (request->policy != RDMUX_SHARE_ALWAYS &&
-	    !rdmux_payoff_expected(&state->payoff, survey->private_bytes, rdmux_now()))
+	/* Buffers work without being shared, and leave half to windows, which may be mapped. */
+	if (state->pieces.extents + survey->private_count > RDMUX_EXTENTS_MAX / (buffer ? 2 : 1))
+		return refuse(why, -ENOSPC, "the process has too many shared ranges");
+	if (buffer && !rdmux_payoff_expected(&state->payoff, survey->private_bytes, rdmux_now()))
 		return refuse(why, -EBUSY,
 			      "registrations of this size have been too short-lived to repay it");
 	return 0;

@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <stdint.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -49,6 +50,14 @@ static inline long rdmux_system_read(int file, char *buffer, size_t size)
 	return rdmux_system_result(syscall(SYS_read, file, buffer, size));
 }
 
+/* 0 if it cannot be found out. */
+static inline long rdmux_system_link_count(int file)
+{
+	struct stat status;
+
+	return fstat(file, &status) ? 0 : (long)status.st_nlink;
+}
+
 static inline int rdmux_system_ioctl(int file, unsigned long request, void *argument)
 {
 	return (int)rdmux_system_result(syscall(SYS_ioctl, file, request, argument));
@@ -73,6 +82,14 @@ static inline void rdmux_system_unmap(uintptr_t start, size_t length)
 static inline int rdmux_system_remap(uintptr_t from, size_t length, uintptr_t to)
 {
 	long flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+
+	return syscall(SYS_mremap, from, length, length, flags, to) == -1 ? -errno : 0;
+}
+
+/* The same, but leaves an empty mapping with the same flags at @from. */
+static inline int rdmux_system_remap_pages(uintptr_t from, size_t length, uintptr_t to)
+{
+	long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
 
 	return syscall(SYS_mremap, from, length, length, flags, to) == -1 ? -errno : 0;
 }

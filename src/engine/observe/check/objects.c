@@ -45,7 +45,6 @@ static void forget_all(void)
 	rdmux_list_init(&records);
 	by_object = NULL;
 	record_count = 0;
-	rdmux_unlock(&lock);
 }
 
 static void watch_for_forks(void)

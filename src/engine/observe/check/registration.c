@@ -153,10 +153,7 @@ static void guard(struct rdmux_registration *registration)
 	rdmux_timer_stop(&registration->audit);
 	rdmux_region_guard(region, true);
 	registration->accesses = 0;
-	for (unsigned round = 0;
-	     rdmux_links_in_use(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key)) &&
-	     rdmux_now() < deadline;
-	     round++)
+	for (unsigned round = 0; rdmux_region_in_use(region) && rdmux_now() < deadline; round++)
 		rdmux_back_off(round);
 }
 

@@ -23,7 +23,6 @@ static atomic_uint printed_count;
 static void forget_reports(void)
 {
 	printed_count = 0;
-	rdmux_unlock(&lock);
 }
 
 static void enable(void)

@@ -295,7 +295,8 @@ int rdmux_faults_add(const char *text, char why[RDMUX_FAULT_TEXT])
 
 void rdmux_faults_forget(void)
 {
-	rdmux_unlock(&lock);
+	rdmux_lock(&lock);
 	rule_count = 0;
+	rdmux_unlock(&lock);
 	rdmux_outages_forget();
 }

@@ -205,7 +205,6 @@ static void fire_timer(struct rdmux_timer *timer)
 
 void rdmux_outages_forget(void)
 {
-	rdmux_unlock(&lock);
 	port_changes = 0;
 	changes_announced = 0;
 	cut_count = 0;

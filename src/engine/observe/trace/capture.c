@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/descriptor.h"
 #include "util/log.h"
 
 #define RECORD 512
@@ -155,15 +156,16 @@ static bool expand(const char *pattern, char path[PATH_MAX])
 
 int rdmux_capture_open(const char *pattern)
 {
-	char path[PATH_MAX] = "";
+	static char path[PATH_MAX]; /* too large for the stack of a program's thread */
 	const char *why;
 
-	errno = ENAMETOOLONG;
+	fd = -ENAMETOOLONG;
 	/* It holds keys and payloads, so it is the user's alone. */
 	if (expand(pattern, path))
-		fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0600);
+		fd = rdmux_descriptor_keep(
+			open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0600));
 	if (fd < 0) {
-		why = strerrordesc_np(errno);
+		why = strerrordesc_np(-fd);
 	} else {
 		/* Only one of the processes that share the file may find it empty. */
 		flock(fd, LOCK_EX);
@@ -178,8 +180,7 @@ int rdmux_capture_open(const char *pattern)
 
 void rdmux_capture_close(void)
 {
-	if (fd >= 0)
-		close(fd);
+	rdmux_descriptor_close(fd);
 	fd = -1;
 }
 

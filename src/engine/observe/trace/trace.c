@@ -102,10 +102,13 @@ static struct iovec bytes_touched(const struct rdmux_inbound *in)
 		return (struct iovec){ (void *)reply->old, fetched ? frame->length : 0 };
 	}
 
-	uint8_t *bytes =
-		region ? rdmux_region_bytes(region, frame->address, frame->length, false) : NULL;
+	struct iovec bytes = { .iov_len = frame->length };
+	struct rdmux_reached reached = { 0 };
 
-	return (struct iovec){ bytes, bytes ? frame->length : 0 };
+	if (!region || rdmux_region_bytes(region, frame->address, false, &reached, &bytes) !=
+			       RDMUX_REACH_PLAIN)
+		return (struct iovec){ 0 };
+	return bytes;
 }
 
 /* A message is recorded once: when its last frame lands, or when it is refused. */

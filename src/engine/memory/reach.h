@@ -1,0 +1,34 @@
+/*
+ * reach.h: registered memory that the program has since unmapped or protected.
+ *
+ * An adapter holds the pages, whatever happens to their addresses. We hold only the addresses, and
+ * may install no handler for the fault, so a peer's request asks the kernel first.
+ * Threading: hold the engine lock.
+ */
+#ifndef RDMUX_ENGINE_MEMORY_REACH_H
+#define RDMUX_ENGINE_MEMORY_REACH_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum rdmux_reach {
+	RDMUX_REACH_NONE,
+	RDMUX_REACH_PLAIN,
+	RDMUX_REACH_FORCED, /* it is protected, and only the calls below get through */
+};
+
+/* Pages that were in plain reach a moment ago, so that a run of short requests asks only once. */
+struct rdmux_reached {
+	uintptr_t start, end;
+	bool writable;
+};
+
+enum rdmux_reach rdmux_reach_of(const uint8_t *start, size_t length, bool writing,
+				struct rdmux_reached *reached);
+
+/* As a debugger would. False if the kernel does not allow it. */
+bool rdmux_reach_write(uint8_t *to, const uint8_t *from, size_t length);
+bool rdmux_reach_read(uint8_t *to, const uint8_t *from, size_t length);
+
+#endif

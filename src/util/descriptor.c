@@ -1,0 +1,108 @@
+#include "util/descriptor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/select.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/* A signal that Linux never sends for a descriptor unless it is told to. */
+#define MARK 61
+#define ABOVE_STANDARD (STDERR_FILENO + 1)
+
+static _Thread_local bool distrusting;
+
+static int limit(void)
+{
+	struct rlimit files = { 0 };
+
+	getrlimit(RLIMIT_NOFILE, &files);
+	return (int)RDMUX_MIN(files.rlim_cur, 1 << 30);
+}
+
+/* Not higher, because the kernel's table is as long as the highest number. */
+static int first_of_ours(void)
+{
+	return RDMUX_MAX(RDMUX_MIN(limit(), FD_SETSIZE) / 2, ABOVE_STANDARD);
+}
+
+static int move(int fd, int lowest)
+{
+	int moved = fd >= lowest ? fd : fcntl(fd, F_DUPFD_CLOEXEC, lowest);
+
+	if (moved >= 0 && moved != fd)
+		syscall(SYS_close, fd);
+	return moved;
+}
+
+int rdmux_descriptor_give(long result)
+{
+	if (result < 0)
+		return -errno;
+
+	int fd = move((int)result, ABOVE_STANDARD);
+
+	if (fd >= 0)
+		return fd;
+	syscall(SYS_close, result);
+	return -EMFILE;
+}
+
+int rdmux_descriptor_keep(long result)
+{
+	if (result < 0)
+		return -errno;
+
+	int fd = move((int)result, first_of_ours());
+
+	if (fd < 0)
+		fd = rdmux_descriptor_give(result);
+	if (fd >= 0)
+		rdmux_descriptor_mark(fd, true);
+	return fd;
+}
+
+int rdmux_descriptor_copy(int fd)
+{
+	int copy = fcntl(fd, F_DUPFD_CLOEXEC, first_of_ours());
+
+	return copy >= 0 ? copy : rdmux_descriptor_give(fcntl(fd, F_DUPFD_CLOEXEC, ABOVE_STANDARD));
+}
+
+ino_t rdmux_descriptor_socket(int fd)
+{
+	struct stat status;
+
+	return !fstat(fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
+}
+
+bool rdmux_descriptor_is_marked(int fd)
+{
+	return fcntl(fd, F_GETSIG) == MARK;
+}
+
+void rdmux_descriptor_mark(int fd, bool marked)
+{
+	fcntl(fd, F_SETSIG, marked ? MARK : 0);
+}
+
+bool rdmux_descriptors_are_plenty(int fd)
+{
+	return (unsigned)(fd - first_of_ours()) < (unsigned)limit() / 4;
+}
+
+void rdmux_descriptor_close(int fd)
+{
+	int saved_errno = errno;
+
+	if (fd >= 0 && (!distrusting || rdmux_descriptor_is_marked(fd)))
+		syscall(SYS_close, fd);
+	errno = saved_errno;
+}
+
+void rdmux_descriptors_distrust(bool on)
+{
+	distrusting = on;
+}
