@@ -69,6 +69,7 @@ static void destroy(struct rdmux_link *link, bool inherited)
 	rdmux_list_remove(&link->node);
 	rdmux_activity_remove(link);
 	rdmux_timer_stop(&link->review);
+	rdmux_task_cancel(&link->task);
 	rdmux_replies_discard(link);
 	rdmux_status_link_close(link, inherited);
 	rdmux_direct_close(&link->direct);
@@ -246,7 +247,6 @@ static void welcome(struct rdmux_link *link)
 static void discard(struct rdmux_link *link)
 {
 	rdmux_watch_remove(&link->watch);
-	rdmux_task_cancel(&link->task);
 	destroy(link, false);
 }
 
