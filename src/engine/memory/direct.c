@@ -267,14 +267,13 @@ static bool has_cma(const struct way *way)
 static bool transfer(const struct way *way)
 {
 	uint64_t length = way->request->length;
-	bool mostly_mapped = 2 * (way->map_end - way->map_start) >= length;
+	bool mapped = length && wholly_mapped(way);
+	bool mostly_mapped = length && 2 * (way->map_end - way->map_start) >= length;
 
-	if (rdmux_likely(wholly_mapped(way) && length <= MAPPED_PIECE)) {
-		if (length)
-			copy_mapped(way, 0, length);
-	} else if (!(wholly_mapped(way) || has_cma(way)) || !copy(way, 0, length)) {
+	if (rdmux_likely(mapped && length <= MAPPED_PIECE))
+		copy_mapped(way, 0, length);
+	else if (!(mapped || has_cma(way)) || !copy(way, 0, length))
 		return false;
-	}
 	add(&way->counts[mostly_mapped ? RDMUX_PATH_MAP : RDMUX_PATH_CMA].operations, 1);
 	return true;
 }
