@@ -143,9 +143,11 @@ static void attach_if_copy(int fd)
 	struct rdmux_scif_endpoint *endpoint =
 		slot && slot->endpoint ? NULL : endpoint_with(inode_of(fd, &err));
 
-	if (endpoint && !endpoint->descriptors &&
-	    !(endpoint->link && rdmux_dedicated_is_lingering(endpoint->link, fd)))
-		attach(endpoint, fd);
+	if (!endpoint || endpoint->descriptors ||
+	    (endpoint->link && rdmux_dedicated_is_lingering(endpoint->link, fd)))
+		return;
+	if (!attach(endpoint, fd) && endpoint->state == RDMUX_SCIF_LISTENING)
+		rdmux_port_advertise(&endpoint->port);
 }
 
 /* Frees the endpoints that are adrift, unless the program has a copy that it has not shown us. */
@@ -354,6 +356,8 @@ static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot, int fd)
 
 		if (is_open && endpoint->link)
 			rdmux_dedicated_prepare_close(endpoint->link, fd);
+		if (endpoint->descriptors == 1)
+			rdmux_port_unadvertise(&endpoint->port);
 
 		bool gone = is_open && close_and_see_it_go(fd);
 

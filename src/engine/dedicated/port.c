@@ -86,11 +86,16 @@ static void unbind_name(struct rdmux_port *port)
 	port->name = NULL;
 }
 
-void rdmux_port_release(struct rdmux_port *port)
+void rdmux_port_unadvertise(struct rdmux_port *port)
 {
 	rdmux_engine_lock();
 	unbind_name(port);
 	rdmux_engine_unlock();
+}
+
+void rdmux_port_release(struct rdmux_port *port)
+{
+	rdmux_port_unadvertise(port);
 	if (port->holder >= 0 && rdmux_descriptor_socket(port->holder) == port->holder_inode)
 		rdmux_close_all(&port->holder, 1);
 }

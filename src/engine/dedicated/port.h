@@ -41,6 +41,8 @@ RDMUX_API int rdmux_port_listen(struct rdmux_port *port, int fd, int backlog);
 
 /* Makes sure that other hosts still find a listener, whose maker may have left. */
 RDMUX_API void rdmux_port_advertise(struct rdmux_port *port);
+/* Before the close, since the port's next holder would count on a name that is about to go. */
+RDMUX_API void rdmux_port_unadvertise(struct rdmux_port *port);
 
 /* Refuses those who wait and all who come, whoever else holds the listener, and hangs it up. */
 RDMUX_API void rdmux_port_stop(int listener);
