@@ -53,9 +53,9 @@ static inline long rdmux_system_read(int file, char *buffer, size_t size)
 /* 0 if it cannot be found out. */
 static inline long rdmux_system_link_count(int file)
 {
-	struct stat status;
+	struct stat status = { 0 };
 
-	return fstat(file, &status) ? 0 : (long)status.st_nlink;
+	return syscall(SYS_fstat, file, &status) ? 0 : (long)status.st_nlink;
 }
 
 static inline int rdmux_system_ioctl(int file, unsigned long request, void *argument)
