@@ -88,6 +88,18 @@ void rdmux_descriptor_mark(int fd, bool marked)
 	fcntl(fd, F_SETSIG, marked ? MARK : 0);
 }
 
+ssize_t rdmux_descriptor_write(int fd, const void *bytes, size_t length)
+{
+	int saved_errno = errno;
+	ssize_t written =
+		rdmux_descriptor_is_marked(fd) ? syscall(SYS_write, fd, bytes, length) : -EBADF;
+
+	if (written == -1)
+		written = -errno;
+	errno = saved_errno;
+	return written;
+}
+
 bool rdmux_descriptors_are_plenty(int fd)
 {
 	return (unsigned)(fd - first_of_ours()) < (unsigned)limit() / 4;

@@ -9,6 +9,7 @@
 #define RDMUX_UTIL_DESCRIPTOR_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "util/compiler.h"
@@ -31,6 +32,15 @@ ino_t rdmux_descriptor_socket(int fd);
 RDMUX_API bool rdmux_descriptor_is_marked(int fd);
 /* The mark is the signal of O_ASYNC, so set it only where the program cannot ask for that. */
 RDMUX_API void rdmux_descriptor_mark(int fd, bool marked);
+
+/* Writes only if @fd still has the mark. Returns the count or -errno, and keeps errno. */
+RDMUX_API ssize_t rdmux_descriptor_write(int fd, const void *bytes, size_t length);
+
+/* Adds 1 to an eventfd that has the mark. */
+static inline void rdmux_descriptor_signal(int fd)
+{
+	rdmux_descriptor_write(fd, &(uint64_t){ 1 }, sizeof(uint64_t));
+}
 
 /* Does a number that rdmux_descriptor_keep has returned leave most of `ulimit -n` free? */
 bool rdmux_descriptors_are_plenty(int fd);

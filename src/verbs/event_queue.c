@@ -89,13 +89,10 @@ void rdmux_event_queue_close(struct rdmux_event_queue *queue)
 
 RDMUX_APART void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct rdmux_event *event)
 {
-	const uint64_t one = 1;
-
 	rdmux_lock(&queue->lock);
 	rdmux_list_append(&queue->events, &event->node);
 	rdmux_unlock(&queue->lock);
-	/* Not write(), which is a cancellation point: the caller holds locks. */
-	syscall(SYS_write, queue->fd, &one, sizeof(one));
+	rdmux_descriptor_signal(queue->fd);
 }
 
 static struct rdmux_event *pop(struct rdmux_event_queue *queue)

@@ -41,23 +41,53 @@ static int status_of(pid_t child)
 	return status;
 }
 
-static void files_that_take_the_numbers_of_closed_descriptors_stay_as_they_are(void **state)
+#define FIRST_FILE (STDERR_FILENO + 1)
+#define LAST_FILE 900
+
+static void replace_all_descriptors(void)
 {
-	const int first = STDERR_FILENO + 1, last = 900;
+	assert_return_code(close_range(FIRST_FILE, ~0u, 0), errno);
+	assert_int_equal(memfd_create("the program's", 0), FIRST_FILE);
+	for (int fd = FIRST_FILE + 1; fd <= LAST_FILE; fd++)
+		assert_int_equal(dup(FIRST_FILE), fd);
+}
+
+static void expect_files_untouched(void)
+{
 	struct stat status;
 
-	travel(state);
-	assert_return_code(close_range(first, ~0u, 0), errno);
-	assert_int_equal(memfd_create("the program's", 0), first);
-	for (int fd = first + 1; fd <= last; fd++)
-		assert_int_equal(dup(first), fd);
-	travel(state);
 	pause_microseconds(A_WHILE);
-	for (int fd = first; fd <= last; fd++) {
+	for (int fd = FIRST_FILE; fd <= LAST_FILE; fd++) {
 		assert_return_code(fstat(fd, &status), errno);
 		assert_int_equal(status.st_size, 0);
 		assert_int_equal(fcntl(fd, F_GETFD), 0);
 	}
+}
+
+static void files_that_take_the_numbers_of_closed_descriptors_stay_as_they_are(void **state)
+{
+	travel(state);
+	replace_all_descriptors();
+	travel(state);
+	expect_files_untouched();
+}
+
+static void events_are_not_written_to_the_files_that_took_their_descriptors(void **state)
+{
+	struct ibv_qp_init_attr_ex init = qp_defaults(IBV_QPT_RC);
+
+	init.send_cq = init.recv_cq = cq_new(node_here(), 8, channel_new(node_here()));
+
+	struct qp qp = qp_create(node_here(), init);
+
+	qp_move(&qp, IBV_QPS_INIT);
+	post_receive(&qp, 1, buffer_new(node_here(), 8));
+	assert_int_equal(ibv_req_notify_cq(qp.recv_cq, 0), 0);
+	replace_all_descriptors();
+	qp_move(&qp, IBV_QPS_ERR);
+	expect_receive(&qp, 1, IBV_WC_WR_FLUSH_ERR);
+	expect_files_untouched();
+	exit(EXIT_SUCCESS);
 }
 
 static void the_standard_descriptors_stay_closed(void **state)
@@ -174,6 +204,7 @@ int main(int argc, char **argv)
 {
 	const struct test tests[] = {
 		TEST_INTERFACES(files_that_take_the_numbers_of_closed_descriptors_stay_as_they_are),
+		TEST(events_are_not_written_to_the_files_that_took_their_descriptors),
 		TEST_INTERFACES(the_standard_descriptors_stay_closed),
 		TEST_INTERFACES(a_process_ends_with_its_last_thread),
 		TEST_INTERFACES(a_child_works_whatever_call_the_fork_came_in),

@@ -108,10 +108,9 @@ bool rdmux_watches_wait(uint64_t deadline)
 	return true;
 }
 
-/* A raw system call, because write is a cancellation point and our caller holds locks. */
 void rdmux_watches_interrupt(void)
 {
-	syscall(SYS_write, interruption.fd, &(eventfd_t){ 1 }, sizeof(eventfd_t));
+	rdmux_descriptor_signal(interruption.fd);
 }
 
 /* Never calls epoll_ctl: after a fork the set is still the parent's. */

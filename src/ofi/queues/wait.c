@@ -87,9 +87,8 @@ static void wake_one(struct ofi_waitable *waitable)
 {
 	unsigned interest = waitable->interest;
 
-	/* Not write(), which is a cancellation point: the caller holds locks. */
 	if (interest & ARMED && atomic_fetch_and(&waitable->interest, ~ARMED) & ARMED)
-		syscall(SYS_write, (int)waitable->fd, &(eventfd_t){ 1 }, sizeof(eventfd_t));
+		rdmux_descriptor_signal(waitable->fd);
 	if (interest >= SLEEPER) {
 		waitable->changes++;
 		syscall(SYS_futex, &waitable->changes, FUTEX_WAKE_PRIVATE, INT_MAX, NULL, NULL, 0);
@@ -109,6 +108,7 @@ static int make_descriptor(struct ofi_waitable *waitable)
 
 	if (fd < 0)
 		return fd;
+	rdmux_descriptor_mark(fd, true);
 	if (!atomic_compare_exchange_strong(&waitable->fd, &none, fd))
 		close(fd);
 	waitable->interest |= ARMED;

@@ -88,15 +88,11 @@ static void fill_up(struct record *record)
 	end_block(record);
 }
 
-/* Not through write(), which is a cancellation point. */
 static int append(const struct record *record)
 {
-	int saved_errno = errno;
-	long written = syscall(SYS_write, fd, record->words, RECORD);
-	int err = written < 0 ? -errno : 0;
+	ssize_t written = rdmux_descriptor_write(fd, record->words, RECORD);
 
-	errno = saved_errno;
-	return err || written == RECORD ? err : -ENOSPC;
+	return written < 0 ? (int)written : written == RECORD ? 0 : -ENOSPC;
 }
 
 static void build_header(struct record *record)
