@@ -242,7 +242,11 @@ static void a_request_for_unmapped_memory_leaves_its_target_alive(void **state)
 	struct buffer target = filled_pages(1), local = buffer_new(pair.b.node, LENGTH);
 
 	expect_working(&other.a, &other.b);
-	assert_return_code(munmap(target.bytes, PAGE), errno);
+	expect_outcome(&pair.b, work_of(opcode_under_test(state), local, target), IBV_WC_SUCCESS);
+
+	size_t hole = opcode_is_atomic(opcode_under_test(state)) ? 0 : LENGTH - 2 * PAGE;
+
+	assert_return_code(munmap(target.bytes + hole, PAGE), errno);
 	expect_outcome(&pair.b, work_of(opcode_under_test(state), local, target),
 		       variant_is("map") ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
 	if (!variant_is("map"))

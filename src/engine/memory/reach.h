@@ -11,6 +11,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/uio.h>
 
 enum rdmux_reach {
 	RDMUX_REACH_NONE,
@@ -24,7 +25,8 @@ struct rdmux_reached {
 	bool writable;
 };
 
-enum rdmux_reach rdmux_reach_of(const uint8_t *start, size_t length, bool writing,
+/* The region goes on for @more after @bytes. */
+enum rdmux_reach rdmux_reach_of(struct iovec bytes, size_t more, bool writing,
 				struct rdmux_reached *reached);
 
 /* As a debugger would. False if the kernel does not allow it. */

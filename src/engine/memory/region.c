@@ -144,7 +144,7 @@ enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t 
 	if (stale ||
 	    (region->sparse && rdmux_mappings_check(bytes->iov_base, bytes->iov_len, writing)))
 		return RDMUX_REACH_NONE;
-	return rdmux_reach_of(bytes->iov_base, bytes->iov_len, writing, reached);
+	return rdmux_reach_of(*bytes, region->length - offset - bytes->iov_len, writing, reached);
 }
 
 /* An entry has room for one run of shared pages: the one that covers most of the region. */
