@@ -1,6 +1,7 @@
 #include "engine/names/door.h"
 
-#include "transport/tcp/socket.h"
+#include <errno.h>
+
 #include "util/descriptor.h"
 
 static void called(struct rdmux_watch *watch, uint32_t events)

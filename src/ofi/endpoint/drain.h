@@ -1,6 +1,6 @@
 /*
- * drain.h: a short send completes before it has left, so closing an endpoint, shutting it down and
- * exiting all wait, for a bounded time, until its peers have taken what is queued.
+ * drain.h: an inject's buffer is free before it has left, so closing an endpoint, shutting it down
+ * and exiting all wait, for a bounded time, until its peers have taken what is queued.
  */
 #ifndef RDMUX_OFI_ENDPOINT_DRAIN_H
 #define RDMUX_OFI_ENDPOINT_DRAIN_H
