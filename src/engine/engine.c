@@ -114,6 +114,7 @@ static void dismantle(void)
 	rdmux_hooks_forget();
 	rdmux_slot_release();
 	rdmux_table_destroy();
+	rdmux_descriptors_watch(-1);
 	identity.incarnation = 0;
 }
 
@@ -146,7 +147,7 @@ static void unlock_all(void)
 
 static bool descriptors_are_lost(void)
 {
-	return atomic_load(&started) && !rdmux_watches_are_ours();
+	return atomic_load(&started) && rdmux_descriptors_are_lost();
 }
 
 static RDMUX_COLD void stop_without_descriptors(void)
@@ -159,10 +160,8 @@ static RDMUX_COLD void stop_without_descriptors(void)
 			rdmux_explain("the program has closed rdmux's descriptors, so its QPs and "
 				      "endpoints no longer work; destroy those first");
 		rdmux_links_add_counts(&counters);
-		rdmux_descriptors_distrust(true);
 		rdmux_share_forget();
 		forget();
-		rdmux_descriptors_distrust(false);
 		*rdmux_status_settled() = counters;
 	}
 	unlock_all();

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/stat.h>
@@ -12,7 +13,7 @@
 #define MARK 61
 #define ABOVE_STANDARD (STDERR_FILENO + 1)
 
-static _Thread_local bool distrusting;
+static atomic_int watched = -1;
 
 static int limit(void)
 {
@@ -105,16 +106,24 @@ bool rdmux_descriptors_are_plenty(int fd)
 	return (unsigned)(fd - first_of_ours()) < (unsigned)limit() / 4;
 }
 
+void rdmux_descriptors_watch(int fd)
+{
+	watched = fd;
+}
+
+bool rdmux_descriptors_are_lost(void)
+{
+	int fd = watched;
+
+	/* The second look is for an engine that has closed it by itself meanwhile. */
+	return fd >= 0 && !rdmux_descriptor_is_marked(fd) && fd == watched;
+}
+
 void rdmux_descriptor_close(int fd)
 {
 	int saved_errno = errno;
 
-	if (fd >= 0 && (!distrusting || rdmux_descriptor_is_marked(fd)))
+	if (fd >= 0 && (!rdmux_descriptors_are_lost() || rdmux_descriptor_is_marked(fd)))
 		syscall(SYS_close, fd);
 	errno = saved_errno;
-}
-
-void rdmux_descriptors_distrust(bool on)
-{
-	distrusting = on;
 }

@@ -45,10 +45,14 @@ static inline void rdmux_descriptor_signal(int fd)
 /* Does a number that rdmux_descriptor_keep has returned leave most of `ulimit -n` free? */
 bool rdmux_descriptors_are_plenty(int fd);
 
-/* Harmless for a negative @fd. Keeps errno. */
-RDMUX_API void rdmux_descriptor_close(int fd);
+/*
+ * @fd, the lowest of ours, stands for them all from now on; -1 for none. Once it has lost its mark,
+ * the program has closed them, and any number may be its own.
+ */
+void rdmux_descriptors_watch(int fd);
+bool rdmux_descriptors_are_lost(void);
 
-/* While this is on, the calling thread closes only descriptors that still have the mark. */
-void rdmux_descriptors_distrust(bool on);
+/* While they are lost, only if @fd has the mark. Harmless for a negative one. Keeps errno. */
+RDMUX_API void rdmux_descriptor_close(int fd);
 
 #endif

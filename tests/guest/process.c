@@ -72,6 +72,27 @@ static void files_that_take_the_numbers_of_closed_descriptors_stay_as_they_are(v
 	expect_files_untouched();
 }
 
+static void a_busy_link_closes_no_file_that_took_its_descriptor(void **state)
+{
+	struct pair pair = pair_connect(IBV_QPT_RC);
+	struct ibv_wc wc;
+
+	/* Without a pause, so that the link stays with this thread and not the helper. */
+	for (int i = 0; i < 300; i++) {
+		post_receive(&pair.b, 1, (struct buffer){ 0 });
+		post(&pair.a, (struct work){ .opcode = IBV_WR_SEND });
+		while (!cq_poll(pair.b.node, pair.b.recv_cq, &wc))
+			;
+		while (!cq_poll(pair.a.node, pair.a.send_cq, &wc))
+			;
+	}
+	replace_all_descriptors();
+	for (int i = 0; i < 1000; i++)
+		cq_poll(pair.a.node, pair.a.send_cq, &wc);
+	expect_files_untouched();
+	exit(EXIT_SUCCESS);
+}
+
 static void events_are_not_written_to_the_files_that_took_their_descriptors(void **state)
 {
 	struct ibv_qp_init_attr_ex init = qp_defaults(IBV_QPT_RC);
@@ -204,6 +225,7 @@ int main(int argc, char **argv)
 {
 	const struct test tests[] = {
 		TEST_INTERFACES(files_that_take_the_numbers_of_closed_descriptors_stay_as_they_are),
+		TEST_IN_ONE_PROCESS(a_busy_link_closes_no_file_that_took_its_descriptor),
 		TEST(events_are_not_written_to_the_files_that_took_their_descriptors),
 		TEST_INTERFACES(the_standard_descriptors_stay_closed),
 		TEST_INTERFACES(a_process_ends_with_its_last_thread),

@@ -7,6 +7,7 @@
 #include "engine/memory/share.h"
 #include "engine/names/activity.h"
 #include "transport/tcp/tcp.h"
+#include "util/descriptor.h"
 #include "util/hash.h"
 #include "util/log.h"
 #include "util/settings.h"
@@ -99,7 +100,7 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	int err = rdmux_activity_add(link);
 
 	if (err) {
-		destroy(link, false);
+		destroy(link, rdmux_descriptors_are_lost());
 		return err;
 	}
 	rdmux_review_schedule(link);

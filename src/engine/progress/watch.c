@@ -61,13 +61,9 @@ int rdmux_watches_open(void)
 	epoll_fd = rdmux_descriptor_keep(epoll_create1(EPOLL_CLOEXEC));
 	if (epoll_fd < 0)
 		return epoll_fd;
+	rdmux_descriptors_watch(epoll_fd);
 	interruption.fd = rdmux_descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	return interruption.fd < 0 ? interruption.fd : rdmux_watch_add(&interruption, EPOLLIN);
-}
-
-bool rdmux_watches_are_ours(void)
-{
-	return rdmux_descriptor_is_marked(epoll_fd);
 }
 
 /* How long epoll_wait is to wait. It counts in milliseconds, so a shorter wait happens here. */
@@ -95,7 +91,7 @@ bool rdmux_watches_wait(uint64_t deadline)
 	int count = epoll_wait(epoll_fd, events, RDMUX_COUNT(events), milliseconds_until(deadline));
 
 	rdmux_engine_lock();
-	if (!rdmux_watches_are_ours())
+	if (rdmux_descriptors_are_lost())
 		return false;
 	/* After a removal an event may name freed memory. Those we skip are reported again. */
 	for (int i = 0; i < count && removals == removals_before; i++) {
@@ -114,6 +110,9 @@ void rdmux_watches_interrupt(void)
 /* Never calls epoll_ctl: after a fork the set is still the parent's. */
 void rdmux_watches_close(void)
 {
+	/* If they are lost, that holds until the engine has closed the rest. */
+	if (!rdmux_descriptors_are_lost())
+		rdmux_descriptors_watch(-1);
 	rdmux_descriptor_close(epoll_fd);
 	epoll_fd = -1;
 	removals++;

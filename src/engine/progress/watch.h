@@ -31,9 +31,6 @@ RDMUX_API void rdmux_watch_change(struct rdmux_watch *watch, uint32_t events);
 /* Does not close the descriptor. Harmless after a removal, and for an inherited watch. */
 RDMUX_API void rdmux_watch_remove(struct rdmux_watch *watch);
 
-/* Needs no lock. False if there is no epoll set, or the program has closed it. */
-bool rdmux_watches_are_ours(void);
-
 /*
  * For the helper thread. Waiting gives up the lock meanwhile, and then answers the question above.
  * Interrupting it needs no lock.
