@@ -6,7 +6,7 @@ target_link_libraries(all_interfaces INTERFACE rdmux_verbs rdmux_scif PkgConfig:
 add_dependencies(all_interfaces rdmux rdmux_ofi)
 
 add_executable(stress chores.c main.c member.c model.c ofi.c rc.c round.c scif.c session.c
-	verbs.c ../verbs/fixture/usage.c)
+	verbs.c verbs_objects.c ../verbs/fixture/usage.c)
 target_link_libraries(stress PRIVATE all_interfaces network_fixture rdmux_engine Threads::Threads)
 
 set(short_stress rdmux run --quiet -- $<TARGET_FILE:stress> --operations 100000)

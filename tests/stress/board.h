@@ -24,10 +24,20 @@
 /* A wait that takes longer than this is a hang. */
 #define PATIENCE_SECONDS 60
 
+/* Of verbs. The other interfaces are like RC. */
+enum transport {
+	RC,
+	UC,
+	UD,
+	DC,
+	XRC,
+	TRANSPORTS
+};
+
 /* How to reach one side of a session. */
 struct card {
 	uint64_t address, key;
-	uint32_t qp_number, psn;
+	uint32_t requester, responder, srq_number, psn;
 	uint16_t lid;
 	struct sockaddr_in name;
 };
@@ -46,6 +56,7 @@ struct seat {
 	_Atomic uint64_t operations, bytes, sessions_checked, chores;
 	_Atomic uint64_t
 		gave_up; /* session + 1, once one of its operations or the peer has failed */
+	_Atomic uint64_t messages_checked[TRANSPORTS];
 	struct card card;
 	uint64_t messages_sent, model_digest;
 };

@@ -113,6 +113,7 @@ static struct options parse(int argc, char **argv)
 static void report(const char *name, const struct tally *tally, uint64_t start)
 {
 	const uint64_t *operations = tally->operations, *paths = tally->bytes_by_path;
+	const uint64_t *messages = tally->messages_checked;
 
 	printf("after %s, at %.1f s: %" PRIu64 " operations (verbs %" PRIu64 ", libfabric %" PRIu64
 	       ", SCIF %" PRIu64 "), %" PRIu64 " MiB, %" PRIu64 " kills, %" PRIu64
@@ -125,6 +126,9 @@ static void report(const char *name, const struct tally *tally, uint64_t start)
 	       tally->outages, tally->sessions_checked, paths[RDMUX_PATH_MAP] >> 20,
 	       paths[RDMUX_PATH_CMA] >> 20, paths[RDMUX_PATH_SHM] >> 20,
 	       paths[RDMUX_PATH_TCP] >> 20);
+	printf("  messages checked: UC %" PRIu64 ", UD %" PRIu64 ", DC %" PRIu64 ", XRC %" PRIu64
+	       ", the rest %" PRIu64 "\n",
+	       messages[UC], messages[UD], messages[DC], messages[XRC], messages[RC]);
 	fflush(stdout);
 }
 

@@ -41,17 +41,29 @@ void model_begin(struct session *session)
 	memcpy(session->model, noise_from(derive(~session->seed, !session->side)), REGION_BYTES);
 }
 
+static uint32_t message_length(const struct session *session, uint64_t bits)
+{
+	return RDMUX_MIN(length_from(bits), session->longest_message);
+}
+
+void model_expect_message(const struct session *session, struct operation *receive, uint64_t number)
+{
+	uint64_t bits = message_bits(session, !session->side, number);
+
+	receive->number = number;
+	receive->length = message_length(session, bits);
+	receive->expected = noise_from(bits);
+}
+
 void model_draw_receive(struct session *session, struct operation *receive)
 {
 	uint64_t number = session->receives_posted++;
-	uint64_t bits = message_bits(session, !session->side, number);
 
 	*receive = (struct operation){
 		.kind = RECEIVE,
-		.length = length_from(bits),
 		.local = session->local + ARENA_BYTES + number % RECEIVES * LONGEST,
-		.expected = noise_from(bits),
 	};
+	model_expect_message(session, receive, number);
 }
 
 /* A read may see a later write, unless that is fenced. */
@@ -107,9 +119,10 @@ static void draw_access(struct session *session, struct operation *operation)
 
 static void draw_send(struct session *session, struct operation *operation)
 {
-	uint64_t bits = message_bits(session, session->side, session->sent++);
+	uint64_t bits = message_bits(session, session->side, session->sent);
 
-	operation->length = length_from(bits);
+	operation->number = session->sent++;
+	operation->length = message_length(session, bits);
 	memcpy(operation->local, noise_from(bits), operation->length);
 }
 
@@ -128,12 +141,12 @@ unsigned model_draw_batch(struct session *session)
 	unsigned count = 0;
 
 	session->batch_number++;
-	size = RDMUX_MIN(size + 1, slow ? BATCH / 32 : BATCH);
+	size = RDMUX_MIN(size + 1, slow ? BATCH / 32 : session->lossy ? RECEIVES / 4 : BATCH);
 	for (size_t used = 0; count < size && used + LONGEST <= ARENA_BYTES; count++) {
 		struct operation *operation = &session->batch[count];
 		uint64_t bits = draw(&session->random);
 
-		*operation = (struct operation){ .kind = mix[bits % 8],
+		*operation = (struct operation){ .kind = session->lossy ? SEND : mix[bits % 8],
 						 .flavour = bits >> 8,
 						 .local = session->local + used };
 		if (operation->kind >= ADD && !session->driver->atomics)

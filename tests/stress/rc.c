@@ -22,16 +22,9 @@ uint16_t rc_lid(struct ibv_context *context)
 	return ibv_query_port(context, 1, &port) ? 0 : port.lid;
 }
 
-int rc_connect(struct ibv_qp *qp, uint32_t psn, struct rc_address peer)
+struct ibv_qp_attr rc_attributes(uint32_t psn, struct rc_address peer)
 {
-	static const int masks[] = {
-		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
-		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT |
-				IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT,
-	};
-	struct ibv_qp_attr attr = {
+	return (struct ibv_qp_attr){
 		.port_num = 1,
 		.qp_access_flags = RC_ACCESS,
 		.ah_attr = { .port_num = 1, .dlid = peer.lid },
@@ -46,6 +39,18 @@ int rc_connect(struct ibv_qp *qp, uint32_t psn, struct rc_address peer)
 		.timeout = 8,
 		.retry_cnt = 3,
 	};
+}
+
+int rc_connect(struct ibv_qp *qp, uint32_t psn, struct rc_address peer)
+{
+	static const int masks[] = {
+		[IBV_QPS_INIT] = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+		[IBV_QPS_RTR] = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+				IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+		[IBV_QPS_RTS] = IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_RETRY_CNT |
+				IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT,
+	};
+	struct ibv_qp_attr attr = rc_attributes(psn, peer);
 	int err = 0;
 
 	for (attr.qp_state = IBV_QPS_INIT; !err && attr.qp_state <= IBV_QPS_RTS; attr.qp_state++)

@@ -16,7 +16,9 @@ struct rc_address {
 /* NULL, with errno set, on failure. */
 struct ibv_context *rc_open_device(void);
 uint16_t rc_lid(struct ibv_context *context);
-/* From RESET to RTS. The QP waits for ever for a receive, and milliseconds for a missing peer. */
+/* With these a QP waits for ever for a receive, and milliseconds for a missing peer. */
+struct ibv_qp_attr rc_attributes(uint32_t psn, struct rc_address peer);
+/* From RESET to RTS. */
 int rc_connect(struct ibv_qp *qp, uint32_t psn, struct rc_address peer);
 
 #endif

@@ -236,6 +236,8 @@ static void add_up(const struct round *round)
 		tally->bytes += seat->bytes;
 		tally->sessions_checked += seat->sessions_checked;
 		tally->chores += seat->chores;
+		for (enum transport transport = 0; transport < TRANSPORTS; transport++)
+			tally->messages_checked[transport] += seat->messages_checked[transport];
 	}
 	for (enum rdmux_path path = 0; path < RDMUX_PATHS; path++) {
 		uint64_t bytes = round->board->bytes_by_path[path];

@@ -22,7 +22,7 @@ struct variant {
 
 struct tally {
 	uint64_t operations[INTERFACES], bytes, sessions_checked, kills, stops, chores, outages;
-	uint64_t bytes_by_path[RDMUX_PATHS];
+	uint64_t bytes_by_path[RDMUX_PATHS], messages_checked[TRANSPORTS];
 };
 
 struct plan {

@@ -50,8 +50,10 @@ void session_complete(struct session *session, struct operation *operation, cons
 		session_break(session, error);
 	if (operation->kind != RECEIVE)
 		session->pending--;
-	else if (!error)
-		model_check(session, operation);
+	if (operation->kind != RECEIVE || error || !operation->expected)
+		return;
+	model_check(session, operation);
+	session->pair->seats[session->side].messages_checked[session->transport]++;
 }
 
 static struct seat *our_seat(const struct session *session)
@@ -174,7 +176,7 @@ static bool settle(struct session *session, uint64_t *digest)
 	our_seat(session)->model_digest = model_digest(session->model);
 	if (!meet(session, FINISHED))
 		return false;
-	while (session->received < their_seat(session)->messages_sent) {
+	while (session->received < their_seat(session)->messages_sent && !session->lossy) {
 		if (session_has_stopped(session))
 			return false;
 		if (rdmux_now() > deadline)
@@ -183,7 +185,7 @@ static bool settle(struct session *session, uint64_t *digest)
 		usleep(1000);
 	}
 	take_completions(session, false);
-	REQUIRE(session->received == their_seat(session)->messages_sent);
+	REQUIRE(session->received == their_seat(session)->messages_sent || session->lossy);
 	*digest = their_seat(session)->model_digest;
 	REQUIRE(model_digest(session->region) == *digest);
 	our_seat(session)->sessions_checked++;
@@ -221,6 +223,9 @@ static void begin(struct session *session)
 	session->random = derive(session->seed, ~(uint64_t)session->side);
 	session->region =
 		session->ground + draw(&session->random) % 2 * 8 * (draw(&session->random) % 4096);
+	session->transport = RC;
+	session->lossy = false;
+	session->longest_message = LONGEST;
 	session->pending = 0;
 	session->sent = session->receives_posted = session->received = 0;
 	session->long_outages = session->board->long_outages;

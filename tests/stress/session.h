@@ -14,6 +14,7 @@
 #define BATCH 256
 #define RECEIVES 64
 #define LONGEST (160 << 10)
+#define DATAGRAM_BYTES 4096
 #define REGION_BYTES (192 << 10)
 /* Whole pages of any size, with the region somewhere inside. */
 #define GROUND_BYTES (256 << 10)
@@ -46,6 +47,7 @@ struct operation {
 	uint8_t *local;
 	const uint8_t *expected; /* of local, afterwards; NULL if it is only read */
 	uint64_t operand, compare;
+	uint64_t number; /* of a message */
 };
 
 struct session {
@@ -55,6 +57,11 @@ struct session {
 	struct pair *pair;
 	unsigned pair_number, side;
 	uint64_t number, seed, random;
+
+	/* The driver may change these as it opens. */
+	enum transport transport;
+	bool lossy; /* it has only sends, which need not arrive */
+	uint32_t longest_message;
 
 	uint8_t *ground, *region, *local;
 	uint8_t model[REGION_BYTES], expected[ARENA_BYTES];
@@ -112,6 +119,9 @@ void model_begin(struct session *session);
 /* Draws a batch, and applies it to the model. Returns its size. */
 unsigned model_draw_batch(struct session *session);
 void model_draw_receive(struct session *session, struct operation *receive);
+/* For a receive that has got another message than it was drawn for. */
+void model_expect_message(const struct session *session, struct operation *receive,
+			  uint64_t number);
 void model_check(const struct session *session, const struct operation *operation);
 uint64_t model_digest(const uint8_t *region);
 

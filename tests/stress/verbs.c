@@ -1,52 +1,76 @@
-/* verbs.c: a session over an RC QP. */
+/* verbs.c: a session's requests and completions through verbs. */
+#include "stress/verbs.h"
+
+#include <endian.h>
+#include <infiniband/mlx5dv.h>
 #include <poll.h>
-#include <stdlib.h>
 
-#include "stress/rc.h"
-#include "stress/session.h"
+#define NUMBER_BITS 24
 
-#define INLINE 64
-
-struct connection {
-	struct ibv_context *context;
-	struct ibv_pd *pd;
-	struct ibv_comp_channel *channel;
-	struct ibv_cq *cq;
-	struct ibv_qp *qp;
-	struct ibv_mr *region, *local;
-	uint32_t psn;
-	unsigned completed; /* of the batch */
-};
-
-static void open_qp(struct session *session, struct card *card)
+/* UC has no key, so this tells a late message of an earlier session too. */
+static uint32_t immediate_of(const struct session *session, uint64_t number)
 {
-	struct connection *c = session->connection = calloc(1, sizeof(*c));
-	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_RC,
-					 .sq_sig_all = 1,
-					 .cap = { BATCH, RECEIVES, 2, 1, INLINE } };
-
-	REQUIRE(c && (c->context = rc_open_device()));
-	REQUIRE(c->pd = ibv_alloc_pd(c->context));
-	REQUIRE(c->channel = ibv_create_comp_channel(c->context));
-	REQUIRE(c->cq = ibv_create_cq(c->context, BATCH + RECEIVES, NULL, c->channel, 0));
-	init.send_cq = init.recv_cq = c->cq;
-	REQUIRE(c->qp = ibv_create_qp(c->pd, &init));
-	REQUIRE(c->region = ibv_reg_mr(c->pd, session->region, REGION_BYTES, RC_ACCESS));
-	REQUIRE(c->local = ibv_reg_mr(c->pd, session->local, LOCAL_BYTES, IBV_ACCESS_LOCAL_WRITE));
-	c->psn = draw(&session->random) % (1 << 24);
-	*card = (struct card){ .address = (uintptr_t)session->region,
-			       .key = c->region->rkey,
-			       .qp_number = c->qp->qp_num,
-			       .psn = c->psn,
-			       .lid = rc_lid(c->context) };
+	return (uint32_t)(session->number / 2 << NUMBER_BITS | number % (1 << NUMBER_BITS));
 }
 
-static void connect_qp(struct session *session)
+static void build(const struct session *session, const struct ibv_send_wr *wr)
 {
-	const struct card *peer = &session->peer;
+	const struct connection *c = session->connection;
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(c->requester);
+	struct ibv_data_buf pieces[2];
 
-	REQUIRE(!rc_connect(session->connection->qp, session->connection->psn,
-			    (struct rc_address){ peer->lid, peer->qp_number, peer->psn }));
+	ibv_wr_start(qp);
+	qp->wr_id = wr->wr_id;
+	qp->wr_flags = wr->send_flags & ~IBV_SEND_INLINE;
+	if (wr->opcode == IBV_WR_SEND)
+		ibv_wr_send(qp);
+	else if (wr->opcode == IBV_WR_SEND_WITH_IMM)
+		ibv_wr_send_imm(qp, wr->imm_data);
+	else if (wr->opcode == IBV_WR_RDMA_WRITE)
+		ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	else if (wr->opcode == IBV_WR_RDMA_READ)
+		ibv_wr_rdma_read(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	else if (wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		ibv_wr_atomic_fetch_add(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+					wr->wr.atomic.compare_add);
+	else
+		ibv_wr_atomic_cmp_swp(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				      wr->wr.atomic.compare_add, wr->wr.atomic.swap);
+
+	if (c->shape.transport == UD)
+		ibv_wr_set_ud_addr(qp, c->ah, session->peer.responder, dc_key_of(session));
+	else if (c->shape.transport == DC)
+		mlx5dv_wr_set_dc_addr(mlx5dv_qp_ex_from_ibv_qp_ex(qp), c->ah,
+				      session->peer.responder, dc_key_of(session));
+	else if (c->shape.transport == XRC)
+		ibv_wr_set_xrc_srqn(qp, session->peer.srq_number);
+
+	for (int i = 0; i < wr->num_sge; i++)
+		pieces[i] = (struct ibv_data_buf){ (uint8_t *)(uintptr_t)wr->sg_list[i].addr,
+						   wr->sg_list[i].length };
+	if (wr->send_flags & IBV_SEND_INLINE)
+		ibv_wr_set_inline_data_list(qp, wr->num_sge, pieces);
+	else
+		ibv_wr_set_sge_list(qp, wr->num_sge, wr->sg_list);
+	REQUIRE(!ibv_wr_complete(qp));
+}
+
+static void submit(const struct session *session, struct ibv_send_wr wr)
+{
+	struct connection *c = session->connection;
+	struct ibv_send_wr *refused;
+
+	c->ends_unsignalled = !(wr.send_flags & IBV_SEND_SIGNALED);
+	wr.qp_type.xrc.remote_srqn = session->peer.srq_number;
+	if (c->shape.transport == UD) {
+		wr.wr.ud.ah = c->ah;
+		wr.wr.ud.remote_qpn = session->peer.responder;
+		wr.wr.ud.remote_qkey = dc_key_of(session);
+	}
+	if (c->shape.builds)
+		build(session, &wr);
+	else
+		REQUIRE(!ibv_post_send(c->requester, &wr, &refused));
 }
 
 static void post_request(struct session *session, struct operation *operation, struct ibv_sge whole)
@@ -56,9 +80,9 @@ static void post_request(struct session *session, struct operation *operation, s
 						      [READ] = IBV_WR_RDMA_READ,
 						      [ADD] = IBV_WR_ATOMIC_FETCH_AND_ADD,
 						      [SWAP] = IBV_WR_ATOMIC_CMP_AND_SWP };
+	struct connection *c = session->connection;
 	uint64_t address = session->peer.address + operation->offset;
 	struct ibv_sge list[2] = { whole, whole };
-	struct ibv_send_wr *refused;
 	struct ibv_send_wr wr = { .wr_id = (uintptr_t)operation,
 				  .opcode = opcodes[operation->kind],
 				  .send_flags = operation->fence ? IBV_SEND_FENCE : 0,
@@ -79,54 +103,152 @@ static void post_request(struct session *session, struct operation *operation, s
 	}
 	if (!operation->expected && whole.length <= INLINE && operation->flavour & 16)
 		wr.send_flags |= IBV_SEND_INLINE;
-	REQUIRE(!ibv_post_send(session->connection->qp, &wr, &refused));
+	if (operation->kind == SEND && (operation->flavour & 32 || session->lossy)) {
+		wr.opcode = IBV_WR_SEND_WITH_IMM;
+		wr.imm_data = htobe32(immediate_of(session, operation->number));
+	}
+	if (++c->posted % c->shape.signal_every == 0)
+		wr.send_flags |= IBV_SEND_SIGNALED;
+	submit(session, wr);
+}
+
+/* An empty request, which stands for no operation. A receiver takes it for another session's. */
+static void signal_the_rest(const struct session *session)
+{
+	submit(session, (struct ibv_send_wr){
+				.opcode = session->lossy ? IBV_WR_SEND_WITH_IMM : IBV_WR_RDMA_WRITE,
+				.send_flags = IBV_SEND_SIGNALED,
+				.imm_data = ~htobe32(immediate_of(session, 0)),
+				.wr.rdma = { session->peer.address, session->peer.key } });
+}
+
+static void post_receive(const struct session *session, struct operation *operation,
+			 struct ibv_sge whole)
+{
+	const struct connection *c = session->connection;
+	struct ibv_sge list[] = { { whole.addr + DATAGRAM_BYTES, GRH_BYTES, whole.lkey }, whole };
+	bool has_grh = c->shape.transport == UD;
+	struct ibv_recv_wr *refused;
+	struct ibv_recv_wr wr = { .wr_id = (uintptr_t)operation,
+				  .sg_list = &list[!has_grh],
+				  .num_sge = 1 + has_grh };
+
+	/* Which message will come is not known. */
+	if (session->lossy)
+		list[1].length = session->longest_message;
+	REQUIRE(!(c->srq ? ibv_post_srq_recv(c->srq, &wr, &refused)
+			 : ibv_post_recv(c->responder, &wr, &refused)));
 }
 
 static void post(struct session *session, struct operation *operation)
 {
 	struct connection *c = session->connection;
-	struct ibv_sge sge = { (uintptr_t)operation->local, operation->length, c->local->lkey };
-	struct ibv_recv_wr wr = { .wr_id = (uintptr_t)operation, .sg_list = &sge, .num_sge = 1 };
-	struct ibv_recv_wr *refused;
+	struct ibv_sge whole = { (uintptr_t)operation->local, operation->length, c->local->lkey };
 
 	if (operation == session->batch)
-		c->completed = 0;
+		c->posted = c->completed = 0;
 	if (operation->kind == RECEIVE)
-		REQUIRE(!ibv_post_recv(c->qp, &wr, &refused));
+		post_receive(session, operation, whole);
 	else
-		post_request(session, operation, sge);
+		post_request(session, operation, whole);
 }
 
-static int take(struct session *session)
+static const char *error_of(const struct ibv_wc *wc)
+{
+	return wc->status ? ibv_wc_status_str(wc->status) : NULL;
+}
+
+/* A request that has no completion of its own has succeeded, and was not signalled. */
+static void complete_requests(struct session *session, struct operation *operation,
+			      const struct ibv_wc *wc)
 {
 	struct connection *c = session->connection;
-	struct ibv_wc list[BATCH + RECEIVES];
-	int count = ibv_poll_cq(c->cq, RDMUX_COUNT(list), list);
+	const struct operation *end = operation ? operation : &session->batch[c->posted];
+
+	REQUIRE(end >= &session->batch[c->completed]);
+	while (&session->batch[c->completed] < end) {
+		session_complete(session, &session->batch[c->completed++], NULL);
+		REQUIRE(c->completed % c->shape.signal_every);
+	}
+	if (operation) {
+		REQUIRE(++c->completed % c->shape.signal_every == 0 || wc->status);
+		session_complete(session, operation, error_of(wc));
+	} else {
+		session_complete(session, &c->last_request, error_of(wc));
+	}
+}
+
+/* Messages may be missing, but those that come are whole, new and in order. */
+static void learn_which_came(struct session *session, struct operation *receive,
+			     const struct ibv_wc *wc)
+{
+	struct connection *c = session->connection;
+	uint32_t immediate = be32toh(wc->imm_data);
+
+	if (immediate != immediate_of(session, immediate)) {
+		receive->expected = NULL;
+		return;
+	}
+	model_expect_message(session, receive, immediate % (1 << NUMBER_BITS));
+	REQUIRE(receive->number >= c->next_number);
+	c->next_number = receive->number + 1;
+}
+
+static void complete_receive(struct session *session, struct operation *receive,
+			     const struct ibv_wc *wc)
+{
+	uint32_t grh = session->transport == UD ? GRH_BYTES : 0;
+
+	if (!wc->status && session->lossy)
+		learn_which_came(session, receive, wc);
+	if (!wc->status && receive->expected) {
+		REQUIRE(wc->byte_len == grh + receive->length);
+		REQUIRE(!(wc->wc_flags & IBV_WC_WITH_IMM) ||
+			be32toh(wc->imm_data) == immediate_of(session, receive->number));
+	}
+	session_complete(session, receive, error_of(wc));
+}
+
+static int take_from(struct session *session, struct ibv_cq *cq)
+{
+	struct ibv_wc list[BATCH + 1 + RECEIVES];
+	int count = ibv_poll_cq(cq, RDMUX_COUNT(list), list);
 
 	REQUIRE(count >= 0);
 	for (const struct ibv_wc *wc = list; wc < list + count; wc++) {
 		struct operation *operation = (struct operation *)(uintptr_t)wc->wr_id;
 
-		if (operation->kind == RECEIVE)
-			REQUIRE(wc->status || wc->byte_len == operation->length);
+		if (operation && operation->kind == RECEIVE)
+			complete_receive(session, operation, wc);
 		else
-			REQUIRE(operation == &session->batch[c->completed++]);
-		session_complete(session, operation,
-				 wc->status ? ibv_wc_status_str(wc->status) : NULL);
+			complete_requests(session, operation, wc);
 	}
 	return count;
 }
 
-static void poll_cq(struct session *session, bool block)
+static int take(struct session *session)
+{
+	const struct connection *c = session->connection;
+
+	return take_from(session, c->send_cq) +
+	       (c->shape.split_cqs ? take_from(session, c->recv_cq) : 0);
+}
+
+static void poll_cqs(struct session *session, bool block)
 {
 	struct connection *c = session->connection;
 	struct pollfd event = { .fd = c->channel->fd, .events = POLLIN };
 	struct ibv_cq *cq;
 	void *context;
 
+	if (c->ends_unsignalled) {
+		c->last_request = (struct operation){ .kind = WRITE };
+		session->pending++;
+		signal_the_rest(session);
+	}
 	if (take(session) || !block)
 		return;
-	REQUIRE(!ibv_req_notify_cq(c->cq, 0));
+	REQUIRE(!ibv_req_notify_cq(c->send_cq, 0) && !ibv_req_notify_cq(c->recv_cq, 0));
 	if (take(session))
 		return;
 	REQUIRE(poll(&event, 1, PATIENCE_SECONDS * 1000) == 1);
@@ -135,20 +257,5 @@ static void poll_cq(struct session *session, bool block)
 	take(session);
 }
 
-static void close_qp(struct session *session)
-{
-	struct connection *c = session->connection;
-	bool region_first = draw(&session->random) % 2;
-
-	REQUIRE(!region_first || !ibv_dereg_mr(c->region));
-	REQUIRE(!ibv_destroy_qp(c->qp));
-	REQUIRE(region_first || !ibv_dereg_mr(c->region));
-	REQUIRE(!ibv_dereg_mr(c->local));
-	REQUIRE(!ibv_destroy_cq(c->cq));
-	REQUIRE(!ibv_destroy_comp_channel(c->channel));
-	REQUIRE(!ibv_dealloc_pd(c->pd));
-	REQUIRE(!ibv_close_device(c->context));
-	free(c);
-}
-
-const struct driver verbs_driver = { "verbs", true, open_qp, connect_qp, post, poll_cq, close_qp };
+const struct driver verbs_driver = { "verbs", true,     verbs_open, verbs_connect,
+				     post,    poll_cqs, verbs_close };
