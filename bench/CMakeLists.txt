@@ -1,4 +1,5 @@
 add_executable(bare
+	bare/attach.c
 	bare/limits.c
 	bare/main.c
 	bare/memory.c
@@ -12,6 +13,9 @@ target_link_libraries(idle PRIVATE PkgConfig::IBVERBS)
 
 add_executable(churn bare/main.c bare/memory.c churn.c queue_pair.c)
 target_link_libraries(churn PRIVATE PkgConfig::IBVERBS)
+
+add_executable(messages bare/main.c messages.c queue_pair.c)
+target_link_libraries(messages PRIVATE PkgConfig::IBVERBS Threads::Threads)
 
 add_executable(scif bare/main.c bare/memory.c scif.c)
 target_link_libraries(scif PRIVATE rdmux_scif)

@@ -89,9 +89,10 @@ def perftest(
     unit: Unit,
     rdmux_options: Sequence[str] = (),
     options: Sequence[str] = (),
+    confined: Sequence[str] = (),
 ) -> Measurement:
-    """Latency is the mean, as it is for every baseline."""
-    words = ["rdmux", "run", *rdmux_options, program, *options]
+    """Latency is the mean, as for every baseline. `confined` is a command that refuses cma."""
+    words = [*confined, "rdmux", "run", *rdmux_options, program, *options]
     words += ["-F", "-s", str(transfer.size), "-n", str(transfer.count)]
     row = rf" {transfer.size} +\d+ "
 
@@ -103,6 +104,7 @@ def perftest(
         return 1e-6 / column(usual_pair(machine, [*words, "--noPeak"]), row, 4)
 
     name = " ".join(["rdmux", *rdmux_options, program, *options])
+    name += " without cma" if confined else ""
     return timed(name, transfer, unit, latency if program.endswith("_lat") else interval)
 
 

@@ -28,6 +28,8 @@ double bare_ping_pong(struct bare_place *places, struct bare_job job, bool is_pe
 
 double bare_cache_line(struct bare_job job);
 double bare_memcpy(struct bare_job job);
+double bare_attach_latency(struct bare_job job);
+double bare_attach_stream(struct bare_job job);
 double bare_socket_latency(struct bare_job job);
 double bare_socket_stream(struct bare_job job);
 
