@@ -7,8 +7,13 @@
 
 #define WARNING "does not follow a fork"
 
+static int running[2];
+
+/* A child holds the port until its fork has returned, and the next test needs it. */
 static void run_server(void (*go_on)(struct rdma_cm_id *listener))
 {
+	expect_success(pipe(running));
+
 	pid_t server = fork();
 	int status;
 
@@ -16,6 +21,8 @@ static void run_server(void (*go_on)(struct rdma_cm_id *listener))
 		go_on(id_listening(RDMA_PS_TCP, LOOPBACK, 1));
 		exit(0);
 	}
+	close(running[1]);
+	assert_int_equal(read(running[0], &status, 1), 0);
 	assert_int_equal(waitpid(server, &status, 0), server);
 	assert_int_equal(status, 0);
 }
@@ -27,8 +34,10 @@ static void become_a_daemon(struct rdma_cm_id *listener)
 
 static void leave_it_to_a_child(struct rdma_cm_id *listener)
 {
-	if (!fork())
-		pause();
+	if (fork())
+		return;
+	close(running[1]);
+	pause();
 }
 
 static void run_a_child_to_its_end(struct rdma_cm_id *listener)
