@@ -11,7 +11,7 @@ execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libbacktrace.a
 cmake_path(REPLACE_FILENAME BACKTRACE_ARCHIVE include/backtrace.h OUTPUT_VARIABLE BACKTRACE_HEADER)
 configure_file(${BACKTRACE_HEADER} backtrace/backtrace.h COPYONLY)
 
-# util, transport and engine. Tests of internals link these objects; all else links librdmux.so.
+# The engine. Tests of internals link these objects; all else links librdmux.so.
 add_library(rdmux_core OBJECT)
 target_include_directories(rdmux_core SYSTEM PUBLIC ${SODIUM_INCLUDE_DIRS})
 target_include_directories(rdmux_core SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/backtrace)
@@ -21,8 +21,15 @@ if(RDMUX_LTO AND CMAKE_C_COMPILER_ID STREQUAL GNU)
 	target_compile_options(rdmux_core PRIVATE -ffat-lto-objects)
 endif()
 add_subdirectory(util)
-add_subdirectory(transport)
-add_subdirectory(engine)
+add_subdirectory(proto)
+add_subdirectory(runtime)
+add_subdirectory(mem)
+add_subdirectory(net)
+add_subdirectory(core)
+add_subdirectory(cm)
+add_subdirectory(debug)
+add_subdirectory(init)
+add_subdirectory(scif/stream)
 
 rdmux_add_library(rdmux_engine FILE librdmux.so VERSION_SCRIPT librdmux.map LIBRARIES rdmux_core)
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "engine/observe/control.h"
+#include "debug/control.h"
 #include "util/settings.h"
 
 #define EXAMPLE "rdmux fault 4711 port=down"

@@ -17,9 +17,9 @@
 
 #include "cli/cli.h"
 #include "cli/environment.h"
-#include "engine/memory/share.h"
-#include "engine/observe/status_page.h"
-#include "transport/address.h"
+#include "mem/share.h"
+#include "net/address.h"
+#include "proto/status_page.h"
 #include "util/settings.h"
 
 /* Linux's defaults. rdmux is made to work within them. */

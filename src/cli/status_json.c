@@ -3,7 +3,7 @@
 
 #include "cli/cli.h"
 #include "cli/status_report.h"
-#include "engine/memory/region.h"
+#include "mem/region.h"
 #include "util/clock.h"
 
 #define LONGEST_CHARACTER 4

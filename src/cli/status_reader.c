@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "cli/cli.h"
-#include "engine/memory/direct.h"
+#include "core/direct.h"
 #include "util/clock.h"
 
 /* A process that is stopped in the middle of a change never finishes it. */

@@ -9,7 +9,7 @@
 
 #include <sys/types.h>
 
-#include "engine/observe/status_page.h"
+#include "proto/status_page.h"
 
 struct cli_link {
 	struct rdmux_status_link record;

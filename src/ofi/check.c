@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/memory/mappings.h"
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
+#include "mem/mappings.h"
 #include "util/settings.h"
 
 #define ID_NAME "context"

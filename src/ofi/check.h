@@ -9,7 +9,7 @@
 #ifndef RDMUX_OFI_CHECK_H
 #define RDMUX_OFI_CHECK_H
 
-#include "engine/observe/check/loan.h"
+#include "debug/check/loan.h"
 #include "ofi/data/transmit.h"
 
 /* Before @work is transmitted. True if that began a loan. */

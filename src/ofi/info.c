@@ -2,10 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "net/address.h"
 #include "ofi/endpoint/connection.h"
 #include "ofi/name.h"
 #include "ofi/provider.h"
-#include "transport/address.h"
 #include "util/log.h"
 #include "util/settings.h"
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "ofi/provider.h"
 #include "ofi/table.h"
 #include "util/socket_address.h"

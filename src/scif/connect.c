@@ -1,8 +1,8 @@
 /* connect.c: the side that calls. An attempt ends when somebody looks at the endpoint. */
 #include <fcntl.h>
 
-#include "engine/dedicated/await.h"
 #include "scif/descriptor.h"
+#include "scif/stream/await.h"
 #include "util/clock.h"
 #include "util/log.h"
 #include "util/settings.h"

@@ -2,7 +2,7 @@
  * copy.c: copies and fences. A copy is checked as a whole, cut where windows meet, and finished
  * before its call returns. So a fence has nothing to wait for.
  */
-#include "engine/memory/mappings.h"
+#include "mem/mappings.h"
 #include "scif/descriptor.h"
 #include "scif/remote.h"
 #include "scif/space.h"

@@ -9,8 +9,8 @@
 #include <sys/epoll.h>
 #include <sys/stat.h>
 
-#include "engine/engine.h"
-#include "engine/observe/hook.h"
+#include "debug/hook.h"
+#include "init/engine.h"
 #include "util/descriptor.h"
 
 #define CHUNK_SLOTS 256

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "scif/descriptor.h"
 #include "scif/remote.h"
 #include "scif/space.h"

@@ -12,9 +12,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "engine/dedicated/port.h"
-#include "engine/observe/status.h"
+#include "runtime/status.h"
 #include "scif/api.h"
+#include "scif/stream/port.h"
 #include "util/list.h"
 
 /* Whether the peer is still there is for the link to say. */

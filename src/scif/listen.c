@@ -1,7 +1,7 @@
 /* listen.c: the side that is called. */
-#include "engine/dedicated/await.h"
-#include "engine/progress/timer.h"
+#include "runtime/timer.h"
 #include "scif/descriptor.h"
+#include "scif/stream/await.h"
 #include "util/log.h"
 
 static int start_listening(const struct rdmux_scif_call *call, int backlog)

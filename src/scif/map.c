@@ -1,7 +1,7 @@
 /* map.c: maps the peer's windows, piece by piece, from the page file of their owner. */
 #include <sys/mman.h>
 
-#include "engine/memory/share.h"
+#include "mem/share.h"
 #include "scif/descriptor.h"
 #include "scif/remote.h"
 #include "scif/window.h"

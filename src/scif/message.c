@@ -1,6 +1,6 @@
 /* message.c: the byte stream. */
-#include "engine/observe/fault/fault.h"
-#include "engine/observe/hook.h"
+#include "debug/fault/fault.h"
+#include "debug/hook.h"
 #include "scif/descriptor.h"
 #include "util/log.h"
 

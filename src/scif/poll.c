@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "engine/progress/progress.h"
-#include "engine/progress/timer.h"
+#include "core/progress.h"
+#include "runtime/timer.h"
 #include "scif/descriptor.h"
 #include "util/clock.h"
 

@@ -2,9 +2,9 @@
 
 #include <endian.h>
 
-#include "engine/dedicated/await.h"
-#include "engine/engine.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "init/engine.h"
+#include "scif/stream/await.h"
 #include "util/log.h"
 
 /* Windows that have gone are found out only when used, so what is known must not just grow. */

@@ -7,7 +7,7 @@
 #ifndef RDMUX_SCIF_REMOTE_H
 #define RDMUX_SCIF_REMOTE_H
 
-#include "engine/channel/channel.h"
+#include "core/channel.h"
 #include "scif/directory.h"
 #include "scif/endpoint.h"
 #include "scif/ranges.h"

@@ -3,8 +3,8 @@
 #include <endian.h>
 #include <sys/random.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "util/log.h"
 #include "util/settings.h"
 

@@ -9,10 +9,10 @@
 #ifndef RDMUX_SCIF_SPACE_H
 #define RDMUX_SCIF_SPACE_H
 
-#include "engine/channel/endpoint.h"
-#include "engine/dedicated/dedicated.h"
+#include "core/endpoint.h"
 #include "scif/directory.h"
 #include "scif/ranges.h"
+#include "scif/stream/dedicated.h"
 
 /* Fixed offsets lie below this, and chosen ones from here on. */
 #define RDMUX_SCIF_CHOSEN_OFFSETS (UINT64_C(1) << 62)

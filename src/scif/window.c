@@ -1,8 +1,8 @@
 /* window.c: registering and unregistering. */
 #include "scif/window.h"
 
-#include "engine/memory/mappings.h"
-#include "engine/observe/fault/fault.h"
+#include "debug/fault/fault.h"
+#include "mem/mappings.h"
 #include "scif/descriptor.h"
 #include "scif/space.h"
 #include "util/log.h"

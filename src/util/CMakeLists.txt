@@ -4,5 +4,6 @@ target_sources(rdmux_core PRIVATE
 	lock.c
 	log.c
 	nodes.c
+	segment.c
 	settings.c
 )

@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/names/group.h"
-#include "engine/observe/check/objects.h"
+#include "cm/group.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
 #include "verbs/result.h"

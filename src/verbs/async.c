@@ -1,7 +1,7 @@
 /* async.c: hands a context's asynchronous events to the program. */
 #include <stdlib.h>
 
-#include "engine/progress/progress.h"
+#include "core/progress.h"
 #include "verbs/cq.h"
 #include "verbs/dc/target.h"
 #include "verbs/device.h"

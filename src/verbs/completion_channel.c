@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "engine/observe/check/objects.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "debug/check/objects.h"
 #include "verbs/cq.h"
 #include "verbs/device.h"
 #include "verbs/result.h"

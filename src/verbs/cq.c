@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "engine/progress/progress.h"
+#include "core/progress.h"
 #include "util/clock.h"
 #include "verbs/completion_channel.h"
 #include "verbs/device.h"

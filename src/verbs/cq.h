@@ -9,7 +9,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "engine/observe/status.h"
+#include "runtime/status.h"
 #include "verbs/event_queue.h"
 
 /* What polling has given back to a work queue. The counts wrap. */

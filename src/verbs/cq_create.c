@@ -1,8 +1,8 @@
 /* cq_create.c: makes, resizes and destroys CQs. */
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "verbs/check/check.h"
 #include "verbs/completion_channel.h"
 #include "verbs/cq.h"

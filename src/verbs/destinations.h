@@ -5,7 +5,7 @@
 #ifndef RDMUX_VERBS_DESTINATIONS_H
 #define RDMUX_VERBS_DESTINATIONS_H
 
-#include "engine/channel/channel.h"
+#include "core/channel.h"
 #include "verbs/ah.h"
 
 struct rdmux_destination;

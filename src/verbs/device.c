@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "util/clock.h"
 #include "verbs/check/check.h"
 #include "verbs/cq.h"

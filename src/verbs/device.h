@@ -9,8 +9,8 @@
 
 #include <infiniband/verbs.h>
 
-#include "engine/channel/endpoint.h"
-#include "engine/observe/fault/outage.h"
+#include "core/endpoint.h"
+#include "debug/fault/outage.h"
 #include "verbs/event_queue.h"
 
 #define RDMUX_DEVICE_NAME "rdmux0"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
 #include "verbs/device.h"
 #include "verbs/mr.h"
 #include "verbs/result.h"

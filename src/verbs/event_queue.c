@@ -7,7 +7,7 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
-#include "engine/observe/check.h"
+#include "debug/check.h"
 #include "util/descriptor.h"
 #include "util/log.h"
 

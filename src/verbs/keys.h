@@ -15,7 +15,7 @@
 #include <stdbool.h>
 #include <sys/uio.h>
 
-#include "engine/memory/mappings.h"
+#include "mem/mappings.h"
 #include "util/compiler.h"
 
 #define RDMUX_KEYS (1u << 20)

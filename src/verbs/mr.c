@@ -3,11 +3,11 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/memory/mappings.h"
-#include "engine/observe/check/objects.h"
-#include "engine/observe/check/registration.h"
-#include "engine/observe/fault/fault.h"
+#include "debug/check/objects.h"
+#include "debug/check/registration.h"
+#include "debug/fault/fault.h"
+#include "init/engine.h"
+#include "mem/mappings.h"
 #include "verbs/keys.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"

@@ -8,7 +8,7 @@
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 
-#include "engine/memory/region.h"
+#include "mem/region.h"
 
 #define RDMUX_REMOTE_CHANGES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
 

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/names/group.h"
+#include "cm/group.h"
+#include "init/engine.h"
 #include "util/hash.h"
 #include "verbs/port.h"
 #include "verbs/result.h"

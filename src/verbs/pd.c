@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 

@@ -1,7 +1,7 @@
 /* port.c: the port, and its tables of GIDs and partition keys. */
 #include "verbs/port.h"
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 

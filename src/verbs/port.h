@@ -4,8 +4,8 @@
 
 #include <infiniband/verbs.h>
 
-#include "engine/channel/endpoint.h"
-#include "transport/address.h"
+#include "core/endpoint.h"
+#include "net/address.h"
 
 #define RDMUX_PORT 1
 #define RDMUX_PORT_MTU IBV_MTU_4096

@@ -1,5 +1,5 @@
 /* post.c: ibv_post_send and ibv_post_recv. */
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/qp.h"
 #include "verbs/responder.h"
 #include "verbs/result.h"

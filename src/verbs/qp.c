@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/objects.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "util/clock.h"
 #include "verbs/multicast.h"
 #include "verbs/pd.h"

@@ -11,8 +11,8 @@
 
 #include <infiniband/verbs.h>
 
-#include "engine/channel/channel.h"
-#include "engine/channel/endpoint.h"
+#include "core/channel.h"
+#include "core/endpoint.h"
 #include "verbs/batch.h"
 #include "verbs/destinations.h"
 #include "verbs/device.h"

@@ -1,7 +1,7 @@
 /* qp_modify.c: ibv_modify_qp's rules for states, masks and values. */
 #include <stdio.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"

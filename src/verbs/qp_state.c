@@ -1,5 +1,5 @@
 /* qp_state.c: what each state of a QP means for its gate, its channels and its queues. */
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/backlog.h"
 #include "verbs/mr.h"
 #include "verbs/port.h"

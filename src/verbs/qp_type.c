@@ -1,8 +1,8 @@
 /* qp_type.c: RC, UC, UD and XRC. The moves are those of ibv_modify_qp(3). */
 #include "verbs/qp_type.h"
 
-#include "engine/channel/request.h"
-#include "engine/memory/atomic.h"
+#include "mem/atomic.h"
+#include "proto/request.h"
 #include "verbs/dc/types.h"
 #include "verbs/device.h"
 #include "verbs/port.h"

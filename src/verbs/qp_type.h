@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-#include "engine/channel/request.h"
+#include "proto/request.h"
 
 #define RDMUX_QP_STATES (IBV_QPS_ERR + 1)
 /* Only completes. No type of QP has it among its opcodes, so ibv_post_send refuses it. */

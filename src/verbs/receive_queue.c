@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
 

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "util/clock.h"
 #include "util/iov.h"
 #include "verbs/check/check.h"

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdalign.h>
 
-#include "engine/observe/check/loan.h"
+#include "debug/check/loan.h"
 #include "util/fault_spec.h"
 #include "verbs/check/check.h"
 #include "verbs/keys.h"

@@ -11,7 +11,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "engine/channel/channel.h"
+#include "core/channel.h"
 #include "verbs/cq.h"
 #include "verbs/dc/turns.h"
 #include "verbs/qp_type.h"

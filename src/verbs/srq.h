@@ -4,7 +4,7 @@
 
 #include <infiniband/verbs.h>
 
-#include "engine/names/group.h"
+#include "cm/group.h"
 #include "verbs/receive_queue.h"
 
 struct rdmux_srq {

@@ -1,6 +1,6 @@
 #include "verbs/status.h"
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "verbs/keys.h"
 #include "verbs/mr.h"
 #include "verbs/pd.h"

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "engine/memory/atomic.h"
+#include "mem/atomic.h"
 #include "util/iov.h"
 #include "verbs/backlog.h"
 #include "verbs/keys.h"

@@ -1,7 +1,7 @@
 /* The engine's handshake, which rdma_cm and libfabric share, and what a bad peer can do to it. */
+#include "cm/dialogue.h"
 #include "cm/fixture.h"
-#include "engine/engine.h"
-#include "engine/names/dialogue.h"
+#include "init/engine.h"
 
 #define SPACE RDMUX_SPACE_LIBFABRIC
 #define BACKLOG 4

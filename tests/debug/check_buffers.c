@@ -3,7 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "debug/check.h"
+#include "debug/mistakes.h"
 #include "verbs/fixture/fixture.h"
 
 #define CHANGED "was changed before its completion was polled"

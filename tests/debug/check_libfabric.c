@@ -1,5 +1,5 @@
 /* check_libfabric.c: the checks that have a meaning in libfabric. */
-#include "debug/check.h"
+#include "debug/mistakes.h"
 #include "ofi/fixture.h"
 
 #define CHANGED "was changed before its completion was polled"

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "debug/check.h"
+#include "debug/mistakes.h"
 #include "ofi/fixture.h"
 
 #include <scif.h>

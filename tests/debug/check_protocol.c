@@ -4,7 +4,7 @@
 #include <sys/epoll.h>
 #include <sys/select.h>
 
-#include "debug/check.h"
+#include "debug/mistakes.h"
 #include "verbs/fixture/fixture.h"
 
 static void lkey_is_no_rkey(void **state)

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "debug/status_fixture.h"
-#include "engine/observe/status_page.h"
+#include "proto/status_page.h"
 #include "verbs/fixture/fixture.h"
 
 #define QPS 16000

@@ -10,13 +10,13 @@
 #include <cmocka.h>
 #include <sys/wait.h>
 
-#include "engine/channel/channel.h"
-#include "engine/channel/endpoint.h"
-#include "engine/engine.h"
-#include "engine/memory/judge.h"
-#include "engine/names/link.h"
-#include "engine/progress/progress.h"
-#include "transport/shm/private.h"
+#include "core/channel.h"
+#include "core/endpoint.h"
+#include "core/progress.h"
+#include "init/engine.h"
+#include "mem/judge.h"
+#include "net/link.h"
+#include "net/shm/private.h"
 #include "util/clock.h"
 #include "util/settings.h"
 

@@ -17,10 +17,10 @@
 
 #include <cmocka.h>
 
-#include "engine/memory/mappings.h"
-#include "engine/memory/share.h"
-#include "engine/progress/threads.h"
+#include "mem/mappings.h"
+#include "mem/share.h"
 #include "refuse.h"
+#include "runtime/threads.h"
 
 #define PAGE ((size_t)getpagesize())
 #define MIB ((size_t)1 << 20)

@@ -7,10 +7,10 @@
 #include <sys/resource.h>
 #include <sys/uio.h>
 
-#include "engine/memory/share/hazards.h"
-#include "engine/memory/share/payoff.h"
-#include "engine/memory/share/pieces.h"
 #include "engine/share_fixture.h"
+#include "mem/remap/hazards.h"
+#include "mem/remap/payoff.h"
+#include "mem/remap/pieces.h"
 #include "util/clock.h"
 
 static void wrong_ranges_are_refused_with_the_cause(void **state)

@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "hosts/network.h"
-#include "transport/tcp/socket.h"
+#include "net/tcp/socket.h"
 #include "verbs/fixture/fixture.h"
 
 #define SECOND 1000000

@@ -16,10 +16,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/engine.h"
-#include "engine/names/name.h"
-#include "engine/progress/progress.h"
-#include "engine/progress/timer.h"
+#include "core/progress.h"
+#include "init/engine.h"
+#include "net/name.h"
+#include "runtime/timer.h"
 #include "util/clock.h"
 
 static struct rdmux_name *latest;

@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "transport/shm/byte_ring.h"
+#include "scif/stream/byte_ring.h"
 
 static struct rdmux_byte_ring ring;
 static struct rdmux_byte_cursor sender, receiver;

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "engine/observe/counters.h"
+#include "runtime/counters.h"
 #include "scif/fixture.h"
 
 #define SELF SCIF_FENCE_INIT_SELF

@@ -1,7 +1,7 @@
 /* The byte stream. */
 #include <signal.h>
 
-#include "engine/observe/counters.h"
+#include "runtime/counters.h"
 #include "scif/fixture.h"
 
 #define BUFFERED 4095

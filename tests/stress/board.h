@@ -15,7 +15,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "engine/observe/counters.h"
+#include "runtime/counters.h"
 #include "util/clock.h"
 
 #define MEMBERS 3

@@ -12,10 +12,10 @@
 
 #include <cmocka.h>
 
-#include "engine/channel/frame.h"
-#include "engine/observe/reason.h"
+#include "net/tcp/greeting.h"
+#include "proto/frame.h"
+#include "proto/reason.h"
 #include "transport/fuzz_wire.h"
-#include "transport/tcp/greeting.h"
 
 #define INPUTS 1000
 #define MOST_FRAMES 12

@@ -9,13 +9,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/channel/channel.h"
-#include "engine/channel/endpoint.h"
-#include "engine/channel/frame.h"
-#include "engine/engine.h"
-#include "engine/memory/atomic.h"
-#include "transport/tcp/socket.h"
-#include "transport/tcp/tcp.h"
+#include "core/channel.h"
+#include "core/endpoint.h"
+#include "init/engine.h"
+#include "mem/atomic.h"
+#include "net/tcp/socket.h"
+#include "net/tcp/tcp.h"
+#include "proto/frame.h"
 
 #define GUARD 0xC7
 #define GUARD_BYTES 4096

@@ -7,8 +7,8 @@
 
 #include <cmocka.h>
 
-#include "transport/shm/payload.h"
-#include "transport/shm/ring.h"
+#include "net/shm/payload.h"
+#include "net/shm/ring.h"
 
 static struct rdmux_ring ring;
 

@@ -10,8 +10,8 @@
 
 #include <cmocka.h>
 
-#include "transport/tcp/stream.h"
-#include "transport/tcp/tcp.h"
+#include "net/tcp/stream.h"
+#include "net/tcp/tcp.h"
 
 #define PATIENCE_MS 30000
 

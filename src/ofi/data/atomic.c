@@ -1,6 +1,6 @@
 #include "ofi/data/atomic.h"
 
-#include "engine/memory/atomic.h"
+#include "mem/atomic.h"
 #include "ofi/data/calls.h"
 #include "util/log.h"
 

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/loan.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "debug/check/loan.h"
+#include "init/engine.h"
 #include "ofi/endpoint/peer.h"
 #include "util/iov.h"
 #include "util/log.h"

@@ -12,12 +12,12 @@
 
 #include <rdma/fi_tagged.h>
 
-#include "engine/channel/endpoint.h"
-#include "engine/observe/status.h"
+#include "core/endpoint.h"
 #include "ofi/data/match.h"
 #include "ofi/data/protocol.h"
 #include "ofi/pool.h"
 #include "ofi/queues/cq.h"
+#include "runtime/status.h"
 
 struct ofi_endpoint;
 struct ofi_peer;

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "engine/engine.h"
-#include "engine/observe/hook.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "debug/hook.h"
+#include "init/engine.h"
 #include "ofi/check.h"
 #include "ofi/data/transfer.h"
 #include "ofi/data/trigger.h"

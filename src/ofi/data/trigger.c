@@ -3,7 +3,7 @@
 #include <rdma/fi_trigger.h>
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "util/iov.h"
 #include "util/log.h"
 

@@ -8,9 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "engine/engine.h"
-#include "engine/progress/watch.h"
-#include "transport/local.h"
+#include "init/engine.h"
+#include "net/local.h"
+#include "runtime/watch.h"
 #include "util/descriptor.h"
 #include "util/lock.h"
 #include "util/log.h"

@@ -2,7 +2,7 @@
 #ifndef RDMUX_OFI_DOMAIN_DOMAIN_H
 #define RDMUX_OFI_DOMAIN_DOMAIN_H
 
-#include "engine/channel/endpoint.h"
+#include "core/endpoint.h"
 #include "ofi/provider.h"
 
 struct ofi_domain {

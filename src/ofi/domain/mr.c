@@ -3,10 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/memory/mappings.h"
-#include "engine/observe/check/registration.h"
-#include "engine/observe/fault/fault.h"
+#include "debug/check/registration.h"
+#include "debug/fault/fault.h"
+#include "init/engine.h"
+#include "mem/mappings.h"
 #include "ofi/domain/domain.h"
 #include "ofi/queues/counter.h"
 #include "ofi/queues/eq.h"

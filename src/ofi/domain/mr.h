@@ -2,7 +2,7 @@
 #ifndef RDMUX_OFI_DOMAIN_MR_H
 #define RDMUX_OFI_DOMAIN_MR_H
 
-#include "engine/memory/region.h"
+#include "mem/region.h"
 #include "ofi/provider.h"
 
 struct ofi_mr {

@@ -1,6 +1,6 @@
 #include "ofi/endpoint/connection.h"
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "ofi/endpoint/control.h"
 #include "ofi/endpoint/drain.h"
 #include "ofi/queues/eq.h"

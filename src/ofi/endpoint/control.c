@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "ofi/endpoint/contexts.h"
 #include "ofi/endpoint/drain.h"
 #include "ofi/endpoint/peer.h"

@@ -1,7 +1,7 @@
 #include "ofi/endpoint/drain.h"
 
-#include "engine/engine.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "init/engine.h"
 #include "ofi/endpoint/peer.h"
 #include "util/clock.h"
 #include "util/log.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "ofi/check.h"
 #include "ofi/data/atomic.h"
 #include "ofi/data/calls.h"

@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "ofi/endpoint/connection.h"
 #include "ofi/endpoint/control.h"
 #include "ofi/queues/eq.h"

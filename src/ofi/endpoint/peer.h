@@ -9,7 +9,7 @@
 #ifndef RDMUX_OFI_ENDPOINT_PEER_H
 #define RDMUX_OFI_ENDPOINT_PEER_H
 
-#include "engine/channel/channel.h"
+#include "core/channel.h"
 #include "ofi/endpoint/endpoint.h"
 
 #define OFI_PEER_BITS 16

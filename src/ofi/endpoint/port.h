@@ -5,8 +5,8 @@
 #ifndef RDMUX_OFI_ENDPOINT_PORT_H
 #define RDMUX_OFI_ENDPOINT_PORT_H
 
-#include "engine/names/connection.h"
-#include "engine/names/name.h"
+#include "cm/connection.h"
+#include "net/name.h"
 #include "ofi/name.h"
 
 struct ofi_port {

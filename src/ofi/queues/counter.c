@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "init/engine.h"
 #include "ofi/domain/domain.h"
 #include "util/log.h"
 

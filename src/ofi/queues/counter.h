@@ -5,8 +5,8 @@
 #ifndef RDMUX_OFI_QUEUES_COUNTER_H
 #define RDMUX_OFI_QUEUES_COUNTER_H
 
-#include "engine/progress/task.h"
 #include "ofi/queues/wait.h"
+#include "runtime/task.h"
 
 struct ofi_trigger {
 	struct rdmux_list node;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/progress/progress.h"
+#include "core/progress.h"
 #include "ofi/check.h"
 #include "ofi/domain/domain.h"
 #include "util/log.h"

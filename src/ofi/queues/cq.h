@@ -5,8 +5,8 @@
 #ifndef RDMUX_OFI_QUEUES_CQ_H
 #define RDMUX_OFI_QUEUES_CQ_H
 
-#include "engine/observe/reason.h"
 #include "ofi/queues/wait.h"
+#include "proto/reason.h"
 #include "util/lock.h"
 
 /* Why an operation failed. */

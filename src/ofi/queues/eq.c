@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "engine/progress/progress.h"
+#include "core/progress.h"
 #include "util/log.h"
 
 struct ofi_event {

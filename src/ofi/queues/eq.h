@@ -5,7 +5,7 @@
 #ifndef RDMUX_OFI_QUEUES_EQ_H
 #define RDMUX_OFI_QUEUES_EQ_H
 
-#include "engine/names/connection.h"
+#include "cm/connection.h"
 #include "ofi/queues/wait.h"
 #include "util/lock.h"
 

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/progress/progress.h"
+#include "core/progress.h"
 #include "ofi/domain/domain.h"
 #include "ofi/queues/wait.h"
 #include "util/lock.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
-#include "engine/progress/progress.h"
+#include "core/progress.h"
 #include "ofi/queues/counter.h"
 #include "ofi/queues/cq.h"
 #include "ofi/queues/eq.h"

@@ -10,7 +10,7 @@
 #include <infiniband/verbs.h>
 #include <sys/uio.h>
 
-#include "engine/observe/check.h"
+#include "debug/check.h"
 
 struct rdmux_channel;
 struct rdmux_cq;

@@ -1,6 +1,6 @@
 /* memory.c: local keys that have outlived their memory. */
-#include "engine/observe/check/loan.h"
-#include "engine/observe/check/registration.h"
+#include "debug/check/loan.h"
+#include "debug/check/registration.h"
 #include "verbs/check/check.h"
 #include "verbs/device.h"
 #include "verbs/keys.h"

@@ -1,7 +1,7 @@
 /* operations.c: the checking forms of the calls that programs make through function pointers. */
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/check/check.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"

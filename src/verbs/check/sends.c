@@ -1,9 +1,9 @@
 /* sends.c: follows each send request, as a loan, from its post to the poll that covers it. */
 #include <inttypes.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/loan.h"
-#include "engine/observe/check/terms.h"
+#include "debug/check/loan.h"
+#include "debug/check/terms.h"
+#include "init/engine.h"
 #include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/port.h"

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "util/settings.h"
 #include "util/socket_address.h"
 #include "verbs/cm/device.h"

@@ -1,6 +1,6 @@
 /* connect.c: the program's steps of the handshake. handshake.c hears the peer's. */
-#include "engine/engine.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "init/engine.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"
 #include "verbs/cm/qp.h"

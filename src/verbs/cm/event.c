@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/objects.h"
-#include "engine/progress/progress.h"
+#include "core/progress.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "util/descriptor.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"

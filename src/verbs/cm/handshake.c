@@ -2,8 +2,8 @@
 
 #include <assert.h>
 
-#include "engine/channel/endpoint.h"
-#include "engine/engine.h"
+#include "core/endpoint.h"
+#include "init/engine.h"
 #include "util/clock.h"
 #include "util/hash.h"
 #include "verbs/cm/port.h"

@@ -14,8 +14,8 @@
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 
-#include "engine/names/connection.h"
-#include "engine/progress/timer.h"
+#include "cm/connection.h"
+#include "runtime/timer.h"
 #include "util/list.h"
 #include "verbs/event_queue.h"
 #include "verbs/result.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/multicast.h"

@@ -2,7 +2,7 @@
 
 #include <rdma/rdma_verbs.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"

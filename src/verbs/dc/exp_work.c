@@ -1,5 +1,5 @@
 /* exp_work.c: ibv_exp_post_send and ibv_exp_poll_cq. */
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/check/check.h"
 #include "verbs/dc/exp.h"
 #include "verbs/dc/target.h"

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/dc/exp.h"
 #include "verbs/dc/types.h"
 #include "verbs/port.h"

@@ -12,7 +12,7 @@
 #ifndef RDMUX_VERBS_DC_TURNS_H
 #define RDMUX_VERBS_DC_TURNS_H
 
-#include "engine/channel/channel.h"
+#include "core/channel.h"
 
 struct rdmux_send_entry;
 struct rdmux_send_queue;

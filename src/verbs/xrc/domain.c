@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "engine/engine.h"
-#include "engine/observe/check/objects.h"
+#include "debug/check/objects.h"
+#include "init/engine.h"
 #include "util/descriptor.h"
 #include "verbs/device.h"
 #include "verbs/port.h"

@@ -14,7 +14,7 @@
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 
-#include "engine/names/group.h"
+#include "cm/group.h"
 #include "util/list.h"
 
 struct rdmux_xrc_domain {

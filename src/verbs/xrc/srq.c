@@ -1,6 +1,6 @@
 #include "verbs/xrc/srq.h"
 
-#include "engine/engine.h"
+#include "init/engine.h"
 #include "verbs/port.h"
 #include "verbs/responder.h"
 #include "verbs/result.h"

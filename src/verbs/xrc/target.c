@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "engine/engine.h"
-#include "engine/memory/judge.h"
+#include "init/engine.h"
+#include "mem/judge.h"
 #include "verbs/port.h"
 #include "verbs/responder.h"
 #include "verbs/result.h"

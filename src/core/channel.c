@@ -1,0 +1,385 @@
+/* channel.c: a channel's life, and what it makes of refusals and of a link that breaks. */
+#include "core/channel.h"
+
+#include <fcntl.h>
+
+#include "core/state.h"
+#include "debug/check.h"
+#include "net/link.h"
+#include "util/descriptor.h"
+
+#define FIRST_PAUSE (10 * RDMUX_MICROSECOND)
+#define LONGEST_PAUSE (20 * RDMUX_MILLISECOND)
+/* A receiver that is merely behind is asked again sooner. */
+#define LONGEST_SHORT_PAUSE RDMUX_MILLISECOND
+/* The longest that InfiniBand lets a responder ask for. */
+#define LONGEST_NOT_READY (656 * RDMUX_MILLISECOND)
+
+static void resume(struct rdmux_channel *channel)
+{
+	channel->state = RDMUX_CHANNEL_READY;
+	rdmux_requester_pump(channel);
+}
+
+static void fail_oldest(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	struct rdmux_verdict failure = *verdict;
+
+	rdmux_requester_rewind(channel);
+	rdmux_channel_forgive(channel);
+	channel->state = RDMUX_CHANNEL_PAUSED;
+	rdmux_channel_finish(channel, &failure);
+	if (channel->state == RDMUX_CHANNEL_PAUSED)
+		resume(channel);
+}
+
+void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	struct rdmux_verdict failure = *verdict;
+	size_t count = 0;
+
+	/* Those that the front end posts from its callback get a try of their own. */
+	for (const struct rdmux_request *request = channel->head; request; request = request->next)
+		count++;
+	rdmux_requester_rewind(channel);
+	rdmux_channel_forgive(channel);
+	rdmux_timer_stop(&channel->timer);
+	channel->hurried = false;
+	channel->state = RDMUX_CHANNEL_PAUSED;
+	while (count-- && channel->state == RDMUX_CHANNEL_PAUSED)
+		rdmux_channel_finish(channel, &failure);
+	if (channel->state == RDMUX_CHANNEL_PAUSED)
+		resume(channel);
+}
+
+void rdmux_channel_give_up(struct rdmux_channel *channel, const struct rdmux_verdict *failure)
+{
+	rdmux_requester_rewind(channel);
+	channel->verdict = *failure;
+	channel->state = RDMUX_CHANNEL_DOOMED;
+	rdmux_timer_start(&channel->timer, 0);
+}
+
+static void pause_for(struct rdmux_channel *channel, uint64_t delay)
+{
+	channel->refusals++;
+	channel->state = RDMUX_CHANNEL_PAUSED;
+	rdmux_timer_start(&channel->timer, delay);
+}
+
+static uint64_t growing_pause(const struct rdmux_channel *channel, uint64_t longest)
+{
+	return RDMUX_MIN(FIRST_PAUSE << RDMUX_MIN(channel->refusals, 16), longest);
+}
+
+/* What is left of @patience, which runs from the first refusal of the oldest request. */
+static uint64_t patience_left(struct rdmux_channel *channel, uint64_t patience)
+{
+	uint64_t now = rdmux_now();
+
+	if (!channel->give_up)
+		channel->give_up = now + RDMUX_MIN(patience, RDMUX_FOREVER - now);
+	return channel->give_up > now ? channel->give_up - now : 0;
+}
+
+static void unanswered(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	uint64_t left = patience_left(channel, channel->patience);
+
+	if (left)
+		pause_for(channel, RDMUX_MIN(growing_pause(channel, LONGEST_PAUSE), left));
+	else
+		rdmux_channel_fail_all(channel, verdict);
+}
+
+static void not_ready(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	uint64_t asked = RDMUX_MIN(verdict->detail[0], LONGEST_NOT_READY);
+
+	channel->give_up = 0;
+	/* Without a count to use up, nobody can tell that we ask sooner than we were told to. */
+	if (channel->not_ready_retries == RDMUX_RETRY_FOREVER)
+		pause_for(channel, growing_pause(channel, LONGEST_SHORT_PAUSE));
+	else if (channel->not_ready_count++ < channel->not_ready_retries)
+		pause_for(channel, asked);
+	else
+		fail_oldest(channel, verdict);
+}
+
+static void datagram_refused(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	if (verdict->reason != RDMUX_REASON_BUSY) {
+		rdmux_channel_fail_all(channel, verdict);
+	} else if (patience_left(channel, RDMUX_DATAGRAM_GRACE)) {
+		pause_for(channel, growing_pause(channel, LONGEST_SHORT_PAUSE));
+	} else {
+		/* Or a receiver that never polls would cost the whole grace for each message. */
+		channel->hurried = true;
+		rdmux_channel_forgive(channel);
+		rdmux_timer_start(&channel->timer, 2 * RDMUX_DATAGRAM_GRACE);
+		resume(channel);
+	}
+}
+
+void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	enum rdmux_reason_class class = rdmux_reason_class(verdict->reason);
+
+	rdmux_status_refusal(channel->shown, verdict);
+	if (rdmux_hooked())
+		rdmux_hook_refused(channel, verdict);
+	rdmux_requester_rewind(channel);
+	if (channel->unreliable)
+		datagram_refused(channel, verdict);
+	else if (class == RDMUX_CLASS_SILENT)
+		unanswered(channel, verdict);
+	else if (class == RDMUX_CLASS_NOT_READY)
+		not_ready(channel, verdict);
+	else
+		fail_oldest(channel, verdict);
+}
+
+void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link)
+{
+	channel->link = link;
+	channel->on_this_host = !link->conn->stream;
+	channel->unheard = false;
+	rdmux_requester_pump(channel);
+}
+
+static bool is_error(const struct rdmux_verdict *verdict, int error)
+{
+	return verdict->reason == RDMUX_REASON_UNREACHABLE && verdict->detail[0] == (uint64_t)error;
+}
+
+/* The shortcut points into the link's mappings. */
+static void leave_link(struct rdmux_channel *channel)
+{
+	channel->link = NULL;
+	channel->on_this_host = false;
+	channel->shortcut = (struct rdmux_shortcut){ 0 };
+}
+
+void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+{
+	bool fate_unknown = channel->in_flight || channel->offset;
+
+	rdmux_requester_rewind(channel);
+	leave_link(channel);
+	channel->unheard = false;
+	/* A peer that hung up on our call may only have found us too slow: call once more. */
+	if (is_error(verdict, ECONNRESET) && channel->state == RDMUX_CHANNEL_READY &&
+	    channel->head && !channel->refusals) {
+		pause_for(channel, FIRST_PAUSE);
+		return;
+	}
+	/* That the peer has gone says more than that nobody answers in its place. */
+	if (channel->state != RDMUX_CHANNEL_FAILING &&
+	    !(channel->verdict.reason == RDMUX_REASON_PEER_GONE && is_error(verdict, ECONNREFUSED)))
+		channel->verdict = *verdict;
+	if (channel->state == RDMUX_CHANNEL_READY && channel->head) {
+		if (fate_unknown && !channel->unreliable && channel->patience) {
+			/* Sent again on another link, a request might be carried out twice. */
+			channel->state = RDMUX_CHANNEL_DOOMED;
+			rdmux_timer_start(&channel->timer, channel->patience);
+		} else {
+			rdmux_channel_refused(channel, &channel->verdict);
+		}
+	}
+	if (channel->state != RDMUX_CHANNEL_CLOSED && channel->ops->peer_lost)
+		channel->ops->peer_lost(channel);
+}
+
+static void find_link(struct rdmux_channel *channel)
+{
+	struct rdmux_link *link;
+	int err = rdmux_link_find_or_dial(&channel->peer, &link);
+
+	if (err) {
+		rdmux_channel_link_down(channel, &(struct rdmux_verdict){ RDMUX_REASON_UNREACHABLE,
+									  { (uint64_t)-err } });
+		return;
+	}
+	rdmux_list_append(&link->channels, &channel->member);
+	if (link->state == RDMUX_LINK_UP)
+		rdmux_channel_link_up(channel, link);
+}
+
+/* It may end before the channel's patience does. */
+static bool is_outage(const struct rdmux_verdict *verdict)
+{
+	return verdict->reason == RDMUX_REASON_PORT_DOWN || verdict->reason == RDMUX_REASON_CUT;
+}
+
+static void attend(struct rdmux_task *task)
+{
+	struct rdmux_channel *channel = rdmux_container_of(task, struct rdmux_channel, task);
+	struct rdmux_lock *lock = channel->lock;
+
+	rdmux_lock(lock);
+	if (channel->state == RDMUX_CHANNEL_FAILING && is_outage(&channel->verdict))
+		rdmux_channel_refused(channel, &channel->verdict);
+	else if (channel->state == RDMUX_CHANNEL_FAILING)
+		fail_oldest(channel, &channel->verdict);
+	else if (channel->state == RDMUX_CHANNEL_READY && rdmux_list_empty(&channel->member))
+		find_link(channel);
+	rdmux_unlock(lock);
+}
+
+static void time_is_up(struct rdmux_timer *timer)
+{
+	struct rdmux_channel *channel = rdmux_container_of(timer, struct rdmux_channel, timer);
+	struct rdmux_lock *lock = channel->lock;
+
+	rdmux_lock(lock);
+	channel->hurried = false;
+	if (rdmux_checking() && channel->state == RDMUX_CHANNEL_PAUSED && channel->head &&
+	    channel->ops->repeating)
+		channel->ops->repeating(channel, !channel->give_up);
+	if (channel->state == RDMUX_CHANNEL_DOOMED)
+		rdmux_channel_fail_all(channel, &channel->verdict);
+	else if (channel->state == RDMUX_CHANNEL_PAUSED)
+		resume(channel);
+	rdmux_unlock(lock);
+}
+
+void rdmux_channel_open(struct rdmux_channel *channel)
+{
+	size_t owners = offsetof(struct rdmux_channel, state);
+
+	memset((uint8_t *)channel + owners, 0, sizeof(*channel) - owners);
+	channel->state = RDMUX_CHANNEL_READY;
+	rdmux_list_init(&channel->member);
+	rdmux_list_init(&channel->waiting);
+	rdmux_task_init(&channel->task, attend);
+	rdmux_timer_init(&channel->timer, time_is_up);
+}
+
+void rdmux_channel_close(struct rdmux_channel *channel)
+{
+	if (channel->state == RDMUX_CHANNEL_CLOSED)
+		return;
+	if (rdmux_hooked())
+		rdmux_hook_close(channel);
+	rdmux_requester_rewind(channel);
+	rdmux_list_remove(&channel->member);
+	rdmux_task_cancel(&channel->task);
+	rdmux_timer_stop(&channel->timer);
+	channel->state = RDMUX_CHANNEL_CLOSED;
+	channel->link = NULL;
+	channel->head = NULL;
+	channel->unsent = NULL;
+}
+
+void rdmux_channel_orphan(struct rdmux_channel *channel)
+{
+	rdmux_lock(channel->lock);
+	rdmux_list_remove(&channel->member);
+	rdmux_list_init(&channel->waiting);
+	leave_link(channel);
+	channel->state = RDMUX_CHANNEL_DOOMED;
+	rdmux_unlock(channel->lock);
+}
+
+void rdmux_channel_connect(struct rdmux_channel *channel)
+{
+	if (!channel->link && channel->state == RDMUX_CHANNEL_READY)
+		rdmux_task_defer(&channel->task);
+}
+
+static void append(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	if (channel->head)
+		channel->tail->next = request;
+	else
+		channel->head = request;
+	channel->tail = request;
+}
+
+RDMUX_APART void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	append(channel, request);
+	if (!channel->unsent) {
+		channel->unsent = request;
+		rdmux_requester_pump(channel);
+	}
+}
+
+static uint32_t next_sequence(const struct rdmux_channel *channel)
+{
+	return channel->sequence & RDMUX_SEQUENCE_MASK;
+}
+
+static void advance_sequence(struct rdmux_channel *channel, uint64_t length)
+{
+	channel->sequence = rdmux_sequence_after(channel->sequence, length, channel->mtu_shift);
+}
+
+RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	request->next = NULL;
+	request->sequence = next_sequence(channel);
+	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	request->direct_start = 0;
+	request->direct_end = 0;
+	memset(&request->notes, 0, sizeof(request->notes));
+	if (request->operation != RDMUX_LOCAL)
+		advance_sequence(channel, request->length);
+	if (rdmux_hooked())
+		rdmux_hook_post(channel, request);
+	else if (rdmux_pieces_send_at_once(channel, request))
+		append(channel, request);
+	else
+		rdmux_channel_enqueue(channel, request);
+}
+
+static bool may_go_directly(const struct rdmux_channel *channel)
+{
+	return !channel->head && channel->link && !rdmux_hooked();
+}
+
+RDMUX_FLAT bool rdmux_channel_try_direct(struct rdmux_channel *channel,
+					 const struct rdmux_request *request)
+{
+	if (!may_go_directly(channel) ||
+	    !rdmux_direct_whole(&channel->link->direct, channel, request, next_sequence(channel)))
+		return false;
+	advance_sequence(channel, request->length);
+	return true;
+}
+
+RDMUX_FLAT bool rdmux_channel_write_again(struct rdmux_channel *channel, uint64_t token,
+					  uint64_t key, uint64_t address, struct iovec from)
+{
+	const struct rdmux_request request = {
+		.operation = RDMUX_WRITE,
+		.iov_count = 1,
+		.iov = &from,
+		.length = from.iov_len,
+		.token = token,
+		.key = key,
+		.address = address,
+	};
+
+	if (!may_go_directly(channel) ||
+	    !rdmux_direct_repeat(&channel->link->direct, channel, &request, next_sequence(channel)))
+		return false;
+	advance_sequence(channel, from.iov_len);
+	return true;
+}
+
+bool rdmux_channel_has_cma(const struct rdmux_channel *channel)
+{
+	return channel->link &&
+	       atomic_load_explicit(&channel->link->direct.cma, memory_order_relaxed);
+}
+
+int rdmux_channel_page_file(const struct rdmux_channel *channel)
+{
+	if (!channel->link)
+		return -ECONNRESET;
+	if (!channel->link->direct.our_lanes)
+		return -EXDEV;
+
+	return rdmux_descriptor_give(fcntl(channel->link->direct.page_file, F_DUPFD_CLOEXEC, 0));
+}

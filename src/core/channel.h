@@ -1,0 +1,179 @@
+/*
+ * channel.h: an ordered stream of requests to one endpoint of one process.
+ *
+ * Requests are carried out at most once and complete in order, a success meaning that the target
+ * has the bytes. The channel finds the link, picks the path, cuts large requests into pieces and
+ * repeats refused ones. The queue has no limit. A write may overtake an earlier read unless fenced.
+ *
+ * Ownership: the front end owns the channel, its lock and its requests.
+ * Threading: hold *lock for every call. Channels may share a lock.
+ */
+#ifndef RDMUX_CORE_CHANNEL_H
+#define RDMUX_CORE_CHANNEL_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/shortcut.h"
+#include "net/address.h"
+#include "proto/reason.h"
+#include "proto/request.h"
+#include "runtime/task.h"
+#include "runtime/timer.h"
+#include "util/list.h"
+#include "util/lock.h"
+
+#define RDMUX_RETRY_FOREVER UINT_MAX
+
+struct rdmux_channel;
+struct rdmux_hold;
+struct rdmux_link;
+struct rdmux_status_endpoint;
+
+/*
+ * All run with the channel's lock held. They may post, and those that also have the engine lock
+ * may close this or any other channel. None may free a channel or its lock: defer that to a task.
+ */
+struct rdmux_channel_ops {
+	/*
+	 * @failure is NULL on success, which can come from within rdmux_channel_post. A failure
+	 * always comes under the engine lock, and the channel goes on with the next request unless
+	 * it is closed here. When the peer cannot be reached all queued requests fail together.
+	 */
+	void (*complete)(struct rdmux_channel *channel, struct rdmux_request *request,
+			 const struct rdmux_verdict *failure);
+	/* Optional. May the request's buffers still be used? See rdmux_buffers_revoked. */
+	bool (*verify)(struct rdmux_channel *channel, struct rdmux_request *request);
+	/*
+	 * Optional, under the engine lock. The peer process has gone, after all that it sent was
+	 * delivered, or could not be reached. Only a channel that has posted or connected hears.
+	 */
+	void (*peer_lost)(struct rdmux_channel *channel);
+	/*
+	 * Optional, under the engine lock and --check. The oldest request is about to be tried
+	 * again, because the peer had no receive posted if @unready.
+	 */
+	void (*repeating)(struct rdmux_channel *channel, bool unready);
+};
+
+struct rdmux_channel {
+	/* The owner sets these before opening, and may change them while the channel is idle. */
+	const struct rdmux_channel_ops *ops;
+	struct rdmux_lock *lock;
+	struct rdmux_address peer; /* this one only while closed */
+	uint16_t endpoint;
+	uint16_t source; /* our own endpoint, which the target is told */
+	uint8_t service;
+	uint8_t mtu_shift;  /* log2 of the MTU, or 0 */
+	uint8_t read_depth; /* the most that request->reads will be, for --check; or 0 */
+	/*
+	 * Requests succeed whatever becomes of them. They are repeated, for a moment, only while
+	 * the receiver is busy, and a peer that does not answer holds them up only that long.
+	 */
+	bool unreliable;
+	uint32_t sequence; /* the next packet sequence number, for a sequenced gate */
+	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
+	uint64_t patience;
+	bool steadfast; /* its requests outlast any silence that the link does; set at any time */
+	unsigned not_ready_retries;
+	struct rdmux_status_endpoint *shown; /* optional: where refusals are noted */
+
+	/* The engine's own. */
+	uint8_t state;
+	bool pumping;
+	bool on_this_host; /* its link is up, and is shared memory */
+	bool hurried;      /* an unreliable channel whose receiver has used up its grace */
+	bool unheard;      /* an unreliable channel whose peer has stopped taking frames */
+	bool spoiled;      /* the oldest request fails with the verdict once it is all answered */
+	bool mixed;      /* a write, read or atomic has had to queue, so every answer is awaited */
+	uint8_t lane;    /* that it holds, counting from 1 */
+	uint8_t detours; /* requests in a row that went as messages only because others had */
+	uint16_t last_frame;
+	uint32_t in_flight;
+	uint32_t unheard_at;     /* the link's count of acknowledged frames at that time */
+	struct rdmux_link *link; /* only while that is up */
+	struct rdmux_request *head, *tail, *unsent;
+	uint64_t offset; /* how much of the first unsent request has gone */
+	struct rdmux_shortcut shortcut;
+	/* Guesses, or 0: where the next frame will go, and what makes a peer's address ours. */
+	_Atomic uintptr_t next_frame, displacement;
+	unsigned refusals, not_ready_count;
+	uint64_t give_up;
+	uint64_t waiting_since; /* when a review of its stalled link first found it busy, or 0 */
+	struct rdmux_verdict verdict;
+	struct rdmux_list member, waiting;
+	struct rdmux_task task;
+	struct rdmux_timer timer;
+	struct rdmux_hold *hold; /* what faults are keeping back, or NULL */
+};
+
+/* Cheap, cannot fail, and contacts nobody. Needs no lock if no other thread knows the channel. */
+RDMUX_API void rdmux_channel_open(struct rdmux_channel *channel);
+
+/* Hold the engine lock too. Forgets all requests, with no completions. Harmless if repeated. */
+RDMUX_API void rdmux_channel_close(struct rdmux_channel *channel);
+
+/* From the completion of a failure: all other requests fail with it, and none is sent again. */
+RDMUX_API void rdmux_channel_give_up(struct rdmux_channel *channel,
+				     const struct rdmux_verdict *failure);
+
+/* Starts finding the peer now, and not at the first request. */
+RDMUX_API void rdmux_channel_connect(struct rdmux_channel *channel);
+
+RDMUX_API void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request);
+
+/*
+ * The fast path of a write, read or atomic: true if all of it was done here and now, in which case
+ * there is no completion and the request need not be kept. Otherwise post it.
+ */
+RDMUX_API bool rdmux_channel_try_direct(struct rdmux_channel *channel,
+					const struct rdmux_request *request);
+
+/* The same, and quicker, for a write of one buffer to where the channel last wrote directly. */
+RDMUX_API bool rdmux_channel_write_again(struct rdmux_channel *channel, uint64_t token,
+					 uint64_t key, uint64_t address, struct iovec from);
+
+/* Is the link up, and the peer's memory within reach without shared pages? */
+RDMUX_API bool rdmux_channel_has_cma(const struct rdmux_channel *channel);
+
+/* A new descriptor of the peer's page file (share.h), or -errno: -EXDEV over TCP. */
+RDMUX_API int rdmux_channel_page_file(const struct rdmux_channel *channel);
+
+/*
+ * These two need no lock, and change nothing. The peer is likely to be spinning on the cache line
+ * that such a request will write, and fetching that can overlap with preparing the request.
+ */
+static inline void rdmux_channel_expect_send(const struct rdmux_channel *channel)
+{
+	uintptr_t line = atomic_load_explicit(&channel->next_frame, memory_order_relaxed);
+
+	if (line)
+		rdmux_prefetch_to_write(line);
+}
+
+static inline void rdmux_channel_expect_write(const struct rdmux_channel *channel, uint64_t address)
+{
+	uintptr_t displacement = atomic_load_explicit(&channel->displacement, memory_order_relaxed);
+
+	if (displacement)
+		rdmux_prefetch_to_write(address + displacement);
+}
+
+/* Does a frame that has been sent reach the peer even if this process ends at once? */
+static inline bool rdmux_channel_outlives_us(const struct rdmux_channel *channel)
+{
+	return channel->on_this_host;
+}
+
+static inline bool rdmux_channel_has_sent_all(const struct rdmux_channel *channel)
+{
+	return !channel->unsent && !channel->hold;
+}
+
+static inline bool rdmux_channel_idle(const struct rdmux_channel *channel)
+{
+	return !channel->head && !channel->hold;
+}
+
+#endif

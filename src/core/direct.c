@@ -1,0 +1,466 @@
+/* direct.c: carries out a one-sided operation through a mapping or by cross-memory attach. */
+#include "core/direct.h"
+
+#include <errno.h>
+
+#include "mem/atomic.h"
+#include "util/iov.h"
+
+/* Between pieces of this size the initiator looks whether it has lost its right. */
+#define PIECE ((uint64_t)16 << 20)
+/* Larger than a cache: only then does memmove write past it, which is nearly twice as fast. */
+#define MAPPED_PIECE ((uint64_t)512 << 20)
+/* Less than this is not worth splitting a request between two paths. */
+#define SMALLEST_PART 8192
+
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+
+/* One request's way into the peer. Offsets count from the start of the request. */
+struct way {
+	struct rdmux_direct *direct;
+	const struct rdmux_request *request;
+	struct rdmux_direct_lane *lane;
+	struct rdmux_direct_count *counts; /* by path */
+	struct rdmux_grounds grounds;
+	uint64_t address; /* in the peer */
+	uint64_t map_start, map_end;
+	uint8_t *mapped;                  /* the byte at map_start */
+	uint64_t run_address, run_length; /* all that is mapped of the region */
+};
+
+static bool find_entry(struct way *way, uint32_t domain, struct rdmux_entry *entry)
+{
+	uint64_t key = way->request->key;
+	const struct rdmux_entry_record *record =
+		&way->direct->peer.table->entries[rdmux_table_hash(domain, key)];
+
+	for (unsigned probe = 0; probe < RDMUX_TABLE_PROBES; probe++, record++) {
+		way->grounds.entry_version = &record->version;
+		way->grounds.entry_seen =
+			rdmux_record_read(&record->version, record->words,
+					  RDMUX_COUNT(record->words), (uint8_t *)entry);
+		if (rdmux_likely(way->grounds.entry_seen && entry->bounds.key == key &&
+				 entry->bounds.domain == domain))
+			return true;
+	}
+	return false;
+}
+
+static void find_mapping(struct way *way, const struct rdmux_entry *entry, uint64_t offset)
+{
+	uint64_t start = RDMUX_MAX(offset, entry->map_start);
+	uint64_t end =
+		RDMUX_MIN(offset + way->request->length, entry->map_start + entry->map_length);
+
+	if (start >= end)
+		return;
+
+	const struct rdmux_view *view =
+		atomic_load_explicit(&way->direct->view, memory_order_acquire);
+	uint64_t needed = entry->file_offset + entry->map_length;
+	uint8_t *file = rdmux_likely(view && view->length >= needed)
+				? view->start
+				: rdmux_direct_widen_view(way->direct, needed);
+
+	if (!file)
+		return;
+	way->run_address = entry->bounds.base + entry->map_start;
+	way->run_length = entry->map_length;
+	way->map_start = start - offset;
+	way->map_end = end - offset;
+	way->mapped = file + entry->file_offset + (start - entry->map_start);
+}
+
+/* Would the responder carry the request out? If so, finds where its bytes are. */
+static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t alignment)
+{
+	const struct rdmux_request *request = way->request;
+	const struct rdmux_table_view *peer = &way->direct->peer;
+	unsigned endpoint = channel->endpoint % RDMUX_ENDPOINTS;
+	const struct rdmux_gate_record *record = &peer->table->gates[endpoint];
+	const struct rdmux_claim claim = {
+		.operation = request->operation,
+		.service = channel->service,
+		.mtu_shift = channel->mtu_shift,
+		.reads = request->operation == RDMUX_WRITE ? 0 : request->reads,
+		.alignment = alignment,
+		.token = request->token,
+		.address = request->address,
+		.length = request->length,
+	};
+	struct rdmux_verdict unused;
+	struct rdmux_entry entry;
+	struct rdmux_gate gate;
+
+	way->grounds.gate_version = &record->version;
+	way->grounds.gate_seen = rdmux_record_read(&record->version, record->words,
+						   RDMUX_COUNT(record->words), (uint8_t *)&gate);
+	if (!way->grounds.gate_seen || gate.watched || endpoint != channel->endpoint ||
+	    !rdmux_table_owner_lives(peer->table) || !rdmux_judge_sender(&gate, &claim, &unused) ||
+	    !rdmux_judge_request(&gate, &claim, &unused))
+		return false;
+	way->grounds.sequence = gate.sequenced ? &peer->sequences->of[endpoint].next : NULL;
+	if (!request->length)
+		return true;
+	if (!find_entry(way, gate.domain, &entry) ||
+	    !rdmux_judge_access(&entry.bounds, &claim, &unused))
+		return false;
+	way->address = entry.address + (request->address - entry.bounds.base);
+	find_mapping(way, &entry, request->address - entry.bounds.base);
+	return true;
+}
+
+static ALWAYS_INLINE bool in_sequence(const struct rdmux_grounds *grounds, uint32_t sequence)
+{
+	/* The acknowledgement of the request before orders this after the responder's store. */
+	return !grounds->sequence ||
+	       atomic_load_explicit(grounds->sequence, memory_order_relaxed) == sequence;
+}
+
+static ALWAYS_INLINE void advance_sequence(const struct rdmux_grounds *grounds,
+					   const struct rdmux_channel *channel,
+					   const struct rdmux_request *request, uint32_t sequence)
+{
+	if (grounds->sequence)
+		atomic_store_explicit(
+			grounds->sequence,
+			rdmux_sequence_after(sequence, request->length, channel->mtu_shift),
+			memory_order_relaxed);
+}
+
+static ALWAYS_INLINE bool still_hold(const struct rdmux_grounds *grounds)
+{
+	return atomic_load(grounds->gate_version) == grounds->gate_seen &&
+	       atomic_load(grounds->entry_version) == grounds->entry_seen;
+}
+
+/* NULL if all are in use. */
+static ALWAYS_INLINE struct rdmux_direct_lane *
+take_lane(const struct rdmux_direct *direct, const struct rdmux_channel *channel, uint64_t key)
+{
+	uint64_t mark = RDMUX_MARK_IN_USE |
+			(uint64_t)channel->endpoint << RDMUX_MARK_ENDPOINT_SHIFT |
+			rdmux_direct_key_mark(key);
+
+	/* Channels start at different lanes, so that threads do not share a cache line. */
+	for (unsigned i = 0; i < RDMUX_DIRECT_LANES; i++) {
+		struct rdmux_direct_lane *lane =
+			&direct->our_lanes[(channel->source + i) % RDMUX_DIRECT_LANES];
+		uint64_t unused = 0;
+
+		if (rdmux_likely(atomic_compare_exchange_strong(&lane->mark, &unused, mark)))
+			return lane;
+	}
+	return NULL;
+}
+
+/* Release: the target that sees the lane free has all that we stored. */
+static ALWAYS_INLINE void leave(struct rdmux_direct_lane *lane)
+{
+	atomic_store_explicit(&lane->mark, 0, memory_order_release);
+}
+
+static bool enter(struct way *way, const struct rdmux_channel *channel)
+{
+	way->lane = take_lane(way->direct, channel, way->request->key);
+	if (way->lane)
+		way->counts = way->lane->counts[rdmux_service_front_end(channel->service)];
+	return way->lane;
+}
+
+/* Field by field, because clearing all of it would take as long as the survey. */
+static void set_out(struct way *way, struct rdmux_direct *direct,
+		    const struct rdmux_request *request)
+{
+	way->direct = direct;
+	way->request = request;
+	way->map_start = 0;
+	way->map_end = 0;
+	way->mapped = NULL;
+}
+
+static ALWAYS_INLINE void add(_Atomic uint64_t *counter, uint64_t amount)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+static void copy_mapped(const struct way *way, uint64_t start, uint64_t length)
+{
+	const struct rdmux_request *request = way->request;
+	uint8_t *there = way->mapped + (start - way->map_start);
+
+	if (request->operation == RDMUX_WRITE) {
+		/* Earlier writes are seen no later than any byte of this one. */
+		atomic_thread_fence(memory_order_release);
+		rdmux_iov_gather(request->iov, request->iov_count, start, there, length);
+		add(&way->counts[RDMUX_PATH_MAP].written, length);
+	} else {
+		rdmux_iov_scatter(request->iov, request->iov_count, start, there, length);
+		add(&way->counts[RDMUX_PATH_MAP].read, length);
+	}
+}
+
+static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
+{
+	const struct rdmux_request *request = way->request;
+	struct rdmux_direct *direct = way->direct;
+	struct iovec here[RDMUX_IOV_MAX];
+	struct iovec there[2] = { { (void *)(uintptr_t)(way->address + start), length } };
+	unsigned count = rdmux_iov_slice(request->iov, request->iov_count, start, length, here);
+	int saved = errno;
+	ssize_t done;
+
+	atomic_fetch_or(&way->lane->mark, RDMUX_MARK_CMA);
+	if (atomic_load(&direct->peer.table->moving_pages))
+		return false;
+	if (request->operation == RDMUX_WRITE)
+		done = process_vm_writev(direct->pid, here, count, there,
+					 rdmux_iov_split_last(there, 1), 0);
+	else
+		done = process_vm_readv(direct->pid, here, count, there, 1, 0);
+	if (done < 0 && (errno == EPERM || errno == ENOSYS)) {
+		atomic_store(&direct->cma, false);
+		atomic_store(direct->cma_error, errno);
+	}
+	errno = saved;
+	if (done != (ssize_t)length)
+		return false;
+	add(request->operation == RDMUX_WRITE ? &way->counts[RDMUX_PATH_CMA].written
+					      : &way->counts[RDMUX_PATH_CMA].read,
+	    length);
+	return true;
+}
+
+/* Copies from @start to @end in order: through the mapping where there is one. */
+static bool copy(const struct way *way, uint64_t start, uint64_t end)
+{
+	while (start < end) {
+		bool mapped = start >= way->map_start && start < way->map_end;
+		uint64_t limit = mapped                   ? way->map_end
+				 : start < way->map_start ? way->map_start
+							  : end;
+		uint64_t length =
+			RDMUX_MIN(RDMUX_MIN(limit, end) - start, mapped ? MAPPED_PIECE : PIECE);
+
+		if (!still_hold(&way->grounds))
+			return false;
+		if (mapped)
+			copy_mapped(way, start, length);
+		else if (!copy_by_cma(way, start, length))
+			return false;
+		start += length;
+	}
+	return true;
+}
+
+static bool wholly_mapped(const struct way *way)
+{
+	return way->map_end - way->map_start == way->request->length;
+}
+
+static bool has_cma(const struct way *way)
+{
+	return atomic_load_explicit(&way->direct->cma, memory_order_relaxed);
+}
+
+static bool transfer(const struct way *way)
+{
+	uint64_t length = way->request->length;
+	bool mapped = length && wholly_mapped(way);
+	bool mostly_mapped = length && 2 * (way->map_end - way->map_start) >= length;
+
+	if (rdmux_likely(mapped && length <= MAPPED_PIECE))
+		copy_mapped(way, 0, length);
+	else if (!(mapped || has_cma(way)) || !copy(way, 0, length))
+		return false;
+	add(&way->counts[mostly_mapped ? RDMUX_PATH_MAP : RDMUX_PATH_CMA].operations, 1);
+	return true;
+}
+
+static bool atomic_is_mapped(const struct way *way, uint8_t alignment)
+{
+	return way->mapped && wholly_mapped(way) && (uintptr_t)way->mapped % alignment == 0;
+}
+
+static bool apply_atomic(const struct way *way, uint8_t alignment)
+{
+	const struct rdmux_request *request = way->request;
+	struct rdmux_direct_count *count = &way->counts[RDMUX_PATH_MAP];
+	uint8_t old[RDMUX_ATOMIC_MAX];
+
+	if (!atomic_is_mapped(way, alignment))
+		return false;
+	rdmux_atomic_apply(request->atomic_op, request->atomic_type, way->mapped, request->length,
+			   request->operands, old);
+	rdmux_iov_scatter(request->iov, request->iov_count, 0, old, request->length);
+	add(&count->operations, 1);
+	add(&count->written, request->length);
+	add(&count->read, request->iov_count ? request->length : 0);
+	return true;
+}
+
+/* The alignment that the request needs, or 0 if only the responder can carry it out. */
+static uint8_t alignment_of(const struct rdmux_request *request)
+{
+	struct rdmux_atomic_shape shape;
+
+	if (rdmux_likely(request->operation != RDMUX_ATOMIC))
+		return request->operation == RDMUX_WRITE || request->operation == RDMUX_READ;
+	if (!rdmux_atomic_shape(request->atomic_op, request->atomic_type, &shape) ||
+	    !shape.lock_free || request->length > RDMUX_ATOMIC_MAX || request->length % shape.size)
+		return 0;
+	return shape.alignment;
+}
+
+static void remember(struct rdmux_channel *channel, const struct way *way)
+{
+	const struct rdmux_request *request = way->request;
+	struct rdmux_shortcut *shortcut = &channel->shortcut;
+
+	shortcut->operation = request->operation;
+	shortcut->mtu_shift = channel->mtu_shift;
+	shortcut->reads = request->operation == RDMUX_READ ? request->reads : 0;
+	shortcut->endpoint = channel->endpoint;
+	shortcut->key = request->key;
+	shortcut->token = request->token;
+	shortcut->longest = RDMUX_MIN(request->length, PIECE);
+	shortcut->address = way->run_address;
+	shortcut->length = way->run_length;
+	shortcut->mapped = way->mapped - (request->address - way->run_address);
+	shortcut->grounds = way->grounds;
+	atomic_store_explicit(&channel->displacement, (uintptr_t)way->mapped - request->address,
+			      memory_order_relaxed);
+}
+
+static RDMUX_APART bool take_long_way(struct rdmux_direct *direct, struct rdmux_channel *channel,
+				      const struct rdmux_request *request, uint32_t sequence)
+{
+	uint8_t alignment = alignment_of(request);
+	bool atomic = request->operation == RDMUX_ATOMIC;
+	struct way way;
+
+	set_out(&way, direct, request);
+	if (!direct->peer.table || !alignment || !enter(&way, channel))
+		return false;
+
+	bool done = survey(&way, channel, alignment) && in_sequence(&way.grounds, sequence) &&
+		    (atomic ? apply_atomic(&way, alignment) : transfer(&way));
+
+	if (done)
+		advance_sequence(&way.grounds, channel, request, sequence);
+	leave(way.lane);
+	if (done && !atomic && way.mapped && wholly_mapped(&way))
+		remember(channel, &way);
+	return done;
+}
+
+static ALWAYS_INLINE bool shortcut_covers(const struct rdmux_channel *channel,
+					  const struct rdmux_request *request)
+{
+	const struct rdmux_shortcut *shortcut = &channel->shortcut;
+
+	/* A length of 0 wraps, as does an address before the run. The run is at least `longest`. */
+	return request->length - 1 < shortcut->longest && request->key == shortcut->key &&
+	       request->address - shortcut->address <= shortcut->length - request->length &&
+	       request->operation == shortcut->operation && request->token == shortcut->token &&
+	       request->iov_count == 1 && channel->endpoint == shortcut->endpoint &&
+	       channel->mtu_shift == shortcut->mtu_shift &&
+	       (request->operation == RDMUX_WRITE || request->reads <= shortcut->reads);
+}
+
+static ALWAYS_INLINE bool take_shortcut(const struct rdmux_direct *direct,
+					const struct rdmux_channel *channel,
+					const struct rdmux_request *request, uint32_t sequence)
+{
+	const struct rdmux_shortcut *shortcut = &channel->shortcut;
+	struct rdmux_direct_lane *lane = take_lane(direct, channel, request->key);
+
+	if (rdmux_unlikely(!lane))
+		return false;
+
+	bool allowed = still_hold(&shortcut->grounds) &&
+		       in_sequence(&shortcut->grounds, sequence) &&
+		       rdmux_table_owner_lives(direct->peer.table);
+
+	if (rdmux_likely(allowed)) {
+		struct rdmux_direct_count *count =
+			&lane->counts[rdmux_service_front_end(channel->service)][RDMUX_PATH_MAP];
+		uint8_t *there = shortcut->mapped + (request->address - shortcut->address);
+		uint8_t *here = request->iov->iov_base;
+		bool writing = request->operation == RDMUX_WRITE;
+
+		atomic_thread_fence(memory_order_release);
+		rdmux_copy_in_order(writing ? there : here, writing ? here : there,
+				    request->length);
+		add(writing ? &count->written : &count->read, request->length);
+		add(&count->operations, 1);
+		advance_sequence(&shortcut->grounds, channel, request, sequence);
+	}
+	leave(lane);
+	return allowed;
+}
+
+bool rdmux_direct_repeat(const struct rdmux_direct *direct, const struct rdmux_channel *channel,
+			 const struct rdmux_request *request, uint32_t sequence)
+{
+	return shortcut_covers(channel, request) &&
+	       take_shortcut(direct, channel, request, sequence);
+}
+
+bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
+			const struct rdmux_request *request, uint32_t sequence)
+{
+	if (request->flags & RDMUX_NOTIFY)
+		return false;
+	return rdmux_direct_repeat(direct, channel, request, sequence) ||
+	       take_long_way(direct, channel, request, sequence);
+}
+
+/* The bytes that can go directly while the responder gets the rest, a write's last among them. */
+static bool find_part(const struct way *way, uint64_t *start, uint64_t *end)
+{
+	uint64_t length = way->request->length;
+
+	*start = has_cma(way) ? 0 : way->map_start;
+	*end = has_cma(way) ? length : way->map_end;
+	if (*end - *start < SMALLEST_PART)
+		return false;
+	*end = RDMUX_MIN(*end, length - sizeof(uint64_t));
+	return true;
+}
+
+void rdmux_direct_part(struct rdmux_direct *direct, const struct rdmux_channel *channel,
+		       struct rdmux_request *request)
+{
+	struct way way;
+	uint64_t start, end;
+
+	set_out(&way, direct, request);
+	if (!direct->peer.table || request->length < SMALLEST_PART ||
+	    request->operation == RDMUX_ATOMIC || !enter(&way, channel))
+		return;
+	if (survey(&way, channel, 1) && in_sequence(&way.grounds, request->sequence) &&
+	    find_part(&way, &start, &end) && copy(&way, start, end)) {
+		request->direct_start = start;
+		request->direct_end = end;
+	}
+	leave(way.lane);
+}
+
+bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_channel *channel,
+			     const struct rdmux_request *request)
+{
+	uint8_t alignment = alignment_of(request);
+	struct way way;
+	uint64_t start, end;
+
+	set_out(&way, direct, request);
+	if (!direct->peer.table || !alignment || !survey(&way, channel, alignment))
+		return false;
+	if (request->operation == RDMUX_ATOMIC)
+		return !(request->flags & RDMUX_NOTIFY) && atomic_is_mapped(&way, alignment);
+	if (!(request->flags & RDMUX_NOTIFY) && (wholly_mapped(&way) || has_cma(&way)))
+		return true;
+	return find_part(&way, &start, &end);
+}

@@ -1,0 +1,110 @@
+#include "core/endpoint.h"
+
+#include <errno.h>
+
+#include "core/direct.h"
+#include "debug/fault/outage.h"
+#include "net/link.h"
+
+static struct rdmux_endpoint *endpoints[RDMUX_ENDPOINTS];
+
+struct rdmux_endpoint *rdmux_endpoint_find(uint16_t number)
+{
+	return number < RDMUX_ENDPOINTS ? endpoints[number] : NULL;
+}
+
+/* Numbers are used in turn, so that a late request seldom finds another endpoint in its place. */
+static uint16_t free_number(void)
+{
+	static uint16_t last = RDMUX_ENDPOINT_FIRST_FREE;
+
+	for (unsigned tried = RDMUX_ENDPOINT_FIRST_FREE; tried < RDMUX_ENDPOINTS; tried++) {
+		if (++last == RDMUX_ENDPOINTS)
+			last = RDMUX_ENDPOINT_FIRST_FREE;
+		if (!endpoints[last])
+			return last;
+	}
+	return RDMUX_ENDPOINT_ANY;
+}
+
+int rdmux_endpoint_open(struct rdmux_endpoint *endpoint, const struct rdmux_endpoint_ops *ops,
+			uint16_t number)
+{
+	if (number == RDMUX_ENDPOINT_ANY)
+		number = free_number();
+	if (number == RDMUX_ENDPOINT_ANY || number >= RDMUX_ENDPOINTS)
+		return -ENOSPC;
+	if (endpoints[number])
+		return -EADDRINUSE;
+	*endpoint = (struct rdmux_endpoint){
+		.ops = ops,
+		.number = number,
+		.gate.state = RDMUX_GATE_RESET,
+	};
+	endpoints[number] = endpoint;
+	return 0;
+}
+
+/* Not so for one that is closed or was inherited. */
+static bool is_ours(const struct rdmux_endpoint *endpoint)
+{
+	return endpoints[endpoint->number] == endpoint && rdmux_own_table.table;
+}
+
+void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint, const struct rdmux_gate *gate)
+{
+	static uint64_t openings;
+	struct rdmux_gate published = *gate;
+
+	published.watched |= rdmux_outages_watch_gates();
+	endpoint->gate = *gate;
+	if (gate->state != RDMUX_GATE_OPEN)
+		endpoint->opening = 0;
+	else if (!endpoint->opening)
+		endpoint->opening = ++openings;
+	if (is_ours(endpoint))
+		rdmux_table_set_gate(endpoint->number, &published);
+}
+
+void rdmux_endpoint_close(struct rdmux_endpoint *endpoint)
+{
+	rdmux_endpoint_set_gate(endpoint, &(struct rdmux_gate){ .state = RDMUX_GATE_ABSENT });
+	if (endpoints[endpoint->number] == endpoint)
+		endpoints[endpoint->number] = NULL;
+}
+
+void rdmux_endpoint_set_sequence(struct rdmux_endpoint *endpoint, uint32_t sequence)
+{
+	if (is_ours(endpoint))
+		atomic_store_explicit(&rdmux_own_table.sequences->of[endpoint->number].next,
+				      sequence & RDMUX_SEQUENCE_MASK, memory_order_relaxed);
+}
+
+uint32_t rdmux_endpoint_sequence(const struct rdmux_endpoint *endpoint)
+{
+	if (!is_ours(endpoint))
+		return 0;
+	return atomic_load_explicit(&rdmux_own_table.sequences->of[endpoint->number].next,
+				    memory_order_relaxed);
+}
+
+void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint)
+{
+	rdmux_links_await_unused(RDMUX_MARK_ENDPOINT,
+				 (uint64_t)endpoint->number << RDMUX_MARK_ENDPOINT_SHIFT);
+}
+
+bool rdmux_endpoints_are_open(void)
+{
+	for (unsigned number = RDMUX_ENDPOINT_FIRST_FREE; number < RDMUX_ENDPOINTS; number++)
+		if (endpoints[number] && endpoints[number]->gate.service != RDMUX_SERVICE_SCIF)
+			return true;
+	return false;
+}
+
+void rdmux_endpoints_forget(void)
+{
+	for (unsigned number = 0; number < RDMUX_ENDPOINTS; number++)
+		if (endpoints[number])
+			endpoints[number] = NULL;
+}

@@ -1,0 +1,28 @@
+/*
+ * shortcut.h: what a channel remembers of its last write or read through a mapping. While the
+ * peer's table has not changed, a request that asks for no more needs no look-up and no judge.
+ */
+#ifndef RDMUX_CORE_SHORTCUT_H
+#define RDMUX_CORE_SHORTCUT_H
+
+#include <stdint.h>
+
+/* The records of the peer's table that a verdict rests on, and their versions at the time. */
+struct rdmux_grounds {
+	const _Atomic uint64_t *gate_version, *entry_version;
+	uint64_t gate_seen, entry_seen;
+	_Atomic uint32_t *sequence; /* NULL unless the gate is sequenced */
+};
+
+/* Zero allows nothing. */
+struct rdmux_shortcut {
+	uint8_t operation, mtu_shift, reads;
+	uint16_t endpoint;
+	uint64_t key, token, longest;
+	/* The mapped part of the region: its address as requests give it, and where it is here. */
+	uint64_t address, length;
+	uint8_t *mapped;
+	struct rdmux_grounds grounds;
+};
+
+#endif

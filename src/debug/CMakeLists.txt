@@ -1,0 +1,18 @@
+target_sources(rdmux_core PRIVATE
+	check/call.c
+	check/loan.c
+	check/objects.c
+	check/registration.c
+	check/report.c
+	check/sleepers.c
+	check/terms.c
+	control.c
+	fault/fault.c
+	fault/hold.c
+	fault/outage.c
+	fault/strike.c
+	hook.c
+	trace/capture.c
+	trace/roce.c
+	trace/trace.c
+)

@@ -1,0 +1,52 @@
+/*
+ * check.h: what --check shares between the interfaces: calls with their stacks, and reports.
+ *
+ * A process that has made a report ends with RDMUX_CHECK_STATUS where it would have exited 0.
+ *
+ * Threading: safe from any thread, with any locks held.
+ */
+#ifndef RDMUX_DEBUG_CHECK_H
+#define RDMUX_DEBUG_CHECK_H
+
+#include <stdbool.h>
+
+#include "debug/hook.h"
+#include "util/clock.h"
+
+#define RDMUX_CHECK_STATUS 66
+/* A wait is taken for a hang after this long. */
+#define RDMUX_CHECK_PATIENCE_SECONDS 2
+#define RDMUX_CALL_FRAMES 20
+
+/* Settled by rdmux_engine_start. */
+#define rdmux_checking() rdmux_hooked_for(RDMUX_HOOK_CHECK)
+
+/*
+ * One call of the program's. Its frames get their names only when they are printed. With a name
+ * and no frames, it stands for the call that this thread is in.
+ */
+struct rdmux_call {
+	const char *name;
+	int depth;
+	void *frames[RDMUX_CALL_FRAMES];
+};
+
+/* Notes the call that this thread is in. @name is static. */
+RDMUX_API void rdmux_call_capture(struct rdmux_call *call, const char *name);
+void rdmux_call_print(const struct rdmux_call *call);
+
+/*
+ * Reports a mistake, with the stacks of the call at fault and of a related one. Either may be
+ * NULL. The same mistake of the same calls is printed once.
+ */
+RDMUX_API RDMUX_COLD RDMUX_PRINTF(3, 4) void rdmux_check_report(const struct rdmux_call *call,
+								const struct rdmux_call *related,
+								const char *format, ...);
+
+/* Is a thread blocked in a read, poll, select or epoll that waits for @fd? Slow. */
+RDMUX_API bool rdmux_check_has_sleeper(int fd);
+
+/* For the engine, before it starts. */
+void rdmux_check_start(void);
+
+#endif

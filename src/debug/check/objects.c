@@ -1,0 +1,137 @@
+#include "debug/check/objects.h"
+
+#include <pthread.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "debug/check.h"
+#include "util/list.h"
+#include "util/lock.h"
+#include "util/log.h"
+#include "util/settings.h"
+
+struct record {
+	uintptr_t object;
+	const char *kind;
+	struct rdmux_call call;
+	struct rdmux_list node;
+	bool listed;
+};
+
+static struct rdmux_lock lock;
+static struct rdmux_list records = RDMUX_LIST_INIT(records); /* oldest first */
+static void *by_object;
+static atomic_size_t record_count;
+
+static bool wanted(void)
+{
+	const struct rdmux_settings *settings = rdmux_settings();
+
+	return settings && settings->leaks;
+}
+
+static int compare(const void *one, const void *other)
+{
+	uintptr_t a = ((const struct record *)one)->object;
+	uintptr_t b = ((const struct record *)other)->object;
+
+	return (a > b) - (a < b);
+}
+
+/* What a child inherits is its parent's to destroy. Another thread may have been changing it. */
+static void forget_all(void)
+{
+	rdmux_list_init(&records);
+	by_object = NULL;
+	record_count = 0;
+}
+
+static void watch_for_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_all);
+}
+
+void rdmux_object_made(const void *object, const char *kind, const char *call)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct record *record = wanted() ? malloc(sizeof(*record)) : NULL;
+
+	if (!record)
+		return;
+	pthread_once(&once, watch_for_forks);
+	*record = (struct record){ .object = (uintptr_t)object, .kind = kind };
+	rdmux_call_capture(&record->call, call);
+	rdmux_object_gone(object);
+	rdmux_lock(&lock);
+	if (tsearch(record, &by_object, compare)) {
+		rdmux_list_append(&records, &record->node);
+		record_count++;
+	} else {
+		free(record);
+	}
+	rdmux_unlock(&lock);
+}
+
+void rdmux_object_gone(const void *object)
+{
+	if (!record_count)
+		return;
+	rdmux_lock(&lock);
+
+	struct record **found =
+		tfind(&(struct record){ .object = (uintptr_t)object }, &by_object, compare);
+
+	if (found) {
+		struct record *record = *found;
+
+		tdelete(record, &by_object, compare);
+		rdmux_list_remove(&record->node);
+		record_count--;
+		free(record);
+	}
+	rdmux_unlock(&lock);
+}
+
+bool rdmux_objects_remain(void)
+{
+	return record_count;
+}
+
+static struct record *record_of(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct record, node);
+}
+
+static bool are_alike(const struct record *a, const struct record *b)
+{
+	return a->kind == b->kind && a->call.depth == b->call.depth &&
+	       !memcmp(a->call.frames, b->call.frames, a->call.depth * sizeof(*a->call.frames));
+}
+
+/* Those from one place in the program are listed together. */
+static void list_alike(const struct record *first)
+{
+	size_t others = 0;
+
+	for (struct rdmux_list *node = first->node.next; node != &records; node = node->next) {
+		if (are_alike(first, record_of(node))) {
+			record_of(node)->listed = true;
+			others++;
+		}
+	}
+	if (others)
+		rdmux_complain("left at exit: %s, and %zu more like it", first->kind, others);
+	else
+		rdmux_complain("left at exit: %s", first->kind);
+	rdmux_call_print(&first->call);
+}
+
+void rdmux_objects_list(void)
+{
+	rdmux_lock(&lock);
+	rdmux_list_for_each(node, &records)
+		if (!record_of(node)->listed)
+			list_alike(record_of(node));
+	rdmux_unlock(&lock);
+}

@@ -1,0 +1,66 @@
+#include "debug/check/terms.h"
+
+#include "net/link.h"
+
+/* What one request says of its sender. Zero is unknown, or beside the point. */
+struct terms {
+	uint8_t mtu_shift, read_depth;
+};
+
+static void compare(struct terms sender, const struct rdmux_gate *gate,
+		    const struct rdmux_call *call)
+{
+	if (sender.mtu_shift && gate->mtu_shift && sender.mtu_shift != gate->mtu_shift)
+		rdmux_check_report(
+			call, NULL,
+			"the ends of a connection disagree: path_mtu is %lu at the "
+			"requester and %lu at the responder, so a message longer than the "
+			"smaller MTU fails; give both ends the same",
+			1ul << sender.mtu_shift, 1ul << gate->mtu_shift);
+	if (sender.read_depth > gate->read_depth)
+		rdmux_check_report(
+			call, NULL,
+			"the ends of a connection disagree on read depth: the requester's "
+			"max_rd_atomic is %u and the responder's max_dest_rd_atomic %u, so "
+			"reads and atomics fail when enough are in flight; keep the first "
+			"within the second",
+			sender.read_depth, gate->read_depth);
+}
+
+void rdmux_terms_check_peer(const struct rdmux_channel *channel, bool fetches,
+			    const struct rdmux_call *call)
+{
+	const struct rdmux_table *table = channel->link ? channel->link->direct.peer.table : NULL;
+	struct rdmux_gate gate;
+
+	if (!table)
+		return;
+
+	const struct rdmux_gate_record *record = &table->gates[channel->endpoint % RDMUX_ENDPOINTS];
+
+	if (rdmux_record_read(&record->version, record->words, RDMUX_COUNT(record->words),
+			      (uint8_t *)&gate) &&
+	    gate.state == RDMUX_GATE_OPEN && gate.service == channel->service)
+		compare((struct terms){ channel->mtu_shift, fetches ? channel->read_depth : 0 },
+			&gate, call);
+}
+
+static bool declares_depth(uint8_t service, uint8_t operation)
+{
+	return service == RDMUX_SERVICE_RC &&
+	       (operation == RDMUX_READ || operation == RDMUX_ATOMIC);
+}
+
+void rdmux_terms_declare(const struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	if (declares_depth(channel->service, request->operation))
+		request->data = channel->read_depth;
+}
+
+void rdmux_terms_check_frame(const struct rdmux_gate *gate, const struct rdmux_frame *frame)
+{
+	bool declared = declares_depth(frame->service, frame->type);
+
+	compare((struct terms){ frame->mtu_shift, declared ? (uint8_t)frame->data : 0 }, gate,
+		NULL);
+}

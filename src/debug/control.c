@@ -1,0 +1,154 @@
+#include "debug/control.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "debug/fault/fault.h"
+#include "init/engine.h"
+#include "net/door.h"
+#include "net/local.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
+#include "util/log.h"
+
+#define PREFIX "control/"
+#define TAKEN "ok"
+#define LONGEST_MESSAGE ((size_t)RDMUX_FAULTS_MAX * RDMUX_FAULT_TEXT)
+#define PATIENCE_MILLISECONDS 10000
+#define REST (100 * RDMUX_MILLISECOND)
+
+/* The state of dial_process, for its callback. */
+static struct {
+	pid_t pid;
+	int fd;
+	uint16_t slot;
+} search;
+
+static void try_name(const char *name)
+{
+	pid_t pid = 0;
+	int fd = search.fd < 0 ? rdmux_local_dial(name, &pid) : -1;
+
+	if (fd < 0)
+		return;
+	if (pid != search.pid) {
+		rdmux_descriptor_close(fd);
+		return;
+	}
+	search.fd = fd;
+	search.slot = (uint16_t)strtoul(name + strlen(PREFIX), NULL, 10);
+}
+
+/* The kernel says who listens, so this works on stopped processes too. */
+static int dial_process(pid_t pid)
+{
+	search.pid = pid;
+	search.fd = -ESRCH;
+
+	int err = rdmux_local_list(PREFIX, try_name);
+
+	return err ? err : search.fd;
+}
+
+int rdmux_control_find(pid_t pid, uint16_t *slot_out)
+{
+	int fd = dial_process(pid);
+
+	if (fd < 0)
+		return fd;
+	rdmux_descriptor_close(fd);
+	*slot_out = search.slot;
+	return 0;
+}
+
+static int await_answer(int fd, char why[RDMUX_FAULT_TEXT])
+{
+	if (!poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, PATIENCE_MILLISECONDS))
+		return -ETIMEDOUT;
+
+	ssize_t length = rdmux_local_receive(fd, why, RDMUX_FAULT_TEXT - 1, NULL, 0);
+
+	if (length <= 0)
+		return length ? (int)length : -ECONNRESET;
+	why[length] = '\0';
+	return strcmp(why, TAKEN) ? -EINVAL : 0;
+}
+
+int rdmux_control_send(pid_t pid, const char *faults, char why[RDMUX_FAULT_TEXT])
+{
+	if (strlen(faults) > LONGEST_MESSAGE)
+		return -EMSGSIZE;
+
+	int fd = dial_process(pid);
+
+	if (fd < 0)
+		return fd;
+
+	int err = rdmux_local_send(fd, faults, strlen(faults), NULL, 0);
+
+	if (!err)
+		err = await_answer(fd, why);
+	rdmux_descriptor_close(fd);
+	return err;
+}
+
+static void hang_up(struct rdmux_watch *caller)
+{
+	rdmux_watch_remove(caller);
+	rdmux_descriptor_close(caller->fd);
+	free(caller);
+}
+
+static void hear(struct rdmux_watch *caller, uint32_t events)
+{
+	static char faults[LONGEST_MESSAGE + 1];
+	char why[RDMUX_FAULT_TEXT];
+	ssize_t length = rdmux_local_receive(caller->fd, faults, LONGEST_MESSAGE, NULL, 0);
+
+	if (length == -EAGAIN)
+		return;
+	if (length > 0) {
+		faults[length] = '\0';
+
+		const char *answer = rdmux_faults_add(faults, why) ? why : TAKEN;
+
+		rdmux_local_send(caller->fd, answer, strlen(answer), NULL, 0);
+	}
+	hang_up(caller);
+}
+
+static int take_call(struct rdmux_door *door)
+{
+	pid_t pid;
+	int fd = rdmux_local_accept(door->watch.fd, &pid);
+
+	if (fd < 0)
+		return fd;
+
+	struct rdmux_watch *caller = malloc(sizeof(*caller));
+
+	if (caller)
+		*caller = (struct rdmux_watch){ .fd = fd, .ready = hear, .inherited = hang_up };
+	if (!caller || rdmux_watch_add(caller, EPOLLIN)) {
+		rdmux_descriptor_close(fd);
+		free(caller);
+	}
+	return 0;
+}
+
+void rdmux_control_open(void)
+{
+	static struct rdmux_door door = { .answer = take_call, .rest = REST, .watch.fd = -1 };
+	char name[sizeof(PREFIX "65535")];
+
+	snprintf(name, sizeof(name), PREFIX "%u", rdmux_engine_identity()->address.slot);
+
+	int err = rdmux_door_open(&door, rdmux_local_listen(name));
+
+	if (err)
+		rdmux_explain("this process cannot be sent faults: %s", strerrordesc_np(-err));
+}

@@ -1,0 +1,302 @@
+#include "debug/fault/fault.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/endpoint.h"
+#include "debug/control.h"
+#include "debug/fault/outage.h"
+#include "debug/hook.h"
+#include "init/engine.h"
+#include "util/log.h"
+
+#define ACTION(name) (1u << RDMUX_FAULT_##name)
+#define OUTAGES (ACTION(PORT_DOWN) | ACTION(PORT_UP) | ACTION(CUT))
+
+_Static_assert(RDMUX_OP_ATOMIC == 1 << RDMUX_ATOMIC && RDMUX_ON_VERBS >> RDMUX_SERVICE_XRC == 1,
+	       "op= and on= are numbered as operations and services are");
+
+struct rule {
+	struct rdmux_fault fault;
+	struct rdmux_peers peers;
+	uint64_t matched, struck;
+};
+
+/* An operation, as rules see it. */
+struct occasion {
+	unsigned operation, target;
+	unsigned actions; /* a bit for each that can befall it */
+	bool unanswered;  /* only a local status can */
+	uint32_t qp;
+	const struct rdmux_address *peer;
+};
+
+static struct rdmux_lock lock;
+static struct rule rules[RDMUX_FAULTS_MAX];
+static unsigned rule_count;
+
+static bool matches(const struct rule *rule, const struct occasion *occasion)
+{
+	const struct rdmux_fault *fault = &rule->fault;
+
+	if (fault->action == RDMUX_FAULT_STATUS && occasion->unanswered &&
+	    fault->status < RDMUX_STATUS_LOCAL_PROTECTION)
+		return false;
+	return occasion->actions & 1u << fault->action &&
+	       (!fault->operations || fault->operations & occasion->operation) &&
+	       (!fault->targets || fault->targets & occasion->target) &&
+	       (!fault->qp || fault->qp == occasion->qp) &&
+	       rdmux_peers_include(&rule->peers, occasion->peer);
+}
+
+/* The finishing step of SplitMix64. */
+static uint64_t scramble(uint64_t bits)
+{
+	bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+	bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+	return bits ^ bits >> 31;
+}
+
+/* Depends only on the fault and on how many operations have matched it. */
+static bool is_due(const struct rule *rule)
+{
+	const struct rdmux_fault *fault = &rule->fault;
+	uint64_t stream = scramble(scramble(fault->seed) + fault->action) + fault->status;
+
+	if (rule->matched <= fault->after)
+		return false;
+	if (fault->rate)
+		return scramble(scramble(stream) + rule->matched) % RDMUX_FAULT_CERTAIN <
+		       fault->rate;
+	return !fault->every || (rule->matched - fault->after) % fault->every == 0;
+}
+
+static void change_outage(const struct rule *rule, const struct rdmux_address *peer)
+{
+	const struct rdmux_fault *fault = &rule->fault;
+
+	if (fault->action == RDMUX_FAULT_PORT_DOWN)
+		rdmux_outage_begin(&(struct rdmux_peers){ .reach = RDMUX_PEERS_ALL },
+				   fault->duration);
+	else if (fault->action == RDMUX_FAULT_PORT_UP)
+		rdmux_outage_end_port();
+	else if (rule->peers.reach != RDMUX_PEERS_ALL)
+		rdmux_outage_begin(&rule->peers, fault->duration);
+	else if (peer)
+		rdmux_outage_begin(&(struct rdmux_peers){ RDMUX_PEERS_PROCESS, *peer },
+				   fault->duration);
+}
+
+/* Hold the lock. Every rule counts the occasion; returns the first that decides its fate. */
+static const struct rdmux_fault *consult(const struct occasion *occasion)
+{
+	const struct rdmux_fault *chosen = NULL;
+
+	for (struct rule *rule = rules; rule < rules + rule_count; rule++) {
+		const struct rdmux_fault *fault = &rule->fault;
+		bool is_outage = OUTAGES & 1u << fault->action;
+
+		if (rule->struck == fault->count || !matches(rule, occasion))
+			continue;
+		rule->matched++;
+		if (!is_due(rule) || (chosen && !is_outage))
+			continue;
+		/* A failure has a line of its own. */
+		if (!rule->struck++ && fault->action >= RDMUX_FAULT_DELAY)
+			rdmux_explain(
+				"injected the fault \"%s\", first at matching operation %" PRIu64,
+				fault->text, rule->matched);
+		if (is_outage)
+			change_outage(rule, occasion->peer);
+		else
+			chosen = fault;
+	}
+	return chosen;
+}
+
+static unsigned target_of(enum rdmux_front_end front_end)
+{
+	if (front_end == RDMUX_FRONT_END_VERBS)
+		return RDMUX_ON_VERBS;
+	return front_end == RDMUX_FRONT_END_SCIF ? RDMUX_ON_SCIF : RDMUX_ON_LIBFABRIC;
+}
+
+static unsigned actions_for(const struct rdmux_channel *channel,
+			    const struct rdmux_request *request)
+{
+	unsigned always = OUTAGES | ACTION(STALL);
+
+	if (request->flags & RDMUX_DATAGRAM)
+		return always | ACTION(DROP) | ACTION(REORDER);
+	return always | ACTION(STATUS) | ACTION(DELAY) | (channel->unreliable ? ACTION(DROP) : 0) |
+	       (channel->service == RDMUX_SERVICE_UD ? ACTION(REORDER) : 0);
+}
+
+void rdmux_faults_choose(const struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	enum rdmux_front_end front_end = rdmux_service_front_end(channel->service);
+	bool verbs = front_end == RDMUX_FRONT_END_VERBS;
+	uint32_t slot = rdmux_engine_identity()->address.slot;
+	const struct occasion occasion = {
+		.operation = 1u << request->operation,
+		.target = verbs ? 1u << channel->service : target_of(front_end),
+		.actions = actions_for(channel, request),
+		.unanswered = channel->unreliable,
+		.qp = verbs ? slot << RDMUX_ENDPOINT_BITS | channel->source : 0,
+		.peer = rdmux_peer_of(channel),
+	};
+
+	if (front_end == RDMUX_FRONT_END_ENGINE || request->flags & RDMUX_INTERNAL ||
+	    request->operation == RDMUX_LOCAL)
+		return;
+	rdmux_lock(&lock);
+
+	const struct rdmux_fault *fault = consult(&occasion);
+
+	if (fault)
+		request->notes = (struct rdmux_request_notes){
+			.fault = (uint8_t)fault->action,
+			.status = (uint8_t)fault->status,
+			.time = fault->duration,
+		};
+	rdmux_unlock(&lock);
+}
+
+int rdmux_fault_registration(enum rdmux_front_end front_end, const char *call)
+{
+	if (!rdmux_hooked_for(RDMUX_HOOK_FAULT))
+		return 0;
+	rdmux_lock(&lock);
+
+	const struct rdmux_fault *fault = consult(&(struct occasion){
+		.operation = RDMUX_OP_REGISTER,
+		.target = target_of(front_end),
+		.actions = ACTION(ERRNO),
+	});
+	int error = fault ? fault->error : 0;
+
+	rdmux_unlock(&lock);
+	if (error)
+		rdmux_explain("%s failed with %s: the failure was injected", call,
+			      strerrorname_np(error));
+	return -error;
+}
+
+bool rdmux_fault_ends_stream(const struct rdmux_address *peer, bool sending)
+{
+	const struct occasion occasion = {
+		.operation = RDMUX_OP_SEND,
+		.target = RDMUX_ON_SCIF,
+		.actions = OUTAGES | ACTION(STATUS),
+		.peer = peer,
+	};
+	bool struck = false;
+
+	if (sending) {
+		rdmux_lock(&lock);
+		struck = consult(&occasion);
+		rdmux_unlock(&lock);
+	}
+	return struck || rdmux_outage_between(peer);
+}
+
+static int find_peers(const struct rdmux_fault *fault, struct rdmux_peers *peers)
+{
+	*peers = (struct rdmux_peers){ RDMUX_PEERS_ALL, rdmux_engine_identity()->address };
+	if (fault->has_peer_host) {
+		peers->reach = RDMUX_PEERS_HOST;
+		peers->address.host = fault->peer_host;
+		rdmux_engine_normalise(&peers->address);
+	}
+	if (!fault->peer_pid)
+		return 0;
+	peers->reach = RDMUX_PEERS_PROCESS;
+	return rdmux_control_find((pid_t)fault->peer_pid, &peers->address.slot);
+}
+
+static void drop_spent_rules(void)
+{
+	unsigned kept = 0;
+
+	for (unsigned i = 0; i < rule_count; i++)
+		if (rules[i].struck < rules[i].fault.count)
+			rules[kept++] = rules[i];
+	rule_count = kept;
+}
+
+static bool has_room_for(const struct rdmux_fault_list *list)
+{
+	unsigned needed = rule_count;
+
+	for (unsigned i = 0; i < list->count && needed <= RDMUX_FAULTS_MAX; i++)
+		needed =
+			list->at[i].action == RDMUX_FAULT_CLEAR ? 0 : needed + !list->at[i].at_once;
+	return needed <= RDMUX_FAULTS_MAX;
+}
+
+static void install(const struct rdmux_fault *fault, const struct rdmux_peers *peers)
+{
+	const struct rule rule = { .fault = *fault, .peers = *peers };
+
+	if (fault->action == RDMUX_FAULT_CLEAR) {
+		rule_count = 0;
+		rdmux_outages_end();
+	} else if (fault->at_once) {
+		rdmux_explain("injected the fault \"%s\"", fault->text);
+		change_outage(&rule, NULL);
+	} else {
+		rules[rule_count++] = rule;
+	}
+}
+
+static int add_list(const struct rdmux_fault_list *list, char why[RDMUX_FAULT_TEXT])
+{
+	struct rdmux_peers peers[RDMUX_FAULTS_MAX];
+
+	for (unsigned i = 0; i < list->count; i++) {
+		if (find_peers(&list->at[i], &peers[i])) {
+			snprintf(why, RDMUX_FAULT_TEXT,
+				 "peer=%" PRIu64 " is no process of this user on this fabric",
+				 list->at[i].peer_pid);
+			return -ESRCH;
+		}
+	}
+	rdmux_hook_enable(RDMUX_HOOK_FAULT);
+	rdmux_lock(&lock);
+	drop_spent_rules();
+
+	bool fits = has_room_for(list);
+
+	for (unsigned i = 0; fits && i < list->count; i++)
+		install(&list->at[i], &peers[i]);
+	rdmux_unlock(&lock);
+	rdmux_outages_settle();
+	if (!fits)
+		snprintf(why, RDMUX_FAULT_TEXT,
+			 "a process can have at most %d faults; send it clear first",
+			 RDMUX_FAULTS_MAX);
+	return fits ? 0 : -ENOSPC;
+}
+
+int rdmux_faults_add(const char *text, char why[RDMUX_FAULT_TEXT])
+{
+	struct rdmux_fault_list *list = malloc(sizeof(*list));
+	int err = list ? rdmux_faults_parse(text, "a fault", list) : -ENOMEM;
+
+	if (err)
+		snprintf(why, RDMUX_FAULT_TEXT, "%s", strerrordesc_np(-err));
+	else
+		err = add_list(list, why);
+	free(list);
+	return err;
+}
+
+void rdmux_faults_forget(void)
+{
+	rdmux_lock(&lock);
+	rule_count = 0;
+	rdmux_unlock(&lock);
+	rdmux_outages_forget();
+}

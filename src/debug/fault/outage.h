@@ -1,0 +1,60 @@
+/*
+ * outage.h: a port that has been taken down, and peers that have been cut off.
+ *
+ * Links stay up. Requests that would cross an outage, either way, are refused as if nobody had
+ * answered, so a channel that is patient enough outlives it. Meanwhile every gate is published as
+ * watched, which keeps peers off the direct path.
+ *
+ * Threading: outages have a lock of their own, which is taken last. Unless it says otherwise, a
+ *            call is safe with any locks held.
+ */
+#ifndef RDMUX_DEBUG_FAULT_OUTAGE_H
+#define RDMUX_DEBUG_FAULT_OUTAGE_H
+
+#include "core/channel.h"
+
+struct rdmux_port_observer {
+	struct rdmux_list node;
+	void (*changed)(struct rdmux_port_observer *observer, bool up); /* under the engine lock */
+};
+
+/* Hold no lock for these two. */
+RDMUX_API void rdmux_port_observe(struct rdmux_port_observer *observer);
+RDMUX_API void rdmux_port_ignore(struct rdmux_port_observer *observer);
+
+RDMUX_API bool rdmux_port_is_down(void);
+
+/* The rest is for the engine. */
+
+struct rdmux_peers {
+	enum {
+		RDMUX_PEERS_ALL,
+		RDMUX_PEERS_HOST,
+		RDMUX_PEERS_PROCESS
+	} reach;
+	struct rdmux_address address;
+};
+
+/* A @peer that is NULL, for not known, is only among all. */
+bool rdmux_peers_include(const struct rdmux_peers *peers, const struct rdmux_address *peer);
+
+/* Hold the channel's lock. */
+const struct rdmux_address *rdmux_peer_of(const struct rdmux_channel *channel);
+
+/* An outage of all peers is the port's. A @duration of 0 has no end. */
+void rdmux_outage_begin(const struct rdmux_peers *peers, uint64_t duration);
+void rdmux_outage_end_port(void);
+void rdmux_outages_end(void);
+
+/* RDMUX_REASON_PORT_DOWN, RDMUX_REASON_CUT, or RDMUX_REASON_NONE if traffic may pass. */
+enum rdmux_reason rdmux_outage_between(const struct rdmux_address *peer);
+
+/* Hold the engine lock. Tells gates and observers of changes now, which a task would do soon. */
+void rdmux_outages_settle(void);
+
+/* Hold the engine lock. Is a gate to be published as watched? */
+bool rdmux_outages_watch_gates(void);
+
+void rdmux_outages_forget(void);
+
+#endif

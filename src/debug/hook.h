@@ -1,0 +1,78 @@
+/*
+ * hook.h: the one place where faults, traces and checks meet the traffic.
+ *
+ * The fast paths test rdmux_hooked() and, only if it is true, call the functions here. No request
+ * then bypasses them: rdmux_channel_try_direct declines, and the posted request takes the direct
+ * path from its queue. A hook can come on at any moment, so it may see the completion of a request
+ * whose post it missed. It never goes off again.
+ *
+ * Threading: hold the channel's lock for a call about a channel, and the engine lock for one about
+ *            a link.
+ */
+#ifndef RDMUX_DEBUG_HOOK_H
+#define RDMUX_DEBUG_HOOK_H
+
+#include <stdatomic.h>
+
+#include "util/compiler.h"
+
+struct rdmux_channel;
+struct rdmux_link;
+struct rdmux_request;
+struct rdmux_verdict;
+
+enum rdmux_hook {
+	RDMUX_HOOK_FAULT = 1 << 0,
+	RDMUX_HOOK_TRACE = 1 << 1,
+	RDMUX_HOOK_CHECK = 1 << 2,
+};
+
+RDMUX_API extern atomic_uint rdmux_hooks;
+
+/* Relaxed: what a hook looks at has a lock of its own, or was set up before the engine started. */
+#define rdmux_hooked() rdmux_unlikely(atomic_load_explicit(&rdmux_hooks, memory_order_relaxed))
+#define rdmux_hooked_for(hook)                                                                     \
+	rdmux_unlikely(atomic_load_explicit(&rdmux_hooks, memory_order_relaxed) & (hook))
+
+static inline void rdmux_hook_enable(enum rdmux_hook hook)
+{
+	atomic_fetch_or(&rdmux_hooks, hook);
+}
+
+/* Under the engine lock: turns on what the settings ask for. Says why if it fails. */
+int rdmux_hooks_start(void);
+/* In the child of a fork, or after a start that failed. */
+void rdmux_hooks_forget(void);
+
+enum rdmux_hook_step {
+	RDMUX_HOOK_GO,
+	RDMUX_HOOK_WAIT,
+	RDMUX_HOOK_DONE, /* the request has completed */
+};
+
+/* In place of queueing a request that has just been numbered. */
+RDMUX_COLD void rdmux_hook_post(struct rdmux_channel *channel, struct rdmux_request *request);
+
+/* The first unsent request may be about to start. This can come many times for one request. */
+RDMUX_COLD enum rdmux_hook_step rdmux_hook_start(struct rdmux_channel *channel,
+						 struct rdmux_request *request);
+
+/* The oldest request was refused, and may be tried again. */
+RDMUX_COLD void rdmux_hook_refused(struct rdmux_channel *channel,
+				   const struct rdmux_verdict *refusal);
+
+/* Before the channel forgets its requests. */
+RDMUX_COLD void rdmux_hook_close(struct rdmux_channel *channel);
+
+/* The responder has carried out or refused a frame, and has yet to tell the endpoint. */
+RDMUX_COLD void rdmux_hook_taken(const struct rdmux_link *link);
+
+/* The end of rdmux_hook_complete, which a fault may put off: the front end gets its request. */
+void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
+			const struct rdmux_verdict *failure);
+
+/* In place of the channel's complete(). */
+RDMUX_COLD void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+				    const struct rdmux_verdict *failure);
+
+#endif

@@ -1,0 +1,166 @@
+#include "debug/trace/trace.h"
+
+#include "debug/hook.h"
+#include "debug/trace/roce.h"
+#include "init/engine.h"
+#include "mem/atomic.h"
+#include "net/link.h"
+
+static bool is_verbs(uint8_t service)
+{
+	return rdmux_service_front_end(service) == RDMUX_FRONT_END_VERBS;
+}
+
+static struct rdmux_roce_exchange exchange_on(const struct rdmux_channel *channel,
+					      const struct rdmux_request *request)
+{
+	return (struct rdmux_roce_exchange){
+		.requester = { &rdmux_engine_identity()->address, channel->source },
+		.responder = { &channel->peer, channel->endpoint },
+		.is_ours = true,
+		.service = channel->service,
+		.mtu_shift = channel->mtu_shift,
+		.request = request,
+	};
+}
+
+void rdmux_trace_sent(struct rdmux_channel *channel, struct rdmux_request *request,
+		      const char *comment)
+{
+	struct rdmux_roce_exchange exchange = exchange_on(channel, request);
+	bool waits =
+		request != channel->head && (request->flags & RDMUX_FENCE || channel->refusals);
+
+	if (!rdmux_hooked_for(RDMUX_HOOK_TRACE) || !is_verbs(channel->service) ||
+	    request->notes.traced || waits || !rdmux_requester_verify(channel, request))
+		return;
+	request->notes.traced = true;
+	rdmux_roce_request(&exchange, comment);
+}
+
+void rdmux_trace_refused(struct rdmux_channel *channel, const struct rdmux_verdict *refusal)
+{
+	struct rdmux_request *request = channel->head;
+
+	if (channel->unreliable || !request || !request->notes.traced)
+		return;
+
+	struct rdmux_roce_exchange exchange = exchange_on(channel, request);
+
+	rdmux_roce_refusal(&exchange, refusal);
+	for (; request && request->notes.traced; request = request->next)
+		request->notes.traced = false;
+}
+
+void rdmux_trace_completed(const struct rdmux_channel *channel, const struct rdmux_request *request,
+			   const struct rdmux_verdict *failure)
+{
+	struct rdmux_roce_exchange exchange = exchange_on(channel, request);
+
+	if (channel->unreliable || !request->notes.traced)
+		return;
+	if (failure)
+		rdmux_roce_refusal(&exchange, failure);
+	else
+		rdmux_roce_response(&exchange);
+}
+
+static struct rdmux_request request_in(const struct rdmux_inbound *in)
+{
+	const struct rdmux_frame *frame = &in->frame;
+	struct rdmux_request request = {
+		.operation = frame->type,
+		.marks = frame->marks,
+		.length = frame->length,
+		.token = frame->token,
+		.key = frame->key,
+		.data = frame->data,
+		.address = frame->address,
+		.sequence = frame->sequence,
+	};
+
+	if (frame->type == RDMUX_ATOMIC) {
+		request.atomic_op = frame->atomic_op;
+		if (in->length >=
+		    sizeof(uint64_t) * (frame->atomic_op == RDMUX_ATOMIC_COMPARE_SWAP ? 2 : 1))
+			request.operands = in->payload;
+	}
+	return request;
+}
+
+/* What a write or read in pieces has moved, or what an atomic has fetched. */
+static struct iovec bytes_touched(const struct rdmux_inbound *in)
+{
+	const struct rdmux_frame *frame = &in->frame;
+	const struct rdmux_region *region = in->arrival->message.region;
+
+	if (frame->type == RDMUX_ATOMIC) {
+		const struct rdmux_reply *reply =
+			&in->replies[(in->first_reply + in->reply_count - 1) % RDMUX_WINDOW];
+		bool fetched = frame->flags & RDMUX_FRAME_FETCH && !reply->large;
+
+		return (struct iovec){ (void *)reply->old, fetched ? frame->length : 0 };
+	}
+
+	struct iovec bytes = { .iov_len = frame->length };
+	struct rdmux_reached reached = { 0 };
+
+	if (!region || rdmux_region_bytes(region, frame->address, false, &reached, &bytes) !=
+			       RDMUX_REACH_PLAIN)
+		return (struct iovec){ 0 };
+	return bytes;
+}
+
+/* A message is recorded once: when its last frame lands, or when it is refused. */
+static bool ends_message(const struct rdmux_inbound *in)
+{
+	uint8_t flags = in->frame.flags;
+
+	if (in->fate == RDMUX_FATE_LANDING)
+		return flags & RDMUX_FRAME_LAST;
+	if (in->fate == RDMUX_FATE_SKIPPED || in->verdict.reason == RDMUX_REASON_PEER_PORT_DOWN ||
+	    in->verdict.reason == RDMUX_REASON_CUT)
+		return false;
+	if (!(flags & RDMUX_FRAME_UNRELIABLE))
+		return true;
+	return flags & RDMUX_FRAME_FIRST &&
+	       (in->verdict.reason != RDMUX_REASON_BUSY || flags & RDMUX_FRAME_HURRIED);
+}
+
+void rdmux_trace_taken(const struct rdmux_link *link)
+{
+	const struct rdmux_inbound *in = &link->in;
+	const struct rdmux_frame *frame = &in->frame;
+
+	if (!is_verbs(frame->service) || !ends_message(in))
+		return;
+
+	bool landed = in->fate == RDMUX_FATE_LANDING;
+	bool at_hand = in->payload && !frame->offset && frame->type < RDMUX_READ;
+	struct iovec bytes = { (void *)in->payload, at_hand ? in->length : 0 };
+	struct rdmux_request request = request_in(in);
+	const struct rdmux_roce_exchange exchange = {
+		.requester = { &link->address, frame->source },
+		.responder = { &rdmux_engine_identity()->address, frame->endpoint },
+		.service = frame->service,
+		.mtu_shift = frame->mtu_shift,
+		.request = &request,
+	};
+	char text[RDMUX_VERDICT_TEXT];
+
+	request.iov = &bytes;
+	request.iov_count = 1;
+	if (landed && frame->type == RDMUX_SEND) {
+		request.iov = in->iov;
+		request.iov_count = (uint8_t)in->iov_count;
+	} else if (landed && bytes.iov_len < frame->length) {
+		bytes = bytes_touched(in);
+	}
+	rdmux_roce_request(&exchange, landed ? NULL : rdmux_verdict_text(&in->verdict, text));
+	if (frame->flags & RDMUX_FRAME_UNRELIABLE)
+		return;
+	if (landed)
+		rdmux_roce_response(&exchange);
+	else
+		rdmux_roce_refusal(&exchange, &in->verdict);
+}

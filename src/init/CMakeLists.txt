@@ -1,0 +1,3 @@
+target_sources(rdmux_core PRIVATE
+	engine.c
+)

@@ -1,0 +1,20 @@
+target_sources(rdmux_core PRIVATE
+	atomic.c
+	mappings.c
+	probe.c
+	reach.c
+	region.c
+	remap/file.c
+	remap/fork.c
+	remap/guard.c
+	remap/hazards.c
+	remap/move.c
+	remap/pause.c
+	remap/payoff.c
+	remap/pieces.c
+	remap/share.c
+	remap/stack.c
+	remap/survey.c
+	remap/undo.c
+	table.c
+)

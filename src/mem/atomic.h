@@ -1,0 +1,76 @@
+/* atomic.h: the arithmetic of remote atomic operations. Safe from any thread. */
+#ifndef RDMUX_MEM_ATOMIC_H
+#define RDMUX_MEM_ATOMIC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "util/compiler.h"
+
+/* The most bytes of a target that one operation covers. */
+#define RDMUX_ATOMIC_MAX 512
+
+/* These numbers are on the wire: add at the end. */
+enum rdmux_atomic_op {
+	RDMUX_ATOMIC_SUM,
+	RDMUX_ATOMIC_COMPARE_SWAP,
+	RDMUX_ATOMIC_MINIMUM,
+	RDMUX_ATOMIC_MAXIMUM,
+	RDMUX_ATOMIC_PRODUCT,
+	RDMUX_ATOMIC_LOGICAL_OR,
+	RDMUX_ATOMIC_LOGICAL_AND,
+	RDMUX_ATOMIC_LOGICAL_XOR,
+	RDMUX_ATOMIC_OR,
+	RDMUX_ATOMIC_AND,
+	RDMUX_ATOMIC_XOR,
+	RDMUX_ATOMIC_READ,
+	RDMUX_ATOMIC_WRITE,
+	/* The second operand is on the left of the comparison, and the target on its right. */
+	RDMUX_ATOMIC_SWAP_IF_NOT_EQUAL,
+	RDMUX_ATOMIC_SWAP_IF_LESS_OR_EQUAL,
+	RDMUX_ATOMIC_SWAP_IF_LESS,
+	RDMUX_ATOMIC_SWAP_IF_GREATER_OR_EQUAL,
+	RDMUX_ATOMIC_SWAP_IF_GREATER,
+	RDMUX_ATOMIC_MASKED_SWAP, /* the second operand says which bits */
+	RDMUX_ATOMIC_OPS
+};
+
+enum rdmux_atomic_type {
+	RDMUX_ATOMIC_UINT64,
+	RDMUX_ATOMIC_INT64,
+	RDMUX_ATOMIC_UINT32,
+	RDMUX_ATOMIC_INT32,
+	RDMUX_ATOMIC_UINT16,
+	RDMUX_ATOMIC_INT16,
+	RDMUX_ATOMIC_UINT8,
+	RDMUX_ATOMIC_INT8,
+	RDMUX_ATOMIC_UINT128,
+	RDMUX_ATOMIC_INT128,
+	RDMUX_ATOMIC_FLOAT,
+	RDMUX_ATOMIC_DOUBLE,
+	RDMUX_ATOMIC_LONG_DOUBLE,
+	RDMUX_ATOMIC_FLOAT_COMPLEX,
+	RDMUX_ATOMIC_DOUBLE_COMPLEX,
+	RDMUX_ATOMIC_LONG_DOUBLE_COMPLEX,
+	RDMUX_ATOMIC_TYPES
+};
+
+struct rdmux_atomic_shape {
+	uint8_t size;      /* of one element */
+	uint8_t alignment; /* that the target must have */
+	uint8_t operands;  /* arrays that the request carries: values, then those to compare with */
+	bool lock_free;    /* another process may carry it out through a mapping */
+};
+
+/* False unless the pair, which may have come from a peer, is supported. */
+RDMUX_API bool rdmux_atomic_shape(unsigned op, unsigned type, struct rdmux_atomic_shape *shape);
+
+/*
+ * Works on each element in @length bytes at @target, and writes what was there to @old, if that is
+ * not NULL. For a type that is not lock-free, hold the engine lock of the target's process.
+ */
+void rdmux_atomic_apply(enum rdmux_atomic_op op, enum rdmux_atomic_type type, uint8_t *target,
+			size_t length, const uint8_t *operands, uint8_t *old);
+
+#endif

@@ -1,0 +1,329 @@
+#include "mem/region.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/direct.h"
+#include "debug/check/registration.h"
+#include "init/engine.h"
+#include "mem/mappings.h"
+#include "net/link.h"
+#include "util/hash.h"
+#include "util/settings.h"
+
+#define FIRST_BUCKET_BITS 6
+
+_Atomic uint32_t rdmux_revocations;
+
+/* Hashed by key alone, so that a refusal can tell a wrong domain from a wrong key. */
+static struct rdmux_region *first_buckets[1 << FIRST_BUCKET_BITS];
+static struct rdmux_region **buckets = first_buckets;
+static unsigned bucket_bits = FIRST_BUCKET_BITS;
+static size_t region_count;
+
+uint32_t rdmux_domain_allocate(void)
+{
+	static _Atomic uint32_t last;
+
+	return atomic_fetch_add(&last, 1) + 1;
+}
+
+void rdmux_buffers_revoked(void)
+{
+	atomic_fetch_add_explicit(&rdmux_revocations, 1, memory_order_relaxed);
+}
+
+static struct rdmux_region **bucket_of(uint64_t key)
+{
+	return &buckets[key * RDMUX_HASH_MULTIPLIER >> (64 - bucket_bits)];
+}
+
+static void insert(struct rdmux_region *region)
+{
+	region->next = *bucket_of(region->key);
+	*bucket_of(region->key) = region;
+}
+
+/* Without memory the chains just get longer. */
+static void grow(void)
+{
+	struct rdmux_region **old = buckets;
+	size_t old_count = (size_t)1 << bucket_bits;
+	struct rdmux_region **larger = calloc(4 * old_count, sizeof(*larger));
+
+	if (!larger)
+		return;
+	buckets = larger;
+	bucket_bits += 2;
+	for (size_t i = 0; i < old_count; i++) {
+		for (struct rdmux_region *region = old[i], *next; region; region = next) {
+			next = region->next;
+			insert(region);
+		}
+	}
+	if (old != first_buckets)
+		free(old);
+}
+
+static struct rdmux_region *find(uint32_t domain, uint64_t key)
+{
+	struct rdmux_region *region = *bucket_of(key);
+
+	while (region && (region->key != key || region->domain != domain))
+		region = region->next;
+	return region;
+}
+
+static struct rdmux_bounds bounds_of(const struct rdmux_region *region)
+{
+	return (struct rdmux_bounds){ region->domain, region->rights, region->key, region->base,
+				      region->length };
+}
+
+static RDMUX_COLD enum rdmux_reason why_not_found(uint64_t key)
+{
+	for (const struct rdmux_region *region = *bucket_of(key); region; region = region->next)
+		if (region->key == key)
+			return RDMUX_REASON_WRONG_DOMAIN;
+	return RDMUX_REASON_NO_REGION;
+}
+
+struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
+					const struct rdmux_claim *claim,
+					struct rdmux_verdict *refusal)
+{
+	struct rdmux_region *region = find(domain, key);
+
+	if (!region) {
+		*refusal = (struct rdmux_verdict){ why_not_found(key), { key } };
+		return NULL;
+	}
+
+	struct rdmux_bounds bounds = bounds_of(region);
+
+	return rdmux_judge_access(&bounds, claim, refusal) ? region : NULL;
+}
+
+/* The region whose share serves @region, if that has pages: after a fork it has none. */
+static const struct rdmux_region *sharer_of(const struct rdmux_region *region)
+{
+	if (!region->share && region->parent)
+		region = region->parent;
+	return region->share && region->share->run_count ? region : NULL;
+}
+
+/* A region holds pages, not addresses, so shared ones are reached through the alias. */
+static uint8_t *locate(const struct rdmux_region *region, uint64_t offset, uint64_t length)
+{
+	const struct rdmux_region *sharer = sharer_of(region);
+	uintptr_t start = (uintptr_t)region->start + offset;
+
+	if (sharer && sharer->share->alias) {
+		uint64_t into = start - (uintptr_t)sharer->share_start;
+
+		if (into <= sharer->share->length && length <= sharer->share->length - into)
+			return sharer->share->alias + into;
+	}
+	return (uint8_t *)start;
+}
+
+enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t address,
+				    bool writing, struct rdmux_reached *reached,
+				    struct iovec *bytes)
+{
+	uint64_t offset = address - region->base;
+	bool stale = rdmux_checking() &&
+		     !rdmux_registration_serve(region, address, bytes->iov_len, writing);
+
+	bytes->iov_base = locate(region, offset, bytes->iov_len);
+	/* The alias of shared pages outlives the program's mapping. */
+	if (bytes->iov_base != region->start + offset)
+		return RDMUX_REACH_PLAIN;
+	/* Nobody has seen that a sparse region's pages ever had the right. */
+	if (stale ||
+	    (region->sparse && rdmux_mappings_check(bytes->iov_base, bytes->iov_len, writing)))
+		return RDMUX_REACH_NONE;
+	return rdmux_reach_of(*bytes, region->length - offset - bytes->iov_len, writing, reached);
+}
+
+/* An entry has room for one run of shared pages: the one that covers most of the region. */
+static void find_longest_run(const struct rdmux_region *region, struct rdmux_entry *entry)
+{
+	const struct rdmux_region *sharer = sharer_of(region);
+	uintptr_t first = (uintptr_t)region->start, last = first + region->length;
+
+	for (size_t i = 0; sharer && i < sharer->share->run_count; i++) {
+		const struct rdmux_share_run *run = &sharer->share->runs[i];
+		uintptr_t run_start = (uintptr_t)sharer->share_start + run->start;
+		uintptr_t start = RDMUX_MAX(first, run_start);
+		uintptr_t end = RDMUX_MIN(last, run_start + run->length);
+
+		if (start < end && end - start > entry->map_length) {
+			entry->map_start = start - first;
+			entry->map_length = end - start;
+			entry->file_offset = run->file_offset + (start - run_start);
+		}
+	}
+}
+
+static void add_to_table(struct rdmux_region *region)
+{
+	rdmux_status_region_show(region);
+	region->entry = RDMUX_TABLE_NO_ENTRY;
+	if (!rdmux_own_table.table || region->watched || !region->rights || region->guarded ||
+	    (region->parent && region->parent->registration) ||
+	    rdmux_settings()->direct == RDMUX_DIRECT_NONE)
+		return;
+
+	struct rdmux_entry entry = {
+		.bounds = bounds_of(region),
+		.address = (uintptr_t)locate(region, 0, region->length),
+	};
+
+	find_longest_run(region, &entry);
+	region->entry = rdmux_table_add(&entry);
+}
+
+int rdmux_region_publish(struct rdmux_region *region)
+{
+	if (find(region->domain, region->key))
+		return -EEXIST;
+	if (++region_count >> bucket_bits)
+		grow();
+	insert(region);
+	add_to_table(region);
+	return 0;
+}
+
+void rdmux_region_guard(struct rdmux_region *region, bool guarded)
+{
+	region->guarded = guarded;
+	if (find(region->domain, region->key) != region)
+		return;
+	rdmux_table_remove(region->entry);
+	add_to_table(region);
+}
+
+void rdmux_region_withdraw(struct rdmux_region *region)
+{
+	struct rdmux_region **place = bucket_of(region->key);
+
+	while (*place && *place != region)
+		place = &(*place)->next;
+	if (!*place)
+		return;
+	*place = region->next;
+	region_count--;
+	rdmux_table_remove(region->entry);
+	rdmux_status_region_close(region);
+	rdmux_buffers_revoked();
+}
+
+static void for_each_region(void (*visit)(struct rdmux_region *region))
+{
+	for (size_t i = 0; i < (size_t)1 << bucket_bits; i++)
+		for (struct rdmux_region *region = buckets[i]; region; region = region->next)
+			visit(region);
+}
+
+static void forget_entry(struct rdmux_region *region)
+{
+	region->entry = RDMUX_TABLE_NO_ENTRY;
+}
+
+void rdmux_regions_forget_table(void)
+{
+	for_each_region(forget_entry);
+}
+
+void rdmux_regions_fill_table(void)
+{
+	for_each_region(add_to_table);
+}
+
+/*
+ * Is this the header of a block that glibc has mapped by itself? While that page stays private, the
+ * block is not one mapping whatever its size, so realloc copies it and does not call on mremap.
+ */
+__attribute__((no_sanitize("address", "thread"))) static bool begins_malloc_block(uintptr_t page)
+{
+	const size_t *header = (const size_t *)page, is_mapped = 2;
+
+	return !header[0] && header[1] % (size_t)getpagesize() == is_mapped;
+}
+
+int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy policy)
+{
+	uintptr_t page = (uintptr_t)getpagesize();
+	uintptr_t start = ((uintptr_t)region->start + page - 1) & -page;
+	uintptr_t end = ((uintptr_t)region->start + region->length) & -page;
+
+	if (policy == RDMUX_SHARE_VOUCHED_BUFFER && start < end && begins_malloc_block(start))
+		start += page;
+	if (start >= end) {
+		region->why_unshared = "it holds no whole page";
+		return -EINVAL;
+	}
+	region->share_start = (uint8_t *)start;
+	return rdmux_share_acquire(region->share_start, end - start, policy, &region->share,
+				   &region->why_unshared);
+}
+
+bool rdmux_region_in_use(const struct rdmux_region *region)
+{
+	return rdmux_links_in_use(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
+}
+
+void rdmux_region_release(struct rdmux_region *region)
+{
+	rdmux_links_await_unused(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
+	if (!region->share)
+		return;
+	rdmux_engine_check_descriptors();
+	rdmux_share_release(region->share);
+	region->share = NULL;
+}
+
+static void share_if_worthwhile(struct rdmux_region *region)
+{
+	const struct rdmux_settings *settings = rdmux_settings();
+
+	if (!region->rights)
+		region->why_unshared = "it has no remote rights";
+	else if (region->sparse)
+		region->why_unshared = "it may hold unmapped addresses";
+	else if (region->watched)
+		region->why_unshared = "its owner counts every access";
+	else if (region->parent)
+		region->why_unshared = "it is a window, and uses the pages of its region";
+	else if (settings->transport == RDMUX_TRANSPORT_TCP)
+		region->why_unshared = "--transport tcp is set";
+	else if (settings->direct == RDMUX_DIRECT_MAP)
+		rdmux_region_share(region, RDMUX_SHARE_VOUCHED_BUFFER);
+	else if (settings->vouched)
+		region->why_unshared = "the program runs under valgrind";
+	else
+		region->why_unshared = "its pages stay where they are without --direct map";
+}
+
+int rdmux_region_register(struct rdmux_region *region)
+{
+	share_if_worthwhile(region);
+	rdmux_engine_lock();
+
+	int err = rdmux_region_publish(region);
+
+	rdmux_engine_unlock();
+	if (err && region->share)
+		rdmux_region_release(region);
+	return err;
+}
+
+void rdmux_region_deregister(struct rdmux_region *region)
+{
+	rdmux_engine_lock();
+	rdmux_region_withdraw(region);
+	rdmux_engine_unlock();
+	rdmux_region_release(region);
+}

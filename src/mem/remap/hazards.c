@@ -1,0 +1,155 @@
+#include "mem/remap/hazards.h"
+
+#include <dirent.h>
+#include <dlfcn.h>
+#include <linux/capability.h>
+#include <linux/io_uring.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "mem/remap/stack.h"
+#include "runtime/threads.h"
+#include "util/system.h"
+
+/* The start of a file in /proc, or an empty text. */
+static void read_text(const char *path, char *text, size_t size)
+{
+	int file = rdmux_system_open(path, O_RDONLY);
+	long length = rdmux_system_read(file, text, size - 1);
+
+	text[RDMUX_MAX(length, 0)] = '\0';
+	rdmux_system_close(file);
+}
+
+/* The number after @name, or -1. */
+static long field(const char *text, const char *name, int base)
+{
+	const char *line = strstr(text, name);
+
+	return line ? strtol(line + strlen(name), NULL, base) : -1;
+}
+
+static bool is_ring_with_buffers(int folder, const char *descriptor)
+{
+	static const char ring[] = "anon_inode:[io_uring]";
+	char text[4096];
+	char path[64];
+	long length = syscall(SYS_readlinkat, folder, descriptor, text, sizeof(ring));
+
+	if (length != sizeof(ring) - 1 || memcmp(text, ring, sizeof(ring) - 1))
+		return false;
+	(void)snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%.16s", descriptor);
+	read_text(path, text, sizeof(text));
+	return field(text, "\nUserBufs:", 10) != 0;
+}
+
+static bool has_ring_with_buffers(void)
+{
+	_Alignas(struct dirent64) char entries[2048];
+	int folder = rdmux_system_open("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY);
+	bool found = false;
+	long length;
+
+	while (!found && (length = getdents64(folder, entries, sizeof(entries))) > 0) {
+		for (long at = 0; !found && at < length;) {
+			const struct dirent64 *entry = (const struct dirent64 *)&entries[at];
+
+			found = is_ring_with_buffers(folder, entry->d_name);
+			at += entry->d_reclen;
+		}
+	}
+	rdmux_system_close(folder);
+	return found;
+}
+
+/* Enters a ring with nothing to do. A thread that has never had one gets EINVAL. */
+static bool thread_uses_io_uring(void)
+{
+	return syscall(SYS_io_uring_enter, 0L, 0L, 0L, (long)IORING_ENTER_REGISTERED_RING, NULL,
+		       0L) != -1 ||
+	       errno == EBADF;
+}
+
+static bool has_pinned_pages(void)
+{
+	char status[8192];
+
+	/* What cannot be read counts as pinned. */
+	read_text("/proc/thread-self/status", status, sizeof(status));
+
+	/* Some kernels leave io_uring's buffers out of VmPin if the process has no limit. */
+	bool unaccounted = field(status, "\nCapPrm:", 16) & (1L << CAP_IPC_LOCK);
+
+	return field(status, "\nVmPin:", 10) != 0 ||
+	       (unaccounted && thread_uses_io_uring() && has_ring_with_buffers());
+}
+
+struct rdmux_hazards rdmux_hazards_assess(uintptr_t frame)
+{
+	struct rdmux_hazards hazards = {
+		.frame = frame,
+		.threads = rdmux_threads_exceed(1),
+		.pinned = has_pinned_pages(),
+	};
+
+	if (hazards.threads)
+		hazards.guard = rdmux_share_best_guard();
+	return hazards;
+}
+
+const char *rdmux_hazards_objection(const struct rdmux_hazards *hazards,
+				    enum rdmux_share_policy policy)
+{
+	if (policy == RDMUX_SHARE_VOUCHED_WINDOW)
+		return NULL;
+	if (hazards->pinned)
+		return "the process has pinned pages (VmPin or io_uring), which the kernel may be "
+		       "writing to";
+	if (!hazards->threads)
+		return NULL;
+	if (policy == RDMUX_SHARE_WINDOW)
+		return "the program has other threads, which may be using the pages; vouch for it "
+		       "with --direct map";
+	if (hazards->guard == RDMUX_GUARD_NONE)
+		return "the program has other threads, and userfaultfd is not available to guard "
+		       "their stores";
+	return NULL;
+}
+
+bool rdmux_hazards_allow_way_back(const struct rdmux_hazards *hazards, bool vouched)
+{
+	return !hazards->pinned &&
+	       (!hazards->threads || (vouched && hazards->guard == RDMUX_GUARD_FULL));
+}
+
+bool rdmux_hazards_is_stack(const struct rdmux_hazards *hazards,
+			    const struct rdmux_mapping *mapping, struct rdmux_span span)
+{
+	return rdmux_stack_is_live(span, hazards->frame, 0) || rdmux_stack_is_main(mapping) ||
+	       (hazards->threads && rdmux_stack_has_guard_page(mapping));
+}
+
+bool rdmux_hazards_call_for_guard(const struct rdmux_hazards *hazards,
+				  const struct rdmux_mapping *mapping, struct rdmux_span span)
+{
+	if (hazards->guard == RDMUX_GUARD_NONE || rdmux_stack_holds_thread_data(span))
+		return false;
+	/* The kernel kills a process when it cannot write a thread's signal frame or rseq area. */
+	return hazards->guard == RDMUX_GUARD_FULL || rdmux_stack_is_live(span, hazards->frame, 0) ||
+	       !rdmux_hazards_is_stack(hazards, mapping, span);
+}
+
+static const void *library_of(const char *symbol)
+{
+	Dl_info found;
+
+	return dladdr(dlsym(RTLD_DEFAULT, symbol), &found) ? found.dli_fbase : NULL;
+}
+
+bool rdmux_hazards_allocator_is_glibc(void)
+{
+	const void *glibc = library_of("gnu_get_libc_version");
+
+	return glibc && glibc == library_of("malloc");
+}

@@ -1,0 +1,51 @@
+/*
+ * move.h: moves the pages of one mapping into the page file, or back out, a few MiB in each pause.
+ *
+ * Threading: call on the side stack. Between the copy and the change of mapping, a store to the
+ *            moving pages would hang or be lost. So a move is passed by value, and nothing but
+ *            the side stack is written until it is over.
+ */
+#ifndef RDMUX_MEM_REMAP_MOVE_H
+#define RDMUX_MEM_REMAP_MOVE_H
+
+#include "mem/remap/file.h"
+
+struct rdmux_move {
+	int file;
+	struct rdmux_span span;
+	uintptr_t parked; /* the original mapping, emptied and elsewhere; or 0 */
+	int protection;
+	bool anonymous;
+	bool threads; /* others may use the pages meanwhile */
+	bool freeze;
+	bool lock;   /* the shared pages carry a lock of ours, to make MADV_DONTNEED fail */
+	bool insist; /* go on if freezing or locking fails */
+};
+
+struct rdmux_moved {
+	size_t length; /* all of the span, or after a failure as much of its start as did move */
+	uintptr_t parked;
+	unsigned advice; /* enum rdmux_advice, as far as it could be learnt */
+	bool locked_by_us;
+	const char *why; /* after a failure */
+};
+
+int rdmux_move_in(struct rdmux_move move, struct rdmux_moved *moved);
+
+/* Refills the parked mapping, or fresh memory, and puts it in place. Either is used up. */
+int rdmux_move_out(struct rdmux_move move);
+
+/* Gives a new mapping what the program had asked of the original, but for what concerns fork. */
+void rdmux_move_advise(struct rdmux_span span, int protection, unsigned advice);
+
+/*
+ * The same for a new mapping of the page file, whose first page then becomes a mapping of its own.
+ * So mremap fails, and cannot grow the whole into the offsets that follow it.
+ */
+void rdmux_move_finish(struct rdmux_span span, int protection, unsigned advice);
+
+/* Whether a span is locked in memory, and locking it without touching its pages. */
+bool rdmux_move_is_locked(struct rdmux_span span);
+int rdmux_move_lock(struct rdmux_span span);
+
+#endif

@@ -1,0 +1,428 @@
+/* share.c: acquiring and releasing shares. */
+#include "mem/share.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "init/engine.h"
+#include "mem/remap/move.h"
+#include "mem/remap/state.h"
+#include "runtime/timer.h"
+#include "util/clock.h"
+#include "util/sparse.h"
+#include "util/system.h"
+
+#define NO_MEMORY "there is no memory or address space left for it"
+
+/* The mappings that aliases of more than one run may cost. */
+#define ALIAS_RUNS_MAX 4096
+
+/* While pieces wait, a timer frees those that the program has unmapped since. */
+#define FIRST_LOOK (10 * RDMUX_MILLISECOND)
+#define SLOWEST_LOOK (2 * RDMUX_SECOND)
+
+struct acquisition {
+	struct rdmux_share_request request;
+	struct rdmux_share_survey survey;
+	struct rdmux_share_record *record;
+	size_t runs_left;
+	const char *why;
+	int err;
+};
+
+struct release {
+	const struct rdmux_share_run *runs;
+	size_t run_count;
+	uintptr_t frame;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int cancel_state; /* of the lock's holder */
+static struct rdmux_share_state *state;
+
+static void look(struct rdmux_timer *timer);
+
+/* Under the engine lock. */
+static struct rdmux_timer look_timer = { RDMUX_LIST_INIT(look_timer.node), .fire = look };
+static uint64_t look_interval;
+
+void rdmux_share_lock(void)
+{
+	pthread_mutex_lock(&lock);
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+}
+
+void rdmux_share_unlock(void)
+{
+	int before = cancel_state;
+
+	pthread_mutex_unlock(&lock);
+	pthread_setcancelstate(before, NULL);
+}
+
+struct rdmux_share_state *rdmux_share_state(void)
+{
+	return state;
+}
+
+int rdmux_share_start(void)
+{
+	if (!state) {
+		state = rdmux_system_pointer(
+			rdmux_system_allocate(sizeof(*state), RDMUX_READ_WRITE));
+		if (!state)
+			return -ENOMEM;
+		state->file.descriptor = -1;
+		state->allocator_is_glibc = rdmux_hazards_allocator_is_glibc();
+		rdmux_list_init(&state->records);
+	}
+	return rdmux_page_file_open(&state->file);
+}
+
+int rdmux_share_file(void)
+{
+	return state ? state->file.descriptor : -1;
+}
+
+static void sweep_aside(void *frame)
+{
+	rdmux_share_sweep(state, (uintptr_t)frame);
+}
+
+/* The share lock comes first, so this can only try it. */
+static void look(struct rdmux_timer *timer)
+{
+	bool waiting = true;
+
+	if (!pthread_mutex_trylock(&lock)) {
+		if (state->pieces_waiting && rdmux_now() >= state->next_sweep)
+			rdmux_stack_call_aside(&state->stack, sweep_aside, NULL);
+		waiting = state->pieces_waiting;
+		pthread_mutex_unlock(&lock);
+	}
+	look_interval = RDMUX_MIN(2 * look_interval, SLOWEST_LOOK);
+	if (waiting)
+		rdmux_timer_start(timer, look_interval);
+}
+
+static void collect(bool now)
+{
+	if (state && state->pieces_waiting && (now || rdmux_now() >= state->next_sweep))
+		rdmux_stack_call_aside(&state->stack, sweep_aside, __builtin_frame_address(0));
+}
+
+void rdmux_share_collect(void)
+{
+	rdmux_share_lock();
+	collect(true);
+	rdmux_share_unlock();
+}
+
+static void undo_aside(void *argument)
+{
+	const struct release *release = argument;
+
+	for (size_t i = 0; i < release->run_count; i++)
+		rdmux_share_undo(state, release->runs[i].file_offset, release->runs[i].length,
+				 release->frame);
+}
+
+static void look_soon(void)
+{
+	rdmux_engine_lock();
+	if (look_interval > FIRST_LOOK || rdmux_list_empty(&look_timer.node))
+		rdmux_timer_start(&look_timer, look_interval = FIRST_LOOK);
+	rdmux_engine_unlock();
+}
+
+static void record_destroy(struct rdmux_share_record *record)
+{
+	const struct rdmux_share *share = &record->share;
+	struct release release = { record->runs, share->run_count,
+				   (uintptr_t)__builtin_frame_address(0) };
+
+	rdmux_list_remove(&record->node);
+	if (record->owns_alias) {
+		rdmux_system_unmap((uintptr_t)share->alias, share->length);
+		state->alias_runs -= share->run_count;
+	}
+	for (size_t i = 0; i < share->run_count; i++)
+		rdmux_pieces_unreference(&state->pieces, record->runs[i].file_offset,
+					 record->runs[i].length, share->lent);
+	rdmux_stack_call_aside(&state->stack, undo_aside, &release);
+	free(record);
+	collect(false);
+	if (state->pieces_waiting)
+		look_soon();
+}
+
+/* Where the engine's own mapping of its piece shows @offset. */
+static uintptr_t alias_of(uint64_t offset)
+{
+	const struct rdmux_piece *piece =
+		&state->pieces.at[rdmux_pieces_find(&state->pieces, offset)];
+
+	return piece->alias + (offset - piece->span.file_offset);
+}
+
+static void add_run(struct acquisition *job, struct rdmux_span span)
+{
+	struct rdmux_share *share = &job->record->share;
+
+	rdmux_pieces_reference(&state->pieces, span.file_offset, span.length);
+	job->record->runs[share->run_count++] = (struct rdmux_share_run){
+		.start = span.start - job->request.start,
+		.length = span.length,
+		.file_offset = span.file_offset,
+	};
+}
+
+static int find_slot(struct acquisition *job, struct rdmux_piece *piece)
+{
+	int err = rdmux_pieces_place(&state->pieces, piece, rdmux_page_file_limit());
+
+	job->why = "the page file is full, or would exceed RLIMIT_FSIZE (ulimit -f)";
+	if (err || (err = rdmux_page_file_grow(&state->file, piece->slot_end)))
+		return err;
+	job->why = NO_MEMORY;
+	piece->alias = rdmux_page_file_alias(state->file.descriptor, piece->span);
+	return piece->alias ? 0 : -ENOMEM;
+}
+
+/* Moves @span, a part of the uncut private @mapping, into a new piece. */
+static int add_piece(struct acquisition *job, const struct rdmux_mapping *mapping,
+		     struct rdmux_span span)
+{
+	const struct rdmux_hazards *hazards = &job->survey.hazards;
+	struct rdmux_piece piece = { .span = span,
+				     .vouched = job->request.policy != RDMUX_SHARE_WINDOW };
+	struct rdmux_moved moved;
+	int err = find_slot(job, &piece);
+
+	if (err)
+		return err;
+	if (rdmux_stack_is_main(mapping))
+		rdmux_stack_extend_below(span.start);
+
+	struct rdmux_move move = {
+		.file = state->file.descriptor,
+		.span = piece.span,
+		.protection = mapping->protection,
+		.anonymous = !mapping->inode,
+		.threads = hazards->threads,
+		.freeze = rdmux_hazards_call_for_guard(hazards, mapping, span),
+		.lock = !state->allocator_is_glibc,
+		.insist = job->request.policy != RDMUX_SHARE_VOUCHED_BUFFER,
+	};
+
+	err = rdmux_move_in(move, &moved);
+	if (err) {
+		struct rdmux_span rest = rdmux_span_part(piece.span, moved.length, span.length);
+
+		rdmux_system_unmap(piece.alias + moved.length, rest.length);
+		rdmux_page_file_discard(move.file, rest.file_offset, rest.length);
+		job->why = moved.why;
+	}
+	piece.span.length = moved.length;
+	piece.parked = moved.parked;
+	piece.advice = (uint8_t)moved.advice;
+	piece.locked_by_us = moved.locked_by_us;
+	if (moved.length) {
+		rdmux_pieces_insert(&state->pieces, &piece);
+		add_run(job, piece.span);
+	}
+	return err;
+}
+
+static int add_mapping(struct acquisition *job, struct rdmux_mappings *walk)
+{
+	uintptr_t position = walk->position;
+	struct rdmux_mapping mapping;
+
+	job->why = "the program changed the range's mappings meanwhile";
+	if (rdmux_mappings_adjacent(walk, &mapping) <= 0 || !job->runs_left--)
+		return -EFAULT;
+
+	struct rdmux_mapping part = mapping;
+
+	rdmux_mapping_cut(&part, position, walk->end);
+
+	struct rdmux_span span = rdmux_span_of(&part);
+
+	if (!part.shared)
+		return add_piece(job, &mapping, span);
+	if (!rdmux_page_file_backs(&state->file, &part) ||
+	    !rdmux_pieces_cover(&state->pieces, span.file_offset, span.length))
+		return -EFAULT;
+	add_run(job, span);
+	return 0;
+}
+
+/* What is adjacent in the file is one run, however many mappings the program sees. */
+static void join_runs(struct rdmux_share_record *record)
+{
+	struct rdmux_share_run *last = record->runs;
+
+	for (const struct rdmux_share_run *run = last + 1;
+	     run < record->runs + record->share.run_count; run++) {
+		if (run->file_offset != last->file_offset + last->length) {
+			*++last = *run;
+			continue;
+		}
+		rdmux_pieces_join_references(&state->pieces, run->file_offset);
+		last->length += run->length;
+	}
+	record->share.run_count = (size_t)(last + 1 - record->runs);
+}
+
+/* A share within one slot costs no mapping, however many there are. */
+static void find_alias(struct rdmux_share_record *record)
+{
+	struct rdmux_share *share = &record->share;
+	uint64_t first = record->runs[0].file_offset;
+
+	if (share->run_count == 1 &&
+	    rdmux_pieces_in_one_slot(&state->pieces, first, share->length)) {
+		share->alias = rdmux_system_pointer(alias_of(first));
+		return;
+	}
+	if (state->alias_runs + share->run_count > ALIAS_RUNS_MAX)
+		return;
+
+	/* Only a reservation, but with PROT_NONE it would make its neighbour look like a stack. */
+	uintptr_t alias = (uintptr_t)rdmux_sparse_map(share->length, PROT_READ, -1, 0);
+
+	for (size_t i = 0; alias && i < share->run_count; i++) {
+		const struct rdmux_share_run *run = &record->runs[i];
+		struct rdmux_span span = { alias + run->start, run->length, run->file_offset };
+
+		if (rdmux_page_file_map(state->file.descriptor, span, RDMUX_READ_WRITE)) {
+			rdmux_system_unmap(alias, share->length);
+			return;
+		}
+	}
+	share->alias = rdmux_system_pointer(alias);
+	record->owns_alias = alias;
+	state->alias_runs += alias ? share->run_count : 0;
+}
+
+static void survey_aside(void *argument)
+{
+	struct acquisition *job = argument;
+
+	job->err = rdmux_share_survey(state, &job->request, &job->survey, &job->why);
+}
+
+static void acquire_aside(void *argument)
+{
+	struct acquisition *job = argument;
+	struct rdmux_mappings walk;
+	int err = rdmux_mappings_open(&walk, job->request.start,
+				      job->request.start + job->request.length);
+
+	job->why = "/proc/self/maps cannot be opened";
+	while (!err && walk.position < walk.end)
+		err = add_mapping(job, &walk);
+	rdmux_mappings_close(&walk);
+	job->err = err;
+}
+
+static int acquire(struct acquisition *job)
+{
+	job->why = "the program has closed the page file";
+	if (rdmux_share_file() < 0)
+		return -EBADF;
+	collect(false);
+	rdmux_stack_call_aside(&state->stack, survey_aside, job);
+	if (job->err)
+		return job->err;
+	job->why = NO_MEMORY;
+	job->runs_left = job->survey.mapping_count;
+	if (rdmux_pieces_reserve(&state->pieces, 2 * job->runs_left))
+		return -ENOMEM;
+
+	struct rdmux_share_record *record =
+		calloc(1, sizeof(*record) + job->runs_left * sizeof(record->runs[0]));
+
+	if (!record)
+		return -ENOMEM;
+	record->share.length = job->request.length;
+	record->share.runs = record->runs;
+	rdmux_list_append(&state->records, &record->node);
+	job->record = record;
+	rdmux_stack_call_aside(&state->stack, acquire_aside, job);
+	if (job->err) {
+		record_destroy(record);
+		return job->err;
+	}
+	join_runs(record);
+	find_alias(record);
+	if (job->request.policy == RDMUX_SHARE_VOUCHED_BUFFER)
+		record->moved = job->survey.private_bytes;
+	record->began = rdmux_now();
+	return 0;
+}
+
+int rdmux_share_acquire(uint8_t *start, size_t length, enum rdmux_share_policy policy,
+			struct rdmux_share **share_out, const char **why)
+{
+	struct acquisition job = {
+		.request = { (uintptr_t)start, length, policy,
+			     (uintptr_t)__builtin_frame_address(0) },
+	};
+
+	rdmux_share_lock();
+
+	int err = acquire(&job);
+
+	rdmux_share_unlock();
+	if (err)
+		*why = job.why;
+	else
+		*share_out = &job.record->share;
+	return err;
+}
+
+void rdmux_share_release(struct rdmux_share *share)
+{
+	struct rdmux_share_record *record =
+		rdmux_container_of(share, struct rdmux_share_record, share);
+
+	rdmux_share_lock();
+	if (record->moved)
+		rdmux_payoff_record(&state->payoff, record->moved, record->began, rdmux_now());
+	record_destroy(record);
+	rdmux_share_unlock();
+}
+
+bool rdmux_share_is_held(const struct rdmux_share *share)
+{
+	for (size_t i = 0; share->lent && i < share->run_count; i++)
+		if (rdmux_page_file_is_held(state->file.descriptor, share->runs[i].file_offset,
+					    share->runs[i].length))
+			return true;
+	return false;
+}
+
+void rdmux_share_forget(void)
+{
+	if (!state)
+		return;
+	rdmux_list_for_each(node, &state->records) {
+		struct rdmux_share_record *record =
+			rdmux_container_of(node, struct rdmux_share_record, node);
+
+		record->share.alias = NULL;
+		record->share.run_count = 0;
+		record->owns_alias = false;
+		record->moved = 0;
+		rdmux_list_remove(node);
+	}
+	for (size_t i = 0; i < state->pieces.count; i++)
+		rdmux_piece_drop_parked(&state->pieces.at[i]);
+	state->pieces.count = 0;
+	state->pieces.extents = 0;
+	state->pieces_waiting = false;
+	state->alias_runs = 0;
+	rdmux_page_file_close(&state->file);
+}

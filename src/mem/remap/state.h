@@ -1,0 +1,77 @@
+/*
+ * state.h: all that page sharing remembers, and the steps that work on the whole of it.
+ *
+ * Ownership: it has a mapping of its own, so it is never in pages that move and never missing in a
+ *            child. Its records are on the heap, and are not touched during a move.
+ * Threading: hold the share lock.
+ */
+#ifndef RDMUX_MEM_REMAP_STATE_H
+#define RDMUX_MEM_REMAP_STATE_H
+
+#include "mem/remap/hazards.h"
+#include "mem/remap/payoff.h"
+#include "mem/remap/pieces.h"
+#include "mem/remap/stack.h"
+#include "util/list.h"
+
+struct rdmux_share_record {
+	struct rdmux_share share;
+	struct rdmux_list node; /* on no list if it was inherited through fork */
+	bool owns_alias;        /* and not its piece */
+	uint64_t moved;         /* bytes whose move it has to repay */
+	uint64_t began;
+	struct rdmux_share_run runs[];
+};
+
+struct rdmux_share_state {
+	struct rdmux_side_stack stack;
+	struct rdmux_page_file file;
+	struct rdmux_list records;
+	size_t alias_runs; /* of the records that own an alias */
+	bool allocator_is_glibc;
+	struct rdmux_fork_copy *fork_copies;
+	struct rdmux_payoff payoff;
+	struct rdmux_pieces pieces;
+
+	/* undo.c's. */
+	bool pieces_waiting;   /* some have no reference, but could not go yet */
+	unsigned held_answers; /* since the last sweep began */
+	size_t sweep_start;
+	uint64_t next_sweep;
+};
+
+/* NULL until the engine has started. */
+struct rdmux_share_state *rdmux_share_state(void);
+
+struct rdmux_share_request {
+	uintptr_t start;
+	size_t length;
+	enum rdmux_share_policy policy;
+	uintptr_t frame;
+};
+
+struct rdmux_share_survey {
+	size_t mapping_count, private_count;
+	uint64_t private_bytes;
+	struct rdmux_hazards hazards; /* assessed only if there are private bytes */
+};
+
+/* The rest runs on the side stack. @frame is the caller's newest on its own. */
+
+/* Decides whether a request can be met, changing nothing. Returns 0, or -errno and *why. */
+int rdmux_share_survey(const struct rdmux_share_state *state,
+		       const struct rdmux_share_request *request, struct rdmux_share_survey *survey,
+		       const char **why);
+
+/* Moves back and frees the unreferenced pieces at these offsets, if that is quickly seen to. */
+void rdmux_share_undo(struct rdmux_share_state *state, uint64_t offset, uint64_t length,
+		      uintptr_t frame);
+
+/*
+ * Goes through all of the process's mappings for the pieces that wait, and sets next_sweep so that
+ * this takes a small part of the time. Without a @frame, which allows the engine lock to be held,
+ * it only frees those that are no longer mapped.
+ */
+void rdmux_share_sweep(struct rdmux_share_state *state, uintptr_t frame);
+
+#endif

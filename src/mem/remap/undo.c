@@ -1,0 +1,221 @@
+/*
+ * undo.c: gives the program private pages again.
+ *
+ * The program may have unmapped, replaced or moved any part of a piece. So only addresses that
+ * still show the piece's offsets of the page file are touched, and a piece that is not where it
+ * was is freed only once a sweep has found it nowhere else.
+ */
+#include "mem/remap/move.h"
+#include "mem/remap/state.h"
+#include "util/clock.h"
+#include "util/system.h"
+
+/* The kernel goes through all holds for each question, so a sweep takes only so many yeses. */
+#define MOST_HELD_ANSWERS 32
+/* The time until the next sweep, in multiples of what the last one took. */
+#define SWEEP_SPACING 20
+
+struct undo {
+	struct rdmux_share_state *state;
+	uintptr_t frame;
+	struct rdmux_hazards hazards; /* assessed when they are first needed */
+	uint64_t time_moving;
+};
+
+static bool may_be_held(struct rdmux_share_state *state, struct rdmux_piece *piece)
+{
+	if (piece->lent && state->held_answers < MOST_HELD_ANSWERS) {
+		piece->lent = rdmux_page_file_is_held(state->file.descriptor,
+						      piece->span.file_offset, piece->span.length);
+		state->held_answers += piece->lent;
+	}
+	return piece->lent;
+}
+
+/* Is the piece free to go, once the program has no mapping of it? */
+static bool is_free(struct rdmux_share_state *state, size_t index)
+{
+	struct rdmux_pieces *pieces = &state->pieces;
+
+	return !pieces->at[index].references && !may_be_held(state, &pieces->at[index]) &&
+	       (pieces->extents < RDMUX_EXTENTS_MAX || !rdmux_pieces_is_inner(pieces, index));
+}
+
+static bool may_move(struct undo *undo, const struct rdmux_piece *piece)
+{
+	if (!undo->frame)
+		return false;
+	if (!undo->hazards.frame)
+		undo->hazards = rdmux_hazards_assess(undo->frame);
+	return rdmux_hazards_allow_way_back(&undo->hazards, piece->vouched);
+}
+
+static bool is_programs(const struct rdmux_share_state *state, const struct rdmux_mapping *mapping)
+{
+	return rdmux_page_file_backs(&state->file, mapping) && mapping->file_offset;
+}
+
+/* Cuts @mapping down to the piece's offsets. False if it shows none of them to the program. */
+static bool cut_to_piece(const struct rdmux_share_state *state, size_t index,
+			 struct rdmux_mapping *mapping)
+{
+	const struct rdmux_piece *piece = &state->pieces.at[index];
+	uint64_t first = RDMUX_MAX(mapping->file_offset, piece->span.file_offset);
+	uint64_t end = RDMUX_MIN(mapping->file_offset + (mapping->end - mapping->start),
+				 rdmux_pieces_reach(&state->pieces, index));
+
+	if (!is_programs(state, mapping) || first >= end ||
+	    mapping->start - mapping->file_offset == piece->alias - piece->span.file_offset)
+		return false;
+	rdmux_mapping_cut(mapping, mapping->start + (first - mapping->file_offset),
+			  mapping->start + (end - mapping->file_offset));
+	return true;
+}
+
+/*
+ * Takes the part of the parked mapping that came from @span, if there is one. What lies before it
+ * is dropped: the program has unmapped or moved those pages.
+ */
+static uintptr_t take_parked(struct rdmux_piece *piece, struct rdmux_span span)
+{
+	size_t skip = span.file_offset - piece->span.file_offset;
+
+	if (!piece->parked || span.start != piece->span.start + skip || skip < piece->parked_used ||
+	    skip + span.length > piece->span.length)
+		return 0;
+	rdmux_system_unmap(piece->parked + piece->parked_used, skip - piece->parked_used);
+	piece->parked_used = skip + span.length;
+	return piece->parked + skip;
+}
+
+/* Moves @part of the uncut @mapping back. */
+static bool restore(struct undo *undo, struct rdmux_piece *piece,
+		    const struct rdmux_mapping *mapping, const struct rdmux_mapping *part)
+{
+	if (!may_move(undo, piece))
+		return false;
+
+	uint64_t began = rdmux_now();
+	struct rdmux_span span = rdmux_span_of(part);
+	int err = rdmux_move_out((struct rdmux_move){
+		.file = undo->state->file.descriptor,
+		.span = span,
+		.parked = take_parked(piece, span),
+		.protection = part->protection,
+		.freeze = rdmux_hazards_call_for_guard(&undo->hazards, mapping, span),
+		.lock = piece->locked_by_us,
+	});
+
+	undo->time_moving += rdmux_now() - began;
+	return !err;
+}
+
+/* True if all of the piece was where it had been, and has moved back. */
+static bool restore_in_place(struct undo *undo, size_t index)
+{
+	struct rdmux_piece *piece = &undo->state->pieces.at[index];
+	uintptr_t end = piece->span.start + piece->span.length;
+	struct rdmux_mappings walk;
+	struct rdmux_mapping mapping, part;
+	bool restored = !rdmux_mappings_open(&walk, piece->span.start, end);
+
+	while (restored && walk.position < end) {
+		restored = rdmux_mappings_adjacent(&walk, &mapping) > 0 &&
+			   rdmux_piece_is_in_place(piece, &mapping);
+		part = mapping;
+		restored = restored && cut_to_piece(undo->state, index, &part) &&
+			   restore(undo, piece, &mapping, &part);
+	}
+	rdmux_mappings_close(&walk);
+	return restored;
+}
+
+static void conclude(struct rdmux_share_state *state, size_t index, bool gone)
+{
+	struct rdmux_piece *piece = &state->pieces.at[index];
+	struct rdmux_span span = piece->span;
+
+	if (gone || piece->parked_used)
+		rdmux_piece_drop_parked(piece);
+	if (!gone) {
+		state->pieces_waiting |= !piece->references;
+		return;
+	}
+	rdmux_system_unmap(piece->alias, span.length);
+	rdmux_page_file_discard(state->file.descriptor, span.file_offset,
+				rdmux_pieces_reach(&state->pieces, index) - span.file_offset);
+	rdmux_pieces_remove(&state->pieces, index);
+}
+
+void rdmux_share_undo(struct rdmux_share_state *state, uint64_t offset, uint64_t length,
+		      uintptr_t frame)
+{
+	struct undo undo = { .state = state, .frame = frame };
+	size_t first = rdmux_pieces_find(&state->pieces, offset);
+	size_t end = rdmux_pieces_find(&state->pieces, offset + length);
+
+	for (size_t i = end; i-- > first;)
+		conclude(state, i, is_free(state, i) && restore_in_place(&undo, i));
+}
+
+/* The questions about holds go on where the last sweep ran out of them. */
+static bool find_free_pieces(struct rdmux_share_state *state)
+{
+	size_t count = state->pieces.count, start = state->sweep_start;
+	bool found = false;
+
+	state->held_answers = 0;
+	for (size_t i = 0; i < count; i++) {
+		size_t index = (start + i) % count;
+
+		if (state->held_answers < MOST_HELD_ANSWERS)
+			state->sweep_start = index + 1;
+		state->pieces.at[index].stays = !is_free(state, index);
+		found |= !state->pieces.at[index].stays;
+	}
+	state->held_answers = 0;
+	return found;
+}
+
+static void sweep_mapping(struct undo *undo, const struct rdmux_mapping *mapping)
+{
+	struct rdmux_pieces *pieces = &undo->state->pieces;
+	uint64_t end = mapping->file_offset + (mapping->end - mapping->start);
+	size_t index = rdmux_pieces_find(pieces, mapping->file_offset);
+
+	/* The piece before may have grown this far. */
+	for (index -= index > 0; index < pieces->count && pieces->at[index].span.file_offset < end;
+	     index++) {
+		struct rdmux_piece *piece = &pieces->at[index];
+		struct rdmux_mapping part = *mapping;
+
+		if (!piece->stays && cut_to_piece(undo->state, index, &part))
+			piece->stays = !restore(undo, piece, mapping, &part);
+	}
+}
+
+static int sweep_mappings(struct undo *undo)
+{
+	struct rdmux_mappings walk;
+	struct rdmux_mapping mapping;
+	int err = rdmux_mappings_open(&walk, 0, UINTPTR_MAX);
+
+	while (err >= 0 && (err = rdmux_mappings_next(&walk, &mapping)) > 0)
+		if (is_programs(undo->state, &mapping))
+			sweep_mapping(undo, &mapping);
+	rdmux_mappings_close(&walk);
+	return err;
+}
+
+void rdmux_share_sweep(struct rdmux_share_state *state, uintptr_t frame)
+{
+	struct undo undo = { .state = state, .frame = frame };
+	uint64_t began = rdmux_now();
+	bool complete = find_free_pieces(state) && !sweep_mappings(&undo);
+	uint64_t searching = rdmux_now() - began - undo.time_moving;
+
+	state->pieces_waiting = false;
+	for (size_t i = state->pieces.count; i-- > 0;)
+		conclude(state, i, complete && !state->pieces.at[i].stays);
+	state->next_sweep = rdmux_now() + SWEEP_SPACING * searching;
+}

@@ -1,0 +1,120 @@
+/*
+ * table.h: the gates and keys that a process publishes for the direct path.
+ *
+ * Peers map it read-only, except the sequence numbers. Each record has a version, which is odd
+ * while its owner changes it, so readers take no lock and never wait: a record that is changing
+ * or missing sends them to the responder.
+ *
+ * Threading: hold the engine lock to change our own table.
+ */
+#ifndef RDMUX_MEM_TABLE_H
+#define RDMUX_MEM_TABLE_H
+
+#include <linux/futex.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "core/endpoint.h"
+#include "mem/judge.h"
+#include "util/hash.h"
+
+#define RDMUX_TABLE_ENTRY_BITS 18
+#define RDMUX_TABLE_ENTRIES (1u << RDMUX_TABLE_ENTRY_BITS)
+/* A key is at its hash or one of the next few entries, or it is not published. */
+#define RDMUX_TABLE_PROBES 8
+#define RDMUX_TABLE_NO_ENTRY UINT32_MAX
+
+/* A region as peers see it. An entry with no rights is free. */
+struct rdmux_entry {
+	struct rdmux_bounds bounds;
+	uint64_t address; /* of its first byte in the owner, for cross-memory attach */
+	/* The part that can be mapped: from so many bytes into the region, and where in the file.
+	 */
+	uint64_t map_start, map_length, file_offset;
+};
+
+#define RDMUX_WORDS_OF(type) (sizeof(type) / sizeof(uint64_t))
+
+struct rdmux_gate_record {
+	_Atomic uint64_t version;
+	_Atomic uint64_t words[RDMUX_WORDS_OF(struct rdmux_gate)];
+};
+
+struct rdmux_entry_record {
+	_Atomic uint64_t version;
+	_Atomic uint64_t words[RDMUX_WORDS_OF(struct rdmux_entry)];
+};
+
+struct rdmux_table {
+	/* A robust futex of the helper thread: the kernel marks it before a death can be seen. */
+	_Atomic uint32_t owner;
+	atomic_uint moving_pages; /* cross-memory attach must keep away */
+	uint64_t probe_address;   /* where the owner keeps its incarnation */
+	_Alignas(RDMUX_CACHE_LINE) struct rdmux_gate_record gates[RDMUX_ENDPOINTS];
+	struct rdmux_entry_record entries[RDMUX_TABLE_ENTRIES + RDMUX_TABLE_PROBES];
+};
+
+/* Written by whoever carries out an endpoint's request: the responder, or the initiator. */
+struct rdmux_sequences {
+	struct {
+		_Alignas(RDMUX_CACHE_LINE) _Atomic uint32_t next;
+	} of[RDMUX_ENDPOINTS];
+};
+
+struct rdmux_table_view {
+	struct rdmux_table *table;
+	struct rdmux_sequences *sequences;
+};
+
+/* Our own. Its pointers are NULL while the engine is not started. */
+extern struct rdmux_table_view rdmux_own_table;
+
+int rdmux_table_create(const uint64_t *incarnation);
+void rdmux_table_destroy(void);
+int rdmux_table_fd(void);
+/* Called by the helper thread, which lives as long as the program does. */
+void rdmux_table_tie_to_this_thread(void);
+
+void rdmux_table_set_gate(uint16_t endpoint, const struct rdmux_gate *gate);
+/* Returns the index for rdmux_table_remove, which is RDMUX_TABLE_NO_ENTRY if there is no room. */
+uint32_t rdmux_table_add(const struct rdmux_entry *entry);
+void rdmux_table_remove(uint32_t index);
+
+/* A peer's. Unmapping is harmless for a view that is zero. */
+int rdmux_table_map(int fd, struct rdmux_table_view *view);
+void rdmux_table_unmap(struct rdmux_table_view *view);
+
+/* Of the key's lower half only, so that short-lived keys can be new and yet reuse warm entries. */
+static inline uint32_t rdmux_table_hash(uint32_t domain, uint64_t key)
+{
+	return (uint32_t)(((uint32_t)key | (uint64_t)domain << 32) * RDMUX_HASH_MULTIPLIER >>
+			  (64 - RDMUX_TABLE_ENTRY_BITS));
+}
+
+static inline bool rdmux_table_owner_lives(const struct rdmux_table *table)
+{
+	return !(atomic_load_explicit(&table->owner, memory_order_relaxed) & FUTEX_OWNER_DIED);
+}
+
+/* Copies a record's words. Returns the version that they belong to, or 0 if they are unusable. */
+static inline uint64_t rdmux_record_read(const _Atomic uint64_t *version,
+					 const _Atomic uint64_t *words, size_t count, uint8_t *to)
+{
+	/* Sequentially consistent, to come after the reader has marked its lane in use. */
+	uint64_t before = atomic_load(version);
+
+#pragma GCC unroll 16
+	for (size_t i = 0; i < count; i++) {
+		uint64_t word = atomic_load_explicit(&words[i], memory_order_relaxed);
+
+		memcpy(to + i * sizeof(word), &word, sizeof(word));
+	}
+	atomic_thread_fence(memory_order_acquire);
+	if (before % 2 || atomic_load_explicit(version, memory_order_relaxed) != before)
+		return 0;
+	return before;
+}
+
+#endif

@@ -1,0 +1,19 @@
+target_sources(rdmux_core PRIVATE
+	address.c
+	door.c
+	link.c
+	local.c
+	name.c
+	name_lookup.c
+	shm/frames.c
+	shm/greeting.c
+	shm/payload.c
+	slot.c
+	tcp/delay.c
+	tcp/greeting.c
+	tcp/input.c
+	tcp/key.c
+	tcp/output.c
+	tcp/socket.c
+	tcp/tcp.c
+)

@@ -1,0 +1,225 @@
+/*
+ * address.c: this host's addresses, as they were when first asked for, and LIDs.
+ *
+ * A LID is the host part of an IPv4 address, or its last 16 bits in a wider subnet. A host whose
+ * address gives none takes a hash of it, which only that host recognises.
+ */
+#include "net/address.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "util/hash.h"
+#include "util/log.h"
+#include "util/settings.h"
+#include "util/socket_address.h"
+#include "util/words.h"
+
+#define LID_MAX 0xBFFF
+#define LOOPBACK_LID 1
+
+static pthread_once_t surveyed = PTHREAD_ONCE_INIT;
+static struct {
+	struct ifaddrs *interfaces;
+	const char *fault; /* what is wrong with --listen, or with listing the interfaces */
+	int error;
+	struct in6_addr host;
+	uint16_t lid;
+	uint32_t subnet;    /* in host order */
+	uint32_t host_mask; /* the bits that a LID stands for; 0 if it names no other host */
+} self;
+
+static uint32_t ipv4_of(const struct in6_addr *host)
+{
+	return ntohl(host->s6_addr32[3]);
+}
+
+bool rdmux_host_from_socket(const struct sockaddr *address, struct in6_addr *host)
+{
+	uint16_t port;
+
+	return rdmux_socket_address_read(address, SIZE_MAX, host, &port) != AF_UNSPEC;
+}
+
+static bool is_loopback(const struct in6_addr *host)
+{
+	return IN6_IS_ADDR_V4MAPPED(host) ? ipv4_of(host) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET
+					  : IN6_IS_ADDR_LOOPBACK(host);
+}
+
+static bool is_unspecified(const struct in6_addr *host)
+{
+	return IN6_IS_ADDR_V4MAPPED(host) ? ipv4_of(host) == INADDR_ANY
+					  : IN6_IS_ADDR_UNSPECIFIED(host);
+}
+
+static const struct ifaddrs *interface_with(const struct in6_addr *host)
+{
+	struct in6_addr found;
+
+	for (const struct ifaddrs *entry = self.interfaces; entry; entry = entry->ifa_next)
+		if (rdmux_host_from_socket(entry->ifa_addr, &found) &&
+		    IN6_ARE_ADDR_EQUAL(&found, host))
+			return entry;
+	return NULL;
+}
+
+/* The interface's first IPv4 address, or else its first IPv6 address that is not link-local. */
+static bool host_of_interface(const char *name, struct in6_addr *host)
+{
+	struct in6_addr candidate;
+	bool found = false;
+
+	for (const struct ifaddrs *entry = self.interfaces; entry; entry = entry->ifa_next) {
+		if (strcmp(entry->ifa_name, name) ||
+		    !rdmux_host_from_socket(entry->ifa_addr, &candidate))
+			continue;
+		if (IN6_IS_ADDR_V4MAPPED(&candidate)) {
+			*host = candidate;
+			return true;
+		}
+		if (!found && !IN6_IS_ADDR_LINKLOCAL(&candidate)) {
+			*host = candidate;
+			found = true;
+		}
+	}
+	return found;
+}
+
+/* Returns NULL, or what is wrong with @listen. */
+static const char *choose_host(const char *listen, struct in6_addr *host)
+{
+	if (!rdmux_host_parse(listen, host)) {
+		if (host_of_interface(listen, host))
+			return NULL;
+		if (if_nametoindex(listen))
+			return "the interface has no IPv4 address, and no IPv6 address that is not "
+			       "link-local";
+		return "that is neither an IP address nor an interface of this host";
+	}
+	if (is_unspecified(host))
+		return "peers need one address to call, so name an address or an interface";
+	if (IN6_IS_ADDR_LINKLOCAL(host))
+		return "a link-local address does not say which link it is on, so use another";
+	if (!is_loopback(host) && !interface_with(host))
+		return "no interface of this host has that address";
+	return NULL;
+}
+
+static bool is_lid(uint32_t host_part, uint32_t host_mask)
+{
+	/* The last address of a subnet is its broadcast address. */
+	return host_part >= 1 && host_part <= LID_MAX && host_part < host_mask;
+}
+
+static void choose_lid(void)
+{
+	const struct ifaddrs *entry = interface_with(&self.host);
+	struct in6_addr netmask;
+
+	self.lid = 1 + rdmux_hash(RDMUX_HASH_START, &self.host, sizeof(self.host)) % LID_MAX;
+	if (!IN6_IS_ADDR_V4MAPPED(&self.host) ||
+	    !rdmux_host_from_socket(entry->ifa_netmask, &netmask))
+		return;
+
+	uint32_t host_mask = ~ipv4_of(&netmask) & UINT16_MAX;
+
+	self.subnet = ipv4_of(&self.host) & ~host_mask;
+	if (is_lid(ipv4_of(&self.host) & host_mask, host_mask)) {
+		self.lid = ipv4_of(&self.host) & host_mask;
+		self.host_mask = host_mask;
+	}
+}
+
+static void survey(void)
+{
+	const struct rdmux_settings *settings = rdmux_settings();
+	struct in6_addr host;
+
+	self.fault = getifaddrs(&self.interfaces) ? strerrordesc_np(errno) : NULL;
+	self.host = rdmux_host_from_ipv4(htonl(INADDR_LOOPBACK));
+	self.lid = LOOPBACK_LID;
+	self.error = settings ? 0 : -EINVAL;
+	if (!settings || !settings->listen)
+		return;
+	if (!self.fault)
+		self.fault = choose_host(settings->listen, &host);
+	if (self.fault) {
+		self.error = -EADDRNOTAVAIL;
+		return;
+	}
+	self.host = host;
+	if (!is_loopback(&host))
+		choose_lid();
+}
+
+const char *rdmux_address_text(const struct rdmux_address *address, char text[RDMUX_ADDRESS_TEXT])
+{
+	char host[INET6_ADDRSTRLEN];
+
+	snprintf(text, RDMUX_ADDRESS_TEXT, "slot %u on %s", address->slot,
+		 rdmux_host_text(&address->host, host));
+	return text;
+}
+
+const char *rdmux_host_text(const struct in6_addr *host, char text[INET6_ADDRSTRLEN])
+{
+	if (IN6_IS_ADDR_V4MAPPED(host))
+		return inet_ntop(AF_INET, &host->s6_addr32[3], text, INET6_ADDRSTRLEN);
+	return inet_ntop(AF_INET6, host, text, INET6_ADDRSTRLEN);
+}
+
+int rdmux_host_self(struct in6_addr *host)
+{
+	static atomic_bool complained;
+
+	pthread_once(&surveyed, survey);
+	if (self.error == -EADDRNOTAVAIL && !atomic_exchange(&complained, true))
+		rdmux_complain("cannot listen on '%s': %s", rdmux_settings()->listen, self.fault);
+	if (!self.error)
+		*host = self.host;
+	return self.error;
+}
+
+const char *rdmux_host_obstacle(void)
+{
+	pthread_once(&surveyed, survey);
+	if (self.fault)
+		return self.fault;
+
+	/* Of IPv4's many loopback addresses, only the first is listed. */
+	struct in6_addr listed = IN6_IS_ADDR_V4MAPPED(&self.host) && is_loopback(&self.host)
+					 ? rdmux_host_from_ipv4(htonl(INADDR_LOOPBACK))
+					 : self.host;
+	const struct ifaddrs *entry = interface_with(&listed);
+
+	return entry && entry->ifa_flags & IFF_UP ? NULL : "the interface is down";
+}
+
+bool rdmux_host_is_local(const struct in6_addr *host)
+{
+	pthread_once(&surveyed, survey);
+	return is_loopback(host) || is_unspecified(host) || interface_with(host);
+}
+
+uint16_t rdmux_host_lid(void)
+{
+	pthread_once(&surveyed, survey);
+	return self.lid;
+}
+
+bool rdmux_host_from_lid(uint16_t lid, struct in6_addr *host)
+{
+	if (lid == rdmux_host_lid())
+		*host = self.host;
+	else if (is_lid(lid, self.host_mask))
+		*host = rdmux_host_from_ipv4(htonl(self.subnet | lid));
+	else
+		return false;
+	return true;
+}

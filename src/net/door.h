@@ -1,0 +1,31 @@
+/*
+ * door.h: a listening socket that the helper thread answers.
+ *
+ * Ownership: the door owns its socket, and closes it in the child of a fork.
+ * Threading: hold the engine lock. The answer runs under it.
+ */
+#ifndef RDMUX_NET_DOOR_H
+#define RDMUX_NET_DOOR_H
+
+#include "runtime/timer.h"
+#include "runtime/watch.h"
+
+struct rdmux_door {
+	/*
+	 * The owner sets these. answer() takes one caller. After an error other than -EAGAIN,
+	 * callers stay in the kernel's queue for @rest nanoseconds: trying at once would spin.
+	 */
+	int (*answer)(struct rdmux_door *door);
+	uint64_t rest;
+	struct rdmux_watch watch; /* its fd starts as -1, and is that while the door is closed */
+
+	struct rdmux_timer timer;
+};
+
+/* Takes over @fd, which may be the error that came instead of one. */
+int rdmux_door_open(struct rdmux_door *door, int fd);
+
+/* Harmless for a door that is closed. */
+void rdmux_door_close(struct rdmux_door *door);
+
+#endif

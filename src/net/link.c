@@ -1,0 +1,423 @@
+#include "net/link.h"
+
+#include <stdlib.h>
+
+#include "core/activity.h"
+#include "core/state.h"
+#include "init/engine.h"
+#include "mem/share.h"
+#include "net/tcp/tcp.h"
+#include "util/descriptor.h"
+#include "util/hash.h"
+#include "util/log.h"
+#include "util/settings.h"
+
+/* TCP connections that have yet to prove themselves. At the limit one this old makes way. */
+#define MOST_STRANGERS 64
+#define STRANGER_MAKES_WAY RDMUX_SECOND
+
+static struct rdmux_list links = RDMUX_LIST_INIT(links); /* oldest first */
+static struct rdmux_link *chosen[1024];
+static struct rdmux_shm_self shm_self;
+
+static struct rdmux_link *link_of(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct rdmux_link, node);
+}
+
+/* TCP is told never to give up, so that we can decide when to. */
+static void watch_for_silence(struct rdmux_timer *timer)
+{
+	/* A link that breaks takes no other with it. */
+	rdmux_list_for_each(node, &links) {
+		if (!link_of(node)->conn->stream)
+			continue;
+		rdmux_timer_start(timer, RDMUX_SECOND);
+		rdmux_review_silence(link_of(node));
+	}
+}
+
+static struct rdmux_timer watchdog = { RDMUX_LIST_INIT(watchdog.node), .fire = watch_for_silence };
+
+/* Where the chosen link to @address is, or would be. */
+static struct rdmux_link **place_of(const struct rdmux_address *address)
+{
+	uint32_t hash = rdmux_hash(RDMUX_HASH_START, &address->host, sizeof(address->host));
+	struct rdmux_link **place = &chosen[(hash + address->slot) % RDMUX_COUNT(chosen)];
+
+	while (*place && rdmux_address_compare(&(*place)->address, address))
+		place = &(*place)->next_chosen;
+	return place;
+}
+
+static void choose(struct rdmux_link *link)
+{
+	link->chosen = true;
+	link->next_chosen = NULL;
+	*place_of(&link->address) = link;
+}
+
+static void unchoose(struct rdmux_link *link)
+{
+	if (link->chosen)
+		*place_of(&link->address) = link->next_chosen;
+	link->chosen = false;
+}
+
+static void destroy(struct rdmux_link *link, bool inherited)
+{
+	unchoose(link);
+	rdmux_list_remove(&link->node);
+	rdmux_activity_remove(link);
+	rdmux_timer_stop(&link->review);
+	rdmux_task_cancel(&link->task);
+	rdmux_replies_discard(link);
+	rdmux_status_link_close(link, inherited);
+	rdmux_direct_close(&link->direct);
+	link->conn->ops->close(link->conn, inherited);
+	free(link);
+}
+
+/* Takes @conn, also if it fails. */
+static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **link_out)
+{
+	struct rdmux_link *link = malloc(sizeof(*link));
+
+	if (!link) {
+		conn->ops->close(conn, false);
+		return -ENOMEM;
+	}
+	memset((uint8_t *)link + sizeof(link->out), 0,
+	       offsetof(struct rdmux_link, in) - sizeof(link->out));
+	link->conn = conn;
+	link->bit = bit;
+	rdmux_list_init(&link->channels);
+	rdmux_list_append(&links, &link->node);
+	rdmux_traffic_start(link);
+	rdmux_review_init(link);
+	rdmux_status_link_show(link);
+
+	int err = rdmux_activity_add(link);
+
+	if (err) {
+		destroy(link, rdmux_descriptors_are_lost());
+		return err;
+	}
+	rdmux_review_schedule(link);
+	if (conn->stream && rdmux_list_empty(&watchdog.node))
+		rdmux_timer_start(&watchdog, RDMUX_SECOND);
+	/* The greeting starts from there, where no channel's lock is held. */
+	rdmux_task_defer(&link->task);
+	*link_out = link;
+	return 0;
+}
+
+/* A bit of the bell for a new connection within the host, or -errno. */
+static int prepare_shm(void)
+{
+	shm_self = (struct rdmux_shm_self){
+		.identity = rdmux_engine_identity(),
+		.bell = rdmux_activity_bell(),
+		.attachments = { [RDMUX_ATTACHED_TABLE] = rdmux_table_fd(),
+				 [RDMUX_ATTACHED_PAGES] = rdmux_share_file() },
+	};
+	return rdmux_activity_free_bit();
+}
+
+static int dial(const struct rdmux_address *address, bool local, struct rdmux_link **link_out)
+{
+	const struct rdmux_settings *settings = rdmux_settings();
+	struct rdmux_conn *conn = NULL;
+	int bit = 0, err;
+
+	if (address->slot >= RDMUX_SLOTS)
+		return -ECONNREFUSED;
+	if (!local && !settings->listen)
+		return -ENONET;
+	if (!local || settings->transport == RDMUX_TRANSPORT_TCP) {
+		err = rdmux_tcp_dial(rdmux_engine_identity(), address, &conn);
+	} else {
+		bit = prepare_shm();
+		err = bit < 0 ? bit
+			      : rdmux_shm_dial(&shm_self, address->slot, (unsigned)bit, &conn);
+	}
+	return err ? err : create(conn, (unsigned)bit, link_out);
+}
+
+int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_link **link_out)
+{
+	const struct rdmux_identity *self = rdmux_engine_identity();
+	struct rdmux_address name = *address;
+
+	if (!self->incarnation)
+		return -ESHUTDOWN;
+	*link_out = *place_of(&name);
+	if (!*link_out) {
+		rdmux_engine_normalise(&name);
+		*link_out = *place_of(&name);
+	}
+	if (*link_out)
+		return 0;
+
+	int err = dial(address, IN6_ARE_ADDR_EQUAL(&name.host, &self->address.host), link_out);
+
+	if (err)
+		return err;
+	(*link_out)->address = name;
+	(*link_out)->dialed = true;
+	if (!(*link_out)->conn->stream)
+		rdmux_direct_watch(&(*link_out)->direct, rdmux_shm_their_annex((*link_out)->conn));
+	choose(*link_out);
+	rdmux_status_link_show(*link_out);
+	return 0;
+}
+
+int rdmux_link_accept(int listener, bool stream)
+{
+	struct rdmux_conn *conn = NULL;
+	struct rdmux_link *link;
+	int bit = stream ? 0 : prepare_shm();
+	int err = bit;
+
+	if (stream)
+		err = rdmux_tcp_accept(rdmux_engine_identity(), listener, &conn);
+	else if (bit >= 0)
+		err = rdmux_shm_accept(&shm_self, listener, (unsigned)bit, &conn);
+	return err ? err : create(conn, (unsigned)bit, &link);
+}
+
+bool rdmux_links_admit_stranger(void)
+{
+	struct rdmux_link *oldest = NULL;
+	unsigned count = 0;
+
+	rdmux_list_for_each(node, &links) {
+		struct rdmux_link *link = link_of(node);
+
+		if (link->state == RDMUX_LINK_GREETING && link->conn->stream && !link->dialed &&
+		    !count++)
+			oldest = link;
+	}
+	if (count < MOST_STRANGERS)
+		return true;
+	if (rdmux_now() - oldest->stalled_since < STRANGER_MAKES_WAY)
+		return false;
+	rdmux_link_break(oldest, -ETIMEDOUT);
+	return true;
+}
+
+/* Takes the first channel off @list, and locks it. */
+static struct rdmux_channel *take_channel(struct rdmux_list *list, struct rdmux_lock **lock)
+{
+	if (rdmux_list_empty(list))
+		return NULL;
+
+	struct rdmux_channel *channel =
+		rdmux_container_of(list->next, struct rdmux_channel, member);
+
+	*lock = channel->lock;
+	rdmux_lock(*lock);
+	rdmux_list_remove(&channel->member);
+	return channel;
+}
+
+void rdmux_link_welcomed(struct rdmux_link *link)
+{
+	struct rdmux_list waiting = RDMUX_LIST_INIT(waiting);
+	struct rdmux_lock *lock;
+
+	link->state = RDMUX_LINK_UP;
+	rdmux_status_link_show(link);
+	link->stalled_since = rdmux_now();
+	rdmux_list_splice(&waiting, &link->channels);
+	for (struct rdmux_channel *channel; (channel = take_channel(&waiting, &lock));) {
+		rdmux_list_append(&link->channels, &channel->member);
+		rdmux_channel_link_up(channel, link);
+		rdmux_unlock(lock);
+	}
+}
+
+/* The link is not up, so no other thread sends on it, and there is room. */
+static void welcome(struct rdmux_link *link)
+{
+	rdmux_traffic_signal(link, RDMUX_FRAME_WELCOME, 0);
+	rdmux_link_welcomed(link);
+	rdmux_task_defer(&link->task);
+}
+
+static void discard(struct rdmux_link *link)
+{
+	rdmux_watch_remove(&link->watch);
+	destroy(link, false);
+}
+
+static struct rdmux_link *find_spare(const struct rdmux_address *address)
+{
+	rdmux_list_for_each(node, &links)
+		if (link_of(node)->state == RDMUX_LINK_SPARE &&
+		    !rdmux_address_compare(&link_of(node)->address, address))
+			return link_of(node);
+	return NULL;
+}
+
+/* A peer that exits or is not there is an everyday matter, for the requests to report. */
+static void explain_break(const struct rdmux_link *link, int err)
+{
+	char text[RDMUX_ADDRESS_TEXT];
+	const char *why = link->conn->why[0] ? link->conn->why : "it sent a malformed frame";
+
+	if (err == -ECONNRESET || err == -ECONNREFUSED || err == -EPIPE || err == -ETIMEDOUT)
+		return;
+	if (link->state == RDMUX_LINK_GREETING && !link->dialed)
+		rdmux_explain("refused a connection from %s: %s",
+			      link->conn->stream
+				      ? rdmux_host_text(&link->conn->peer.address.host, text)
+				      : "this host",
+			      why);
+	else
+		rdmux_explain("%s %s: %s",
+			      link->state == RDMUX_LINK_UP ? "dropped the link to" : "cannot reach",
+			      rdmux_address_text(&link->address, text), why);
+}
+
+RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
+{
+	struct rdmux_link *spare = link->chosen ? find_spare(&link->address) : NULL;
+	struct rdmux_verdict verdict = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };
+	struct rdmux_lock *lock;
+
+	rdmux_engine_defer_cancellation();
+	explain_break(link, err);
+	unchoose(link);
+	if (link->state == RDMUX_LINK_UP)
+		verdict = (struct rdmux_verdict){ .reason = RDMUX_REASON_PEER_GONE };
+	else if (spare)
+		rdmux_list_splice(&spare->channels, &link->channels);
+	rdmux_responder_abandon(&link->in.whole);
+	for (unsigned lane = 0; lane < RDMUX_LANES; lane++)
+		rdmux_responder_abandon(&link->in.lanes[lane]);
+	for (struct rdmux_channel *channel; (channel = take_channel(&link->channels, &lock));) {
+		rdmux_channel_link_down(channel, &verdict);
+		rdmux_unlock(lock);
+	}
+	discard(link);
+	if (spare) {
+		choose(spare);
+		welcome(spare);
+	}
+}
+
+/* Decides between a connection that we have accepted and any link we have to that address. */
+static void consider(struct rdmux_link *link)
+{
+	const struct rdmux_identity *self = rdmux_engine_identity();
+
+	link->address = link->conn->peer.address;
+	rdmux_engine_normalise(&link->address);
+	/* The far end of our link to ourselves only responds. */
+	if (link->conn->peer.incarnation == self->incarnation) {
+		welcome(link);
+		return;
+	}
+
+	struct rdmux_link *rival = *place_of(&link->address);
+
+	link->state = RDMUX_LINK_SPARE;
+	if (!rival) {
+		choose(link);
+		welcome(link);
+	} else if (rival->state == RDMUX_LINK_UP) {
+		/* Within a host the old link is about to hang up, after its last frames. */
+		if (rival->conn->stream &&
+		    rival->conn->peer.incarnation != link->conn->peer.incarnation)
+			rdmux_link_break(rival, -ECONNRESET);
+	} else if (rdmux_address_compare(&link->address, &self->address) < 0) {
+		rdmux_link_break(rival, -ECONNRESET);
+	}
+}
+
+void rdmux_link_greet(struct rdmux_link *link)
+{
+	struct rdmux_conn *conn = link->conn;
+	int err = conn->ops->greet(conn);
+
+	if (err == -EAGAIN) {
+		rdmux_watch_change(&link->watch, conn->events);
+		return;
+	}
+	if (err) {
+		rdmux_link_break(link, err);
+		return;
+	}
+	if (!conn->stream) {
+		struct rdmux_shm_extras extras;
+
+		rdmux_shm_take_extras(conn, &extras);
+		rdmux_direct_open(&link->direct, &extras, conn->peer.incarnation);
+	}
+	rdmux_watch_change(&link->watch, EPOLLIN);
+	rdmux_activity_wake(link);
+	if (link->dialed)
+		link->state = RDMUX_LINK_CALLING;
+	else
+		consider(link);
+}
+
+bool rdmux_links_in_use(uint64_t mask, uint64_t value)
+{
+	/* Paired with an initiator marking its lane: what we withdrew is seen, or the mark is. */
+	atomic_thread_fence(memory_order_seq_cst);
+	rdmux_list_for_each(node, &links)
+		if (rdmux_direct_in_use(&link_of(node)->direct, mask, value))
+			return true;
+	return false;
+}
+
+void rdmux_links_await_unused(uint64_t mask, uint64_t value)
+{
+	for (unsigned round = 0;; round++) {
+		rdmux_engine_lock();
+
+		bool in_use = rdmux_links_in_use(mask, value);
+
+		rdmux_engine_unlock();
+		if (!in_use)
+			return;
+		rdmux_back_off(round);
+	}
+}
+
+void rdmux_link_add_counts(const struct rdmux_link *link, struct rdmux_counters *counters)
+{
+	rdmux_counters_add(counters, &link->shown->messages);
+	rdmux_direct_add_counts(&link->direct, counters);
+}
+
+void rdmux_links_add_counts(struct rdmux_counters *counters)
+{
+	rdmux_list_for_each(node, &links)
+		rdmux_link_add_counts(link_of(node), counters);
+}
+
+bool rdmux_links_flush(void)
+{
+	bool flushed = true;
+
+	rdmux_list_for_each(node, &links)
+		if (link_of(node)->state == RDMUX_LINK_UP)
+			flushed &= rdmux_traffic_flush(link_of(node));
+	return flushed;
+}
+
+void rdmux_links_forget(void)
+{
+	rdmux_list_for_each(node, &links) {
+		struct rdmux_link *link = link_of(node);
+
+		rdmux_list_for_each(member, &link->channels)
+			rdmux_channel_orphan(
+				rdmux_container_of(member, struct rdmux_channel, member));
+		destroy(link, true);
+	}
+	rdmux_activity_end();
+}

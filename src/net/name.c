@@ -1,0 +1,236 @@
+/*
+ * name.c: holding a name. Whoever calls its local socket is sent our address. With --listen it
+ * has a TCP port too, where the greeting, which carries our address, is the whole answer.
+ */
+#include "net/name.h"
+
+#include <stdlib.h>
+
+#include "init/engine.h"
+#include "net/door.h"
+#include "net/local.h"
+#include "net/name_places.h"
+#include "net/tcp/greeting.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
+#include "util/log.h"
+
+/* Callers from other hosts that have yet to prove themselves, for all names together. */
+#define CALLERS_MAX 64
+#define CALLER_PATIENCE (10 * RDMUX_SECOND)
+/* After this long, a caller gives up its place to one that is waiting. */
+#define CALLER_TENURE RDMUX_SECOND
+#define REST (20 * RDMUX_MILLISECOND)
+
+struct rdmux_name {
+	struct rdmux_door local, tcp;
+	uint16_t port;
+	uint64_t subject;
+	void (*admit)(int fd); /* takes those who have been greeted over TCP, or is NULL */
+};
+
+struct caller {
+	struct rdmux_list node;
+	struct rdmux_watch watch;
+	struct rdmux_timer patience;
+	uint64_t arrival;
+	void (*admit)(int fd);
+	struct rdmux_conn conn;
+	struct rdmux_greeting greeting;
+};
+
+static struct rdmux_list callers = RDMUX_LIST_INIT(callers); /* oldest first */
+static unsigned caller_count;
+
+static void caller_free(struct caller *caller)
+{
+	rdmux_watch_remove(&caller->watch);
+	rdmux_timer_stop(&caller->patience);
+	rdmux_descriptor_close(caller->watch.fd);
+	rdmux_list_remove(&caller->node);
+	caller_count--;
+	free(caller);
+}
+
+static void caller_inherited(struct rdmux_watch *watch)
+{
+	caller_free(rdmux_container_of(watch, struct caller, watch));
+}
+
+static void caller_expired(struct rdmux_timer *timer)
+{
+	caller_free(rdmux_container_of(timer, struct caller, patience));
+}
+
+static void caller_ready(struct rdmux_watch *watch, uint32_t events)
+{
+	struct caller *caller = rdmux_container_of(watch, struct caller, watch);
+	int err = rdmux_greeting_advance(&caller->greeting, &caller->conn);
+	char host[INET6_ADDRSTRLEN];
+
+	if (err == -EAGAIN) {
+		rdmux_watch_change(watch, caller->conn.events);
+		return;
+	}
+	if (!err && caller->admit) {
+		rdmux_watch_remove(watch);
+		caller->admit(watch->fd);
+		watch->fd = -1;
+	}
+	/* Calls for other names and fabrics are routine: they are probing. */
+	if (err == -EACCES || err == -EPROTONOSUPPORT)
+		rdmux_explain("refused a look-up from %s: %s",
+			      rdmux_host_text(&caller->greeting.other.host, host),
+			      caller->conn.why);
+	caller_free(caller);
+}
+
+static void caller_admit(int fd, const struct rdmux_address *from, const struct rdmux_name *name)
+{
+	struct caller *caller = calloc(1, sizeof(*caller));
+
+	if (!caller) {
+		rdmux_descriptor_close(fd);
+		return;
+	}
+	caller->watch = (struct rdmux_watch){
+		.fd = fd,
+		.ready = caller_ready,
+		.inherited = caller_inherited,
+	};
+	caller->conn.fd = fd;
+	caller->arrival = rdmux_now();
+	caller->admit = name->admit;
+	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), name->subject, from, false);
+	rdmux_timer_init(&caller->patience, caller_expired);
+	rdmux_timer_start(&caller->patience, CALLER_PATIENCE);
+	rdmux_list_append(&callers, &caller->node);
+	caller_count++;
+	if (rdmux_watch_add(&caller->watch, EPOLLIN))
+		caller_free(caller);
+}
+
+static bool make_room_for_caller(void)
+{
+	if (caller_count < CALLERS_MAX)
+		return true;
+
+	struct caller *oldest = rdmux_container_of(callers.next, struct caller, node);
+
+	if (rdmux_now() - oldest->arrival < CALLER_TENURE)
+		return false;
+	caller_free(oldest);
+	return true;
+}
+
+static int answer_locally(struct rdmux_door *door)
+{
+	const struct rdmux_address *self = &rdmux_engine_identity()->address;
+	pid_t pid;
+	int fd = rdmux_local_accept(door->watch.fd, &pid);
+
+	if (fd < 0)
+		return fd;
+	rdmux_socket_send(fd, self, sizeof(*self));
+	rdmux_descriptor_close(fd);
+	return 0;
+}
+
+static int answer_over_tcp(struct rdmux_door *door)
+{
+	struct rdmux_address from = { 0 };
+	int fd = make_room_for_caller() ? rdmux_socket_accept(door->watch.fd, &from.host) : -EBUSY;
+
+	if (fd < 0)
+		return fd;
+	caller_admit(fd, &from, rdmux_container_of(door, struct rdmux_name, tcp));
+	return 0;
+}
+
+static int listen_on_tcp(uint64_t subject)
+{
+	int fd = -EADDRINUSE;
+
+	for (unsigned probe = 0; probe < RDMUX_NAME_PROBES && fd == -EADDRINUSE; probe++)
+		fd = rdmux_socket_listen(&rdmux_engine_identity()->address.host,
+					 rdmux_name_tcp_port(subject, probe));
+	return fd;
+}
+
+static int take_port(struct rdmux_name *name, uint32_t space, bool is_only_choice)
+{
+	char text[RDMUX_NAME_TEXT];
+
+	name->subject = rdmux_name_subject(space, name->port);
+
+	int err = rdmux_door_open(&name->local,
+				  rdmux_local_listen(rdmux_name_socket(name->subject, text)));
+
+	if (err || !(rdmux_settings()->listen || name->admit))
+		return err;
+	err = rdmux_door_open(&name->tcp, listen_on_tcp(name->subject));
+	if (err == -EADDRINUSE && is_only_choice)
+		rdmux_explain(
+			"cannot offer port %u to other hosts: all %u TCP ports that could stand "
+			"for it are taken",
+			name->port, RDMUX_NAME_PROBES);
+	if (err)
+		rdmux_door_close(&name->local);
+	return err;
+}
+
+static int bind_name(uint32_t space, uint16_t first, uint16_t last, void (*admit)(int fd),
+		     struct rdmux_name **name_out)
+{
+	if (first > last)
+		return -EINVAL;
+
+	struct rdmux_name *name = malloc(sizeof(*name));
+
+	if (!name)
+		return -ENOMEM;
+	*name = (struct rdmux_name){
+		.local = { .answer = answer_locally, .rest = REST, .watch.fd = -1 },
+		.tcp = { .answer = answer_over_tcp, .rest = REST, .watch.fd = -1 },
+		.admit = admit,
+	};
+
+	/* Starting anywhere keeps the search short, and a port from being reused at once. */
+	uint64_t now = rdmux_now();
+	unsigned count = last - first + 1;
+	unsigned start = rdmux_hash(RDMUX_HASH_START, &now, sizeof(now)) % count;
+	int err = -EADDRINUSE;
+
+	for (unsigned i = 0; i < count && err == -EADDRINUSE; i++) {
+		name->port = first + (start + i) % count;
+		err = take_port(name, space, count == 1);
+	}
+	if (err)
+		free(name);
+	else
+		*name_out = name;
+	return err;
+}
+
+int rdmux_name_bind(uint32_t space, uint16_t first, uint16_t last, struct rdmux_name **name_out)
+{
+	return bind_name(space, first, last, NULL, name_out);
+}
+
+int rdmux_name_serve(uint32_t space, uint16_t port, void (*admit)(int fd),
+		     struct rdmux_name **name_out)
+{
+	return bind_name(space, port, port, admit, name_out);
+}
+
+uint16_t rdmux_name_port(const struct rdmux_name *name)
+{
+	return name->port;
+}
+
+void rdmux_name_unbind(struct rdmux_name *name)
+{
+	rdmux_door_close(&name->tcp);
+	rdmux_door_close(&name->local);
+	free(name);
+}

@@ -1,0 +1,340 @@
+/*
+ * name_lookup.c: finding a name's holder. On this host that is one call to the name's socket. On
+ * another, each TCP port that the name may have is probed in turn; a probe that is slow to answer
+ * stays open while the next one starts, since it may have reached some other program.
+ *
+ * Each look-up costs descriptors at both ends, so only a few run at once. One whose holder is
+ * stopped makes way for those that wait, and starts again later.
+ */
+#include <stdlib.h>
+
+#include "init/engine.h"
+#include "net/local.h"
+#include "net/name.h"
+#include "net/name_places.h"
+#include "net/tcp/greeting.h"
+#include "runtime/timer.h"
+#include "runtime/watch.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
+#include "util/log.h"
+
+#define TICK (250 * RDMUX_MILLISECOND)
+#define SILENCE_MAX (5 * RDMUX_SECOND)
+#define MOST_RUNNING 32
+#define FIRST_LOCAL_TURN (20 * RDMUX_MILLISECOND)
+/* A silent host shows only at the second look. */
+#define FIRST_REMOTE_TURN (2 * TICK)
+
+struct probe {
+	struct rdmux_lookup *lookup;
+	struct rdmux_watch watch; /* its fd is -1 while closed */
+	struct rdmux_conn conn;
+	struct rdmux_greeting greeting;
+	struct rdmux_silence silence;
+};
+
+struct rdmux_lookup {
+	struct rdmux_resolver *resolver;
+	struct rdmux_address target; /* without a slot */
+	uint64_t subject;
+	struct rdmux_timer timer;
+	struct rdmux_list node;   /* among those that wait */
+	uint64_t turn, turn_ends; /* the second is 0 unless it runs */
+	uint64_t incarnation;
+	unsigned started;
+	bool keeps_socket;
+	const char *refusal; /* of a probe that might have been the holder */
+	struct probe probes[RDMUX_NAME_PROBES];
+};
+
+/* Those that have had no turn yet go first. */
+static struct rdmux_list fresh = RDMUX_LIST_INIT(fresh), stalled = RDMUX_LIST_INIT(stalled);
+static unsigned running;
+
+static struct rdmux_lookup *lookup_of(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct rdmux_lookup, node);
+}
+
+static bool others_wait(void)
+{
+	return !rdmux_list_empty(&fresh) || !rdmux_list_empty(&stalled);
+}
+
+static void give_turns(void)
+{
+	for (; running < MOST_RUNNING && others_wait(); running++) {
+		struct rdmux_lookup *lookup =
+			lookup_of(rdmux_list_empty(&fresh) ? stalled.next : fresh.next);
+
+		rdmux_list_remove(&lookup->node);
+		lookup->turn_ends = rdmux_now() + lookup->turn;
+		rdmux_timer_start(&lookup->timer, 0);
+	}
+}
+
+static void probe_close(struct rdmux_watch *watch)
+{
+	if (watch->fd < 0)
+		return;
+	rdmux_watch_remove(watch);
+	rdmux_descriptor_close(watch->fd);
+	watch->fd = -1;
+}
+
+/* Takes over @fd, which may be the error that came instead of one. */
+static int probe_open(struct probe *probe, int fd, uint32_t events,
+		      void (*ready)(struct rdmux_watch *watch, uint32_t events))
+{
+	if (fd < 0)
+		return fd;
+	probe->watch = (struct rdmux_watch){ .fd = fd, .ready = ready, .inherited = probe_close };
+	probe->conn.fd = fd;
+
+	int err = rdmux_watch_add(&probe->watch, events);
+
+	if (err)
+		probe_close(&probe->watch);
+	return err;
+}
+
+static void stop(struct rdmux_lookup *lookup)
+{
+	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++) {
+		probe_close(&lookup->probes[i].watch);
+		lookup->probes[i].silence = (struct rdmux_silence){ 0 };
+	}
+	rdmux_timer_stop(&lookup->timer);
+	rdmux_list_remove(&lookup->node);
+	running -= lookup->turn_ends && lookup->incarnation == rdmux_engine_identity()->incarnation;
+	lookup->turn_ends = 0;
+	lookup->started = 0;
+}
+
+/* The next turn is longer, so that a holder which is only slow gets to answer. */
+static bool makes_way(struct rdmux_lookup *lookup)
+{
+	if (!others_wait() || rdmux_now() < lookup->turn_ends)
+		return false;
+	stop(lookup);
+	lookup->turn = RDMUX_MIN(2 * lookup->turn, SILENCE_MAX);
+	rdmux_list_append(&stalled, &lookup->node);
+	give_turns();
+	return true;
+}
+
+static void finish(struct rdmux_lookup *lookup, int err, struct rdmux_address address)
+{
+	struct rdmux_resolver *resolver = lookup->resolver;
+
+	rdmux_name_cancel(resolver);
+	if (!err)
+		rdmux_engine_normalise(&address);
+	resolver->done(resolver, err, err ? NULL : &address);
+}
+
+static void fail(struct rdmux_lookup *lookup, int err, const char *why)
+{
+	char host[INET6_ADDRSTRLEN];
+
+	if (why)
+		rdmux_explain("cannot look up port %u on %s: %s", (uint16_t)lookup->subject,
+			      rdmux_host_text(&lookup->target.host, host), why);
+	finish(lookup, err, lookup->target);
+}
+
+static void local_ready(struct rdmux_watch *watch, uint32_t events)
+{
+	struct rdmux_lookup *lookup = rdmux_container_of(watch, struct probe, watch)->lookup;
+	struct rdmux_address address = { 0 };
+	ssize_t got = rdmux_socket_receive(watch->fd, &address, sizeof(address));
+
+	if (got == sizeof(address) && address.slot < RDMUX_SLOTS)
+		finish(lookup, 0, address);
+	else if (got != -EAGAIN)
+		fail(lookup, -ECONNREFUSED, NULL);
+}
+
+static void local_tick(struct rdmux_timer *timer)
+{
+	struct rdmux_lookup *lookup = rdmux_container_of(timer, struct rdmux_lookup, timer);
+	char text[RDMUX_NAME_TEXT];
+	pid_t pid;
+
+	if (lookup->started && makes_way(lookup))
+		return;
+	lookup->started = 1;
+	rdmux_timer_start(timer, lookup->turn);
+	if (lookup->probes[0].watch.fd >= 0)
+		return;
+
+	int fd = rdmux_local_dial(rdmux_name_socket(lookup->subject, text), &pid);
+	int err = probe_open(&lookup->probes[0], fd, EPOLLIN, local_ready);
+
+	/* The holder's queue may be full. */
+	if (err && err != -EAGAIN)
+		fail(lookup, err == -EACCES || err == -EPERM ? -ECONNREFUSED : err, NULL);
+}
+
+static bool is_unreachable(int err)
+{
+	return err == -EHOSTUNREACH || err == -ENETUNREACH || err == -ETIMEDOUT;
+}
+
+static void remote_ready(struct rdmux_watch *watch, uint32_t events);
+
+/* Starts the next probe, or ends the look-up if all have failed. */
+static void remote_advance(struct rdmux_lookup *lookup)
+{
+	if (lookup->started < RDMUX_NAME_PROBES) {
+		uint16_t port = rdmux_name_tcp_port(lookup->subject, lookup->started);
+		struct probe *probe = &lookup->probes[lookup->started++];
+		int err = probe_open(probe, rdmux_socket_dial(&lookup->target.host, port), EPOLLOUT,
+				     remote_ready);
+
+		if (err)
+			fail(lookup, is_unreachable(err) ? -EHOSTUNREACH : err, strerror(-err));
+		else
+			rdmux_greeting_init(&probe->greeting, rdmux_engine_identity(),
+					    lookup->subject, &lookup->target, true);
+		return;
+	}
+	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++)
+		if (lookup->probes[i].watch.fd >= 0)
+			return;
+	fail(lookup, lookup->refusal ? -EACCES : -ECONNREFUSED, lookup->refusal);
+}
+
+static void remote_ready(struct rdmux_watch *watch, uint32_t events)
+{
+	struct probe *probe = rdmux_container_of(watch, struct probe, watch);
+	struct rdmux_lookup *lookup = probe->lookup;
+	int err = rdmux_greeting_advance(&probe->greeting, &probe->conn);
+
+	if (!err) {
+		if (lookup->keeps_socket) {
+			rdmux_watch_remove(watch);
+			lookup->resolver->socket = watch->fd;
+			watch->fd = -1;
+		}
+		finish(lookup, 0, probe->conn.peer.address);
+	} else if (err == -EAGAIN) {
+		rdmux_watch_change(watch, probe->conn.events);
+	} else if (is_unreachable(err)) {
+		fail(lookup, -EHOSTUNREACH, probe->conn.why);
+	} else {
+		/* Another user may hold the same name there, with a key of their own. */
+		if (err == -EACCES || err == -EPROTONOSUPPORT)
+			lookup->refusal = probe->conn.why;
+		probe_close(watch);
+		remote_advance(lookup);
+	}
+}
+
+static void fail_for_silence(struct rdmux_timer *timer)
+{
+	fail(rdmux_container_of(timer, struct rdmux_lookup, timer), -EHOSTUNREACH,
+	     "the host does not answer");
+}
+
+/* Those that wait to ask the same host would each take as long to find out. */
+static void fail_with_host(struct rdmux_lookup *lookup)
+{
+	struct rdmux_list *queues[] = { &fresh, &stalled };
+
+	for (size_t i = 0; i < RDMUX_COUNT(queues); i++) {
+		rdmux_list_for_each(node, queues[i]) {
+			struct rdmux_lookup *other = lookup_of(node);
+
+			if (!IN6_ARE_ADDR_EQUAL(&other->target.host, &lookup->target.host))
+				continue;
+			rdmux_list_remove(node);
+			other->timer.fire = fail_for_silence;
+			rdmux_timer_start(&other->timer, 0);
+		}
+	}
+	fail_for_silence(&lookup->timer);
+}
+
+static void remote_tick(struct rdmux_timer *timer)
+{
+	struct rdmux_lookup *lookup = rdmux_container_of(timer, struct rdmux_lookup, timer);
+	uint64_t silence = 0;
+
+	if (!rdmux_settings()->listen && !rdmux_host_is_local(&lookup->target.host)) {
+		fail(lookup, -EHOSTUNREACH, "that is another host; join it with --listen");
+		return;
+	}
+	for (unsigned i = 0; i < lookup->started; i++) {
+		struct probe *probe = &lookup->probes[i];
+		uint64_t own = probe->watch.fd < 0
+				       ? 0
+				       : rdmux_socket_silence(probe->watch.fd, &probe->silence);
+
+		silence = RDMUX_MAX(silence, own);
+	}
+	if (silence >= SILENCE_MAX) {
+		fail_with_host(lookup);
+	} else if (silence || !lookup->started || !makes_way(lookup)) {
+		rdmux_timer_start(timer, TICK);
+		remote_advance(lookup);
+	}
+}
+
+static int begin(struct rdmux_resolver *resolver, const struct in6_addr *host, uint64_t subject,
+		 bool keeps_socket)
+{
+	struct rdmux_lookup *lookup = calloc(1, sizeof(*lookup));
+	bool local = !keeps_socket && rdmux_host_is_local(host);
+
+	if (!lookup)
+		return -ENOMEM;
+	lookup->resolver = resolver;
+	lookup->target.host = *host;
+	lookup->subject = subject;
+	lookup->keeps_socket = keeps_socket;
+	lookup->turn = local ? FIRST_LOCAL_TURN : FIRST_REMOTE_TURN;
+	lookup->incarnation = rdmux_engine_identity()->incarnation;
+	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++) {
+		lookup->probes[i].lookup = lookup;
+		lookup->probes[i].watch.fd = -1;
+	}
+	resolver->lookup = lookup;
+	rdmux_timer_init(&lookup->timer, local ? local_tick : remote_tick);
+	rdmux_list_append(&fresh, &lookup->node);
+	give_turns();
+	return 0;
+}
+
+int rdmux_name_resolve(struct rdmux_resolver *resolver, const struct in6_addr *host, uint32_t space,
+		       uint16_t port)
+{
+	return begin(resolver, host, rdmux_name_subject(space, port), false);
+}
+
+int rdmux_name_dial(struct rdmux_resolver *resolver, const struct in6_addr *host, uint32_t space,
+		    uint16_t port)
+{
+	return begin(resolver, host, rdmux_name_subject(space, port), true);
+}
+
+void rdmux_name_cancel(struct rdmux_resolver *resolver)
+{
+	struct rdmux_lookup *lookup = resolver->lookup;
+
+	if (!lookup)
+		return;
+	stop(lookup);
+	free(lookup);
+	resolver->lookup = NULL;
+	give_turns();
+}
+
+void rdmux_lookups_forget(void)
+{
+	rdmux_list_splice(&fresh, &stalled);
+	rdmux_list_for_each(node, &fresh)
+		rdmux_list_remove(node);
+	running = 0;
+}

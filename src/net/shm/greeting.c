@@ -1,0 +1,260 @@
+/*
+ * greeting.c: opens and closes a shared-memory connection. The dialer says hello first, and the
+ * acceptor answers; each hello brings descriptors, and the dialer's also brings the rings.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "net/local.h"
+#include "net/shm/private.h"
+#include "util/descriptor.h"
+#include "util/segment.h"
+
+/* Changes with the layout of anything that two processes map, and with the frames. */
+#define LAYOUT_VERSION 1
+
+/* Small enough that the consumer starts early, large enough to pay for a frame. */
+#define PIECE (16 * 1024)
+
+enum {
+	FD_BELL,
+	FD_ATTACHMENTS,
+	FD_SEGMENT = FD_ATTACHMENTS + RDMUX_SHM_ATTACHMENTS,
+	FD_COUNT
+};
+
+struct hello {
+	uint32_t version;
+	uint32_t bit;
+	struct rdmux_identity identity;
+};
+
+static int fail(struct rdmux_shm_conn *shm, int err, const char *why)
+{
+	snprintf(shm->conn.why, sizeof(shm->conn.why), "%s", why ? why : strerrordesc_np(-err));
+	return err;
+}
+
+static int map_segment(struct rdmux_shm_conn *shm, int fd)
+{
+	shm->segment = rdmux_segment_map(fd, 0, sizeof(*shm->segment), true);
+	if (!shm->segment)
+		return -errno;
+	shm->ours = &shm->segment->ends[!shm->dialer];
+	shm->out = &shm->segment->rings[!shm->dialer];
+	shm->theirs = &shm->segment->ends[shm->dialer];
+	shm->in = &shm->segment->rings[shm->dialer];
+	return 0;
+}
+
+static int say_hello(struct rdmux_shm_conn *shm)
+{
+	int fds[FD_COUNT] = { [FD_BELL] = shm->self->bell, [FD_SEGMENT] = shm->segment_fd };
+	struct hello hello;
+
+	memset(&hello, 0, sizeof(hello));
+	hello.version = LAYOUT_VERSION;
+	hello.bit = shm->bit;
+	memcpy(&hello.identity, shm->self->identity, sizeof(hello.identity));
+	memcpy(&fds[FD_ATTACHMENTS], shm->self->attachments, sizeof(shm->self->attachments));
+
+	int err = rdmux_local_send(shm->conn.fd, &hello, sizeof(hello), fds,
+				   shm->dialer ? FD_COUNT : FD_SEGMENT);
+
+	/* A user may have only so many descriptors in transit. No event says when there is room. */
+	if (err == -ETOOMANYREFS) {
+		shm->conn.events = 0;
+		return -EAGAIN;
+	}
+	if (err)
+		return err == -EPIPE ? fail(shm, -ECONNRESET, "the process has exited")
+				     : fail(shm, err, NULL);
+	shm->hello_sent = true;
+	return 0;
+}
+
+/* Takes the attachments out of @fds if all is well. */
+static int adopt_hello(struct rdmux_shm_conn *shm, const struct hello *hello, int *fds)
+{
+	if (hello->version != LAYOUT_VERSION || hello->bit >= RDMUX_BELL_BITS)
+		return fail(shm, -EPROTO, "it runs another version of rdmux");
+	if (fds[shm->dialer ? FD_SEGMENT - 1 : FD_SEGMENT] < 0)
+		return fail(shm, -EMFILE, "we are out of descriptors (see ulimit -n)");
+	shm->their_bell = rdmux_segment_map(fds[FD_BELL], 0, sizeof(*shm->their_bell), true);
+	if (!shm->their_bell)
+		return fail(shm, -errno, NULL);
+
+	int err = shm->dialer ? 0 : map_segment(shm, fds[FD_SEGMENT]);
+
+	if (err)
+		return fail(shm, err, NULL);
+	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++) {
+		shm->extras.attachments[i] = fds[FD_ATTACHMENTS + i];
+		fds[FD_ATTACHMENTS + i] = -1;
+	}
+	if (!shm->dialer) {
+		shm->segment_fd = fds[FD_SEGMENT];
+		fds[FD_SEGMENT] = -1;
+	}
+	shm->their_bit = hello->bit;
+	shm->conn.peer = hello->identity;
+	shm->hello_heard = true;
+	return 0;
+}
+
+static int hear_hello(struct rdmux_shm_conn *shm)
+{
+	struct hello hello = { 0 };
+	int fds[FD_COUNT];
+	ssize_t got = rdmux_local_receive(shm->conn.fd, &hello, sizeof(hello), fds, FD_COUNT);
+
+	shm->conn.events = EPOLLIN;
+	if (got == -EAGAIN)
+		return -EAGAIN;
+	if (got <= 0)
+		return fail(shm, -ECONNRESET, "it hung up");
+
+	int err = adopt_hello(shm, &hello, fds);
+
+	for (unsigned i = 0; i < FD_COUNT; i++)
+		rdmux_descriptor_close(fds[i]);
+	return err;
+}
+
+int rdmux_shm_greet(struct rdmux_conn *conn)
+{
+	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
+	int err = 0;
+
+	if (shm->dialer && !shm->hello_sent)
+		err = say_hello(shm);
+	if (!err && !shm->hello_heard)
+		err = hear_hello(shm);
+	if (!err && !shm->hello_sent)
+		err = say_hello(shm);
+	if (!err)
+		conn->events = EPOLLIN;
+	return err;
+}
+
+void rdmux_shm_close(struct rdmux_conn *conn, bool inherited)
+{
+	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
+
+	/* Hangs up even if a child of vfork or posix_spawn still holds the descriptor. */
+	if (!inherited)
+		shutdown(conn->fd, SHUT_RDWR);
+	rdmux_descriptor_close(conn->fd);
+	rdmux_descriptor_close(shm->segment_fd);
+	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
+		rdmux_descriptor_close(shm->extras.attachments[i]);
+	if (shm->segment)
+		munmap(shm->segment, sizeof(*shm->segment));
+	if (shm->their_bell)
+		munmap(shm->their_bell, sizeof(*shm->their_bell));
+	free(shm);
+}
+
+/* Owns @fd from here on, also if it fails. */
+static int conn_create(const struct rdmux_shm_self *self, int fd, pid_t pid, unsigned bit,
+		       struct rdmux_conn **conn_out)
+{
+	struct rdmux_shm_conn *shm = malloc(sizeof(*shm));
+
+	if (!shm) {
+		rdmux_descriptor_close(fd);
+		return -ENOMEM;
+	}
+	*shm = (struct rdmux_shm_conn){
+		.conn = { .ops = &rdmux_shm_ops, .fd = fd, .events = EPOLLIN, .piece = PIECE },
+		.self = self,
+		.segment_fd = -1,
+		.bit = bit,
+		.extras.pid = pid,
+	};
+	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
+		shm->extras.attachments[i] = -1;
+	*conn_out = &shm->conn;
+	return 0;
+}
+
+static const char *slot_name(uint16_t slot, char name[static 16])
+{
+	snprintf(name, 16, "slot/%u", slot);
+	return name;
+}
+
+int rdmux_shm_listen(uint16_t slot)
+{
+	char name[16];
+
+	return rdmux_local_listen(slot_name(slot, name));
+}
+
+int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bit,
+		   struct rdmux_conn **conn_out)
+{
+	struct rdmux_conn *conn;
+	char name[16];
+	pid_t pid;
+	int fd = rdmux_local_dial(slot_name(slot, name), &pid);
+	int err = fd < 0 ? fd : conn_create(self, fd, pid, bit, &conn);
+
+	if (err)
+		return err;
+
+	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
+
+	shm->dialer = true;
+	shm->segment_fd = rdmux_segment_create(RDMUX_SHM_SEGMENT_NAME, sizeof(*shm->segment));
+	err = shm->segment_fd < 0 ? shm->segment_fd : map_segment(shm, shm->segment_fd);
+	if (err) {
+		rdmux_shm_close(conn, false);
+		return err;
+	}
+	*conn_out = conn;
+	return 0;
+}
+
+int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned bit,
+		     struct rdmux_conn **conn_out)
+{
+	pid_t pid;
+	int fd = rdmux_local_accept(listener, &pid);
+
+	return fd < 0 ? fd : conn_create(self, fd, pid, bit, conn_out);
+}
+
+/* Only `rdmux status` needs the segment's descriptor, so it is kept only while there are plenty. */
+static void show_annexes(struct rdmux_shm_conn *shm, struct rdmux_shm_annexes *annexes)
+{
+	if (!rdmux_descriptors_are_plenty(shm->segment_fd)) {
+		rdmux_descriptor_close(shm->segment_fd);
+		shm->segment_fd = -1;
+	}
+	annexes->file = shm->segment_fd;
+	annexes->ours = (uint32_t)(shm->ours->annex - (uint8_t *)shm->segment);
+	annexes->theirs = (uint32_t)(shm->theirs->annex - (uint8_t *)shm->segment);
+}
+
+uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn)
+{
+	return rdmux_shm_conn(conn)->theirs->annex;
+}
+
+void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras)
+{
+	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
+
+	*extras = shm->extras;
+	extras->our_annex = shm->ours->annex;
+	extras->their_annex = shm->theirs->annex;
+	show_annexes(shm, &extras->annexes);
+	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
+		shm->extras.attachments[i] = -1;
+}

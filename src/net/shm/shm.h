@@ -1,0 +1,57 @@
+/*
+ * shm.h: connections within a host. Frames go through two rings in shared memory; an abstract
+ * Unix socket carries the greeting, wakes a sleeper and, by hanging up, reports a death.
+ *
+ * Trust: both ends check that the other belongs to the same user.
+ */
+#ifndef RDMUX_NET_SHM_SHM_H
+#define RDMUX_NET_SHM_SHM_H
+
+#include "net/conn.h"
+
+/* Of the memfd that holds a connection's rings and annexes. */
+#define RDMUX_SHM_SEGMENT_NAME "rdmux-link"
+#define RDMUX_SHM_ATTACHMENTS 2
+#define RDMUX_SHM_ANNEX_BYTES 2048
+
+/* What a process gives to each peer. It outlives the connections. */
+struct rdmux_shm_self {
+	const struct rdmux_identity *identity;
+	int bell;
+	int attachments[RDMUX_SHM_ATTACHMENTS];
+};
+
+/* Where another process finds the annexes: offsets in a file that the connection keeps open. */
+struct rdmux_shm_annexes {
+	int file; /* -1 if descriptors are too scarce for that */
+	uint32_t ours, theirs;
+};
+
+/* What a greeted connection has besides frames. */
+struct rdmux_shm_extras {
+	pid_t pid; /* 0 if the peer is in a PID namespace out of our sight */
+	int attachments[RDMUX_SHM_ATTACHMENTS]; /* the caller's to close */
+	uint8_t *our_annex, *their_annex;       /* zeroed memory that both ends map */
+	struct rdmux_shm_annexes annexes;
+};
+
+/* A socket that listens for @slot of this user and fabric, or -errno: -EADDRINUSE if it is taken.
+ */
+int rdmux_shm_listen(uint16_t slot);
+
+/*
+ * Both give a connection that has yet to be greeted, whose peer will ring @bit of our bell.
+ * Accepting returns -EAGAIN if none waits.
+ */
+int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bit,
+		   struct rdmux_conn **conn_out);
+int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned bit,
+		     struct rdmux_conn **conn_out);
+
+/* The peer's annex, which a dialer has from the start. */
+uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn);
+
+/* Once, after the greeting. */
+void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras);
+
+#endif

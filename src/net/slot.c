@@ -1,0 +1,75 @@
+#include "net/slot.h"
+
+#include "net/door.h"
+#include "net/link.h"
+#include "net/tcp/tcp.h"
+#include "util/clock.h"
+#include "util/log.h"
+#include "util/settings.h"
+
+/* How long callers are left in the backlog when we cannot take them. */
+#define REST (50 * RDMUX_MILLISECOND)
+
+static int take_call(const struct rdmux_door *door, bool stream)
+{
+	int err = rdmux_link_accept(door->watch.fd, stream);
+
+	if (!err || err == -EAGAIN || err == -ECONNABORTED)
+		return 0;
+	rdmux_explain("cannot take a peer's call, which waits: %s", strerrordesc_np(-err));
+	return err;
+}
+
+static int answer_locally(struct rdmux_door *door)
+{
+	return take_call(door, false);
+}
+
+static int answer_over_tcp(struct rdmux_door *door)
+{
+	return rdmux_links_admit_stranger() ? take_call(door, true) : -EBUSY;
+}
+
+static struct rdmux_door local = { .answer = answer_locally, .rest = REST, .watch.fd = -1 };
+static struct rdmux_door remote = { .answer = answer_over_tcp, .rest = REST, .watch.fd = -1 };
+
+void rdmux_slot_release(void)
+{
+	rdmux_door_close(&local);
+	rdmux_door_close(&remote);
+}
+
+/* Both or neither. */
+static int bind_slot(const struct rdmux_address *address, bool tcp)
+{
+	int err = rdmux_door_open(&local, rdmux_shm_listen(address->slot));
+
+	if (!err && tcp)
+		err = rdmux_door_open(&remote, rdmux_tcp_listen(address));
+	if (err)
+		rdmux_slot_release();
+	return err;
+}
+
+int rdmux_slot_claim(struct rdmux_identity *self)
+{
+	const struct rdmux_settings *settings = rdmux_settings();
+	bool tcp = rdmux_settings_use_tcp(settings);
+	int err = tcp ? rdmux_tcp_prepare() : 0;
+
+	if (err)
+		return err;
+	/* From a random one, so that a stale address seldom finds a new process. */
+	err = -EADDRINUSE;
+	for (unsigned tried = 0; tried < RDMUX_SLOTS && err == -EADDRINUSE; tried++) {
+		self->address.slot = (uint16_t)(((self->incarnation >> 32) + tried) % RDMUX_SLOTS);
+		err = bind_slot(&self->address, tcp);
+	}
+	if (err == -EADDRINUSE)
+		rdmux_complain(
+			"cannot start: fabric \"%s\" has its %u processes on this host already",
+			settings->fabric, RDMUX_SLOTS);
+	else if (err)
+		rdmux_complain("cannot start: listening for peers: %s", strerrordesc_np(-err));
+	return err;
+}

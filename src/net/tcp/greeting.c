@@ -1,0 +1,221 @@
+/*
+ * greeting.c: hello, hello, proof, proof. A proof covers its maker's role and both hellos, so it
+ * serves for one direction of one connection between two identities. The caller proves itself
+ * first: a stranger gets nothing to try keys against.
+ */
+#include "net/tcp/greeting.h"
+
+#include <assert.h>
+#include <endian.h>
+#include <sodium.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+
+#include "net/tcp/socket.h"
+
+static_assert(sizeof(struct rdmux_hello) == 128, "the hello's layout is part of the wire format");
+
+static const char magic[sizeof(((struct rdmux_hello *)NULL)->magic)] = "rdmux";
+
+struct rdmux_greeting_step {
+	int (*take)(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
+};
+
+struct transcript {
+	uint8_t role; /* of the prover: 'C' for the caller, 'A' for the side that answers */
+	uint8_t callers[sizeof(struct rdmux_hello)];
+	uint8_t answerers[sizeof(struct rdmux_hello)];
+};
+
+static RDMUX_PRINTF(3, 4) int refuse(struct rdmux_conn *conn, int err, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(conn->why, sizeof(conn->why), format, arguments);
+	va_end(arguments);
+	return err;
+}
+
+static int socket_failed(struct rdmux_conn *conn, int err)
+{
+	if (err == -ECONNREFUSED)
+		return refuse(conn, err,
+			      "nothing listens on its TCP port: it has ended, or was started "
+			      "without --listen");
+	return refuse(conn, err, "the TCP connection did not open: %s", strerror(-err));
+}
+
+/* A new socket's buffer takes all of a greeting, so only the call itself can make this wait. */
+static int transmit(struct rdmux_conn *conn, const void *message, size_t length)
+{
+	ssize_t sent = rdmux_socket_send(conn->fd, message, length);
+
+	conn->events = sent == -EAGAIN ? EPOLLOUT : EPOLLIN;
+	if (sent == -EAGAIN)
+		return -EAGAIN;
+	return (size_t)sent == length ? 0 : socket_failed(conn, sent < 0 ? sent : -ENOBUFS);
+}
+
+/* Reads on until the first @length bytes of @message are there, and never beyond them. */
+static int await(struct rdmux_greeting *greeting, struct rdmux_conn *conn, void *message,
+		 size_t length)
+{
+	conn->events = EPOLLIN;
+	while (greeting->received < length) {
+		ssize_t got =
+			rdmux_socket_receive(conn->fd, (uint8_t *)message + greeting->received,
+					     length - greeting->received);
+
+		if (got == -EAGAIN)
+			return -EAGAIN;
+		if (got <= 0)
+			return socket_failed(conn, got ? got : -ECONNRESET);
+		greeting->received += got;
+	}
+	return 0;
+}
+
+static int send_hello(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+{
+	return transmit(conn, &greeting->ours, sizeof(greeting->ours));
+}
+
+static int await_magic(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+{
+	int err = await(greeting, conn, &greeting->theirs, offsetof(struct rdmux_hello, subject));
+
+	if (!err && memcmp(greeting->theirs.magic, magic, sizeof(magic)))
+		return refuse(conn, -EPROTO, "it does not speak rdmux's protocol");
+	return err;
+}
+
+static int await_hello(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+{
+	if (le16toh(greeting->theirs.version) != RDMUX_WIRE_VERSION)
+		return refuse(conn, -EPROTONOSUPPORT,
+			      "it speaks protocol version %u and this process version %u; run the "
+			      "same release of rdmux on every host",
+			      le16toh(greeting->theirs.version), RDMUX_WIRE_VERSION);
+	return await(greeting, conn, &greeting->theirs, sizeof(greeting->theirs));
+}
+
+static int refuse_fabric(const struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+{
+	char name[RDMUX_FABRIC_NAME_MAX + 1] = "";
+
+	/* A stranger's text must not steer the terminal. */
+	for (size_t i = 0; i < RDMUX_FABRIC_NAME_MAX && greeting->theirs.fabric[i]; i++) {
+		char letter = greeting->theirs.fabric[i];
+
+		name[i] = letter >= ' ' && letter <= '~' ? letter : '?';
+	}
+	return refuse(conn, -ENXIO, "it is on fabric '%s' and this process on fabric '%s'", name,
+		      rdmux_settings()->fabric);
+}
+
+static struct rdmux_address address_in(const struct rdmux_hello *hello)
+{
+	return (struct rdmux_address){ .host = hello->host, .slot = le16toh(hello->slot) };
+}
+
+static int check_hello(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+{
+	const struct rdmux_hello *ours = &greeting->ours, *theirs = &greeting->theirs;
+	struct rdmux_address claimed = address_in(theirs);
+	char text[RDMUX_ADDRESS_TEXT];
+
+	greeting->received = 0;
+	if (memcmp(theirs->fabric, ours->fabric, sizeof(ours->fabric)))
+		return refuse_fabric(greeting, conn);
+	if (theirs->subject != ours->subject)
+		return refuse(conn, -ENXIO, "the port serves another purpose");
+	if (claimed.slot >= RDMUX_SLOTS || !theirs->incarnation)
+		return refuse(conn, -EPROTO, "it claims an impossible identity");
+	if (!greeting->dialled)
+		return 0;
+	if (!IN6_ARE_ADDR_EQUAL(&claimed.host, &greeting->other.host) ||
+	    (ours->subject == RDMUX_SUBJECT_LINK && claimed.slot != greeting->other.slot))
+		return refuse(conn, -ENXIO, "%s answered instead; addresses must not be translated",
+			      rdmux_address_text(&claimed, text));
+	return 0;
+}
+
+static struct transcript transcribe(const struct rdmux_greeting *greeting, bool by_caller)
+{
+	struct transcript transcript = { .role = by_caller ? 'C' : 'A' };
+
+	memcpy(greeting->dialled ? transcript.callers : transcript.answerers, &greeting->ours,
+	       sizeof(greeting->ours));
+	memcpy(greeting->dialled ? transcript.answerers : transcript.callers, &greeting->theirs,
+	       sizeof(greeting->theirs));
+	return transcript;
+}
+
+static int send_proof(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+{
+	struct transcript transcript = transcribe(greeting, greeting->dialled);
+	uint8_t proof[RDMUX_KEY_PROOF_BYTES];
+
+	rdmux_key_prove(&transcript, sizeof(transcript), proof);
+	return transmit(conn, proof, sizeof(proof));
+}
+
+static int await_proof(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+{
+	static const uint8_t no_proof[RDMUX_KEY_PROOF_BYTES];
+	struct transcript transcript = transcribe(greeting, !greeting->dialled);
+	int err = await(greeting, conn, greeting->proof, sizeof(greeting->proof));
+
+	if (err || rdmux_key_verify(&transcript, sizeof(transcript), greeting->proof))
+		return err;
+	if (!greeting->dialled) /* so that the caller comes to the same conclusion */
+		(void)transmit(conn, no_proof, sizeof(no_proof));
+	return refuse(conn, -EACCES, "it holds a different key; every host needs a copy of %s",
+		      rdmux_key_path());
+}
+
+static const struct rdmux_greeting_step caller_steps[] = {
+	{ send_hello }, { await_magic }, { await_hello }, { check_hello },
+	{ send_proof }, { await_proof }, { NULL },
+};
+
+/* The answer goes out before the hello is judged, so that both sides can name a mismatch. */
+static const struct rdmux_greeting_step answerer_steps[] = {
+	{ await_magic }, { send_hello }, { await_hello }, { check_hello },
+	{ await_proof }, { send_proof }, { NULL },
+};
+
+void rdmux_greeting_init(struct rdmux_greeting *greeting, const struct rdmux_identity *self,
+			 uint64_t subject, const struct rdmux_address *other, bool dialled)
+{
+	const char *fabric = rdmux_settings()->fabric;
+
+	*greeting = (struct rdmux_greeting){
+		.step = dialled ? caller_steps : answerer_steps,
+		.dialled = dialled,
+		.other = *other,
+		.ours.version = htole16(RDMUX_WIRE_VERSION),
+		.ours.subject = htole64(subject),
+		.ours.incarnation = htole64(self->incarnation),
+		.ours.host = self->address.host,
+		.ours.slot = htole16(self->address.slot),
+	};
+	memcpy(greeting->ours.magic, magic, sizeof(magic));
+	memcpy(greeting->ours.fabric, fabric, strnlen(fabric, sizeof(greeting->ours.fabric)));
+	randombytes_buf(greeting->ours.nonce, sizeof(greeting->ours.nonce));
+}
+
+int rdmux_greeting_advance(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+{
+	for (; greeting->step->take; greeting->step++) {
+		int err = greeting->step->take(greeting, conn);
+
+		if (err)
+			return err;
+	}
+	conn->peer.address = address_in(&greeting->theirs);
+	conn->peer.incarnation = le64toh(greeting->theirs.incarnation);
+	return 0;
+}

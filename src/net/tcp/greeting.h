@@ -1,0 +1,55 @@
+/*
+ * greeting.h: the exchange that opens every TCP connection, in which each side proves that it
+ * holds the fabric's key. docs/wire-format.md describes it.
+ *
+ * Ownership: the caller owns the greeting and its socket.
+ * Trust:     nothing the peer says counts until the greeting has succeeded.
+ */
+#ifndef RDMUX_NET_TCP_GREETING_H
+#define RDMUX_NET_TCP_GREETING_H
+
+#include "net/conn.h"
+#include "net/tcp/key.h"
+#include "util/settings.h"
+
+#define RDMUX_WIRE_VERSION 2
+
+/* What a connection is for: a link, or the look-up of the name that any other value stands for. */
+#define RDMUX_SUBJECT_LINK 0
+
+/* Numbers are little-endian. The first two fields stay the same in every version. */
+struct rdmux_hello {
+	char magic[6];
+	uint16_t version;
+	uint64_t subject;
+	uint64_t incarnation;
+	struct in6_addr host;
+	uint16_t slot;
+	uint8_t reserved[6];
+	uint8_t nonce[32];
+	char fabric[RDMUX_FABRIC_NAME_MAX]; /* padded with zeros */
+};
+
+struct rdmux_greeting {
+	const struct rdmux_greeting_step *step;
+	bool dialled;
+	struct rdmux_address other; /* whom we dialled, or the host that called */
+	struct rdmux_hello ours, theirs;
+	uint8_t proof[RDMUX_KEY_PROOF_BYTES];
+	size_t received; /* of the message that is awaited */
+};
+
+void rdmux_greeting_init(struct rdmux_greeting *greeting, const struct rdmux_identity *self,
+			 uint64_t subject, const struct rdmux_address *other, bool dialled);
+
+/*
+ * Does what conn->ops->greet does, using only conn's fd, events, peer and why. Besides the
+ * socket's errors it returns:
+ *   -EPROTO           the peer is not rdmux
+ *   -EPROTONOSUPPORT  it speaks another version
+ *   -ENXIO            it is on another fabric, or is not who or what was called
+ *   -EACCES           it holds another key
+ */
+int rdmux_greeting_advance(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
+
+#endif

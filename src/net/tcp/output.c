@@ -1,0 +1,114 @@
+/*
+ * output.c: sending frames. Small ones gather in a buffer. A large payload goes to the socket from
+ * where it lies, and only the part that the socket will not take is copied.
+ */
+#include <assert.h>
+
+#include "net/tcp/stream.h"
+#include "util/iov.h"
+
+/*
+ * Notes that the socket answered @result when offered the buffer and @extra bytes after it.
+ * Returns how many of those extra bytes are dealt with.
+ */
+static size_t account(struct rdmux_stream *stream, ssize_t result, size_t extra)
+{
+	struct rdmux_stream_output *output = &stream->output;
+	size_t held = output->end - output->start;
+	size_t sent = result > 0 ? result : 0;
+
+	if (rdmux_unlikely(result < 0 && result != -EAGAIN)) {
+		/* The receiving side reports it, after the frames that came before. */
+		if (!atomic_load(&output->error))
+			atomic_store(&output->error, result);
+		shutdown(stream->conn.fd, SHUT_RDWR);
+		sent = held + extra;
+	}
+	output->refused = sent < held + extra;
+	if (sent < held) {
+		output->start += sent;
+		return 0;
+	}
+	output->start = 0;
+	output->end = 0;
+	return sent - held;
+}
+
+static void publish(struct rdmux_stream_output *output)
+{
+	atomic_store_explicit(&output->waiting, output->end != 0, memory_order_relaxed);
+}
+
+bool rdmux_stream_flush(struct rdmux_conn *conn)
+{
+	struct rdmux_stream *stream = rdmux_stream_of(conn);
+	struct rdmux_stream_output *output = &stream->output;
+
+	if (!output->end)
+		return true;
+	account(stream,
+		rdmux_socket_send(conn->fd, output->bytes + output->start,
+				  output->end - output->start),
+		0);
+	publish(output);
+	return !output->end;
+}
+
+uint8_t *rdmux_stream_reserve(struct rdmux_conn *conn, size_t length)
+{
+	struct rdmux_stream_output *output = &rdmux_stream_of(conn)->output;
+	bool fits = output->end + RDMUX_STREAM_PREFIX + length <= RDMUX_STREAM_OUTPUT;
+
+	assert(length <= RDMUX_STREAM_FRAME_MAX);
+	/* Behind a full socket a large frame would only be copied, so it waits where it is. */
+	if ((!fits || (output->refused && length >= RDMUX_STREAM_LARGE)) &&
+	    !rdmux_stream_flush(conn))
+		return NULL;
+	return output->bytes + output->end + RDMUX_STREAM_PREFIX;
+}
+
+/* Offers the socket the buffer and then @payload. Returns how much of the payload it took. */
+static size_t send_through(struct rdmux_stream *stream, const struct iovec *payload, unsigned count,
+			   size_t length)
+{
+	struct rdmux_stream_output *output = &stream->output;
+	struct iovec list[1 + RDMUX_CONN_IOV_MAX];
+
+	assert(count <= RDMUX_CONN_IOV_MAX);
+	list[0] = (struct iovec){ output->bytes + output->start, output->end - output->start };
+	memcpy(list + 1, payload, count * sizeof(*payload));
+	return account(stream, rdmux_socket_send_list(stream->conn.fd, list, 1 + count), length);
+}
+
+/* In units of the prefix. Anything that is still on its way counts as no idle time at all. */
+static uint32_t idle_time(struct rdmux_stream *stream)
+{
+	uint64_t now = rdmux_coarse_now(), before = stream->output.committed_at;
+
+	stream->output.committed_at = now;
+	if (now - before < RDMUX_STREAM_IDLE_UNIT || stream->output.end)
+		return 0;
+
+	uint64_t units = rdmux_socket_idle_time(stream->conn.fd) / RDMUX_STREAM_IDLE_UNIT;
+
+	return (uint32_t)RDMUX_MIN(units, UINT32_MAX >> RDMUX_STREAM_LENGTH_BITS);
+}
+
+void rdmux_stream_commit(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
+			 unsigned count)
+{
+	struct rdmux_stream *stream = rdmux_stream_of(conn);
+	struct rdmux_stream_output *output = &stream->output;
+	size_t length = rdmux_iov_length(payload, count), taken = 0;
+	uint32_t prefix = htole32((head + length) | idle_time(stream) << RDMUX_STREAM_LENGTH_BITS);
+
+	memcpy(output->bytes + output->end, &prefix, sizeof(prefix));
+	output->end += sizeof(prefix) + head;
+	if (length >= RDMUX_STREAM_LARGE)
+		taken = send_through(stream, payload, count, length);
+	rdmux_iov_gather(payload, count, taken, output->bytes + output->end, length - taken);
+	output->end += length - taken;
+	publish(output);
+	if (output->end >= RDMUX_STREAM_BATCH && !output->refused)
+		rdmux_stream_flush(conn);
+}

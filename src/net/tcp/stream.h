@@ -1,0 +1,106 @@
+/*
+ * stream.h: the inside of a TCP connection. A frame travels behind four little-endian bytes, which
+ * hold its length and, above that, for how long the connection had been idle when it was sent.
+ *
+ * Threading: output belongs to conn.h's sending lock and the rest to its other lock, but for the
+ *            two atomics, through which the sender informs the receiver.
+ */
+#ifndef RDMUX_NET_TCP_STREAM_H
+#define RDMUX_NET_TCP_STREAM_H
+
+#include <endian.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "net/tcp/greeting.h"
+#include "net/tcp/socket.h"
+#include "util/clock.h"
+
+#define RDMUX_STREAM_PREFIX sizeof(uint32_t)
+#define RDMUX_STREAM_LENGTH_BITS 19
+#define RDMUX_STREAM_IDLE_UNIT (125 * RDMUX_MILLISECOND)
+#define RDMUX_STREAM_PIECE RDMUX_CONN_PIECE_MAX
+#define RDMUX_STREAM_FRAME_MAX (RDMUX_CONN_HEAD_MAX + RDMUX_STREAM_PIECE)
+/* So many bytes of small frames share a system call. */
+#define RDMUX_STREAM_BATCH ((size_t)64 << 10)
+/* From this size on, a system call of its own costs a frame less than a copy. */
+#define RDMUX_STREAM_LARGE ((size_t)16 << 10)
+#define RDMUX_STREAM_OUTPUT (RDMUX_STREAM_BATCH + RDMUX_STREAM_PREFIX + RDMUX_STREAM_FRAME_MAX)
+
+struct rdmux_stream_output {
+	uint8_t *bytes;
+	size_t start, end;   /* what the socket has yet to take */
+	bool refused;        /* it took less than it was last offered */
+	atomic_bool waiting; /* start != end */
+	atomic_int error;
+	uint64_t committed_at;
+};
+
+struct rdmux_stream_input {
+	uint8_t *bytes;
+	size_t start, end;             /* what has been read, but not handed out */
+	struct rdmux_conn_frame frame; /* its length is 0 between frames */
+	size_t unread;                 /* of that frame, beyond what has been handed out */
+	bool after_large;              /* the last frame was large, so the next may well be */
+	bool drained;                  /* the last read emptied the socket */
+	int error;
+};
+
+/* What has been read ahead after a delay. It comes before all that is still in the socket. */
+struct rdmux_stream_delayed {
+	uint64_t heard_at; /* when bytes last arrived */
+	bool holding;
+	uint8_t *bytes; /* NULL unless there are some */
+	size_t room, start, end;
+	size_t next_frame; /* for look_ahead */
+};
+
+struct rdmux_stream {
+	struct rdmux_conn conn;
+	struct rdmux_stream_input input;
+	struct rdmux_stream_output output;
+	struct rdmux_stream_delayed delayed;
+	struct rdmux_silence silence;
+	struct rdmux_greeting greeting;
+};
+
+static inline struct rdmux_stream *rdmux_stream_of(struct rdmux_conn *conn)
+{
+	return rdmux_container_of(conn, struct rdmux_stream, conn);
+}
+
+static inline uint32_t rdmux_stream_prefix(const uint8_t *bytes)
+{
+	uint32_t prefix;
+
+	memcpy(&prefix, bytes, sizeof(prefix));
+	return le32toh(prefix);
+}
+
+static inline uint32_t rdmux_stream_length(const uint8_t *bytes)
+{
+	return rdmux_stream_prefix(bytes) % (UINT32_C(1) << RDMUX_STREAM_LENGTH_BITS);
+}
+
+/* input.c. These note what has ended the connection, unless @result is -EAGAIN, and return it. */
+int rdmux_stream_read_failed(struct rdmux_stream *stream, int result);
+int rdmux_stream_check_length(struct rdmux_stream *stream, uint32_t length);
+
+/* delay.c. Reads as from the socket, except that late bytes are held and give -EAGAIN. */
+ssize_t rdmux_stream_read(struct rdmux_stream *stream, struct iovec *into, unsigned count);
+int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_frame *frame);
+void rdmux_stream_go_on(struct rdmux_conn *conn);
+
+/* output.c and input.c: the operations of conn.h that have these names. */
+uint8_t *rdmux_stream_reserve(struct rdmux_conn *conn, size_t length);
+void rdmux_stream_commit(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
+			 unsigned count);
+bool rdmux_stream_flush(struct rdmux_conn *conn);
+
+int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_frame *frame);
+ssize_t rdmux_stream_pull(struct rdmux_conn *conn, const struct iovec *into, unsigned count);
+void rdmux_stream_consume(struct rdmux_conn *conn);
+bool rdmux_stream_park(struct rdmux_conn *conn);
+void rdmux_stream_ready(struct rdmux_conn *conn, uint32_t events);
+
+#endif

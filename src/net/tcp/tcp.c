@@ -1,0 +1,108 @@
+/* tcp.c: opening and closing TCP connections. */
+#include "net/tcp/tcp.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "net/tcp/stream.h"
+#include "util/descriptor.h"
+
+static_assert(RDMUX_TCP_SLOT_PORT_BASE + RDMUX_SLOTS <= RDMUX_TCP_NAME_PORT_BASE,
+	      "slots and names have ports of their own");
+static_assert(RDMUX_STREAM_FRAME_MAX >> RDMUX_STREAM_LENGTH_BITS == 0, "a length fits the prefix");
+
+static int greet(struct rdmux_conn *conn)
+{
+	struct rdmux_stream *stream = rdmux_stream_of(conn);
+	int err = rdmux_greeting_advance(&stream->greeting, conn);
+
+	if (!err) {
+		rdmux_socket_persevere(conn->fd);
+		stream->delayed.heard_at = rdmux_coarse_now();
+	}
+	return err;
+}
+
+static uint64_t silence(struct rdmux_conn *conn)
+{
+	return rdmux_socket_silence(conn->fd, &rdmux_stream_of(conn)->silence);
+}
+
+static void close_stream(struct rdmux_conn *conn, bool inherited)
+{
+	if (!inherited) {
+		rdmux_stream_flush(conn);
+		shutdown(conn->fd, SHUT_WR);
+		rdmux_socket_discard_input(conn->fd);
+	}
+	rdmux_descriptor_close(conn->fd);
+	free(rdmux_stream_of(conn)->delayed.bytes);
+	free(rdmux_stream_of(conn));
+}
+
+static const struct rdmux_conn_ops stream_ops = {
+	.greet = greet,
+	.reserve = rdmux_stream_reserve,
+	.commit = rdmux_stream_commit,
+	.flush = rdmux_stream_flush,
+	.peek = rdmux_stream_peek,
+	.pull = rdmux_stream_pull,
+	.consume = rdmux_stream_consume,
+	.look_ahead = rdmux_stream_look_ahead,
+	.go_on = rdmux_stream_go_on,
+	.park = rdmux_stream_park,
+	.ready = rdmux_stream_ready,
+	.silence = silence,
+	.close = close_stream,
+};
+
+/* Takes over @fd, which may be the error that came instead of one. */
+static int open_stream(int fd, const struct rdmux_identity *self, const struct rdmux_address *other,
+		       bool dialled, struct rdmux_conn **conn_out)
+{
+	if (fd < 0)
+		return fd;
+
+	/* The buffers are not cleared: their pages cost nothing until traffic needs them. */
+	struct rdmux_stream *stream =
+		malloc(sizeof(*stream) + RDMUX_STREAM_BATCH + RDMUX_STREAM_OUTPUT);
+
+	if (!stream) {
+		rdmux_descriptor_close(fd);
+		return -ENOMEM;
+	}
+	*stream = (struct rdmux_stream){
+		.conn.ops = &stream_ops,
+		.conn.fd = fd,
+		.conn.events = dialled ? EPOLLOUT : EPOLLIN,
+		.conn.piece = RDMUX_STREAM_PIECE,
+		.conn.stream = true,
+		.conn.peer.address = *other,
+		.input.bytes = (uint8_t *)(stream + 1),
+		.output.bytes = (uint8_t *)(stream + 1) + RDMUX_STREAM_BATCH,
+	};
+	rdmux_greeting_init(&stream->greeting, self, RDMUX_SUBJECT_LINK, other, dialled);
+	*conn_out = &stream->conn;
+	return 0;
+}
+
+int rdmux_tcp_listen(const struct rdmux_address *self)
+{
+	return rdmux_socket_listen(&self->host, RDMUX_TCP_SLOT_PORT_BASE + self->slot);
+}
+
+int rdmux_tcp_dial(const struct rdmux_identity *self, const struct rdmux_address *peer,
+		   struct rdmux_conn **conn_out)
+{
+	return open_stream(rdmux_socket_dial(&peer->host, RDMUX_TCP_SLOT_PORT_BASE + peer->slot),
+			   self, peer, true, conn_out);
+}
+
+int rdmux_tcp_accept(const struct rdmux_identity *self, int listener, struct rdmux_conn **conn_out)
+{
+	struct rdmux_address caller = { 0 };
+	int fd = rdmux_socket_accept(listener, &caller.host);
+
+	return open_stream(fd, self, &caller, false, conn_out);
+}

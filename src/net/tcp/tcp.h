@@ -1,0 +1,18 @@
+/* tcp.h: connections between hosts. Sockets are non-blocking and close on exec. */
+#ifndef RDMUX_NET_TCP_TCP_H
+#define RDMUX_NET_TCP_TCP_H
+
+#include "net/conn.h"
+
+/* Reads the fabric's key, making it on first use. Returns -errno, and says why, if it cannot. */
+int rdmux_tcp_prepare(void);
+
+/* A socket that listens on the port of @self's slot, or -errno: -EADDRINUSE if it is taken. */
+int rdmux_tcp_listen(const struct rdmux_address *self);
+
+/* Both give a connection that has yet to be greeted. Accepting returns -EAGAIN if none waits. */
+int rdmux_tcp_dial(const struct rdmux_identity *self, const struct rdmux_address *peer,
+		   struct rdmux_conn **conn_out);
+int rdmux_tcp_accept(const struct rdmux_identity *self, int listener, struct rdmux_conn **conn_out);
+
+#endif

@@ -1,0 +1,259 @@
+#include "proto/reason.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/endpoint.h"
+#include "util/settings.h"
+
+static const enum rdmux_reason_class classes[RDMUX_REASONS] = {
+	[RDMUX_REASON_UNREACHABLE] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_PEER_GONE] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_LINK_SILENT] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_NO_ENDPOINT] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_CLOSED] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_WRONG_SERVICE] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_WRONG_TOKEN] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_WRONG_SEQUENCE] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_BUSY] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_NO_RECEIVE] = RDMUX_CLASS_NOT_READY,
+	[RDMUX_REASON_NO_REGION] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_WRONG_DOMAIN] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_OUT_OF_RANGE] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_REGION_RIGHT] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_ENDPOINT_RIGHT] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_UNMAPPED] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_WRONG_ACCESS_KEY] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_WRONG_ENDPOINT] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_NOT_INVALIDABLE] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_NO_SRQ] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_NO_ATOMICS] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_MISALIGNED] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_WRONG_MTU] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_TOO_MANY_READS] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_RECEIVE_TOO_SMALL] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_UNSUPPORTED] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_BAD_RECEIVE] = RDMUX_CLASS_OPERATION,
+	[RDMUX_REASON_NO_MEMORY] = RDMUX_CLASS_OPERATION,
+	[RDMUX_REASON_BUFFER_REVOKED] = RDMUX_CLASS_LOCAL,
+	[RDMUX_REASON_INJECTED_SILENCE] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_INJECTED_NOT_READY] = RDMUX_CLASS_NOT_READY,
+	[RDMUX_REASON_INJECTED_ACCESS] = RDMUX_CLASS_ACCESS,
+	[RDMUX_REASON_INJECTED_INVALID] = RDMUX_CLASS_INVALID,
+	[RDMUX_REASON_INJECTED_OPERATION] = RDMUX_CLASS_OPERATION,
+	[RDMUX_REASON_INJECTED_LOCAL] = RDMUX_CLASS_LOCAL,
+	[RDMUX_REASON_PORT_DOWN] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_PEER_PORT_DOWN] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_CUT] = RDMUX_CLASS_SILENT,
+};
+
+enum rdmux_reason_class rdmux_reason_class(enum rdmux_reason reason)
+{
+	return classes[reason];
+}
+
+static RDMUX_PRINTF(2, 3) const char *say(char *text, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, RDMUX_VERDICT_TEXT, format, arguments);
+	va_end(arguments);
+	return text;
+}
+
+static const char *right_name(uint64_t right)
+{
+	if (right == RDMUX_RIGHT_WRITE)
+		return "write";
+	return right == RDMUX_RIGHT_READ ? "read" : "atomic";
+}
+
+static const char *service_name(uint64_t service)
+{
+	static const char *const verbs[] = { "RC", "UC", "UD", "DC", "XRC" };
+	static const char *const others[] = { "verbs", "libfabric", "SCIF",
+					      "a connection manager" };
+
+	return service < RDMUX_COUNT(verbs) ? verbs[service]
+					    : others[rdmux_service_front_end((uint8_t)service)];
+}
+
+static const char *unreachable(uint64_t error, char *text)
+{
+	const char *cause = error < 4096 ? strerrordesc_np((int)error) : NULL;
+
+	if (error == ECONNREFUSED)
+		return say(text,
+			   "no process on fabric \"%s\" has that address; check the peer's LID or "
+			   "GID, its QP number, and that it still runs (with --listen, if on "
+			   "another host)",
+			   rdmux_settings()->fabric);
+	if (error == ENONET)
+		return say(text, "the peer's address is on another host; check its LID or GID, or "
+				 "start both ends with --listen");
+	return say(text, "the peer cannot be reached: %s", cause ? cause : "unknown error");
+}
+
+static const char *closed(uint64_t state, char *text)
+{
+	if (state == RDMUX_GATE_ABSENT)
+		return say(text, "the peer's QP only sends; use the number of one that receives");
+	if (state == RDMUX_GATE_ERROR)
+		return say(text, "the peer's QP is in ERR; look for the first error on that side");
+	return say(text, "the peer's QP is still in %s; it must reach RTR before anything is sent",
+		   state == RDMUX_GATE_INIT ? "INIT" : "RESET");
+}
+
+static const char *wrong_token(const unsigned long long *detail, char *text)
+{
+	if (detail[2] == RDMUX_SERVICE_UD)
+		return say(text, "the peer's Q_Key is %#llx, not %#llx", detail[1], detail[0]);
+	if (rdmux_service_front_end((uint8_t)detail[2]) != RDMUX_FRONT_END_VERBS)
+		return say(text, "the peer's endpoint has been closed, and its number reused");
+	/* A connected QP's token is its number, with part of its host's address above. */
+	return say(text,
+		   "the peer's QP is connected to QP %#llx%s, and this is QP %#llx; check the "
+		   "dest_qp_num and address that it was given",
+		   detail[1] & 0xffffff, (detail[0] ^ detail[1]) >> 24 ? " on another host" : "",
+		   detail[0] & 0xffffff);
+}
+
+static const char *out_of_range(const unsigned long long *detail, char *text)
+{
+	if (detail[1])
+		return say(text, "it starts %llu bytes before the peer's region with key %#llx",
+			   detail[1], detail[0]);
+	return say(text, "it passes the end of the peer's region with key %#llx by %llu bytes",
+		   detail[0], detail[2]);
+}
+
+/* Refusals of a request that had reached an open endpoint. */
+static const char *refusal(enum rdmux_reason reason, const unsigned long long *detail, char *text)
+{
+	switch (reason) {
+	case RDMUX_REASON_NO_RECEIVE:
+		return say(text, "the peer has no receive posted; post it earlier, or allow more "
+				 "RNR retries");
+	case RDMUX_REASON_NO_REGION:
+		return say(text,
+			   "the peer has no region with remote access and key %#llx; it may have "
+			   "been deregistered or invalidated, or be a local key",
+			   detail[0]);
+	case RDMUX_REASON_WRONG_DOMAIN:
+		return say(text,
+			   "the peer's region with key %#llx is in another protection domain than "
+			   "its QP or endpoint",
+			   detail[0]);
+	case RDMUX_REASON_WRONG_ENDPOINT:
+		return say(text,
+			   "the peer's window with key %#llx is of type 2, and was bound on "
+			   "another of its QPs",
+			   detail[0]);
+	case RDMUX_REASON_NOT_INVALIDABLE:
+		return say(text,
+			   "key %#llx cannot be invalidated; it must be that of a window of type 2 "
+			   "that was bound on the peer's QP",
+			   detail[0]);
+	case RDMUX_REASON_NO_SRQ:
+		return say(text,
+			   "the XRC domain of the peer's QP has no SRQ %#llx; check remote_srqn",
+			   detail[0]);
+	case RDMUX_REASON_OUT_OF_RANGE:
+		return out_of_range(detail, text);
+	case RDMUX_REASON_REGION_RIGHT:
+		return say(text, "the peer registered key %#llx without remote %s access",
+			   detail[0], right_name(detail[1]));
+	case RDMUX_REASON_ENDPOINT_RIGHT:
+		return say(text, "the access flags of the peer's QP or endpoint lack remote %s",
+			   right_name(detail[0]));
+	case RDMUX_REASON_UNMAPPED:
+		return say(text,
+			   "the peer has nothing suitable mapped at %#llx, in region %#llx; it may "
+			   "have unmapped or protected the memory before deregistering it",
+			   detail[1], detail[0]);
+	case RDMUX_REASON_NO_ATOMICS:
+		return say(text,
+			   "the access flags of the peer's QP or endpoint lack remote atomic");
+	case RDMUX_REASON_MISALIGNED:
+		return say(text, "the atomic's address %#llx is not a multiple of %llu", detail[0],
+			   detail[1]);
+	case RDMUX_REASON_WRONG_MTU:
+		return say(text,
+			   "the path MTU is %llu here and %llu at the peer, which matters for a "
+			   "message of %llu bytes; give both ends the same",
+			   detail[0], detail[1], detail[2]);
+	case RDMUX_REASON_TOO_MANY_READS:
+		return say(text,
+			   "%llu reads and atomics are in flight and the peer allows %llu; keep "
+			   "max_rd_atomic within its max_dest_rd_atomic",
+			   detail[0], detail[1]);
+	case RDMUX_REASON_RECEIVE_TOO_SMALL:
+		return say(text, "the message has %llu bytes and the receive has room for %llu",
+			   detail[0], detail[1]);
+	case RDMUX_REASON_BAD_RECEIVE:
+		return say(text, "the buffer of the peer's receive is not registered for writing");
+	case RDMUX_REASON_NO_MEMORY:
+		return say(text, "the peer is out of memory");
+	case RDMUX_REASON_BUFFER_REVOKED:
+		return say(text,
+			   "its buffer was deregistered before it completed, or its MR changed");
+	default:
+		return say(text, "the peer does not support the operation");
+	}
+}
+
+const char *rdmux_verdict_text(const struct rdmux_verdict *verdict, char text[RDMUX_VERDICT_TEXT])
+{
+	const unsigned long long detail[] = { verdict->detail[0], verdict->detail[1],
+					      verdict->detail[2] };
+
+	switch (verdict->reason) {
+	case RDMUX_REASON_UNREACHABLE:
+		return unreachable(detail[0], text);
+	case RDMUX_REASON_PEER_GONE:
+		return say(text, "the peer process has exited, or its connection has broken");
+	case RDMUX_REASON_LINK_SILENT:
+		return say(text, "the peer's host has not answered for %llu ms; check the network",
+			   detail[0]);
+	case RDMUX_REASON_NO_ENDPOINT:
+		return say(text,
+			   "the peer process has no such QP or endpoint; the number is wrong, "
+			   "or it has been destroyed");
+	case RDMUX_REASON_CLOSED:
+		return closed(detail[0], text);
+	case RDMUX_REASON_WRONG_SERVICE:
+		return say(text, "this end speaks %s and the peer %s", service_name(detail[0]),
+			   service_name(detail[1]));
+	case RDMUX_REASON_WRONG_TOKEN:
+		return wrong_token(detail, text);
+	case RDMUX_REASON_WRONG_ACCESS_KEY:
+		return say(text, "%#llx is not the access key that the DC target was created with",
+			   detail[0]);
+	case RDMUX_REASON_WRONG_SEQUENCE:
+		return say(
+			text,
+			"the peer expects PSN %#llx, not %#llx; our sq_psn must equal its rq_psn",
+			detail[1], detail[0]);
+	case RDMUX_REASON_INJECTED_SILENCE:
+	case RDMUX_REASON_INJECTED_NOT_READY:
+	case RDMUX_REASON_INJECTED_ACCESS:
+	case RDMUX_REASON_INJECTED_INVALID:
+	case RDMUX_REASON_INJECTED_OPERATION:
+	case RDMUX_REASON_INJECTED_LOCAL:
+		return say(text, "the failure was injected");
+	case RDMUX_REASON_PORT_DOWN:
+		return say(text, "the port is down, by an injected fault");
+	case RDMUX_REASON_PEER_PORT_DOWN:
+		return say(text, "the receiver's port is down, by an injected fault");
+	case RDMUX_REASON_CUT:
+		return say(text,
+			   "the two processes are cut off from each other, by an injected fault");
+	case RDMUX_REASON_BUSY:
+		return say(text, "the peer is not keeping up with its receives");
+	default:
+		return refusal(verdict->reason, detail, text);
+	}
+}

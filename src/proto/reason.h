@@ -1,0 +1,87 @@
+/* reason.h: why an operation failed, as whoever decided it saw it. Safe from any thread. */
+#ifndef RDMUX_PROTO_REASON_H
+#define RDMUX_PROTO_REASON_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "util/compiler.h"
+
+#define RDMUX_VERDICT_TEXT 256
+
+/* What an adapter would make of a reason. A front end maps these to its own errors. */
+enum rdmux_reason_class {
+	RDMUX_CLASS_SILENT,    /* no answer: tried again until the channel's patience ends */
+	RDMUX_CLASS_NOT_READY, /* tried again up to the channel's not_ready_retries */
+	RDMUX_CLASS_ACCESS,
+	RDMUX_CLASS_INVALID,
+	RDMUX_CLASS_OPERATION, /* the request was sound, but the target could not carry it out */
+	RDMUX_CLASS_LOCAL,
+};
+
+/* These numbers are on the wire: add at the end. The comments list each one's details. */
+enum rdmux_reason {
+	RDMUX_REASON_NONE,
+	RDMUX_REASON_UNREACHABLE, /* errno */
+	RDMUX_REASON_PEER_GONE,
+	RDMUX_REASON_LINK_SILENT,    /* milliseconds */
+	RDMUX_REASON_NO_ENDPOINT,    /* endpoint */
+	RDMUX_REASON_CLOSED,         /* enum rdmux_gate_state */
+	RDMUX_REASON_WRONG_SERVICE,  /* sent, expected */
+	RDMUX_REASON_WRONG_TOKEN,    /* sent, expected, service */
+	RDMUX_REASON_WRONG_SEQUENCE, /* sent, expected */
+	RDMUX_REASON_BUSY,       /* the receiver is behind; the one refusal that datagrams retry */
+	RDMUX_REASON_NO_RECEIVE, /* nanoseconds to wait before the next try */
+	RDMUX_REASON_NO_REGION,  /* key */
+	RDMUX_REASON_WRONG_DOMAIN,   /* key */
+	RDMUX_REASON_OUT_OF_RANGE,   /* key, bytes before the start, bytes past the end */
+	RDMUX_REASON_REGION_RIGHT,   /* key, the right that is missing */
+	RDMUX_REASON_ENDPOINT_RIGHT, /* the right that is missing */
+	RDMUX_REASON_UNMAPPED,       /* key, address */
+	RDMUX_REASON_NO_ATOMICS,
+	RDMUX_REASON_MISALIGNED,        /* address, alignment */
+	RDMUX_REASON_WRONG_MTU,         /* the requester's, the responder's, length */
+	RDMUX_REASON_TOO_MANY_READS,    /* in flight, allowed */
+	RDMUX_REASON_RECEIVE_TOO_SMALL, /* length, room */
+	RDMUX_REASON_UNSUPPORTED,
+	RDMUX_REASON_BAD_RECEIVE, /* its buffer is not, or is no longer, registered */
+	RDMUX_REASON_NO_MEMORY,
+	RDMUX_REASON_BUFFER_REVOKED,   /* the requester's own buffer was deregistered */
+	RDMUX_REASON_WRONG_ACCESS_KEY, /* sent; a DC target answers a wrong token */
+	RDMUX_REASON_WRONG_ENDPOINT,   /* key; the region is kept to another endpoint */
+	RDMUX_REASON_NOT_INVALIDABLE,  /* key */
+	RDMUX_REASON_NO_SRQ,           /* its number */
+	/* From --fault. */
+	RDMUX_REASON_INJECTED_SILENCE,
+	RDMUX_REASON_INJECTED_NOT_READY,
+	RDMUX_REASON_INJECTED_ACCESS,
+	RDMUX_REASON_INJECTED_INVALID,
+	RDMUX_REASON_INJECTED_OPERATION,
+	RDMUX_REASON_INJECTED_LOCAL, /* enum rdmux_fault_status */
+	RDMUX_REASON_PORT_DOWN,
+	RDMUX_REASON_PEER_PORT_DOWN,
+	RDMUX_REASON_CUT,
+	RDMUX_REASONS
+};
+
+struct rdmux_verdict {
+	enum rdmux_reason reason;
+	uint64_t detail[3];
+};
+
+/* Fills in @verdict and is false, for `return rdmux_refuse(verdict, REASON, details...)`. */
+#define rdmux_refuse(verdict, why, ...)                                                            \
+	(*(verdict) = (struct rdmux_verdict){ .reason = (why), .detail = { __VA_ARGS__ } }, false)
+
+static inline bool rdmux_reason_is_injected(enum rdmux_reason reason)
+{
+	return reason >= RDMUX_REASON_INJECTED_SILENCE && reason <= RDMUX_REASON_CUT;
+}
+
+RDMUX_API enum rdmux_reason_class rdmux_reason_class(enum rdmux_reason reason);
+
+/* Writes the cause and the likely fix as a clause without a full stop, and returns @text. */
+RDMUX_API const char *rdmux_verdict_text(const struct rdmux_verdict *verdict,
+					 char text[RDMUX_VERDICT_TEXT]);
+
+#endif

@@ -1,0 +1,57 @@
+/*
+ * counters.h: what has moved, by path and front end. Operations count at their initiator, and
+ * bytes at both ends.
+ */
+#ifndef RDMUX_RUNTIME_COUNTERS_H
+#define RDMUX_RUNTIME_COUNTERS_H
+
+#include <stdint.h>
+
+#include "util/compiler.h"
+
+enum rdmux_path {
+	RDMUX_PATH_MAP,
+	RDMUX_PATH_CMA,
+	RDMUX_PATH_SHM,
+	RDMUX_PATH_TCP,
+	RDMUX_PATHS
+};
+
+enum rdmux_front_end {
+	RDMUX_FRONT_END_VERBS,
+	RDMUX_FRONT_END_LIBFABRIC,
+	RDMUX_FRONT_END_SCIF,
+	RDMUX_FRONT_END_ENGINE, /* connection management, which is in no total */
+	RDMUX_FRONT_ENDS
+};
+
+struct rdmux_count {
+	uint64_t operations, bytes_sent, bytes_received;
+};
+
+struct rdmux_counters {
+	struct rdmux_count of[RDMUX_FRONT_ENDS][RDMUX_PATHS];
+};
+
+RDMUX_API extern const char *const rdmux_path_names[RDMUX_PATHS];
+
+static inline void rdmux_count_add(struct rdmux_count *sum, const struct rdmux_count *count)
+{
+	sum->operations += count->operations;
+	sum->bytes_sent += count->bytes_sent;
+	sum->bytes_received += count->bytes_received;
+}
+
+RDMUX_API void rdmux_counters_add(struct rdmux_counters *sums,
+				  const struct rdmux_counters *counters);
+
+/* The totals so far. Call it with no lock held. */
+RDMUX_API void rdmux_counters_read(struct rdmux_counters *counters);
+
+/* The total of one path over all front ends. Call it with no lock held. */
+RDMUX_API struct rdmux_count rdmux_counters_of_path(enum rdmux_path path);
+
+/* For the engine, under its lock. The report is the line that --stats asks for. */
+void rdmux_counters_report(const char *file);
+
+#endif

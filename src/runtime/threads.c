@@ -1,0 +1,98 @@
+#include "runtime/threads.h"
+
+#include <dirent.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "util/system.h"
+
+/* ThreadSanitizer starts a thread of its own with the first that the process starts. */
+#ifdef __SANITIZE_THREAD__
+#define THREADS_PER_HELPER 2
+#else
+#define THREADS_PER_HELPER 1
+#endif
+
+/* PF_EXITING, in the ninth field of a thread's stat file. */
+#define EXITING 0x4
+#define FIELDS_FROM_NAME_TO_FLAGS 7
+
+#define MOST_ROUNDS 1000
+#define ROUND_NANOSECONDS 50000
+
+static atomic_bool helper_running;
+
+void rdmux_threads_note_helper(bool running)
+{
+	atomic_store(&helper_running, running);
+}
+
+/* For a path to a thread's folder. */
+static bool has_ended(int folder, const char *thread)
+{
+	char text[256];
+
+	(void)snprintf(text, sizeof(text), "%.16s/stat", thread);
+
+	int file =
+		(int)rdmux_system_result(syscall(SYS_openat, folder, text, O_RDONLY | O_CLOEXEC));
+	long length = file < 0 ? file : rdmux_system_read(file, text, sizeof(text) - 1);
+
+	rdmux_system_close(file);
+	if (length < 0)
+		return length == -ENOENT || length == -ESRCH;
+	text[length] = '\0';
+
+	const char *field = strrchr(text, ')');
+
+	for (unsigned i = 0; field && i < FIELDS_FROM_NAME_TO_FLAGS; i++)
+		field = strchr(field + 1, ' ');
+	return field && strtoul(field, NULL, 10) & EXITING;
+}
+
+/* The folder has a link for each thread, besides the usual two. An ended main thread stays. */
+static bool lists_more_than(int folder, long allowed)
+{
+	long threads = rdmux_system_link_count(folder) - 2;
+
+	if (threads < 1 || threads != allowed + 1)
+		return threads < 1 || threads > allowed;
+	return !has_ended(folder, "..") || rdmux_system_link_count(folder) - 2 > threads;
+}
+
+static bool more_are_living_than(int folder, long allowed)
+{
+	_Alignas(struct dirent64) char entries[512];
+	long length;
+
+	lseek(folder, 0, SEEK_SET);
+	while (allowed >= 0 && (length = getdents64(folder, entries, sizeof(entries))) > 0) {
+		for (long at = 0; allowed >= 0 && at < length;) {
+			const struct dirent64 *entry = (const struct dirent64 *)&entries[at];
+
+			allowed -= entry->d_name[0] != '.' && !has_ended(folder, entry->d_name);
+			at += entry->d_reclen;
+		}
+	}
+	return allowed < 0;
+}
+
+bool rdmux_threads_exceed(unsigned count)
+{
+	long allowed = count + (atomic_load(&helper_running) ? THREADS_PER_HELPER : 0);
+	int folder = rdmux_system_open("/proc/self/task", O_RDONLY | O_DIRECTORY);
+	bool more = true;
+
+	/* The kernel counts a thread for a moment after its join, so those that end are awaited. */
+	for (unsigned round = 0; folder >= 0 && round < MOST_ROUNDS; round++) {
+		more = lists_more_than(folder, allowed);
+		if (!more || more_are_living_than(folder, allowed))
+			break;
+		syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = ROUND_NANOSECONDS }, NULL);
+	}
+	rdmux_system_close(folder);
+	return more;
+}

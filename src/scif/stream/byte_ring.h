@@ -1,0 +1,78 @@
+/*
+ * byte_ring.h: one direction of a byte stream in shared memory, with a Unix socket beside it that
+ * is readable while bytes wait and unwritable while the ring is full. So poll sees the stream.
+ *
+ * Each cache line holds its bytes and the position at which they end: data and news travel
+ * together. A receiver claims the bytes that it is about to take, before they come if it waits.
+ * Those will never lie unread, so the sender leaves the socket alone. For any others it sends one
+ * byte, the bell, which the receiver reads when it has emptied the ring. A sender that fills the
+ * ring sends ballast, enough to make its socket unwritable, which the receiver reads once there is
+ * room. Positions count bytes from the start of the stream.
+ *
+ * Threading: one sender and one receiver at a time, each with its own cursor.
+ * Trust:     the peer can rewrite the ring at any moment. That garbles the stream, and no more.
+ */
+#ifndef RDMUX_SCIF_STREAM_BYTE_RING_H
+#define RDMUX_SCIF_STREAM_BYTE_RING_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "util/compiler.h"
+
+/* The most bytes that wait unread. */
+#define RDMUX_BYTE_RING_CAPACITY 4095
+#define RDMUX_BYTE_RING_LINES 128
+#define RDMUX_BYTE_LINE_BYTES (RDMUX_CACHE_LINE - sizeof(uint64_t))
+
+struct rdmux_byte_line {
+	_Alignas(RDMUX_CACHE_LINE) _Atomic uint64_t end;
+	uint8_t bytes[RDMUX_BYTE_LINE_BYTES];
+};
+
+/* Words that are used at different times lie two lines apart: processors fetch lines in pairs. */
+struct rdmux_byte_ring {
+	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t claimed;
+	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t head;
+	/* Each is 0, or the head at which the receiver takes that signal out of the socket. */
+	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t bell;
+	_Atomic uint64_t ballast;
+	_Alignas(2 * RDMUX_CACHE_LINE) struct rdmux_byte_line lines[RDMUX_BYTE_RING_LINES];
+};
+
+/* One end's place in the ring. Both start at zero. */
+struct rdmux_byte_cursor {
+	_Atomic uint64_t position;
+	uint64_t known_head; /* the sender's last look at the head */
+};
+
+/* Sizes a socket's buffer, so that ballast makes it unwritable and a bell does not. */
+void rdmux_ballast_prepare(int socket);
+int rdmux_ballast_send(int socket);
+int rdmux_ballast_discard(int socket);
+
+/* Copies what fits, and signals as needed. Returns how much that was, or the socket's error. */
+int rdmux_byte_ring_put(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *sender, int socket,
+			const uint8_t *from, size_t length);
+
+/* If the ring is full, makes the socket unwritable until it is not. */
+int rdmux_byte_ring_show_full(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *sender,
+			      int socket);
+
+/* Promises to take the next @length bytes, and to look once more after any smaller promise. */
+void rdmux_byte_ring_claim(struct rdmux_byte_ring *ring, const struct rdmux_byte_cursor *receiver,
+			   size_t length);
+
+/* Copies up to @length claimed bytes, and returns how many. */
+size_t rdmux_byte_ring_take(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *receiver,
+			    int socket, uint8_t *to, size_t length);
+
+/* These two need no lock. The first counts up to @limit. */
+size_t rdmux_byte_ring_waiting(const struct rdmux_byte_ring *ring,
+			       const struct rdmux_byte_cursor *receiver, size_t limit);
+bool rdmux_byte_ring_has_room(const struct rdmux_byte_ring *ring,
+			      const struct rdmux_byte_cursor *sender);
+
+#endif

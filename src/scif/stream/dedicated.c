@@ -1,0 +1,326 @@
+/* dedicated.c: a dedicated link's life, its state, and the owners of its ends. */
+#include <endian.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+
+#include "init/engine.h"
+#include "net/tcp/socket.h"
+#include "scif/stream/await.h"
+#include "scif/stream/linger.h"
+#include "scif/stream/private.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
+#include "util/lock.h"
+#include "util/segment.h"
+
+#define HUNG_UP (POLLHUP | POLLRDHUP | POLLERR)
+
+/* An owner as TCP carries it. Numbers are little-endian. */
+struct owner_record {
+	struct in6_addr host;
+	uint64_t token;
+	uint16_t slot, endpoint;
+	uint32_t reserved;
+};
+
+static struct rdmux_list links = RDMUX_LIST_INIT(links); /* under the engine lock */
+static struct rdmux_status_stream unseen;
+
+/* A process that is killed in mid-call must not lock out those it shared the end with. */
+static void init_shared_lock(pthread_mutex_t *lock)
+{
+	pthread_mutexattr_t attributes;
+
+	pthread_mutexattr_init(&attributes);
+	pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+	pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+	pthread_mutex_init(lock, &attributes);
+	pthread_mutexattr_destroy(&attributes);
+}
+
+static struct rdmux_dedicated *create(void)
+{
+	struct rdmux_dedicated *link = calloc(1, sizeof(*link));
+
+	if (!link)
+		return NULL;
+	link->end = mmap(NULL, sizeof(*link->end), PROT_READ | PROT_WRITE,
+			 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (link->end == MAP_FAILED) {
+		free(link);
+		return NULL;
+	}
+	link->aside = -1;
+	link->end->holders = 1;
+	link->shown = &unseen;
+	init_shared_lock(&link->end->sending.lock);
+	init_shared_lock(&link->end->receiving.lock);
+	rdmux_engine_lock();
+	rdmux_list_append(&links, &link->node);
+	rdmux_engine_unlock();
+	return link;
+}
+
+int rdmux_dedicated_segment(void)
+{
+	return rdmux_segment_create("rdmux-dedicated", sizeof(struct rdmux_dedicated_segment));
+}
+
+int rdmux_dedicated_on_segment(int segment, bool caller, struct rdmux_dedicated **link_out)
+{
+	struct rdmux_dedicated_segment *shared =
+		rdmux_segment_map(segment, 0, sizeof(*shared), true);
+
+	if (!shared)
+		return -errno;
+
+	struct rdmux_dedicated *link = create();
+
+	if (!link) {
+		munmap(shared, sizeof(*shared));
+		return -ENOMEM;
+	}
+	link->segment = shared;
+	link->ours = &shared->boards[!caller];
+	link->out = &shared->rings[!caller];
+	link->theirs = &shared->boards[caller];
+	link->in = &shared->rings[caller];
+	*link_out = link;
+	return 0;
+}
+
+int rdmux_dedicated_on_tcp(int aside, struct rdmux_dedicated **link_out)
+{
+	struct rdmux_dedicated *link = create();
+
+	if (!link)
+		return -ENOMEM;
+	/* The peer's owner waits for our host to acknowledge its record. */
+	setsockopt(aside, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
+	link->aside = aside;
+	link->aside_inode = rdmux_descriptor_socket(aside);
+	*link_out = link;
+	return 0;
+}
+
+/* A program that closes all but its endpoint closes this too. Messages go on working. */
+static bool has_aside(const struct rdmux_dedicated *link)
+{
+	return rdmux_descriptor_socket(link->aside) == link->aside_inode;
+}
+
+void rdmux_dedicated_say_goodbye(const struct rdmux_dedicated *link)
+{
+	if (has_aside(link))
+		rdmux_socket_send(link->aside, "", 1);
+}
+
+bool rdmux_dedicated_heard_goodbye(const struct rdmux_dedicated *link)
+{
+	return rdmux_socket_queued(link->aside, SIOCINQ) % sizeof(struct owner_record) == 1 &&
+	       has_aside(link);
+}
+
+void rdmux_dedicated_note_fork(void)
+{
+	rdmux_list_for_each(node, &links)
+		rdmux_container_of(node, struct rdmux_dedicated, node)->end->holders++;
+}
+
+void rdmux_dedicated_leave_all(void)
+{
+	rdmux_list_for_each(node, &links)
+		rdmux_linger_leave(rdmux_container_of(node, struct rdmux_dedicated, node));
+}
+
+void rdmux_dedicated_prepare_close(struct rdmux_dedicated *link, int fd)
+{
+	if (!link->segment && rdmux_socket_queued(fd, SIOCINQ))
+		rdmux_linger_if_needed(link, fd, true);
+}
+
+static void count_link(const struct rdmux_dedicated *link, struct rdmux_counters *counters)
+{
+	rdmux_count_add(
+		&counters->of[RDMUX_FRONT_END_SCIF]
+			     [link->segment ? RDMUX_PATH_SHM : RDMUX_PATH_TCP],
+		&(struct rdmux_count){ link->sends, link->bytes_sent, link->bytes_received });
+}
+
+void rdmux_dedicated_add_counts(struct rdmux_counters *counters)
+{
+	rdmux_list_for_each(node, &links)
+		count_link(rdmux_container_of(node, struct rdmux_dedicated, node), counters);
+}
+
+void rdmux_dedicated_forget_counts(void)
+{
+	rdmux_list_for_each(node, &links) {
+		struct rdmux_dedicated *link =
+			rdmux_container_of(node, struct rdmux_dedicated, node);
+
+		link->sends = link->bytes_sent = link->bytes_received = 0;
+	}
+}
+
+void rdmux_dedicated_show(struct rdmux_dedicated *link, struct rdmux_status_endpoint *record)
+{
+	if (!rdmux_status_has_place(&record->stamp))
+		return;
+	if (link->shown != &record->stream)
+		link->shown = &record->stream;
+	link->shown->tcp = !link->segment;
+	link->shown->present = true;
+}
+
+void rdmux_dedicated_free(struct rdmux_dedicated *link)
+{
+	rdmux_engine_lock();
+	count_link(link, rdmux_status_begin_settling());
+	link->shown->present = false;
+	rdmux_status_end_settling();
+	rdmux_list_remove(&link->node);
+	rdmux_linger_leave(link);
+	rdmux_engine_unlock();
+	if (link->segment)
+		munmap(link->segment, sizeof(*link->segment));
+	else if (has_aside(link))
+		rdmux_descriptor_close(link->aside);
+	munmap(link->end, sizeof(*link->end));
+	free(link);
+}
+
+bool rdmux_dedicated_is_tcp(const struct rdmux_dedicated *link)
+{
+	return !link->segment;
+}
+
+int rdmux_dedicated_failed(struct rdmux_dedicated *link, int err)
+{
+	int none = 0;
+
+	if (err == -ETIMEDOUT || err == -EHOSTUNREACH || err == -ENETUNREACH)
+		err = -ENODEV;
+	else if (err == -EPIPE || err == -ECONNRESET)
+		err = -ECONNRESET;
+	else
+		return err;
+	return atomic_compare_exchange_strong(&link->end->ended, &none, err) ? err : none;
+}
+
+static int note_events(struct rdmux_dedicated *link, int fd, short reported)
+{
+	int cause = 0;
+
+	if (reported & POLLNVAL)
+		return -EBADF;
+	if (!(reported & HUNG_UP))
+		return 0;
+	if (reported & POLLERR)
+		getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
+	return rdmux_dedicated_failed(link, cause ? -cause : -ECONNRESET);
+}
+
+int rdmux_dedicated_check(struct rdmux_dedicated *link, int fd)
+{
+	int err = atomic_load(&link->end->ended);
+
+	return err ? err : note_events(link, fd, rdmux_descriptor_events(fd, POLLRDHUP));
+}
+
+int rdmux_dedicated_check_quickly(struct rdmux_dedicated *link, int fd)
+{
+	if (!link->segment)
+		return rdmux_dedicated_check(link, fd);
+
+	/* Both parts only grow, so their sum changes when either does. */
+	uint64_t now = rdmux_coarse_now() + link->theirs->closes;
+
+	if (now == atomic_load(&link->checked_at))
+		return atomic_load(&link->end->ended);
+
+	int err = rdmux_dedicated_check(link, fd);
+
+	atomic_store(&link->checked_at, now);
+	return err;
+}
+
+void rdmux_dedicated_note_close(struct rdmux_dedicated *link)
+{
+	if (link->segment)
+		atomic_fetch_add(&link->ours->closes, 1);
+}
+
+short rdmux_dedicated_events(struct rdmux_dedicated *link, int fd, short reported)
+{
+	struct rdmux_dedicated_end *end = link->end;
+	bool ended = note_events(link, fd, reported), readable, writable;
+
+	if (link->segment) {
+		readable = rdmux_byte_ring_waiting(link->in, &end->receiving.cursor, 1);
+		writable = rdmux_byte_ring_has_room(link->out, &end->sending.cursor);
+	} else {
+		readable = ended ? rdmux_socket_queued(fd, SIOCINQ) : reported & POLLIN;
+		writable = reported & POLLOUT;
+	}
+	return (readable ? POLLIN : 0) | (ended ? POLLHUP : writable ? POLLOUT : 0);
+}
+
+/* Waits until the record is at the other host, or the stream might overtake it. */
+static int send_owner(struct rdmux_dedicated *link, const struct rdmux_dedicated_owner *owner)
+{
+	struct owner_record record = {
+		.host = owner->address.host,
+		.token = htole64(owner->token),
+		.slot = htole16(owner->address.slot),
+		.endpoint = htole16(owner->endpoint),
+	};
+	ssize_t sent =
+		has_aside(link) ? rdmux_socket_send(link->aside, &record, sizeof(record)) : -EBADF;
+	int err = sent < 0 ? rdmux_dedicated_failed(link, (int)sent) : 0;
+
+	for (unsigned round = 0; !err && rdmux_socket_queued(link->aside, SIOCOUTQ); round++) {
+		rdmux_back_off(round);
+		err = rdmux_dedicated_check(link, link->aside);
+	}
+	return err;
+}
+
+int rdmux_dedicated_own(struct rdmux_dedicated *link, const struct rdmux_dedicated_owner *owner)
+{
+	if (atomic_exchange(&link->end->owned, true))
+		return -EBUSY;
+	if (!link->segment)
+		return send_owner(link, owner);
+	link->ours->owner = *owner;
+	atomic_store(&link->ours->has_owner, true);
+	return 0;
+}
+
+/* The record stays in the socket, for every other process that holds this end. */
+static bool peek_owner(const struct rdmux_dedicated *link, struct rdmux_dedicated_owner *owner)
+{
+	struct owner_record record;
+
+	if (!has_aside(link) || syscall(SYS_recvfrom, link->aside, &record, sizeof(record),
+					MSG_PEEK | MSG_DONTWAIT, NULL, NULL) != sizeof(record))
+		return false;
+	*owner = (struct rdmux_dedicated_owner){
+		.address = { .host = record.host, .slot = le16toh(record.slot) },
+		.endpoint = le16toh(record.endpoint),
+		.token = le64toh(record.token),
+	};
+	return true;
+}
+
+bool rdmux_dedicated_peer(struct rdmux_dedicated *link, struct rdmux_dedicated_owner *owner)
+{
+	if (link->segment ? !atomic_load(&link->theirs->has_owner) : !peek_owner(link, owner))
+		return false;
+	if (link->segment)
+		*owner = link->theirs->owner;
+	return owner->address.slot < RDMUX_SLOTS;
+}

@@ -1,0 +1,157 @@
+#include "scif/stream/linger.h"
+
+#include <linux/sockios.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+#include "init/engine.h"
+#include "net/tcp/socket.h"
+#include "runtime/timer.h"
+#include "scif/stream/await.h"
+#include "scif/stream/private.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
+#include "util/lock.h"
+
+#define FIRST_LOOK RDMUX_MILLISECOND
+#define SLOWEST_LOOK (64 * RDMUX_MILLISECOND)
+
+struct lingering {
+	struct rdmux_dedicated *link; /* NULL once this process is done with it */
+	int fd;
+	ino_t inode;
+	bool abandoned; /* by every process */
+	uint64_t interval;
+	struct rdmux_timer timer;
+	struct rdmux_list node;
+};
+
+static struct rdmux_list all = RDMUX_LIST_INIT(all);
+
+static struct lingering *lingering_of(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct lingering, node);
+}
+
+static bool is_ours(const struct lingering *lingering)
+{
+	return rdmux_descriptor_socket(lingering->fd) == lingering->inode;
+}
+
+static void end(struct lingering *lingering)
+{
+	if (is_ours(lingering))
+		syscall(SYS_close, lingering->fd);
+	if (lingering->link)
+		lingering->link->lingering = NULL;
+	rdmux_timer_stop(&lingering->timer);
+	rdmux_list_remove(&lingering->node);
+	free(lingering);
+}
+
+static bool is_over(const struct lingering *lingering)
+{
+	if (!is_ours(lingering))
+		return true;
+	if (lingering->abandoned)
+		rdmux_socket_discard_input(lingering->fd);
+	return !rdmux_socket_queued(lingering->fd, SIOCOUTQ) ||
+	       rdmux_socket_is_closed(lingering->fd);
+}
+
+static void look(struct rdmux_timer *timer)
+{
+	struct lingering *lingering = rdmux_container_of(timer, struct lingering, timer);
+
+	/* A send that still sees the pointer has queued its bytes before we count them. */
+	if (lingering->link)
+		lingering->link->lingering = NULL;
+	if (is_over(lingering)) {
+		end(lingering);
+		return;
+	}
+	if (lingering->link)
+		lingering->link->lingering = lingering;
+	lingering->interval = RDMUX_MIN(2 * lingering->interval, SLOWEST_LOOK);
+	rdmux_timer_start(timer, lingering->interval);
+}
+
+static void begin(struct rdmux_dedicated *link, int fd)
+{
+	struct lingering *lingering = malloc(sizeof(*lingering));
+	int copy = lingering ? rdmux_descriptor_copy(fd) : -1;
+
+	if (copy < 0) {
+		free(lingering);
+		return;
+	}
+	*lingering = (struct lingering){ link, copy, rdmux_descriptor_socket(copy),
+					 .interval = FIRST_LOOK };
+	rdmux_list_append(&all, &lingering->node);
+	rdmux_timer_init(&lingering->timer, look);
+	rdmux_timer_start(&lingering->timer, FIRST_LOOK);
+	link->lingering = lingering;
+}
+
+/* Bytes that are on the wire arrive unless they are lost there, so a send leaves them be. */
+void rdmux_linger_if_needed(struct rdmux_dedicated *link, int fd, bool closing)
+{
+	if (link->lingering || !rdmux_socket_queued(fd, closing ? SIOCOUTQ : SIOCOUTQNSD))
+		return;
+	rdmux_engine_lock();
+	if (!link->lingering)
+		begin(link, fd);
+	rdmux_engine_unlock();
+}
+
+bool rdmux_dedicated_is_lingering(const struct rdmux_dedicated *link, int fd)
+{
+	rdmux_engine_lock();
+
+	const struct lingering *lingering = link->lingering;
+	bool ours = lingering && lingering->fd == fd;
+
+	rdmux_engine_unlock();
+	return ours;
+}
+
+void rdmux_linger_leave(struct rdmux_dedicated *link)
+{
+	struct lingering *lingering = link->lingering;
+	bool last = !link->left && !--link->end->holders;
+
+	link->left = true;
+	if (!lingering)
+		return;
+	link->lingering = NULL;
+	lingering->link = NULL;
+	lingering->abandoned = last;
+	if (!last || !is_ours(lingering))
+		return;
+	rdmux_dedicated_say_goodbye(link);
+	shutdown(lingering->fd, SHUT_WR);
+}
+
+void rdmux_lingering_finish(uint64_t deadline)
+{
+	rdmux_dedicated_leave_all();
+	for (unsigned round = 0; !rdmux_list_empty(&all); round++) {
+		bool late = rdmux_now() >= deadline;
+
+		rdmux_list_for_each(node, &all) {
+			if (is_over(lingering_of(node))) {
+				end(lingering_of(node));
+			} else if (late) {
+				rdmux_socket_bequeath(lingering_of(node)->fd);
+				end(lingering_of(node));
+			}
+		}
+		rdmux_back_off(round);
+	}
+}
+
+void rdmux_lingering_forget(void)
+{
+	rdmux_list_for_each(node, &all)
+		end(lingering_of(node));
+}

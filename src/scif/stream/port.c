@@ -1,0 +1,377 @@
+#include "scif/stream/port.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/un.h>
+
+#include "init/engine.h"
+#include "net/local.h"
+#include "net/name.h"
+#include "net/tcp/socket.h"
+#include "scif/stream/await.h"
+#include "scif/stream/byte_ring.h"
+#include "scif/stream/gateway.h"
+#include "scif/stream/handshake.h"
+#include "util/clock.h"
+#include "util/descriptor.h"
+#include "util/log.h"
+#include "util/settings.h"
+
+/* A caller sends its request straight after it connects. */
+#define REQUEST_PATIENCE (5 * RDMUX_SECOND)
+
+static socklen_t address_of(struct rdmux_port_id id, struct sockaddr_un *address)
+{
+	char name[24];
+
+	snprintf(name, sizeof(name), "port/%u/%u", id.node, id.port);
+	return rdmux_local_address(name, address);
+}
+
+static int new_socket(void)
+{
+	return rdmux_descriptor_give(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+}
+
+void rdmux_close_all(int *fds, unsigned count)
+{
+	for (unsigned i = 0; i < count; i++) {
+		rdmux_descriptor_close(fds[i]);
+		fds[i] = -1;
+	}
+}
+
+/* Moves @socket to the number @fd, whose flags it takes. It may be the error that came instead. */
+static int replace(int fd, int socket)
+{
+	if (socket < 0)
+		return socket;
+	fcntl(socket, F_SETFL, fcntl(fd, F_GETFL));
+	rdmux_descriptor_mark(socket, false);
+
+	int moved = rdmux_socket_result(
+		dup3(socket, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0));
+
+	rdmux_descriptor_close(socket);
+	return RDMUX_MIN(moved, 0);
+}
+
+/* Like replace, but keeps the bound socket, and so the port. */
+static int set_aside(struct rdmux_port *port, int fd, int socket)
+{
+	if (socket < 0)
+		return socket;
+
+	int holder = rdmux_descriptor_copy(fd);
+
+	if (holder < 0) {
+		rdmux_descriptor_close(socket);
+		return holder;
+	}
+	port->holder = holder;
+	port->holder_inode = rdmux_descriptor_socket(holder);
+	return replace(fd, socket);
+}
+
+int rdmux_port_open(struct rdmux_port *port)
+{
+	*port = (struct rdmux_port){ .holder = -1 };
+	return new_socket();
+}
+
+static void unbind_name(struct rdmux_port *port)
+{
+	if (port->name)
+		rdmux_name_unbind(port->name);
+	port->name = NULL;
+}
+
+void rdmux_port_unadvertise(struct rdmux_port *port)
+{
+	rdmux_engine_lock();
+	unbind_name(port);
+	rdmux_engine_unlock();
+}
+
+void rdmux_port_release(struct rdmux_port *port)
+{
+	rdmux_port_unadvertise(port);
+	if (port->holder >= 0 && rdmux_descriptor_socket(port->holder) == port->holder_inode)
+		rdmux_close_all(&port->holder, 1);
+}
+
+int rdmux_port_bind(struct rdmux_port *port, int fd, struct rdmux_port_id id)
+{
+	struct sockaddr_un address;
+	socklen_t length = address_of(id, &address);
+
+	if (bind(fd, (struct sockaddr *)&address, length))
+		return -errno;
+	port->id = id;
+	return 0;
+}
+
+/* If another process of this host has the name, its gateway leads here as well as ours would. */
+static int advertise(struct rdmux_port *port)
+{
+	uint64_t self = rdmux_engine_identity()->incarnation;
+
+	if (!rdmux_settings_use_tcp(rdmux_settings()) || (port->name && port->name_owner == self))
+		return 0;
+	rdmux_engine_lock();
+	unbind_name(port);
+	port->name_owner = self;
+
+	int err = rdmux_gateway_listen(port->id, &port->name);
+
+	rdmux_engine_unlock();
+	return err == -EADDRINUSE ? 0 : err;
+}
+
+void rdmux_port_advertise(struct rdmux_port *port)
+{
+	advertise(port);
+}
+
+/* Linux lets one caller wait at any listener, so one that takes none has a name nobody calls. */
+static int listen_to_nobody(struct rdmux_port *port, int fd)
+{
+	const struct sockaddr any_name = { .sa_family = AF_UNIX };
+	int err = set_aside(port, fd, new_socket());
+
+	return err ? err : rdmux_socket_result(bind(fd, &any_name, sizeof(sa_family_t)));
+}
+
+int rdmux_port_listen(struct rdmux_port *port, int fd, int backlog)
+{
+	int err = backlog > 0 ? advertise(port) : listen_to_nobody(port, fd);
+
+	if (err)
+		return err;
+	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+	return rdmux_socket_result(listen(fd, backlog > 0 ? backlog - 1 : 0));
+}
+
+/* Polls first, because the program may have made the listener blocking again. */
+static int next_caller(int listener)
+{
+	if (!(rdmux_descriptor_events(listener, POLLIN) & POLLIN))
+		return -EAGAIN;
+
+	int fd = rdmux_descriptor_give(syscall(SYS_accept4, listener, NULL, NULL, SOCK_CLOEXEC));
+
+	return fd == -EINVAL ? -EAGAIN : fd;
+}
+
+void rdmux_port_stop(int listener)
+{
+	shutdown(listener, SHUT_RDWR);
+	for (int fd; (fd = next_caller(listener)) >= 0;)
+		rdmux_descriptor_close(fd);
+}
+
+static bool is_our_users(int fd)
+{
+	pid_t pid;
+
+	return !rdmux_local_check_user(fd, &pid);
+}
+
+static bool has_hung_up(int fd)
+{
+	return rdmux_descriptor_events(fd, POLLRDHUP);
+}
+
+static int hear_request(int fd, struct rdmux_port_id *caller, int legs[RDMUX_LEGS])
+{
+	uint64_t deadline = rdmux_now() + REQUEST_PATIENCE;
+	struct rdmux_port_request request;
+
+	if (!is_our_users(fd))
+		return -EAGAIN;
+	while (!rdmux_descriptor_events(fd, POLLIN))
+		if (rdmux_await(fd, POLLIN, deadline) == -ETIMEDOUT)
+			return -EAGAIN;
+	if (rdmux_local_receive(fd, &request, sizeof(request), legs, RDMUX_LEGS) != sizeof(request))
+		return -EAGAIN;
+	if (request.version != RDMUX_PORT_VERSION) {
+		rdmux_explain("refused a caller that runs another version of rdmux");
+		return -EAGAIN;
+	}
+	*caller = request.caller;
+	return 0;
+}
+
+int rdmux_port_reply(int fd, int error, const int *fds, unsigned fd_count)
+{
+	struct rdmux_port_answer answer = { .error = error };
+	int err = rdmux_local_send(fd, &answer, sizeof(answer), fds, fd_count);
+
+	return err ? err : rdmux_ballast_discard(fd);
+}
+
+static int accept_here(int fd, int segment, struct rdmux_dedicated **link_out)
+{
+	int err = has_hung_up(fd) ? -EAGAIN : rdmux_dedicated_on_segment(segment, false, link_out);
+
+	if (err)
+		return err;
+	rdmux_ballast_prepare(fd);
+	err = rdmux_port_reply(fd, 0, &segment, 1);
+	if (err)
+		rdmux_dedicated_free(*link_out);
+	return err == -EPIPE || err == -ECONNRESET ? -EAGAIN : err;
+}
+
+/* Takes the legs out of @legs as it uses them. */
+static int adopt_legs(int fd, int legs[RDMUX_LEGS], struct rdmux_dedicated **link_out)
+{
+	int err = legs[RDMUX_LEG_ASIDE] < 0 ? -EMFILE : replace(fd, legs[RDMUX_LEG_STREAM]);
+
+	if (err == -EMFILE)
+		return err;
+	legs[RDMUX_LEG_STREAM] = -1;
+	err = err ? err : rdmux_dedicated_on_tcp(legs[RDMUX_LEG_ASIDE], link_out);
+	if (!err)
+		legs[RDMUX_LEG_ASIDE] = -1;
+	return err;
+}
+
+static int accept_from_afar(int fd, int legs[RDMUX_LEGS], struct rdmux_dedicated **link_out)
+{
+	int err = has_hung_up(legs[RDMUX_LEG_STREAM]) ? -EAGAIN : adopt_legs(fd, legs, link_out);
+
+	/* If this fails the link has ended, as it might have a moment later. */
+	if (!err)
+		rdmux_socket_send(fd, &(uint8_t){ RDMUX_PORT_ACCEPTED }, 1);
+	return err;
+}
+
+int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_dedicated **link_out)
+{
+	if (!(rdmux_descriptor_events(listener, POLLIN) & POLLIN))
+		return -EAGAIN;
+
+	/* This comes first, so that for want of descriptors the caller stays in the queue. */
+	int segment = rdmux_dedicated_segment();
+
+	if (segment < 0)
+		return segment;
+
+	int legs[RDMUX_LEGS] = { -1, -1 };
+	int fd = next_caller(listener);
+	int err = fd < 0 ? fd : hear_request(fd, caller, legs);
+
+	if (!err)
+		err = legs[RDMUX_LEG_STREAM] < 0 ? accept_here(fd, segment, link_out)
+						 : accept_from_afar(fd, legs, link_out);
+	rdmux_close_all(legs, RDMUX_LEGS);
+	rdmux_descriptor_close(segment);
+	if (err) {
+		rdmux_close_all(&fd, 1);
+		return err;
+	}
+	fcntl(fd, F_SETFD, 0);
+	return fd;
+}
+
+static int enter_queue(int fd, struct rdmux_port_id target)
+{
+	struct sockaddr_un address;
+	socklen_t length = address_of(target, &address);
+	int flags = fcntl(fd, F_GETFL);
+
+	fcntl(fd, F_SETFL, flags | O_NONBLOCK);
+
+	int err = rdmux_socket_result(connect(fd, (struct sockaddr *)&address, length));
+
+	fcntl(fd, F_SETFL, flags);
+	return err == -EAGAIN ? -ECONNREFUSED : err;
+}
+
+/* Once the socket is in a queue it is spent, so a failure is left for the answer to show. */
+int rdmux_port_knock(int fd, struct rdmux_port_id caller, struct rdmux_port_id target,
+		     const int *legs, unsigned leg_count)
+{
+	struct rdmux_port_request request = { .version = RDMUX_PORT_VERSION, .caller = caller };
+	int err = enter_queue(fd, target);
+
+	if (!err &&
+	    (!is_our_users(fd) || rdmux_local_send(fd, &request, sizeof(request), legs, leg_count)))
+		shutdown(fd, SHUT_RDWR);
+	return err;
+}
+
+static int call_afar(struct rdmux_port *port, int fd, const struct in6_addr *host,
+		     struct rdmux_port_id target)
+{
+	int pair[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
+		return -errno;
+	pair[1] = rdmux_descriptor_keep(pair[1]);
+	if (pair[1] < 0) {
+		rdmux_descriptor_close(pair[0]);
+		return pair[1];
+	}
+	rdmux_ballast_prepare(pair[0]);
+	rdmux_ballast_send(pair[0]);
+	rdmux_engine_lock();
+
+	int err = rdmux_gateway_call(pair[1], host, port->id, target);
+
+	rdmux_engine_unlock();
+	if (err) {
+		rdmux_close_all(pair, 2);
+		return err;
+	}
+	return set_aside(port, fd, pair[0]);
+}
+
+int rdmux_port_call(struct rdmux_port *port, int fd, const struct in6_addr *host,
+		    struct rdmux_port_id target)
+{
+	if (!IN6_IS_ADDR_UNSPECIFIED(host) && !rdmux_host_is_local(host))
+		return call_afar(port, fd, host, target);
+	if (rdmux_settings()->transport == RDMUX_TRANSPORT_TCP)
+		return call_afar(port, fd, &rdmux_engine_identity()->address.host, target);
+
+	int err = rdmux_port_knock(fd, port->id, target, NULL, 0);
+
+	if (!err) {
+		rdmux_ballast_prepare(fd);
+		rdmux_ballast_send(fd);
+	}
+	return err;
+}
+
+void rdmux_port_withdraw(struct rdmux_port *port, int fd)
+{
+	shutdown(fd, SHUT_RDWR);
+	if (port->holder >= 0)
+		replace(fd, port->holder);
+	else if (replace(fd, new_socket()) || rdmux_port_bind(port, fd, port->id))
+		port->id.port = 0;
+	port->holder = -1;
+}
+
+int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_dedicated **link_out)
+{
+	struct rdmux_port_answer answer;
+	int fds[RDMUX_LEGS], err;
+
+	if (!rdmux_descriptor_events(fd, POLLIN))
+		return -EAGAIN;
+	if (rdmux_local_receive(fd, &answer, sizeof(answer), fds, RDMUX_LEGS) != sizeof(answer))
+		err = -ECONNREFUSED;
+	else if (answer.error)
+		err = answer.error;
+	else if (port->holder >= 0)
+		err = adopt_legs(fd, fds, link_out);
+	else
+		err = fds[0] < 0 ? -EMFILE : rdmux_dedicated_on_segment(fds[0], true, link_out);
+	rdmux_close_all(fds, RDMUX_LEGS);
+	if (err)
+		rdmux_port_withdraw(port, fd);
+	return err;
+}

@@ -1,0 +1,107 @@
+/*
+ * system.h: system calls made directly, returning -errno.
+ *
+ * Sanitizers, UCX and Open MPI hook the C library's wrappers. Their hooks take locks, and would
+ * conclude that the program's memory had been replaced. Nothing here is a cancellation point.
+ * Addresses are integers, because it is the kernel that follows them.
+ */
+#ifndef RDMUX_UTIL_SYSTEM_H
+#define RDMUX_UTIL_SYSTEM_H
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define RDMUX_READ_WRITE (PROT_READ | PROT_WRITE)
+
+static inline long rdmux_system_result(long result)
+{
+	return result == -1 ? -errno : result;
+}
+
+static inline size_t rdmux_system_page_size(void)
+{
+	return (size_t)getpagesize();
+}
+
+static inline void *rdmux_system_pointer(uintptr_t address)
+{
+	return (void *)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static inline int rdmux_system_open(const char *path, int flags)
+{
+	return (int)rdmux_system_result(syscall(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC));
+}
+
+/* Harmless for a negative descriptor. */
+static inline void rdmux_system_close(int file)
+{
+	if (file >= 0)
+		syscall(SYS_close, file);
+}
+
+static inline long rdmux_system_read(int file, char *buffer, size_t size)
+{
+	return rdmux_system_result(syscall(SYS_read, file, buffer, size));
+}
+
+/* 0 if it cannot be found out. */
+static inline long rdmux_system_link_count(int file)
+{
+	struct stat status = { 0 };
+
+	return syscall(SYS_fstat, file, &status) ? 0 : (long)status.st_nlink;
+}
+
+static inline int rdmux_system_ioctl(int file, unsigned long request, void *argument)
+{
+	return (int)rdmux_system_result(syscall(SYS_ioctl, file, request, argument));
+}
+
+/* New private memory, or 0. */
+static inline uintptr_t rdmux_system_allocate(size_t length, int protection)
+{
+	long address = syscall(SYS_mmap, 0L, length, (long)protection,
+			       (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE), -1L, 0L);
+
+	return address == -1 ? 0 : (uintptr_t)address;
+}
+
+static inline void rdmux_system_unmap(uintptr_t start, size_t length)
+{
+	if (length)
+		syscall(SYS_munmap, start, length);
+}
+
+/* Replaces what is at @to in one step: other threads never see a hole. */
+static inline int rdmux_system_remap(uintptr_t from, size_t length, uintptr_t to)
+{
+	long flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+
+	return syscall(SYS_mremap, from, length, length, flags, to) == -1 ? -errno : 0;
+}
+
+/* The same, but leaves an empty mapping with the same flags at @from. */
+static inline int rdmux_system_remap_pages(uintptr_t from, size_t length, uintptr_t to)
+{
+	long flags = MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP;
+
+	return syscall(SYS_mremap, from, length, length, flags, to) == -1 ? -errno : 0;
+}
+
+static inline int rdmux_system_protect(uintptr_t start, size_t length, int protection)
+{
+	return (int)rdmux_system_result(syscall(SYS_mprotect, start, length, (long)protection));
+}
+
+static inline int rdmux_system_advise(uintptr_t start, size_t length, int advice)
+{
+	return (int)rdmux_system_result(syscall(SYS_madvise, start, length, advice));
+}
+
+#endif
