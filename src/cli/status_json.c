@@ -4,6 +4,7 @@
 #include "cli/cli.h"
 #include "cli/status_report.h"
 #include "mem/region.h"
+#include "net/address.h"
 #include "util/clock.h"
 
 #define LONGEST_CHARACTER 4

@@ -134,7 +134,8 @@ static void read_links(int descriptors, int page, struct cli_process *process)
 	for (size_t i = 0; i < process->link_count; i++) {
 		struct cli_link *link = &process->links[i];
 
-		*link = (struct cli_link){ .record = records[i], .counters = records[i].messages };
+		*link = (struct cli_link){ .record = records[i] };
+		rdmux_status_link_add(&records[i], &link->counters);
 		link->complete = link->record.tcp || !link->record.up ||
 				 add_direct_counts(descriptors, link);
 		rdmux_counters_add(&process->counters, &link->counters);

@@ -4,8 +4,8 @@
 #include <search.h>
 
 #include "cm/dialogue.h"
-#include "init/engine.h"
 #include "net/name.h"
+#include "runtime/engine.h"
 #include "runtime/status.h"
 
 enum state {
@@ -168,7 +168,7 @@ static void hear_step(const struct rdmux_message *message, enum rdmux_step step,
 static bool hear(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 		 struct rdmux_landing *landing, struct rdmux_verdict *refusal)
 {
-	rdmux_engine_defer_cancellation();
+	rdmux_engine_exclude();
 
 	unsigned step = message->marks & ~RDMUX_STEP_FROM_ACTIVE;
 	struct rdmux_connection_data data = no_data;

@@ -5,7 +5,7 @@
 #include <search.h>
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 
 /* A request that finds a full backlog, or no listener, rests ever longer, and then gives up. */

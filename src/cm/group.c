@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "init/engine.h"
 #include "net/local.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
 #include "util/lock.h"

@@ -1,18 +1,23 @@
 target_sources(rdmux_core PRIVATE
 	activity.c
-	answers.c
 	channel.c
+	completer.c
+	connect.c
 	direct.c
 	direct_peer.c
 	endpoint.c
 	helper.c
+	inbound.c
 	late.c
-	pieces.c
+	link.c
+	output.c
+	poll_set.c
 	progress.c
-	replies.c
 	requester.c
 	responder.c
-	review.c
-	short_send.c
+	response.c
+	slot.c
 	traffic.c
+	transmit.c
+	watchdog.c
 )

@@ -1,56 +1,23 @@
 #include "core/activity.h"
 
-#include <sys/mman.h>
+#include "core/link.h"
+#include "core/poll_set.h"
 
-#include "core/helper.h"
-#include "net/link.h"
-#include "net/shm/bell.h"
-#include "util/descriptor.h"
-#include "util/segment.h"
-
-/* A link is parked after this many empty polls, unless it is the only one that is not. */
+/* A link is parked after this many empty polls, unless it is TCP and the only one that is not. */
 #define POLLS_BEFORE_PARKING 4096
+/* Within a host the peer can ring for nothing, and the link has little of the traffic. */
+#define POLLS_BEFORE_DOORBELL 256
 
 static struct rdmux_list active = RDMUX_LIST_INIT(active);
-static struct rdmux_link *by_bit[RDMUX_BELL_BITS];
-static struct rdmux_bell *bell;
-static int bell_fd = -1;
-
-int rdmux_activity_start(void)
-{
-	bell_fd = rdmux_segment_create("rdmux-bell", sizeof(*bell));
-	if (bell_fd < 0)
-		return bell_fd;
-	bell = rdmux_segment_map(bell_fd, 0, sizeof(*bell), true);
-	return bell ? 0 : -errno;
-}
-
-void rdmux_activity_end(void)
-{
-	if (bell)
-		munmap(bell, sizeof(*bell));
-	rdmux_descriptor_close(bell_fd);
-	bell = NULL;
-	bell_fd = -1;
-}
-
-int rdmux_activity_bell(void)
-{
-	return bell_fd;
-}
+static struct rdmux_link *by_bit[RDMUX_DOORBELL_BITS];
+static atomic_bool any_active;
 
 int rdmux_activity_free_bit(void)
 {
-	for (int bit = 0; bit < RDMUX_BELL_BITS; bit++)
+	for (int bit = 0; bit < RDMUX_DOORBELL_BITS; bit++)
 		if (!by_bit[bit])
 			return bit;
 	return -ENOSPC;
-}
-
-void rdmux_links_set_asleep(bool asleep)
-{
-	if (bell)
-		atomic_store(&bell->asleep, asleep);
 }
 
 void rdmux_activity_wake(struct rdmux_link *link)
@@ -59,6 +26,22 @@ void rdmux_activity_wake(struct rdmux_link *link)
 	atomic_store_explicit(&link->parked, false, memory_order_relaxed);
 	if (rdmux_list_empty(&link->active))
 		rdmux_list_append(&active, &link->active);
+	atomic_store_explicit(&any_active, true, memory_order_relaxed);
+}
+
+void rdmux_activity_attend(struct rdmux_link *link)
+{
+	if (!rdmux_list_empty(&link->active))
+		return;
+	rdmux_activity_wake(link);
+	if (rdmux_on_duty(RDMUX_ENGINE_SET))
+		rdmux_watches_wake_by(0);
+}
+
+static void deactivate(struct rdmux_link *link)
+{
+	rdmux_list_remove(&link->active);
+	atomic_store_explicit(&any_active, !rdmux_list_empty(&active), memory_order_relaxed);
 }
 
 /*
@@ -68,7 +51,7 @@ void rdmux_activity_wake(struct rdmux_link *link)
 static RDMUX_APART void watch_active_stream(struct rdmux_link *link)
 {
 	rdmux_watch_change(&link->watch,
-			   rdmux_helper_on_duty() || link->in.one_sided ? EPOLLIN : 0);
+			   rdmux_on_duty(RDMUX_ENGINE_SET) || link->in.one_sided ? EPOLLIN : 0);
 }
 
 static void socket_ready(struct rdmux_watch *watch, uint32_t events)
@@ -93,7 +76,11 @@ static void attend(struct rdmux_task *task)
 		rdmux_link_greet(link);
 		return;
 	}
-	rdmux_review_schedule(link);
+	if (link->error) {
+		rdmux_link_break(link, link->error);
+		return;
+	}
+	rdmux_watchdog_start(link);
 	rdmux_activity_wake(link);
 }
 
@@ -109,12 +96,12 @@ int rdmux_activity_add(struct rdmux_link *link)
 
 void rdmux_activity_remove(struct rdmux_link *link)
 {
-	rdmux_list_remove(&link->active);
+	deactivate(link);
 	if (!link->conn->stream)
 		by_bit[link->bit] = NULL;
 }
 
-static RDMUX_APART void bit_rung(unsigned bit)
+static void bit_rung(unsigned doorbell, unsigned bit)
 {
 	if (by_bit[bit] && by_bit[bit]->state != RDMUX_LINK_GREETING)
 		rdmux_activity_wake(by_bit[bit]);
@@ -124,17 +111,26 @@ static RDMUX_APART void park(struct rdmux_link *link)
 {
 	if (!rdmux_traffic_park(link))
 		return;
-	rdmux_list_remove(&link->active);
+	deactivate(link);
 	if (link->conn->stream)
 		rdmux_watch_change(&link->watch, link->conn->events);
 }
 
+static bool has_been_idle(const struct rdmux_link *link)
+{
+	if (!link->conn->stream)
+		return link->idle_polls > POLLS_BEFORE_DOORBELL;
+	return link->idle_polls > POLLS_BEFORE_PARKING && active.next != active.prev;
+}
+
 /* A link that breaks takes no other with it, so the list can be walked meanwhile. */
-static bool poll_links(bool thorough, bool parking)
+static RDMUX_APART bool poll_links(bool thorough, bool parking)
 {
 	bool worked = false;
 
-	rdmux_bell_collect(bell, bit_rung);
+	if (rdmux_doorbell_has_rung(rdmux_own_doorbell(RDMUX_LINK_DOORBELL)))
+		rdmux_doorbell_collect(rdmux_own_doorbell(RDMUX_LINK_DOORBELL), bit_rung,
+				       RDMUX_LINK_DOORBELL);
 	rdmux_list_for_each(node, &active) {
 		struct rdmux_link *link = rdmux_container_of(node, struct rdmux_link, active);
 		int result = rdmux_traffic_move(link, thorough);
@@ -147,21 +143,25 @@ static bool poll_links(bool thorough, bool parking)
 		link->idle_polls = result ? 0 : link->idle_polls + 1;
 		if (link->conn->stream && result && link->in.one_sided)
 			watch_active_stream(link);
-		if (parking ||
-		    (link->idle_polls > POLLS_BEFORE_PARKING && active.next != active.prev))
+		if (parking || has_been_idle(link))
 			park(link);
 	}
 	return worked;
 }
 
-bool rdmux_links_poll(bool thorough)
+bool rdmux_links_have_work(void)
 {
-	return bell && poll_links(thorough, false);
+	return atomic_load_explicit(&any_active, memory_order_relaxed) ||
+	       rdmux_doorbell_has_rung(rdmux_own_doorbell(RDMUX_LINK_DOORBELL));
 }
 
-RDMUX_APART bool rdmux_links_park_all(void)
+bool rdmux_links_poll(bool thorough)
 {
-	if (bell)
-		poll_links(true, true);
+	return rdmux_links_have_work() && poll_links(thorough, false);
+}
+
+bool rdmux_links_park_all(void)
+{
+	poll_links(true, true);
 	return rdmux_list_empty(&active);
 }

@@ -11,11 +11,6 @@
 
 struct rdmux_link;
 
-/* Makes the bell, and drops it again. */
-int rdmux_activity_start(void);
-void rdmux_activity_end(void);
-
-int rdmux_activity_bell(void);
 /* A bit of the bell that no link has, or -errno. */
 int rdmux_activity_free_bit(void);
 
@@ -23,6 +18,8 @@ int rdmux_activity_free_bit(void);
 int rdmux_activity_add(struct rdmux_link *link);
 void rdmux_activity_remove(struct rdmux_link *link);
 void rdmux_activity_wake(struct rdmux_link *link);
+/* The same from outside a poll of the links, when the progress thread may be asleep. */
+void rdmux_activity_attend(struct rdmux_link *link);
 
 /* True if there was anything to do. @thorough: nothing may be left for the next poll to send. */
 bool rdmux_links_poll(bool thorough);
@@ -30,7 +27,7 @@ bool rdmux_links_poll(bool thorough);
 /* False if some link has more to do. */
 bool rdmux_links_park_all(void);
 
-/* Whether peers that ring the bell must wake the helper thread too. */
-void rdmux_links_set_asleep(bool asleep);
+/* Needs no lock. */
+bool rdmux_links_have_work(void);
 
 #endif

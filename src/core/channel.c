@@ -4,8 +4,6 @@
 #include <fcntl.h>
 
 #include "core/state.h"
-#include "debug/check.h"
-#include "net/link.h"
 #include "util/descriptor.h"
 
 #define FIRST_PAUSE (10 * RDMUX_MICROSECOND)
@@ -15,7 +13,7 @@
 /* The longest that InfiniBand lets a responder ask for. */
 #define LONGEST_NOT_READY (656 * RDMUX_MILLISECOND)
 
-static void resume(struct rdmux_channel *channel)
+void rdmux_channel_resume(struct rdmux_channel *channel)
 {
 	channel->state = RDMUX_CHANNEL_READY;
 	rdmux_requester_pump(channel);
@@ -25,12 +23,12 @@ static void fail_oldest(struct rdmux_channel *channel, const struct rdmux_verdic
 {
 	struct rdmux_verdict failure = *verdict;
 
-	rdmux_requester_rewind(channel);
+	rdmux_connect_rewind(channel);
 	rdmux_channel_forgive(channel);
 	channel->state = RDMUX_CHANNEL_PAUSED;
 	rdmux_channel_finish(channel, &failure);
 	if (channel->state == RDMUX_CHANNEL_PAUSED)
-		resume(channel);
+		rdmux_channel_resume(channel);
 }
 
 void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
@@ -41,7 +39,7 @@ void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_ve
 	/* Those that the front end posts from its callback get a try of their own. */
 	for (const struct rdmux_request *request = channel->head; request; request = request->next)
 		count++;
-	rdmux_requester_rewind(channel);
+	rdmux_connect_rewind(channel);
 	rdmux_channel_forgive(channel);
 	rdmux_timer_stop(&channel->timer);
 	channel->hurried = false;
@@ -49,12 +47,12 @@ void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_ve
 	while (count-- && channel->state == RDMUX_CHANNEL_PAUSED)
 		rdmux_channel_finish(channel, &failure);
 	if (channel->state == RDMUX_CHANNEL_PAUSED)
-		resume(channel);
+		rdmux_channel_resume(channel);
 }
 
 void rdmux_channel_give_up(struct rdmux_channel *channel, const struct rdmux_verdict *failure)
 {
-	rdmux_requester_rewind(channel);
+	rdmux_connect_rewind(channel);
 	channel->verdict = *failure;
 	channel->state = RDMUX_CHANNEL_DOOMED;
 	rdmux_timer_start(&channel->timer, 0);
@@ -97,6 +95,11 @@ static void not_ready(struct rdmux_channel *channel, const struct rdmux_verdict 
 	uint64_t asked = RDMUX_MIN(verdict->detail[0], LONGEST_NOT_READY);
 
 	channel->give_up = 0;
+	if (rdmux_connect_is_patient(channel) && verdict->reason == RDMUX_REASON_NO_RECEIVE) {
+		channel->refusals++;
+		channel->state = RDMUX_CHANNEL_STARVED;
+		return;
+	}
 	/* Without a count to use up, nobody can tell that we ask sooner than we were told to. */
 	if (channel->not_ready_retries == RDMUX_RETRY_FOREVER)
 		pause_for(channel, growing_pause(channel, LONGEST_SHORT_PAUSE));
@@ -117,7 +120,7 @@ static void datagram_refused(struct rdmux_channel *channel, const struct rdmux_v
 		channel->hurried = true;
 		rdmux_channel_forgive(channel);
 		rdmux_timer_start(&channel->timer, 2 * RDMUX_DATAGRAM_GRACE);
-		resume(channel);
+		rdmux_channel_resume(channel);
 	}
 }
 
@@ -128,7 +131,7 @@ void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_ver
 	rdmux_status_refusal(channel->shown, verdict);
 	if (rdmux_hooked())
 		rdmux_hook_refused(channel, verdict);
-	rdmux_requester_rewind(channel);
+	rdmux_connect_rewind(channel);
 	if (channel->unreliable)
 		datagram_refused(channel, verdict);
 	else if (class == RDMUX_CLASS_SILENT)
@@ -142,9 +145,25 @@ void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_ver
 void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link)
 {
 	channel->link = link;
-	channel->on_this_host = !link->conn->stream;
 	channel->unheard = false;
-	rdmux_requester_pump(channel);
+
+	int err = channel->connection ? 0 : rdmux_connect_prepare(channel);
+
+	if (!err)
+		rdmux_requester_pump(channel);
+	else if (channel->state == RDMUX_CHANNEL_READY && channel->head)
+		rdmux_channel_refused(channel, &(struct rdmux_verdict){ RDMUX_REASON_UNREACHABLE,
+									{ (uint64_t)-err } });
+}
+
+/* The shortcut points into the link's mappings. */
+static void leave_link(struct rdmux_channel *channel, bool tell)
+{
+	rdmux_connect_close(channel, tell);
+	if (channel->link)
+		rdmux_link_release(channel->link, channel);
+	channel->link = NULL;
+	channel->shortcut = (struct rdmux_shortcut){ 0 };
 }
 
 static bool is_error(const struct rdmux_verdict *verdict, int error)
@@ -152,21 +171,19 @@ static bool is_error(const struct rdmux_verdict *verdict, int error)
 	return verdict->reason == RDMUX_REASON_UNREACHABLE && verdict->detail[0] == (uint64_t)error;
 }
 
-/* The shortcut points into the link's mappings. */
-static void leave_link(struct rdmux_channel *channel)
-{
-	channel->link = NULL;
-	channel->on_this_host = false;
-	channel->shortcut = (struct rdmux_shortcut){ 0 };
-}
-
 void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
 {
-	bool fate_unknown = channel->in_flight || channel->offset;
+	rdmux_channel_harvest(channel);
+	rdmux_completer_lose_injected(channel, verdict);
+	if (channel->state == RDMUX_CHANNEL_CLOSED)
+		return;
 
-	rdmux_requester_rewind(channel);
-	leave_link(channel);
+	bool fate_unknown = rdmux_channel_awaits_peer(channel);
+
+	leave_link(channel, false);
 	channel->unheard = false;
+	if (channel->state == RDMUX_CHANNEL_STARVED)
+		channel->state = RDMUX_CHANNEL_READY;
 	/* A peer that hung up on our call may only have found us too slow: call once more. */
 	if (is_error(verdict, ECONNRESET) && channel->state == RDMUX_CHANNEL_READY &&
 	    channel->head && !channel->refusals) {
@@ -223,6 +240,8 @@ static void attend(struct rdmux_task *task)
 		fail_oldest(channel, &channel->verdict);
 	else if (channel->state == RDMUX_CHANNEL_READY && rdmux_list_empty(&channel->member))
 		find_link(channel);
+	else if (channel->state == RDMUX_CHANNEL_READY && channel->link && !channel->connection)
+		rdmux_channel_link_up(channel, channel->link);
 	rdmux_unlock(lock);
 }
 
@@ -239,7 +258,7 @@ static void time_is_up(struct rdmux_timer *timer)
 	if (channel->state == RDMUX_CHANNEL_DOOMED)
 		rdmux_channel_fail_all(channel, &channel->verdict);
 	else if (channel->state == RDMUX_CHANNEL_PAUSED)
-		resume(channel);
+		rdmux_channel_resume(channel);
 	rdmux_unlock(lock);
 }
 
@@ -251,6 +270,7 @@ void rdmux_channel_open(struct rdmux_channel *channel)
 	channel->state = RDMUX_CHANNEL_READY;
 	rdmux_list_init(&channel->member);
 	rdmux_list_init(&channel->waiting);
+	rdmux_list_init(&channel->watched);
 	rdmux_task_init(&channel->task, attend);
 	rdmux_timer_init(&channel->timer, time_is_up);
 }
@@ -261,12 +281,11 @@ void rdmux_channel_close(struct rdmux_channel *channel)
 		return;
 	if (rdmux_hooked())
 		rdmux_hook_close(channel);
-	rdmux_requester_rewind(channel);
+	leave_link(channel, true);
 	rdmux_list_remove(&channel->member);
 	rdmux_task_cancel(&channel->task);
 	rdmux_timer_stop(&channel->timer);
 	channel->state = RDMUX_CHANNEL_CLOSED;
-	channel->link = NULL;
 	channel->head = NULL;
 	channel->unsent = NULL;
 }
@@ -275,8 +294,7 @@ void rdmux_channel_orphan(struct rdmux_channel *channel)
 {
 	rdmux_lock(channel->lock);
 	rdmux_list_remove(&channel->member);
-	rdmux_list_init(&channel->waiting);
-	leave_link(channel);
+	leave_link(channel, false);
 	channel->state = RDMUX_CHANNEL_DOOMED;
 	rdmux_unlock(channel->lock);
 }
@@ -285,87 +303,6 @@ void rdmux_channel_connect(struct rdmux_channel *channel)
 {
 	if (!channel->link && channel->state == RDMUX_CHANNEL_READY)
 		rdmux_task_defer(&channel->task);
-}
-
-static void append(struct rdmux_channel *channel, struct rdmux_request *request)
-{
-	if (channel->head)
-		channel->tail->next = request;
-	else
-		channel->head = request;
-	channel->tail = request;
-}
-
-RDMUX_APART void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
-{
-	append(channel, request);
-	if (!channel->unsent) {
-		channel->unsent = request;
-		rdmux_requester_pump(channel);
-	}
-}
-
-static uint32_t next_sequence(const struct rdmux_channel *channel)
-{
-	return channel->sequence & RDMUX_SEQUENCE_MASK;
-}
-
-static void advance_sequence(struct rdmux_channel *channel, uint64_t length)
-{
-	channel->sequence = rdmux_sequence_after(channel->sequence, length, channel->mtu_shift);
-}
-
-RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
-{
-	request->next = NULL;
-	request->sequence = next_sequence(channel);
-	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
-	request->direct_start = 0;
-	request->direct_end = 0;
-	memset(&request->notes, 0, sizeof(request->notes));
-	if (request->operation != RDMUX_LOCAL)
-		advance_sequence(channel, request->length);
-	if (rdmux_hooked())
-		rdmux_hook_post(channel, request);
-	else if (rdmux_pieces_send_at_once(channel, request))
-		append(channel, request);
-	else
-		rdmux_channel_enqueue(channel, request);
-}
-
-static bool may_go_directly(const struct rdmux_channel *channel)
-{
-	return !channel->head && channel->link && !rdmux_hooked();
-}
-
-RDMUX_FLAT bool rdmux_channel_try_direct(struct rdmux_channel *channel,
-					 const struct rdmux_request *request)
-{
-	if (!may_go_directly(channel) ||
-	    !rdmux_direct_whole(&channel->link->direct, channel, request, next_sequence(channel)))
-		return false;
-	advance_sequence(channel, request->length);
-	return true;
-}
-
-RDMUX_FLAT bool rdmux_channel_write_again(struct rdmux_channel *channel, uint64_t token,
-					  uint64_t key, uint64_t address, struct iovec from)
-{
-	const struct rdmux_request request = {
-		.operation = RDMUX_WRITE,
-		.iov_count = 1,
-		.iov = &from,
-		.length = from.iov_len,
-		.token = token,
-		.key = key,
-		.address = address,
-	};
-
-	if (!may_go_directly(channel) ||
-	    !rdmux_direct_repeat(&channel->link->direct, channel, &request, next_sequence(channel)))
-		return false;
-	advance_sequence(channel, from.iov_len);
-	return true;
 }
 
 bool rdmux_channel_has_cma(const struct rdmux_channel *channel)

@@ -2,8 +2,9 @@
  * channel.h: an ordered stream of requests to one endpoint of one process.
  *
  * Requests are carried out at most once and complete in order, a success meaning that the target
- * has the bytes. The channel finds the link, picks the path, cuts large requests into pieces and
- * repeats refused ones. The queue has no limit. A write may overtake an earlier read unless fenced.
+ * has the bytes. The channel finds the link, opens a connection on it, picks the path, cuts large
+ * requests into fragments and repeats refused ones. The queue has no limit. A write may overtake an
+ * earlier read unless fenced.
  *
  * Ownership: the front end owns the channel, its lock and its requests.
  * Threading: hold *lock for every call. Channels may share a lock.
@@ -15,8 +16,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "core/poll_set.h"
 #include "core/shortcut.h"
 #include "net/address.h"
+#include "net/shm/wire.h"
 #include "proto/reason.h"
 #include "proto/request.h"
 #include "runtime/task.h"
@@ -55,16 +58,21 @@ struct rdmux_channel_ops {
 	 * again, because the peer had no receive posted if @unready.
 	 */
 	void (*repeating)(struct rdmux_channel *channel, bool unready);
+	/* For rdmux_channel_inject, under the engine lock: the latest @count of those will not
+	 * arrive. */
+	void (*lost)(struct rdmux_channel *channel, uint64_t count,
+		     const struct rdmux_verdict *failure);
 };
 
 struct rdmux_channel {
-	/* The owner sets these before opening, and may change them while the channel is idle. */
+	/* The owner sets these before opening. */
 	const struct rdmux_channel_ops *ops;
 	struct rdmux_lock *lock;
-	struct rdmux_address peer; /* this one only while closed */
+	struct rdmux_address peer;
 	uint16_t endpoint;
 	uint16_t source; /* our own endpoint, which the target is told */
 	uint8_t service;
+	uint8_t set;        /* the poll set in which its requests complete */
 	uint8_t mtu_shift;  /* log2 of the MTU, or 0 */
 	uint8_t read_depth; /* the most that request->reads will be, for --check; or 0 */
 	/*
@@ -72,7 +80,7 @@ struct rdmux_channel {
 	 * the receiver is busy, and a peer that does not answer holds them up only that long.
 	 */
 	bool unreliable;
-	uint32_t sequence; /* the next packet sequence number, for a sequenced gate */
+	uint32_t sequence; /* the next packet sequence number, of 24 bits, for a sequenced gate */
 	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
 	uint64_t patience;
 	bool steadfast; /* its requests outlast any silence that the link does; set at any time */
@@ -81,31 +89,56 @@ struct rdmux_channel {
 
 	/* The engine's own. */
 	uint8_t state;
+	bool clear; /* nothing is in the way of a send into its ring */
 	bool pumping;
-	bool on_this_host; /* its link is up, and is shared memory */
-	bool hurried;      /* an unreliable channel whose receiver has used up its grace */
-	bool unheard;      /* an unreliable channel whose peer has stopped taking frames */
-	bool spoiled;      /* the oldest request fails with the verdict once it is all answered */
-	bool mixed;      /* a write, read or atomic has had to queue, so every answer is awaited */
-	uint8_t lane;    /* that it holds, counting from 1 */
-	uint8_t detours; /* requests in a row that went as messages only because others had */
-	uint16_t last_frame;
-	uint32_t in_flight;
-	uint32_t unheard_at;     /* the link's count of acknowledged frames at that time */
+	bool opened;         /* the peer has been told of its connection */
+	bool restart;        /* the next packet is the first after a NAK */
+	bool hurried;        /* an unreliable channel whose receiver has used up its grace */
+	bool unheard;        /* an unreliable channel whose peer has stopped taking packets */
+	bool spoiled;        /* the oldest request fails with the verdict once it is all answered */
+	uint8_t detours;     /* requests in a row that went as messages only because others had */
+	uint32_t connection; /* its id, or 0 */
 	struct rdmux_link *link; /* only while that is up */
 	struct rdmux_request *head, *tail, *unsent;
-	uint64_t offset; /* how much of the first unsent request has gone */
+	uint64_t sent;                /* the MSN of the first unsent request */
+	struct rdmux_wire_writer out; /* its wire is NULL if packets go on the link */
+	_Atomic uint64_t receipt;     /* the acknowledgement that its packets take along */
+	_Atomic uint64_t injected_sends, injected_bytes; /* that the link has yet to count */
+
+	/* What a poll looks at without the channel's lock. It changes the first under both. */
+	uint64_t acked;
+	_Atomic uint64_t kept, awaited; /* the MSNs after the last such requests */
+	_Atomic uint64_t
+		stuck_at;      /* the reader's place plus one, while it waits for that to move */
+	atomic_bool one_sided; /* the latest request: nobody may be polling for it */
+	/* Under its poll set's lock. */
+	bool answered; /* a packet has come from the peer, so the next may bring the acknowledgement
+			*/
+	unsigned idle_polls;
+	uint64_t heard; /* the latest that has come so */
+	struct rdmux_source polling;
+
 	struct rdmux_shortcut shortcut;
-	/* Guesses, or 0: where the next frame will go, and what makes a peer's address ours. */
-	_Atomic uintptr_t next_frame, displacement;
+	/* Guesses, or 0: where the next packet will go, and what makes a peer's address ours. */
+	_Atomic uintptr_t next_packet, displacement;
+
+	uint64_t offset,
+		fetched; /* how much has gone of the first unsent request, and come of the oldest */
+	uint32_t fetches;     /* requests that wait for a response */
+	uint64_t bytes_asked; /* by those */
 	unsigned refusals, not_ready_count;
 	uint64_t give_up;
-	uint64_t waiting_since; /* when a review of its stalled link first found it busy, or 0 */
 	struct rdmux_verdict verdict;
 	struct rdmux_list member, waiting;
 	struct rdmux_task task;
 	struct rdmux_timer timer;
 	struct rdmux_hold *hold; /* what faults are keeping back, or NULL */
+
+	/* The watchdog's. */
+	struct rdmux_list watched;
+	bool is_watched;
+	uint32_t unheard_at; /* the link's count of packets at that time */
+	uint64_t stalled_since, progress_seen, sent_seen;
 };
 
 /* Cheap, cannot fail, and contacts nobody. Needs no lock if no other thread knows the channel. */
@@ -113,6 +146,10 @@ RDMUX_API void rdmux_channel_open(struct rdmux_channel *channel);
 
 /* Hold the engine lock too. Forgets all requests, with no completions. Harmless if repeated. */
 RDMUX_API void rdmux_channel_close(struct rdmux_channel *channel);
+
+/* Hold the engine lock too. Completes what the peer has acknowledged, before the rest is flushed.
+ */
+RDMUX_API void rdmux_channel_harvest(struct rdmux_channel *channel);
 
 /* From the completion of a failure: all other requests fail with it, and none is sent again. */
 RDMUX_API void rdmux_channel_give_up(struct rdmux_channel *channel,
@@ -130,9 +167,12 @@ RDMUX_API void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_re
 RDMUX_API bool rdmux_channel_try_direct(struct rdmux_channel *channel,
 					const struct rdmux_request *request);
 
-/* The same, and quicker, for a write of one buffer to where the channel last wrote directly. */
-RDMUX_API bool rdmux_channel_write_again(struct rdmux_channel *channel, uint64_t token,
-					 uint64_t key, uint64_t address, struct iovec from);
+/*
+ * True if a whole send has gone into memory that the peer reads even if this process ends. There is
+ * no completion then, and nothing need be kept. Only an idle channel of the engine's set can do it.
+ */
+RDMUX_API bool rdmux_channel_inject(struct rdmux_channel *channel, struct iovec payload,
+				    uint16_t marks, uint64_t tag, uint64_t data);
 
 /* Is the link up, and the peer's memory within reach without shared pages? */
 RDMUX_API bool rdmux_channel_has_cma(const struct rdmux_channel *channel);
@@ -146,7 +186,7 @@ RDMUX_API int rdmux_channel_page_file(const struct rdmux_channel *channel);
  */
 static inline void rdmux_channel_expect_send(const struct rdmux_channel *channel)
 {
-	uintptr_t line = atomic_load_explicit(&channel->next_frame, memory_order_relaxed);
+	uintptr_t line = atomic_load_explicit(&channel->next_packet, memory_order_relaxed);
 
 	if (line)
 		rdmux_prefetch_to_write(line);
@@ -160,15 +200,9 @@ static inline void rdmux_channel_expect_write(const struct rdmux_channel *channe
 		rdmux_prefetch_to_write(address + displacement);
 }
 
-/* Does a frame that has been sent reach the peer even if this process ends at once? */
-static inline bool rdmux_channel_outlives_us(const struct rdmux_channel *channel)
+static inline bool rdmux_channel_awaits_peer(const struct rdmux_channel *channel)
 {
-	return channel->on_this_host;
-}
-
-static inline bool rdmux_channel_has_sent_all(const struct rdmux_channel *channel)
-{
-	return !channel->unsent && !channel->hold;
+	return channel->head != channel->unsent || channel->offset;
 }
 
 static inline bool rdmux_channel_idle(const struct rdmux_channel *channel)

@@ -319,9 +319,9 @@ static void remember(struct rdmux_channel *channel, const struct way *way)
 	struct rdmux_shortcut *shortcut = &channel->shortcut;
 
 	shortcut->operation = request->operation;
-	shortcut->mtu_shift = channel->mtu_shift;
+
 	shortcut->reads = request->operation == RDMUX_READ ? request->reads : 0;
-	shortcut->endpoint = channel->endpoint;
+
 	shortcut->key = request->key;
 	shortcut->token = request->token;
 	shortcut->longest = RDMUX_MIN(request->length, PIECE);
@@ -364,8 +364,7 @@ static ALWAYS_INLINE bool shortcut_covers(const struct rdmux_channel *channel,
 	return request->length - 1 < shortcut->longest && request->key == shortcut->key &&
 	       request->address - shortcut->address <= shortcut->length - request->length &&
 	       request->operation == shortcut->operation && request->token == shortcut->token &&
-	       request->iov_count == 1 && channel->endpoint == shortcut->endpoint &&
-	       channel->mtu_shift == shortcut->mtu_shift &&
+	       request->iov_count == 1 &&
 	       (request->operation == RDMUX_WRITE || request->reads <= shortcut->reads);
 }
 
@@ -401,19 +400,13 @@ static ALWAYS_INLINE bool take_shortcut(const struct rdmux_direct *direct,
 	return allowed;
 }
 
-bool rdmux_direct_repeat(const struct rdmux_direct *direct, const struct rdmux_channel *channel,
-			 const struct rdmux_request *request, uint32_t sequence)
-{
-	return shortcut_covers(channel, request) &&
-	       take_shortcut(direct, channel, request, sequence);
-}
-
 bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
 			const struct rdmux_request *request, uint32_t sequence)
 {
 	if (request->flags & RDMUX_NOTIFY)
 		return false;
-	return rdmux_direct_repeat(direct, channel, request, sequence) ||
+	return (shortcut_covers(channel, request) &&
+		take_shortcut(direct, channel, request, sequence)) ||
 	       take_long_way(direct, channel, request, sequence);
 }
 

@@ -1,10 +1,6 @@
 /*
  * direct.h: one-sided operations that the initiator carries out itself, within a host.
  *
- * The initiator marks one of the link's lanes in use, then reads the peer's table, copies, and
- * clears the lane. The target withdraws a key or shuts a gate, then waits until no lane names it.
- * Both steps are sequentially consistent, so one of the two sees the other.
- *
  * Threading: any number of threads may carry out operations at once, each under its channel's
  *            lock. The other calls need the engine lock.
  */
@@ -12,22 +8,11 @@
 #define RDMUX_CORE_DIRECT_H
 
 #include "core/channel.h"
+#include "mem/hazard.h"
 #include "mem/table.h"
 #include "net/shm/shm.h"
 
 #define RDMUX_DIRECT_LANES 8
-
-/* A lane's mark: the hash of the key, the endpoint, and these flags. Zero is free. */
-#define RDMUX_MARK_KEY ((uint64_t)UINT32_MAX)
-#define RDMUX_MARK_ENDPOINT_SHIFT 32
-#define RDMUX_MARK_ENDPOINT ((uint64_t)UINT16_MAX << RDMUX_MARK_ENDPOINT_SHIFT)
-#define RDMUX_MARK_IN_USE (UINT64_C(1) << 48)
-#define RDMUX_MARK_CMA (UINT64_C(1) << 49)
-
-static inline uint64_t rdmux_direct_key_mark(uint64_t key)
-{
-	return (key ^ key >> 32) & RDMUX_MARK_KEY;
-}
 
 enum {
 	RDMUX_ATTACHED_TABLE,
@@ -88,10 +73,6 @@ bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_cha
 /* Carries out all of the request, as packet @sequence, or none of it. */
 bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
 			const struct rdmux_request *request, uint32_t sequence);
-
-/* The same, but only if the channel's shortcut covers it. */
-bool rdmux_direct_repeat(const struct rdmux_direct *direct, const struct rdmux_channel *channel,
-			 const struct rdmux_request *request, uint32_t sequence);
 
 /* Carries what it can of a request that also needs the responder, and notes that in it. */
 void rdmux_direct_part(struct rdmux_direct *direct, const struct rdmux_channel *channel,

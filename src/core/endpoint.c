@@ -3,8 +3,13 @@
 #include <errno.h>
 
 #include "core/direct.h"
-#include "debug/fault/outage.h"
-#include "net/link.h"
+#include "core/link.h"
+#include "core/responder.h"
+#include "runtime/hook.h"
+#include "util/clock.h"
+
+/* How often senders try again, where the front end does not say when it has receives. */
+#define RETRY_INTERVAL RDMUX_MILLISECOND
 
 static struct rdmux_endpoint *endpoints[RDMUX_ENDPOINTS];
 
@@ -27,6 +32,26 @@ static uint16_t free_number(void)
 	return RDMUX_ENDPOINT_ANY;
 }
 
+bool rdmux_endpoint_resume(struct rdmux_endpoint *endpoint, unsigned most)
+{
+	while (most-- && !rdmux_list_empty(&endpoint->starved))
+		rdmux_responder_resume(rdmux_container_of(endpoint->starved.next,
+							  struct rdmux_responder, starved));
+	return !rdmux_list_empty(&endpoint->starved);
+}
+
+static void retry(struct rdmux_timer *timer)
+{
+	rdmux_endpoint_resume(rdmux_container_of(timer, struct rdmux_endpoint, retry), UINT_MAX);
+}
+
+void rdmux_endpoint_starve(struct rdmux_endpoint *endpoint, struct rdmux_list *node)
+{
+	rdmux_list_append(&endpoint->starved, node);
+	if (!endpoint->ops->resumes && rdmux_list_empty(&endpoint->retry.node))
+		rdmux_timer_start(&endpoint->retry, RETRY_INTERVAL);
+}
+
 int rdmux_endpoint_open(struct rdmux_endpoint *endpoint, const struct rdmux_endpoint_ops *ops,
 			uint16_t number)
 {
@@ -41,6 +66,8 @@ int rdmux_endpoint_open(struct rdmux_endpoint *endpoint, const struct rdmux_endp
 		.number = number,
 		.gate.state = RDMUX_GATE_RESET,
 	};
+	rdmux_list_init(&endpoint->starved);
+	rdmux_timer_init(&endpoint->retry, retry);
 	endpoints[number] = endpoint;
 	return 0;
 }
@@ -56,14 +83,18 @@ void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint, const struct rdmux
 	static uint64_t openings;
 	struct rdmux_gate published = *gate;
 
-	published.watched |= rdmux_outages_watch_gates();
+	published.watched |= rdmux_hook_watches_gates();
 	endpoint->gate = *gate;
 	if (gate->state != RDMUX_GATE_OPEN)
 		endpoint->opening = 0;
 	else if (!endpoint->opening)
 		endpoint->opening = ++openings;
-	if (is_ours(endpoint))
-		rdmux_table_set_gate(endpoint->number, &published);
+	if (!is_ours(endpoint))
+		return;
+	rdmux_table_set_gate(endpoint->number, &published);
+	/* They may get another answer now. */
+	rdmux_endpoint_resume(endpoint, UINT_MAX);
+	rdmux_timer_stop(&endpoint->retry);
 }
 
 void rdmux_endpoint_close(struct rdmux_endpoint *endpoint)
@@ -90,8 +121,8 @@ uint32_t rdmux_endpoint_sequence(const struct rdmux_endpoint *endpoint)
 
 void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint)
 {
-	rdmux_links_await_unused(RDMUX_MARK_ENDPOINT,
-				 (uint64_t)endpoint->number << RDMUX_MARK_ENDPOINT_SHIFT);
+	rdmux_hazard_await(RDMUX_MARK_ENDPOINT,
+			   (uint64_t)endpoint->number << RDMUX_MARK_ENDPOINT_SHIFT);
 }
 
 bool rdmux_endpoints_are_open(void)

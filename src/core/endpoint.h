@@ -4,8 +4,8 @@
  *
  * Ownership: the front end owns the structure.
  * Threading: hold the engine lock for every call but rdmux_endpoint_quiesce. The callbacks run
- *            under it and no other lock. They may post, and change the gate, but not free the
- *            endpoint: defer that to a task.
+ *            under it, or under the endpoint's poll set's lock, and no other. They may post, and
+ *            change the gate if they have the engine lock, but not free the endpoint.
  */
 #ifndef RDMUX_CORE_ENDPOINT_H
 #define RDMUX_CORE_ENDPOINT_H
@@ -14,38 +14,11 @@
 #include <stdint.h>
 
 #include "mem/region.h"
-#include "net/address.h"
+#include "proto/address.h"
+#include "proto/gate.h"
 #include "proto/reason.h"
 #include "proto/request.h"
-
-#define RDMUX_ENDPOINT_BITS 14
-#define RDMUX_ENDPOINTS (1u << RDMUX_ENDPOINT_BITS)
-/* Numbers below this are well known, and are given only to those who ask for them. */
-#define RDMUX_ENDPOINT_FIRST_FREE 16
-#define RDMUX_ENDPOINT_CONNECTIONS 1
-#define RDMUX_ENDPOINT_ANY 0
-
-#define RDMUX_SEQUENCE_MASK 0xffffffu
-
-enum rdmux_gate_state {
-	RDMUX_GATE_ABSENT,
-	RDMUX_GATE_RESET,
-	RDMUX_GATE_INIT,
-	RDMUX_GATE_OPEN,
-	RDMUX_GATE_ERROR,
-};
-
-struct rdmux_gate {
-	uint64_t token;     /* a Q_Key, a DC key, the one peer allowed; 0 lets nothing else in */
-	uint32_t domain;    /* in which keys are looked up */
-	uint8_t state;      /* enum rdmux_gate_state */
-	uint8_t service;    /* enum rdmux_service */
-	uint8_t rights;     /* enum rdmux_right, needed besides the region's */
-	uint8_t mtu_shift;  /* if set, messages longer than either MTU need the two to agree */
-	uint8_t read_depth; /* the most that request->reads may be */
-	bool sequenced;     /* packet sequence numbers are checked */
-	bool watched;       /* every access goes to the responder, and to accessed() */
-};
+#include "runtime/timer.h"
 
 /* A request as its target sees it. Valid during the callback only. */
 struct rdmux_message {
@@ -53,7 +26,7 @@ struct rdmux_message {
 	uint16_t source;
 	uint16_t marks;
 	uint8_t operation; /* enum rdmux_operation */
-	bool notify;
+	bool whole;        /* deliver() follows accept() at once, and nothing else can */
 	uint64_t token;
 	union {
 		uint64_t key;
@@ -62,7 +35,7 @@ struct rdmux_message {
 	uint64_t data;
 	uint64_t address;
 	uint64_t length;
-	const uint8_t *payload; /* for accept(): all of a send, or NULL; never so up to 1 KiB */
+	const uint8_t *payload; /* for accept(): all of a send, or NULL; never so up to 128 bytes */
 	struct rdmux_region *region; /* of a one-sided operation, unless its length is 0 */
 };
 
@@ -73,6 +46,7 @@ struct rdmux_landing {
 	struct iovec iov[RDMUX_IOV_MAX];
 };
 
+struct rdmux_channel;
 struct rdmux_endpoint;
 
 /*
@@ -81,7 +55,11 @@ struct rdmux_endpoint;
  * channels may be accepted in one order and delivered in another.
  */
 struct rdmux_endpoint_ops {
-	/* A send, or a write or atomic with RDMUX_NOTIFY, has passed the gate. False refuses it. */
+	/*
+	 * A send, or a write or atomic with RDMUX_NOTIFY, has passed the gate. False refuses it,
+	 * but counts only if the thread has the engine lock exclusively: otherwise it is asked
+	 * again so.
+	 */
 	bool (*accept)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 		       struct rdmux_landing *landing, struct rdmux_verdict *refusal);
 	/* All of it has landed, the last byte last. */
@@ -108,10 +86,16 @@ struct rdmux_endpoint_ops {
 	void (*accessed)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message);
 	/* It takes only requests with RDMUX_INTERNAL, which an injected outage lets through. */
 	bool internal;
+	/* After RDMUX_REASON_NO_RECEIVE the front end calls rdmux_endpoint_resume. */
+	bool resumes;
 };
 
 struct rdmux_endpoint {
 	const struct rdmux_endpoint_ops *ops;
+
+	/* The owner may set these after opening. */
+	uint8_t set;                   /* the poll set in which requests to it are carried out */
+	struct rdmux_channel *channel; /* in the same set, to the one endpoint that sends to it */
 
 	/* For the owner to read. */
 	uint16_t number;
@@ -119,6 +103,8 @@ struct rdmux_endpoint {
 
 	/* The engine's own. */
 	uint64_t opening;
+	struct rdmux_list starved; /* responders that wait for a receive */
+	struct rdmux_timer retry;
 };
 
 /* Starts with the gate in RDMUX_GATE_RESET. Returns -ENOSPC, or -EADDRINUSE for a taken @number. */
@@ -130,6 +116,9 @@ RDMUX_API struct rdmux_endpoint *rdmux_endpoint_find(uint16_t number);
 RDMUX_API void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint,
 				       const struct rdmux_gate *gate);
 
+/* There are receives for @most of the senders that found none. True if others still wait. */
+RDMUX_API bool rdmux_endpoint_resume(struct rdmux_endpoint *endpoint, unsigned most);
+
 /* The packet sequence number that is expected next. Set it before the gate opens. */
 RDMUX_API void rdmux_endpoint_set_sequence(struct rdmux_endpoint *endpoint, uint32_t sequence);
 RDMUX_API uint32_t rdmux_endpoint_sequence(const struct rdmux_endpoint *endpoint);
@@ -137,6 +126,9 @@ RDMUX_API uint32_t rdmux_endpoint_sequence(const struct rdmux_endpoint *endpoint
 /* No lock. After the gate was shut or the endpoint closed: waits for direct operations under way.
  */
 RDMUX_API void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint);
+
+/* For a responder that has found no receive. @node is on no list. */
+void rdmux_endpoint_starve(struct rdmux_endpoint *endpoint, struct rdmux_list *node);
 
 /* For the engine, as it stops. SCIF's endpoints, which end with a descriptor, do not count. */
 bool rdmux_endpoints_are_open(void);

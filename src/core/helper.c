@@ -8,11 +8,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cm/bequest.h"
 #include "core/activity.h"
-#include "core/progress.h"
-#include "init/engine.h"
+#include "core/poll_set.h"
 #include "mem/table.h"
+#include "runtime/engine.h"
 #include "runtime/task.h"
 #include "runtime/threads.h"
 #include "runtime/timer.h"
@@ -41,93 +40,81 @@ static struct {
 	bool exists;
 	sem_t running;
 	sigset_t programs_mask; /* of the thread that started it */
-	atomic_bool on_duty;
-	uint64_t wakes_at; /* 0 unless it sleeps */
-	unsigned polls;
-	unsigned polls_of_relief, polls_at_tick, polls_at_round;
+	unsigned polls_of_relief[RDMUX_POLL_SETS], polls_at_tick[RDMUX_POLL_SETS];
+	unsigned polls_at_round;
 	uint64_t tick, next_tick, next_look;
 } helper;
 
-bool rdmux_helper_on_duty(void)
+static unsigned polls_of(unsigned index)
 {
-	return atomic_load_explicit(&helper.on_duty, memory_order_relaxed);
+	return atomic_load_explicit(&rdmux_poll_sets[index].polls, memory_order_relaxed);
 }
 
-void rdmux_helper_alert(void)
+/* Any poll looks whether the engine's set has work. */
+static unsigned all_polls(void)
 {
-	/* Sequentially consistent, like go_on_duty: one of us sees what the other stored. */
-	if (atomic_load(&helper.on_duty) && !pthread_equal(pthread_self(), helper.thread))
-		rdmux_watches_interrupt();
+	unsigned polls = 0;
+
+	rdmux_for_each_set(index, rdmux_sets_in_use)
+		polls += polls_of(index);
+	return polls;
 }
 
-static void wake(void)
+static uint32_t polled_sets(void)
 {
-	if (helper.wakes_at)
-		rdmux_watches_interrupt();
-	helper.wakes_at = 0;
-}
-
-void rdmux_helper_wake_by(uint64_t deadline)
-{
-	if (rdmux_helper_on_duty() && deadline < helper.wakes_at)
-		wake();
+	return rdmux_sets_in_use & ~rdmux_duty;
 }
 
 /* Until the program has polled @polls times. */
-static void go_on_duty(unsigned polls)
+static void go_on_duty(uint32_t sets, unsigned polls)
 {
-	helper.polls_of_relief = helper.polls + polls;
-	if (!atomic_exchange(&helper.on_duty, true))
-		rdmux_links_set_asleep(true);
+	rdmux_for_each_set(index, sets)
+		helper.polls_of_relief[index] = polls_of(index) + polls;
+	if (sets & ~rdmux_duty)
+		rdmux_duty |= sets;
 }
 
 /* False if there is more to do before anybody may sleep. */
 static bool settle(void)
 {
-	return rdmux_links_park_all() && !rdmux_tasks_waiting();
+	bool engine = rdmux_on_duty(RDMUX_ENGINE_SET);
+
+	rdmux_poll_sets_sleep(rdmux_duty);
+
+	bool parked = !engine || rdmux_links_park_all();
+
+	return rdmux_poll_sets_drain(rdmux_duty) && parked && !(engine && rdmux_tasks_waiting());
 }
 
-void rdmux_progress_hand_over(void)
+void rdmux_helper_take_over(uint32_t sets)
 {
-	rdmux_engine_lock();
-	if (rdmux_engine_identity()->incarnation) {
-		go_on_duty(POLLS_TO_RELIEVE);
-		if (!settle())
-			wake();
-		rdmux_helper_wake_by(rdmux_timers_next());
-	} else {
-		rdmux_bequest_in_vain();
-	}
-	rdmux_engine_unlock();
+	go_on_duty(sets, POLLS_TO_RELIEVE);
+	rdmux_watches_wake_by(settle() ? rdmux_timers_next() : 0);
 }
 
-static RDMUX_COLD void relieve(void)
+static RDMUX_COLD void relieve(unsigned index)
 {
-	atomic_store(&helper.on_duty, false);
-	rdmux_links_set_asleep(false);
-
 	uint64_t now = rdmux_now();
 
-	/* If the last tick was only just now, it came too soon, and the ticks stay long. */
-	if (now > helper.next_tick + ABSENT_TICK)
-		helper.tick = FIRST_TICK;
-	helper.next_tick = now + helper.tick;
-	helper.polls_at_tick = helper.polls;
-	wake();
+	if (!polled_sets()) {
+		/* If the last tick was only just now, it came too soon, and the ticks stay long. */
+		if (now > helper.next_tick + ABSENT_TICK)
+			helper.tick = FIRST_TICK;
+		helper.next_tick = now + helper.tick;
+		rdmux_watches_wake_by(0);
+	}
+	rdmux_duty &= ~(1u << index);
+	rdmux_poll_sets_rouse(1u << index);
+	helper.polls_at_tick[index] = index ? polls_of(index) : all_polls();
 }
 
-unsigned rdmux_helper_before_poll(void)
+void rdmux_helper_note_poll(uint32_t sets)
 {
-	helper.polls++;
-	if (rdmux_unlikely(rdmux_helper_on_duty()) && helper.polls == helper.polls_of_relief)
-		relieve();
-	return helper.polls;
-}
-
-void rdmux_helper_after_poll(void)
-{
-	if (rdmux_unlikely(rdmux_helper_on_duty()) && !settle())
-		wake();
+	rdmux_for_each_set(index, sets & rdmux_duty)
+		if ((int)(polls_of(index) - helper.polls_of_relief[index]) >= 0)
+			relieve(index);
+	if (rdmux_on_duty(sets) && !settle())
+		rdmux_watches_wake_by(0);
 }
 
 static uint64_t longest_tick(bool absent)
@@ -140,84 +127,81 @@ static uint64_t longest_tick(bool absent)
 static void tick(void)
 {
 	uint64_t now = rdmux_now();
+	uint32_t absent = 0;
 
 	if (now < helper.next_tick)
 		return;
+	rdmux_for_each_set(index, polled_sets()) {
+		unsigned polls = index ? polls_of(index) : all_polls();
 
-	bool absent = helper.polls == helper.polls_at_tick;
-
-	if (absent)
-		go_on_duty(POLLS_TO_RETURN);
-	helper.polls_at_tick = helper.polls;
-	helper.tick = RDMUX_MIN(2 * RDMUX_MAX(helper.tick, FIRST_TICK), longest_tick(absent));
+		absent |= (uint32_t)(polls == helper.polls_at_tick[index]) << index;
+		helper.polls_at_tick[index] = polls;
+	}
+	go_on_duty(absent, POLLS_TO_RETURN);
+	helper.tick = RDMUX_MIN(2 * RDMUX_MAX(helper.tick, FIRST_TICK),
+				longest_tick(absent & RDMUX_ENGINE_SET));
 	helper.next_tick = now + helper.tick;
 }
 
-static bool work(void)
+static bool work(bool thorough)
 {
-	bool worked = rdmux_links_poll(true);
+	bool worked = rdmux_links_poll(thorough);
 
-	worked |= rdmux_timers_run();
-	worked |= rdmux_tasks_run();
+	worked |= rdmux_poll_sets_serve(rdmux_sets_in_use);
+	rdmux_timers_run();
+	rdmux_tasks_run();
 	return worked;
 }
 
 /*
- * Spares a busy peer the system call for each frame. Ends as soon as the program polls, and after
+ * Spares a busy peer the system call for each packet. Ends as soon as the program polls, and after
  * a tick at the latest, because the descriptors need a look too.
  */
 static void linger(void)
 {
 	uint64_t start = rdmux_now(), last_work = start;
-	unsigned polls = helper.polls;
+	unsigned polls = all_polls();
 
+	rdmux_poll_sets_rouse(rdmux_duty);
 	for (uint64_t now = start; now - last_work < LINGER && now - start < FIRST_TICK;
 	     now = rdmux_now()) {
 		rdmux_engine_unlock();
 		if (now - last_work > LINGER / 10 || rdmux_engine_wanted())
 			sched_yield();
 		rdmux_engine_lock();
-		if (helper.polls != polls)
+		if (all_polls() != polls)
 			break;
-		if (work())
+		if (work(true))
 			last_work = rdmux_now();
 	}
-}
-
-/*
- * A program that polls now and then may answer what we have just landed, and its frame would carry
- * the acknowledgement. Then its peer is still polling when the answer comes, and needs no helper.
- */
-static uint64_t assist(void)
-{
-	uint64_t now = rdmux_now();
-	bool due = now >= helper.next_look;
-
-	rdmux_links_poll(due);
-	rdmux_timers_run();
-	rdmux_tasks_run();
-	helper.next_look =
-		due ? helper.next_tick : RDMUX_MIN(helper.next_tick, now + TIME_TO_ANSWER);
-	return helper.next_look;
 }
 
 /* Returns when to wake for the next round. */
 static uint64_t round_of_work(void)
 {
-	bool program_idle = helper.polls == helper.polls_at_round;
+	unsigned polls = all_polls();
+	bool program_idle = polls == helper.polls_at_round;
 
-	helper.polls_at_round = helper.polls;
-	if (!rdmux_helper_on_duty())
+	helper.polls_at_round = polls;
+	if (polled_sets())
 		tick();
-	if (!rdmux_helper_on_duty())
-		return assist();
-	if (rdmux_links_poll(true) && program_idle)
+
+	/*
+	 * A program that polls now and then may answer what we have just landed, and its packet
+	 * would take the acknowledgement along. Then its peer is still polling when the answer
+	 * comes.
+	 */
+	uint64_t now = rdmux_now();
+	bool due = rdmux_on_duty(RDMUX_ENGINE_SET) || now >= helper.next_look;
+
+	if (work(due) && program_idle && rdmux_on_duty(RDMUX_ENGINE_SET))
 		linger();
-	rdmux_timers_run();
-	rdmux_tasks_run();
-	if (!rdmux_helper_on_duty())
-		return helper.next_tick;
-	return settle() ? rdmux_timers_next() : 0;
+	helper.next_look =
+		due ? helper.next_tick : RDMUX_MIN(helper.next_tick, now + TIME_TO_ANSWER);
+	if (!settle())
+		return 0;
+	return RDMUX_MIN(polled_sets() ? helper.next_look : RDMUX_FOREVER,
+			 rdmux_on_duty(RDMUX_ENGINE_SET) ? rdmux_timers_next() : RDMUX_FOREVER);
 }
 
 /* A short time slice lets the helper preempt a thread that spins. Older kernels ignore it. */
@@ -242,7 +226,7 @@ static void ask_for_short_slice(void)
 static bool outlasts_closing(void)
 {
 	rdmux_engine_unlock();
-	rdmux_engine_check_descriptors();
+	rdmux_upcalls.check_descriptors();
 	rdmux_engine_lock();
 	return rdmux_engine_identity()->incarnation;
 }
@@ -267,16 +251,12 @@ static bool serve(void)
 		if (served != rdmux_engine_identity()->incarnation) {
 			served = rdmux_engine_identity()->incarnation;
 			rdmux_table_tie_to_this_thread();
-			rdmux_links_set_asleep(rdmux_helper_on_duty());
 		}
 
 		uint64_t next_round = round_of_work();
 
-		helper.wakes_at = RDMUX_MIN(next_round, next_count);
+		bool ours = rdmux_watches_wait(RDMUX_MIN(next_round, next_count));
 
-		bool ours = rdmux_watches_wait(helper.wakes_at);
-
-		helper.wakes_at = 0;
 		if (rdmux_now() >= next_count) {
 			if (program_has_ended())
 				return true;
@@ -290,7 +270,7 @@ static bool serve(void)
 
 static void serve_exit_handlers(void)
 {
-	rdmux_engine_check_descriptors();
+	rdmux_upcalls.check_descriptors();
 	rdmux_engine_lock();
 	if (rdmux_engine_identity()->incarnation)
 		rdmux_helper_start();
@@ -347,9 +327,9 @@ int rdmux_helper_start(void)
 
 void rdmux_helper_forget(void)
 {
-	atomic_store(&helper.on_duty, false);
+	rdmux_duty = 0;
 	helper.exists = false;
-	helper.wakes_at = 0;
+
 	helper.next_tick = 0;
 	rdmux_threads_note_helper(false);
 }

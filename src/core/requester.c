@@ -1,13 +1,15 @@
 /* requester.c: takes a channel's requests in order, and sends each on the path that suits it. */
 #include "core/state.h"
-#include "net/link.h"
+#include "mem/judge.h"
 
-/* Frames that a channel sends in one turn while others wait. */
+/* Packets that a channel sends in one turn while others wait for the link. */
 #define TURN 4
 /* A request this long waits for those before it, so that it can go directly. */
 #define WORTH_WAITING 4096
 /* So does a short one, when this many in a row have not. */
 #define MOST_DETOURS 8
+/* Responses to more than this are not sent at once, and nothing but a read may overtake them. */
+#define MOST_OVERTAKEN (64 * 1024)
 
 bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request *request)
 {
@@ -56,11 +58,36 @@ static RDMUX_COLD bool still_unheard(struct rdmux_channel *channel)
 	const struct rdmux_link *link = channel->link;
 
 	if (link)
-		channel->unheard =
-			rdmux_frames_in_flight(&link->out) &&
-			channel->unheard_at ==
-				atomic_load_explicit(&link->out.acked, memory_order_relaxed);
+		channel->unheard = link->out.unclosed && channel->unheard_at == link->in.packets;
 	return channel->unheard;
+}
+
+/* For a channel that keeps no request that it has sent: is an injected one still on its way? */
+static bool has_injected(const struct rdmux_channel *channel)
+{
+	return rdmux_unlikely(channel->sent != channel->acked) && channel->out.wire &&
+	       atomic_load_explicit(&channel->out.wire->ack, memory_order_acquire) != channel->sent;
+}
+
+/* Has all been carried out that came before the request? If not, the channel will be pumped. */
+static bool is_oldest(struct rdmux_channel *channel, const struct rdmux_request *request)
+{
+	if (request != channel->head)
+		return false;
+	if (!has_injected(channel))
+		return true;
+	rdmux_transmit_await_reader(channel);
+	return !has_injected(channel);
+}
+
+static bool waits_for_responses(const struct rdmux_channel *channel,
+				const struct rdmux_request *request)
+{
+	if (!channel->fetches || channel->offset)
+		return false;
+	/* A read of which a part goes directly takes two packets. */
+	return channel->fetches >= RDMUX_MOST_RESPONSES / 2 ||
+	       (channel->bytes_asked > MOST_OVERTAKEN && request->operation != RDMUX_READ);
 }
 
 /* Takes the first unsent request one step further. False if it has to wait. */
@@ -81,7 +108,7 @@ static bool step(struct rdmux_channel *channel, bool its_turn)
 			rdmux_channel_finish(channel, NULL);
 		return oldest;
 	}
-	if (rdmux_unlikely(!channel->link)) {
+	if (rdmux_unlikely(!channel->connection)) {
 		rdmux_task_defer(&channel->task);
 		return false;
 	}
@@ -94,44 +121,46 @@ static bool step(struct rdmux_channel *channel, bool its_turn)
 		}
 		return false;
 	}
-	/* After a refusal one frame asks whether things have changed, and the others wait. */
-	if (rdmux_unlikely(channel->refusals && channel->in_flight) ||
-	    (!oldest && request->flags & RDMUX_FENCE))
+	/* After a refusal one request asks whether things have changed, and the others wait. */
+	if (rdmux_unlikely(channel->refusals && !oldest) || waits_for_responses(channel, request) ||
+	    (request->flags & RDMUX_FENCE && !is_oldest(channel, request)))
 		return false;
 	if (request->operation == RDMUX_SEND) {
 		channel->detours = 0;
 	} else if (!channel->offset) {
-		channel->mixed = true;
+		oldest = is_oldest(channel, request);
 		if (oldest && go_directly(channel, request))
 			return true;
 		if (!oldest && should_wait_for_direct(channel, request))
 			return false;
 	}
-	return rdmux_pieces_send_next(channel, its_turn);
+	return rdmux_transmit_next(channel, its_turn);
 }
 
-static void await_answers(struct rdmux_outbound *out)
+/* What step() would find, for a send that is posted now. */
+static bool is_clear(const struct rdmux_channel *channel)
 {
-	rdmux_lock(&out->lock);
-	atomic_store_explicit(&out->awaited, atomic_load_explicit(&out->sent, memory_order_relaxed),
-			      memory_order_relaxed);
-	rdmux_unlock(&out->lock);
+	return channel->state == RDMUX_CHANNEL_READY && !channel->unsent && channel->opened &&
+	       channel->out.wire && channel->is_watched && !channel->restart &&
+	       !channel->refusals && !channel->hurried && !channel->unheard && !channel->fetches;
 }
 
-/* In its turn a channel goes ahead of those that wait, for a few frames. */
-static RDMUX_APART bool pump(struct rdmux_channel *channel, unsigned turn)
+/* In its turn a channel goes ahead of those that wait, for a few packets. */
+static RDMUX_APART RDMUX_FLAT bool pump(struct rdmux_channel *channel, unsigned turn)
 {
 	unsigned steps = 0;
 
 	if (channel->pumping)
 		return false;
 	channel->pumping = true;
+	channel->clear = false;
 	while (channel->unsent && channel->state == RDMUX_CHANNEL_READY &&
 	       step(channel, steps < turn))
 		steps++;
 	channel->pumping = false;
-	if (channel->unsent && channel->in_flight)
-		await_answers(&channel->link->out);
+	channel->clear = is_clear(channel);
+	if (channel->unsent)
+		atomic_store_explicit(&channel->awaited, channel->sent, memory_order_relaxed);
 	return steps;
 }
 
@@ -140,97 +169,57 @@ void rdmux_requester_pump(struct rdmux_channel *channel)
 	pump(channel, 0);
 }
 
-void rdmux_requester_rewind(struct rdmux_channel *channel)
+bool rdmux_requester_take_turn(struct rdmux_channel *channel)
 {
-	struct rdmux_link *link = channel->link;
-
-	if (link) {
-		struct rdmux_outbound *out = &link->out;
-
-		rdmux_lock(&out->lock);
-		for (uint16_t number = channel->last_frame; channel->in_flight;
-		     channel->in_flight--) {
-			struct rdmux_sent *sent = &out->frames[number % RDMUX_WINDOW];
-
-			sent->channel = NULL;
-			number -= sent->behind;
-		}
-		rdmux_list_remove(&channel->waiting);
-		if (channel->lane) {
-			out->lanes_cancelled |= 1 << (channel->lane - 1);
-			atomic_store_explicit(&out->backlog, true, memory_order_relaxed);
-			rdmux_task_defer(&link->task);
-		}
-		rdmux_unlock(&out->lock);
-	}
-	channel->in_flight = 0;
-	channel->lane = 0;
-	channel->offset = 0;
-	channel->spoiled = false;
-	channel->unsent = channel->head;
+	return pump(channel, TURN);
 }
 
-static void cancel_lanes(struct rdmux_link *link)
+static void append(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	struct rdmux_outbound *out = &link->out;
+	if (channel->head)
+		channel->tail->next = request;
+	else
+		channel->head = request;
+	channel->tail = request;
+}
 
-	for (uint8_t lane = 0; lane < RDMUX_LANES; lane++) {
-		if (out->lanes_cancelled & 1 << lane &&
-		    rdmux_traffic_signal(link, RDMUX_FRAME_CANCEL, lane)) {
-			out->lanes_cancelled &= ~(1 << lane);
-			out->lanes_busy &= ~(1 << lane);
-		}
+RDMUX_APART void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	append(channel, request);
+	if (!channel->unsent) {
+		channel->unsent = request;
+		rdmux_requester_pump(channel);
 	}
 }
 
-/* Called and returns with the sending lock held. */
-static bool give_turn(struct rdmux_outbound *out, struct rdmux_channel *channel)
+RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	struct rdmux_lock *lock = channel->lock;
-
-	rdmux_list_remove(&channel->waiting);
-	rdmux_unlock(&out->lock);
-	rdmux_lock(lock);
-
-	bool moved = pump(channel, TURN);
-
-	rdmux_unlock(lock);
-	rdmux_lock(&out->lock);
-	return moved;
+	request->next = NULL;
+	request->sequence = channel->sequence;
+	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	request->direct_start = 0;
+	request->direct_end = 0;
+	memset(&request->notes, 0, sizeof(request->notes));
+	if (request->operation != RDMUX_LOCAL)
+		channel->sequence = rdmux_sequence_after(channel->sequence, request->length,
+							 channel->mtu_shift);
+	if (rdmux_hooked())
+		rdmux_hook_post(channel, request);
+	else if (rdmux_likely(channel->clear && request->operation == RDMUX_SEND &&
+			      !(request->flags & RDMUX_FENCE) &&
+			      rdmux_transmit_send(channel, request)))
+		append(channel, request);
+	else
+		rdmux_channel_enqueue(channel, request);
 }
 
-RDMUX_APART bool rdmux_requester_serve(struct rdmux_link *link)
+RDMUX_FLAT bool rdmux_channel_try_direct(struct rdmux_channel *channel,
+					 const struct rdmux_request *request)
 {
-	struct rdmux_outbound *out = &link->out;
-	struct rdmux_list round = RDMUX_LIST_INIT(round);
-	bool worked = false, moved = true;
-
-	rdmux_lock(&out->lock);
-	out->starved = false;
-	cancel_lanes(link);
-	while (moved && !out->starved && !rdmux_list_empty(&out->waiting)) {
-		/* Holds the queue's place, so that nobody takes it for empty during the round. */
-		struct rdmux_list marker;
-
-		moved = false;
-		rdmux_list_splice(&round, &out->waiting);
-		if (round.next != round.prev)
-			rdmux_list_append(&out->waiting, &marker);
-		else
-			rdmux_list_init(&marker);
-		while (!rdmux_list_empty(&round) && !out->starved &&
-		       rdmux_frames_in_flight(out) < RDMUX_WINDOW)
-			moved |= give_turn(
-				out, rdmux_container_of(round.next, struct rdmux_channel, waiting));
-		rdmux_list_remove(&marker);
-		/* Those whose turn did not come stay ahead. */
-		rdmux_list_splice(&round, &out->waiting);
-		rdmux_list_splice(&out->waiting, &round);
-		worked |= moved;
-	}
-	atomic_store_explicit(&out->backlog,
-			      out->lanes_cancelled || !rdmux_list_empty(&out->waiting),
-			      memory_order_relaxed);
-	rdmux_unlock(&out->lock);
-	return worked;
+	if (channel->head || !channel->link || rdmux_hooked() || has_injected(channel) ||
+	    !rdmux_direct_whole(&channel->link->direct, channel, request, channel->sequence))
+		return false;
+	channel->sequence =
+		rdmux_sequence_after(channel->sequence, request->length, channel->mtu_shift);
+	return true;
 }

@@ -1,136 +1,157 @@
 /*
- * responder.c: judges a peer's request frames and carries them out. It is the only place where a
- * remote error is decided, and it consumes every frame, refusing it if it must.
+ * responder.c: validates a peer's requests and carries them out.
  *
- * Trust: every field of a frame is checked here before it is used.
+ * Trust: every field of a packet is checked here before it is used.
  */
+#include "core/responder.h"
+
 #include <stdlib.h>
 
-#include "debug/check/loan.h"
-#include "debug/check/terms.h"
-#include "debug/fault/strike.h"
+#include "core/state.h"
 #include "mem/atomic.h"
-#include "net/link.h"
+#include "util/iov.h"
 
-struct rdmux_claim rdmux_claim_of(const struct rdmux_frame *frame)
+#define MOST_OPERANDS ((size_t)2 * RDMUX_ATOMIC_MAX)
+
+struct rdmux_claim rdmux_claim_of(const struct rdmux_responder *responder,
+				  const struct rdmux_packet *packet)
 {
 	return (struct rdmux_claim){
-		.operation = frame->type,
-		.service = frame->service,
-		.mtu_shift = frame->mtu_shift,
-		.reads = frame->reads,
+		.operation = packet->type,
+		.service = responder->service,
+		.mtu_shift = responder->mtu_shift,
+		.reads = packet->reads,
 		.alignment = 1,
-		.token = frame->token,
-		.address = frame->address,
-		.length = frame->length,
+		.token = packet->token,
+		.address = packet->address,
+		.length = packet->length,
 	};
 }
 
-void rdmux_message_of(const struct rdmux_link *link, const struct rdmux_frame *frame,
+void rdmux_message_of(const struct rdmux_responder *responder, const struct rdmux_packet *packet,
 		      struct rdmux_message *message)
 {
 	*message = (struct rdmux_message){
-		.from = &link->address,
-		.source = frame->source,
-		.marks = frame->marks,
-		.operation = frame->type,
-		.notify = frame->flags & RDMUX_FRAME_NOTIFY,
-		.token = frame->token,
-		.key = frame->key,
-		.data = frame->data,
-		.address = frame->address,
-		.length = frame->length,
+		.from = &responder->link->address,
+		.source = responder->sender,
+		.marks = packet->marks,
+		.operation = packet->type,
+		.token = packet->token,
+		.key = packet->key,
+		.data = packet->data,
+		.address = packet->address,
+		.length = packet->length,
 	};
 }
 
-/* Does the endpoint hear of it, through accept() and deliver()? */
-static bool is_offered(const struct rdmux_frame *frame)
+static bool is_whole(const struct rdmux_packet *packet)
 {
-	return frame->type == RDMUX_SEND ||
-	       (frame->flags & RDMUX_FRAME_NOTIFY && frame->type != RDMUX_READ);
+	return (packet->flags & RDMUX_PACKET_WHOLE) == RDMUX_PACKET_WHOLE;
 }
 
-/* The bytes of the request that this frame is about. */
-static uint64_t extent_of(const struct rdmux_inbound *in)
+bool rdmux_responder_check(struct rdmux_packet *packet, uint32_t size)
 {
-	if (in->frame.type == RDMUX_ATOMIC)
-		return in->frame.length;
-	return in->frame.type == RDMUX_READ ? in->frame.count : in->length;
-}
+	if (rdmux_likely(!(packet->flags & RDMUX_PACKET_LONG))) {
+		packet->address = packet->type == RDMUX_WRITE ? packet->data : 0;
+		packet->length = packet->count = size;
+		packet->offset = 0;
+		packet->atomic_op = packet->atomic_type = packet->reads = packet->fault = 0;
+		return packet->type <= RDMUX_WRITE && is_whole(packet);
+	}
 
-static bool well_formed(const struct rdmux_link *link)
-{
-	const struct rdmux_inbound *in = &link->in;
-	const struct rdmux_frame *frame = &in->frame;
+	uint64_t end = packet->type == RDMUX_ATOMIC ? MOST_OPERANDS : packet->length;
 
-	if (frame->behind > RDMUX_WINDOW || frame->lane >= RDMUX_LANES ||
-	    frame->mtu_shift > RDMUX_LARGEST_MTU_SHIFT || in->reply_count == RDMUX_WINDOW ||
-	    frame->offset > frame->length || extent_of(in) > frame->length - frame->offset)
+	if (packet->type == RDMUX_SEND && is_whole(packet) && size != packet->length)
 		return false;
-	if (frame->type == RDMUX_READ)
-		return !in->length && frame->count <= link->conn->piece;
-	return frame->type != RDMUX_ATOMIC || (rdmux_frame_is_whole(frame->flags) && in->payload);
+	return rdmux_packet_is_request(packet->type) && packet->offset <= end &&
+	       packet->count <= end - packet->offset &&
+	       size == (packet->type == RDMUX_READ ? 0 : packet->count);
+}
+
+/* Does the endpoint hear of it, through accept() and deliver()? */
+static bool is_offered(const struct rdmux_packet *packet)
+{
+	return packet->type == RDMUX_SEND ||
+	       (packet->flags & RDMUX_PACKET_NOTIFY && packet->type != RDMUX_READ);
 }
 
 /* NULL if its gate has been shut since. */
-static struct rdmux_endpoint *endpoint_of(const struct rdmux_arrival *arrival)
+static struct rdmux_endpoint *endpoint_of(const struct rdmux_responder *responder,
+					  const struct rdmux_arrival *arrival)
 {
-	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(arrival->endpoint);
+	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(responder->endpoint);
 
 	return endpoint && endpoint->opening == arrival->opening ? endpoint : NULL;
 }
 
-void rdmux_responder_abandon(struct rdmux_arrival *arrival)
+static void take_back(const struct rdmux_responder *responder, struct rdmux_arrival *arrival)
 {
-	if (!arrival->accepted)
-		return;
+	struct rdmux_endpoint *endpoint =
+		arrival->accepted ? endpoint_of(responder, arrival) : NULL;
+
 	arrival->accepted = false;
-
-	struct rdmux_endpoint *endpoint = endpoint_of(arrival);
-
 	if (endpoint && endpoint->ops->abandon)
 		endpoint->ops->abandon(endpoint, arrival->landing.cookie);
 }
 
-static bool judge_atomic(struct rdmux_inbound *in, struct rdmux_claim *claim)
+static void drop_arrival(struct rdmux_responder *responder)
 {
-	const struct rdmux_frame *frame = &in->frame;
+	free(responder->arrival);
+	responder->arrival = NULL;
+}
+
+RDMUX_APART void rdmux_responder_abandon(struct rdmux_responder *responder)
+{
+	if (responder->arrival)
+		take_back(responder, responder->arrival);
+	drop_arrival(responder);
+}
+
+/* Only with its last fragment is it known whether all its operands have come. */
+static bool validate_atomic(struct rdmux_intake *in, struct rdmux_claim *claim)
+{
+	const struct rdmux_packet *packet = &in->packet;
 	struct rdmux_atomic_shape shape;
 
-	if (!rdmux_atomic_shape(frame->atomic_op, frame->atomic_type, &shape) || !frame->length ||
-	    frame->length > RDMUX_ATOMIC_MAX || frame->length % shape.size ||
-	    in->length != frame->length * shape.operands)
+	if (!rdmux_atomic_shape(packet->atomic_op, packet->atomic_type, &shape) ||
+	    !packet->length || packet->length > RDMUX_ATOMIC_MAX || packet->length % shape.size ||
+	    (packet->flags & RDMUX_PACKET_LAST &&
+	     packet->offset + packet->count != packet->length * shape.operands) ||
+	    (is_whole(packet) && (packet->offset || !in->payload)))
 		return rdmux_refuse(&in->verdict, RDMUX_REASON_UNSUPPORTED);
 	claim->alignment = shape.alignment;
 	return true;
 }
 
-static bool refuse_as_unmapped(struct rdmux_inbound *in)
+static bool refuse_as_unmapped(struct rdmux_intake *in)
 {
-	return rdmux_refuse(&in->verdict, RDMUX_REASON_UNMAPPED, in->frame.key,
-			    in->frame.address + in->frame.offset);
+	return rdmux_refuse(&in->verdict, RDMUX_REASON_UNMAPPED, in->packet.key,
+			    in->packet.address +
+				    (in->packet.type == RDMUX_ATOMIC ? 0 : in->packet.offset));
 }
 
-/* Each piece is judged as the whole request, so that a bad one touches nothing. */
-static bool find_bytes(struct rdmux_inbound *in, uint32_t domain, const struct rdmux_claim *claim)
+/* Each fragment is validated as the whole request, so that a bad one touches nothing. */
+static bool find_bytes(struct rdmux_intake *in, const struct rdmux_claim *claim)
 {
-	const struct rdmux_frame *frame = &in->frame;
-	uint64_t address = frame->address + frame->offset;
+	const struct rdmux_packet *packet = &in->packet;
+	bool atomic = packet->type == RDMUX_ATOMIC;
 
-	in->span = (struct iovec){ NULL, extent_of(in) };
-	if (!frame->length)
+	in->span = (struct iovec){ NULL, atomic ? packet->length : packet->count };
+	if (!packet->length)
 		return true;
-	in->arrival->message.region = rdmux_region_judge(domain, frame->key, claim, &in->verdict);
-	if (!in->arrival->message.region)
+
+	struct rdmux_region *region =
+		rdmux_region_judge(in->endpoint->gate.domain, packet->key, claim, &in->verdict);
+
+	in->arrival->message.region = region;
+	if (!region)
 		return false;
-	in->arrival->domain = domain;
-	if (rdmux_unlikely(in->arrival->message.region->sole_endpoint) &&
-	    in->arrival->message.region->sole_endpoint != frame->endpoint)
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_ENDPOINT, frame->key);
+	if (rdmux_unlikely(region->sole_endpoint) && region->sole_endpoint != in->endpoint->number)
+		return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_ENDPOINT, packet->key);
 
 	enum rdmux_reach reach =
-		rdmux_region_bytes(in->arrival->message.region, address, frame->type != RDMUX_READ,
-				   &in->reached, &in->span);
+		rdmux_region_bytes(region, packet->address + (atomic ? 0 : packet->offset),
+				   packet->type != RDMUX_READ, &in->reached, &in->span);
 
 	in->forced = reach == RDMUX_REACH_FORCED;
 	if (reach == RDMUX_REACH_NONE)
@@ -138,304 +159,378 @@ static bool find_bytes(struct rdmux_inbound *in, uint32_t domain, const struct r
 	if ((uintptr_t)in->span.iov_base & (claim->alignment - 1u))
 		return rdmux_refuse(&in->verdict, RDMUX_REASON_MISALIGNED,
 				    (uintptr_t)in->span.iov_base, claim->alignment);
-	if (frame->type == RDMUX_WRITE) {
+	if (packet->type == RDMUX_WRITE) {
 		in->iov = &in->span;
 		in->iov_count = !in->forced;
-		in->offset = 0;
+		in->skip = 0;
 	}
-	return true;
+	return !in->forced || rdmux_engine_is_exclusive();
 }
 
-static _Atomic uint32_t *next_sequence(const struct rdmux_endpoint *endpoint)
+static _Atomic uint32_t *next_psn(const struct rdmux_endpoint *endpoint)
 {
 	return &rdmux_own_table.sequences->of[endpoint->number].next;
 }
 
-static RDMUX_COLD bool takes_other_token(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint)
+static RDMUX_COLD bool takes_other_token(struct rdmux_intake *in)
 {
-	return in->verdict.reason == RDMUX_REASON_WRONG_TOKEN && endpoint->ops->other_token &&
-	       endpoint->ops->other_token(endpoint, in->frame.token, &in->verdict);
+	return in->verdict.reason == RDMUX_REASON_WRONG_TOKEN && in->endpoint->ops->other_token &&
+	       rdmux_engine_is_exclusive() &&
+	       in->endpoint->ops->other_token(in->endpoint, in->packet.token, &in->verdict);
 }
 
-/* @starting: no part of the request has been taken yet. */
-static bool passes(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint, bool starting)
+static RDMUX_COLD bool passes_hooks(const struct rdmux_responder *responder,
+				    struct rdmux_intake *in)
 {
-	const struct rdmux_frame *frame = &in->frame;
-	const struct rdmux_gate *gate = &endpoint->gate;
-	struct rdmux_claim claim = rdmux_claim_of(frame);
-
-	if (!rdmux_judge_sender(gate, &claim, &in->verdict) && !takes_other_token(in, endpoint))
+	if (!rdmux_engine_is_exclusive())
 		return false;
-	if (rdmux_checking())
-		rdmux_terms_check_frame(gate, frame);
-	if (starting && gate->sequenced) {
-		uint32_t next = atomic_load_explicit(next_sequence(endpoint), memory_order_relaxed);
 
-		if (frame->sequence != next)
-			return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_SEQUENCE,
-					    frame->sequence, next);
-	}
-	if (rdmux_hooked() || rdmux_unlikely(frame->flags & RDMUX_FRAME_INJECTED)) {
-		enum rdmux_reason fault =
-			rdmux_strike_frame(rdmux_container_of(in, struct rdmux_link, in), endpoint);
+	enum rdmux_reason fault = rdmux_hook_admit(responder, in);
 
-		if (fault)
-			return rdmux_refuse(&in->verdict, fault);
+	return !fault || rdmux_refuse(&in->verdict, fault);
+}
+
+static bool is_valid(const struct rdmux_responder *responder, struct rdmux_intake *in)
+{
+	const struct rdmux_packet *packet = &in->packet;
+	const struct rdmux_gate *gate = &in->endpoint->gate;
+	struct rdmux_claim claim = rdmux_claim_of(responder, packet);
+
+	if (rdmux_unlikely(!rdmux_judge_sender(gate, &claim, &in->verdict)) &&
+	    !takes_other_token(in))
+		return false;
+	if (packet->flags & RDMUX_PACKET_FIRST && gate->sequenced) {
+		uint32_t next = atomic_load_explicit(next_psn(in->endpoint), memory_order_relaxed);
+
+		if (rdmux_unlikely(packet->psn != next))
+			return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_SEQUENCE, packet->psn,
+					    next);
 	}
-	if (frame->type == RDMUX_ATOMIC && !judge_atomic(in, &claim))
+	if ((rdmux_hooked() || rdmux_unlikely(packet->fault)) && !passes_hooks(responder, in))
+		return false;
+	if (packet->type == RDMUX_ATOMIC && !validate_atomic(in, &claim))
 		return false;
 	return rdmux_judge_request(gate, &claim, &in->verdict) &&
-	       (frame->type == RDMUX_SEND || find_bytes(in, gate->domain, &claim));
+	       (packet->type == RDMUX_SEND || find_bytes(in, &claim));
 }
 
-static bool judge(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint, bool starting)
+static RDMUX_COLD bool tell_of_refusal(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	if (rdmux_likely(passes(in, endpoint, starting)))
-		return true;
-	rdmux_responder_abandon(in->arrival);
-	if (endpoint->opening && endpoint->ops->refused)
-		endpoint->ops->refused(endpoint, &in->arrival->message, &in->verdict);
+	if (!rdmux_engine_is_exclusive())
+		return false;
+	take_back(responder, in->arrival);
+	if (in->endpoint->opening && in->endpoint->ops->refused)
+		in->endpoint->ops->refused(in->endpoint, &in->arrival->message, &in->verdict);
 	return false;
 }
 
-static void aim_at_landing(struct rdmux_inbound *in)
+static bool validate(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	if (in->frame.type != RDMUX_SEND)
+	return rdmux_likely(is_valid(responder, in)) || tell_of_refusal(responder, in);
+}
+
+/* The payload of a write has been aimed at its region. */
+static void aim(struct rdmux_intake *in)
+{
+	if (in->packet.type != RDMUX_SEND)
 		return;
 	in->iov = in->arrival->landing.iov;
 	in->iov_count = in->arrival->landing.iov_count;
-	in->offset = in->frame.offset;
-	if (rdmux_checking())
-		rdmux_loans_excuse_slice(in->iov, in->iov_count, in->offset, in->length);
+	in->skip = in->packet.offset;
+	if (rdmux_hooked())
+		rdmux_hook_scatter(in);
 }
 
-static bool offer(struct rdmux_inbound *in, struct rdmux_endpoint *endpoint)
+static bool offer(struct rdmux_intake *in, bool whole)
 {
 	struct rdmux_arrival *arrival = in->arrival;
 
-	arrival->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
 	arrival->landing.cookie = 0;
 	arrival->landing.iov_count = 0;
-	if (in->frame.type == RDMUX_SEND && in->length == in->frame.length)
+	arrival->message.whole = whole && !in->forced && in->packet.type != RDMUX_ATOMIC;
+	if (whole && in->packet.type == RDMUX_SEND)
 		arrival->message.payload = in->payload;
-	arrival->accepted =
-		endpoint->ops->accept(endpoint, &arrival->message, &arrival->landing, &in->verdict);
-	arrival->message.payload = NULL;
-	if (arrival->accepted)
-		aim_at_landing(in);
+	arrival->accepted = in->endpoint->ops->accept(in->endpoint, &arrival->message,
+						      &arrival->landing, &in->verdict);
 	return arrival->accepted;
 }
 
-/* A frame that depends on no earlier one: the first of a message, or any that is not offered. */
-static bool admit(struct rdmux_link *link)
+/* For a request that takes more than this call. */
+static RDMUX_APART bool make_arrival(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_inbound *in = &link->in;
-	const struct rdmux_frame *frame = &in->frame;
-	struct rdmux_arrival *arrival = in->arrival;
-	bool first = frame->flags & RDMUX_FRAME_FIRST;
+	struct rdmux_arrival *arrival =
+		malloc(sizeof(*arrival) + (in->packet.type == RDMUX_ATOMIC ? MOST_OPERANDS : 0));
 
-	rdmux_responder_abandon(arrival);
+	if (!arrival)
+		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_MEMORY);
+	arrival->exclusive = rdmux_engine_is_exclusive();
+	arrival->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	arrival->operands = (uint8_t *)(arrival + 1);
+	if (in->packet.type == RDMUX_ATOMIC)
+		memset(arrival->operands, 0, MOST_OPERANDS);
+	in->arrival = responder->arrival = arrival;
+	return true;
+}
 
-	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(frame->endpoint);
-
-	if (!endpoint)
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_ENDPOINT, frame->endpoint);
-	rdmux_message_of(link, frame, &arrival->message);
-	arrival->endpoint = frame->endpoint;
-	arrival->opening = endpoint->opening;
-	if (!judge(in, endpoint, first) || (is_offered(frame) && !offer(in, endpoint)))
+/* What needs the engine lock before anything is looked at. */
+static RDMUX_COLD bool prepare(struct rdmux_responder *responder, struct rdmux_intake *in)
+{
+	if (!rdmux_engine_is_exclusive())
 		return false;
-	if (first && endpoint->gate.sequenced)
+	rdmux_responder_abandon(responder);
+	if (!in->endpoint)
+		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
+	if (in->endpoint->set != responder->set)
+		rdmux_responder_move(responder, in->endpoint->set);
+	return true;
+}
+
+/* The first packet of a request. */
+static bool admit(struct rdmux_responder *responder, struct rdmux_intake *in)
+{
+	const struct rdmux_packet *packet = &in->packet;
+	struct rdmux_endpoint *endpoint = in->endpoint = rdmux_endpoint_find(responder->endpoint);
+	bool whole = packet->flags & RDMUX_PACKET_LAST && in->payload;
+
+	in->arrival = &in->whole;
+	in->whole.accepted = false;
+	if (rdmux_unlikely(!endpoint || endpoint->set != responder->set || responder->arrival ||
+			   packet->type >= RDMUX_READ) &&
+	    !prepare(responder, in))
+		return false;
+	if (endpoint->channel)
+		rdmux_completer_hear(endpoint->channel, packet->msn);
+	if (!whole && !make_arrival(responder, in))
+		return false;
+	rdmux_message_of(responder, packet, &in->arrival->message);
+	in->arrival->accepted = false;
+	in->arrival->opening = endpoint->opening;
+	if (!validate(responder, in) || (is_offered(packet) && !offer(in, whole)))
+		return false;
+	if (endpoint->gate.sequenced)
 		atomic_store_explicit(
-			next_sequence(endpoint),
-			rdmux_sequence_after(frame->sequence, frame->length, frame->mtu_shift),
+			next_psn(endpoint),
+			rdmux_sequence_after(packet->psn, packet->length, responder->mtu_shift),
 			memory_order_relaxed);
 	return true;
 }
 
-static RDMUX_COLD bool refuse_as_shut(struct rdmux_inbound *in)
+static RDMUX_COLD bool refuse_as_shut(const struct rdmux_responder *responder,
+				      struct rdmux_intake *in)
 {
-	const struct rdmux_endpoint *endpoint = rdmux_endpoint_find(in->frame.endpoint);
+	const struct rdmux_endpoint *endpoint = rdmux_endpoint_find(responder->endpoint);
 
 	if (!endpoint)
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_ENDPOINT, in->frame.endpoint);
+		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
 	return rdmux_refuse(&in->verdict, RDMUX_REASON_CLOSED, endpoint->gate.state);
 }
 
 /* More of what was admitted earlier. The lock has been given up since, so all is checked again. */
-static bool proceed(struct rdmux_inbound *in)
+static bool proceed(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_arrival *arrival = in->arrival;
-	struct rdmux_endpoint *endpoint = endpoint_of(arrival);
+	struct rdmux_arrival *arrival = in->arrival = responder->arrival;
+	struct rdmux_endpoint *endpoint = in->endpoint =
+		arrival ? endpoint_of(responder, arrival) : NULL;
 	uint32_t revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
 
-	if (!endpoint || (is_offered(&in->frame) && !arrival->accepted) ||
-	    arrival->message.operation != in->frame.type || arrival->endpoint != in->frame.endpoint)
-		return refuse_as_shut(in);
-	if (in->frame.type != RDMUX_SEND)
-		return judge(in, endpoint, false);
-	if (arrival->revocations != revocations && endpoint->ops->verify &&
-	    !endpoint->ops->verify(endpoint, arrival->landing.cookie)) {
+	if (!endpoint || is_offered(&in->packet) != arrival->accepted ||
+	    arrival->message.operation != in->packet.type ||
+	    arrival->message.length != in->packet.length)
+		return refuse_as_shut(responder, in);
+	if ((arrival->exclusive || arrival->revocations != revocations || rdmux_hooked()) &&
+	    !rdmux_engine_is_exclusive())
+		return false;
+	if (in->packet.type == RDMUX_SEND && arrival->revocations != revocations &&
+	    endpoint->ops->verify && !endpoint->ops->verify(endpoint, arrival->landing.cookie)) {
 		arrival->accepted = false;
 		return rdmux_refuse(&in->verdict, RDMUX_REASON_BAD_RECEIVE);
 	}
 	arrival->revocations = revocations;
-	aim_at_landing(in);
-	return true;
+	return in->packet.type == RDMUX_SEND || validate(responder, in);
 }
 
-static void decide(struct rdmux_inbound *in, bool landing)
+/* Nothing has been done that could not be done again, unless the thread has the engine lock. */
+static RDMUX_COLD void turn_down(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	in->fate = landing ? RDMUX_FATE_LANDING : RDMUX_FATE_REFUSED;
-	if (rdmux_unlikely(!landing)) {
-		in->iov_count = 0;
-		rdmux_responder_abandon(in->arrival);
-	}
-}
-
-/* The request will never be finished, since its sender has withdrawn it. */
-static RDMUX_COLD void drop(struct rdmux_inbound *in)
-{
-	in->fate = RDMUX_FATE_SKIPPED;
 	in->iov_count = 0;
-	rdmux_responder_abandon(in->arrival);
+	in->forced = false;
+	if (!rdmux_engine_is_exclusive()) {
+		in->fate = RDMUX_FATE_ESCALATED;
+		if (in->packet.flags & RDMUX_PACKET_FIRST && in->arrival == responder->arrival)
+			drop_arrival(responder);
+		return;
+	}
+	in->fate = RDMUX_FATE_REFUSED;
+	if (in->arrival == &in->whole)
+		take_back(responder, &in->whole);
+	rdmux_responder_abandon(responder);
+	if (in->packet.flags & RDMUX_PACKET_INJECTED && responder->wire &&
+	    in->verdict.reason == RDMUX_REASON_NO_RECEIVE) {
+		in->fate = RDMUX_FATE_PARKED;
+		responder->stopped = true;
+		rdmux_endpoint_starve(in->endpoint, &responder->starved);
+	}
 }
 
-int rdmux_responder_begin(struct rdmux_link *link)
+/* True if the packet is the one that ends the skipping. */
+static RDMUX_APART bool restart(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_inbound *in = &link->in;
-	const struct rdmux_frame *frame = &in->frame;
-	bool in_lane = !rdmux_frame_is_whole(frame->flags) && is_offered(frame);
-
-	if (rdmux_unlikely(!well_formed(link)))
-		return -EPROTO;
-	in->one_sided = !is_offered(frame);
-	in->arrival = in_lane ? &in->lanes[frame->lane] : &in->whole;
-	if (rdmux_unlikely(rdmux_late_is_withdrawn(in))) {
-		drop(in);
-		return 0;
-	}
-	if (frame->behind && in->refused[(uint16_t)(in->received - frame->behind) % RDMUX_WINDOW]) {
+	if (!(in->packet.flags & RDMUX_PACKET_RESTART) || responder->debts & RDMUX_OWES_NAK) {
 		in->fate = RDMUX_FATE_SKIPPED;
-		return 0;
+	} else if (!rdmux_engine_is_exclusive()) {
+		in->fate = RDMUX_FATE_ESCALATED;
+	} else {
+		responder->skipping = false;
+		rdmux_list_remove(&responder->starved);
 	}
-	decide(in, in_lane && !(frame->flags & RDMUX_FRAME_FIRST) ? proceed(in) : admit(link));
-	return 0;
+	return !responder->skipping;
 }
 
-void rdmux_responder_resume(struct rdmux_link *link)
+void rdmux_responder_begin(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	if (rdmux_late_is_withdrawn(&link->in))
-		drop(&link->in);
-	else if (link->in.fate == RDMUX_FATE_LANDING)
-		decide(&link->in, proceed(&link->in));
+	bool first = in->packet.flags & RDMUX_PACKET_FIRST;
+
+	in->iov_count = 0;
+	in->forced = false;
+	in->fate = RDMUX_FATE_LANDING;
+	if (rdmux_unlikely(responder->skipping) && !restart(responder, in))
+		return;
+	if (!first && !responder->arrival && responder->unreliable)
+		in->fate = RDMUX_FATE_DROPPED;
+	else if (rdmux_likely(first ? admit(responder, in) : proceed(responder, in)))
+		aim(in);
+	else
+		turn_down(responder, in);
 }
 
-void rdmux_responder_force(struct rdmux_inbound *in, uint32_t offset, const uint8_t *bytes,
-			   size_t length)
+/* It is validated as a later fragment is, but keeps its flags for its end. */
+void rdmux_responder_continue(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	if (in->fate == RDMUX_FATE_LANDING && in->frame.type == RDMUX_WRITE &&
-	    !rdmux_reach_write((uint8_t *)in->span.iov_base + offset, bytes, length))
-		decide(in, refuse_as_unmapped(in));
+	uint8_t flags = in->packet.flags;
+
+	if (in->fate != RDMUX_FATE_LANDING)
+		return;
+	in->packet.flags &= ~RDMUX_PACKET_FIRST;
+	rdmux_responder_begin(responder, in);
+	in->packet.flags = flags;
 }
 
-/* No CPU can store to protected memory, so this is as atomic as it need be. */
-static RDMUX_COLD bool apply_by_force(struct rdmux_inbound *in, uint8_t *old)
+RDMUX_COLD void rdmux_responder_force(struct rdmux_responder *responder, struct rdmux_intake *in,
+				      uint32_t offset, const uint8_t *bytes, size_t length)
 {
-	const struct rdmux_frame *frame = &in->frame;
+	if (in->packet.type != RDMUX_WRITE ||
+	    rdmux_reach_write((uint8_t *)in->span.iov_base + offset, bytes, length))
+		return;
+	refuse_as_unmapped(in);
+	turn_down(responder, in);
+}
+
+/* No CPU can store to protected memory, so a copy of it is as atomic as it need be. */
+static bool apply(struct rdmux_intake *in, const uint8_t *operands, uint8_t *old)
+{
+	const struct rdmux_packet *packet = &in->packet;
 	_Alignas(max_align_t) uint8_t copy[RDMUX_ATOMIC_MAX];
 
-	if (!rdmux_reach_read(copy, in->span.iov_base, frame->length))
+	if (rdmux_unlikely(in->forced) &&
+	    !rdmux_reach_read(copy, in->span.iov_base, packet->length))
 		return refuse_as_unmapped(in);
-	rdmux_atomic_apply(frame->atomic_op, frame->atomic_type, copy, frame->length, in->payload,
-			   old);
-	return rdmux_reach_write(in->span.iov_base, copy, frame->length) || refuse_as_unmapped(in);
+	rdmux_atomic_apply(packet->atomic_op, packet->atomic_type,
+			   in->forced ? copy : in->span.iov_base, packet->length, operands, old);
+	return rdmux_likely(!in->forced) ||
+	       rdmux_reach_write(in->span.iov_base, copy, packet->length) || refuse_as_unmapped(in);
 }
 
-static bool apply_atomic(struct rdmux_link *link)
+/* Reads and atomics, which have the engine lock. */
+static RDMUX_APART int fetch(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_inbound *in = &link->in;
-	const struct rdmux_frame *frame = &in->frame;
-	bool fetches = frame->flags & RDMUX_FRAME_FETCH;
-	uint8_t old[RDMUX_ATOMIC_MAX], *large = NULL;
+	static uint8_t old[RDMUX_ATOMIC_MAX];
+	const struct rdmux_packet *packet = &in->packet;
+	const uint8_t *operands = in->payload;
 
-	if (fetches && frame->length > sizeof(in->replies[0].old) &&
-	    !(large = malloc(frame->length)))
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_MEMORY);
-	if (rdmux_likely(!in->forced)) {
-		rdmux_atomic_apply(frame->atomic_op, frame->atomic_type, in->span.iov_base,
-				   frame->length, in->payload, old);
-	} else if (!apply_by_force(in, old)) {
-		free(large);
-		return false;
+	in->old = NULL;
+	if (responder->response_count == RDMUX_MOST_RESPONSES || !in->payload)
+		return -EPROTO;
+	if (packet->type == RDMUX_ATOMIC && !is_whole(packet)) {
+		operands = in->arrival->operands;
+		memcpy(in->arrival->operands + packet->offset, in->payload, packet->count);
 	}
-	if (fetches) {
-		struct rdmux_reply *reply = rdmux_replies_add(link);
-
-		reply->large = large;
-		memcpy(large ? large : reply->old, old, frame->length);
+	if (packet->type == RDMUX_ATOMIC && !(packet->flags & RDMUX_PACKET_LAST))
+		return 0;
+	if (packet->type == RDMUX_ATOMIC && !apply(in, operands, old)) {
+		turn_down(responder, in);
+		return 0;
 	}
-	return true;
+	if (packet->type == RDMUX_ATOMIC && packet->flags & RDMUX_PACKET_FETCH)
+		in->old = old;
+	return (packet->type == RDMUX_ATOMIC && !in->old) || rdmux_response_add(responder, in)
+		       ? 0
+		       : -ENOMEM;
 }
 
-/* True unless the frame is a datagram that is simply dropped. */
-static RDMUX_COLD bool refuse(struct rdmux_link *link)
+/* A datagram is simply dropped, unless its receiver is only busy. */
+static RDMUX_COLD void pass_over(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_inbound *in = &link->in;
-	uint8_t flags = in->frame.flags;
+	uint8_t flags = in->packet.flags;
 
-	if (flags & RDMUX_FRAME_UNRELIABLE &&
-	    (in->verdict.reason != RDMUX_REASON_BUSY || flags & RDMUX_FRAME_HURRIED))
-		return false;
-
-	struct rdmux_reply *reply = rdmux_replies_add(link);
-
-	reply->request.type = RDMUX_FRAME_REFUSAL;
-	reply->request.flags = 0;
-	reply->verdict = in->verdict;
-	return true;
-}
-
-static void tell_endpoint(struct rdmux_arrival *arrival)
-{
-	struct rdmux_endpoint *endpoint = endpoint_of(arrival);
-	const struct rdmux_message *message = &arrival->message;
-	bool accepted = arrival->accepted;
-
-	arrival->accepted = false;
-	if (!endpoint)
+	if (in->fate == RDMUX_FATE_SKIPPED)
 		return;
-	if (message->operation != RDMUX_SEND && endpoint->ops->accessed &&
+	if (in->fate == RDMUX_FATE_DROPPED ||
+	    (responder->unreliable &&
+	     (in->verdict.reason != RDMUX_REASON_BUSY || flags & RDMUX_PACKET_HURRIED))) {
+		responder->msn += !!(flags & RDMUX_PACKET_LAST);
+		return;
+	}
+	responder->skipping = true;
+	responder->nak = in->verdict;
+	rdmux_response_owe(responder, RDMUX_OWES_NAK);
+	if (responder->patient && in->verdict.reason == RDMUX_REASON_NO_RECEIVE)
+		rdmux_endpoint_starve(in->endpoint, &responder->starved);
+}
+
+static void deliver(struct rdmux_responder *responder, struct rdmux_intake *in)
+{
+	struct rdmux_arrival *arrival = in->arrival;
+	struct rdmux_endpoint *endpoint = in->endpoint;
+	const struct rdmux_message *message = &arrival->message;
+
+	responder->msn++;
+	/* Before the delivery, so that an answer which that sets off takes it along. */
+	if (endpoint->channel)
+		atomic_store_explicit(&endpoint->channel->receipt, responder->msn,
+				      memory_order_release);
+	if (in->packet.type != RDMUX_SEND && in->packet.type != RDMUX_READ &&
+	    endpoint->ops->accessed &&
 	    (endpoint->gate.watched || (message->region && message->region->watched)))
 		endpoint->ops->accessed(endpoint, message);
-	if (accepted && endpoint->opening == arrival->opening)
+	if (arrival->accepted && rdmux_likely(endpoint->opening == arrival->opening))
 		endpoint->ops->deliver(endpoint, message, arrival->landing.cookie);
+	if (arrival != &in->whole)
+		drop_arrival(responder);
 }
 
-void rdmux_responder_end(struct rdmux_link *link)
+int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_inbound *in = &link->in;
-	const struct rdmux_frame *frame = &in->frame;
+	const struct rdmux_packet *packet = &in->packet;
+	int err = in->fate == RDMUX_FATE_LANDING && packet->type >= RDMUX_READ
+			  ? fetch(responder, in)
+			  : 0;
 
-	if (in->fate == RDMUX_FATE_LANDING && frame->type == RDMUX_ATOMIC)
-		decide(in, apply_atomic(link));
-	if (in->fate == RDMUX_FATE_LANDING && frame->type == RDMUX_READ) {
-		struct rdmux_reply *reply = rdmux_replies_add(link);
-
-		reply->opening = in->arrival->opening;
-		reply->domain = in->arrival->domain;
+	if (rdmux_unlikely(err))
+		return err;
+	if (rdmux_hooked() && in->fate <= RDMUX_FATE_REFUSED)
+		rdmux_hook_taken(responder, in);
+	if (rdmux_unlikely(in->fate != RDMUX_FATE_LANDING)) {
+		pass_over(responder, in);
+		return 0;
 	}
-	if (rdmux_hooked())
-		rdmux_hook_taken(link);
-	in->refused[in->received % RDMUX_WINDOW] =
-		in->fate == RDMUX_FATE_SKIPPED || (in->fate == RDMUX_FATE_REFUSED && refuse(link));
-	in->received++;
-	/* Before the delivery, so that an answer which that sets off carries the acknowledgement.
-	 */
-	rdmux_replies_update_ack(link);
-	if (in->fate != RDMUX_FATE_LANDING || frame->type == RDMUX_READ)
-		return;
-	rdmux_link_counter(link, frame->service)->bytes_received += extent_of(in);
-	if (frame->flags & RDMUX_FRAME_LAST)
-		tell_endpoint(in->arrival);
+	if (packet->type < RDMUX_READ)
+		responder->count->bytes_received += packet->count;
+	else if (packet->type == RDMUX_ATOMIC && packet->flags & RDMUX_PACKET_LAST)
+		responder->count->bytes_received += packet->length;
+	if (packet->flags & RDMUX_PACKET_LAST)
+		deliver(responder, in);
+	/* At once, so that a read sees what came before it and nothing after. */
+	if (packet->type >= RDMUX_READ && responder->response_count)
+		rdmux_responses_send(responder->link);
+	return 0;
 }

@@ -16,8 +16,7 @@ struct rdmux_grounds {
 
 /* Zero allows nothing. */
 struct rdmux_shortcut {
-	uint8_t operation, mtu_shift, reads;
-	uint16_t endpoint;
+	uint8_t operation, reads;
 	uint64_t key, token, longest;
 	/* The mapped part of the region: its address as requests give it, and where it is here. */
 	uint64_t address, length;

@@ -10,16 +10,13 @@
 
 #include <stdbool.h>
 
-#include "debug/hook.h"
+#include "runtime/hook.h"
 #include "util/clock.h"
 
 #define RDMUX_CHECK_STATUS 66
 /* A wait is taken for a hang after this long. */
 #define RDMUX_CHECK_PATIENCE_SECONDS 2
 #define RDMUX_CALL_FRAMES 20
-
-/* Settled by rdmux_engine_start. */
-#define rdmux_checking() rdmux_hooked_for(RDMUX_HOOK_CHECK)
 
 /*
  * One call of the program's. Its frames get their names only when they are printed. With a name

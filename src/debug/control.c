@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "debug/fault/fault.h"
-#include "init/engine.h"
 #include "net/door.h"
 #include "net/local.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
 #include "util/log.h"

@@ -1,13 +1,17 @@
-#include "debug/hook.h"
+#include "runtime/hook.h"
 
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/responder.h"
 #include "core/state.h"
+#include "debug/check/loan.h"
+#include "debug/check/registration.h"
 #include "debug/check/terms.h"
 #include "debug/control.h"
 #include "debug/fault/fault.h"
 #include "debug/fault/hold.h"
+#include "debug/fault/outage.h"
 #include "debug/fault/strike.h"
 #include "debug/trace/capture.h"
 #include "debug/trace/trace.h"
@@ -72,10 +76,36 @@ void rdmux_hook_close(struct rdmux_channel *channel)
 		rdmux_hold_discard(channel);
 }
 
-void rdmux_hook_taken(const struct rdmux_link *link)
+enum rdmux_reason rdmux_hook_admit(const struct rdmux_responder *responder,
+				   const struct rdmux_intake *in)
+{
+	if (rdmux_checking())
+		rdmux_terms_check_packet(responder, in);
+	return rdmux_strike_packet(responder, in);
+}
+
+void rdmux_hook_scatter(const struct rdmux_intake *in)
+{
+	if (rdmux_checking())
+		rdmux_loans_excuse_slice(in->iov, in->iov_count, in->packet.offset,
+					 in->packet.count);
+}
+
+bool rdmux_hook_access(const struct rdmux_region *region, uint64_t address, uint64_t length,
+		       bool writing)
+{
+	return !rdmux_checking() || rdmux_registration_serve(region, address, length, writing);
+}
+
+void rdmux_hook_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in)
 {
 	if (rdmux_hooked_for(RDMUX_HOOK_TRACE))
-		rdmux_trace_taken(link);
+		rdmux_trace_taken(responder, in);
+}
+
+bool rdmux_hook_watches_gates(void)
+{
+	return rdmux_outages_watch_gates();
 }
 
 void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,

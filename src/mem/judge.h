@@ -5,7 +5,9 @@
 #ifndef RDMUX_MEM_JUDGE_H
 #define RDMUX_MEM_JUDGE_H
 
-#include "core/endpoint.h"
+#include "proto/gate.h"
+#include "proto/reason.h"
+#include "proto/request.h"
 
 /* What a request asks for. */
 struct rdmux_claim {

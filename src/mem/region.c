@@ -4,11 +4,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/direct.h"
-#include "debug/check/registration.h"
-#include "init/engine.h"
+#include "mem/hazard.h"
 #include "mem/mappings.h"
-#include "net/link.h"
+#include "mem/table.h"
+#include "runtime/engine.h"
+#include "runtime/hook.h"
+#include "runtime/status.h"
 #include "util/hash.h"
 #include "util/settings.h"
 
@@ -133,8 +134,7 @@ enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t 
 				    struct iovec *bytes)
 {
 	uint64_t offset = address - region->base;
-	bool stale = rdmux_checking() &&
-		     !rdmux_registration_serve(region, address, bytes->iov_len, writing);
+	bool stale = rdmux_hooked() && !rdmux_hook_access(region, address, bytes->iov_len, writing);
 
 	bytes->iov_base = locate(region, offset, bytes->iov_len);
 	/* The alias of shared pages outlives the program's mapping. */
@@ -167,9 +167,42 @@ static void find_longest_run(const struct rdmux_region *region, struct rdmux_ent
 	}
 }
 
+static void show(struct rdmux_region *region)
+{
+	const struct rdmux_share *share = region->share;
+
+	/* Those that were never considered for sharing are a front end's own, and short-lived. */
+	if (!share && !region->why_unshared)
+		return;
+	if (!region->shown)
+		region->shown = rdmux_container_of(rdmux_status_open(RDMUX_STATUS_REGION_TABLE),
+						   struct rdmux_status_region, stamp);
+
+	struct rdmux_status_region *record = region->shown;
+
+	rdmux_status_begin(&record->stamp);
+	record->domain = region->domain;
+	record->rights = (uint16_t)region->rights;
+	record->key = region->key;
+	record->address = (uintptr_t)region->start;
+	record->length = region->length;
+	record->shared_length = share && share->run_count ? share->length : 0;
+	if (!record->shared_length)
+		record->cause = rdmux_status_cause(share ? "it was inherited through fork"
+							 : region->why_unshared);
+	rdmux_status_end(&record->stamp);
+}
+
+static void hide(struct rdmux_region *region)
+{
+	if (region->shown)
+		rdmux_status_close(RDMUX_STATUS_REGION_TABLE, &region->shown->stamp);
+	region->shown = NULL;
+}
+
 static void add_to_table(struct rdmux_region *region)
 {
-	rdmux_status_region_show(region);
+	show(region);
 	region->entry = RDMUX_TABLE_NO_ENTRY;
 	if (!rdmux_own_table.table || region->watched || !region->rights || region->guarded ||
 	    (region->parent && region->parent->registration) ||
@@ -187,6 +220,7 @@ static void add_to_table(struct rdmux_region *region)
 
 int rdmux_region_publish(struct rdmux_region *region)
 {
+	rdmux_engine_exclude();
 	if (find(region->domain, region->key))
 		return -EEXIST;
 	if (++region_count >> bucket_bits)
@@ -213,10 +247,11 @@ void rdmux_region_withdraw(struct rdmux_region *region)
 		place = &(*place)->next;
 	if (!*place)
 		return;
+	rdmux_engine_exclude();
 	*place = region->next;
 	region_count--;
 	rdmux_table_remove(region->entry);
-	rdmux_status_region_close(region);
+	hide(region);
 	rdmux_buffers_revoked();
 }
 
@@ -272,15 +307,15 @@ int rdmux_region_share(struct rdmux_region *region, enum rdmux_share_policy poli
 
 bool rdmux_region_in_use(const struct rdmux_region *region)
 {
-	return rdmux_links_in_use(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
+	return rdmux_upcalls.peers_use(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
 }
 
 void rdmux_region_release(struct rdmux_region *region)
 {
-	rdmux_links_await_unused(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
+	rdmux_hazard_await(RDMUX_MARK_KEY, rdmux_direct_key_mark(region->key));
 	if (!region->share)
 		return;
-	rdmux_engine_check_descriptors();
+	rdmux_upcalls.check_descriptors();
 	rdmux_share_release(region->share);
 	region->share = NULL;
 }

@@ -14,14 +14,8 @@
 
 #include "mem/reach.h"
 #include "mem/share.h"
+#include "proto/gate.h"
 #include "util/compiler.h"
-
-enum rdmux_right {
-	RDMUX_RIGHT_WRITE = 1 << 0,
-	RDMUX_RIGHT_READ = 1 << 1,
-	RDMUX_RIGHT_ATOMIC = 1 << 2,
-	RDMUX_RIGHTS_ALL = RDMUX_RIGHT_WRITE | RDMUX_RIGHT_READ | RDMUX_RIGHT_ATOMIC,
-};
 
 struct rdmux_region {
 	uint32_t domain;

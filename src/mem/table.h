@@ -16,8 +16,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "core/endpoint.h"
 #include "mem/judge.h"
+#include "proto/gate.h"
 #include "util/hash.h"
 
 #define RDMUX_TABLE_ENTRY_BITS 18

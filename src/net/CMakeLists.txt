@@ -1,14 +1,14 @@
 target_sources(rdmux_core PRIVATE
 	address.c
 	door.c
-	link.c
 	local.c
 	name.c
 	name_lookup.c
-	shm/frames.c
 	shm/greeting.c
+	shm/packets.c
 	shm/payload.c
-	slot.c
+	shm/ring.c
+	shm/wire.c
 	tcp/delay.c
 	tcp/greeting.c
 	tcp/input.c

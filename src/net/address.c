@@ -14,6 +14,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "runtime/engine.h"
 #include "util/hash.h"
 #include "util/log.h"
 #include "util/settings.h"
@@ -222,4 +223,11 @@ bool rdmux_host_from_lid(uint16_t lid, struct in6_addr *host)
 	else
 		return false;
 	return true;
+}
+
+void rdmux_address_normalise(struct rdmux_address *address)
+{
+	if (!IN6_ARE_ADDR_EQUAL(&address->host, &rdmux_self.address.host) &&
+	    rdmux_host_is_local(&address->host))
+		address->host = rdmux_self.address.host;
 }

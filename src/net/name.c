@@ -6,11 +6,12 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "net/address.h"
 #include "net/door.h"
 #include "net/local.h"
 #include "net/name_places.h"
 #include "net/tcp/greeting.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
 #include "util/log.h"

@@ -8,11 +8,12 @@
  */
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "net/address.h"
 #include "net/local.h"
 #include "net/name.h"
 #include "net/name_places.h"
 #include "net/tcp/greeting.h"
+#include "runtime/engine.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
 #include "util/clock.h"
@@ -130,7 +131,7 @@ static void finish(struct rdmux_lookup *lookup, int err, struct rdmux_address ad
 
 	rdmux_name_cancel(resolver);
 	if (!err)
-		rdmux_engine_normalise(&address);
+		rdmux_address_normalise(&address);
 	resolver->done(resolver, err, err ? NULL : &address);
 }
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
 #include "mem/mappings.h"
+#include "runtime/engine.h"
 #include "util/settings.h"
 
 #define ID_NAME "context"

@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "net/address.h"
 #include "ofi/provider.h"
 #include "ofi/table.h"
+#include "runtime/engine.h"
 #include "util/socket_address.h"
 
 bool ofi_name_read(struct ofi_name *name, const void *address, size_t room)
@@ -71,7 +72,7 @@ uint64_t ofi_name_key(const struct ofi_name *name)
 	struct rdmux_address address = { .host = name->host };
 	uint64_t halves[2];
 
-	rdmux_engine_normalise(&address);
+	rdmux_address_normalise(&address);
 	if (IN6_IS_ADDR_V4MAPPED(&address.host)) {
 		uint64_t host = address.host.s6_addr32[3];
 

@@ -1,3 +1,4 @@
 target_sources(rdmux_core PRIVATE
+	counters.c
 	reason.c
 )

@@ -5,7 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "core/endpoint.h"
+#include "proto/gate.h"
+#include "proto/request.h"
 #include "util/settings.h"
 
 static const enum rdmux_reason_class classes[RDMUX_REASONS] = {

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
-#include "runtime/counters.h"
+#include "proto/counters.h"
 
 /* The most buffers of a request or a landing. */
 #define RDMUX_IOV_MAX 34
@@ -92,10 +92,31 @@ struct rdmux_request {
 
 	/* The engine's own. */
 	struct rdmux_request *next;
+	uint64_t msn; /* once it has been sent */
 	uint32_t sequence;
 	uint32_t revocations;
 	uint64_t direct_start, direct_end; /* the bytes that the direct path has carried */
 	struct rdmux_request_notes notes;
 };
+
+/* Does it complete with a response, and not with an acknowledgement? */
+static inline bool rdmux_request_fetches(const struct rdmux_request *request)
+{
+	return request->operation == RDMUX_READ ||
+	       (request->operation == RDMUX_ATOMIC && request->iov_count);
+}
+
+/* Steps over the bytes that the direct path has carried. */
+static inline uint64_t rdmux_request_past_direct(const struct rdmux_request *request,
+						 uint64_t offset)
+{
+	return offset == request->direct_start ? request->direct_end : offset;
+}
+
+/* Where the run of bytes at @offset that go in packets ends. */
+static inline uint64_t rdmux_request_run_end(const struct rdmux_request *request, uint64_t offset)
+{
+	return offset < request->direct_start ? request->direct_start : request->length;
+}
 
 #endif

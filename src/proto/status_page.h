@@ -11,14 +11,14 @@
 
 #include <stdatomic.h>
 
-#include "net/address.h"
+#include "proto/address.h"
+#include "proto/counters.h"
 #include "proto/reason.h"
-#include "runtime/counters.h"
 #include "util/settings.h"
 
 #define RDMUX_STATUS_FILE "rdmux-status"
 /* Changes with anything in this file, and with the direct path's lanes. */
-#define RDMUX_STATUS_LAYOUT 1
+#define RDMUX_STATUS_LAYOUT 2
 
 #define RDMUX_STATUS_LINKS 4096
 #define RDMUX_STATUS_ENDPOINTS (3 << 14) /* every QP may have two CQs */
@@ -48,8 +48,20 @@ struct rdmux_status_link {
 	/* The link's segment, or -1, and where in it the direct path counts. */
 	int32_t segment;
 	uint32_t our_lanes, their_lanes;
-	struct rdmux_counters messages;
+	/* Its messages, by front end under the engine lock, and then those of verbs by poll set. */
+	struct {
+		_Alignas(RDMUX_CACHE_LINE) struct rdmux_count count;
+	} messages[RDMUX_FRONT_ENDS + RDMUX_POLL_SETS - 1];
 };
+
+static inline void rdmux_status_link_add(const struct rdmux_status_link *link,
+					 struct rdmux_counters *sums)
+{
+	for (unsigned i = 0; i < RDMUX_COUNT(link->messages); i++)
+		rdmux_count_add(&sums->of[i < RDMUX_FRONT_ENDS ? i : RDMUX_FRONT_END_VERBS]
+					 [link->tcp ? RDMUX_PATH_TCP : RDMUX_PATH_SHM],
+				&link->messages[i].count);
+}
 
 enum rdmux_status_queue_kind {
 	RDMUX_STATUS_SENDS,

@@ -1,7 +1,6 @@
 target_sources(rdmux_core PRIVATE
-	counters.c
+	engine.c
 	status.c
-	status_records.c
 	task.c
 	threads.c
 	timer.c

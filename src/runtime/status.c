@@ -10,7 +10,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "util/descriptor.h"
 #include "util/lock.h"
 #include "util/log.h"
@@ -236,4 +236,42 @@ uint16_t rdmux_status_cause(const char *text)
 			return index;
 	}
 	return 0;
+}
+
+struct rdmux_status_endpoint *rdmux_status_endpoint_open(void)
+{
+	return rdmux_container_of(rdmux_status_open(RDMUX_STATUS_ENDPOINT_TABLE),
+				  struct rdmux_status_endpoint, stamp);
+}
+
+void rdmux_status_endpoint_close(struct rdmux_status_endpoint *record)
+{
+	if (record)
+		rdmux_status_close(RDMUX_STATUS_ENDPOINT_TABLE, &record->stamp);
+}
+
+void rdmux_status_describe(struct rdmux_status_endpoint *record,
+			   const struct rdmux_status_description *description)
+{
+	rdmux_status_begin(&record->stamp);
+	record->description = *description;
+	rdmux_status_end(&record->stamp);
+}
+
+void rdmux_status_error(struct rdmux_status_endpoint *record, const char *status)
+{
+	rdmux_status_begin(&record->stamp);
+	record->errors++;
+	rdmux_status_text(record->last_error, "%s", status);
+	rdmux_status_end(&record->stamp);
+}
+
+void rdmux_status_refusal(struct rdmux_status_endpoint *record, const struct rdmux_verdict *verdict)
+{
+	if (!record)
+		return;
+	rdmux_status_begin(&record->stamp);
+	record->refusals++;
+	record->last_refusal = *verdict;
+	rdmux_status_end(&record->stamp);
 }

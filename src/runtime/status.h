@@ -40,21 +40,11 @@ static inline void rdmux_status_step(_Atomic uint32_t *figure)
 
 /* The rest is for the engine. */
 
-struct rdmux_link;
-struct rdmux_region;
-
 /* A request was refused, and may yet be tried again. @record may be NULL. */
 void rdmux_status_refusal(struct rdmux_status_endpoint *record,
 			  const struct rdmux_verdict *verdict);
 
-/* Engine lock, for these and all that follow. Showing opens the record if there is none. */
-void rdmux_status_link_show(struct rdmux_link *link);
-/* Its counts go to the settled ones, unless it was inherited. */
-void rdmux_status_link_close(struct rdmux_link *link, bool inherited);
-void rdmux_status_region_show(struct rdmux_region *region);
-void rdmux_status_region_close(struct rdmux_region *region);
-
-/* Makes the page, for the engine's identity. */
+/* Engine lock, for this and all that follow. Makes the page, for the engine's identity. */
 int rdmux_status_start(void);
 /* In the child of a fork, before anything else can write to the parent's page. */
 void rdmux_status_forget(void);
@@ -64,7 +54,7 @@ struct rdmux_counters *rdmux_status_settled(void);
 struct rdmux_counters *rdmux_status_begin_settling(void);
 void rdmux_status_end_settling(void);
 
-/* For status_records.c. Between begin and end the caller holds a lock that is last of all. */
+/* For records of any table. Between begin and end the caller holds a lock that is last of all. */
 struct rdmux_status_stamp *rdmux_status_open(enum rdmux_status_table table);
 void rdmux_status_close(enum rdmux_status_table table, struct rdmux_status_stamp *stamp);
 bool rdmux_status_has_place(const struct rdmux_status_stamp *stamp);

@@ -1,7 +1,7 @@
 #include "runtime/task.h"
 
-#include "core/helper.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
+#include "runtime/watch.h"
 #include "util/lock.h"
 
 static struct rdmux_lock lock;
@@ -18,7 +18,7 @@ void rdmux_task_defer(struct rdmux_task *task)
 
 	rdmux_unlock(&lock);
 	if (first)
-		rdmux_helper_alert();
+		rdmux_watches_alert();
 }
 
 void rdmux_task_cancel(struct rdmux_task *task)
@@ -45,7 +45,7 @@ static RDMUX_COLD void run_batch(void)
 {
 	struct rdmux_list batch = RDMUX_LIST_INIT(batch);
 
-	rdmux_engine_defer_cancellation();
+	rdmux_engine_exclude();
 	/* Those deferred meanwhile wait for the next batch, so that a task can yield. */
 	rdmux_lock(&lock);
 	rdmux_list_splice(&batch, &tasks);

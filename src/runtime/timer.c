@@ -1,11 +1,13 @@
 #include "runtime/timer.h"
 
-#include "core/helper.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
+#include "runtime/watch.h"
 #include "util/clock.h"
 
 /* Soonest first. */
 static struct rdmux_list timers = RDMUX_LIST_INIT(timers);
+/* No timer fires before this. */
+static _Atomic uint64_t soonest = RDMUX_FOREVER;
 
 static struct rdmux_timer *timer_of(struct rdmux_list *node)
 {
@@ -27,7 +29,10 @@ void rdmux_timer_start(struct rdmux_timer *timer, uint64_t delay)
 	while (before != &timers && timer_of(before)->deadline > timer->deadline)
 		before = before->prev;
 	rdmux_list_append(before->next, &timer->node);
-	rdmux_helper_wake_by(timer->deadline);
+	if (timer->deadline < atomic_load_explicit(&soonest, memory_order_relaxed))
+		atomic_store_explicit(&soonest, timer->deadline, memory_order_relaxed);
+	if (rdmux_on_duty(RDMUX_ENGINE_SET))
+		rdmux_watches_wake_by(timer->deadline);
 }
 
 void rdmux_timer_stop(struct rdmux_timer *timer)
@@ -40,19 +45,25 @@ uint64_t rdmux_timers_next(void)
 	return rdmux_list_empty(&timers) ? RDMUX_FOREVER : timer_of(timers.next)->deadline;
 }
 
+RDMUX_APART bool rdmux_timers_are_due(void)
+{
+	uint64_t deadline = atomic_load_explicit(&soonest, memory_order_relaxed);
+
+	return deadline != RDMUX_FOREVER && deadline < rdmux_now();
+}
+
 RDMUX_APART bool rdmux_timers_run(void)
 {
 	bool fired = false;
 
-	if (rdmux_list_empty(&timers))
-		return false;
 	for (uint64_t now = rdmux_now(); rdmux_timers_next() < now; fired = true) {
 		struct rdmux_timer *timer = timer_of(timers.next);
 
 		rdmux_list_remove(&timer->node);
-		rdmux_engine_defer_cancellation();
+		rdmux_engine_exclude();
 		timer->fire(timer);
 	}
+	atomic_store_explicit(&soonest, rdmux_timers_next(), memory_order_relaxed);
 	return fired;
 }
 

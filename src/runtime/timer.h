@@ -28,7 +28,8 @@ static inline void rdmux_timer_init(struct rdmux_timer *timer,
 RDMUX_API void rdmux_timer_start(struct rdmux_timer *timer, uint64_t delay);
 RDMUX_API void rdmux_timer_stop(struct rdmux_timer *timer);
 
-/* For progress. */
+/* For progress. The first needs no lock. */
+bool rdmux_timers_are_due(void);
 bool rdmux_timers_run(void);
 uint64_t rdmux_timers_next(void);
 void rdmux_timers_forget(void);

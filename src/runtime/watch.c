@@ -3,16 +3,21 @@
 #include <errno.h>
 #include <limits.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <sys/eventfd.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
 
 static atomic_int epoll_fd = -1;
 static struct rdmux_list watches = RDMUX_LIST_INIT(watches);
 static unsigned removals;
+static uint64_t wakes_at; /* 0 unless the thread waits */
+static _Atomic pthread_t waiter;
+
+_Atomic uint32_t rdmux_duty;
 
 static void interrupted(struct rdmux_watch *watch, uint32_t events)
 {
@@ -86,11 +91,14 @@ bool rdmux_watches_wait(uint64_t deadline)
 	struct epoll_event events[32];
 	unsigned removals_before = removals;
 
+	wakes_at = deadline;
+	atomic_store_explicit(&waiter, pthread_self(), memory_order_relaxed);
 	rdmux_engine_unlock();
 
 	int count = epoll_wait(epoll_fd, events, RDMUX_COUNT(events), milliseconds_until(deadline));
 
 	rdmux_engine_lock();
+	wakes_at = 0;
 	if (rdmux_descriptors_are_lost())
 		return false;
 	/* After a removal an event may name freed memory. Those we skip are reported again. */
@@ -102,9 +110,19 @@ bool rdmux_watches_wait(uint64_t deadline)
 	return true;
 }
 
-void rdmux_watches_interrupt(void)
+void rdmux_watches_wake_by(uint64_t deadline)
 {
+	if (deadline >= wakes_at)
+		return;
 	rdmux_descriptor_signal(interruption.fd);
+	wakes_at = 0;
+}
+
+void rdmux_watches_alert(void)
+{
+	/* Sequentially consistent, as is going on duty: one of us sees what the other stored. */
+	if (atomic_load(&rdmux_duty) & RDMUX_ENGINE_SET && !pthread_equal(pthread_self(), waiter))
+		rdmux_descriptor_signal(interruption.fd);
 }
 
 /* Never calls epoll_ctl: after a fork the set is still the parent's. */

@@ -5,6 +5,7 @@
 #ifndef RDMUX_RUNTIME_WATCH_H
 #define RDMUX_RUNTIME_WATCH_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/epoll.h>
@@ -32,12 +33,25 @@ RDMUX_API void rdmux_watch_change(struct rdmux_watch *watch, uint32_t events);
 RDMUX_API void rdmux_watch_remove(struct rdmux_watch *watch);
 
 /*
- * For the helper thread. Waiting gives up the lock meanwhile, and then answers the question above.
- * Interrupting it needs no lock.
+ * For the progress thread. Waiting gives up the lock meanwhile, and is false if the program has
+ * closed our descriptors.
  */
 int rdmux_watches_open(void);
 bool rdmux_watches_wait(uint64_t deadline);
-void rdmux_watches_interrupt(void);
 void rdmux_watches_close(void);
+
+/* The poll sets that nobody polls, a bit each, for which that thread is on duty. Needs no lock. */
+extern _Atomic uint32_t rdmux_duty;
+#define RDMUX_ENGINE_SET 1u
+
+static inline bool rdmux_on_duty(uint32_t sets)
+{
+	return atomic_load_explicit(&rdmux_duty, memory_order_relaxed) & sets;
+}
+
+/* Ends its wait, if that would go on past @deadline. */
+void rdmux_watches_wake_by(uint64_t deadline);
+/* Needs no lock. There is a task: ends its wait, unless a poll or a tick will find that. */
+void rdmux_watches_alert(void);
 
 #endif

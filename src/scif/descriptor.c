@@ -9,8 +9,9 @@
 #include <sys/epoll.h>
 #include <sys/stat.h>
 
-#include "debug/hook.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "runtime/engine.h"
+#include "runtime/hook.h"
 #include "util/descriptor.h"
 
 #define CHUNK_SLOTS 256

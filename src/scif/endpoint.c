@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "init/start.h"
 #include "scif/descriptor.h"
 #include "scif/remote.h"
 #include "scif/space.h"

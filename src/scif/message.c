@@ -1,6 +1,6 @@
 /* message.c: the byte stream. */
 #include "debug/fault/fault.h"
-#include "debug/hook.h"
+#include "runtime/hook.h"
 #include "scif/descriptor.h"
 #include "util/log.h"
 

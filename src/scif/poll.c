@@ -92,7 +92,7 @@ static int poll_once(const struct polling *polling, uint64_t deadline)
 	struct timespec timeout = { left / RDMUX_SECOND, left % RDMUX_SECOND };
 
 	if (left)
-		rdmux_progress_hand_over();
+		rdmux_progress_hand_over(0);
 	if (ppoll(polling->asked, polling->count, deadline == RDMUX_FOREVER ? NULL : &timeout,
 		  NULL) < 0)
 		return -errno;

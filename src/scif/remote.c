@@ -3,7 +3,7 @@
 #include <endian.h>
 
 #include "core/progress.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "scif/stream/await.h"
 #include "util/log.h"
 

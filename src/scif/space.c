@@ -4,7 +4,7 @@
 #include <sys/random.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 #include "util/settings.h"
 

@@ -1,5 +1,5 @@
 /* status.c: how an endpoint appears in `rdmux status`. */
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "scif/endpoint.h"
 
 void rdmux_scif_show(struct rdmux_scif_endpoint *endpoint)

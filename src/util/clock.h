@@ -8,6 +8,7 @@
 #define RDMUX_MICROSECOND UINT64_C(1000)
 #define RDMUX_MILLISECOND UINT64_C(1000000)
 #define RDMUX_SECOND UINT64_C(1000000000)
+#define RDMUX_MINUTE (60 * RDMUX_SECOND)
 
 static inline uint64_t rdmux_now(void)
 {

@@ -54,7 +54,7 @@ static inline bool rdmux_trylock(struct rdmux_lock *lock)
 {
 	uint8_t era = rdmux_lock_era;
 
-	return atomic_exchange_explicit(&lock->held, era, memory_order_acquire) != era;
+	return atomic_exchange_explicit(&lock->held, era, memory_order_seq_cst) != era;
 }
 
 static RDMUX_COLD __attribute__((unused)) void rdmux_lock_wait(struct rdmux_lock *lock)

@@ -5,7 +5,6 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 	SOURCES
 		ah.c
 		async.c
-		backlog.c
 		batch.c
 		buffer.c
 		check/memory.c
@@ -34,13 +33,13 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		qp_type.c
 		rates.c
 		receive_queue.c
+		requester.c
 		responder.c
 		send_queue.c
 		srq.c
 		status.c
 		system.c
 		window.c
-		work.c
 )
 target_compile_definitions(rdmux_verbs PRIVATE RDMUX_VERSION="${PROJECT_VERSION}")
 add_subdirectory(abi)

@@ -5,7 +5,9 @@
 
 #include "cm/group.h"
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "net/address.h"
+#include "runtime/engine.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
 #include "verbs/result.h"

@@ -25,7 +25,7 @@ void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *
 
 RDMUX_API int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 	return rdmux_as_minus_one(rdmux_event_queue_take(&rdmux_context(context)->events, event));
 }
 

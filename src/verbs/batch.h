@@ -8,23 +8,28 @@
 #define RDMUX_VERBS_BATCH_H
 
 #include "util/lock.h"
-#include "verbs/work.h"
+#include "verbs/wqe.h"
+
+/* What the limits of a QP apply to, in one request. */
+struct rdmux_wr_shape {
+	uint32_t opcode, sge_count;
+	uint64_t inline_length;
+	bool unaddressed;
+};
 
 struct rdmux_batch {
 	struct rdmux_lock lock;
-	int err; /* the first, which ibv_wr_complete returns */
+	bool offered;    /* the QP has these calls */
+	bool misordered; /* a setter came before any operation */
+	bool refused;
 	uint32_t count;
-	struct rdmux_work *current; /* the request that the setters add to */
-	/* For each request: itself, its scatter entries, and its inline data. */
-	struct rdmux_work *work;
-	struct ibv_sge *sges;
-	uint8_t *bytes;
+	/* In the send queue's ring. A request that is refused is written to its spare WQE. */
+	struct rdmux_wqe *first, *current;
+	struct rdmux_wr_shape shape; /* of the first that was */
 };
 
 /* Gives the QP, whose send queue exists, its ibv_wr_* operations. */
-int rdmux_batch_init(struct rdmux_qp *qp);
-/* Harmless for a batch that is all zero. */
-void rdmux_batch_destroy(struct rdmux_batch *batch);
+void rdmux_batch_init(struct rdmux_qp *qp);
 
 /* Within a batch. Says where its newest request goes. */
 void rdmux_batch_address(struct rdmux_qp *qp, struct ibv_ah *ah, uint32_t qp_number,

@@ -47,7 +47,7 @@ RDMUX_API int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq *
 {
 	struct ibv_async_event event;
 
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 
 	int err = rdmux_event_queue_take(&rdmux_completion_channel(channel)->events, &event);
 

@@ -9,6 +9,15 @@
 #include "verbs/device.h"
 #include "verbs/result.h"
 
+/*
+ * A poll that finds its CQ empty makes progress, and so produces most completions itself. They go
+ * straight to its array, which saves a copy and taking the CQ's lock twice.
+ */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+	const struct rdmux_cq *cq;
+	struct ibv_wc *first, *next, *end;
+} reader;
+
 /* The indices change under the lock, and are atomic only for rdmux_cq_empty. */
 static uint32_t load(const _Atomic uint32_t *index)
 {
@@ -26,10 +35,15 @@ static void set_pushed(struct rdmux_cq *cq, uint32_t pushed)
 	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].entered, pushed);
 }
 
+/* The completions before @polled have gone. */
 static void set_polled(struct rdmux_cq *cq, uint32_t polled)
 {
-	store(&cq->polled, polled);
-	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].left, polled);
+	for (; rdmux_unlikely(cq->purged) && !cq->ring[polled & cq->mask].returns; polled++)
+		cq->purged--;
+	if (rdmux_unlikely(cq->unchained))
+		cq->unchained -= RDMUX_MIN(cq->unchained, polled - load(&cq->polled));
+	atomic_store_explicit(&cq->polled, polled, memory_order_release);
+	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].left, polled + cq->purged);
 }
 
 static bool has_overrun(const struct rdmux_cq *cq)
@@ -53,8 +67,39 @@ static void give_back(const struct rdmux_completion *completion)
 	rdmux_status_set(&returns->shown->left, slots);
 }
 
+void rdmux_cq_compact(struct rdmux_cq *cq)
+{
+	uint32_t kept = load(&cq->polled);
+
+	if (!cq->purged)
+		return;
+	for (uint32_t i = kept; i != load(&cq->pushed); i++) {
+		if (!cq->ring[i & cq->mask].returns)
+			continue;
+		if (cq->times)
+			cq->times[kept & cq->mask] = cq->times[i & cq->mask];
+		cq->ring[kept++ & cq->mask] = cq->ring[i & cq->mask];
+	}
+	cq->purged = 0;
+	set_pushed(cq, kept);
+	set_polled(cq, load(&cq->polled));
+	cq->unchained = kept - load(&cq->polled);
+}
+
+/* What this thread's poll has got counts too: an adapter would have had to hold it. */
+static bool is_full(const struct rdmux_cq *cq)
+{
+	return load(&cq->pushed) - load(&cq->polled) +
+			       (reader.cq == cq ? reader.next - reader.first : 0) >=
+		       cq->mask ||
+	       has_overrun(cq);
+}
+
 static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
 {
+	rdmux_cq_compact(cq);
+	if (!is_full(cq))
+		return true;
 	if (cq->ignores_overrun) {
 		give_back(&cq->ring[load(&cq->polled) & cq->mask]);
 		set_polled(cq, load(&cq->polled) + 1);
@@ -85,109 +130,127 @@ static struct rdmux_event *take_notification(struct rdmux_cq *cq, bool urgent)
 }
 
 /* Field by field, so that a caller's completion never has to be put together in memory. */
-static void place(struct rdmux_completion *to, const struct rdmux_completion *from)
+static void place(struct ibv_wc *to, const struct ibv_wc *from)
 {
-	to->wc.wr_id = from->wc.wr_id;
-	to->wc.status = from->wc.status;
-	to->wc.opcode = from->wc.opcode;
-	to->wc.vendor_err = from->wc.vendor_err;
-	to->wc.byte_len = from->wc.byte_len;
-	to->wc.imm_data = from->wc.imm_data;
-	to->wc.qp_num = from->wc.qp_num;
-	to->wc.src_qp = from->wc.src_qp;
-	to->wc.wc_flags = from->wc.wc_flags;
-	to->wc.pkey_index = from->wc.pkey_index;
-	to->wc.slid = from->wc.slid;
-	to->wc.sl = from->wc.sl;
-	to->wc.dlid_path_bits = from->wc.dlid_path_bits;
-	to->returns = from->returns;
-	to->slots = from->slots;
-	to->reads = from->reads;
+	to->wr_id = from->wr_id;
+	to->status = from->status;
+	to->opcode = from->opcode;
+	to->vendor_err = from->vendor_err;
+	to->byte_len = from->byte_len;
+	to->imm_data = from->imm_data;
+	to->qp_num = from->qp_num;
+	to->src_qp = from->src_qp;
+	to->wc_flags = from->wc_flags;
+	to->pkey_index = from->pkey_index;
+	to->slid = from->slid;
+	to->sl = from->sl;
+	to->dlid_path_bits = from->dlid_path_bits;
 }
 
-bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion, bool solicited)
+/* The thread that an event wakes will want the lock. */
+static RDMUX_APART void unlock_and_notify(struct rdmux_cq *cq, bool urgent)
 {
-	struct rdmux_event *event = NULL;
+	struct rdmux_event *event = take_notification(cq, urgent);
 
+	rdmux_unlock(&cq->lock);
+	if (event)
+		rdmux_event_queue_push(&rdmux_completion_channel(cq->ibv.channel)->events, event);
+}
+
+bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion, uint32_t *last,
+		   bool solicited)
+{
+	if (reader.cq == cq && reader.next != reader.end && rdmux_cq_empty(cq)) {
+		place(reader.next++, &completion->wc);
+		give_back(completion);
+		atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
+		return true;
+	}
 	rdmux_lock(&cq->lock);
-	uint32_t pushed = load(&cq->pushed);
-
-	if (rdmux_unlikely(pushed - load(&cq->polled) == cq->mask || has_overrun(cq)) &&
-	    !make_room(cq)) {
+	if (rdmux_unlikely(is_full(cq)) && !make_room(cq)) {
 		rdmux_unlock(&cq->lock);
 		return false;
 	}
-	place(&cq->ring[pushed & cq->mask], completion);
+
+	uint32_t pushed = load(&cq->pushed);
+	struct rdmux_completion *to = &cq->ring[pushed & cq->mask];
+
+	place(&to->wc, &completion->wc);
+	to->returns = completion->returns;
+	to->slots = completion->slots;
+	to->reads = completion->reads;
+	to->previous = *last;
+	*last = pushed;
 	if (rdmux_unlikely(cq->times))
 		cq->times[pushed & cq->mask] = rdmux_now();
 	set_pushed(cq, pushed + 1);
-	if (cq->arming != RDMUX_CQ_UNARMED)
-		event = take_notification(cq, solicited || completion->wc.status != IBV_WC_SUCCESS);
-	rdmux_unlock(&cq->lock);
-
-	/* The thread that this wakes will want the lock. */
-	if (event)
-		rdmux_event_queue_push(&rdmux_completion_channel(cq->ibv.channel)->events, event);
+	if (rdmux_likely(cq->arming == RDMUX_CQ_UNARMED))
+		rdmux_unlock(&cq->lock);
+	else
+		unlock_and_notify(cq, solicited || completion->wc.status != IBV_WC_SUCCESS);
 	return true;
 }
 
-static void purge(struct rdmux_cq *cq, uint32_t qp_number, const struct rdmux_returns *returns)
+static void purge(struct rdmux_cq *cq, struct rdmux_completion *completion)
 {
-	rdmux_lock(&cq->lock);
-	uint32_t kept = load(&cq->polled);
-
-	for (uint32_t i = kept; i != load(&cq->pushed); i++) {
-		const struct rdmux_completion *completion = &cq->ring[i & cq->mask];
-
-		if (returns ? completion->returns == returns : completion->wc.qp_num == qp_number) {
-			give_back(completion);
-			continue;
-		}
-		if (cq->times)
-			cq->times[kept & cq->mask] = cq->times[i & cq->mask];
-		cq->ring[kept++ & cq->mask] = *completion;
-	}
-	set_pushed(cq, kept);
-	rdmux_unlock(&cq->lock);
+	give_back(completion);
+	completion->returns = NULL;
+	cq->purged++;
 }
 
-void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number)
+/* It follows the chain from the newest, so that the cost does not grow with other QPs' completions.
+ */
+void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last)
 {
-	purge(cq, qp_number, NULL);
+	rdmux_lock(&cq->lock);
+
+	uint32_t oldest = load(&cq->polled), end = load(&cq->pushed) - oldest;
+
+	for (uint32_t at = last - oldest; at < end && at >= cq->unchained;) {
+		struct rdmux_completion *completion = &cq->ring[(oldest + at) & cq->mask];
+
+		if (completion->wc.qp_num != qp_number)
+			break;
+		if (completion->returns)
+			purge(cq, completion);
+		end = at;
+		at = completion->previous - oldest;
+	}
+	for (uint32_t at = 0; at < cq->unchained; at++) {
+		struct rdmux_completion *completion = &cq->ring[(oldest + at) & cq->mask];
+
+		if (completion->returns && completion->wc.qp_num == qp_number)
+			purge(cq, completion);
+	}
+	set_polled(cq, oldest);
+	rdmux_unlock(&cq->lock);
 }
 
 void rdmux_cq_purge_queue(struct rdmux_cq *cq, const struct rdmux_returns *returns)
 {
-	purge(cq, 0, returns);
-}
-
-bool rdmux_cq_ready(struct rdmux_cq *cq)
-{
-	if (!rdmux_cq_empty(cq) || has_overrun(cq))
-		return true;
-	if (atomic_load_explicit(&cq->draining, memory_order_relaxed))
-		atomic_store_explicit(&cq->draining, false, memory_order_relaxed);
-	rdmux_progress();
-	return !rdmux_cq_empty(cq);
-}
-
-RDMUX_FLAT int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)
-{
-	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
-
-	if (!rdmux_cq_ready(cq))
-		return 0;
-	if (rdmux_unlikely(has_overrun(cq)))
-		return -EOVERFLOW;
-
 	rdmux_lock(&cq->lock);
-	uint32_t polled = load(&cq->polled);
-	int found = RDMUX_MIN(RDMUX_MAX(count, 0), (int)(load(&cq->pushed) - polled));
+	for (uint32_t i = load(&cq->polled); i != load(&cq->pushed); i++)
+		if (cq->ring[i & cq->mask].returns == returns)
+			purge(cq, &cq->ring[i & cq->mask]);
+	set_polled(cq, load(&cq->polled));
+	rdmux_unlock(&cq->lock);
+}
 
-	for (int i = 0; i < found; i++) {
-		const struct rdmux_completion *completion = &cq->ring[polled++ & cq->mask];
+/* Adds to the @found completions that @wc holds already. */
+static RDMUX_APART RDMUX_FLAT int take(struct rdmux_cq *cq, int found, int count, struct ibv_wc *wc)
+{
+	rdmux_lock(&cq->lock);
 
-		wc[i] = completion->wc;
+	uint32_t polled = load(&cq->polled), pushed = load(&cq->pushed);
+
+	for (; found < count && polled != pushed; polled++) {
+		const struct rdmux_completion *completion = &cq->ring[polled & cq->mask];
+
+		if (rdmux_unlikely(!completion->returns)) {
+			cq->purged--;
+			continue;
+		}
+		wc[found++] = completion->wc;
 		give_back(completion);
 	}
 	if (rdmux_unlikely(cq->times) && found)
@@ -196,6 +259,31 @@ RDMUX_FLAT int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc
 	set_polled(cq, polled);
 	rdmux_unlock(&cq->lock);
 	return found;
+}
+
+/* Returns how many completions that gave. */
+static int progress_into(struct rdmux_cq *cq, int count, struct ibv_wc *wc)
+{
+	bool direct =
+		cq->arming == RDMUX_CQ_UNARMED && !cq->times && !cq->ignores_overrun && count > 0;
+
+	atomic_store_explicit(&cq->draining, false, memory_order_relaxed);
+	reader.cq = cq;
+	reader.first = reader.next = wc;
+	reader.end = direct ? wc + RDMUX_MIN(count, cq->ibv.cqe) : wc;
+	rdmux_progress(atomic_load_explicit(&cq->sets, memory_order_relaxed));
+	reader.cq = NULL;
+	return (int)(reader.next - wc);
+}
+
+RDMUX_FLAT int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)
+{
+	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
+	int found = rdmux_cq_empty(cq) && !has_overrun(cq) ? progress_into(cq, count, wc) : 0;
+
+	if (rdmux_unlikely(has_overrun(cq)))
+		return -EOVERFLOW;
+	return found >= count || rdmux_cq_empty(cq) ? found : take(cq, found, count, wc);
 }
 
 int rdmux_cq_arm(struct ibv_cq *ibv_cq, int solicited_only)
@@ -222,6 +310,6 @@ int rdmux_cq_arm(struct ibv_cq *ibv_cq, int solicited_only)
 	cq->arming = RDMUX_MAX(cq->arming, wanted);
 	rdmux_unlock(&cq->lock);
 	free(replaced);
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(cq->sets);
 	return 0;
 }

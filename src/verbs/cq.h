@@ -22,8 +22,9 @@ struct rdmux_returns {
 
 struct rdmux_completion {
 	struct ibv_wc wc;
-	struct rdmux_returns *returns;
-	uint32_t slots, reads; /* its own, and those of the unsignalled requests before it */
+	struct rdmux_returns *returns; /* NULL once it has been purged */
+	uint16_t slots, reads; /* its own, and those of the unsignalled requests before it */
+	uint32_t previous; /* the index of the one before it from the same side of the same QP */
 };
 
 enum rdmux_cq_arming {
@@ -43,12 +44,17 @@ struct rdmux_cq {
 	atomic_bool draining; /* the last poll found something */
 	atomic_bool overrun;
 	bool ignores_overrun;
-	uint32_t mask; /* the ring's size less one, which is also its capacity */
+	uint32_t mask;         /* the ring's size less one, which is also its capacity */
+	_Atomic uint32_t sets; /* the poll sets of its QPs */
+	uint8_t own_set;       /* the one that was taken for it, or 0 */
 	_Atomic uint32_t pushed, polled;
+	uint32_t purged;    /* between those two, but never the oldest */
+	uint32_t unchained; /* so many of the oldest have been moved, and their `previous` is stale
+			     */
 	struct rdmux_completion *ring;
 	uint64_t *times; /* of the ring's completions, or NULL if nobody asked; after the ring */
 	struct rdmux_status_endpoint *shown;
-	enum rdmux_cq_arming arming;
+	_Atomic enum rdmux_cq_arming arming;
 	struct rdmux_event *notification; /* while armed */
 
 	/* Held from ibv_start_poll to ibv_end_poll, between which programs may post. */
@@ -69,9 +75,9 @@ static inline struct rdmux_cq *rdmux_cq(struct ibv_cq *cq)
 
 static inline bool rdmux_cq_empty(const struct rdmux_cq *cq)
 {
-	/* Relaxed: whoever finds something takes the lock before reading it. */
+	/* Acquire, paired with a poll: it has given back the slots of what it took. */
 	return atomic_load_explicit(&cq->pushed, memory_order_relaxed) ==
-	       atomic_load_explicit(&cq->polled, memory_order_relaxed);
+	       atomic_load_explicit(&cq->polled, memory_order_acquire);
 }
 
 /* Does the program have completions to handle, after which it may post more receives? */
@@ -80,17 +86,16 @@ static inline bool rdmux_cq_behind(const struct rdmux_cq *cq)
 	return !rdmux_cq_empty(cq) || atomic_load_explicit(&cq->draining, memory_order_relaxed);
 }
 
-/* False if the CQ has overrun, and the completion is lost. */
-bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion, bool solicited);
-
-/* Removes a QP's completions, and gives their slots back. */
-void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number);
-
+/* False if the CQ has overrun, and the completion is lost. *last is the QP's, for a purge. */
+bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion, uint32_t *last,
+		   bool solicited);
+/* Removes the completions of one side of a QP, and gives their slots back. */
+void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last);
 /* The same for those of an SRQ. */
 void rdmux_cq_purge_queue(struct rdmux_cq *cq, const struct rdmux_returns *returns);
 
-/* No lock. Is there anything for a poll to report? Makes progress before it says no. */
-bool rdmux_cq_ready(struct rdmux_cq *cq);
+/* Hold the CQ's lock. Closes the gaps that purges have left. */
+void rdmux_cq_compact(struct rdmux_cq *cq);
 
 /* The context's operations. */
 int rdmux_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);

@@ -1,8 +1,9 @@
 /* cq_create.c: makes, resizes and destroys CQs. */
 #include <stdlib.h>
 
+#include "core/poll_set.h"
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "init/start.h"
 #include "verbs/check/check.h"
 #include "verbs/completion_channel.h"
 #include "verbs/cq.h"
@@ -164,6 +165,7 @@ RDMUX_API int ibv_resize_cq(struct ibv_cq *ibv_cq, int cqe)
 	if (ring.mask < (uint32_t)ibv_cq->cqe)
 		rdmux_qps_complete_datagrams(ibv_cq);
 	rdmux_lock(&cq->lock);
+	rdmux_cq_compact(cq);
 	err = move_to_ring(cq, &ring, cqe);
 	rdmux_cq_show(cq);
 	rdmux_unlock(&cq->lock);
@@ -191,6 +193,9 @@ RDMUX_API int ibv_destroy_cq(struct ibv_cq *ibv_cq)
 	}
 	rdmux_event_queue_settle(&rdmux_context(ibv_cq->context)->events, &cq->async_events,
 				 "ibv_destroy_cq", "ibv_ack_async_event");
+	rdmux_engine_lock();
+	rdmux_poll_set_put(cq->own_set);
+	rdmux_engine_unlock();
 	rdmux_context_release(ibv_cq->context);
 	rdmux_status_endpoint_close(cq->shown);
 	free(cq->notification);

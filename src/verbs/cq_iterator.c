@@ -32,8 +32,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 	if (attr && attr->comp_mask)
 		return EINVAL;
-	if (!rdmux_cq_ready(cq))
-		return ENOENT;
+
 	rdmux_lock(&cq->iterating);
 
 	int error = next_poll(ex);

@@ -101,10 +101,6 @@ static void sweep(struct rdmux_task *task)
 	struct rdmux_qp *qp = rdmux_container_of(task, struct rdmux_qp, destinations.sweep);
 
 	rdmux_lock(&qp->lock);
-	/* A request that waits for its turn is not yet on its channel. */
-	for (struct rdmux_send_entry *held = qp->sends.turns.first_held; held;
-	     held = held->next_held)
-		destination_of(held->channel)->used = true;
 	reclaim(&qp->destinations, false);
 	rdmux_unlock(&qp->lock);
 }
@@ -168,11 +164,12 @@ void rdmux_destination_note_taken(struct rdmux_channel *channel, uint64_t token)
 	destination_of(channel)->token_taken = token;
 }
 
-void rdmux_destinations_close(struct rdmux_destinations *table)
+void rdmux_destinations_visit(struct rdmux_destinations *table,
+			      void (*visit)(struct rdmux_channel *channel))
 {
 	for (uint32_t i = 0; i < table->bucket_count; i++)
 		for (struct rdmux_destination *at = table->buckets[i]; at; at = at->next)
-			rdmux_channel_close(&at->channel);
+			visit(&at->channel);
 }
 
 void rdmux_destinations_clear(struct rdmux_destinations *table)

@@ -29,8 +29,9 @@ rdmux_destination_channel(struct rdmux_qp *qp, const struct rdmux_route *route, 
 bool rdmux_destination_took(struct rdmux_channel *channel, uint64_t token);
 void rdmux_destination_note_taken(struct rdmux_channel *channel, uint64_t token);
 
-/* Hold the engine lock too. Closes every channel, and leaves it in the table. */
-void rdmux_destinations_close(struct rdmux_destinations *table);
+/* @visit may close a channel, which stays in the table, but add none. */
+void rdmux_destinations_visit(struct rdmux_destinations *table,
+			      void (*visit)(struct rdmux_channel *channel));
 
 /* Hold the engine lock too, and not within a channel's callback. Closes and frees them all. */
 void rdmux_destinations_clear(struct rdmux_destinations *table);

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "net/address.h"
 #include "util/clock.h"
 #include "verbs/check/check.h"
 #include "verbs/cq.h"

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "cm/group.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "runtime/engine.h"
 #include "util/hash.h"
 #include "verbs/port.h"
 #include "verbs/result.h"
@@ -134,36 +135,29 @@ RDMUX_API int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint
 	return change(qp, gid, lid, detach);
 }
 
-/* A send has no operands, so the entry keeps its group in their place. */
-static void visit_next(struct rdmux_qp *qp, struct rdmux_send_entry *entry, uint32_t visited)
+static void visit_next(struct rdmux_qp *qp, struct rdmux_wqe *wqe, uint32_t visited)
 {
 	const struct rdmux_route here = { .host = rdmux_engine_identity()->address.host,
 					  .exists = true };
-	struct in6_addr group;
-
-	memcpy(&group, entry->operands, sizeof(group));
-
-	uint32_t member = rdmux_group_next(&group, visited);
+	uint32_t member = rdmux_group_next(&wqe->route.host, visited);
 	struct rdmux_channel *channel =
 		member ? rdmux_destination_channel(qp, &here, member) : NULL;
 
 	if (channel)
-		rdmux_channel_post(channel, &entry->request);
+		rdmux_channel_post(channel, &wqe->request);
 	else
-		rdmux_send_finish(qp, entry, member ? IBV_WC_GENERAL_ERR : IBV_WC_SUCCESS);
+		rdmux_send_finish(qp, wqe, member ? IBV_WC_GENERAL_ERR : IBV_WC_SUCCESS);
 }
 
-void rdmux_multicast_send(struct rdmux_qp *qp, struct rdmux_send_entry *entry,
-			  const struct in6_addr *group)
+void rdmux_multicast_send(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
 {
-	memcpy(entry->operands, group, sizeof(*group));
-	entry->request.marks |= RDMUX_MARK_MULTICAST;
-	entry->request.tag |= tag_of(group);
-	visit_next(qp, entry, 0);
+	wqe->request.marks |= RDMUX_MARK_MULTICAST;
+	wqe->request.tag |= tag_of(&wqe->route.host);
+	visit_next(qp, wqe, 0);
 }
 
-void rdmux_multicast_sent(struct rdmux_channel *channel, struct rdmux_send_entry *entry)
+void rdmux_multicast_sent(struct rdmux_channel *channel, struct rdmux_wqe *wqe)
 {
-	visit_next(rdmux_qp_of_channel(channel), entry,
+	visit_next(rdmux_qp_of_channel(channel), wqe,
 		   rdmux_qp_number(channel->peer.slot, channel->endpoint));
 }

@@ -11,7 +11,7 @@
 #define RDMUX_VERBS_MULTICAST_H
 
 #include "verbs/qp.h"
-#include "verbs/work.h"
+#include "verbs/wqe.h"
 
 #define RDMUX_MULTICAST_QP_NUMBER 0xffffffu
 #define RDMUX_MULTICAST_LID_FIRST 0xc000u
@@ -19,18 +19,17 @@
 /* Each attachment takes a descriptor. */
 #define RDMUX_MAX_ATTACHMENTS 512
 
-static inline bool rdmux_is_multicast(const struct rdmux_qp *qp, const struct rdmux_work *work)
+static inline bool rdmux_is_multicast(const struct rdmux_qp *qp, const struct rdmux_wqe *wqe)
 {
-	return qp->type->grh_room && work->remote_qp == RDMUX_MULTICAST_QP_NUMBER &&
-	       IN6_IS_ADDR_MULTICAST(&work->route->host);
+	return qp->type->grh_room && wqe->remote_qp == RDMUX_MULTICAST_QP_NUMBER &&
+	       IN6_IS_ADDR_MULTICAST(&wqe->route.host);
 }
 
-/* In place of posting the entry's request on a channel. */
-void rdmux_multicast_send(struct rdmux_qp *qp, struct rdmux_send_entry *entry,
-			  const struct in6_addr *group);
+/* In place of posting the WQE's request on a channel. */
+void rdmux_multicast_send(struct rdmux_qp *qp, struct rdmux_wqe *wqe);
 
-/* The entry's request, which has RDMUX_MARK_MULTICAST, has completed on @channel. */
-void rdmux_multicast_sent(struct rdmux_channel *channel, struct rdmux_send_entry *entry);
+/* The WQE's request, which has RDMUX_MARK_MULTICAST, has completed on @channel. */
+void rdmux_multicast_sent(struct rdmux_channel *channel, struct rdmux_wqe *wqe);
 
 /* The group of a datagram with RDMUX_MARK_MULTICAST, or NULL if the QP is not attached to it. */
 const struct in6_addr *rdmux_multicast_group(struct rdmux_qp *qp,

@@ -1,7 +1,9 @@
 /* port.c: the port, and its tables of GIDs and partition keys. */
 #include "verbs/port.h"
 
-#include "init/engine.h"
+#include "init/start.h"
+#include "net/address.h"
+#include "runtime/engine.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 

@@ -1,40 +1,181 @@
 /* post.c: ibv_post_send and ibv_post_recv. */
-#include "init/engine.h"
-#include "verbs/qp.h"
+#include "verbs/post.h"
+
+#include <inttypes.h>
+
+#include "verbs/keys.h"
 #include "verbs/responder.h"
 #include "verbs/result.h"
 #include "verbs/window.h"
-#include "verbs/work.h"
-
-void rdmux_post_translate(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
-			  struct rdmux_work *work)
+static int refuse_for_room(const struct rdmux_qp *qp, uint32_t count, const char *call)
 {
-	work->wr_id = wr->wr_id;
-	work->opcode = wr->opcode;
-	work->flags = wr->send_flags;
-	work->sges = wr->sg_list;
-	work->sge_count = wr->num_sge;
-	work->immediate = wr->imm_data;
-	work->route = NULL;
-	work->remote_qp = wr->qp_type.xrc.remote_srqn;
-	if (qp->type->service == RDMUX_SERVICE_UD) {
-		rdmux_work_address(work, wr->wr.ud.ah, wr->wr.ud.remote_qpn, wr->wr.ud.remote_qkey);
-	} else if (wr->opcode <= IBV_WR_RDMA_READ) {
-		work->remote_address = wr->wr.rdma.remote_addr;
-		work->rkey = wr->wr.rdma.rkey;
-	} else if (wr->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD) {
-		work->remote_address = wr->wr.atomic.remote_addr;
-		work->rkey = wr->wr.atomic.rkey;
-		work->operands[0] = wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP
-					    ? wr->wr.atomic.swap
-					    : wr->wr.atomic.compare_add;
-		work->operands[1] = wr->wr.atomic.compare_add;
-	} else if (wr->opcode == IBV_WR_BIND_MW) {
-		rdmux_window_describe_bind(work, IBV_MW_TYPE_2, wr->bind_mw.mw, wr->bind_mw.rkey,
-					   &wr->bind_mw.bind_info);
-	} else if (wr->opcode == IBV_WR_LOCAL_INV) {
-		work->sge_count = 0;
+	const struct rdmux_send_queue *queue = &qp->sends;
+	uint32_t used = rdmux_send_slots_in_use(queue);
+	const char *advice = "slots come back when a completion is polled, so poll the CQ";
+
+	if (count > queue->depth)
+		advice = "create the QP with a larger max_send_wr";
+	else if (used == queue->unreported + rdmux_send_queue_unsignalled(queue))
+		advice = "none of those requests was signalled, so no slot can come back; signal "
+			 "one now and then, and poll its completion";
+	return rdmux_refusal(ENOMEM,
+			     "%s: the send queue of QP %#x is full, with %u of %u slots in use and "
+			     "%u more wanted: %s",
+			     call, qp->ibv.qp_num, used, queue->depth, count, advice);
+}
+
+static int check_shape(const struct rdmux_qp *qp, struct rdmux_wr_shape shape, const char *call)
+{
+	const struct rdmux_send_queue *queue = &qp->sends;
+
+	if (!rdmux_post_has_opcode(qp->type->opcodes, shape.opcode))
+		return rdmux_refusal(EINVAL, "%s: QP %#x is of type %s, which has no opcode %u",
+				     call, qp->ibv.qp_num, qp->type->name, shape.opcode);
+	if (shape.sge_count > queue->max_sge)
+		return rdmux_refusal(
+			ENOMEM,
+			"%s: a request has %d scatter entries, but the max_send_sge of "
+			"QP %#x is %u; create it with more",
+			call, (int)shape.sge_count, qp->ibv.qp_num, queue->max_sge);
+	if (shape.inline_length > queue->max_inline)
+		return rdmux_refusal(
+			ENOMEM,
+			"%s: a request has %" PRIu64 " bytes of inline data, but the "
+			"max_inline_data of QP %#x is %u; create it with more, or leave "
+			"out IBV_SEND_INLINE",
+			call, shape.inline_length, qp->ibv.qp_num, queue->max_inline);
+	if (shape.unaddressed)
+		return rdmux_refusal(EINVAL, "%s: a request on %s QP %#x has no address handle",
+				     call, qp->type->name, qp->ibv.qp_num);
+	return 0;
+}
+
+int rdmux_post_refuse(const struct rdmux_qp *qp, uint32_t count, struct rdmux_wr_shape shape,
+		      const char *call)
+{
+	enum ibv_qp_state state = rdmux_qp_state(qp);
+
+	if (rdmux_qp_inherited(qp))
+		return rdmux_qp_refuse_inherited(qp, call);
+	if (state < IBV_QPS_RTS && !qp->type->opcodes)
+		return rdmux_refusal(EINVAL, "%s: QP %#x is of type %s, which only receives", call,
+				     qp->ibv.qp_num, qp->type->name);
+	if (state < IBV_QPS_RTS)
+		return rdmux_refusal(EINVAL, "%s: QP %#x is in %s; move it to RTS first", call,
+				     qp->ibv.qp_num, rdmux_qp_state_name(state));
+
+	/* If nothing else is wrong, another thread has polled since the queue was found full. */
+	int err = rdmux_post_has_room(qp, count) ? check_shape(qp, shape, call) : 0;
+
+	return err ? err : refuse_for_room(qp, count, call);
+}
+
+/* False if there are too many bytes. */
+static bool copy_inline(const struct rdmux_send_queue *queue, struct rdmux_wqe *wqe,
+			const struct ibv_sge *sges, unsigned count)
+{
+	uint64_t length = rdmux_sges_length(sges, count);
+
+	if (rdmux_unlikely(length > queue->max_inline))
+		return false;
+
+	uint8_t *to = rdmux_wqe_set_inline(wqe, length);
+
+	for (unsigned i = 0; i < count; to += sges[i++].length)
+		rdmux_copy(to, (const uint8_t *)(uintptr_t)sges[i].addr, sges[i].length);
+	return true;
+}
+
+static bool write_buffers(const struct rdmux_send_queue *queue, struct rdmux_wqe *wqe,
+			  const struct ibv_send_wr *wr, unsigned count)
+{
+	if (wr->send_flags & IBV_SEND_INLINE && !wqe->opcode->fetches)
+		return copy_inline(queue, wqe, wr->sg_list, count);
+	rdmux_wqe_set_sges(wqe, wr->sg_list, count);
+	return true;
+}
+
+static bool write_wqe(const struct rdmux_qp *qp, struct rdmux_wqe *wqe,
+		      const struct ibv_send_wr *wr)
+{
+	const struct rdmux_send_queue *queue = &qp->sends;
+
+	rdmux_wqe_begin(wqe, wr->opcode, wr->wr_id, wr->send_flags | queue->always);
+	if (wqe->opcode->marks)
+		rdmux_wqe_set_immediate(wqe, wr->imm_data);
+	if (wqe->request.operation == RDMUX_SEND) {
+		if (qp->type->service == RDMUX_SERVICE_UD)
+			rdmux_wqe_set_address(wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					      wr->wr.ud.remote_qkey);
+	} else if (wqe->request.operation <= RDMUX_READ) {
+		rdmux_wqe_set_remote(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	} else if (wqe->request.operation == RDMUX_ATOMIC) {
+		rdmux_wqe_set_remote(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr);
+		rdmux_wqe_set_operands(wqe,
+				       wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP
+					       ? wr->wr.atomic.swap
+					       : wr->wr.atomic.compare_add,
+				       wr->wr.atomic.compare_add);
+	} else {
+		if (wr->opcode == IBV_WR_BIND_MW)
+			rdmux_window_describe_bind(wqe, IBV_MW_TYPE_2, wr->bind_mw.mw,
+						   wr->bind_mw.rkey, &wr->bind_mw.bind_info);
+		else
+			rdmux_wqe_set_immediate(wqe, wr->invalidate_rkey);
+		return true;
 	}
+	if (qp->type->service == RDMUX_SERVICE_XRC)
+		wqe->remote_qp = wr->qp_type.xrc.remote_srqn;
+	/* With a constant, the compiler makes the loops go away. */
+	if (rdmux_likely(wr->num_sge == 1))
+		return write_buffers(queue, wqe, wr, 1);
+	return (uint32_t)wr->num_sge <= queue->max_sge &&
+	       write_buffers(queue, wqe, wr, wr->num_sge);
+}
+
+static RDMUX_COLD int refuse(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
+			     bool unaddressed, const char *call)
+{
+	struct rdmux_wr_shape shape = { .opcode = wr->opcode, .unaddressed = unaddressed };
+
+	if (rdmux_post_has_opcode(qp->type->opcodes, wr->opcode) &&
+	    rdmux_opcodes[wr->opcode].operation != RDMUX_LOCAL) {
+		shape.sge_count = wr->num_sge;
+		if (shape.sge_count <= qp->sends.max_sge && wr->send_flags & IBV_SEND_INLINE &&
+		    !rdmux_opcodes[wr->opcode].fetches)
+			shape.inline_length = rdmux_sges_length(wr->sg_list, shape.sge_count);
+	}
+	return rdmux_post_refuse(qp, 1, shape, call);
+}
+
+int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
+		   const struct rdmux_dc_address *dc, const char *call)
+{
+	struct rdmux_wqe *wqe = rdmux_send_next(&qp->sends);
+
+	if (rdmux_unlikely(!rdmux_post_has_opcode(qp->sends.opcodes, wr->opcode) ||
+			   !rdmux_post_has_room(qp, 1) || !write_wqe(qp, wqe, wr)))
+		return refuse(qp, wr, false, call);
+	if (dc)
+		rdmux_wqe_set_address(wqe, dc->ah, dc->target, dc->key);
+	if (rdmux_unlikely(qp->routes) && qp->type->addressed && !wqe->has_route)
+		return refuse(qp, wr, true, call);
+	rdmux_post_submit(qp, wqe, 1, call);
+	return 0;
+}
+
+struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id,
+				   uint32_t flags, const char *call, int *err)
+{
+	struct rdmux_wqe *wqe = rdmux_send_next(&qp->sends);
+
+	if (!rdmux_post_has_room(qp, 1) ||
+	    !(opcode == RDMUX_WR_NOTHING ? qp->sends.opcodes : qp->sends.opcodes >> opcode & 1)) {
+		*err = rdmux_post_refuse(qp, 1, (struct rdmux_wr_shape){ .opcode = opcode }, call);
+		return NULL;
+	}
+	rdmux_wqe_begin(wqe, opcode, wr_id, flags | qp->sends.always);
+	return wqe;
 }
 
 RDMUX_FLAT int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr,
@@ -43,22 +184,18 @@ RDMUX_FLAT int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr,
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
 	int err = 0;
 
-	if (wr && wr->opcode == IBV_WR_SEND)
-		rdmux_channel_expect_send(&qp->channel);
-	else if (wr && wr->opcode == IBV_WR_RDMA_WRITE)
+	if (!wr)
+		return 0;
+	if (wr->opcode == IBV_WR_RDMA_WRITE)
 		rdmux_channel_expect_write(&qp->channel, wr->wr.rdma.remote_addr);
-	rdmux_lock(&qp->lock);
-	for (; wr; wr = wr->next) {
-		struct rdmux_work work;
-
-		rdmux_post_translate(qp, wr, &work);
-		err = rdmux_work_post(qp, &work, 1, "ibv_post_send");
-		if (rdmux_unlikely(err)) {
-			*bad_wr = wr;
-			break;
-		}
-	}
-	rdmux_unlock(&qp->lock);
+	else
+		rdmux_channel_expect_send(&qp->channel);
+	rdmux_post_lock(qp, qp->post_locks);
+	while (!(err = rdmux_post_one(qp, wr, NULL, "ibv_post_send")) && (wr = wr->next))
+		;
+	rdmux_post_unlock(qp, qp->post_locks);
+	if (rdmux_unlikely(err))
+		*bad_wr = wr;
 	return rdmux_as_errno(err);
 }
 

@@ -5,11 +5,14 @@
 
 #include "core/progress.h"
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "net/address.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "verbs/multicast.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
+#include "verbs/post.h"
 #include "verbs/responder.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"
@@ -103,6 +106,10 @@ static void describe(struct rdmux_qp *qp, struct ibv_context *context,
 	qp->creator = qp->process->incarnation;
 	qp->domain = attr->pd ? rdmux_pd(attr->pd)->domain : 0;
 	qp->lid = rdmux_host_lid();
+	qp->routes = qp->type->addressed || qp->type->service == RDMUX_SERVICE_XRC;
+	qp->post_locks = rdmux_checking() ? RDMUX_POST_LOCK_ENGINE : 0;
+	qp->starved.endpoint = &qp->endpoint;
+	rdmux_list_init(&qp->starved.node);
 	qp->srq = attr->srq ? rdmux_srq(attr->srq) : NULL;
 	qp->receives = qp->srq ? &qp->srq->queue : &qp->own_receives;
 	qp->receive_cq = attr->recv_cq;
@@ -112,6 +119,27 @@ static void describe(struct rdmux_qp *qp, struct ibv_context *context,
 	rdmux_list_init(&qp->handles);
 	rdmux_destinations_init(&qp->destinations);
 	rdmux_task_init(&qp->trouble, rdmux_qp_handle_trouble);
+}
+
+/* QPs that share an SRQ share a set, so that its receives need no lock. XRC's are in the engine's.
+ */
+static uint8_t choose_poll_set(struct rdmux_qp *qp)
+{
+	if (qp->type->hidden)
+		return 0;
+
+	struct rdmux_cq *send_cq = rdmux_cq(qp->ibv.send_cq);
+	struct rdmux_cq *receive_cq = qp->ibv.recv_cq ? rdmux_cq(qp->ibv.recv_cq) : send_cq;
+	uint32_t known = receive_cq->sets ? receive_cq->sets : send_cq->sets;
+	uint8_t set = qp->srq && qp->srq->set ? qp->srq->set : known ? __builtin_ctz(known) : 0;
+
+	if (!set)
+		set = receive_cq->own_set = (uint8_t)rdmux_poll_set_take();
+	if (qp->srq)
+		qp->srq->set = set;
+	send_cq->sets |= 1u << set;
+	receive_cq->sets |= 1u << set;
+	return set;
 }
 
 static int open_endpoint(struct rdmux_qp *qp)
@@ -126,6 +154,9 @@ static int open_endpoint(struct rdmux_qp *qp)
 		qp->ibv.qp_num =
 			rdmux_qp_number(rdmux_engine_identity()->address.slot, qp->endpoint.number);
 		qp->ibv.handle = qp->endpoint.number;
+		qp->endpoint.set = choose_poll_set(qp);
+		qp->endpoint.channel =
+			qp->type->addressed || qp->type->hidden ? NULL : &qp->channel;
 		rdmux_list_append(&rdmux_context(qp->ibv.context)->qps, &qp->node);
 		rdmux_qp_show(qp);
 	}
@@ -174,20 +205,17 @@ static int build(const struct rdmux_qp_type *type, struct ibv_context *context,
 				       cap.max_recv_sge);
 	if (err)
 		goto destroy_sends;
-	err = has_batch(attr) ? rdmux_batch_init(qp) : 0;
-	if (err)
-		goto destroy_receives;
+	if (has_batch(attr))
+		rdmux_batch_init(qp);
 	err = open_endpoint(qp);
 	if (err)
-		goto destroy_batch;
+		goto destroy_receives;
 	count_uses(&qp->ibv, 1);
 	attr->cap = cap;
 	rdmux_object_made(&qp->ibv, "a QP", "ibv_create_qp");
 	*qp_out = qp;
 	return 0;
 
-destroy_batch:
-	rdmux_batch_destroy(&qp->batch);
 destroy_receives:
 	rdmux_receive_queue_destroy(&qp->own_receives);
 destroy_sends:
@@ -239,15 +267,15 @@ static bool has_datagrams_to_send(struct rdmux_qp *qp)
 {
 	rdmux_lock(&qp->lock);
 
-	bool waiting = !qp->type->reliable && qp->sends.queued;
+	bool waiting = !qp->type->reliable && rdmux_send_under_way(&qp->sends);
 
 	rdmux_unlock(&qp->lock);
 	return waiting && !rdmux_qp_inherited(qp);
 }
 
-static void help_along(unsigned round)
+static void help_along(struct ibv_cq *cq, unsigned round)
 {
-	if (!rdmux_progress())
+	if (!rdmux_progress(rdmux_cq(cq)->sets))
 		rdmux_back_off(round);
 }
 
@@ -260,7 +288,7 @@ static void let_datagrams_leave(struct rdmux_qp *qp)
 	uint64_t deadline = rdmux_now() + RDMUX_SECOND;
 
 	for (unsigned round = 0; has_datagrams_to_send(qp) && rdmux_now() < deadline; round++)
-		help_along(round);
+		help_along(qp->ibv.send_cq, round);
 }
 
 static bool awaits_datagrams(struct ibv_cq *cq)
@@ -282,7 +310,7 @@ void rdmux_qps_complete_datagrams(struct ibv_cq *cq)
 	uint64_t deadline = rdmux_now() + RDMUX_SECOND;
 
 	for (unsigned round = 0; awaits_datagrams(cq) && rdmux_now() < deadline; round++)
-		help_along(round);
+		help_along(cq, round);
 }
 
 void rdmux_qp_destroy(struct rdmux_qp *qp)
@@ -302,7 +330,6 @@ void rdmux_qp_destroy(struct rdmux_qp *qp)
 	rdmux_engine_unlock();
 	rdmux_endpoint_quiesce(&qp->endpoint);
 
-	rdmux_batch_destroy(&qp->batch);
 	rdmux_receive_queue_destroy(&qp->own_receives);
 	rdmux_send_queue_destroy(&qp->sends);
 	rdmux_object_gone(&qp->ibv);
@@ -355,10 +382,10 @@ RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int 
 	attr->qp_state = attr->cur_qp_state = ibv_qp->state = rdmux_qp_state(qp);
 	if (qp->endpoint.gate.sequenced && attr->qp_state >= IBV_QPS_RTR)
 		attr->rq_psn = rdmux_endpoint_sequence(&qp->endpoint);
-	attr->sq_draining = attr->qp_state == IBV_QPS_SQD && qp->sends.queued;
+	attr->sq_draining = attr->qp_state == IBV_QPS_SQD && rdmux_send_under_way(&qp->sends);
 	if (qp->endpoint.gate.sequenced && qp->channel.ops &&
 	    (attr->qp_state == IBV_QPS_RTS || attr->qp_state == IBV_QPS_SQD))
-		attr->sq_psn = qp->channel.sequence & RDMUX_SEQUENCE_MASK;
+		attr->sq_psn = qp->channel.sequence;
 	rdmux_unlock(&qp->lock);
 	rdmux_engine_unlock();
 
@@ -369,7 +396,7 @@ RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int 
 		.srq = ibv_qp->srq,
 		.cap = attr->cap,
 		.qp_type = ibv_qp->qp_type,
-		.sq_sig_all = qp->sends.signal_all,
+		.sq_sig_all = qp->sends.always != 0,
 	};
 	return 0;
 }

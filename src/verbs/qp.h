@@ -3,8 +3,9 @@
  *
  * A QP is an endpoint, which receives, and one channel or a table of them, which send.
  *
- * Threading: the QP's lock covers the sending side, and is the lock of all its channels. The engine
- *            lock covers the receiving side. The state and the attributes change under both.
+ * Threading: the QP's lock covers the sending side, and is the lock of all its channels. Its poll
+ *            set's lock covers the receiving side. The state and the attributes change under the
+ * QP's lock and the engine's.
  */
 #ifndef RDMUX_VERBS_QP_H
 #define RDMUX_VERBS_QP_H
@@ -37,6 +38,8 @@ struct rdmux_qp {
 	uint64_t creator; /* that process's incarnation, which fork changes */
 	uint32_t domain;
 	uint16_t lid;
+	bool routes;           /* each request says where it goes: UD, DC and XRC */
+	uint8_t post_locks;    /* enum rdmux_post_lock */
 	_Atomic uint8_t state; /* enum ibv_qp_state; ibv.state is what the program last learnt */
 	struct ibv_qp_attr attr;
 
@@ -56,9 +59,11 @@ struct rdmux_qp {
 	struct rdmux_receive_queue *receives; /* its own, or its SRQ's */
 	struct ibv_cq *receive_cq;
 	struct rdmux_receive_queue own_receives;
+	uint32_t last_receive; /* for rdmux_cq_push */
+	struct rdmux_starved starved;
 	struct rdmux_list attachments; /* to multicast groups */
 	struct rdmux_list landing;     /* receives that a message is being written to */
-	bool established;              /* IBV_EVENT_COMM_EST was raised */
+	bool established;              /* a message has come */
 
 	struct rdmux_task trouble; /* does what was found, without the engine lock, to need it */
 	atomic_bool lost_completion;
@@ -110,15 +115,16 @@ static inline bool rdmux_qp_inherited(const struct rdmux_qp *qp)
 
 /* With any locks held. Pushes a completion; if the CQ has overrun, the QP will fail. */
 static inline void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *cq,
-				   const struct rdmux_completion *completion, bool solicited)
+				   const struct rdmux_completion *completion, uint32_t *last,
+				   bool solicited)
 {
-	if (rdmux_unlikely(!rdmux_cq_push(rdmux_cq(cq), completion, solicited))) {
+	if (rdmux_unlikely(!rdmux_cq_push(rdmux_cq(cq), completion, last, solicited))) {
 		qp->lost_completion = true;
 		rdmux_task_defer(&qp->trouble);
 	}
 }
 
-/* qp.c. Hold the engine lock. */
+/* qp.c. Hold the engine lock, or for a QP with no handles any that keeps it in its state. */
 void rdmux_qp_raise(struct rdmux_qp *qp, enum ibv_event_type type);
 
 /* Hold the engine lock. Our QP with that number, or NULL if it has been destroyed. */
@@ -163,11 +169,10 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 void rdmux_qp_handle_trouble(struct rdmux_task *task);
 const char *rdmux_qp_state_name(enum ibv_qp_state state);
 
-/* The context's operations, and what ibv_post_send makes of a request. */
+/* The context's operations. */
 struct ibv_qp *rdmux_qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
 int rdmux_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
-void rdmux_post_translate(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
-			  struct rdmux_work *work);
+
 int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 #endif

@@ -1,7 +1,7 @@
 /* qp_modify.c: ibv_modify_qp's rules for states, masks and values. */
 #include <stdio.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
@@ -82,7 +82,7 @@ static bool is_draining(struct rdmux_qp *qp)
 {
 	rdmux_lock(&qp->lock);
 
-	bool draining = qp->sends.queued;
+	bool draining = rdmux_send_under_way(&qp->sends);
 
 	rdmux_unlock(&qp->lock);
 	return draining;

@@ -1,6 +1,6 @@
 /* qp_state.c: what each state of a QP means for its gate, its channels and its queues. */
-#include "init/engine.h"
-#include "verbs/backlog.h"
+#include "net/address.h"
+#include "runtime/engine.h"
 #include "verbs/mr.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
@@ -69,7 +69,7 @@ static void choose_tokens(struct rdmux_qp *qp)
 
 	qp->token = qp->ibv.qp_num;
 	qp->peer_token = route.exists ? qp->attr.dest_qp_num : 0;
-	rdmux_engine_normalise(&peer);
+	rdmux_address_normalise(&peer);
 	if (route.exists && !IN6_ARE_ADDR_EQUAL(&peer.host, own_host)) {
 		qp->token |= (uint64_t)be32toh(own_host->s6_addr32[3]) << 32;
 		qp->peer_token |= (uint64_t)be32toh(peer.host.s6_addr32[3]) << 32;
@@ -92,6 +92,7 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 		.endpoint = rdmux_qp_number_endpoint(qp_number),
 		.source = qp->endpoint.number,
 		.service = qp->type->service,
+		.set = qp->endpoint.set,
 		.mtu_shift = mtu_shift(qp),
 		.read_depth = qp->attr.max_rd_atomic,
 		.unreliable = !qp->type->reliable,
@@ -145,7 +146,7 @@ static void close_channels(struct rdmux_qp *qp)
 {
 	if (qp->channel.ops)
 		rdmux_channel_close(&qp->channel);
-	rdmux_destinations_close(&qp->destinations);
+	rdmux_destinations_visit(&qp->destinations, rdmux_channel_close);
 }
 
 /* In SQD, with nothing under way: the path and the timers may have changed. */
@@ -153,7 +154,7 @@ static void retune(struct rdmux_qp *qp)
 {
 	if (qp->type->addressed)
 		return;
-	qp->attr.sq_psn = qp->channel.sequence & RDMUX_SEQUENCE_MASK;
+	qp->attr.sq_psn = qp->channel.sequence;
 	close_channels(qp);
 	rdmux_destinations_clear(&qp->destinations);
 	choose_tokens(qp);
@@ -166,14 +167,38 @@ static void reset(struct rdmux_qp *qp)
 	rdmux_destinations_clear(&qp->destinations);
 	rdmux_task_cancel(&qp->trouble);
 	if (qp->ibv.send_cq)
-		rdmux_cq_purge(rdmux_cq(qp->ibv.send_cq), qp->ibv.qp_num);
+		rdmux_cq_purge(rdmux_cq(qp->ibv.send_cq), qp->ibv.qp_num,
+			       qp->sends.last_completion);
 	if (qp->ibv.recv_cq)
-		rdmux_cq_purge(rdmux_cq(qp->ibv.recv_cq), qp->ibv.qp_num);
+		rdmux_cq_purge(rdmux_cq(qp->ibv.recv_cq), qp->ibv.qp_num, qp->last_receive);
 	rdmux_send_queue_reset(&qp->sends);
-	rdmux_backlog_reset(qp);
+
 	rdmux_responder_reset(qp);
 	qp->lost_completion = false;
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
+}
+
+/* An adapter has completed what its peer has carried out, however little the program has polled. */
+static void harvest(struct rdmux_qp *qp)
+{
+	qp->sends.blocked |= RDMUX_BLOCKED_PAUSED;
+	if (qp->channel.ops)
+		rdmux_channel_harvest(&qp->channel);
+	if (qp->type->reliable)
+		rdmux_destinations_visit(&qp->destinations, rdmux_channel_harvest);
+}
+
+static void gate_sends(struct rdmux_qp *qp, enum ibv_qp_state state)
+{
+	struct rdmux_send_queue *queue = &qp->sends;
+	bool turns =
+		qp->type->service == RDMUX_SERVICE_DC || qp->type->service == RDMUX_SERVICE_XRC;
+
+	queue->opcodes = state >= IBV_QPS_RTS ? qp->type->opcodes : 0;
+	queue->blocked = (queue->blocked & (RDMUX_BLOCKED_HALTED | RDMUX_BLOCKED_BEHIND)) |
+			 (state != IBV_QPS_RTS ? RDMUX_BLOCKED_PAUSED : 0) |
+			 (state > IBV_QPS_SQD ? RDMUX_BLOCKED_FLUSHING : 0) |
+			 (turns ? RDMUX_BLOCKED_TURNS : 0);
 }
 
 void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
@@ -197,13 +222,12 @@ void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
 		qp->attr.en_sqd_async_notify = 0;
 	else if (state == IBV_QPS_RTS)
 		start_sending(qp);
-	if (state == IBV_QPS_RTS || state == IBV_QPS_SQD)
-		rdmux_backlog_advance(qp);
-	if (state == IBV_QPS_SQE || state == IBV_QPS_ERR) {
+	if (state > IBV_QPS_SQD) {
+		harvest(qp);
 		close_channels(qp);
-		rdmux_send_queue_flush(qp);
-		rdmux_backlog_flush(qp);
 	}
+	gate_sends(qp, state);
+	rdmux_send_advance(qp);
 	if (state == IBV_QPS_ERR) {
 		rdmux_responder_flush(qp);
 		if (qp->ibv.srq)
@@ -234,7 +258,7 @@ void rdmux_qp_handle_trouble(struct rdmux_task *task)
 	} else if (rdmux_send_queue_failed(&qp->sends)) {
 		rdmux_qp_stop_sending(qp);
 	} else {
-		rdmux_backlog_advance(qp);
+		rdmux_send_advance(qp);
 	}
 	rdmux_unlock(&qp->lock);
 }

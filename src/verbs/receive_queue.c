@@ -3,22 +3,69 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
+#include "util/clock.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
 
-struct slot {
-	uint64_t wr_id;
-	uint32_t sge_count;
-	struct ibv_sge sges[];
-};
+/* A sender that was told of a receive may never come for it. Others are told after so long. */
+#define NEXT_CHANCE RDMUX_MILLISECOND
 
-/* Under the engine lock. There are as many as messages have ever been landing at once. */
-static struct rdmux_list spares = RDMUX_LIST_INIT(spares);
-
-static struct slot *slot_at(const struct rdmux_receive_queue *queue, uint32_t index)
+static struct rdmux_receive_wqe *wqe_at(const struct rdmux_receive_queue *queue, uint32_t index)
 {
-	return (struct slot *)(void *)(queue->ring + (size_t)(index & queue->mask) * queue->stride);
+	return (struct rdmux_receive_wqe *)(void *)(queue->ring +
+						    (size_t)(index & queue->mask) * queue->stride);
+}
+
+uint32_t rdmux_receive_queue_count(const struct rdmux_receive_queue *queue)
+{
+	return atomic_load_explicit(&queue->posted, memory_order_acquire) - queue->taken;
+}
+
+static void await_post(struct rdmux_receive_queue *queue)
+{
+	rdmux_lock(&queue->lock);
+	queue->awaited = true;
+	rdmux_unlock(&queue->lock);
+}
+
+/* Tells as many senders as there are receives, so that the cost does not grow with the others. */
+static void feed(struct rdmux_receive_queue *queue)
+{
+	uint32_t left = rdmux_receive_queue_count(queue) + !rdmux_list_empty(&queue->put_back);
+
+	for (; left && !rdmux_list_empty(&queue->starved); left--) {
+		struct rdmux_starved *qp =
+			rdmux_container_of(queue->starved.next, struct rdmux_starved, node);
+
+		rdmux_list_remove(&qp->node);
+		if (rdmux_endpoint_resume(qp->endpoint, 1))
+			rdmux_list_append(&queue->starved, &qp->node);
+	}
+	if (rdmux_list_empty(&queue->starved))
+		return;
+	await_post(queue);
+	if (rdmux_receive_peek(queue))
+		rdmux_timer_start(&queue->timer, NEXT_CHANCE);
+}
+
+static void run_task(struct rdmux_task *task)
+{
+	feed(rdmux_container_of(task, struct rdmux_receive_queue, task));
+}
+
+static void fire_timer(struct rdmux_timer *timer)
+{
+	feed(rdmux_container_of(timer, struct rdmux_receive_queue, timer));
+}
+
+void rdmux_receive_queue_await(struct rdmux_receive_queue *queue, struct rdmux_starved *qp)
+{
+	rdmux_list_remove(&qp->node);
+	rdmux_list_append(&queue->starved, &qp->node);
+	await_post(queue);
+	if (rdmux_receive_queue_count(queue))
+		rdmux_task_defer(&queue->task);
 }
 
 int rdmux_receive_queue_init(struct rdmux_receive_queue *queue, struct ibv_pd *pd, uint32_t depth,
@@ -29,9 +76,12 @@ int rdmux_receive_queue_init(struct rdmux_receive_queue *queue, struct ibv_pd *p
 		.max_sge = max_sge,
 		.domain = pd ? rdmux_pd(pd)->domain : 0,
 		.mask = depth > 1 ? UINT32_MAX >> __builtin_clz(depth - 1) : 0,
-		.stride = sizeof(struct slot) + max_sge * sizeof(struct ibv_sge),
+		.stride = sizeof(struct rdmux_receive_wqe) + max_sge * sizeof(struct ibv_sge),
 	};
 	rdmux_list_init(&queue->put_back);
+	rdmux_list_init(&queue->starved);
+	rdmux_task_init(&queue->task, run_task);
+	rdmux_timer_init(&queue->timer, fire_timer);
 	queue->ring = rdmux_ring_allocate(pd, RDMUX_RING_RECEIVE, queue->mask + 1, queue->stride);
 	return queue->ring ? 0 : -ENOMEM;
 }
@@ -77,76 +127,81 @@ int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, struct ibv_recv_
 			break;
 		}
 
-		struct slot *slot = slot_at(queue, posted++);
+		struct rdmux_receive_wqe *wqe = wqe_at(queue, posted++);
 
-		slot->wr_id = wr->wr_id;
-		slot->sge_count = wr->num_sge;
-		for (int i = 0; i < wr->num_sge; i++)
-			slot->sges[i] = wr->sg_list[i];
+		wqe->wr_id = wr->wr_id;
+		wqe->sge_count = wr->num_sge;
+		if (rdmux_likely(wr->num_sge == 1))
+			wqe->sges[0] = wr->sg_list[0];
+		else
+			for (int i = 0; i < wr->num_sge; i++)
+				wqe->sges[i] = wr->sg_list[i];
 	}
 	/* Release, paired with rdmux_receive_queue_count: the slots are complete. */
 	atomic_store_explicit(&queue->posted, posted, memory_order_release);
 	rdmux_status_set(&queue->returns.shown->entered, posted);
+	if (rdmux_unlikely(queue->awaited)) {
+		queue->awaited = false;
+		rdmux_task_defer(&queue->task);
+	}
 	rdmux_unlock(&queue->lock);
 	return err;
 }
 
-uint32_t rdmux_receive_queue_count(const struct rdmux_receive_queue *queue)
+static struct rdmux_receive *receive_of(struct rdmux_list *node)
 {
-	return atomic_load_explicit(&queue->posted, memory_order_acquire) - queue->taken;
+	return rdmux_container_of(node, struct rdmux_receive, node);
 }
 
-static struct rdmux_receive *pop(struct rdmux_list *list)
-{
-	struct rdmux_receive *receive = rdmux_container_of(list->next, struct rdmux_receive, node);
-
-	rdmux_list_remove(&receive->node);
-	return receive;
-}
-
-struct rdmux_receive *rdmux_receive_take(struct rdmux_receive_queue *queue)
+const struct rdmux_receive_wqe *rdmux_receive_peek(const struct rdmux_receive_queue *queue)
 {
 	if (rdmux_unlikely(!rdmux_list_empty(&queue->put_back)))
-		return pop(&queue->put_back);
-	if (!rdmux_receive_queue_count(queue))
-		return NULL;
-
-	struct rdmux_receive *receive =
-		rdmux_list_empty(&spares) ? malloc(sizeof(*receive)) : pop(&spares);
-
-	/* The sender is told that there is no receive, and tries again. */
-	if (!receive)
-		return NULL;
-
-	const struct slot *slot = slot_at(queue, queue->taken++);
-
-	rdmux_list_init(&receive->node);
-	receive->wr_id = slot->wr_id;
-	receive->sge_count = slot->sge_count;
-	for (uint32_t i = 0; i < slot->sge_count; i++)
-		receive->sges[i] = slot->sges[i];
-	return receive;
+		return receive_of(queue->put_back.next)->wqe;
+	return rdmux_receive_queue_count(queue) ? wqe_at(queue, queue->taken) : NULL;
 }
 
-static void move_to_front(struct rdmux_list *list, struct rdmux_receive *receive)
+void rdmux_receive_take_off(struct rdmux_receive_queue *queue)
 {
-	rdmux_list_remove(&receive->node);
-	rdmux_list_append(list->next, &receive->node);
+	if (rdmux_unlikely(!rdmux_list_empty(&queue->put_back)))
+		rdmux_receive_free(receive_of(queue->put_back.next));
+	else
+		queue->taken++;
+}
+
+RDMUX_APART struct rdmux_receive *rdmux_receive_copy(const struct rdmux_receive_wqe *wqe)
+{
+	size_t size = sizeof(*wqe) + wqe->sge_count * sizeof(*wqe->sges);
+	struct rdmux_receive *receive = malloc(sizeof(*receive) + size);
+
+	if (!receive)
+		return NULL;
+	rdmux_list_init(&receive->node);
+	receive->wqe = memcpy(receive + 1, wqe, size);
+	return receive;
 }
 
 void rdmux_receive_put_back(struct rdmux_receive_queue *queue, struct rdmux_receive *receive)
 {
-	move_to_front(&queue->put_back, receive);
+	rdmux_list_remove(&receive->node);
+	rdmux_list_append(queue->put_back.next, &receive->node);
+	if (!rdmux_list_empty(&queue->starved))
+		rdmux_task_defer(&queue->task);
 }
 
-void rdmux_receive_finish(struct rdmux_receive *receive)
+RDMUX_APART void rdmux_receive_free(struct rdmux_receive *receive)
 {
-	move_to_front(&spares, receive);
+	rdmux_list_remove(&receive->node);
+	free(receive);
 }
 
 void rdmux_receive_queue_reset(struct rdmux_receive_queue *queue)
 {
-	rdmux_list_splice(&spares, &queue->put_back);
+	rdmux_list_for_each(node, &queue->put_back)
+		rdmux_receive_free(receive_of(node));
+	rdmux_list_for_each(node, &queue->starved)
+		rdmux_list_remove(node);
+	rdmux_task_cancel(&queue->task);
+	rdmux_timer_stop(&queue->timer);
 	rdmux_lock(&queue->lock);
 	queue->taken = queue->posted;
 	queue->returns.slots = queue->taken;

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/iov.h"
 #include "verbs/check/check.h"
@@ -31,36 +31,53 @@ static uint32_t sender(const struct rdmux_message *message)
 	return rdmux_qp_number(message->from->slot, message->source);
 }
 
-/* Ends @receive with @completion, of which the caller has set what depends on the message. */
-static void report(struct rdmux_qp *qp, struct rdmux_receive *receive,
-		   struct rdmux_completion *completion, bool solicited)
+/* Ends a receive with @completion, of which the caller has set what depends on the message. */
+static void report(struct rdmux_qp *qp, uint64_t wr_id, struct rdmux_completion *completion,
+		   bool solicited)
 {
-	completion->wc.wr_id = receive->wr_id;
+	completion->wc.wr_id = wr_id;
 	completion->wc.qp_num = qp->ibv.qp_num;
 	completion->returns = &qp->receives->returns;
 	completion->slots = 1;
-	rdmux_receive_finish(receive);
-	rdmux_qp_report(qp, qp->receive_cq, completion, solicited);
+	rdmux_qp_report(qp, qp->receive_cq, completion, &qp->last_receive, solicited);
 }
 
-static void report_error(struct rdmux_qp *qp, struct rdmux_receive *receive,
-			 enum ibv_wc_status status)
+static void report_error(struct rdmux_qp *qp, uint64_t wr_id, enum ibv_wc_status status)
 {
-	report(qp, receive,
+	report(qp, wr_id,
 	       &(struct rdmux_completion){ .wc.status = status, .wc.opcode = IBV_WC_RECV }, false);
 }
 
+/* Each returns the receive's wr_id. */
+static uint64_t take(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe)
+{
+	uint64_t wr_id = wqe->wr_id;
+
+	rdmux_receive_take_off(qp->receives);
+	if (qp->srq && rdmux_unlikely(qp->srq->limit))
+		rdmux_srq_check_limit(qp->srq);
+	return wr_id;
+}
+
+static uint64_t finish(struct rdmux_receive *receive)
+{
+	uint64_t wr_id = receive->wqe->wr_id;
+
+	rdmux_receive_free(receive);
+	return wr_id;
+}
+
 /* A message that is too long is its sender's fault, and an unreliable QP outlives that. */
-static RDMUX_COLD void fail_receive(struct rdmux_qp *qp, struct rdmux_receive *receive,
-				    enum ibv_wc_status status, const char *cause)
+static RDMUX_COLD void fail_receive(struct rdmux_qp *qp, uint64_t wr_id, enum ibv_wc_status status,
+				    const char *cause)
 {
 	rdmux_explain("QP %#x: receive with wr_id %#" PRIx64 " failed with \"%s\": %s",
-		      qp->ibv.qp_num, receive->wr_id, ibv_wc_status_str(status), cause);
+		      qp->ibv.qp_num, wr_id, ibv_wc_status_str(status), cause);
 	rdmux_status_error(qp->shown, ibv_wc_status_str(status));
 
 	/* Whoever polls the error must find the QP in ERR when posting. */
 	rdmux_lock(&qp->lock);
-	report_error(qp, receive, status);
+	report_error(qp, wr_id, status);
 	if (!qp->type->refused && (qp->type->reliable || status != IBV_WC_LOC_LEN_ERR))
 		rdmux_qp_enter(qp, IBV_QPS_ERR);
 	rdmux_unlock(&qp->lock);
@@ -79,34 +96,44 @@ static uint64_t rnr_delay(unsigned code)
 
 static RDMUX_COLD bool refuse_unready(struct rdmux_qp *qp, struct rdmux_verdict *refusal)
 {
+	if (!rdmux_engine_is_exclusive())
+		return false;
+	if (qp->type->reliable)
+		rdmux_receive_queue_await(qp->receives, &qp->starved);
 	/* No wire paces the sender, so a receiver that is only behind must not lose datagrams. */
 	if (!qp->type->reliable && rdmux_cq_behind(rdmux_cq(qp->receive_cq)))
 		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
 	return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, rnr_delay(qp->attr.min_rnr_timer));
 }
 
-static RDMUX_COLD bool refuse_buffer(struct rdmux_qp *qp, struct rdmux_receive *receive,
+static RDMUX_COLD bool refuse_buffer(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
 				     const struct ibv_sge *sge, struct rdmux_verdict *refusal)
 {
 	char text[RDMUX_KEY_TEXT];
 
-	fail_receive(qp, receive, IBV_WC_LOC_PROT_ERR,
-		     rdmux_sge_fault_text(sge, qp->receives->domain, true, text));
+	if (!rdmux_engine_is_exclusive())
+		return false;
+
+	const char *cause = rdmux_sge_fault_text(sge, qp->receives->domain, true, text);
+
+	fail_receive(qp, take(qp, wqe), IBV_WC_LOC_PROT_ERR, cause);
 	return rdmux_refuse(refusal, RDMUX_REASON_BAD_RECEIVE, 0);
 }
 
-static RDMUX_COLD bool refuse_length(struct rdmux_qp *qp, struct rdmux_receive *receive,
+static RDMUX_COLD bool refuse_length(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
 				     const struct rdmux_message *message, uint64_t room,
 				     struct rdmux_verdict *refusal)
 {
 	char text[RDMUX_KEY_TEXT];
 
+	if (!rdmux_engine_is_exclusive())
+		return false;
 	snprintf(text, sizeof(text),
 		 "QP %#x sent %" PRIu64 " bytes%s, but it has room for %" PRIu64
 		 "; post larger receives",
 		 sender(message), message->length,
 		 qp->type->grh_room ? ", which come after 40 for a GRH" : "", room);
-	fail_receive(qp, receive, IBV_WC_LOC_LEN_ERR, text);
+	fail_receive(qp, take(qp, wqe), IBV_WC_LOC_LEN_ERR, text);
 	return rdmux_refuse(refusal, RDMUX_REASON_RECEIVE_TOO_SMALL, message->length, room);
 }
 
@@ -149,44 +176,84 @@ static RDMUX_APART void place_grh(struct rdmux_qp *qp, const struct rdmux_messag
 					     message->length, landing->iov);
 }
 
-static bool find_buffers(struct rdmux_qp *qp, struct rdmux_receive *receive,
-			 const struct rdmux_message *message, struct rdmux_landing *landing,
-			 struct rdmux_verdict *refusal)
+/* Returns how many scatter entries that takes, or -1. */
+static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe, unsigned most,
+			const struct rdmux_message *message, struct rdmux_landing *landing,
+			struct rdmux_verdict *refusal)
 {
 	uint64_t needed = qp->type->grh_room + message->length;
 	uint64_t room = 0;
 	unsigned count = 0;
 
 	/* An adapter looks only at the scatter entries that it writes to. */
-	while (count < receive->sge_count && room < needed)
-		room += receive->sges[count++].length;
-	if (rdmux_unlikely(room < needed))
-		return refuse_length(qp, receive, message, room, refusal);
+	while (count < most && room < needed)
+		room += wqe->sges[count++].length;
+	if (rdmux_unlikely(room < needed)) {
+		refuse_length(qp, wqe, message, room, refusal);
+		return -1;
+	}
 	if (rdmux_checking())
-		rdmux_check_landing(receive->sges, count, qp->receives->domain, qp->type->grh_room);
+		rdmux_check_landing(wqe->sges, count, qp->receives->domain, qp->type->grh_room);
 
 	const struct ibv_sge *refused =
-		rdmux_sges_resolve(receive->sges, count, qp->receives->domain, true, landing->iov);
+		rdmux_sges_resolve(wqe->sges, count, qp->receives->domain, true, landing->iov);
 
-	if (rdmux_unlikely(refused))
-		return refuse_buffer(qp, receive, refused, refusal);
-	receive->sges_in_use = count;
+	if (rdmux_unlikely(refused)) {
+		refuse_buffer(qp, wqe, refused, refusal);
+		return -1;
+	}
 	landing->iov_count = count;
 	if (qp->type->grh_room)
 		place_grh(qp, message, landing);
-	return true;
+	return (int)count;
 }
 
-static RDMUX_COLD bool refuse_invalidation(struct rdmux_endpoint *endpoint,
-					   const struct rdmux_message *message,
-					   struct rdmux_verdict *refusal)
+static RDMUX_COLD bool may_invalidate(struct rdmux_endpoint *endpoint,
+				      const struct rdmux_message *message,
+				      struct rdmux_verdict *refusal)
 {
+	if (!rdmux_engine_is_exclusive())
+		return false;
+	if (rdmux_window_of_peer(rdmux_qp_of_endpoint(endpoint), (uint32_t)message->data))
+		return true;
 	*refusal =
 		(struct rdmux_verdict){ RDMUX_REASON_NOT_INVALIDABLE, { (uint32_t)message->data } };
 	rdmux_responder_refused(endpoint, message, refusal);
 	return false;
 }
 
+static RDMUX_APART bool passes_rare_checks(struct rdmux_qp *qp, const struct rdmux_message *message,
+					   struct rdmux_verdict *refusal)
+{
+	if (message->length > qp->type->max_message || message->operation == RDMUX_ATOMIC)
+		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
+	if (message->marks & RDMUX_MARK_MULTICAST && !destination_of(qp, message))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, qp->endpoint.number);
+	if (message->marks & RDMUX_MARK_INVALIDATE &&
+	    !may_invalidate(&qp->endpoint, message, refusal))
+		return false;
+	if (rdmux_qp_state(qp) == IBV_QPS_RTR && !qp->type->addressed && !qp->established)
+		rdmux_qp_raise(qp, IBV_EVENT_COMM_EST);
+	qp->established = true;
+	return true;
+}
+
+static RDMUX_APART bool keep(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
+			     int sges_in_use, struct rdmux_landing *landing,
+			     struct rdmux_verdict *refusal)
+{
+	struct rdmux_receive *receive = rdmux_receive_copy(wqe);
+
+	if (!receive)
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_MEMORY, 0);
+	take(qp, wqe);
+	receive->sges_in_use = (uint32_t)sges_in_use;
+	rdmux_list_append(&qp->landing, &receive->node);
+	landing->cookie = (uintptr_t)receive;
+	return true;
+}
+
+/* The cookie of a whole message is its receive's wr_id. */
 static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
 				      const struct rdmux_message *message,
 				      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
@@ -194,30 +261,28 @@ static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 
 	if (rdmux_unlikely(message->length > qp->type->max_message ||
-			   message->operation == RDMUX_ATOMIC))
-		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
-	if (rdmux_unlikely(message->marks & RDMUX_MARK_MULTICAST) && !destination_of(qp, message))
-		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, endpoint->number);
-	if (rdmux_unlikely(message->marks & RDMUX_MARK_INVALIDATE) &&
-	    !rdmux_window_of_peer(qp, (uint32_t)message->data))
-		return refuse_invalidation(endpoint, message, refusal);
-	if (rdmux_unlikely(rdmux_qp_state(qp) == IBV_QPS_RTR) && !qp->type->addressed &&
-	    !qp->established) {
-		qp->established = true;
-		rdmux_qp_raise(qp, IBV_EVENT_COMM_EST);
-	}
+			   message->operation == RDMUX_ATOMIC ||
+			   message->marks & (RDMUX_MARK_MULTICAST | RDMUX_MARK_INVALIDATE) ||
+			   !qp->established) &&
+	    !passes_rare_checks(qp, message, refusal))
+		return false;
 
-	struct rdmux_receive *receive = rdmux_receive_take(qp->receives);
+	const struct rdmux_receive_wqe *wqe = rdmux_receive_peek(qp->receives);
+	int in_use = 0;
 
-	if (rdmux_unlikely(!receive))
+	if (rdmux_unlikely(!wqe))
 		return refuse_unready(qp, refusal);
-	if (qp->srq)
-		rdmux_srq_check_limit(qp->srq);
-	rdmux_list_append(&qp->landing, &receive->node);
-	receive->sges_in_use = 0;
-	landing->cookie = (uintptr_t)receive;
-	return message->operation != RDMUX_SEND ||
-	       find_buffers(qp, receive, message, landing, refusal);
+	/* With a constant, the compiler makes the loops go away. */
+	if (message->operation == RDMUX_SEND)
+		in_use = rdmux_likely(wqe->sge_count == 1)
+				 ? find_buffers(qp, wqe, 1, message, landing, refusal)
+				 : find_buffers(qp, wqe, wqe->sge_count, message, landing, refusal);
+	if (rdmux_unlikely(in_use < 0))
+		return false;
+	if (rdmux_unlikely(!message->whole))
+		return keep(qp, wqe, in_use, landing, refusal);
+	landing->cookie = take(qp, wqe);
+	return true;
 }
 
 static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
@@ -244,7 +309,8 @@ static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdm
 		rdmux_window_unbind(rdmux_window_of_peer(qp, (uint32_t)message->data));
 		completion.wc.wc_flags |= IBV_WC_WITH_INV;
 	}
-	report(qp, receive_of(cookie), &completion, message->marks & RDMUX_MARK_SOLICITED);
+	report(qp, rdmux_likely(message->whole) ? cookie : finish(receive_of(cookie)), &completion,
+	       message->marks & RDMUX_MARK_SOLICITED);
 }
 
 void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie)
@@ -260,9 +326,10 @@ bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 	for (unsigned i = 0; i < receive->sges_in_use; i++) {
 		struct iovec bytes;
 
-		if (rdmux_sges_resolve(&receive->sges[i], 1, qp->receives->domain, true, &bytes)) {
+		if (rdmux_sges_resolve(&receive->wqe->sges[i], 1, qp->receives->domain, true,
+				       &bytes)) {
 			fail_receive(
-				qp, receive, IBV_WC_LOC_PROT_ERR,
+				qp, finish(receive), IBV_WC_LOC_PROT_ERR,
 				"its MR was deregistered or changed while a message was arriving; "
 				"keep it until the completion");
 			return false;
@@ -307,21 +374,20 @@ const struct rdmux_endpoint_ops rdmux_responder_ops = {
 	.abandon = rdmux_responder_take_back,
 	.verify = rdmux_responder_verify,
 	.refused = rdmux_responder_refused,
+	.resumes = true,
 };
 
 RDMUX_APART void rdmux_responder_flush(struct rdmux_qp *qp)
 {
-	struct rdmux_receive *receive;
-
 	rdmux_list_for_each(node, &qp->landing)
-		report_error(qp, rdmux_container_of(node, struct rdmux_receive, node),
+		report_error(qp, finish(rdmux_container_of(node, struct rdmux_receive, node)),
 			     IBV_WC_WR_FLUSH_ERR);
 
 	/* Whoever posts after this sees ERR, and flushes again. */
 	rdmux_lock(&qp->own_receives.lock);
 	rdmux_unlock(&qp->own_receives.lock);
-	while ((receive = rdmux_receive_take(&qp->own_receives)))
-		report_error(qp, receive, IBV_WC_WR_FLUSH_ERR);
+	for (const struct rdmux_receive_wqe *wqe; (wqe = rdmux_receive_peek(&qp->own_receives));)
+		report_error(qp, take(qp, wqe), IBV_WC_WR_FLUSH_ERR);
 }
 
 void rdmux_responder_reset(struct rdmux_qp *qp)
@@ -330,5 +396,6 @@ void rdmux_responder_reset(struct rdmux_qp *qp)
 		rdmux_receive_put_back(qp->receives,
 				       rdmux_container_of(node, struct rdmux_receive, node));
 	rdmux_receive_queue_reset(&qp->own_receives);
+	rdmux_list_remove(&qp->starved.node);
 	qp->established = false;
 }

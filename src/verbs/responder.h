@@ -1,4 +1,5 @@
-/* responder.h: a QP's receiving side. Hold the engine lock. */
+/* responder.h: a QP's receiving side. Hold its poll set's lock, and for the last three the
+ * engine's. */
 #ifndef RDMUX_VERBS_RESPONDER_H
 #define RDMUX_VERBS_RESPONDER_H
 

@@ -1,4 +1,4 @@
-/* send_queue.c: the ring of requests under way, and their completions. */
+/* send_queue.c: the ring of WQEs, and their completions. */
 #include "verbs/send_queue.h"
 
 #include <inttypes.h>
@@ -44,19 +44,22 @@ int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 {
 	size_t gathered = cap->max_send_sge * (sizeof(struct iovec) + sizeof(uint32_t));
 	size_t copied = sizeof(struct iovec) + cap->max_inline_data;
-	size_t size = sizeof(struct rdmux_send_entry) + RDMUX_MAX(gathered, copied);
+	size_t size = sizeof(struct rdmux_wqe) + RDMUX_MAX(gathered, copied);
 
 	*queue = (struct rdmux_send_queue){
 		.depth = cap->max_send_wr,
 		.max_sge = cap->max_send_sge,
 		.max_inline = cap->max_inline_data,
-		.signal_all = signal_all,
-		.stride = size + -size % alignof(struct rdmux_send_entry),
+		.always = signal_all ? IBV_SEND_SIGNALED : 0,
+		.stride = size + -size % alignof(struct rdmux_wqe),
 	};
-	rdmux_list_init(&queue->backlog);
 	rdmux_list_init(&queue->loans);
-	queue->ring = rdmux_ring_allocate(pd, RDMUX_RING_SEND, queue->depth, queue->stride);
-	return queue->ring ? 0 : -ENOMEM;
+	queue->ring = rdmux_ring_allocate(pd, RDMUX_RING_SEND, queue->depth + 1, queue->stride);
+	if (!queue->ring)
+		return -ENOMEM;
+	queue->end = (struct rdmux_wqe *)(void *)((uint8_t *)queue->ring +
+						  (size_t)queue->depth * queue->stride);
+	return 0;
 }
 
 void rdmux_send_queue_destroy(struct rdmux_send_queue *queue)
@@ -64,108 +67,96 @@ void rdmux_send_queue_destroy(struct rdmux_send_queue *queue)
 	rdmux_ring_free(queue->ring);
 }
 
-/* The entry that has @older ones before it. */
-static struct rdmux_send_entry *entry_at(const struct rdmux_send_queue *queue, uint32_t older)
-{
-	size_t index = queue->first + older;
-
-	if (index >= queue->depth)
-		index -= queue->depth;
-	return (struct rdmux_send_entry *)(void *)(queue->ring + index * queue->stride);
-}
-
-struct rdmux_send_entry *rdmux_send_queue_oldest(const struct rdmux_send_queue *queue)
-{
-	return entry_at(queue, 0);
-}
-
-struct rdmux_send_entry *rdmux_send_queue_append(struct rdmux_send_queue *queue)
-{
-	struct rdmux_send_entry *entry = entry_at(queue, queue->queued++);
-
-	entry->done = false;
-	return entry;
-}
-
-void rdmux_send_retire(struct rdmux_qp *qp, const struct rdmux_send_outcome *outcome)
+static void report(struct rdmux_qp *qp, const struct rdmux_wqe *wqe)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
 
 	queue->unreported++;
-	queue->reads_unreported += outcome->opcode->fetches;
-	if (!outcome->signalled && outcome->status == IBV_WC_SUCCESS)
+	queue->reads_unreported += wqe->opcode->fetches;
+	if (!wqe->signalled && wqe->status == IBV_WC_SUCCESS)
 		return;
 
 	const struct rdmux_completion completion = {
-		.wc.wr_id = outcome->wr_id,
-		.wc.status = outcome->status,
-		.wc.opcode = outcome->opcode->completion,
-		.wc.vendor_err = outcome->reason,
-		.wc.byte_len = outcome->length,
+		.wc.wr_id = wqe->wr_id,
+		.wc.status = wqe->status,
+		.wc.opcode = wqe->opcode->completion,
+		.wc.vendor_err = wqe->reason,
+		.wc.byte_len = (uint32_t)wqe->request.length,
 		.wc.qp_num = qp->ibv.qp_num,
 		.returns = &queue->returns,
-		.slots = queue->unreported,
-		.reads = queue->reads_unreported,
+		.slots = (uint16_t)queue->unreported,
+		.reads = (uint16_t)queue->reads_unreported,
 	};
 
 	queue->unreported = 0;
 	queue->reads_unreported = 0;
-	rdmux_qp_report(qp, qp->ibv.send_cq, &completion, false);
+	rdmux_qp_report(qp, qp->ibv.send_cq, &completion, &queue->last_completion, false);
 }
 
-static void retire_oldest(struct rdmux_qp *qp)
+/* Returns how many are left. */
+static uint32_t retire_oldest(struct rdmux_qp *qp)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
+	struct rdmux_wqe *wqe = queue->oldest;
+	uint32_t left = rdmux_send_queued(queue) - 1;
 
-	rdmux_send_retire(qp, &entry_at(queue, 0)->outcome);
-	/* An empty ring starts again, so a deep queue that keeps up touches little of it. */
-	if (!--queue->queued || ++queue->first == queue->depth)
-		queue->first = 0;
+	report(qp, wqe);
+	queue->oldest = rdmux_send_after(queue, wqe);
+	atomic_store_explicit(&queue->queued, left, memory_order_release);
+	return left;
 }
 
 uint32_t rdmux_send_queue_unsignalled(const struct rdmux_send_queue *queue)
 {
+	struct rdmux_wqe *wqe = queue->oldest;
 	uint32_t count = 0;
 
-	for (uint32_t older = 0; older < queue->queued; older++)
-		count += !entry_at(queue, older)->outcome.signalled;
+	for (uint32_t left = rdmux_send_queued(queue); left;
+	     left--, wqe = rdmux_send_after(queue, wqe))
+		count += !wqe->signalled;
 	return count;
-}
-
-static bool oldest_is_done(const struct rdmux_send_queue *queue)
-{
-	return queue->queued && entry_at(queue, 0)->done;
 }
 
 bool rdmux_send_queue_failed(const struct rdmux_send_queue *queue)
 {
-	return oldest_is_done(queue) && entry_at(queue, 0)->outcome.status != IBV_WC_SUCCESS;
+	return rdmux_send_queued(queue) && queue->oldest->status != IBV_WC_SUCCESS;
 }
 
-/* Retires what it can. True if it stopped at a failure, which needs the engine lock. */
-static bool settle(struct rdmux_qp *qp, struct rdmux_send_entry *entry, enum ibv_wc_status status)
+static RDMUX_COLD void halt(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv_wc_status status)
 {
-	entry->done = true;
-	entry->outcome.status = status;
-	if (status != IBV_WC_SUCCESS)
-		qp->sends.halted = true;
-	if (status != IBV_WC_SUCCESS && status != IBV_WC_WR_FLUSH_ERR)
-		rdmux_status_error(qp->shown, ibv_wc_status_str(status));
-	while (oldest_is_done(&qp->sends)) {
-		if (rdmux_unlikely(rdmux_send_queue_failed(&qp->sends)))
-			return true;
-		retire_oldest(qp);
-	}
-	return false;
+	wqe->status = status;
+	qp->sends.blocked |= RDMUX_BLOCKED_HALTED;
+	rdmux_status_error(qp->shown, ibv_wc_status_str(status));
 }
 
-void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_send_entry *entry,
-		       enum ibv_wc_status status)
+/* What follows a failure needs the engine lock. */
+static RDMUX_APART void go_on(struct rdmux_qp *qp)
 {
-	if (settle(qp, entry, status) || (rdmux_unlikely(qp->sends.awaited) && !qp->sends.queued))
+	if (rdmux_send_queue_failed(&qp->sends))
 		rdmux_task_defer(&qp->trouble);
-	else if (qp->sends.turns.first_held)
-		rdmux_turns_release(&qp->sends);
+	else
+		rdmux_send_advance(qp);
+}
+
+void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv_wc_status status)
+{
+	struct rdmux_send_queue *queue = &qp->sends;
+
+	if (rdmux_unlikely(status != IBV_WC_SUCCESS))
+		halt(qp, wqe, status);
+	else if (rdmux_unlikely(wqe != queue->oldest))
+		wqe->done = true;
+	else
+		while (retire_oldest(qp) && queue->oldest->done)
+			;
+	if (rdmux_unlikely(queue->blocked & ~RDMUX_BLOCKED_TURNS))
+		go_on(qp);
+}
+
+static void forget_waiting(struct rdmux_send_queue *queue)
+{
+	queue->waiting = 0;
+	queue->blocked &= ~(RDMUX_BLOCKED_HALTED | RDMUX_BLOCKED_BEHIND);
 }
 
 void rdmux_send_queue_flush(struct rdmux_qp *qp)
@@ -174,34 +165,24 @@ void rdmux_send_queue_flush(struct rdmux_qp *qp)
 
 	if (rdmux_send_queue_failed(queue))
 		retire_oldest(qp);
-	while (queue->queued) {
-		struct rdmux_send_outcome *outcome = &entry_at(queue, 0)->outcome;
-
-		outcome->status = IBV_WC_WR_FLUSH_ERR;
-		outcome->reason = RDMUX_REASON_NONE;
+	while (rdmux_send_queued(queue)) {
+		queue->oldest->status = IBV_WC_WR_FLUSH_ERR;
+		queue->oldest->reason = RDMUX_REASON_NONE;
 		retire_oldest(qp);
 	}
-	queue->halted = false;
-	queue->turns.first_held = NULL;
+	forget_waiting(queue);
 }
 
 void rdmux_send_queue_reset(struct rdmux_send_queue *queue)
 {
-	queue->halted = false;
 	rdmux_loans_cancel(&queue->loans);
 	queue->posted = queue->returns.slots;
 	rdmux_status_set(&queue->returns.shown->entered, queue->posted);
 	queue->reads_posted = queue->returns.reads;
 	queue->unreported = 0;
 	queue->reads_unreported = 0;
-	queue->first = 0;
 	queue->queued = 0;
-	queue->turns.first_held = NULL;
-}
-
-static struct rdmux_send_entry *entry_of(struct rdmux_request *request)
-{
-	return rdmux_container_of(request, struct rdmux_send_entry, request);
+	forget_waiting(queue);
 }
 
 /* The engine knows nothing of routes, nor that an lkey is an rkey less one bit. */
@@ -219,7 +200,7 @@ static const char *cause_text(const struct rdmux_channel *channel,
 	return rdmux_verdict_text(failure, text);
 }
 
-static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_send_entry *entry,
+static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_wqe *wqe,
 			    const struct rdmux_verdict *failure)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
@@ -227,14 +208,14 @@ static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_send_ent
 	char text[RDMUX_VERDICT_TEXT];
 
 	rdmux_explain("QP %#x: %s with wr_id %#" PRIx64 " to QP %#x failed with \"%s\": %s",
-		      qp->ibv.qp_num, entry->outcome.opcode->name, entry->outcome.wr_id,
+		      qp->ibv.qp_num, wqe->opcode->name, wqe->wr_id,
 		      qp->type->addressed ? rdmux_qp_number(channel->peer.slot, channel->endpoint)
 					  : qp->attr.dest_qp_num,
-		      ibv_wc_status_str(status),
-		      cause_text(channel, &entry->request, failure, text));
-	entry->outcome.reason = failure->reason;
+		      ibv_wc_status_str(status), cause_text(channel, &wqe->request, failure, text));
+	wqe->reason = failure->reason;
 	rdmux_channel_close(channel);
-	if (settle(qp, entry, status))
+	halt(qp, wqe, status);
+	if (rdmux_send_queue_failed(&qp->sends))
 		rdmux_qp_stop_sending(qp);
 }
 
@@ -244,23 +225,23 @@ static RDMUX_FLAT void complete(struct rdmux_channel *channel, struct rdmux_requ
 	if (channel->service == RDMUX_SERVICE_DC && !failure)
 		rdmux_destination_note_taken(channel, request->token);
 	if (rdmux_unlikely(failure))
-		fail(channel, entry_of(request), failure);
+		fail(channel, rdmux_wqe_of(request), failure);
 	else if (rdmux_unlikely(request->marks & RDMUX_MARK_MULTICAST))
-		rdmux_multicast_sent(channel, entry_of(request));
+		rdmux_multicast_sent(channel, rdmux_wqe_of(request));
 	else
-		rdmux_send_finish(rdmux_qp_of_channel(channel), entry_of(request), IBV_WC_SUCCESS);
+		rdmux_send_finish(rdmux_qp_of_channel(channel), rdmux_wqe_of(request),
+				  IBV_WC_SUCCESS);
 }
 
 static bool verify(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	struct rdmux_send_entry *entry = entry_of(request);
-	const uint32_t *lkeys = rdmux_send_entry_lkeys(entry);
+	struct rdmux_wqe *wqe = rdmux_wqe_of(request);
+	const uint32_t *lkeys = rdmux_wqe_lkeys(wqe);
 	uint32_t domain = rdmux_qp_of_channel(channel)->domain;
 
-	for (unsigned i = 0; i < entry->lkey_count; i++)
-		if (entry->iov[i].iov_len &&
-		    !rdmux_lkey_still_covers(lkeys[i], entry->iov[i], domain,
-					     entry->outcome.opcode->fetches))
+	for (unsigned i = 0; i < wqe->lkey_count; i++)
+		if (wqe->iov[i].iov_len &&
+		    !rdmux_lkey_still_covers(lkeys[i], wqe->iov[i], domain, wqe->opcode->fetches))
 			return false;
 	return true;
 }

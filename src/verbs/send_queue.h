@@ -1,66 +1,58 @@
 /*
- * send_queue.h: a QP's requests, from their post to their completion in posting order.
+ * send_queue.h: a QP's ring of WQEs, which start and complete in posting order.
  *
- * Only requests that could not be carried out at once have an entry in the ring. All count against
- * the queue's depth until a completion at or after them is polled.
+ * send_queue.c has the ring and the completions, and requester.c starts the WQEs. They
+ * count against the queue's depth until a completion
+ * at or after them is polled.
  *
- * Threading: hold the QP's lock for every call that takes a QP.
+ * Threading: hold the QP's lock for every call that takes a QP. The next WQE is written under that,
+ *            or under the batch's lock if the QP has one.
  */
 #ifndef RDMUX_VERBS_SEND_QUEUE_H
 #define RDMUX_VERBS_SEND_QUEUE_H
 
-#include <infiniband/verbs.h>
-
 #include "core/channel.h"
 #include "verbs/cq.h"
-#include "verbs/dc/turns.h"
-#include "verbs/qp_type.h"
+#include "verbs/wqe.h"
 
 struct rdmux_qp;
 
-/* What its completion says of a request. */
-struct rdmux_send_outcome {
-	uint64_t wr_id;
-	const struct rdmux_opcode *opcode;
-	uint32_t length;
-	uint8_t status; /* enum ibv_wc_status */
-	uint8_t reason; /* enum rdmux_reason, given as vendor_err */
-	bool signalled;
-};
-
-struct rdmux_send_entry {
-	struct rdmux_request request;
-	struct rdmux_send_outcome outcome;
-	bool done;
-	uint8_t lkey_count;
-	uint64_t operands[2];
-	/* For a DC initiator: see turns.h. */
-	struct rdmux_channel *channel;
-	struct rdmux_send_entry *next_held;
-	/* The request's buffers, and after the last of them their lkeys, or the inline data. */
-	struct iovec iov[];
+/* Why a WQE that is posted may have to wait. */
+enum rdmux_blocked {
+	RDMUX_BLOCKED_PAUSED = 1 << 0,   /* the QP is not in RTS */
+	RDMUX_BLOCKED_FLUSHING = 1 << 1, /* it is in SQE or ERR */
+	RDMUX_BLOCKED_HALTED = 1 << 2, /* a request has failed, so later ones wait to be flushed */
+	RDMUX_BLOCKED_BEHIND = 1 << 3, /* an earlier one has yet to start */
+	RDMUX_BLOCKED_TURNS = 1 << 4,  /* DC and XRC: not all requests may be under way together */
 };
 
 struct rdmux_send_queue {
+	uint32_t opcodes; /* that may be posted now, a bit each */
 	uint32_t depth, max_sge, max_inline;
-	bool signal_all;
-	bool halted; /* a request has failed, so later ones only wait to be flushed */
-	/* The backlog's. */
-	bool diverted; /* new requests go to it */
-	bool awaited;  /* it wants to know when the ring is empty */
-	bool alone;    /* nothing may start beside the request that is under way */
+	uint32_t always; /* IBV_SEND_SIGNALED, or 0 */
+	uint8_t blocked; /* enum rdmux_blocked */
+	bool advancing;
 
 	uint32_t posted, reads_posted; /* these wrap, as the returns do */
 	uint32_t unreported, reads_unreported;
 	struct rdmux_returns returns;
+	uint32_t last_completion; /* for rdmux_cq_push */
 
-	uint32_t first, queued;
+	_Atomic uint32_t queued; /* a batch reads it with no lock: only posting raises it */
+	uint32_t waiting;        /* those of them that have yet to start */
+	struct rdmux_wqe *oldest, *unstarted, *next;
 	uint32_t stride;
-	uint8_t *ring;
+	struct rdmux_wqe *ring, *end; /* there is one more at the end, which never enters */
+
+	/* Of the requests under way. */
+	const struct rdmux_channel *sole_channel; /* DC: NULL if they are on several */
+	bool only_safe_sends;                     /* DC */
+	bool alone;                               /* XRC: nothing may start beside it */
+
 	struct rdmux_list loans; /* under --check and the engine lock */
-	struct rdmux_turns turns;
-	struct rdmux_list backlog;
 };
+
+/* send_queue.c */
 
 /* The callbacks of every channel of a QP. */
 extern const struct rdmux_channel_ops rdmux_send_channel_ops;
@@ -69,34 +61,56 @@ int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 			  const struct ibv_qp_cap *cap, bool signal_all);
 void rdmux_send_queue_destroy(struct rdmux_send_queue *queue);
 
-/* Adds an entry at the end, for the caller to fill in and then post on a channel or finish. */
-struct rdmux_send_entry *rdmux_send_queue_append(struct rdmux_send_queue *queue);
-
-/* The queue must have an entry. */
-struct rdmux_send_entry *rdmux_send_queue_oldest(const struct rdmux_send_queue *queue);
-
-static inline uint32_t *rdmux_send_entry_lkeys(struct rdmux_send_entry *entry)
+/* Acquire, paired with retiring: the WQEs that it does not count are free to be written. */
+static inline uint32_t rdmux_send_queued(const struct rdmux_send_queue *queue)
 {
-	return (uint32_t *)(void *)&entry->iov[entry->request.iov_count];
+	return atomic_load_explicit(&queue->queued, memory_order_acquire);
 }
 
-/* The entry needs no channel. If it has failed, the QP stops when its turn comes. */
-void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_send_entry *entry,
-		       enum ibv_wc_status status);
+static inline uint32_t rdmux_send_under_way(const struct rdmux_send_queue *queue)
+{
+	return rdmux_send_queued(queue) - queue->waiting;
+}
 
-/* The oldest request has ended, and has no entry or no longer has one. */
-void rdmux_send_retire(struct rdmux_qp *qp, const struct rdmux_send_outcome *outcome);
+/* Relaxed: the WQEs were free before this rose. */
+static inline uint32_t rdmux_send_slots_in_use(const struct rdmux_send_queue *queue)
+{
+	return queue->posted - atomic_load_explicit(&queue->returns.slots, memory_order_relaxed);
+}
 
-/* How many of its entries will make no completion if they succeed? */
+/* An empty ring starts again, so a deep queue that keeps up touches little of it. */
+static inline struct rdmux_wqe *rdmux_send_next(const struct rdmux_send_queue *queue)
+{
+	return rdmux_send_queued(queue) ? queue->next : queue->ring;
+}
+
+static inline struct rdmux_wqe *rdmux_send_after(const struct rdmux_send_queue *queue,
+						 struct rdmux_wqe *wqe)
+{
+	wqe = (struct rdmux_wqe *)(void *)((uint8_t *)wqe + queue->stride);
+	return wqe == queue->end ? queue->ring : wqe;
+}
+
+/* The WQE has ended. If it has failed, the QP stops when its turn comes. */
+void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv_wc_status status);
+
+/* How many of its WQEs will make no completion if they succeed? */
 uint32_t rdmux_send_queue_unsignalled(const struct rdmux_send_queue *queue);
-
 /* Has the oldest request failed? */
 bool rdmux_send_queue_failed(const struct rdmux_send_queue *queue);
-
-/* With the channels closed: completes every entry in error. */
+/* With the channels closed: completes every WQE in error. */
 void rdmux_send_queue_flush(struct rdmux_qp *qp);
-
 /* With the channels closed and the CQ purged: forgets every request. */
 void rdmux_send_queue_reset(struct rdmux_send_queue *queue);
+
+/* requester.c */
+
+/* Posts the next WQE, which has been written. */
+void rdmux_send_submit(struct rdmux_qp *qp, struct rdmux_wqe *wqe);
+/* Starts what can start, after a change of state or a completion. */
+RDMUX_APART void rdmux_send_advance(struct rdmux_qp *qp);
+/* Explains, and finishes the WQE. */
+RDMUX_COLD void rdmux_send_fail(struct rdmux_qp *qp, struct rdmux_wqe *wqe,
+				enum ibv_wc_status status, const char *cause);
 
 #endif

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "runtime/engine.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
 #include "verbs/status.h"

@@ -10,7 +10,8 @@
 struct rdmux_srq {
 	struct ibv_srq ibv;
 	struct rdmux_receive_queue queue;
-	uint32_t limit;    /* under the engine lock; 0 unless armed */
+	uint32_t limit;    /* 0 unless armed */
+	uint8_t set;       /* the poll set of its QPs, or 0 */
 	atomic_uint users; /* QPs */
 	struct rdmux_event_tally events;
 	struct rdmux_status_endpoint *shown;
@@ -27,7 +28,7 @@ static inline struct rdmux_srq *rdmux_srq(struct ibv_srq *srq)
 	return rdmux_container_of(srq, struct rdmux_srq, ibv);
 }
 
-/* Hold the engine lock. A receive was taken, which may have left fewer than the limit. */
+/* A receive was taken, which may have left fewer than the limit. */
 void rdmux_srq_check_limit(struct rdmux_srq *srq);
 
 /* The context's operations. */

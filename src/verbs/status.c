@@ -1,6 +1,7 @@
 #include "verbs/status.h"
 
-#include "init/engine.h"
+#include "net/address.h"
+#include "runtime/engine.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/srq.h"
@@ -14,7 +15,7 @@ static void describe_peer(const struct rdmux_qp *qp, struct rdmux_status_descrip
 		return;
 	description->peer_address.host = route.host;
 	description->peer_address.slot = rdmux_qp_number_slot(qp->attr.dest_qp_num);
-	rdmux_engine_normalise(&description->peer_address);
+	rdmux_address_normalise(&description->peer_address);
 }
 
 void rdmux_qp_show(struct rdmux_qp *qp)

@@ -3,10 +3,11 @@
 #include <stdlib.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/keys.h"
 #include "verbs/mr.h"
 #include "verbs/pd.h"
+#include "verbs/post.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
 
@@ -80,13 +81,11 @@ int rdmux_window_free(struct ibv_mw *mw)
 	return 0;
 }
 
-void rdmux_window_describe_bind(struct rdmux_work *work, enum ibv_mw_type type, struct ibv_mw *mw,
+void rdmux_window_describe_bind(struct rdmux_wqe *wqe, enum ibv_mw_type type, struct ibv_mw *mw,
 				uint32_t rkey, const struct ibv_mw_bind_info *info)
 {
-	work->sge_count = 0;
-	work->rkey = rkey;
-	work->remote_address = info->addr;
-	work->bind = (struct rdmux_bind){
+	rdmux_wqe_set_remote(wqe, rkey, info->addr);
+	wqe->bind = (struct rdmux_bind){
 		.length = info->length,
 		.window_lkey = mw ? window_of(mw)->lkey : 0,
 		.mr_lkey = info->mr ? rdmux_mr_lkey(rdmux_mr(info->mr)) : 0,
@@ -98,21 +97,19 @@ void rdmux_window_describe_bind(struct rdmux_work *work, enum ibv_mw_type type, 
 int rdmux_window_bind(struct ibv_qp *ibv_qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
-	struct rdmux_work work = {
-		.wr_id = bind->wr_id,
-		.opcode = IBV_WR_BIND_MW,
-		.flags = bind->send_flags,
-	};
+	int err = 0;
 
-	rdmux_window_describe_bind(&work, IBV_MW_TYPE_1, mw, ibv_inc_rkey(mw->rkey),
-				   &bind->bind_info);
-	rdmux_lock(&qp->lock);
+	rdmux_post_lock(qp, qp->post_locks);
 
-	int err = rdmux_work_post(qp, &work, 1, "ibv_bind_mw");
+	struct rdmux_wqe *wqe = rdmux_post_begin(qp, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags,
+						 "ibv_bind_mw", &err);
 
-	rdmux_unlock(&qp->lock);
-	if (!err)
-		mw->rkey = work.rkey;
+	if (wqe) {
+		mw->rkey = ibv_inc_rkey(mw->rkey);
+		rdmux_window_describe_bind(wqe, IBV_MW_TYPE_1, mw, mw->rkey, &bind->bind_info);
+		rdmux_post_submit(qp, wqe, 1, "ibv_bind_mw");
+	}
+	rdmux_post_unlock(qp, qp->post_locks);
 	return rdmux_as_errno(err);
 }
 
@@ -124,25 +121,25 @@ static const struct rdmux_local_memory *holder_of(uint32_t lkey)
 }
 
 /* The rest of these return what is wrong as a clause, or NULL. */
-static const char *window_fault(const struct rdmux_qp *qp, const struct rdmux_work *work,
+static const char *window_fault(const struct rdmux_qp *qp, const struct rdmux_wqe *wqe,
 				const struct rdmux_window *window)
 {
 	if (!window)
 		return "its window has been deallocated";
 	if (window->region.domain != qp->domain)
 		return "the window is in another PD than the QP";
-	if (window->ibv.type != work->bind.type)
+	if (window->ibv.type != wqe->bind.type)
 		return "a window of type 1 is bound with ibv_bind_mw, not with a work request";
 	if (window->ibv.type == IBV_MW_TYPE_2 && window->mr)
 		return "a window of type 2 that is bound must be invalidated first";
-	if (window->ibv.type == IBV_MW_TYPE_1 && work->bind.access & IBV_ACCESS_ZERO_BASED)
+	if (window->ibv.type == IBV_MW_TYPE_1 && wqe->bind.access & IBV_ACCESS_ZERO_BASED)
 		return "only a window of type 2 can be zero-based";
-	if ((work->rkey ^ window->region.key) >> RDMUX_KEY_INDEX_SHIFT)
+	if ((wqe->request.key ^ window->region.key) >> RDMUX_KEY_INDEX_SHIFT)
 		return "only the low 8 bits of a window's rkey can change; use ibv_inc_rkey";
 	return NULL;
 }
 
-static const char *memory_fault(const struct rdmux_qp *qp, const struct rdmux_work *work,
+static const char *memory_fault(const struct rdmux_qp *qp, const struct rdmux_wqe *wqe,
 				const struct rdmux_mr *mr)
 {
 	if (!mr)
@@ -151,27 +148,27 @@ static const char *memory_fault(const struct rdmux_qp *qp, const struct rdmux_wo
 		return "the MR was not registered with IBV_ACCESS_MW_BIND";
 	if (mr->region.domain != qp->domain)
 		return "the MR is in another PD than the QP";
-	if (work->bind.access & RDMUX_REMOTE_CHANGES && !(mr->access & IBV_ACCESS_LOCAL_WRITE))
+	if (wqe->bind.access & RDMUX_REMOTE_CHANGES && !(mr->access & IBV_ACCESS_LOCAL_WRITE))
 		return "remote write and atomic rights need an MR with IBV_ACCESS_LOCAL_WRITE";
 
-	uint64_t offset = work->remote_address - mr->region.base;
+	uint64_t offset = wqe->request.address - mr->region.base;
 
-	if (offset > mr->region.length || work->bind.length > mr->region.length - offset)
+	if (offset > mr->region.length || wqe->bind.length > mr->region.length - offset)
 		return "the window does not lie within the MR; check the address and the length";
 	return NULL;
 }
 
 static void publish(struct rdmux_window *window, struct rdmux_mr *mr, const struct rdmux_qp *qp,
-		    const struct rdmux_work *work)
+		    const struct rdmux_wqe *wqe)
 {
-	uint64_t offset = work->remote_address - mr->region.base;
+	uint64_t offset = wqe->request.address - mr->region.base;
 
 	window->region = (struct rdmux_region){
 		.domain = qp->domain,
-		.rights = rdmux_rights_from_access(work->bind.access),
-		.key = work->rkey,
-		.base = work->bind.access & IBV_ACCESS_ZERO_BASED ? 0 : work->remote_address,
-		.length = work->bind.length,
+		.rights = rdmux_rights_from_access(wqe->bind.access),
+		.key = wqe->request.key,
+		.base = wqe->bind.access & IBV_ACCESS_ZERO_BASED ? 0 : wqe->request.address,
+		.length = wqe->bind.length,
 		.start = (uint8_t *)(uintptr_t)((uintptr_t)mr->region.start + offset),
 		.sparse = mr->region.sparse,
 		.watched = true,
@@ -184,22 +181,22 @@ static void publish(struct rdmux_window *window, struct rdmux_mr *mr, const stru
 	mr->windows++;
 }
 
-static const char *bind_window(const struct rdmux_qp *qp, const struct rdmux_work *work)
+static const char *bind_window(const struct rdmux_qp *qp, const struct rdmux_wqe *wqe)
 {
-	struct rdmux_window *window = holder_of(work->bind.window_lkey)->window;
-	struct rdmux_mr *mr = holder_of(work->bind.mr_lkey)->mr;
-	bool only_unbinds = work->bind.type == IBV_MW_TYPE_1 && !work->bind.length;
-	const char *fault = window_fault(qp, work, window);
+	struct rdmux_window *window = holder_of(wqe->bind.window_lkey)->window;
+	struct rdmux_mr *mr = holder_of(wqe->bind.mr_lkey)->mr;
+	bool only_unbinds = wqe->bind.type == IBV_MW_TYPE_1 && !wqe->bind.length;
+	const char *fault = window_fault(qp, wqe, window);
 
 	if (!fault && !only_unbinds)
-		fault = memory_fault(qp, work, mr);
+		fault = memory_fault(qp, wqe, mr);
 	if (fault)
 		return fault;
 	rdmux_window_unbind(window);
 	if (only_unbinds)
-		window->region.key = work->rkey;
+		window->region.key = wqe->request.key;
 	else
-		publish(window, mr, qp, work);
+		publish(window, mr, qp, wqe);
 	return NULL;
 }
 
@@ -229,16 +226,16 @@ struct rdmux_window *rdmux_window_of_peer(const struct rdmux_qp *qp, uint32_t rk
 	return window;
 }
 
-void rdmux_window_carry_out(struct rdmux_qp *qp, const struct rdmux_work *work)
+void rdmux_window_carry_out(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
 {
 	const char *fault = NULL;
 
-	if (work->opcode == IBV_WR_BIND_MW)
-		fault = bind_window(qp, work);
-	else if (work->opcode == IBV_WR_LOCAL_INV)
-		fault = invalidate(qp, work->immediate);
+	if (wqe->opcode == &rdmux_opcodes[IBV_WR_BIND_MW])
+		fault = bind_window(qp, wqe);
+	else if (wqe->opcode == &rdmux_opcodes[IBV_WR_LOCAL_INV])
+		fault = invalidate(qp, (uint32_t)wqe->request.data);
 	if (fault)
-		rdmux_work_fail(qp, work, IBV_WC_MW_BIND_ERR, fault);
+		rdmux_send_fail(qp, wqe, IBV_WC_MW_BIND_ERR, fault);
 	else
-		rdmux_work_succeed(qp, work);
+		rdmux_send_finish(qp, wqe, IBV_WC_SUCCESS);
 }

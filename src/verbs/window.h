@@ -10,14 +10,14 @@
 #ifndef RDMUX_VERBS_WINDOW_H
 #define RDMUX_VERBS_WINDOW_H
 
-#include "verbs/work.h"
+#include "verbs/wqe.h"
 
-/* No lock. Makes @work, whose opcode is IBV_WR_BIND_MW, a request for a window of @type. */
-void rdmux_window_describe_bind(struct rdmux_work *work, enum ibv_mw_type type, struct ibv_mw *mw,
+/* No lock. Makes @wqe, whose opcode is IBV_WR_BIND_MW, a request for a window of @type. */
+void rdmux_window_describe_bind(struct rdmux_wqe *wqe, enum ibv_mw_type type, struct ibv_mw *mw,
 				uint32_t rkey, const struct ibv_mw_bind_info *info);
 
 /* Hold the QP's lock too. Carries out a local request, and completes it. */
-void rdmux_window_carry_out(struct rdmux_qp *qp, const struct rdmux_work *work);
+void rdmux_window_carry_out(struct rdmux_qp *qp, struct rdmux_wqe *wqe);
 
 /* The window that the peer of @qp may invalidate by @rkey, or NULL. */
 struct rdmux_window *rdmux_window_of_peer(const struct rdmux_qp *qp, uint32_t rkey);

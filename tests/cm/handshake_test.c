@@ -1,7 +1,8 @@
 /* The engine's handshake, which rdma_cm and libfabric share, and what a bad peer can do to it. */
 #include "cm/dialogue.h"
 #include "cm/fixture.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "runtime/engine.h"
 
 #define SPACE RDMUX_SPACE_LIBFABRIC
 #define BACKLOG 4

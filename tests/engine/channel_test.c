@@ -12,11 +12,11 @@
 
 #include "core/channel.h"
 #include "core/endpoint.h"
+#include "core/link.h"
 #include "core/progress.h"
-#include "init/engine.h"
+#include "init/start.h"
 #include "mem/judge.h"
-#include "net/link.h"
-#include "net/shm/private.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/settings.h"
 
@@ -24,7 +24,7 @@
 #define PAIRS 12
 
 #define await(condition)                                                                           \
-	for (uint64_t deadline = rdmux_now() + 60 * RDMUX_SECOND; !(condition); rdmux_progress())  \
+	for (uint64_t deadline = rdmux_now() + 60 * RDMUX_SECOND; !(condition); rdmux_progress(0)) \
 	assert_true(rdmux_now() < deadline)
 
 /* A channel and the endpoint that it leads to. Callbacks may run on the helper thread. */
@@ -177,7 +177,7 @@ static void post_send(struct pair *pair, struct work *work, unsigned number, siz
 static void short_messages_that_are_taken_promptly_touch_little_of_the_ring(void **state)
 {
 	size_t page = (size_t)getpagesize(), touched = 0;
-	unsigned char resident[RDMUX_RING_BYTES / 4096];
+	static unsigned char resident[RDMUX_WIRE_POOL_BYTES / 4096];
 	struct pair pair;
 	struct work work;
 
@@ -187,16 +187,15 @@ static void short_messages_that_are_taken_promptly_touch_little_of_the_ring(void
 		await(pair.completed > number);
 	}
 
-	uintptr_t ring = (uintptr_t)rdmux_shm_conn(pair.channel.link->conn)->out;
-
-	assert_int_equal(mincore((void *)(ring - ring % page), RDMUX_RING_BYTES, resident), 0);
-	for (size_t i = 0; i < RDMUX_RING_BYTES / page; i++)
+	assert_int_equal(
+		mincore(pair.channel.link->out.pool.memory, RDMUX_WIRE_POOL_BYTES, resident), 0);
+	for (size_t i = 0; i < RDMUX_WIRE_POOL_BYTES / page; i++)
 		touched += resident[i] & 1;
 	pair_close(&pair);
-	assert_in_range(touched, 1, RDMUX_RING_BYTES / page / 2);
+	assert_in_range(touched * page, 1, RDMUX_MAX(128 << 10, 2 * page));
 }
 
-static void refused_messages_arrive_once_and_in_order_on_more_channels_than_lanes(void **state)
+static void refused_messages_arrive_once_and_in_order_on_many_channels(void **state)
 {
 	enum {
 		MESSAGES = 150,
@@ -376,7 +375,7 @@ static void *work_while_cancelled(void *task)
 	for (unsigned run = 1; run < TASKS; run++) {
 		rdmux_task_defer(task);
 		while (points_passed == run)
-			rdmux_progress();
+			rdmux_progress(0);
 	}
 	pthread_testcancel();
 	return NULL;
@@ -473,8 +472,7 @@ static int start(void)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(
-			refused_messages_arrive_once_and_in_order_on_more_channels_than_lanes),
+		cmocka_unit_test(refused_messages_arrive_once_and_in_order_on_many_channels),
 		cmocka_unit_test(short_message_does_not_wait_for_another_channels_long_one),
 		cmocka_unit_test(closing_a_channel_in_mid_message_gives_the_receive_back),
 		cmocka_unit_test(bytes_beyond_the_landing_are_dropped),

@@ -17,8 +17,10 @@
 #include <unistd.h>
 
 #include "core/progress.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "net/address.h"
 #include "net/name.h"
+#include "runtime/engine.h"
 #include "runtime/timer.h"
 #include "util/clock.h"
 
@@ -113,7 +115,7 @@ static int resolve(const struct in6_addr *host, uint32_t space, uint16_t port, u
 	if (err)
 		return err;
 
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 	while (sem_wait(&waiter.woken))
 		;
 	sem_destroy(&waiter.woken);

@@ -4,7 +4,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "runtime/counters.h"
+#include "init/statistics.h"
+#include "proto/counters.h"
 #include "scif/fixture.h"
 
 #define SELF SCIF_FENCE_INIT_SELF

@@ -1,7 +1,8 @@
 /* The byte stream. */
 #include <signal.h>
 
-#include "runtime/counters.h"
+#include "init/statistics.h"
+#include "proto/counters.h"
 #include "scif/fixture.h"
 
 #define BUFFERED 4095

@@ -15,7 +15,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "runtime/counters.h"
+#include "proto/counters.h"
 #include "util/clock.h"
 
 #define MEMBERS 3

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "init/statistics.h"
 #include "stress/session.h"
 #include "verbs/fixture/usage.h"
 

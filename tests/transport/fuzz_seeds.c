@@ -13,15 +13,16 @@
 #include <cmocka.h>
 
 #include "net/tcp/greeting.h"
-#include "proto/frame.h"
+#include "proto/packet.h"
 #include "proto/reason.h"
 #include "transport/fuzz_wire.h"
 
 #define INPUTS 1000
-#define MOST_FRAMES 12
+#define MOST_PACKETS 12
+#define CONNECTIONS 3
 
 static const char *corpus;
-static uint8_t input[MOST_FRAMES * 2 * FUZZ_REGION_BYTES];
+static uint8_t input[MOST_PACKETS * 2 * FUZZ_REGION_BYTES];
 static size_t used;
 
 static bool one_in(unsigned count)
@@ -51,24 +52,41 @@ static void append(const void *bytes, size_t length)
 	used += length;
 }
 
-static void append_frame(struct rdmux_frame frame, size_t payload)
+static void append_packet(struct rdmux_packet packet, size_t payload)
 {
-	size_t head = rdmux_frame_head(frame.type, frame.flags);
-	uint32_t prefix = htole32(head + payload);
+	size_t header = rdmux_header_size(packet.type, packet.flags);
+	uint32_t prefix = htole32(header + payload);
 
-	rdmux_frame_swap(&frame, head);
+	rdmux_packet_swap(&packet);
 	append(&prefix, sizeof(prefix));
-	append(&frame, head);
+	append(&packet, header);
 	memset(input + used, 'x', payload);
 	used += payload;
 }
 
-static void append_piece(struct rdmux_frame frame, uint8_t place, size_t offset, size_t bytes)
+static uint32_t any_connection(void)
 {
-	frame.flags |= place;
-	frame.offset = mostly(offset);
-	frame.count = mostly(bytes);
-	append_frame(frame, frame.type == RDMUX_READ ? 0 : bytes);
+	return mostly(1 + 2 * (random() % CONNECTIONS));
+}
+
+static void append_open(uint32_t connection)
+{
+	append_packet((struct rdmux_packet){ .type = RDMUX_PACKET_OPEN,
+					     .flags = random(),
+					     .service = mostly(RDMUX_SERVICE_RC),
+					     .connection = connection,
+					     .mtu_shift = mostly(0),
+					     .msn = mostly(0),
+					     .endpoint = mostly(FUZZ_ENDPOINT + random() % 2) },
+		      0);
+}
+
+static void append_fragment(struct rdmux_packet packet, uint8_t place, size_t offset, size_t bytes)
+{
+	packet.flags |= place;
+	packet.offset = mostly(offset);
+	packet.count = mostly(bytes);
+	append_packet(packet, packet.type == RDMUX_READ ? 0 : bytes);
 }
 
 static void append_request(void)
@@ -80,55 +98,62 @@ static void append_request(void)
 	size_t room = key == FUZZ_KEY_OPEN ? FUZZ_REGION_BYTES : 1000;
 	/* At either end of the region, or a little beyond it. */
 	uint64_t start = (one_in(2) ? 0 : room - bytes) + (one_in(4) ? 8 * (random() % 3 - 1) : 0);
-	struct rdmux_frame frame = {
+	struct rdmux_packet packet = {
 		.type = type,
-		.flags = random() & ~RDMUX_FRAME_WHOLE,
-		.behind = mostly(random() % 2),
-		.lane = mostly(random() % RDMUX_LANES),
-		.service = mostly(RDMUX_SERVICE_RC),
-		.endpoint = mostly(FUZZ_ENDPOINT + random() % 2),
-		.mtu_shift = mostly(0),
+		.flags = (random() & ~RDMUX_PACKET_WHOLE) | RDMUX_PACKET_LONG,
+		.connection = any_connection(),
 		.reads = mostly(1),
 		.marks = mostly(0),
 		.token = mostly(FUZZ_TOKEN),
 		.key = mostly(key),
+		.data = mostly(FUZZ_BASE + start),
 		.address = mostly(FUZZ_BASE + start),
 		.length = mostly(bytes),
 		.atomic_op = mostly(0),
 		.atomic_type = mostly(0),
+		.fault = mostly(0),
 	};
 
-	if (type == RDMUX_ATOMIC || one_in(2)) {
-		append_piece(frame, RDMUX_FRAME_WHOLE, 0, bytes);
+	if (one_in(2)) {
+		if (one_in(type <= RDMUX_WRITE ? 2 : 40))
+			packet.flags &= ~RDMUX_PACKET_LONG;
+		append_fragment(packet, RDMUX_PACKET_WHOLE, 0, bytes);
 		return;
 	}
 	if (!one_in(10))
-		append_piece(frame, RDMUX_FRAME_FIRST, 0, bytes / 2);
-	if (one_in(10))
-		append_frame((struct rdmux_frame){ .type = RDMUX_FRAME_CANCEL, .lane = frame.lane },
-			     0);
-	frame.length = mostly(frame.length);
-	frame.key = mostly(frame.key);
+		append_fragment(packet, RDMUX_PACKET_FIRST, 0, bytes / 2);
+	if (one_in(10)) {
+		append_packet((struct rdmux_packet){ .type = RDMUX_PACKET_CLOSE,
+						     .connection = packet.connection },
+			      0);
+		append_open(packet.connection += 2 * CONNECTIONS);
+	}
+	packet.length = mostly(packet.length);
+	packet.key = mostly(packet.key);
 	if (!one_in(10))
-		append_piece(frame, RDMUX_FRAME_LAST, bytes / 2, bytes - bytes / 2);
+		append_fragment(packet, RDMUX_PACKET_LAST, bytes / 2, bytes - bytes / 2);
 }
 
 /* To the read, the atomic or the send that FUZZ_ASKED has in flight. */
 static void append_answer(unsigned number)
 {
-	struct rdmux_frame frame = { .type = RDMUX_FRAME_DATA, .ack = mostly(number) };
+	struct rdmux_packet packet = { .type = RDMUX_PACKET_DATA,
+				       .connection = mostly(1),
+				       .msn = mostly(number) };
 
 	if (one_in(4)) {
-		frame.type = RDMUX_FRAME_REFUSAL;
-		frame.flags = random();
-		frame.sequence = random() % (RDMUX_REASONS + 1);
-		frame.token = mostly(random());
-		frame.key = mostly(1);
-		append_frame(frame, 0);
+		packet.type = one_in(8) ? RDMUX_PACKET_RESUME + random() % 2 : RDMUX_PACKET_NAK;
+		packet.flags = random();
+		packet.reason = random() % (RDMUX_REASONS + 1);
+		packet.token = mostly(random());
+		packet.key = mostly(1);
+		append_packet(packet, 0);
 	} else if (number < 2) {
-		append_frame(frame, mostly(number ? 8 : FUZZ_ASKED_BYTES) % FUZZ_REGION_BYTES);
+		append_packet(packet, mostly(number ? 8 : FUZZ_ASKED_BYTES) % FUZZ_REGION_BYTES);
 	} else {
-		append_frame((struct rdmux_frame){ .type = RDMUX_FRAME_ACK, .ack = mostly(3) }, 0);
+		packet.type = RDMUX_PACKET_ACK;
+		packet.msn = mostly(3);
+		append_packet(packet, 0);
 	}
 }
 
@@ -152,7 +177,9 @@ static void make_input(void)
 	used = 1;
 	if (input[0] == FUZZ_STRANGER)
 		append_greeting();
-	for (unsigned left = 1 + random() % MOST_FRAMES, answers = 0; left; left--) {
+	for (uint32_t i = 0; i < CONNECTIONS; i++)
+		append_open(1 + 2 * i);
+	for (unsigned left = 1 + random() % MOST_PACKETS, answers = 0; left; left--) {
 		if (input[0] == FUZZ_ASKED && answers < 3 && !one_in(4))
 			append_answer(answers++);
 		else

@@ -11,11 +11,12 @@
 
 #include "core/channel.h"
 #include "core/endpoint.h"
-#include "init/engine.h"
+#include "init/start.h"
 #include "mem/atomic.h"
 #include "net/tcp/socket.h"
 #include "net/tcp/tcp.h"
-#include "proto/frame.h"
+#include "proto/packet.h"
+#include "runtime/engine.h"
 
 #define GUARD 0xC7
 #define GUARD_BYTES 4096
@@ -185,7 +186,7 @@ static void greet(struct rdmux_conn *conn)
 		await(conn->fd, conn->events);
 	require(!err);
 
-	uint8_t welcome[sizeof(uint32_t) + RDMUX_HEAD_SHORT];
+	uint8_t welcome[sizeof(uint32_t) + RDMUX_HEADER_SHORT];
 
 	await(conn->fd, POLLIN);
 	require(rdmux_socket_receive(conn->fd, welcome, sizeof(welcome)) == sizeof(welcome));

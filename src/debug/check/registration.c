@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "core/link.h"
 #include "debug/check/loan.h"
-#include "init/engine.h"
 #include "mem/mappings.h"
 #include "mem/remap/move.h"
-#include "net/link.h"
+#include "runtime/engine.h"
 
 /* Accesses after which a guarded region is opened. */
 #define PROBATION 32

@@ -1,6 +1,6 @@
 #include "debug/check/terms.h"
 
-#include "net/link.h"
+#include "core/link.h"
 
 /* What one request says of its sender. Zero is unknown, or beside the point. */
 struct terms {
@@ -57,10 +57,11 @@ void rdmux_terms_declare(const struct rdmux_channel *channel, struct rdmux_reque
 		request->data = channel->read_depth;
 }
 
-void rdmux_terms_check_frame(const struct rdmux_gate *gate, const struct rdmux_frame *frame)
+void rdmux_terms_check_packet(const struct rdmux_responder *responder,
+			      const struct rdmux_intake *in)
 {
-	bool declared = declares_depth(frame->service, frame->type);
+	bool declared = declares_depth(responder->service, in->packet.type);
 
-	compare((struct terms){ frame->mtu_shift, declared ? (uint8_t)frame->data : 0 }, gate,
-		NULL);
+	compare((struct terms){ responder->mtu_shift, declared ? (uint8_t)in->packet.data : 0 },
+		&in->endpoint->gate, NULL);
 }

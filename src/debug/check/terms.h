@@ -7,8 +7,8 @@
 
 #include "core/channel.h"
 #include "core/endpoint.h"
+#include "core/responder.h"
 #include "debug/check.h"
-#include "proto/frame.h"
 
 /* Hold the channel's lock. Compares with the gate that the peer publishes, if it is in sight. */
 RDMUX_API void rdmux_terms_check_peer(const struct rdmux_channel *channel, bool fetches,
@@ -18,6 +18,7 @@ RDMUX_API void rdmux_terms_check_peer(const struct rdmux_channel *channel, bool 
 void rdmux_terms_declare(const struct rdmux_channel *channel, struct rdmux_request *request);
 
 /* Hold the engine lock. Compares a request from the gate's own peer with that gate. */
-void rdmux_terms_check_frame(const struct rdmux_gate *gate, const struct rdmux_frame *frame);
+void rdmux_terms_check_packet(const struct rdmux_responder *responder,
+			      const struct rdmux_intake *in);
 
 #endif

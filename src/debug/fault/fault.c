@@ -8,8 +8,9 @@
 #include "core/endpoint.h"
 #include "debug/control.h"
 #include "debug/fault/outage.h"
-#include "debug/hook.h"
-#include "init/engine.h"
+#include "net/address.h"
+#include "runtime/engine.h"
+#include "runtime/hook.h"
 #include "util/log.h"
 
 #define ACTION(name) (1u << RDMUX_FAULT_##name)
@@ -208,7 +209,7 @@ static int find_peers(const struct rdmux_fault *fault, struct rdmux_peers *peers
 	if (fault->has_peer_host) {
 		peers->reach = RDMUX_PEERS_HOST;
 		peers->address.host = fault->peer_host;
-		rdmux_engine_normalise(&peers->address);
+		rdmux_address_normalise(&peers->address);
 	}
 	if (!fault->peer_pid)
 		return 0;

@@ -1,8 +1,8 @@
 #include "debug/fault/outage.h"
 
 #include "core/endpoint.h"
-#include "init/engine.h"
-#include "net/link.h"
+#include "core/link.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/log.h"
 

@@ -1,10 +1,10 @@
 #include "debug/fault/strike.h"
 
+#include "core/link.h"
 #include "core/state.h"
 #include "debug/fault/hold.h"
 #include "debug/fault/outage.h"
 #include "debug/trace/trace.h"
-#include "net/link.h"
 #include "util/fault_spec.h"
 
 static enum rdmux_reason reason_for(enum rdmux_fault_status status)
@@ -68,20 +68,19 @@ enum rdmux_hook_step rdmux_strike_request(struct rdmux_channel *channel,
 	return verdict.reason ? stop(channel, request, &verdict) : RDMUX_HOOK_GO;
 }
 
-enum rdmux_reason rdmux_strike_frame(const struct rdmux_link *link,
-				     const struct rdmux_endpoint *endpoint)
+enum rdmux_reason rdmux_strike_packet(const struct rdmux_responder *responder,
+				      const struct rdmux_intake *in)
 {
-	const struct rdmux_frame *frame = &link->in.frame;
+	const struct rdmux_packet *packet = &in->packet;
 
 	/* A reliable request that has begun cannot begin again, so it may finish. */
-	if (rdmux_hooked_for(RDMUX_HOOK_FAULT) && !endpoint->ops->internal &&
-	    frame->flags & (RDMUX_FRAME_FIRST | RDMUX_FRAME_UNRELIABLE)) {
-		enum rdmux_reason outage = rdmux_outage_between(&link->address);
+	if (rdmux_hooked_for(RDMUX_HOOK_FAULT) && !in->endpoint->ops->internal &&
+	    (packet->flags & RDMUX_PACKET_FIRST || responder->unreliable)) {
+		enum rdmux_reason outage = rdmux_outage_between(&responder->link->address);
 
 		if (outage)
 			return outage == RDMUX_REASON_CUT ? outage : RDMUX_REASON_PEER_PORT_DOWN;
 	}
-	if (!(frame->flags & RDMUX_FRAME_INJECTED))
-		return RDMUX_REASON_NONE;
-	return is_remote(frame->reads) ? frame->reads : RDMUX_REASON_UNSUPPORTED;
+	return !packet->fault || is_remote(packet->fault) ? packet->fault
+							  : RDMUX_REASON_UNSUPPORTED;
 }

@@ -8,14 +8,14 @@
 
 #include "core/channel.h"
 #include "core/endpoint.h"
-#include "debug/hook.h"
+#include "runtime/hook.h"
 
 /* For the first unsent request, before any of it has gone. */
 enum rdmux_hook_step rdmux_strike_request(struct rdmux_channel *channel,
 					  struct rdmux_request *request);
 
-/* The reason to refuse the link's incoming frame for, or RDMUX_REASON_NONE. */
-enum rdmux_reason rdmux_strike_frame(const struct rdmux_link *link,
-				     const struct rdmux_endpoint *endpoint);
+/* The reason to refuse the packet for, or RDMUX_REASON_NONE. */
+enum rdmux_reason rdmux_strike_packet(const struct rdmux_responder *responder,
+				      const struct rdmux_intake *in);
 
 #endif

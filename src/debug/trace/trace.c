@@ -1,10 +1,11 @@
 #include "debug/trace/trace.h"
 
-#include "debug/hook.h"
+#include "core/link.h"
+#include "core/state.h"
 #include "debug/trace/roce.h"
-#include "init/engine.h"
 #include "mem/atomic.h"
-#include "net/link.h"
+#include "runtime/engine.h"
+#include "runtime/hook.h"
 
 static bool is_verbs(uint8_t service)
 {
@@ -65,99 +66,93 @@ void rdmux_trace_completed(const struct rdmux_channel *channel, const struct rdm
 		rdmux_roce_response(&exchange);
 }
 
-static struct rdmux_request request_in(const struct rdmux_inbound *in)
+static struct rdmux_request request_in(const struct rdmux_intake *in)
 {
-	const struct rdmux_frame *frame = &in->frame;
+	const struct rdmux_packet *packet = &in->packet;
 	struct rdmux_request request = {
-		.operation = frame->type,
-		.marks = frame->marks,
-		.length = frame->length,
-		.token = frame->token,
-		.key = frame->key,
-		.data = frame->data,
-		.address = frame->address,
-		.sequence = frame->sequence,
+		.operation = packet->type,
+		.marks = packet->marks,
+		.length = packet->length,
+		.token = packet->token,
+		.key = packet->key,
+		.data = packet->data,
+		.address = packet->address,
+		.sequence = packet->psn,
 	};
 
-	if (frame->type == RDMUX_ATOMIC) {
-		request.atomic_op = frame->atomic_op;
-		if (in->length >=
-		    sizeof(uint64_t) * (frame->atomic_op == RDMUX_ATOMIC_COMPARE_SWAP ? 2 : 1))
+	if (packet->type == RDMUX_ATOMIC) {
+		request.atomic_op = packet->atomic_op;
+		if (packet->count >=
+		    sizeof(uint64_t) * (packet->atomic_op == RDMUX_ATOMIC_COMPARE_SWAP ? 2 : 1))
 			request.operands = in->payload;
 	}
 	return request;
 }
 
 /* What a write or read in pieces has moved, or what an atomic has fetched. */
-static struct iovec bytes_touched(const struct rdmux_inbound *in)
+static struct iovec bytes_touched(const struct rdmux_intake *in)
 {
-	const struct rdmux_frame *frame = &in->frame;
+	const struct rdmux_packet *packet = &in->packet;
 	const struct rdmux_region *region = in->arrival->message.region;
 
-	if (frame->type == RDMUX_ATOMIC) {
-		const struct rdmux_reply *reply =
-			&in->replies[(in->first_reply + in->reply_count - 1) % RDMUX_WINDOW];
-		bool fetched = frame->flags & RDMUX_FRAME_FETCH && !reply->large;
+	if (packet->type == RDMUX_ATOMIC)
+		return (struct iovec){ (void *)in->old, in->old ? packet->length : 0 };
 
-		return (struct iovec){ (void *)reply->old, fetched ? frame->length : 0 };
-	}
-
-	struct iovec bytes = { .iov_len = frame->length };
+	struct iovec bytes = { .iov_len = packet->length };
 	struct rdmux_reached reached = { 0 };
 
-	if (!region || rdmux_region_bytes(region, frame->address, false, &reached, &bytes) !=
+	if (!region || rdmux_region_bytes(region, packet->address, false, &reached, &bytes) !=
 			       RDMUX_REACH_PLAIN)
 		return (struct iovec){ 0 };
 	return bytes;
 }
 
 /* A message is recorded once: when its last frame lands, or when it is refused. */
-static bool ends_message(const struct rdmux_inbound *in)
+static bool ends_message(const struct rdmux_responder *responder, const struct rdmux_intake *in)
 {
-	uint8_t flags = in->frame.flags;
+	uint8_t flags = in->packet.flags;
 
 	if (in->fate == RDMUX_FATE_LANDING)
-		return flags & RDMUX_FRAME_LAST;
-	if (in->fate == RDMUX_FATE_SKIPPED || in->verdict.reason == RDMUX_REASON_PEER_PORT_DOWN ||
+		return flags & RDMUX_PACKET_LAST;
+	if (in->fate != RDMUX_FATE_REFUSED || in->verdict.reason == RDMUX_REASON_PEER_PORT_DOWN ||
 	    in->verdict.reason == RDMUX_REASON_CUT)
 		return false;
-	if (!(flags & RDMUX_FRAME_UNRELIABLE))
+	if (!responder->unreliable)
 		return true;
-	return flags & RDMUX_FRAME_FIRST &&
-	       (in->verdict.reason != RDMUX_REASON_BUSY || flags & RDMUX_FRAME_HURRIED);
+	return flags & RDMUX_PACKET_FIRST &&
+	       (in->verdict.reason != RDMUX_REASON_BUSY || flags & RDMUX_PACKET_HURRIED);
 }
 
-void rdmux_trace_taken(const struct rdmux_link *link)
+void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in)
 {
-	const struct rdmux_inbound *in = &link->in;
-	const struct rdmux_frame *frame = &in->frame;
+	const struct rdmux_packet *packet = &in->packet;
 
-	if (!is_verbs(frame->service) || !ends_message(in))
+	if (!is_verbs(responder->service) || !ends_message(responder, in))
 		return;
 
 	bool landed = in->fate == RDMUX_FATE_LANDING;
-	bool at_hand = in->payload && !frame->offset && frame->type < RDMUX_READ;
-	struct iovec bytes = { (void *)in->payload, at_hand ? in->length : 0 };
+	bool at_hand = in->payload && !packet->offset && packet->type < RDMUX_READ;
+	struct iovec bytes = { (void *)in->payload, at_hand ? packet->count : 0 };
 	struct rdmux_request request = request_in(in);
 	const struct rdmux_roce_exchange exchange = {
-		.requester = { &link->address, frame->source },
-		.responder = { &rdmux_engine_identity()->address, frame->endpoint },
-		.service = frame->service,
-		.mtu_shift = frame->mtu_shift,
+		.requester = { &responder->link->address, responder->sender },
+		.responder = { &rdmux_engine_identity()->address, responder->endpoint },
+		.service = responder->service,
+		.mtu_shift = responder->mtu_shift,
 		.request = &request,
 	};
 	char text[RDMUX_VERDICT_TEXT];
 
 	request.iov = &bytes;
 	request.iov_count = 1;
-	if (landed && frame->type == RDMUX_SEND) {
+	if (landed && packet->type == RDMUX_SEND) {
 		request.iov = in->iov;
 		request.iov_count = (uint8_t)in->iov_count;
-	} else if (landed && bytes.iov_len < frame->length) {
+	} else if (landed && bytes.iov_len < packet->length) {
 		bytes = bytes_touched(in);
 	}
 	rdmux_roce_request(&exchange, landed ? NULL : rdmux_verdict_text(&in->verdict, text));
-	if (frame->flags & RDMUX_FRAME_UNRELIABLE)
+	if (responder->unreliable)
 		return;
 	if (landed)
 		rdmux_roce_response(&exchange);

@@ -9,6 +9,7 @@
 #define RDMUX_DEBUG_TRACE_TRACE_H
 
 #include "core/channel.h"
+#include "core/responder.h"
 
 /* The first unsent request is leaving, unless it has yet to wait for others. */
 void rdmux_trace_sent(struct rdmux_channel *channel, struct rdmux_request *request,
@@ -21,6 +22,6 @@ void rdmux_trace_completed(const struct rdmux_channel *channel, const struct rdm
 			   const struct rdmux_verdict *failure);
 
 /* The responder has carried out or refused the link's incoming frame. */
-void rdmux_trace_taken(const struct rdmux_link *link);
+void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in);
 
 #endif

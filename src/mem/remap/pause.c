@@ -1,7 +1,8 @@
 #include "mem/remap/pause.h"
 
-#include "init/engine.h"
-#include "net/link.h"
+#include "mem/hazard.h"
+#include "mem/table.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 
 #define PEER_PATIENCE (100 * RDMUX_MILLISECOND)
@@ -25,7 +26,7 @@ bool rdmux_pause_begin(void)
 	rdmux_engine_lock();
 	began = rdmux_now();
 	tell_peers(true);
-	for (unsigned round = 0; rdmux_links_in_use(RDMUX_MARK_CMA, RDMUX_MARK_CMA); round++) {
+	for (unsigned round = 0; rdmux_upcalls.peers_use(RDMUX_MARK_CMA, RDMUX_MARK_CMA); round++) {
 		if (rdmux_now() - began > PEER_PATIENCE) {
 			rdmux_pause_end();
 			return false;

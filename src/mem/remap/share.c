@@ -4,9 +4,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "init/engine.h"
 #include "mem/remap/move.h"
 #include "mem/remap/state.h"
+#include "runtime/engine.h"
 #include "runtime/timer.h"
 #include "util/clock.h"
 #include "util/sparse.h"

@@ -16,13 +16,14 @@
 #include "util/segment.h"
 
 /* Changes with the layout of anything that two processes map, and with the frames. */
-#define LAYOUT_VERSION 1
+#define LAYOUT_VERSION 2
 
 /* Small enough that the consumer starts early, large enough to pay for a frame. */
 #define PIECE (16 * 1024)
 
 enum {
-	FD_BELL,
+	FD_DOORBELLS,
+	FD_POOL,
 	FD_ATTACHMENTS,
 	FD_SEGMENT = FD_ATTACHMENTS + RDMUX_SHM_ATTACHMENTS,
 	FD_COUNT
@@ -46,15 +47,33 @@ static int map_segment(struct rdmux_shm_conn *shm, int fd)
 	if (!shm->segment)
 		return -errno;
 	shm->ours = &shm->segment->ends[!shm->dialer];
-	shm->out = &shm->segment->rings[!shm->dialer];
+	rdmux_ring_start_writing(&shm->out, shm->segment->rings[!shm->dialer], 0,
+				 RDMUX_SHM_RING_BYTES);
 	shm->theirs = &shm->segment->ends[shm->dialer];
-	shm->in = &shm->segment->rings[shm->dialer];
+	rdmux_ring_start_reading(&shm->in, shm->segment->rings[shm->dialer], 0,
+				 RDMUX_SHM_RING_BYTES);
 	return 0;
+}
+
+static int make_pool(struct rdmux_shm_conn *shm)
+{
+	shm->pool_fd = rdmux_segment_create("rdmux-wires", RDMUX_WIRE_POOL_BYTES);
+	if (shm->pool_fd < 0)
+		return fail(shm, shm->pool_fd, NULL);
+	shm->extras.our_pool = rdmux_segment_map(shm->pool_fd, 0, RDMUX_WIRE_POOL_BYTES, true);
+	return shm->extras.our_pool ? 0 : fail(shm, -errno, NULL);
 }
 
 static int say_hello(struct rdmux_shm_conn *shm)
 {
-	int fds[FD_COUNT] = { [FD_BELL] = shm->self->bell, [FD_SEGMENT] = shm->segment_fd };
+	int err = shm->extras.our_pool ? 0 : make_pool(shm);
+
+	if (err)
+		return err;
+
+	int fds[FD_COUNT] = { [FD_DOORBELLS] = shm->self->doorbells,
+			      [FD_POOL] = shm->pool_fd,
+			      [FD_SEGMENT] = shm->segment_fd };
 	struct hello hello;
 
 	memset(&hello, 0, sizeof(hello));
@@ -63,8 +82,8 @@ static int say_hello(struct rdmux_shm_conn *shm)
 	memcpy(&hello.identity, shm->self->identity, sizeof(hello.identity));
 	memcpy(&fds[FD_ATTACHMENTS], shm->self->attachments, sizeof(shm->self->attachments));
 
-	int err = rdmux_local_send(shm->conn.fd, &hello, sizeof(hello), fds,
-				   shm->dialer ? FD_COUNT : FD_SEGMENT);
+	err = rdmux_local_send(shm->conn.fd, &hello, sizeof(hello), fds,
+			       shm->dialer ? FD_COUNT : FD_SEGMENT);
 
 	/* A user may have only so many descriptors in transit. No event says when there is room. */
 	if (err == -ETOOMANYREFS) {
@@ -74,6 +93,8 @@ static int say_hello(struct rdmux_shm_conn *shm)
 	if (err)
 		return err == -EPIPE ? fail(shm, -ECONNRESET, "the process has exited")
 				     : fail(shm, err, NULL);
+	rdmux_descriptor_close(shm->pool_fd);
+	shm->pool_fd = -1;
 	shm->hello_sent = true;
 	return 0;
 }
@@ -81,12 +102,16 @@ static int say_hello(struct rdmux_shm_conn *shm)
 /* Takes the attachments out of @fds if all is well. */
 static int adopt_hello(struct rdmux_shm_conn *shm, const struct hello *hello, int *fds)
 {
-	if (hello->version != LAYOUT_VERSION || hello->bit >= RDMUX_BELL_BITS)
+	if (hello->version != LAYOUT_VERSION || hello->bit >= RDMUX_DOORBELL_BITS)
 		return fail(shm, -EPROTO, "it runs another version of rdmux");
 	if (fds[shm->dialer ? FD_SEGMENT - 1 : FD_SEGMENT] < 0)
 		return fail(shm, -EMFILE, "we are out of descriptors (see ulimit -n)");
-	shm->their_bell = rdmux_segment_map(fds[FD_BELL], 0, sizeof(*shm->their_bell), true);
-	if (!shm->their_bell)
+	shm->their_doorbells =
+		rdmux_segment_map(fds[FD_DOORBELLS], 0, sizeof(*shm->their_doorbells), true);
+	if (shm->their_doorbells)
+		shm->extras.their_pool =
+			rdmux_segment_map(fds[FD_POOL], 0, RDMUX_WIRE_POOL_BYTES, true);
+	if (!shm->extras.their_pool)
 		return fail(shm, -errno, NULL);
 
 	int err = shm->dialer ? 0 : map_segment(shm, fds[FD_SEGMENT]);
@@ -150,13 +175,18 @@ void rdmux_shm_close(struct rdmux_conn *conn, bool inherited)
 	if (!inherited)
 		shutdown(conn->fd, SHUT_RDWR);
 	rdmux_descriptor_close(conn->fd);
+	rdmux_descriptor_close(shm->pool_fd);
 	rdmux_descriptor_close(shm->segment_fd);
 	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
 		rdmux_descriptor_close(shm->extras.attachments[i]);
 	if (shm->segment)
 		munmap(shm->segment, sizeof(*shm->segment));
-	if (shm->their_bell)
-		munmap(shm->their_bell, sizeof(*shm->their_bell));
+	if (shm->their_doorbells)
+		munmap(shm->their_doorbells, sizeof(*shm->their_doorbells));
+	if (shm->extras.our_pool)
+		munmap(shm->extras.our_pool, RDMUX_WIRE_POOL_BYTES);
+	if (shm->extras.their_pool)
+		munmap(shm->extras.their_pool, RDMUX_WIRE_POOL_BYTES);
 	free(shm);
 }
 
@@ -174,6 +204,7 @@ static int conn_create(const struct rdmux_shm_self *self, int fd, pid_t pid, uns
 		.conn = { .ops = &rdmux_shm_ops, .fd = fd, .events = EPOLLIN, .piece = PIECE },
 		.self = self,
 		.segment_fd = -1,
+		.pool_fd = -1,
 		.bit = bit,
 		.extras.pid = pid,
 	};

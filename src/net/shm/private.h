@@ -1,56 +1,51 @@
-/* private.h: what the greeting and the frame calls of a shared-memory connection have in common. */
+/* private.h: what the files of a link within a host have in common. */
 #ifndef RDMUX_NET_SHM_PRIVATE_H
 #define RDMUX_NET_SHM_PRIVATE_H
 
-#include "net/shm/bell.h"
-#include "net/shm/payload.h"
-#include "net/shm/ring.h"
+#include "net/conn.h"
+#include "net/shm/doorbell.h"
 #include "net/shm/shm.h"
 
-/* Two lines, because processors fetch them in pairs. */
-#define RDMUX_SHM_APART (2 * RDMUX_CACHE_LINE)
+#define RDMUX_SHM_RING_BYTES (256u * 1024)
 
 /* What one end shows to the other. */
 struct rdmux_shm_end {
-	/* Written after each run of frames, and read only by a peer that is waiting. */
+	/* Written after each run of packets, and read only by a peer that is short of room. */
 	_Alignas(RDMUX_SHM_APART) _Atomic uint64_t head;
-	_Atomic uint16_t note;
-	/* Read after each frame, and seldom written. */
+	/* Read after each packet, and seldom written. */
 	_Alignas(RDMUX_SHM_APART) atomic_uint parked;
 	atomic_uint wants_room;
 	_Alignas(RDMUX_SHM_APART) uint8_t annex[RDMUX_SHM_ANNEX_BYTES];
 };
 
-/* The dialer is end 0 and produces into ring 0. */
+/* The dialer is end 0 and writes to ring 0. */
 struct rdmux_shm_segment {
 	struct rdmux_shm_end ends[2];
-	struct rdmux_ring rings[2];
+	uint8_t rings[2][RDMUX_SHM_RING_BYTES];
 };
 
 struct rdmux_shm_conn {
 	struct rdmux_conn conn;
 	struct rdmux_shm_end *ours, *theirs;
-	struct rdmux_bell *their_bell;
+	struct rdmux_doorbells *their_doorbells;
 	unsigned their_bit;
 
 	/* Sending. */
-	struct rdmux_ring *out;
-	uint64_t tail, limit;        /* a frame that ends by the limit needs no further thought */
+	struct rdmux_ring_writer out;
 	_Atomic uint64_t their_head; /* as last read; park looks at it too */
 	struct rdmux_payload_copier copier;
 	uint8_t reserved_head[RDMUX_CONN_HEAD_MAX];
 
 	/* Receiving. */
-	struct rdmux_ring *in;
-	uint64_t head, head_shown;
+	struct rdmux_ring_cursor in;
 	uint32_t peeked;
-	uint16_t note_posted, note_read;
+	uint32_t unshown; /* bytes that have been consumed since the peer was told */
 	bool hung_up;
 
 	/* The greeting. */
 	const struct rdmux_shm_self *self;
 	struct rdmux_shm_segment *segment;
-	int segment_fd;
+	int segment_fd, pool_fd;
 	unsigned bit;
 	bool dialer, hello_sent, hello_heard;
 	struct rdmux_shm_extras extras;

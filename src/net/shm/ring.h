@@ -1,9 +1,10 @@
 /*
- * ring.h: frames from one producer to one consumer, in memory that both map.
+ * ring.h: packets from one writer to one reader, in memory that both map.
  *
- * A frame starts on a cache line with a word that holds its length and a stamp of the lap, so a
- * short frame and the news of it travel in one line and the consumer never writes to the ring.
- * Positions count bytes from the first lap on, and each side keeps its own in private memory.
+ * A packet starts on a cache line with a word that holds its length and a stamp of the lap, so a
+ * short packet and the news of it travel in one line, and the reader never writes to the ring. A
+ * lap ends with a jump, to the start of the same area or of another, which is how a ring grows.
+ * The reader tells the writer its place by other means: the lap, and below that the offset.
  *
  * Trust: the other side can rewrite the ring at any moment; a word is read once and checked.
  */
@@ -18,120 +19,125 @@
 
 #include "util/compiler.h"
 
-#define RDMUX_RING_BYTES (256u * 1024)
 #define RDMUX_RING_LENGTH_BITS 20
-/* In place of a length: the next frame is at the start of the ring. */
-#define RDMUX_RING_WRAP ((1u << RDMUX_RING_LENGTH_BITS) - 1)
+/* In place of a length. The next word is the offset at which the next lap starts. */
+#define RDMUX_RING_JUMP ((1u << RDMUX_RING_LENGTH_BITS) - 1)
+#define RDMUX_RING_WORD sizeof(uint32_t)
 
-struct rdmux_ring_line {
-	_Alignas(RDMUX_CACHE_LINE) _Atomic uint32_t word;
-	uint8_t bytes[RDMUX_CACHE_LINE - sizeof(uint32_t)];
+/* Each side keeps its own in private memory. */
+struct rdmux_ring_cursor {
+	uint8_t *at;
+	uint8_t *limit; /* a packet that ends before this needs no further thought */
+	uint32_t stamp, lap;
+	uint8_t *memory;
 };
 
-struct rdmux_ring {
-	struct rdmux_ring_line lines[RDMUX_RING_BYTES / RDMUX_CACHE_LINE];
+struct rdmux_ring_writer {
+	struct rdmux_ring_cursor tail;
+	uint32_t start, size; /* of the area */
+	uint32_t first_lap;   /* in it */
 };
 
-static inline _Atomic uint32_t *rdmux_ring_word(struct rdmux_ring *ring, uint64_t position)
+static inline _Atomic uint32_t *rdmux_ring_word(uint8_t *at)
 {
-	return (_Atomic uint32_t *)(void *)((uint8_t *)ring + position % RDMUX_RING_BYTES);
-}
-
-static inline uint8_t *rdmux_ring_bytes(struct rdmux_ring *ring, uint64_t position)
-{
-	return (uint8_t *)ring + position % RDMUX_RING_BYTES + sizeof(uint32_t);
-}
-
-/* Never zero, which is what fresh memory holds. */
-static inline uint32_t rdmux_ring_stamp(uint64_t position)
-{
-	return (uint32_t)(position / RDMUX_RING_BYTES % 0x800) | 0x800;
+	return (_Atomic uint32_t *)(void *)at;
 }
 
 static inline size_t rdmux_ring_footprint(size_t length)
 {
-	return (sizeof(uint32_t) + length + RDMUX_CACHE_LINE - 1) & ~(size_t)(RDMUX_CACHE_LINE - 1);
+	return (RDMUX_RING_WORD + length + RDMUX_CACHE_LINE - 1) & -(size_t)RDMUX_CACHE_LINE;
 }
 
-static inline size_t rdmux_ring_left_in_lap(uint64_t position)
+/* The longest packet that an empty ring of @size bytes takes, wherever in it the last one ended. */
+static inline uint32_t rdmux_ring_longest(uint32_t size)
 {
-	return RDMUX_RING_BYTES - position % RDMUX_RING_BYTES;
+	return size / 2 - RDMUX_CACHE_LINE - RDMUX_RING_WORD;
 }
 
-/* May a frame go at @tail while the consumer is at @head? The line after it must be free too. */
-static inline bool rdmux_ring_has_room(uint64_t head, uint64_t tail, size_t length)
+static inline uint64_t rdmux_ring_place(const struct rdmux_ring_cursor *cursor)
 {
-	size_t needed = rdmux_ring_footprint(length);
-
-	if (needed > rdmux_ring_left_in_lap(tail))
-		needed += rdmux_ring_left_in_lap(tail);
-	return tail - head < RDMUX_RING_BYTES - needed;
+	return (uint64_t)cursor->lap << 32 | (uint64_t)(cursor->at - cursor->memory);
 }
 
-/* A frame that ends by this position, and within its lap, has room. */
-static inline uint64_t rdmux_ring_room_ends(uint64_t head)
+/* Both sides start at the same offset, where the word must be 0. */
+void rdmux_ring_start_writing(struct rdmux_ring_writer *writer, uint8_t *memory, uint32_t start,
+			      uint32_t size);
+void rdmux_ring_start_reading(struct rdmux_ring_cursor *head, uint8_t *memory, uint32_t start,
+			      size_t memory_size);
+
+static inline bool rdmux_ring_has_room(const struct rdmux_ring_writer *writer, size_t length)
 {
-	return head + RDMUX_RING_BYTES - RDMUX_CACHE_LINE;
+	return rdmux_ring_footprint(length) < (size_t)(writer->tail.limit - writer->tail.at);
 }
 
-/* Ends the lap, which has begun. A frame must follow, and have room at the start of the ring. */
-static inline void rdmux_ring_wrap(struct rdmux_ring *ring, uint64_t *tail)
+/* For when it has not: looks again, given the reader's place, and may end the lap. */
+bool rdmux_ring_make_room(struct rdmux_ring_writer *writer, uint64_t head, size_t length);
+/* Goes on in an area that the reader is not in. */
+void rdmux_ring_move(struct rdmux_ring_writer *writer, uint32_t start, uint32_t size);
+
+/* Has the reader left all earlier areas? */
+static inline bool rdmux_ring_is_followed(const struct rdmux_ring_writer *writer, uint64_t head)
 {
-	/* The first line always holds the word of an earlier lap, so it needs no care. */
-	atomic_store_explicit(rdmux_ring_word(ring, *tail),
-			      rdmux_ring_stamp(*tail) << RDMUX_RING_LENGTH_BITS | RDMUX_RING_WRAP,
-			      memory_order_release);
-	*tail += rdmux_ring_left_in_lap(*tail);
+	return writer->tail.lap - (uint32_t)(head >> 32) <= writer->tail.lap - writer->first_lap;
 }
 
-/* Where the bytes of the next frame go. There must be room. */
-static inline uint8_t *rdmux_ring_reserve(struct rdmux_ring *ring, uint64_t *tail, size_t length)
+static inline uint8_t *rdmux_ring_bytes(const struct rdmux_ring_cursor *cursor)
 {
-	if (rdmux_ring_footprint(length) > rdmux_ring_left_in_lap(*tail))
-		rdmux_ring_wrap(ring, tail);
-	return rdmux_ring_bytes(ring, *tail);
+	return cursor->at + RDMUX_RING_WORD;
 }
 
-static inline void rdmux_ring_commit(struct rdmux_ring *ring, uint64_t *tail, size_t length)
+/* The reader looks there next, and old payload might pass for a packet. */
+static inline void rdmux_ring_defuse(uint8_t *next, uint32_t stamp)
 {
-	uint64_t next = *tail + rdmux_ring_footprint(length);
-	_Atomic uint32_t *after = rdmux_ring_word(ring, next);
-
-	/* The consumer looks there next, and old payload might pass for a frame. */
-	if (rdmux_unlikely(atomic_load_explicit(after, memory_order_relaxed) >>
-				   RDMUX_RING_LENGTH_BITS ==
-			   rdmux_ring_stamp(next)))
-		atomic_store_explicit(after, 0, memory_order_relaxed);
-	/* Release, paired with rdmux_ring_peek: the frame is complete before its word is seen. */
-	atomic_store_explicit(rdmux_ring_word(ring, *tail),
-			      rdmux_ring_stamp(*tail) << RDMUX_RING_LENGTH_BITS | (uint32_t)length,
-			      memory_order_release);
-	*tail = next;
+	if (rdmux_unlikely((atomic_load_explicit(rdmux_ring_word(next), memory_order_relaxed) ^
+			    stamp) <= RDMUX_RING_JUMP))
+		atomic_store_explicit(rdmux_ring_word(next), 0, memory_order_relaxed);
 }
 
-static inline bool rdmux_ring_is_empty(struct rdmux_ring *ring, uint64_t head)
+static inline void rdmux_ring_commit(struct rdmux_ring_writer *writer, size_t length)
 {
-	return atomic_load_explicit(rdmux_ring_word(ring, head), memory_order_relaxed) >>
-		       RDMUX_RING_LENGTH_BITS !=
-	       rdmux_ring_stamp(head);
+	uint8_t *at = writer->tail.at, *next = at + rdmux_ring_footprint(length);
+	uint32_t stamp = writer->tail.stamp;
+
+	rdmux_ring_defuse(next, stamp);
+	/* Release, paired with rdmux_ring_length: the packet is complete before its word is seen.
+	 */
+	atomic_store_explicit(rdmux_ring_word(at), stamp | (uint32_t)length, memory_order_release);
+	writer->tail.at = next;
 }
 
-/* The length of the frame at *head, -EAGAIN or -EPROTO. */
-static inline int rdmux_ring_peek(struct rdmux_ring *ring, uint64_t *head)
+/* More than RDMUX_RING_JUMP if there is nothing. */
+static inline uint32_t rdmux_ring_length(const struct rdmux_ring_cursor *head)
 {
-	for (;;) {
-		uint32_t word =
-			atomic_load_explicit(rdmux_ring_word(ring, *head), memory_order_acquire);
-		uint32_t length = word & RDMUX_RING_WRAP;
+	return atomic_load_explicit(rdmux_ring_word(head->at), memory_order_acquire) ^ head->stamp;
+}
 
-		if (word >> RDMUX_RING_LENGTH_BITS != rdmux_ring_stamp(*head))
-			return -EAGAIN;
-		if (rdmux_likely(rdmux_ring_footprint(length) <= rdmux_ring_left_in_lap(*head)))
-			return (int)length;
-		if (length != RDMUX_RING_WRAP || *head % RDMUX_RING_BYTES == 0)
-			return -EPROTO;
-		*head += rdmux_ring_left_in_lap(*head);
-	}
+static inline bool rdmux_ring_is_empty(const struct rdmux_ring_cursor *head)
+{
+	return rdmux_ring_length(head) > RDMUX_RING_JUMP;
+}
+
+static inline bool rdmux_ring_is_packet(const struct rdmux_ring_cursor *head, uint32_t length)
+{
+	return length < RDMUX_RING_JUMP &&
+	       rdmux_ring_footprint(length) < (size_t)(head->limit - head->at);
+}
+
+RDMUX_APART int rdmux_ring_follow(struct rdmux_ring_cursor *head);
+
+/* The length of the next packet, -EAGAIN or -EPROTO. */
+static inline int rdmux_ring_peek(struct rdmux_ring_cursor *head)
+{
+	uint32_t length = rdmux_ring_length(head);
+
+	if (rdmux_likely(rdmux_ring_is_packet(head, length)))
+		return (int)length;
+	return length > RDMUX_RING_JUMP ? -EAGAIN : rdmux_ring_follow(head);
+}
+
+static inline void rdmux_ring_consume(struct rdmux_ring_cursor *head, size_t length)
+{
+	head->at += rdmux_ring_footprint(length);
 }
 
 #endif

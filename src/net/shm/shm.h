@@ -8,6 +8,7 @@
 #define RDMUX_NET_SHM_SHM_H
 
 #include "net/conn.h"
+#include "net/shm/wire.h"
 
 /* Of the memfd that holds a connection's rings and annexes. */
 #define RDMUX_SHM_SEGMENT_NAME "rdmux-link"
@@ -17,7 +18,7 @@
 /* What a process gives to each peer. It outlives the connections. */
 struct rdmux_shm_self {
 	const struct rdmux_identity *identity;
-	int bell;
+	int doorbells;
 	int attachments[RDMUX_SHM_ATTACHMENTS];
 };
 
@@ -33,6 +34,7 @@ struct rdmux_shm_extras {
 	int attachments[RDMUX_SHM_ATTACHMENTS]; /* the caller's to close */
 	uint8_t *our_annex, *their_annex;       /* zeroed memory that both ends map */
 	struct rdmux_shm_annexes annexes;
+	uint8_t *our_pool, *their_pool; /* of wires; they last as long as the connection */
 };
 
 /* A socket that listens for @slot of this user and fabric, or -errno: -EADDRINUSE if it is taken.
@@ -53,5 +55,10 @@ uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn);
 
 /* Once, after the greeting. */
 void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras);
+
+/* These two are safe from any thread. Ring after a fence; the number comes from the peer. */
+RDMUX_APART void rdmux_shm_ring(struct rdmux_conn *conn, uint32_t doorbell);
+/* Wakes the peer's progress thread. */
+RDMUX_COLD void rdmux_shm_wake(struct rdmux_conn *conn);
 
 #endif

@@ -12,7 +12,7 @@
 #include "net/tcp/key.h"
 #include "util/settings.h"
 
-#define RDMUX_WIRE_VERSION 2
+#define RDMUX_WIRE_VERSION 3
 
 /* What a connection is for: a link, or the look-up of the name that any other value stands for. */
 #define RDMUX_SUBJECT_LINK 0

@@ -52,6 +52,16 @@ void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_verdict *ve
 		ofi_peer_break(peer, ofi_failure_from_verdict(&failure, verdict));
 }
 
+static void note_gap(struct ofi_peer *peer)
+{
+	const struct ofi_cq *cq = peer->endpoint->tx.cq;
+
+	if ((peer->broken || peer->state == OFI_PEER_ENDED) && cq && !peer->lost_a_send) {
+		peer->lost_a_send = true;
+		peer->failure_to_read = cq->failures_added;
+	}
+}
+
 static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *operation,
 			    const struct ofi_failure *failure)
 {
@@ -62,29 +72,18 @@ static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *o
 		[RDMUX_ATOMIC] = "an atomic operation",
 	};
 	struct ofi_endpoint *endpoint = peer->endpoint;
-	bool is_programs = operation->report.kind && endpoint->type != FI_EP_DGRAM;
+
 	char name[OFI_NAME_TEXT];
 
 	rdmux_status_error(endpoint->shown, fi_strerror(failure->error));
-	if (is_programs)
-		rdmux_explain("%s of %" PRIu64 " bytes to %s failed%s: %s",
-			      names[operation->request.operation], operation->request.length,
-			      ofi_name_text(&peer->name, name),
-			      operation->reported ? " after its buffer was given back" : "",
-			      failure->text);
-	/* A receiver that has gone misses nothing. One that has not must not miss it unnoticed. */
-	if (!operation->reported)
-		ofi_report_failure(endpoint, &operation->report, failure);
-	else if (is_programs && failure->error != FI_ECONNRESET)
-		ofi_report_failure(endpoint, &(struct ofi_report){ .kind = operation->report.kind },
-				   failure);
-	else
+	if (operation->reported)
 		return;
-	if ((peer->broken || peer->state == OFI_PEER_ENDED) && endpoint->tx.cq &&
-	    !peer->lost_a_send) {
-		peer->lost_a_send = true;
-		peer->failure_to_read = endpoint->tx.cq->failures_added;
-	}
+	if (endpoint->type != FI_EP_DGRAM)
+		rdmux_explain("%s of %" PRIu64 " bytes to %s failed: %s",
+			      names[operation->request.operation], operation->request.length,
+			      ofi_name_text(&peer->name, name), failure->text);
+	ofi_report_failure(endpoint, &operation->report, failure);
+	note_gap(peer);
 }
 
 static void release(struct ofi_endpoint *endpoint, struct ofi_operation *operation)
@@ -119,19 +118,19 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
 	struct ofi_operation *operation =
 		rdmux_container_of(request, struct ofi_operation, request);
-	bool completed = request->marks & OFI_MARK_COMPLETED;
+
 	struct ofi_failure failure;
 
 	peer->queued--;
 	peer->reads -= reads(request);
-	peer->completed -= completed;
+
 	if (rdmux_likely(!verdict)) {
 		peer->answered |= request->operation == RDMUX_SEND;
 		ofi_operation_finish(peer, operation, NULL);
 		return;
 	}
 	ofi_failure_from_verdict(&failure, verdict);
-	if (ends_stream(peer, verdict) || (completed && peer->endpoint->type != FI_EP_DGRAM)) {
+	if (ends_stream(peer, verdict)) {
 		ofi_peer_break(peer, &failure);
 		rdmux_channel_give_up(channel, verdict);
 	}
@@ -140,7 +139,32 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 	ofi_operation_finish(peer, operation, &failure);
 }
 
-const struct rdmux_channel_ops ofi_message_channel_ops = { .complete = on_complete };
+/* The program has been told that they were sent, so nothing may follow them. */
+static void on_lost(struct rdmux_channel *channel, uint64_t count,
+		    const struct rdmux_verdict *verdict)
+{
+	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
+	struct ofi_failure failure;
+	char name[OFI_NAME_TEXT];
+
+	if (peer->endpoint->type == FI_EP_DGRAM)
+		return;
+	ofi_peer_break(peer, ofi_failure_from_verdict(&failure, verdict));
+	rdmux_channel_give_up(channel, verdict);
+	rdmux_status_error(peer->endpoint->shown, fi_strerror(failure.error));
+	rdmux_explain("%" PRIu64 " short send%s to %s failed after the buffer was given back: %s",
+		      count, count == 1 ? "" : "s", ofi_name_text(&peer->name, name), failure.text);
+	/* A receiver that has gone misses nothing. One that has not must not miss it unnoticed. */
+	if (failure.error == FI_ECONNRESET)
+		return;
+	while (count--)
+		ofi_report_failure(peer->endpoint,
+				   &(struct ofi_report){ .kind = peer->injected_kind }, &failure);
+	note_gap(peer);
+}
+
+const struct rdmux_channel_ops ofi_message_channel_ops = { .complete = on_complete,
+							   .lost = on_lost };
 
 void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation)
 {
@@ -206,36 +230,19 @@ static bool copy_operands(struct ofi_endpoint *endpoint, struct ofi_operation *o
 	return copy;
 }
 
-/* A send that has nothing to report, with no marks and no buffer yet; or NULL. */
-static struct ofi_operation *allocate_send(struct ofi_endpoint *endpoint, size_t length)
-{
-	struct ofi_operation *operation = ofi_pool_get(&endpoint->operation_pool);
-
-	if (rdmux_unlikely(!operation))
-		return NULL;
-	rdmux_status_step(&endpoint->shown->queues[RDMUX_STATUS_SENDS].entered);
-
-	struct rdmux_request *request = &operation->request;
-
-	request->operation = RDMUX_SEND;
-	request->flags = RDMUX_UNAWAITED;
-	request->iov_count = 1;
-	request->iov = operation->iov;
-	request->length = length;
-	request->token = 0;
-	operation->report.kind = 0;
-	operation->reported = true;
-	operation->transfer = 0;
-	operation->block = NULL;
-	return operation;
-}
-
 struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, size_t length)
 {
-	struct ofi_operation *operation = allocate_send(endpoint, length);
+	struct ofi_operation *operation =
+		allocate(endpoint, &(struct rdmux_request){ .operation = RDMUX_SEND,
+							    .flags = RDMUX_UNAWAITED,
+							    .length = length });
 
-	if (operation)
-		operation->iov[0] = (struct iovec){ operation->small, length };
+	if (!operation)
+		return NULL;
+	operation->request.iov_count = 1;
+	operation->iov[0] = (struct iovec){ operation->small, length };
+	operation->report.kind = 0;
+	operation->reported = true;
 	return operation;
 }
 
@@ -263,53 +270,4 @@ struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 		operation->request.flags |= RDMUX_DATAGRAM;
 	}
 	return operation;
-}
-
-/*
- * The copy is needed only if the message must wait or be sent again, so it is made after posting,
- * while the message is on its way. One that must wait is reported when the peer has it.
- */
-bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagged *message,
-				const struct ofi_report *report)
-{
-	rdmux_channel_expect_send(&peer->messages);
-
-	struct ofi_endpoint *endpoint = peer->endpoint;
-	size_t length = message->msg_iov->iov_len;
-	struct ofi_operation *operation = allocate_send(endpoint, length);
-	bool has_data = report->flags & FI_REMOTE_CQ_DATA;
-
-	if (rdmux_unlikely(!operation))
-		return false;
-
-	struct rdmux_request *request = &operation->request;
-	uint8_t *copy = storage(endpoint, operation, length);
-
-	if (rdmux_unlikely(!copy)) {
-		release(endpoint, operation);
-		return false;
-	}
-	request->marks = OFI_MARK_COMPLETED | (report->kind & FI_TAGGED ? OFI_MARK_TAGGED : 0) |
-			 (has_data ? OFI_MARK_DATA : 0);
-	request->tag = message->tag;
-	request->data = has_data ? message->data : 0;
-	operation->iov[0] = *message->msg_iov;
-	operation->report.kind = report->kind;
-	peer->completed++;
-	ofi_operation_post(peer, operation);
-	/* Requests complete in order, so ours is still the channel's unless none is. */
-	if (!rdmux_channel_idle(&peer->messages)) {
-		rdmux_copy(copy, message->msg_iov->iov_base, length);
-		operation->iov[0].iov_base = copy;
-	}
-	if (rdmux_likely(rdmux_channel_has_sent_all(&peer->messages))) {
-		ofi_report_success(endpoint, report);
-		return true;
-	}
-	peer->completed--;
-	request->marks &= ~OFI_MARK_COMPLETED;
-	request->flags = 0;
-	operation->report = *report;
-	operation->reported = false;
-	return true;
 }

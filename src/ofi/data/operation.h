@@ -65,10 +65,6 @@ RDMUX_COLD void ofi_report_failure(struct ofi_endpoint *endpoint, const struct o
 struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work);
 
-/* Posts a short send of one buffer, and reports it if it has left. False if memory ran out. */
-bool ofi_operation_send_at_once(struct ofi_peer *peer, const struct fi_msg_tagged *message,
-				const struct ofi_report *report);
-
 /* A send of the provider's own, or NULL. The caller fills @small, and sets marks, tag and data. */
 struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, size_t length);
 void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation);

@@ -5,8 +5,8 @@
 
 #include "core/progress.h"
 #include "debug/check/loan.h"
-#include "init/engine.h"
 #include "ofi/endpoint/peer.h"
+#include "runtime/engine.h"
 #include "util/iov.h"
 #include "util/log.h"
 
@@ -403,7 +403,7 @@ RDMUX_FLAT ssize_t ofi_receive_post(struct ofi_endpoint *endpoint,
 		return err;
 	/* A peek always leaves an entry, so the read that follows it would make no progress. */
 	if (rdmux_unlikely(flags & FI_PEEK))
-		rdmux_progress();
+		rdmux_progress(0);
 	rdmux_engine_lock_quickly();
 	if (rdmux_unlikely((flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM))
 		err = receive_claimed(endpoint->receiver, message, flags);

@@ -3,12 +3,12 @@
 #include <inttypes.h>
 
 #include "core/progress.h"
-#include "debug/hook.h"
-#include "init/engine.h"
 #include "ofi/check.h"
 #include "ofi/data/transfer.h"
 #include "ofi/data/trigger.h"
 #include "ofi/endpoint/datagram.h"
+#include "runtime/engine.h"
+#include "runtime/hook.h"
 #include "util/log.h"
 
 /* Up to here, two copies that overlap are quicker than a round trip and cross-memory attach. */
@@ -188,7 +188,7 @@ RDMUX_FLAT RDMUX_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint,
 	if (rdmux_unlikely(lent) && result < 0)
 		ofi_check_take_back(endpoint, work);
 	if (result == -FI_EAGAIN || (result > 0 && result % PROGRESS_INTERVAL == 0))
-		rdmux_progress();
+		rdmux_progress(0);
 	return RDMUX_MIN(result, 0);
 }
 
@@ -209,8 +209,22 @@ static bool is_clear(const struct ofi_peer *peer)
 {
 	return rdmux_likely(peer->state == OFI_PEER_UP) && rdmux_likely(!peer->broken) &&
 	       rdmux_likely(peer->answered) && rdmux_likely(!peer->throttled) &&
-	       rdmux_likely(peer->queued == peer->completed) &&
-	       rdmux_likely(rdmux_channel_outlives_us(&peer->messages));
+	       rdmux_likely(!peer->queued);
+}
+
+static bool inject(struct ofi_peer *peer, const struct fi_msg_tagged *message,
+		   const struct ofi_report *report)
+{
+	bool has_data = report->flags & FI_REMOTE_CQ_DATA;
+	uint16_t marks = OFI_MARK_COMPLETED | (report->kind & FI_TAGGED ? OFI_MARK_TAGGED : 0) |
+			 (has_data ? OFI_MARK_DATA : 0);
+
+	if (!rdmux_channel_inject(&peer->messages, *message->msg_iov, marks, message->tag,
+				  has_data ? message->data : 0))
+		return false;
+	peer->injected_kind = report->kind;
+	ofi_report_success(peer->endpoint, report);
+	return true;
 }
 
 bool ofi_transmit_short(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
@@ -225,12 +239,10 @@ bool ofi_transmit_short(struct ofi_endpoint *endpoint, const struct fi_msg_tagge
 	rdmux_lock(&endpoint->lock);
 
 	bool sent = rdmux_likely(!find_peer(endpoint, message->addr, &peer)) && is_clear(peer) &&
-		    ofi_operation_send_at_once(peer, message, report);
-	bool behind = sent && peer->queued % PROGRESS_INTERVAL == 0;
+		    inject(peer, message, report);
 
 	rdmux_unlock(&endpoint->lock);
-	if (rdmux_unlikely(behind))
-		rdmux_progress();
+
 	return sent;
 }
 

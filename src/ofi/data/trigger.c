@@ -3,7 +3,7 @@
 #include <rdma/fi_trigger.h>
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "util/iov.h"
 #include "util/log.h"
 

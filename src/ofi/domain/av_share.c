@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "init/engine.h"
 #include "net/local.h"
+#include "runtime/engine.h"
 #include "runtime/watch.h"
 #include "util/descriptor.h"
 #include "util/lock.h"

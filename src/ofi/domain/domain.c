@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "init/start.h"
 #include "ofi/data/atomic.h"
 #include "ofi/data/transfer.h"
 #include "ofi/domain/av.h"
@@ -11,6 +11,7 @@
 #include "ofi/queues/counter.h"
 #include "ofi/queues/eq.h"
 #include "ofi/queues/poll.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 
 int ofi_gate_open(struct rdmux_endpoint *gate, const struct rdmux_endpoint_ops *ops,

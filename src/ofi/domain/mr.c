@@ -5,11 +5,11 @@
 
 #include "debug/check/registration.h"
 #include "debug/fault/fault.h"
-#include "init/engine.h"
 #include "mem/mappings.h"
 #include "ofi/domain/domain.h"
 #include "ofi/queues/counter.h"
 #include "ofi/queues/eq.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 
 static struct ofi_mr *mr_of(struct fid *fid)

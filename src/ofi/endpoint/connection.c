@@ -1,9 +1,9 @@
 #include "ofi/endpoint/connection.h"
 
-#include "init/engine.h"
 #include "ofi/endpoint/control.h"
 #include "ofi/endpoint/drain.h"
 #include "ofi/queues/eq.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 
 static void announce(struct ofi_endpoint *endpoint, uint32_t kind,

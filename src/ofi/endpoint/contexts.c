@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
 #include "ofi/endpoint/connection.h"
 #include "ofi/endpoint/control.h"
 #include "ofi/endpoint/datagram.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 
 /* Hands the program an endpoint that is complete, or frees one that could not be completed. */

@@ -2,11 +2,11 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
 #include "ofi/endpoint/contexts.h"
 #include "ofi/endpoint/drain.h"
 #include "ofi/endpoint/peer.h"
 #include "ofi/queues/eq.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 
 #define DIRECTIONS (FI_TRANSMIT | FI_RECV)

@@ -1,8 +1,8 @@
 #include "ofi/endpoint/drain.h"
 
 #include "core/progress.h"
-#include "init/engine.h"
 #include "ofi/endpoint/peer.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -45,7 +45,7 @@ void ofi_endpoint_drain(struct ofi_endpoint *endpoint)
 	for (unsigned round = 0; may_be_sending(endpoint) &&
 				 !is_too_late(start, CLOSE_SECONDS, "an endpoint is closing");
 	     round++)
-		if (!rdmux_progress())
+		if (!rdmux_progress(0))
 			rdmux_back_off(round);
 }
 
@@ -78,7 +78,7 @@ static __attribute__((destructor)) void drain_at_exit(void)
 	for (unsigned round = 0;
 	     any_may_be_sending() && !is_too_late(start, EXIT_SECONDS, "the process is exiting");
 	     round++) {
-		rdmux_progress_hand_over();
+		rdmux_progress_hand_over(0);
 		rdmux_back_off(round);
 	}
 }

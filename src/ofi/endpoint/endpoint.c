@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
 #include "ofi/check.h"
 #include "ofi/data/atomic.h"
 #include "ofi/data/calls.h"
@@ -13,6 +12,7 @@
 #include "ofi/endpoint/control.h"
 #include "ofi/endpoint/drain.h"
 #include "ofi/queues/eq.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 
 /* After this the engine knows nothing of the endpoint, and no peer touches the program's memory. */

@@ -4,10 +4,11 @@
  */
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "init/start.h"
 #include "ofi/endpoint/connection.h"
 #include "ofi/endpoint/control.h"
 #include "ofi/queues/eq.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 
 static int request_close(struct fid *fid)

@@ -32,7 +32,7 @@ static int take_number(struct ofi_peer *peer)
 
 bool ofi_peer_is_sending(const struct ofi_peer *peer)
 {
-	return peer->queued > peer->completed || !rdmux_channel_idle(&peer->steps) ||
+	return peer->queued || !rdmux_channel_idle(&peer->steps) ||
 	       !rdmux_channel_idle(&peer->bulk);
 }
 

@@ -41,13 +41,13 @@ struct ofi_peer {
 
 	/* Under the endpoint's lock. */
 	struct ofi_entry destination;
-	unsigned queued;    /* operations that are held, or on the channel for messages */
-	unsigned reads;     /* those of them on the channel that read */
-	unsigned offers;    /* transfers that are ours to send */
-	bool throttled;     /* the other end has too many unexpected bytes */
-	unsigned completed; /* those of the queued that have been reported already */
-	bool answered;      /* it has taken a message */
-	bool broken;        /* the connection must end, and nothing more may start */
+	unsigned queued;        /* operations that are held, or on the channel for messages */
+	unsigned reads;         /* those of them on the channel that read */
+	unsigned offers;        /* transfers that are ours to send */
+	bool throttled;         /* the other end has too many unexpected bytes */
+	uint64_t injected_kind; /* of the latest send that completed at once */
+	bool answered;          /* it has taken a message */
+	bool broken;            /* the connection must end, and nothing more may start */
 	/* Until the CQ's failures have been read up to that of the lost one, later sends fail. */
 	bool lost_a_send;
 	unsigned failure_to_read;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "core/progress.h"
-#include "init/engine.h"
 #include "ofi/domain/domain.h"
+#include "runtime/engine.h"
 #include "util/log.h"
 
 static uint64_t total_of(const struct ofi_counter *counter)
@@ -63,7 +63,7 @@ static struct ofi_counter *look_at(struct fid_cntr *fid)
 {
 	struct ofi_counter *counter = ofi_counter_of(&fid->fid);
 
-	rdmux_progress();
+	rdmux_progress(0);
 	atomic_store_explicit(&counter->seen, total_of(counter), memory_order_relaxed);
 	return counter;
 }
@@ -109,7 +109,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	struct ofi_wait wait = ofi_wait_begin(&counter->waitable, timeout);
 
 	if (counter->value < threshold)
-		rdmux_progress();
+		rdmux_progress(0);
 	while (counter->value < threshold && counter->errors == errors && ofi_wait_more(&wait))
 		wait.interrupted = false;
 	ofi_wait_end(&wait);

@@ -208,7 +208,7 @@ static size_t progress_into(const struct ofi_cq *cq, uint8_t *entries, size_t ro
 	reader.entry = entries;
 	reader.source = sources;
 	reader.room = room;
-	rdmux_progress();
+	rdmux_progress(0);
 	reader.cq = NULL;
 	return room - reader.room;
 }

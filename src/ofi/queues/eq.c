@@ -139,7 +139,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t
 	struct ofi_wait wait = ofi_wait_begin(&eq->waitable, timeout);
 	ssize_t result;
 
-	rdmux_progress();
+	rdmux_progress(0);
 	do
 		result = take(eq, kind, buffer, room, flags);
 	while (result == -FI_EAGAIN && ofi_wait_more(&wait));

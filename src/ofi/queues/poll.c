@@ -27,7 +27,7 @@ static int set_poll(struct fid_poll *fid, void **contexts, int room)
 	struct poll_set *set = set_of(&fid->fid);
 	int found = 0;
 
-	rdmux_progress();
+	rdmux_progress(0);
 	rdmux_lock(&set->lock);
 	for (size_t i = 0; i < set->count && found < room; i++) {
 		struct fid *member = set->members[set->next++ % set->count];

@@ -143,7 +143,7 @@ int ofi_waitable_control(struct fid *fid, int command, void *argument)
 
 int ofi_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
 {
-	rdmux_progress();
+	rdmux_progress(0);
 	for (int i = 0; i < count; i++) {
 		struct ofi_waitable *waitable = ofi_waitable_of(fids[i]);
 		eventfd_t stale;
@@ -159,7 +159,7 @@ int ofi_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
 		if (waitable->ready(waitable))
 			return -FI_EAGAIN;
 	}
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 	return 0;
 }
 
@@ -179,7 +179,7 @@ static void sleep_until_changed(struct ofi_wait *wait)
 	struct timespec deadline = { (time_t)(wait->deadline / RDMUX_SECOND),
 				     (long)(wait->deadline % RDMUX_SECOND) };
 
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 	if (syscall(SYS_futex, &wait->waitable->changes, FUTEX_WAIT_BITSET_PRIVATE, wait->changes,
 		    wait->deadline == UINT64_MAX ? NULL : &deadline, NULL, FUTEX_BITSET_MATCH_ANY))
 		wait->interrupted = errno == EINTR;
@@ -192,7 +192,7 @@ bool ofi_wait_more(struct ofi_wait *wait)
 	if (now >= wait->deadline || wait->interrupted)
 		return false;
 	if (now < wait->spin_until) {
-		if (rdmux_progress())
+		if (rdmux_progress(0))
 			wait->spin_until = now + SPIN_TIME;
 		return true;
 	}

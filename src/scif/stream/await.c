@@ -45,7 +45,7 @@ bool rdmux_spin_on(struct rdmux_spin *spin)
 		return false;
 
 	/* While the peer's copies keep coming, so may its answer. */
-	bool worked = rdmux_progress();
+	bool worked = rdmux_progress(0);
 
 	if (worked || !spin->start)
 		spin->start = now;
@@ -111,7 +111,7 @@ int rdmux_await(int fd, short events, uint64_t deadline)
 	struct pollfd list[] = { { .fd = fd, .events = events }, { .events = POLLIN } };
 	int ready = 1;
 
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 	while (ready > 0 && !list[0].revents) {
 		sigset_t mask;
 

@@ -31,7 +31,7 @@ static int await_bytes(const struct transfer *transfer)
 {
 	uint8_t byte;
 
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 
 	long got = rdmux_socket_result(
 		syscall(SYS_recvfrom, transfer->fd, &byte, 1, MSG_PEEK, NULL, NULL));

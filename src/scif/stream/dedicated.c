@@ -6,8 +6,8 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
-#include "init/engine.h"
 #include "net/tcp/socket.h"
+#include "runtime/engine.h"
 #include "scif/stream/await.h"
 #include "scif/stream/linger.h"
 #include "scif/stream/private.h"

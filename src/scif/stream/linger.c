@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <sys/ioctl.h>
 
-#include "init/engine.h"
 #include "net/tcp/socket.h"
+#include "runtime/engine.h"
 #include "runtime/timer.h"
 #include "scif/stream/await.h"
 #include "scif/stream/private.h"

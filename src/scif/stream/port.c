@@ -4,10 +4,11 @@
 #include <stdio.h>
 #include <sys/un.h>
 
-#include "init/engine.h"
+#include "net/address.h"
 #include "net/local.h"
 #include "net/name.h"
 #include "net/tcp/socket.h"
+#include "runtime/engine.h"
 #include "scif/stream/await.h"
 #include "scif/stream/byte_ring.h"
 #include "scif/stream/gateway.h"

@@ -1,5 +1,5 @@
 /*
- * check.h: --check for verbs. With it, contexts and QPs get the operations here in place of their
+ * check.h: --check for verbs. With it, contexts and CQs get the operations here in place of their
  * usual ones; without it, none of this runs.
  *
  * Threading: the engine lock covers all that the checks keep. Call with no lock, unless it says so.
@@ -15,19 +15,17 @@
 struct rdmux_channel;
 struct rdmux_cq;
 struct rdmux_qp;
-struct rdmux_work;
+struct rdmux_wqe;
 
 /* These do nothing unless checking is on. */
 void rdmux_check_context(struct ibv_context *context);
-void rdmux_check_batch(struct ibv_qp_ex *qp);
+
 void rdmux_check_cq(struct rdmux_cq *cq);
 void rdmux_check_cq_gone(struct rdmux_cq *cq);
 
-/* sends.c. In place of rdmux_work_post, which it calls. */
-int rdmux_check_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_t count,
-		     const char *name);
-int rdmux_check_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
-
+/* sends.c. Hold the locks of a post. In place of rdmux_send_submit, which it calls for each WQE. */
+RDMUX_COLD void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
+				   const char *name);
 /* The program is about to learn of these completions. */
 void rdmux_check_polled(const struct ibv_wc *wc, int count);
 

@@ -1,7 +1,7 @@
 /* operations.c: the checking forms of the calls that programs make through function pointers. */
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/check/check.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
@@ -124,23 +124,6 @@ void rdmux_check_cq_gone(struct rdmux_cq *cq)
 	free(cq->check);
 }
 
-static int complete_batch(struct ibv_qp_ex *ex)
-{
-	struct rdmux_qp *qp = rdmux_qp(&ex->qp_base);
-	int err = qp->batch.err;
-
-	if (!err)
-		err = rdmux_check_post(qp, qp->batch.work, qp->batch.count, "ibv_wr_complete");
-	ibv_wr_abort(ex);
-	return rdmux_as_errno(err);
-}
-
-void rdmux_check_batch(struct ibv_qp_ex *qp)
-{
-	if (rdmux_checking())
-		qp->wr_complete = complete_batch;
-}
-
 /* So that the report has the post's stack. The buffers are looked at again when they are used. */
 static void check_receives(const struct ibv_recv_wr *wr, uint32_t domain, const char *name)
 {
@@ -172,7 +155,7 @@ void rdmux_check_context(struct ibv_context *context)
 		return;
 	context->ops.poll_cq = poll_cq;
 	context->ops.req_notify_cq = arm;
-	context->ops.post_send = rdmux_check_post_send;
+
 	context->ops.post_recv = post_receive;
 	context->ops.post_srq_recv = post_shared;
 }

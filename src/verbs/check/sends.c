@@ -3,40 +3,41 @@
 
 #include "debug/check/loan.h"
 #include "debug/check/terms.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
-#include "verbs/work.h"
+#include "verbs/wqe.h"
 
 #define ID_NAME "wr_id"
 
 /* On many adapters the two keys of an MR are equal, so that either passes for the other. */
-static void check_keys(const struct rdmux_qp *qp, const struct rdmux_work *work, bool has_lkeys,
+static void check_keys(const struct rdmux_qp *qp, struct rdmux_wqe *wqe,
 		       const struct rdmux_call *call)
 {
-	const struct rdmux_opcode *opcode = &rdmux_opcodes[work->opcode];
+	const struct rdmux_opcode *opcode = wqe->opcode;
+	uint32_t rkey = (uint32_t)wqe->request.key;
 	bool remote = opcode->operation != RDMUX_SEND && opcode->operation != RDMUX_LOCAL &&
-		      rdmux_sges_length(work->sges, work->sge_count);
-	uint32_t index = remote ? work->rkey >> RDMUX_KEY_INDEX_SHIFT : 0;
+		      wqe->request.length;
+	uint32_t index = remote ? rkey >> RDMUX_KEY_INDEX_SHIFT : 0;
 
 	if (index && index < RDMUX_KEYS)
 		rdmux_check_report(
 			call, NULL,
 			"QP %#x: the %s with wr_id %#" PRIx64
 			" has the lkey %#x as its rkey; have the peer send its MR's rkey",
-			qp->ibv.qp_num, opcode->name, work->wr_id, work->rkey);
-	for (unsigned i = 0; has_lkeys && i < work->sge_count; i++) {
-		uint32_t key = work->sges[i].lkey;
+			qp->ibv.qp_num, opcode->name, wqe->wr_id, rkey);
+	for (unsigned i = 0; i < wqe->lkey_count; i++) {
+		uint32_t key = rdmux_wqe_lkeys(wqe)[i];
 
-		if (work->sges[i].length && key > RDMUX_RKEY_BIT &&
+		if (wqe->iov[i].iov_len && key > RDMUX_RKEY_BIT &&
 		    rdmux_lkey_live(key - RDMUX_RKEY_BIT))
 			rdmux_check_report(call, NULL,
 					   "QP %#x: the %s with wr_id %#" PRIx64
 					   " has the rkey %#x as an lkey; give the MR's lkey",
-					   qp->ibv.qp_num, opcode->name, work->wr_id, key);
+					   qp->ibv.qp_num, opcode->name, wqe->wr_id, key);
 	}
 }
 
@@ -46,33 +47,28 @@ static void check_terms(const struct rdmux_qp *qp, bool fetches, const struct rd
 		rdmux_terms_check_peer(&qp->channel, fetches, call);
 }
 
-/* A request that is malformed is left for rdmux_work_post to refuse. */
-static void lend(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_t serial,
-		 const struct rdmux_call *call, struct rdmux_list *loans)
+static void lend(struct rdmux_qp *qp, struct rdmux_wqe *wqe, const struct rdmux_call *call,
+		 struct rdmux_list *loans)
 {
-	if (work->opcode >= RDMUX_OPCODES || !(qp->type->opcodes & 1u << work->opcode) ||
-	    work->sge_count > qp->sends.max_sge)
-		return;
-
-	const struct rdmux_opcode *opcode = &rdmux_opcodes[work->opcode];
-	bool has_lkeys = opcode->operation != RDMUX_LOCAL && !rdmux_work_is_inline(work);
+	const struct rdmux_opcode *opcode = wqe->opcode;
+	struct ibv_sge sges[RDMUX_MAX_SGE];
 	struct iovec iov[RDMUX_MAX_SGE];
 
-	check_keys(qp, work, has_lkeys, call);
+	for (unsigned i = 0; i < wqe->lkey_count; i++)
+		sges[i] = rdmux_wqe_sge(wqe, i);
+	check_keys(qp, wqe, call);
 	check_terms(qp, opcode->fetches, call);
 
 	/* Completions that overrun their CQ are never polled. */
-	bool lent = has_lkeys &&
-		    rdmux_check_buffers(work->sges, work->sge_count, qp->domain, call->name, call,
-					iov) &&
+	bool lent = rdmux_check_buffers(sges, wqe->lkey_count, qp->domain, call->name, call, iov) &&
 		    (opcode->fetches || !rdmux_cq(qp->ibv.send_cq)->ignores_overrun);
 	struct rdmux_loan *loan =
-		rdmux_loan_begin(call, iov, lent ? work->sge_count : 0, opcode->fetches);
+		rdmux_loan_begin(call, iov, lent ? wqe->lkey_count : 0, opcode->fetches);
 
 	if (!loan)
 		return;
-	loan->id = work->wr_id;
-	loan->serial = serial;
+	loan->id = wqe->wr_id;
+	loan->serial = qp->sends.posted;
 	loan->what = opcode->name;
 	rdmux_list_append(loans, &loan->node);
 }
@@ -105,60 +101,30 @@ static void settle_by_answer(struct rdmux_qp *qp)
 		rdmux_loan_end(rdmux_loan_of(node), ID_NAME);
 }
 
-/* A stack trace takes many times as long as a read or an inline write on the direct path. */
-static bool may_be_reported_later(const struct rdmux_qp *qp, const struct rdmux_work *work,
-				  uint32_t count)
-{
-	for (uint32_t i = 0; i < count; i++)
-		if (!rdmux_opcodes[work[i].opcode].fetches && !rdmux_work_is_inline(&work[i]))
-			return true;
-	return qp->sends.queued || !rdmux_list_empty(&qp->sends.backlog);
-}
-
-int rdmux_check_post(struct rdmux_qp *qp, const struct rdmux_work *work, uint32_t count,
-		     const char *name)
+void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
+			const char *name)
 {
 	struct rdmux_list loans = RDMUX_LIST_INIT(loans);
 	struct rdmux_call call = { .name = name };
+	bool lends_source = false;
 
-	rdmux_engine_lock();
-	rdmux_lock(&qp->lock);
-	if (qp->ibv.send_cq && rdmux_cq(qp->ibv.send_cq)->ignores_overrun)
+	if (rdmux_cq(qp->ibv.send_cq)->ignores_overrun)
 		settle(qp, false);
-	if (rdmux_qp_state(qp) == IBV_QPS_RTS && count <= qp->sends.depth)
-		for (uint32_t i = 0; i < count; i++)
-			lend(qp, &work[i], qp->sends.posted + i, &call, &loans);
-
-	int err = rdmux_work_post(qp, work, count, name);
-
-	if (err)
-		rdmux_loans_cancel(&loans);
-	/* Only now, so that the request travels meanwhile. */
-	if (!err && may_be_reported_later(qp, work, count))
+	for (struct rdmux_wqe *wqe = first; count--; wqe = qp->sends.next) {
+		lends_source |= wqe->lkey_count && !wqe->opcode->fetches;
+		if (rdmux_qp_state(qp) == IBV_QPS_RTS)
+			lend(qp, wqe, &call, &loans);
+		rdmux_send_submit(qp, wqe);
+	}
+	/*
+	 * Only now, so that the request travels meanwhile, and only if it may be reported later: a
+	 * stack trace takes many times as long as a read or an inline write on the direct path.
+	 */
+	if (lends_source || rdmux_send_queued(&qp->sends))
 		rdmux_call_capture(&call, name);
 	rdmux_list_for_each(node, &loans)
 		rdmux_loan_of(node)->call = call;
 	rdmux_list_splice(&qp->sends.loans, &loans);
-	rdmux_unlock(&qp->lock);
-	rdmux_engine_unlock();
-	return err;
-}
-
-int rdmux_check_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
-{
-	for (; wr; wr = wr->next) {
-		struct rdmux_work work;
-
-		rdmux_post_translate(rdmux_qp(qp), wr, &work);
-
-		int err = rdmux_check_post(rdmux_qp(qp), &work, 1, "ibv_post_send");
-
-		if (err) {
-			*bad_wr = wr;
-			return rdmux_as_errno(err);
-		}
-	}
-	return 0;
 }
 
 void rdmux_check_polled(const struct ibv_wc *wc, int count)
@@ -179,23 +145,16 @@ void rdmux_check_polled(const struct ibv_wc *wc, int count)
 	rdmux_engine_unlock();
 }
 
-static struct rdmux_send_entry *entry_of(struct rdmux_request *request)
-{
-	return rdmux_container_of(request, struct rdmux_send_entry, request);
-}
-
-/* The first loan from @node on that could be that of @entry. */
+/* The first loan from @node on that could be that of @wqe. */
 static struct rdmux_loan *find_loan(struct rdmux_qp *qp, struct rdmux_list *node,
-				    const struct rdmux_send_entry *entry)
+				    const struct rdmux_wqe *wqe)
 {
-	uint32_t oldest = qp->sends.posted - qp->sends.queued;
+	uint32_t oldest = qp->sends.posted - rdmux_send_queued(&qp->sends);
 
-	rdmux_list_for_each(waiting, &qp->sends.backlog)
-		oldest--;
 	for (; node != &qp->sends.loans; node = node->next) {
 		struct rdmux_loan *loan = rdmux_loan_of(node);
 
-		if ((int32_t)(loan->serial - oldest) >= 0 && loan->id == entry->outcome.wr_id)
+		if ((int32_t)(loan->serial - oldest) >= 0 && loan->id == wqe->wr_id)
 			return loan;
 	}
 	return NULL;
@@ -206,20 +165,20 @@ static void check_still_mapped(struct rdmux_qp *qp, struct rdmux_request *reques
 			       struct rdmux_loan *loan)
 {
 	while (loan) {
-		struct rdmux_send_entry *entry = entry_of(request);
+		struct rdmux_wqe *wqe = rdmux_wqe_of(request);
 
 		if (!rdmux_loan_is_mapped(loan, ID_NAME))
-			for (unsigned i = 0; i < entry->lkey_count; i++)
-				rdmux_check_invalidate(rdmux_send_entry_lkeys(entry)[i]);
+			for (unsigned i = 0; i < wqe->lkey_count; i++)
+				rdmux_check_invalidate(rdmux_wqe_lkeys(wqe)[i]);
 		request = request->next;
-		loan = request ? find_loan(qp, loan->node.next, entry_of(request)) : NULL;
+		loan = request ? find_loan(qp, loan->node.next, rdmux_wqe_of(request)) : NULL;
 	}
 }
 
 void rdmux_check_repeating(struct rdmux_channel *channel, bool unready)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
-	struct rdmux_loan *loan = find_loan(qp, qp->sends.loans.next, entry_of(channel->head));
+	struct rdmux_loan *loan = find_loan(qp, qp->sends.loans.next, rdmux_wqe_of(channel->head));
 	uint64_t now = rdmux_now();
 
 	if (!loan)

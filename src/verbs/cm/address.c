@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 
-#include "init/engine.h"
+#include "net/address.h"
+#include "runtime/engine.h"
 #include "util/settings.h"
 #include "util/socket_address.h"
 #include "verbs/cm/device.h"
@@ -188,7 +189,7 @@ static int resolve_from_bound(struct rdmux_cm_id *id, struct rdmux_cm_address to
 	rdmux_cm_address_store(&to, &route->dst_storage);
 	rdmux_cm_device_assign(id);
 	peer.host = to.host;
-	rdmux_engine_normalise(&peer);
+	rdmux_address_normalise(&peer);
 	memcpy(&route->addr.ibaddr.dgid, &peer.host, sizeof(peer.host));
 	id->state = RDMUX_CM_ADDRESS_RESOLVED;
 	return post(id, RDMA_CM_EVENT_ADDR_RESOLVED, 0);

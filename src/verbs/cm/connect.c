@@ -1,6 +1,7 @@
 /* connect.c: the program's steps of the handshake. handshake.c hears the peer's. */
 #include "core/progress.h"
-#include "init/engine.h"
+#include "net/address.h"
+#include "runtime/engine.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"
 #include "verbs/cm/qp.h"
@@ -22,7 +23,7 @@ static const struct rdma_conn_param default_param = {
 /* For a step that the peer will answer, while the program most likely sleeps on the channel. */
 static int await_peer(struct rdmux_cm_id *id, int error)
 {
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 	return rdmux_cm_finish(id, error);
 }
 

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "runtime/engine.h"
 #include "util/lock.h"
 #include "verbs/port.h"
 

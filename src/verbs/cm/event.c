@@ -5,7 +5,7 @@
 
 #include "core/progress.h"
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "util/descriptor.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
@@ -243,7 +243,7 @@ static int wait_for_bell(struct rdma_event_channel *channel)
 {
 	char byte;
 
-	rdmux_progress_hand_over();
+	rdmux_progress_hand_over(0);
 	return recv(channel->fd, &byte, 1, MSG_PEEK) < 0 ? -errno : 0;
 }
 

@@ -3,7 +3,7 @@
 #include <assert.h>
 
 #include "core/endpoint.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/hash.h"
 #include "verbs/cm/port.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/event.h"
 #include "verbs/cm/handshake.h"

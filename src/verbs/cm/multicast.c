@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/multicast.h"

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "init/engine.h"
 #include "net/name.h"
+#include "runtime/engine.h"
 #include "verbs/cm/handshake.h"
 
 #define EPHEMERAL_FIRST 32768

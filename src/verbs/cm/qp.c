@@ -2,7 +2,7 @@
 
 #include <rdma/rdma_verbs.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
@@ -142,8 +142,9 @@ bool rdmux_cm_qp_has_sends_to_poll(const struct rdmux_cm_id *id)
 
 	rdmux_lock(&qp->lock);
 	/* On a process's link to itself, a disconnection can overtake an acknowledgement. */
-	bool waiting = qp->channel.in_flight ||
-		       sends->posted - sends->returns.slots > sends->unreported + sends->queued;
+	bool waiting =
+		rdmux_channel_awaits_peer(&qp->channel) ||
+		sends->posted - sends->returns.slots > sends->unreported + rdmux_send_queued(sends);
 	rdmux_unlock(&qp->lock);
 	return waiting;
 }

@@ -4,7 +4,6 @@ target_sources(rdmux_verbs PRIVATE
 	exp_work.c
 	mlx5dv.c
 	target.c
-	turns.c
 	types.c
 )
 

@@ -1,8 +1,8 @@
 /* exp_work.c: ibv_exp_post_send and ibv_exp_poll_cq. */
-#include "init/engine.h"
-#include "verbs/check/check.h"
+#include "runtime/engine.h"
 #include "verbs/dc/exp.h"
 #include "verbs/dc/target.h"
+#include "verbs/post.h"
 
 #define POST "ibv_exp_post_send"
 #define STANDARD_FLAGS                                                                             \
@@ -13,6 +13,17 @@
 _Static_assert(offsetof(struct ibv_exp_wc, timestamp) == sizeof(struct ibv_wc),
 	       "the experimental completion begins with the standard one");
 
+static int post_nothing(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
+{
+	int err = 0;
+	struct rdmux_wqe *wqe =
+		rdmux_post_begin(qp, RDMUX_WR_NOTHING, wr->wr_id, wr->exp_send_flags, POST, &err);
+
+	if (wqe)
+		rdmux_post_submit(qp, wqe, 1, POST);
+	return err;
+}
+
 static int post(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
 {
 	int err = rdmux_exp_check_bits(POST, "exp_send_flags", wr->exp_send_flags, STANDARD_FLAGS);
@@ -20,7 +31,7 @@ static int post(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
 	if (err)
 		return err;
 	if (wr->exp_opcode == IBV_EXP_WR_NOP)
-		return rdmux_work_post_nothing(qp, wr->wr_id, wr->exp_send_flags, POST);
+		return post_nothing(qp, wr);
 	if (wr->exp_opcode > IBV_EXP_WR_ATOMIC_FETCH_AND_ADD)
 		return rdmux_refusal(EINVAL,
 				     POST ": exp_opcode is %u, but the device has only sends, RDMA "
@@ -28,7 +39,7 @@ static int post(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
 				     wr->exp_opcode);
 
 	struct ibv_send_wr standard;
-	struct rdmux_work work;
+	const struct rdmux_dc_address dc = { wr->dc.ah, wr->dc.dct_number, wr->dc.dct_access_key };
 
 	standard.wr_id = wr->wr_id;
 	standard.sg_list = wr->sg_list;
@@ -38,16 +49,8 @@ static int post(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
 	standard.imm_data = wr->ex.imm_data;
 	memcpy(&standard.wr, &wr->wr, sizeof(standard.wr));
 	standard.qp_type.xrc.remote_srqn = wr->xrc_remote_srq_num;
-	rdmux_post_translate(qp, &standard, &work);
-	if (qp->type->service == RDMUX_SERVICE_DC)
-		rdmux_work_address(&work, wr->dc.ah, wr->dc.dct_number, wr->dc.dct_access_key);
-	if (!rdmux_checking())
-		return rdmux_work_post(qp, &work, 1, POST);
-	/* The checks need the engine lock, which comes first. */
-	rdmux_unlock(&qp->lock);
-	err = rdmux_check_post(qp, &work, 1, POST);
-	rdmux_lock(&qp->lock);
-	return err;
+	return rdmux_post_one(qp, &standard, qp->type->service == RDMUX_SERVICE_DC ? &dc : NULL,
+			      POST);
 }
 
 RDMUX_API int ibv_exp_post_send(struct ibv_qp *ibv_qp, struct ibv_exp_send_wr *wr,
@@ -56,10 +59,10 @@ RDMUX_API int ibv_exp_post_send(struct ibv_qp *ibv_qp, struct ibv_exp_send_wr *w
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
 	int err = 0;
 
-	rdmux_lock(&qp->lock);
+	rdmux_post_lock(qp, qp->post_locks);
 	while (wr && !(err = post(qp, wr)))
 		wr = wr->next;
-	rdmux_unlock(&qp->lock);
+	rdmux_post_unlock(qp, qp->post_locks);
 	if (err)
 		*bad_wr = wr;
 	return rdmux_as_errno(err);

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/dc/exp.h"
 #include "verbs/dc/types.h"
 #include "verbs/port.h"

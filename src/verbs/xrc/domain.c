@@ -6,7 +6,8 @@
 #include <sys/stat.h>
 
 #include "debug/check/objects.h"
-#include "init/engine.h"
+#include "init/start.h"
+#include "runtime/engine.h"
 #include "util/descriptor.h"
 #include "verbs/device.h"
 #include "verbs/port.h"

@@ -3,53 +3,48 @@
 #include "verbs/port.h"
 #include "verbs/xrc/protocol.h"
 
-bool rdmux_xrc_is_relayed(const struct rdmux_qp *qp, const struct rdmux_work *work)
+bool rdmux_xrc_is_relayed(const struct rdmux_qp *qp, const struct rdmux_wqe *wqe)
 {
 	return qp->type->service == RDMUX_SERVICE_XRC &&
-	       rdmux_qp_number_slot(work->remote_qp) != rdmux_qp_number_slot(qp->attr.dest_qp_num);
+	       rdmux_qp_number_slot(wqe->remote_qp) != rdmux_qp_number_slot(qp->attr.dest_qp_num);
 }
 
-void rdmux_xrc_start(struct rdmux_qp *qp, const struct rdmux_work *work)
+struct rdmux_channel *rdmux_xrc_route(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
 {
-	uint32_t srq_number = work->remote_qp & RDMUX_QP_NUMBER_MASK;
+	uint32_t srq_number = wqe->remote_qp & RDMUX_QP_NUMBER_MASK;
 
 	qp->token = rdmux_xrc_token(qp->token, srq_number);
-	if (!rdmux_xrc_is_relayed(qp, work)) {
-		rdmux_work_start(qp, work);
-		return;
-	}
-
-	struct rdmux_send_entry *entry = rdmux_work_prepare(qp, work);
-
-	if (!entry)
-		return;
-	entry->request.token = srq_number;
-	entry->request.data |= (uint64_t)qp->attr.dest_qp_num << RDMUX_XRC_TARGET_SHIFT;
+	wqe->request.token = qp->token;
+	if (!rdmux_xrc_is_relayed(qp, wqe))
+		return &qp->channel;
+	wqe->request.token = srq_number;
+	wqe->request.data |= (uint64_t)qp->attr.dest_qp_num << RDMUX_XRC_TARGET_SHIFT;
 	qp->xrc.probe = (struct rdmux_request){
 		.operation = RDMUX_SEND,
 		.token = qp->token,
-		.data = entry->request.operation,
+		.data = wqe->request.operation,
 	};
 	rdmux_channel_post(&qp->channel, &qp->xrc.probe);
+	return NULL;
 }
 
-static void relay(struct rdmux_qp *qp, struct rdmux_send_entry *entry)
+static void relay(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
 {
 	const struct rdmux_route route = rdmux_route_resolve(&qp->attr.ah_attr);
 	struct rdmux_channel *door =
-		rdmux_destination_channel(qp, &route, (uint32_t)entry->request.token);
+		rdmux_destination_channel(qp, &route, (uint32_t)wqe->request.token);
 
 	if (door)
-		rdmux_channel_post(door, &entry->request);
+		rdmux_channel_post(door, &wqe->request);
 	else
-		rdmux_send_finish(qp, entry, IBV_WC_GENERAL_ERR);
+		rdmux_send_finish(qp, wqe, IBV_WC_GENERAL_ERR);
 }
 
 static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
 		     const struct rdmux_verdict *failure)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
-	struct rdmux_send_entry *oldest = rdmux_send_queue_oldest(&qp->sends);
+	struct rdmux_wqe *oldest = qp->sends.oldest;
 
 	if (request != &qp->xrc.probe)
 		rdmux_send_channel_ops.complete(channel, request, failure);

@@ -1,6 +1,6 @@
 #include "verbs/xrc/srq.h"
 
-#include "init/engine.h"
+#include "runtime/engine.h"
 #include "verbs/port.h"
 #include "verbs/responder.h"
 #include "verbs/result.h"
@@ -57,6 +57,7 @@ static const struct rdmux_endpoint_ops door_ops = {
 	.abandon = rdmux_responder_take_back,
 	.verify = rdmux_responder_verify,
 	.refused = rdmux_responder_refused,
+	.resumes = true,
 };
 
 static const struct rdmux_qp_type door_type = {

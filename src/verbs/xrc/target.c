@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "init/engine.h"
 #include "mem/judge.h"
+#include "runtime/engine.h"
 #include "verbs/port.h"
 #include "verbs/responder.h"
 #include "verbs/result.h"
@@ -83,11 +83,11 @@ static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_m
 	return false;
 }
 
-/* A probe has no receive, so no cookie. */
+/* A probe has no SRQ, and no cookie. */
 static void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 		    uintptr_t cookie)
 {
-	if (cookie)
+	if (message->whole ? rdmux_qp_of_endpoint(endpoint)->srq != NULL : cookie != 0)
 		rdmux_responder_ops.deliver(endpoint, message, cookie);
 }
 
@@ -109,6 +109,7 @@ const struct rdmux_endpoint_ops rdmux_xrc_target_ops = {
 	.verify = verify,
 	.refused = rdmux_responder_refused,
 	.other_token = turn_to_srq,
+	.resumes = true,
 };
 
 void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmux_srq *srq)

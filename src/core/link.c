@@ -1,12 +1,14 @@
-#include "net/link.h"
+#include "core/link.h"
 
 #include <stdlib.h>
 
 #include "core/activity.h"
 #include "core/state.h"
-#include "init/engine.h"
 #include "mem/share.h"
+#include "net/address.h"
 #include "net/tcp/tcp.h"
+#include "runtime/engine.h"
+#include "runtime/status.h"
 #include "util/descriptor.h"
 #include "util/hash.h"
 #include "util/log.h"
@@ -33,7 +35,7 @@ static void watch_for_silence(struct rdmux_timer *timer)
 		if (!link_of(node)->conn->stream)
 			continue;
 		rdmux_timer_start(timer, RDMUX_SECOND);
-		rdmux_review_silence(link_of(node));
+		rdmux_watchdog_check_silence(link_of(node));
 	}
 }
 
@@ -64,15 +66,76 @@ static void unchoose(struct rdmux_link *link)
 	link->chosen = false;
 }
 
+static void show(struct rdmux_link *link)
+{
+	const struct rdmux_direct *direct = &link->direct;
+	struct rdmux_status_link *record = link->shown;
+
+	rdmux_status_begin(&record->stamp);
+	record->peer = (struct rdmux_identity){ link->address, link->conn->peer.incarnation };
+	record->up = link->state == RDMUX_LINK_UP;
+	record->tcp = link->unlisted.tcp = link->conn->stream;
+	record->dialed = link->dialed;
+	record->direct = direct->peer.table != NULL;
+	record->segment = direct->our_lanes ? direct->annexes.file : -1;
+	record->our_lanes = direct->annexes.ours;
+	record->their_lanes = direct->annexes.theirs;
+	rdmux_status_end(&record->stamp);
+}
+
+static struct rdmux_count injected_by(const struct rdmux_channel *channel)
+{
+	return (struct rdmux_count){ .operations = channel->injected_sends,
+				     .bytes_sent = channel->injected_bytes };
+}
+
+void rdmux_link_count_injected(struct rdmux_link *link, struct rdmux_channel *channel)
+{
+	struct rdmux_count count = injected_by(channel);
+
+	if (!count.operations)
+		return;
+	rdmux_count_add(rdmux_link_count(link, channel->service, 0), &count);
+	channel->injected_sends = 0;
+	channel->injected_bytes = 0;
+}
+
+static void add_counts(const struct rdmux_link *link, struct rdmux_counters *counters)
+{
+	rdmux_status_link_add(link->counted, counters);
+	rdmux_direct_add_counts(&link->direct, counters);
+	rdmux_list_for_each(node, &link->channels) {
+		const struct rdmux_channel *channel =
+			rdmux_container_of(node, struct rdmux_channel, member);
+		struct rdmux_count count = injected_by(channel);
+
+		rdmux_count_add(
+			&counters->of[rdmux_service_front_end(channel->service)][RDMUX_PATH_SHM],
+			&count);
+	}
+}
+
+/* Its counts go to the settled ones, unless it was inherited. */
+static void hide(struct rdmux_link *link, bool inherited)
+{
+	struct rdmux_counters *settled = rdmux_status_begin_settling();
+
+	if (!inherited)
+		add_counts(link, settled);
+	rdmux_status_close(RDMUX_STATUS_LINK_TABLE, &link->shown->stamp);
+	rdmux_status_end_settling();
+}
+
 static void destroy(struct rdmux_link *link, bool inherited)
 {
 	unchoose(link);
 	rdmux_list_remove(&link->node);
 	rdmux_activity_remove(link);
-	rdmux_timer_stop(&link->review);
+	rdmux_timer_stop(&link->watchdog);
 	rdmux_task_cancel(&link->task);
-	rdmux_replies_discard(link);
-	rdmux_status_link_close(link, inherited);
+	rdmux_responders_forget(link);
+	free(link->out.connections);
+	hide(link, inherited);
 	rdmux_direct_close(&link->direct);
 	link->conn->ops->close(link->conn, inherited);
 	free(link);
@@ -81,21 +144,25 @@ static void destroy(struct rdmux_link *link, bool inherited)
 /* Takes @conn, also if it fails. */
 static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **link_out)
 {
-	struct rdmux_link *link = malloc(sizeof(*link));
+	struct rdmux_link *link = aligned_alloc(_Alignof(struct rdmux_link), sizeof(*link));
 
 	if (!link) {
 		conn->ops->close(conn, false);
 		return -ENOMEM;
 	}
-	memset((uint8_t *)link + sizeof(link->out), 0,
-	       offsetof(struct rdmux_link, in) - sizeof(link->out));
-	link->conn = conn;
-	link->bit = bit;
+	*link = (struct rdmux_link){ .conn = conn, .bit = bit };
+	link->shown = rdmux_container_of(rdmux_status_open(RDMUX_STATUS_LINK_TABLE),
+					 struct rdmux_status_link, stamp);
+	link->counted = rdmux_status_has_place(&link->shown->stamp) ? link->shown : &link->unlisted;
+	link->direct.cma_error = &link->shown->cma_error;
+	rdmux_list_init(&link->out.waiting);
+	rdmux_list_init(&link->out.watched);
+	rdmux_list_init(&link->in.owing);
 	rdmux_list_init(&link->channels);
 	rdmux_list_append(&links, &link->node);
-	rdmux_traffic_start(link);
-	rdmux_review_init(link);
-	rdmux_status_link_show(link);
+
+	rdmux_watchdog_init(link);
+	show(link);
 
 	int err = rdmux_activity_add(link);
 
@@ -103,7 +170,7 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 		destroy(link, rdmux_descriptors_are_lost());
 		return err;
 	}
-	rdmux_review_schedule(link);
+	rdmux_watchdog_start(link);
 	if (conn->stream && rdmux_list_empty(&watchdog.node))
 		rdmux_timer_start(&watchdog, RDMUX_SECOND);
 	/* The greeting starts from there, where no channel's lock is held. */
@@ -117,7 +184,7 @@ static int prepare_shm(void)
 {
 	shm_self = (struct rdmux_shm_self){
 		.identity = rdmux_engine_identity(),
-		.bell = rdmux_activity_bell(),
+		.doorbells = rdmux_doorbells_file(),
 		.attachments = { [RDMUX_ATTACHED_TABLE] = rdmux_table_fd(),
 				 [RDMUX_ATTACHED_PAGES] = rdmux_share_file() },
 	};
@@ -153,7 +220,7 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 		return -ESHUTDOWN;
 	*link_out = *place_of(&name);
 	if (!*link_out) {
-		rdmux_engine_normalise(&name);
+		rdmux_address_normalise(&name);
 		*link_out = *place_of(&name);
 	}
 	if (*link_out)
@@ -168,7 +235,7 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 	if (!(*link_out)->conn->stream)
 		rdmux_direct_watch(&(*link_out)->direct, rdmux_shm_their_annex((*link_out)->conn));
 	choose(*link_out);
-	rdmux_status_link_show(*link_out);
+	show(*link_out);
 	return 0;
 }
 
@@ -200,7 +267,7 @@ bool rdmux_links_admit_stranger(void)
 	}
 	if (count < MOST_STRANGERS)
 		return true;
-	if (rdmux_now() - oldest->stalled_since < STRANGER_MAKES_WAY)
+	if (rdmux_now() - oldest->created < STRANGER_MAKES_WAY)
 		return false;
 	rdmux_link_break(oldest, -ETIMEDOUT);
 	return true;
@@ -227,8 +294,8 @@ void rdmux_link_welcomed(struct rdmux_link *link)
 	struct rdmux_lock *lock;
 
 	link->state = RDMUX_LINK_UP;
-	rdmux_status_link_show(link);
-	link->stalled_since = rdmux_now();
+	show(link);
+
 	rdmux_list_splice(&waiting, &link->channels);
 	for (struct rdmux_channel *channel; (channel = take_channel(&waiting, &lock));) {
 		rdmux_list_append(&link->channels, &channel->member);
@@ -240,7 +307,8 @@ void rdmux_link_welcomed(struct rdmux_link *link)
 /* The link is not up, so no other thread sends on it, and there is room. */
 static void welcome(struct rdmux_link *link)
 {
-	rdmux_traffic_signal(link, RDMUX_FRAME_WELCOME, 0);
+	rdmux_link_put(link, (struct rdmux_packet){ .type = RDMUX_PACKET_WELCOME },
+		       (struct iovec){ 0 });
 	rdmux_link_welcomed(link);
 	rdmux_task_defer(&link->task);
 }
@@ -264,7 +332,7 @@ static struct rdmux_link *find_spare(const struct rdmux_address *address)
 static void explain_break(const struct rdmux_link *link, int err)
 {
 	char text[RDMUX_ADDRESS_TEXT];
-	const char *why = link->conn->why[0] ? link->conn->why : "it sent a malformed frame";
+	const char *why = link->conn->why[0] ? link->conn->why : "it sent a malformed packet";
 
 	if (err == -ECONNRESET || err == -ECONNREFUSED || err == -EPIPE || err == -ETIMEDOUT)
 		return;
@@ -286,16 +354,14 @@ RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 	struct rdmux_verdict verdict = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };
 	struct rdmux_lock *lock;
 
-	rdmux_engine_defer_cancellation();
+	rdmux_engine_exclude();
 	explain_break(link, err);
 	unchoose(link);
 	if (link->state == RDMUX_LINK_UP)
 		verdict = (struct rdmux_verdict){ .reason = RDMUX_REASON_PEER_GONE };
 	else if (spare)
 		rdmux_list_splice(&spare->channels, &link->channels);
-	rdmux_responder_abandon(&link->in.whole);
-	for (unsigned lane = 0; lane < RDMUX_LANES; lane++)
-		rdmux_responder_abandon(&link->in.lanes[lane]);
+	rdmux_responders_end(link, err != -EPROTO);
 	for (struct rdmux_channel *channel; (channel = take_channel(&link->channels, &lock));) {
 		rdmux_channel_link_down(channel, &verdict);
 		rdmux_unlock(lock);
@@ -313,7 +379,7 @@ static void consider(struct rdmux_link *link)
 	const struct rdmux_identity *self = rdmux_engine_identity();
 
 	link->address = link->conn->peer.address;
-	rdmux_engine_normalise(&link->address);
+	rdmux_address_normalise(&link->address);
 	/* The far end of our link to ourselves only responds. */
 	if (link->conn->peer.incarnation == self->incarnation) {
 		welcome(link);
@@ -354,6 +420,8 @@ void rdmux_link_greet(struct rdmux_link *link)
 
 		rdmux_shm_take_extras(conn, &extras);
 		rdmux_direct_open(&link->direct, &extras, conn->peer.incarnation);
+		link->out.pool.memory = extras.our_pool;
+		link->in.pool = extras.their_pool;
 	}
 	rdmux_watch_change(&link->watch, EPOLLIN);
 	rdmux_activity_wake(link);
@@ -373,30 +441,17 @@ bool rdmux_links_in_use(uint64_t mask, uint64_t value)
 	return false;
 }
 
-void rdmux_links_await_unused(uint64_t mask, uint64_t value)
-{
-	for (unsigned round = 0;; round++) {
-		rdmux_engine_lock();
-
-		bool in_use = rdmux_links_in_use(mask, value);
-
-		rdmux_engine_unlock();
-		if (!in_use)
-			return;
-		rdmux_back_off(round);
-	}
-}
-
-void rdmux_link_add_counts(const struct rdmux_link *link, struct rdmux_counters *counters)
-{
-	rdmux_counters_add(counters, &link->shown->messages);
-	rdmux_direct_add_counts(&link->direct, counters);
-}
-
 void rdmux_links_add_counts(struct rdmux_counters *counters)
 {
 	rdmux_list_for_each(node, &links)
-		rdmux_link_add_counts(link_of(node), counters);
+		add_counts(link_of(node), counters);
+}
+
+static bool flush(struct rdmux_link *link)
+{
+	if (link->conn->stream)
+		rdmux_responses_send(link);
+	return rdmux_link_flush(link, true);
 }
 
 bool rdmux_links_flush(void)
@@ -405,7 +460,7 @@ bool rdmux_links_flush(void)
 
 	rdmux_list_for_each(node, &links)
 		if (link_of(node)->state == RDMUX_LINK_UP)
-			flushed &= rdmux_traffic_flush(link_of(node));
+			flushed &= flush(link_of(node));
 	return flushed;
 }
 
@@ -419,5 +474,4 @@ void rdmux_links_forget(void)
 				rdmux_container_of(member, struct rdmux_channel, member));
 		destroy(link, true);
 	}
-	rdmux_activity_end();
 }

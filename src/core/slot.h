@@ -2,8 +2,8 @@
  * slot.h: this process's place on its host: a Unix socket and, where TCP is on, a port, on which
  * peers call. Hold the engine lock.
  */
-#ifndef RDMUX_NET_SLOT_H
-#define RDMUX_NET_SLOT_H
+#ifndef RDMUX_CORE_SLOT_H
+#define RDMUX_CORE_SLOT_H
 
 #include "net/address.h"
 

@@ -9,14 +9,16 @@
  * Threading: hold the engine lock. A link is freed only after each of its channels has let go of
  *            it under its own lock, so a channel's lock is enough to use channel->link.
  */
-#ifndef RDMUX_NET_LINK_H
-#define RDMUX_NET_LINK_H
+#ifndef RDMUX_CORE_LINK_H
+#define RDMUX_CORE_LINK_H
 
 #include "core/direct.h"
 #include "core/traffic.h"
 #include "net/conn.h"
+#include "proto/status_page.h"
 #include "runtime/status.h"
 #include "runtime/watch.h"
+#include "util/clock.h"
 
 enum rdmux_link_state {
 	RDMUX_LINK_GREETING,
@@ -25,38 +27,47 @@ enum rdmux_link_state {
 	RDMUX_LINK_UP,
 };
 
-/* The large arrays are at the two ends, so that a message touches few pages. */
 struct rdmux_link {
-	struct rdmux_outbound out;
-
+	/* Read by every poll set. */
 	struct rdmux_conn *conn;
-	struct rdmux_counters *counters; /* of its messages, in the status page */
-	enum rdmux_link_state state;
+	struct rdmux_address address;
+	struct rdmux_status_link *counted; /* its record, or the one below if it has no place */
+	struct rdmux_direct direct;
+
+	_Alignas(RDMUX_CACHE_LINE) enum rdmux_link_state state;
+	int error; /* that its task is to end it with, or 0 */
 	bool dialed;
 	bool chosen; /* channels to the address use this link */
 	atomic_bool parked;
-	unsigned bit; /* of our bell */
-	struct rdmux_address address;
+	unsigned bit; /* of our doorbell */
 	struct rdmux_list node, active, channels;
 	struct rdmux_link *next_chosen;
 	struct rdmux_watch watch;
-	struct rdmux_task task; /* a posting thread asks for a poll and a review */
+	struct rdmux_task task; /* a posting thread asks for a poll, and for the watchdog */
 	unsigned idle_polls;
-	uint32_t sent_seen;
-
-	struct rdmux_timer review;
-	uint64_t stalled_since;
-	uint32_t acked_at_review;
-	struct rdmux_status_link *shown;
-
-	struct rdmux_direct direct;
+	struct rdmux_timer watchdog;
+	uint64_t created;
+	struct rdmux_outbound out;
 	struct rdmux_inbound in;
+	struct rdmux_status_link *shown, unlisted;
 };
 
-static inline struct rdmux_count *rdmux_link_counter(const struct rdmux_link *link, uint8_t service)
+/* Where the holder of a poll set's lock counts. */
+static inline struct rdmux_count *rdmux_link_count(const struct rdmux_link *link, uint8_t service,
+						   unsigned set)
 {
-	return &link->counters->of[rdmux_service_front_end(service)]
-				  [link->conn->stream ? RDMUX_PATH_TCP : RDMUX_PATH_SHM];
+	return &link->counted
+			->messages[set ? RDMUX_FRONT_ENDS + set - 1
+				       : rdmux_service_front_end(service)]
+			.count;
+}
+
+/* Hold the channel's lock too. */
+void rdmux_link_count_injected(struct rdmux_link *link, struct rdmux_channel *channel);
+
+static inline uint64_t rdmux_from_minutes(uint16_t minutes)
+{
+	return minutes == UINT16_MAX ? RDMUX_FOREVER : minutes * RDMUX_MINUTE;
 }
 
 /* The link may not be up yet. */
@@ -76,10 +87,7 @@ void rdmux_link_welcomed(struct rdmux_link *link);
 
 /* Has any peer a direct operation under way whose mark, under @mask, is @value? */
 bool rdmux_links_in_use(uint64_t mask, uint64_t value);
-/* Hold no lock. Waits until none has. */
-void rdmux_links_await_unused(uint64_t mask, uint64_t value);
 
-void rdmux_link_add_counts(const struct rdmux_link *link, struct rdmux_counters *counters);
 void rdmux_links_add_counts(struct rdmux_counters *counters);
 
 /* Hands all output to the kernel; false if some is left. */
@@ -88,13 +96,10 @@ bool rdmux_links_flush(void);
 /* In the child of a fork. */
 void rdmux_links_forget(void);
 
-/* review.c: looks now and then at a link that has something outstanding. */
-void rdmux_review_init(struct rdmux_link *link);
-void rdmux_review_schedule(struct rdmux_link *link);
-/* A silent link is kept for as long as a request on it would wait. Tell under the sending lock. */
-RDMUX_COLD void rdmux_review_tell_patience(struct rdmux_link *link, uint64_t patience);
-void rdmux_review_hear_patience(struct rdmux_link *link, uint16_t minutes);
+/* watchdog.c */
+void rdmux_watchdog_init(struct rdmux_link *link);
+void rdmux_watchdog_start(struct rdmux_link *link);
 /* Breaks a link to another host if that has been silent for too long. */
-void rdmux_review_silence(struct rdmux_link *link);
+void rdmux_watchdog_check_silence(struct rdmux_link *link);
 
 #endif

@@ -1,24 +1,27 @@
 /*
- * hook.h: the one place where faults, traces and checks meet the traffic.
+ * hook.h: the one place where faults, traces and checks meet the traffic. debug/hook.c has the
+ * code.
  *
  * The fast paths test rdmux_hooked() and, only if it is true, call the functions here. No request
  * then bypasses them: rdmux_channel_try_direct declines, and the posted request takes the direct
  * path from its queue. A hook can come on at any moment, so it may see the completion of a request
  * whose post it missed. It never goes off again.
  *
- * Threading: hold the channel's lock for a call about a channel, and the engine lock for one about
- *            a link.
+ * Threading: hold the channel's lock for a call about a channel, and the engine lock for any other.
  */
-#ifndef RDMUX_DEBUG_HOOK_H
-#define RDMUX_DEBUG_HOOK_H
+#ifndef RDMUX_RUNTIME_HOOK_H
+#define RDMUX_RUNTIME_HOOK_H
 
 #include <stdatomic.h>
 
+#include "proto/reason.h"
 #include "util/compiler.h"
 
 struct rdmux_channel;
-struct rdmux_link;
+struct rdmux_intake;
+struct rdmux_region;
 struct rdmux_request;
+struct rdmux_responder;
 struct rdmux_verdict;
 
 enum rdmux_hook {
@@ -33,6 +36,9 @@ RDMUX_API extern atomic_uint rdmux_hooks;
 #define rdmux_hooked() rdmux_unlikely(atomic_load_explicit(&rdmux_hooks, memory_order_relaxed))
 #define rdmux_hooked_for(hook)                                                                     \
 	rdmux_unlikely(atomic_load_explicit(&rdmux_hooks, memory_order_relaxed) & (hook))
+
+/* Settled by rdmux_engine_start. */
+#define rdmux_checking() rdmux_hooked_for(RDMUX_HOOK_CHECK)
 
 static inline void rdmux_hook_enable(enum rdmux_hook hook)
 {
@@ -64,8 +70,19 @@ RDMUX_COLD void rdmux_hook_refused(struct rdmux_channel *channel,
 /* Before the channel forgets its requests. */
 RDMUX_COLD void rdmux_hook_close(struct rdmux_channel *channel);
 
-/* The responder has carried out or refused a frame, and has yet to tell the endpoint. */
-RDMUX_COLD void rdmux_hook_taken(const struct rdmux_link *link);
+/* A packet is from the right sender, and in sequence. Returns why to refuse it, or 0. */
+RDMUX_COLD enum rdmux_reason rdmux_hook_admit(const struct rdmux_responder *responder,
+					      const struct rdmux_intake *in);
+/* Its payload is about to be written to a receive. */
+RDMUX_COLD void rdmux_hook_scatter(const struct rdmux_intake *in);
+/* A region's bytes are about to be touched. False if they no longer are what was registered. */
+RDMUX_COLD bool rdmux_hook_access(const struct rdmux_region *region, uint64_t address,
+				  uint64_t length, bool writing);
+/* The responder has carried out or refused a packet, and has yet to tell the endpoint. */
+RDMUX_COLD void rdmux_hook_taken(const struct rdmux_responder *responder,
+				 const struct rdmux_intake *in);
+/* Must all requests be kept from the direct path, so that the responder sees them? */
+bool rdmux_hook_watches_gates(void);
 
 /* The end of rdmux_hook_complete, which a fault may put off: the front end gets its request. */
 void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,

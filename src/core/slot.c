@@ -1,7 +1,7 @@
-#include "net/slot.h"
+#include "core/slot.h"
 
+#include "core/link.h"
 #include "net/door.h"
-#include "net/link.h"
 #include "net/tcp/tcp.h"
 #include "util/clock.h"
 #include "util/log.h"

@@ -2,12 +2,15 @@
  * counters.h: what has moved, by path and front end. Operations count at their initiator, and
  * bytes at both ends.
  */
-#ifndef RDMUX_RUNTIME_COUNTERS_H
-#define RDMUX_RUNTIME_COUNTERS_H
+#ifndef RDMUX_PROTO_COUNTERS_H
+#define RDMUX_PROTO_COUNTERS_H
 
 #include <stdint.h>
 
 #include "util/compiler.h"
+
+/* So many threads can poll at once, and each counts by itself. The first set is the engine's. */
+#define RDMUX_POLL_SETS 16
 
 enum rdmux_path {
 	RDMUX_PATH_MAP,
@@ -44,14 +47,5 @@ static inline void rdmux_count_add(struct rdmux_count *sum, const struct rdmux_c
 
 RDMUX_API void rdmux_counters_add(struct rdmux_counters *sums,
 				  const struct rdmux_counters *counters);
-
-/* The totals so far. Call it with no lock held. */
-RDMUX_API void rdmux_counters_read(struct rdmux_counters *counters);
-
-/* The total of one path over all front ends. Call it with no lock held. */
-RDMUX_API struct rdmux_count rdmux_counters_of_path(enum rdmux_path path);
-
-/* For the engine, under its lock. The report is the line that --stats asks for. */
-void rdmux_counters_report(const char *file);
 
 #endif

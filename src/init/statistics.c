@@ -1,4 +1,4 @@
-#include "runtime/counters.h"
+#include "init/statistics.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -6,21 +6,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "init/engine.h"
-#include "net/link.h"
+#include "core/link.h"
+#include "runtime/engine.h"
 #include "runtime/status.h"
 #include "scif/stream/dedicated.h"
 #include "util/log.h"
 
-const char *const rdmux_path_names[RDMUX_PATHS] = { "map", "cma", "shm", "tcp" };
 static const char *const front_end_names[RDMUX_FRONT_END_ENGINE] = { "verbs", "libfabric", "scif" };
-
-void rdmux_counters_add(struct rdmux_counters *sums, const struct rdmux_counters *counters)
-{
-	for (unsigned front_end = 0; front_end < RDMUX_FRONT_ENDS; front_end++)
-		for (unsigned path = 0; path < RDMUX_PATHS; path++)
-			rdmux_count_add(&sums->of[front_end][path], &counters->of[front_end][path]);
-}
 
 static void add_up(struct rdmux_counters *counters)
 {

@@ -1,5 +1,7 @@
-/* engine.c: the engine's lock and life: start, fork and exit. */
-#include "init/engine.h"
+/* start.c: start, fork and exit. */
+#include "init/start.h"
+#include "net/address.h"
+#include "runtime/engine.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -10,15 +12,17 @@
 #include "core/activity.h"
 #include "core/endpoint.h"
 #include "core/helper.h"
+#include "core/link.h"
+#include "core/poll_set.h"
+#include "core/slot.h"
 #include "debug/check.h"
-#include "debug/hook.h"
+#include "init/statistics.h"
 #include "mem/region.h"
 #include "mem/share.h"
 #include "mem/table.h"
-#include "net/link.h"
 #include "net/name.h"
-#include "net/slot.h"
-#include "runtime/counters.h"
+#include "proto/counters.h"
+#include "runtime/hook.h"
 #include "runtime/status.h"
 #include "runtime/task.h"
 #include "runtime/timer.h"
@@ -34,88 +38,20 @@
 /* How long exit waits for the lock, which a signal handler's thread may hold, and for sockets. */
 #define EXIT_PATIENCE RDMUX_SECOND
 
-static struct rdmux_lock lock;
-/* Of the thread that holds the lock. */
-static struct {
-	bool deferred;
-	int state;
-} cancellation;
-static atomic_uint waiters;
 static atomic_bool started;
 static atomic_bool has_run; /* in this process, so that there are statistics */
-static struct rdmux_identity identity;
-
-bool rdmux_engine_wanted(void)
-{
-	return atomic_load_explicit(&waiters, memory_order_relaxed);
-}
-
-bool rdmux_engine_trylock(void)
-{
-	return !rdmux_engine_wanted() && rdmux_trylock(&lock);
-}
-
-void rdmux_engine_lock_quickly(void)
-{
-	if (rdmux_likely(rdmux_trylock(&lock)))
-		return;
-	atomic_fetch_add_explicit(&waiters, 1, memory_order_relaxed);
-	rdmux_lock(&lock);
-	atomic_fetch_sub_explicit(&waiters, 1, memory_order_relaxed);
-}
-
-void rdmux_engine_defer_cancellation(void)
-{
-	if (!cancellation.deferred)
-		pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation.state);
-	cancellation.deferred = true;
-}
-
-void rdmux_engine_lock(void)
-{
-	rdmux_engine_lock_quickly();
-	rdmux_engine_defer_cancellation();
-}
-
-static RDMUX_APART void unlock_and_allow_cancellation(void)
-{
-	int state = cancellation.state;
-
-	cancellation.deferred = false;
-	rdmux_unlock(&lock);
-	pthread_setcancelstate(state, NULL);
-}
-
-void rdmux_engine_unlock(void)
-{
-	if (rdmux_unlikely(cancellation.deferred))
-		unlock_and_allow_cancellation();
-	else
-		rdmux_unlock(&lock);
-}
-
-const struct rdmux_identity *rdmux_engine_identity(void)
-{
-	return &identity;
-}
-
-void rdmux_engine_normalise(struct rdmux_address *address)
-{
-	if (!IN6_ARE_ADDR_EQUAL(&address->host, &identity.address.host) &&
-	    rdmux_host_is_local(&address->host))
-		address->host = identity.address.host;
-}
 
 /* Drops whatever has been set up, without a word to peers. */
 static void dismantle(void)
 {
 	rdmux_watches_close();
 	rdmux_links_forget();
+	rdmux_doorbells_destroy();
 	rdmux_hooks_forget();
 	rdmux_slot_release();
 	rdmux_table_destroy();
 	rdmux_descriptors_watch(-1);
-	identity.incarnation = 0;
+	rdmux_self.incarnation = 0;
 }
 
 /* The same for an engine that has run. The program's objects stay, and can be closed. */
@@ -167,7 +103,7 @@ static RDMUX_COLD void stop_without_descriptors(void)
 	unlock_all();
 }
 
-void rdmux_engine_check_descriptors(void)
+static void check_descriptors(void)
 {
 	int saved_errno = errno;
 
@@ -176,11 +112,17 @@ void rdmux_engine_check_descriptors(void)
 	errno = saved_errno;
 }
 
+const struct rdmux_upcalls rdmux_upcalls = {
+	.check_descriptors = check_descriptors,
+	.waiting_in_vain = rdmux_bequest_in_vain,
+	.peers_use = rdmux_links_in_use,
+};
+
 static void before_fork(void)
 {
 	int saved_errno = errno;
 
-	rdmux_engine_check_descriptors();
+	check_descriptors();
 	lock_all();
 	rdmux_bequest_before_fork();
 	rdmux_dedicated_note_fork();
@@ -206,7 +148,7 @@ static void after_fork_in_child(void)
 	forget();
 	rdmux_dedicated_forget_counts();
 	has_run = false;
-	atomic_store(&waiters, 0);
+	rdmux_engine_forget_waiters();
 	unlock_all();
 	errno = saved_errno;
 }
@@ -234,22 +176,23 @@ static int failed(const char *step, int err)
 
 static int assemble(void)
 {
-	if (getentropy(&identity.incarnation, sizeof(identity.incarnation)))
+	if (getentropy(&rdmux_self.incarnation, sizeof(rdmux_self.incarnation)))
 		return failed("getting random bytes", -errno);
-	identity.incarnation |= 1;
+	rdmux_self.incarnation |= 1;
 
-	int err = rdmux_host_self(&identity.address.host);
+	int err = rdmux_host_self(&rdmux_self.address.host);
 
 	if (!err)
 		err = failed("making an epoll set", rdmux_watches_open());
 	if (!err)
-		err = failed("making the table of keys", rdmux_table_create(&identity.incarnation));
+		err = failed("making the table of keys",
+			     rdmux_table_create(&rdmux_self.incarnation));
 	if (!err)
 		err = failed("making the page file", rdmux_share_start());
 	if (!err)
-		err = failed("making the bell", rdmux_activity_start());
+		err = failed("making the doorbells", rdmux_doorbells_create());
 	if (!err)
-		err = rdmux_slot_claim(&identity);
+		err = rdmux_slot_claim(&rdmux_self);
 	if (!err)
 		err = rdmux_hooks_start();
 	if (!err)
@@ -282,7 +225,7 @@ static RDMUX_COLD int start(void)
 
 int rdmux_engine_start(void)
 {
-	rdmux_engine_check_descriptors();
+	check_descriptors();
 	return rdmux_likely(atomic_load_explicit(&started, memory_order_acquire)) ? 0 : start();
 }
 
@@ -295,12 +238,8 @@ static __attribute__((destructor)) void at_exit(void)
 	uint64_t deadline = rdmux_now() + EXIT_PATIENCE;
 	unsigned round = 0;
 
-	atomic_fetch_add(&waiters, 1);
+	bool locked = rdmux_engine_lock_by(deadline);
 
-	bool locked;
-
-	while (!(locked = rdmux_trylock(&lock)) && rdmux_now() < deadline)
-		rdmux_back_off(round++);
 	if (locked && atomic_load(&started) && !descriptors_are_lost()) {
 		rdmux_bequest_at_exit();
 		while (!rdmux_links_flush() && rdmux_now() < deadline)
@@ -309,7 +248,7 @@ static __attribute__((destructor)) void at_exit(void)
 	}
 	if (rdmux_settings()->stats)
 		rdmux_counters_report(rdmux_settings()->stats);
-	atomic_fetch_sub(&waiters, 1);
+
 	if (locked)
 		rdmux_engine_unlock();
 }

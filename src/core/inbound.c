@@ -1,0 +1,329 @@
+/* inbound.c: the responders of a link, and the reading of their rings. */
+#include <stdlib.h>
+
+#include "core/state.h"
+#include "util/iov.h"
+
+#define FIRST_ROOM 16
+/* Within a long run the writer hears of room this often, so that both sides copy at once. */
+#define SHOW_EVERY (32 * 1024)
+/* So many batches empty the largest ring. A peer that goes on writing is not waited for. */
+#define MOST_BATCHES 80
+
+/* It returns at once, because looking for a second packet would be a cache miss. */
+static int batch_for(const struct rdmux_responder *responder, bool thorough)
+{
+	return responder->was_idle && !thorough ? 1 : RDMUX_BATCH;
+}
+
+/* Unless a fence comes before this, the requester may have just stopped polling. */
+static void announce(struct rdmux_responder *responder)
+{
+	struct rdmux_wire *wire = responder->wire;
+	uint32_t doorbell = atomic_load_explicit(&wire->requester_doorbell, memory_order_relaxed);
+
+	if (rdmux_likely(!doorbell) ||
+	    !(responder->wants_ack ||
+	      atomic_load_explicit(&wire->wants_news, memory_order_acquire)))
+		return;
+	atomic_thread_fence(memory_order_seq_cst);
+	rdmux_shm_ring(responder->link->conn, doorbell);
+	responder->wants_ack = responder->unannounced = false;
+}
+
+/* The fence that would close the race waits for the next poll, where it delays no answer. */
+static void show_progress(struct rdmux_responder *responder)
+{
+	atomic_store_explicit(&responder->wire->ack, responder->msn, memory_order_release);
+	atomic_store_explicit(&responder->wire->head, rdmux_ring_place(&responder->head),
+			      memory_order_release);
+	responder->unannounced = true;
+	announce(responder);
+}
+
+static RDMUX_APART void announce_for_sure(struct rdmux_responder *responder)
+{
+	atomic_thread_fence(memory_order_seq_cst);
+	announce(responder);
+	responder->wants_ack = responder->unannounced = false;
+}
+
+static RDMUX_COLD int fail(struct rdmux_responder *responder, int err)
+{
+	if (!rdmux_engine_is_exclusive())
+		return RDMUX_ESCALATE;
+	responder->stopped = true;
+	responder->link->error = err;
+	rdmux_task_defer(&responder->link->task);
+	return 0;
+}
+
+static int carry_out(struct rdmux_responder *responder, struct rdmux_intake *in, uint32_t size)
+{
+	rdmux_responder_begin(responder, in);
+	if (rdmux_unlikely(in->fate >= RDMUX_FATE_ESCALATED))
+		return -EAGAIN;
+	rdmux_iov_scatter(in->iov, in->iov_count, in->skip, in->payload, size);
+	if (rdmux_unlikely(in->forced))
+		rdmux_responder_force(responder, in, 0, in->payload, size);
+	responder->wants_ack |= !(in->packet.flags & RDMUX_PACKET_INJECTED);
+	return rdmux_responder_end(responder, in);
+}
+
+static RDMUX_APART RDMUX_FLAT int take_any(struct rdmux_responder *responder,
+					   struct rdmux_intake *in, const uint8_t *bytes,
+					   uint32_t length)
+{
+	size_t header =
+		in->packet.flags & RDMUX_PACKET_LONG ? RDMUX_HEADER_LONG : RDMUX_HEADER_MEDIUM;
+
+	if (length < header)
+		return -EPROTO;
+	if (header == RDMUX_HEADER_LONG)
+		memcpy((uint8_t *)&in->packet + RDMUX_HEADER_MEDIUM, bytes + RDMUX_HEADER_MEDIUM,
+		       RDMUX_HEADER_LONG - RDMUX_HEADER_MEDIUM);
+	__asm__ volatile("" ::: "memory");
+	rdmux_packet_swap(&in->packet);
+	in->payload = bytes + header;
+	return rdmux_responder_check(&in->packet, length - header)
+		       ? carry_out(responder, in, length - header)
+		       : -EPROTO;
+}
+
+/* 0, -EAGAIN if the packet stays, or the error that ends the link. A line always follows it. */
+static int take(struct rdmux_responder *responder, struct rdmux_intake *in, uint32_t length)
+{
+	const uint8_t *bytes = rdmux_ring_bytes(&responder->head);
+
+	memcpy(&in->packet, bytes, RDMUX_HEADER_MEDIUM);
+	/* From here on the compiler may not go back to the peer's memory for it. */
+	__asm__ volatile("" ::: "memory");
+	return take_any(responder, in, bytes, length);
+}
+
+static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, int most)
+{
+	uint64_t shown = rdmux_ring_place(&responder->head);
+	struct rdmux_intake in;
+	size_t unshown = 0;
+	int taken = 0, err;
+
+	in.reached.end = 0;
+	in.fate = RDMUX_FATE_LANDING;
+	do {
+		int length = rdmux_ring_peek(&responder->head);
+
+		if ((err = length < 0 ? length : take(responder, &in, (uint32_t)length)))
+			break;
+		rdmux_ring_consume(&responder->head, (size_t)length);
+		if (rdmux_unlikely((unshown += (size_t)length) >= SHOW_EVERY)) {
+			show_progress(responder);
+			unshown = 0;
+		}
+	} while (++taken < most);
+	responder->was_idle = false;
+
+	bool moved = taken || rdmux_ring_place(&responder->head) != shown;
+
+	if (moved)
+		show_progress(responder);
+	if (rdmux_unlikely(err && err != -EAGAIN))
+		return fail(responder, err);
+	return in.fate == RDMUX_FATE_ESCALATED ? RDMUX_ESCALATE : RDMUX_MAX(taken, moved);
+}
+
+static int serve(struct rdmux_source *source, bool thorough)
+{
+	struct rdmux_responder *responder =
+		rdmux_container_of(source, struct rdmux_responder, source);
+
+	if (!rdmux_ring_is_empty(&responder->head) && rdmux_likely(!responder->stopped))
+		return take_batch(responder, batch_for(responder, thorough));
+	responder->was_idle = true;
+	if (responder->unannounced)
+		announce_for_sure(responder);
+	return 0;
+}
+
+static int join_set(struct rdmux_responder *responder, unsigned set)
+{
+	responder->set = (uint8_t)set;
+	responder->count = rdmux_link_count(responder->link, responder->service, set);
+	if (!responder->wire)
+		return 0;
+	rdmux_source_remove(&responder->source);
+
+	int err = rdmux_source_add(&responder->source, set);
+
+	if (!err)
+		rdmux_source_wake(&responder->source);
+	return err;
+}
+
+void rdmux_responder_move(struct rdmux_responder *responder, unsigned set)
+{
+	if (join_set(responder, set))
+		fail(responder, -ENOMEM);
+}
+
+void rdmux_responder_resume(struct rdmux_responder *responder)
+{
+	rdmux_list_remove(&responder->starved);
+	if (!responder->stopped) {
+		rdmux_response_owe(responder, RDMUX_OWES_RESUME);
+	} else if (!responder->link->error) {
+		responder->stopped = false;
+		rdmux_source_wake(&responder->source);
+	}
+}
+
+static int make_room(struct rdmux_inbound *in, uint32_t id)
+{
+	if (id >= RDMUX_CONNECTION_IDS)
+		return -EPROTO;
+	if (id < in->room)
+		return 0;
+
+	uint32_t room = RDMUX_MAX(2 * id, FIRST_ROOM);
+	struct rdmux_responder_slot *larger = reallocarray(in->connections, room, sizeof(*larger));
+
+	if (!larger)
+		return -ENOMEM;
+	memset(larger + in->room, 0, (room - in->room) * sizeof(*larger));
+	in->connections = larger;
+	in->room = room;
+	return 0;
+}
+
+struct rdmux_responder *rdmux_responder_find(const struct rdmux_link *link, uint32_t id)
+{
+	struct rdmux_responder *responder =
+		id < link->in.room ? link->in.connections[id].responder : NULL;
+
+	return responder && !(responder->debts & RDMUX_OWES_CLOSED) ? responder : NULL;
+}
+
+int rdmux_responder_withdraw(struct rdmux_link *link, uint32_t id)
+{
+	int err = make_room(&link->in, id);
+
+	if (!err)
+		link->in.connections[id].withdrawn = true;
+	return err;
+}
+
+bool rdmux_responder_is_withdrawn(const struct rdmux_link *link, uint32_t id)
+{
+	return link->in.connections[id].withdrawn;
+}
+
+int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *open)
+{
+	uint32_t id = open->connection;
+	bool has_wire = id % 2 == 0;
+	int err = make_room(&link->in, id);
+
+	if (err)
+		return err;
+	if (link->in.connections[id].responder ||
+	    (has_wire && (!link->in.pool || id / 2 >= RDMUX_WIRES)) ||
+	    open->mtu_shift > RDMUX_LARGEST_MTU_SHIFT || open->service > UINT8_MAX ||
+	    (open->endpoint | open->source) > UINT16_MAX)
+		return -EPROTO;
+
+	struct rdmux_responder *responder = malloc(sizeof(*responder));
+	const struct rdmux_endpoint *endpoint = rdmux_endpoint_find((uint16_t)open->endpoint);
+
+	if (!responder)
+		return -ENOMEM;
+	*responder = (struct rdmux_responder){
+		.source.serve = serve,
+		.link = link,
+		.msn = open->msn,
+		.endpoint = (uint16_t)open->endpoint,
+		.sender = (uint16_t)open->source,
+		.service = (uint8_t)open->service,
+		.mtu_shift = (uint8_t)open->mtu_shift,
+		.unreliable = open->flags & RDMUX_PACKET_UNRELIABLE,
+		.patient = open->flags & RDMUX_PACKET_PATIENT,
+		.connection = id,
+	};
+	rdmux_list_init(&responder->responses);
+	rdmux_list_init(&responder->owing);
+	rdmux_list_init(&responder->starved);
+	if (has_wire) {
+		responder->wire = rdmux_wire_start_reading(&responder->head, link->in.pool, id / 2);
+		responder->source.doorbell = &responder->wire->responder_doorbell;
+	}
+	link->in.connections[id].responder = responder;
+	return join_set(responder, endpoint ? endpoint->set : 0);
+}
+
+static void drain_ring(struct rdmux_responder *responder)
+{
+	for (unsigned batch = 0;
+	     responder->source.set && batch < MOST_BATCHES && serve(&responder->source, true);
+	     batch++)
+		;
+}
+
+void rdmux_responders_catch_up(void)
+{
+	for (unsigned batch = 0; batch < MOST_BATCHES && rdmux_poll_sets_serve(rdmux_sets_in_use);
+	     batch++)
+		;
+}
+
+static void stop(struct rdmux_responder *responder)
+{
+	rdmux_source_remove(&responder->source);
+	rdmux_list_remove(&responder->starved);
+	rdmux_responses_discard(responder);
+}
+
+/* What is in its ring was sent before the CLOSE, and arrives as it would over a wire. */
+int rdmux_responder_close(struct rdmux_link *link, uint32_t id)
+{
+	struct rdmux_responder *responder = rdmux_responder_find(link, id);
+
+	if (!responder)
+		return -EPROTO;
+	drain_ring(responder);
+	rdmux_responder_abandon(responder);
+	stop(responder);
+	link->in.connections[id].withdrawn = false;
+	responder->debts = 0;
+	rdmux_response_owe(responder, RDMUX_OWES_CLOSED);
+	return 0;
+}
+
+void rdmux_responder_free(struct rdmux_responder *responder)
+{
+	stop(responder);
+	rdmux_list_remove(&responder->owing);
+	responder->link->in.connections[responder->connection].responder = NULL;
+	free(responder->arrival);
+	free(responder);
+}
+
+void rdmux_responders_end(struct rdmux_link *link, bool drain)
+{
+	for (uint32_t id = 0; id < link->in.room; id++) {
+		struct rdmux_responder *responder = rdmux_responder_find(link, id);
+
+		if (!responder)
+			continue;
+		if (drain)
+			drain_ring(responder);
+		rdmux_responder_abandon(responder);
+		stop(responder);
+	}
+}
+
+void rdmux_responders_forget(struct rdmux_link *link)
+{
+	for (uint32_t id = 0; id < link->in.room; id++)
+		if (link->in.connections[id].responder)
+			rdmux_responder_free(link->in.connections[id].responder);
+	free(link->in.connections);
+}

@@ -1,0 +1,151 @@
+/*
+ * responder.h: the receiving end of a connection.
+ *
+ * responder.c carries out its packets, and is the only place where a remote error is decided;
+ * inbound.c has its life, and reads its ring; response.c sends what it owes on the link.
+ *
+ * Threading: packets are carried out under the endpoint's poll set's lock, or the engine's. One
+ *            that needs more is left untouched, with RDMUX_FATE_ESCALATED. All else needs the
+ * engine lock exclusively.
+ */
+#ifndef RDMUX_CORE_RESPONDER_H
+#define RDMUX_CORE_RESPONDER_H
+
+#include "core/endpoint.h"
+#include "core/poll_set.h"
+#include "mem/judge.h"
+#include "mem/reach.h"
+#include "net/shm/wire.h"
+#include "proto/packet.h"
+
+struct rdmux_link;
+
+/* A request that is being carried out. */
+struct rdmux_arrival {
+	bool accepted;
+	bool exclusive; /* it began under the engine lock, which its delivery may need */
+	uint32_t revocations;
+	uint64_t opening;
+	struct rdmux_message message;
+	struct rdmux_landing landing;
+	uint8_t *operands; /* of an atomic in fragments, after this structure */
+};
+
+enum rdmux_fate {
+	RDMUX_FATE_LANDING,
+	RDMUX_FATE_REFUSED,
+	RDMUX_FATE_DROPPED, /* the rest of an unreliable request that was refused */
+	RDMUX_FATE_SKIPPED, /* after a NAK */
+	/* These two stay in their ring. */
+	RDMUX_FATE_ESCALATED,
+	RDMUX_FATE_PARKED, /* an injected send that has found no receive */
+};
+
+/* One packet on its way in. */
+struct rdmux_intake {
+	struct rdmux_packet packet; /* a request's has all of the long header */
+	const uint8_t *payload;     /* if all of it is at hand */
+	enum rdmux_fate fate;
+	struct rdmux_endpoint *endpoint;
+	struct rdmux_arrival *arrival;
+
+	/* Where the payload goes: into these buffers after so many bytes, and the rest nowhere. */
+	const struct iovec *iov;
+	unsigned iov_count;
+	uint64_t skip;
+	struct iovec span;
+	bool forced; /* the span is protected, so the payload goes to rdmux_responder_force */
+	struct rdmux_reached reached; /* in this batch */
+
+	const uint8_t *old; /* what an atomic has fetched, or NULL */
+	struct rdmux_verdict verdict;
+	struct rdmux_arrival whole;
+};
+
+/* What a responder has to say on the link, besides responses, in this order. */
+enum rdmux_debt {
+	RDMUX_OWES_NAK = 1 << 0,
+	RDMUX_OWES_RESUME = 1 << 1,
+	RDMUX_OWES_ACK = 1 << 2,
+	RDMUX_OWES_CLOSED = 1 << 3, /* after which it is freed */
+};
+
+struct rdmux_responder {
+	struct rdmux_source source;
+	struct rdmux_ring_cursor head;
+	struct rdmux_wire *wire; /* NULL if its packets come on the link */
+	struct rdmux_link *link;
+	struct rdmux_count *count;
+	uint64_t msn; /* of the next request */
+	uint16_t endpoint, sender;
+	uint8_t service, mtu_shift, set;
+	bool unreliable, patient;
+	bool skipping;    /* after a NAK, up to a packet that restarts */
+	bool stopped;     /* its ring is not to be read for now */
+	bool was_idle;    /* the last poll found nothing */
+	bool unannounced; /* the requester may want to know of the last run, and was not rung */
+	bool wants_ack;   /* a request in that run was not injected */
+
+	uint8_t debts; /* enum rdmux_debt */
+	uint32_t connection;
+	struct rdmux_arrival *arrival; /* of a request in fragments, or NULL */
+	struct rdmux_list responses;
+	unsigned response_count;
+	struct rdmux_verdict nak;
+	struct rdmux_list owing, starved;
+};
+
+/* responder.c */
+
+/*
+ * Fills in what the medium header of a request leaves out, for a payload of @size bytes. False if
+ * the header is malformed.
+ */
+bool rdmux_responder_check(struct rdmux_packet *packet, uint32_t size);
+/* Decides the packet's fate, and where its payload goes. */
+void rdmux_responder_begin(struct rdmux_responder *responder, struct rdmux_intake *in);
+/* The same after a pause, in which anything may have happened.  */
+void rdmux_responder_continue(struct rdmux_responder *responder, struct rdmux_intake *in);
+void rdmux_responder_force(struct rdmux_responder *responder, struct rdmux_intake *in,
+			   uint32_t offset, const uint8_t *bytes, size_t length);
+/* The payload is in. Returns 0, or -EPROTO for a requester that has asked for too much. */
+int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *in);
+/* The rest of its request in fragments will never come. */
+void rdmux_responder_abandon(struct rdmux_responder *responder);
+struct rdmux_claim rdmux_claim_of(const struct rdmux_responder *responder,
+				  const struct rdmux_packet *packet);
+void rdmux_message_of(const struct rdmux_responder *responder, const struct rdmux_packet *packet,
+		      struct rdmux_message *message);
+
+/* inbound.c */
+
+/* The link's packet is an OPEN or a CLOSE. Each returns 0, or the error that ends the link. */
+int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *open);
+int rdmux_responder_close(struct rdmux_link *link, uint32_t id);
+/* NULL unless that connection is open. */
+struct rdmux_responder *rdmux_responder_find(const struct rdmux_link *link, uint32_t id);
+/* The sender has given up all that comes on a connection before its CLOSE; and whether it has. */
+int rdmux_responder_withdraw(struct rdmux_link *link, uint32_t id);
+bool rdmux_responder_is_withdrawn(const struct rdmux_link *link, uint32_t id);
+/* Its endpoint is in another poll set than it is. */
+void rdmux_responder_move(struct rdmux_responder *responder, unsigned set);
+/* Its endpoint may have a receive now. */
+void rdmux_responder_resume(struct rdmux_responder *responder);
+void rdmux_responder_free(struct rdmux_responder *responder);
+/* For a link that ends. With @drain, what its rings still hold is carried out first. */
+void rdmux_responders_end(struct rdmux_link *link, bool drain);
+/* The same, but nobody is told. */
+void rdmux_responders_forget(struct rdmux_link *link);
+/* Carries out all that is in any ring by now. */
+void rdmux_responders_catch_up(void);
+
+/* response.c */
+
+void rdmux_response_owe(struct rdmux_responder *responder, enum rdmux_debt debt);
+/* Queues the response to a read, or to an atomic if in->old is set. False without memory. */
+bool rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_intake *in);
+void rdmux_responses_discard(struct rdmux_responder *responder);
+/* Sends a batch of what the link's responders owe, each in turn. True if anything went. */
+bool rdmux_responses_send(struct rdmux_link *link);
+
+#endif

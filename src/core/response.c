@@ -1,0 +1,214 @@
+/*
+ * response.c: what responders send on the link: the bytes that were asked for, NAKs, and the rest.
+ * A read's bytes are taken only as they are sent.
+ */
+#include <stdlib.h>
+
+#include "core/activity.h"
+#include "core/link.h"
+
+struct response {
+	struct rdmux_list node;
+	struct rdmux_packet request; /* its offset and count say what is left to send */
+	uint64_t msn;
+	uint32_t domain;  /* of the gate that admitted a read */
+	uint64_t opening; /* of its endpoint */
+	uint8_t old[];    /* of an atomic */
+};
+
+void rdmux_response_owe(struct rdmux_responder *responder, enum rdmux_debt debt)
+{
+	responder->debts |= debt;
+	if (rdmux_list_empty(&responder->owing))
+		rdmux_list_append(&responder->link->in.owing, &responder->owing);
+	rdmux_activity_attend(responder->link);
+}
+
+bool rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_intake *in)
+{
+	size_t size = in->old ? in->packet.length : 0;
+	struct response *response = malloc(sizeof(*response) + size);
+
+	if (!response)
+		return false;
+	*response = (struct response){ .request = in->packet,
+				       .msn = responder->msn,
+				       .domain = in->endpoint->gate.domain,
+				       .opening = in->endpoint->opening };
+	if (size)
+		memcpy(response->old, in->old, size);
+	rdmux_list_append(&responder->responses, &response->node);
+	responder->response_count++;
+	rdmux_response_owe(responder, 0);
+	return true;
+}
+
+static struct response *first_of(const struct rdmux_responder *responder)
+{
+	return rdmux_container_of(responder->responses.next, struct response, node);
+}
+
+static void drop(struct rdmux_responder *responder, struct response *response)
+{
+	rdmux_list_remove(&response->node);
+	responder->response_count--;
+	free(response);
+}
+
+void rdmux_responses_discard(struct rdmux_responder *responder)
+{
+	rdmux_list_for_each(node, &responder->responses)
+		drop(responder, rdmux_container_of(node, struct response, node));
+}
+
+static struct rdmux_packet packet_for(const struct rdmux_responder *responder, uint8_t type,
+				      uint64_t msn)
+{
+	return (struct rdmux_packet){ .type = type,
+				      .connection = responder->connection,
+				      .msn = msn };
+}
+
+static struct rdmux_packet nak_for(const struct rdmux_responder *responder, uint64_t msn,
+				   const struct rdmux_verdict *verdict)
+{
+	struct rdmux_packet nak = packet_for(responder, RDMUX_PACKET_NAK, msn);
+
+	nak.reason = verdict->reason;
+	nak.token = verdict->detail[0];
+	nak.key = verdict->detail[1];
+	nak.data = verdict->detail[2];
+	return nak;
+}
+
+/* An endpoint that fails still answers the reads before the failure, as an adapter does. */
+static bool is_still_there(const struct rdmux_responder *responder, const struct response *response,
+			   struct rdmux_verdict *verdict)
+{
+	const struct rdmux_endpoint *endpoint = rdmux_endpoint_find(responder->endpoint);
+
+	if (!endpoint)
+		return rdmux_refuse(verdict, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
+	return endpoint->opening == response->opening || endpoint->gate.state == RDMUX_GATE_ERROR ||
+	       rdmux_refuse(verdict, RDMUX_REASON_CLOSED, RDMUX_GATE_RESET);
+}
+
+/* Protected bytes are copied out. The copy lasts until the next call. */
+static bool reach_bytes(const struct rdmux_region *region, uint64_t address,
+			struct rdmux_reached *reached, struct iovec *payload)
+{
+	static uint8_t copy[RDMUX_CONN_PIECE_MAX];
+	enum rdmux_reach reach = rdmux_region_bytes(region, address, false, reached, payload);
+	const uint8_t *bytes = payload->iov_base;
+
+	if (rdmux_likely(reach != RDMUX_REACH_FORCED))
+		return reach == RDMUX_REACH_PLAIN;
+	payload->iov_base = copy;
+	return rdmux_reach_read(copy, bytes, payload->iov_len);
+}
+
+/* NULL, with the verdict, if the endpoint or the region has gone since the read was admitted. */
+static struct rdmux_region *find_read_bytes(const struct rdmux_responder *responder,
+					    const struct response *response,
+					    struct rdmux_reached *reached, struct iovec *payload,
+					    struct rdmux_verdict *verdict)
+{
+	const struct rdmux_packet *request = &response->request;
+	struct rdmux_claim claim = rdmux_claim_of(responder, request);
+	uint64_t address = request->address + request->offset;
+	struct rdmux_region *region =
+		is_still_there(responder, response, verdict)
+			? rdmux_region_judge(response->domain, request->key, &claim, verdict)
+			: NULL;
+
+	if (!region || reach_bytes(region, address, reached, payload))
+		return region;
+	*verdict = (struct rdmux_verdict){ RDMUX_REASON_UNMAPPED, { request->key, address } };
+	return NULL;
+}
+
+static void report_read(const struct rdmux_responder *responder, const struct rdmux_packet *request,
+			struct rdmux_region *region)
+{
+	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(responder->endpoint);
+	struct rdmux_message message;
+
+	if (!endpoint || !endpoint->opening || !endpoint->ops->accessed ||
+	    !(endpoint->gate.watched || (region && region->watched)))
+		return;
+	rdmux_message_of(responder, request, &message);
+	message.region = region;
+	endpoint->ops->accessed(endpoint, &message);
+}
+
+/* One packet of the oldest response. False if there is no room. */
+static bool respond(struct rdmux_responder *responder, struct rdmux_reached *reached)
+{
+	struct response *response = first_of(responder);
+	struct rdmux_packet *request = &response->request;
+	struct rdmux_packet packet = packet_for(responder, RDMUX_PACKET_DATA, response->msn);
+	bool reads = request->type == RDMUX_READ;
+	struct iovec payload = { response->old,
+				 reads ? RDMUX_MIN(request->count, responder->link->conn->piece)
+				       : request->length };
+	struct rdmux_region *region = NULL;
+	struct rdmux_verdict verdict;
+
+	if (reads && request->length &&
+	    !(region = find_read_bytes(responder, response, reached, &payload, &verdict))) {
+		packet = nak_for(responder, response->msn, &verdict);
+		packet.flags = RDMUX_PACKET_LATE;
+		payload.iov_len = 0;
+	}
+	if (!rdmux_link_put(responder->link, packet, payload))
+		return false;
+	responder->count->bytes_sent += payload.iov_len;
+	if (reads && packet.type == RDMUX_PACKET_DATA) {
+		request->offset += payload.iov_len;
+		if ((request->count -= payload.iov_len))
+			return true;
+		if (request->flags & RDMUX_PACKET_LAST)
+			report_read(responder, request, region);
+	}
+	drop(responder, response);
+	return true;
+}
+
+static bool pay(struct rdmux_responder *responder)
+{
+	static const uint8_t types[] = { RDMUX_PACKET_NAK, RDMUX_PACKET_RESUME, RDMUX_PACKET_ACK,
+					 RDMUX_PACKET_CLOSED };
+	unsigned debt = __builtin_ctz(responder->debts);
+	struct rdmux_packet packet = types[debt] == RDMUX_PACKET_NAK
+					     ? nak_for(responder, responder->msn, &responder->nak)
+					     : packet_for(responder, types[debt], responder->msn);
+
+	if (!rdmux_link_put(responder->link, packet, (struct iovec){ 0 }))
+		return false;
+	/* Each of them acknowledges. */
+	responder->debts &= ~(1u << debt | RDMUX_OWES_ACK);
+	return true;
+}
+
+RDMUX_APART bool rdmux_responses_send(struct rdmux_link *link)
+{
+	struct rdmux_list *owing = &link->in.owing;
+	struct rdmux_reached reached = { 0 };
+	unsigned sent = 0;
+
+	for (; sent < RDMUX_BATCH && !rdmux_list_empty(owing); sent++) {
+		struct rdmux_responder *responder =
+			rdmux_container_of(owing->next, struct rdmux_responder, owing);
+		bool closing = responder->debts & RDMUX_OWES_CLOSED;
+
+		if (responder->response_count ? !respond(responder, &reached)
+					      : responder->debts && !pay(responder))
+			break;
+		rdmux_list_remove(&responder->owing);
+		if (closing)
+			rdmux_responder_free(responder);
+		else if (responder->response_count || responder->debts)
+			rdmux_list_append(owing, &responder->owing);
+	}
+	return sent;
+}

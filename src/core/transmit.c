@@ -1,0 +1,277 @@
+/* transmit.c: makes packets of a request, and puts them in its channel's ring or on the link. */
+#include "core/state.h"
+#include "mem/atomic.h"
+#include "util/iov.h"
+
+/* Small enough that the reader starts early, large enough to pay for a packet. */
+#define RING_FRAGMENT (16u * 1024)
+/* A line takes as long to get from the peer's cache as this many short sends take to post. */
+#define LINES_AHEAD 4
+
+/* The part of a request that goes in one packet. */
+struct fragment {
+	uint64_t offset, count, next;
+	size_t size; /* of the payload */
+	unsigned iov_count;
+	const struct iovec *iov;
+};
+
+static struct rdmux_packet header_of(const struct rdmux_channel *channel,
+				     const struct rdmux_request *request, uint8_t flags)
+{
+	return (struct rdmux_packet){
+		.type = request->operation,
+		.flags = flags,
+		.marks = request->marks,
+		.connection = channel->connection,
+		.psn = request->sequence,
+		.msn = atomic_load_explicit(&channel->receipt, memory_order_acquire),
+		.token = request->token,
+		.key = request->key,
+		.data = request->data,
+	};
+}
+
+static bool has_room(struct rdmux_channel *channel, size_t length)
+{
+	return rdmux_likely(rdmux_ring_has_room(&channel->out.ring, length)) ||
+	       rdmux_wire_make_room(&channel->out, length);
+}
+
+void rdmux_transmit_await_reader(struct rdmux_channel *channel)
+{
+	struct rdmux_wire *wire = channel->out.wire;
+
+	if (!atomic_load_explicit(&channel->stuck_at, memory_order_relaxed))
+		atomic_store_explicit(&channel->stuck_at, wire->head + 1, memory_order_relaxed);
+	atomic_store_explicit(&wire->wants_news, 1, memory_order_release);
+	/* Paired with the fence before a responder's last look at the flag. */
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
+static RDMUX_APART void gather(struct rdmux_channel *channel, uint8_t *to, const struct iovec *iov,
+			       unsigned count)
+{
+	for (unsigned i = 0; i < count; to += iov[i++].iov_len)
+		rdmux_payload_copy(&channel->out.copier, to, iov[i].iov_base, iov[i].iov_len);
+}
+
+/* The payload goes first, because the reader may be spinning on the header's line. */
+static void put_in_ring(struct rdmux_channel *channel, struct rdmux_packet packet, size_t header,
+			const struct fragment *fragment)
+{
+	struct rdmux_ring_writer *ring = &channel->out.ring;
+	uint8_t *bytes = rdmux_ring_bytes(&ring->tail);
+
+	if (rdmux_likely(fragment->iov_count == 1 && fragment->size < RDMUX_PAYLOAD_LONG))
+		rdmux_copy(bytes + header, fragment->iov->iov_base, fragment->size);
+	else
+		gather(channel, bytes + header, fragment->iov, fragment->iov_count);
+	rdmux_packet_swap(&packet);
+	memcpy(bytes, &packet, header);
+	rdmux_ring_commit(ring, header + fragment->size);
+	atomic_store_explicit(&channel->next_packet, (uintptr_t)ring->tail.at,
+			      memory_order_relaxed);
+	/* We see that the reader has stopped polling, or it sees the packet. */
+	atomic_thread_fence(memory_order_seq_cst);
+
+	uint32_t doorbell =
+		atomic_load_explicit(&channel->out.wire->responder_doorbell, memory_order_relaxed);
+
+	if (rdmux_unlikely(doorbell))
+		rdmux_shm_ring(channel->link->conn, doorbell);
+	rdmux_prefetch_to_write((uintptr_t)ring->tail.at + (size_t)LINES_AHEAD * RDMUX_CACHE_LINE);
+}
+
+/* Before its last packet goes, so that a poll which finds the acknowledgement expects it. */
+static void keep(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	request->msn = channel->sent++;
+	atomic_store_explicit(&channel->kept, channel->sent, memory_order_relaxed);
+	if (!(request->flags & RDMUX_UNAWAITED))
+		atomic_store_explicit(&channel->awaited, channel->sent, memory_order_relaxed);
+}
+
+static bool has_room_for_send(struct rdmux_channel *channel, size_t size)
+{
+	size_t length = RDMUX_HEADER_MEDIUM + size;
+
+	return size <= RING_FRAGMENT &&
+	       (rdmux_likely(rdmux_ring_has_room(&channel->out.ring, length)) ||
+		(length <= rdmux_wire_fit(&channel->out, length) &&
+		 rdmux_wire_make_room(&channel->out, length)));
+}
+
+bool rdmux_transmit_send(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	const struct fragment all = { .size = request->length,
+				      .iov_count = request->iov_count,
+				      .iov = request->iov };
+
+	if (rdmux_unlikely(!has_room_for_send(channel, all.size)))
+		return false;
+	keep(channel, request);
+	put_in_ring(channel, header_of(channel, request, RDMUX_PACKET_WHOLE), RDMUX_HEADER_MEDIUM,
+		    &all);
+	return true;
+}
+
+static void add(_Atomic uint64_t *counter, uint64_t amount)
+{
+	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
+			      memory_order_relaxed);
+}
+
+/* A channel that has only been idle becomes clear. */
+static RDMUX_COLD bool make_clear(struct rdmux_channel *channel)
+{
+	if (!channel->opened || !channel->out.wire)
+		return false;
+	rdmux_watchdog_watch(channel);
+	rdmux_requester_pump(channel);
+	return channel->clear;
+}
+
+RDMUX_FLAT bool rdmux_channel_inject(struct rdmux_channel *channel, struct iovec payload,
+				     uint16_t marks, uint64_t tag, uint64_t data)
+{
+	const struct rdmux_request send = {
+		.operation = RDMUX_SEND, .marks = marks, .tag = tag, .data = data
+	};
+	const struct fragment all = { .size = payload.iov_len, .iov_count = 1, .iov = &payload };
+
+	if (rdmux_unlikely(channel->head || (!channel->clear && !make_clear(channel)) ||
+			   !has_room_for_send(channel, all.size)))
+		return false;
+	channel->sent++;
+	add(&channel->injected_sends, 1);
+	add(&channel->injected_bytes, all.size);
+	put_in_ring(channel, header_of(channel, &send, RDMUX_PACKET_WHOLE | RDMUX_PACKET_INJECTED),
+		    RDMUX_HEADER_MEDIUM, &all);
+	return true;
+}
+
+/* One that is not known goes without operands, for the responder to refuse. */
+static struct iovec operands_of(const struct rdmux_request *request)
+{
+	struct rdmux_atomic_shape shape;
+	bool known = rdmux_atomic_shape(request->atomic_op, request->atomic_type, &shape) &&
+		     request->length <= RDMUX_ATOMIC_MAX;
+
+	return (struct iovec){ (void *)request->operands,
+			       known ? request->length * shape.operands : 0 };
+}
+
+static size_t longest_payload(struct rdmux_channel *channel, uint64_t wanted)
+{
+	size_t size = RDMUX_MIN(wanted, RING_FRAGMENT);
+
+	if (!channel->out.wire)
+		return RDMUX_MIN(wanted, channel->link->conn->piece);
+	if (rdmux_ring_has_room(&channel->out.ring, RDMUX_HEADER_LONG + size))
+		return size;
+
+	size_t room = rdmux_wire_fit(&channel->out, RDMUX_HEADER_LONG + size) - RDMUX_HEADER_LONG;
+
+	return RDMUX_MIN(size, room);
+}
+
+/* An atomic's fragments count the bytes of its operands. Returns whether this is the last. */
+static bool cut(struct rdmux_channel *channel, const struct rdmux_request *request,
+		struct fragment *fragment, struct iovec *iov)
+{
+	bool atomic = request->operation == RDMUX_ATOMIC;
+	struct iovec operands = atomic ? operands_of(request) : (struct iovec){ 0 };
+	uint64_t offset = rdmux_request_past_direct(request, channel->offset);
+	uint64_t count =
+		(atomic ? operands.iov_len : rdmux_request_run_end(request, offset)) - offset;
+	size_t size = 0;
+
+	if (request->operation != RDMUX_READ)
+		count = size = longest_payload(channel, count);
+	*fragment = (struct fragment){ offset,
+				       count,
+				       rdmux_request_past_direct(request, offset + count),
+				       size,
+				       request->iov_count,
+				       request->iov };
+	if (atomic || size != request->length) {
+		fragment->iov = iov;
+		fragment->iov_count =
+			rdmux_iov_slice(atomic ? &operands : request->iov,
+					atomic ? 1 : request->iov_count, offset, size, iov);
+	}
+	return fragment->next == (atomic ? operands.iov_len : request->length);
+}
+
+static struct rdmux_packet describe(const struct rdmux_channel *channel,
+				    const struct rdmux_request *request,
+				    const struct fragment *fragment, bool last)
+{
+	bool atomic = request->operation == RDMUX_ATOMIC;
+	struct rdmux_packet packet = header_of(
+		channel, request,
+		(channel->offset ? 0 : RDMUX_PACKET_FIRST) | (last ? RDMUX_PACKET_LAST : 0) |
+			(channel->restart ? RDMUX_PACKET_RESTART : 0) |
+			(channel->hurried ? RDMUX_PACKET_HURRIED : 0) |
+			(request->flags & RDMUX_NOTIFY ? RDMUX_PACKET_NOTIFY : 0) |
+			(atomic && request->iov_count ? RDMUX_PACKET_FETCH : 0));
+
+	if (request->operation <= RDMUX_WRITE && fragment->size == request->length &&
+	    !(request->flags & RDMUX_NOTIFY) && !request->notes.refusal) {
+		if (request->operation == RDMUX_WRITE)
+			packet.data = request->address;
+		return packet;
+	}
+	packet.flags |= RDMUX_PACKET_LONG;
+	packet.address = request->operation == RDMUX_SEND ? 0 : request->address;
+	packet.length = request->length;
+	packet.offset = fragment->offset;
+	packet.count = fragment->count;
+	packet.atomic_op = atomic ? request->atomic_op : 0;
+	packet.atomic_type = atomic ? request->atomic_type : 0;
+	packet.reads = request->operation >= RDMUX_READ ? request->reads : 0;
+	packet.fault = request->notes.refusal;
+	return packet;
+}
+
+bool rdmux_transmit_next(struct rdmux_channel *channel, bool its_turn)
+{
+	struct rdmux_request *request = channel->unsent;
+	struct iovec iov[RDMUX_IOV_MAX];
+	struct fragment fragment;
+
+	if (rdmux_unlikely(!channel->is_watched))
+		rdmux_watchdog_watch(channel);
+	if (rdmux_unlikely(!channel->opened) && !rdmux_connect_open(channel, its_turn))
+		return false;
+
+	bool last = cut(channel, request, &fragment, iov);
+	struct rdmux_packet packet = describe(channel, request, &fragment, last);
+	size_t header = rdmux_header_size(packet.type, packet.flags);
+
+	if (!channel->out.wire) {
+		if (!rdmux_link_put_request(channel, packet, fragment.iov, fragment.iov_count,
+					    its_turn))
+			return false;
+	} else if (!has_room(channel, header + fragment.size)) {
+		rdmux_transmit_await_reader(channel);
+		if (!has_room(channel, header + fragment.size))
+			return false;
+	}
+	atomic_store_explicit(&channel->one_sided, request->operation != RDMUX_SEND,
+			      memory_order_relaxed);
+	if (rdmux_request_fetches(request) && !channel->offset) {
+		channel->fetches++;
+		channel->bytes_asked += request->length;
+	}
+	channel->restart = false;
+	channel->offset = last ? 0 : fragment.next;
+	if (last) {
+		keep(channel, request);
+		channel->unsent = request->next;
+	}
+	if (channel->out.wire)
+		put_in_ring(channel, packet, header, &fragment);
+	return true;
+}

@@ -1,0 +1,75 @@
+/* post.h: what the calls that post send requests have in common. */
+#ifndef RDMUX_VERBS_POST_H
+#define RDMUX_VERBS_POST_H
+
+#include "runtime/engine.h"
+#include "verbs/check/check.h"
+#include "verbs/qp.h"
+
+/* Of a QP, besides its own. */
+enum rdmux_post_lock {
+	RDMUX_POST_LOCK_BATCH = 1 << 0,
+	RDMUX_POST_LOCK_ENGINE = 1 << 1, /* for --check */
+};
+
+static inline void rdmux_post_lock(struct rdmux_qp *qp, unsigned others)
+{
+	if (rdmux_unlikely(others) && others & RDMUX_POST_LOCK_BATCH)
+		rdmux_lock(&qp->batch.lock);
+	if (rdmux_unlikely(others) && others & RDMUX_POST_LOCK_ENGINE)
+		rdmux_engine_lock();
+	rdmux_lock(&qp->lock);
+}
+
+static inline void rdmux_post_unlock(struct rdmux_qp *qp, unsigned others)
+{
+	rdmux_unlock(&qp->lock);
+	if (rdmux_unlikely(others) && others & RDMUX_POST_LOCK_ENGINE)
+		rdmux_engine_unlock();
+	if (rdmux_unlikely(others) && others & RDMUX_POST_LOCK_BATCH)
+		rdmux_unlock(&qp->batch.lock);
+}
+
+/* Hold those locks for the rest. Can the QP take @count more requests of a kind that it has? */
+static inline bool rdmux_post_has_room(const struct rdmux_qp *qp, uint32_t count)
+{
+	return count <= qp->sends.depth - rdmux_send_slots_in_use(&qp->sends) &&
+	       !rdmux_qp_inherited(qp);
+}
+
+static inline bool rdmux_post_has_opcode(uint32_t opcodes, uint32_t opcode)
+{
+	return opcode < RDMUX_OPCODES && opcodes >> opcode & 1;
+}
+
+/* Says on behalf of @call why @count requests, of which one has @shape, were not posted. */
+RDMUX_COLD int rdmux_post_refuse(const struct rdmux_qp *qp, uint32_t count,
+				 struct rdmux_wr_shape shape, const char *call);
+
+struct rdmux_dc_address {
+	struct ibv_ah *ah;
+	uint32_t target;
+	uint64_t key;
+};
+
+/* Posts one request of a list. @dc is NULL unless the call has a place for that. */
+int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
+		   const struct rdmux_dc_address *dc, const char *call);
+/* The next WQE, begun, for a request with no buffer; or NULL with *err. The opcode is a valid one.
+ */
+struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id,
+				   uint32_t flags, const char *call, int *err);
+
+/* Posts @count WQEs, from @first on. */
+static inline void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
+				     const char *call)
+{
+	if (rdmux_unlikely(qp->post_locks & RDMUX_POST_LOCK_ENGINE)) {
+		rdmux_check_submit(qp, first, count, call);
+		return;
+	}
+	for (; count--; first = qp->sends.next)
+		rdmux_send_submit(qp, first);
+}
+
+#endif
