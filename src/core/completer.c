@@ -248,6 +248,9 @@ static int take_packet(struct rdmux_channel *channel, const struct rdmux_packet 
 		return expects(channel, packet->msn, size) ? 0 : -EPROTO;
 	if (packet->type == RDMUX_PACKET_RESUME && channel->state == RDMUX_CHANNEL_STARVED)
 		rdmux_channel_resume(channel);
+	if (packet->type == RDMUX_PACKET_DISMISS && channel->sent == channel->acked &&
+	    !channel->head)
+		rdmux_connect_close(channel, true);
 	if (packet->type != RDMUX_PACKET_NAK)
 		return 0;
 	if (!packet->reason || packet->reason >= RDMUX_REASONS)

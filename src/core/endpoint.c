@@ -66,6 +66,7 @@ int rdmux_endpoint_open(struct rdmux_endpoint *endpoint, const struct rdmux_endp
 		.number = number,
 		.gate.state = RDMUX_GATE_RESET,
 	};
+	rdmux_list_init(&endpoint->responders);
 	rdmux_list_init(&endpoint->starved);
 	rdmux_timer_init(&endpoint->retry, retry);
 	endpoints[number] = endpoint;
@@ -100,8 +101,15 @@ void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint, const struct rdmux
 void rdmux_endpoint_close(struct rdmux_endpoint *endpoint)
 {
 	rdmux_endpoint_set_gate(endpoint, &(struct rdmux_gate){ .state = RDMUX_GATE_ABSENT });
-	if (endpoints[endpoint->number] == endpoint)
-		endpoints[endpoint->number] = NULL;
+	if (endpoints[endpoint->number] != endpoint)
+		return;
+	endpoints[endpoint->number] = NULL;
+	/* Or they would take memory for as long as their senders live. */
+	rdmux_list_for_each(node, &endpoint->responders) {
+		rdmux_list_remove(node);
+		rdmux_response_owe(rdmux_container_of(node, struct rdmux_responder, member),
+				   RDMUX_OWES_DISMISS);
+	}
 }
 
 void rdmux_endpoint_set_sequence(struct rdmux_endpoint *endpoint, uint32_t sequence)

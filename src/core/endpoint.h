@@ -103,7 +103,8 @@ struct rdmux_endpoint {
 
 	/* The engine's own. */
 	uint64_t opening;
-	struct rdmux_list starved; /* responders that wait for a receive */
+	struct rdmux_list responders;
+	struct rdmux_list starved; /* those that wait for a receive */
 	struct rdmux_timer retry;
 };
 

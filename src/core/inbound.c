@@ -232,7 +232,7 @@ int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *ope
 		return -EPROTO;
 
 	struct rdmux_responder *responder = malloc(sizeof(*responder));
-	const struct rdmux_endpoint *endpoint = rdmux_endpoint_find((uint16_t)open->endpoint);
+	struct rdmux_endpoint *endpoint = rdmux_endpoint_find((uint16_t)open->endpoint);
 
 	if (!responder)
 		return -ENOMEM;
@@ -251,6 +251,9 @@ int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *ope
 	rdmux_list_init(&responder->responses);
 	rdmux_list_init(&responder->owing);
 	rdmux_list_init(&responder->starved);
+	rdmux_list_init(&responder->member);
+	if (endpoint)
+		rdmux_list_append(&endpoint->responders, &responder->member);
 	if (has_wire) {
 		responder->wire = rdmux_wire_start_reading(&responder->head, link->in.pool, id / 2);
 		responder->source.doorbell = &responder->wire->responder_doorbell;
@@ -277,6 +280,7 @@ void rdmux_responders_catch_up(void)
 static void stop(struct rdmux_responder *responder)
 {
 	rdmux_source_remove(&responder->source);
+	rdmux_list_remove(&responder->member);
 	rdmux_list_remove(&responder->starved);
 	rdmux_responses_discard(responder);
 }

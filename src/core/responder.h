@@ -67,7 +67,8 @@ enum rdmux_debt {
 	RDMUX_OWES_NAK = 1 << 0,
 	RDMUX_OWES_RESUME = 1 << 1,
 	RDMUX_OWES_ACK = 1 << 2,
-	RDMUX_OWES_CLOSED = 1 << 3, /* after which it is freed */
+	RDMUX_OWES_DISMISS = 1 << 3,
+	RDMUX_OWES_CLOSED = 1 << 4, /* after which it is freed */
 };
 
 struct rdmux_responder {
@@ -92,7 +93,8 @@ struct rdmux_responder {
 	struct rdmux_list responses;
 	unsigned response_count;
 	struct rdmux_verdict nak;
-	struct rdmux_list owing, starved;
+	struct rdmux_list owing;           /* in the link */
+	struct rdmux_list member, starved; /* in the endpoint */
 };
 
 /* responder.c */

@@ -177,7 +177,7 @@ static bool respond(struct rdmux_responder *responder, struct rdmux_reached *rea
 static bool pay(struct rdmux_responder *responder)
 {
 	static const uint8_t types[] = { RDMUX_PACKET_NAK, RDMUX_PACKET_RESUME, RDMUX_PACKET_ACK,
-					 RDMUX_PACKET_CLOSED };
+					 RDMUX_PACKET_DISMISS, RDMUX_PACKET_CLOSED };
 	unsigned debt = __builtin_ctz(responder->debts);
 	struct rdmux_packet packet = types[debt] == RDMUX_PACKET_NAK
 					     ? nak_for(responder, responder->msn, &responder->nak)

@@ -66,7 +66,7 @@ static int begin(struct rdmux_link *link)
 	}
 	if (is_request(link))
 		return begin_request(link);
-	if (packet->type >= RDMUX_PACKET_ACK && packet->type <= RDMUX_PACKET_RESUME)
+	if (packet->type >= RDMUX_PACKET_ACK && packet->type <= RDMUX_PACKET_DISMISS)
 		return rdmux_completer_begin(link);
 	return link->in.size ? -EPROTO : take_notice(link, packet);
 }

@@ -31,9 +31,10 @@ enum rdmux_packet_type {
 	/* From a responder. */
 	RDMUX_PACKET_ACK,
 	RDMUX_PACKET_NAK,
-	RDMUX_PACKET_DATA,   /* what a read or an atomic fetched */
-	RDMUX_PACKET_RESUME, /* after an RNR NAK: there is a receive now */
-	RDMUX_PACKET_CLOSED, /* the id and its ring may be used again */
+	RDMUX_PACKET_DATA,    /* what a read or an atomic fetched */
+	RDMUX_PACKET_RESUME,  /* after an RNR NAK: there is a receive now */
+	RDMUX_PACKET_DISMISS, /* the endpoint has gone, so close the connection if it is idle */
+	RDMUX_PACKET_CLOSED,  /* the id and its ring may be used again */
 	/* About the link. All but the first are only for TCP, and have a number. */
 	RDMUX_PACKET_WELCOME, /* the acceptor has taken the socket as its link to the dialer */
 	RDMUX_PACKET_QUERY,   /* your packets came late: which connections have you closed? */

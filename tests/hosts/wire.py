@@ -32,7 +32,7 @@ def default_key_file():
     return Path.home() / ".config/rdmux/default.key"
 
 
-def hello(version=2, subject=0, slot=0, incarnation=1, fabric=b"default"):
+def hello(version=3, subject=0, slot=0, incarnation=1, fabric=b"default"):
     return HELLO.pack(
         b"rdmux", version, subject, incarnation, LOOPBACK, slot, os.urandom(32), fabric
     )
