@@ -1,6 +1,8 @@
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ${RDMUX_LTO})
 # The libraries are bound when they are loaded, so a call needs no stub.
 add_compile_options(${RDMUX_STRICT_WARNINGS} -fno-plt)
+# Putting fields together in vector registers costs the fast paths more than storing them does.
+add_compile_options(-fno-tree-slp-vectorize)
 
 pkg_check_modules(SODIUM REQUIRED libsodium)
 find_library(SODIUM_ARCHIVE libsodium.a HINTS ${SODIUM_LIBDIR} REQUIRED)

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "core/link.h"
 #include "mem/atomic.h"
 #include "util/iov.h"
 
@@ -12,8 +13,6 @@
 #define MAPPED_PIECE ((uint64_t)512 << 20)
 /* Less than this is not worth splitting a request between two paths. */
 #define SMALLEST_PART 8192
-
-#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 /* One request's way into the peer. Offsets count from the start of the request. */
 struct way {
@@ -110,37 +109,40 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 	return true;
 }
 
-static ALWAYS_INLINE bool in_sequence(const struct rdmux_grounds *grounds, uint32_t sequence)
+static bool in_sequence(const struct rdmux_grounds *grounds, uint32_t sequence)
 {
 	/* The acknowledgement of the request before orders this after the responder's store. */
 	return !grounds->sequence ||
 	       atomic_load_explicit(grounds->sequence, memory_order_relaxed) == sequence;
 }
 
-static ALWAYS_INLINE void advance_sequence(const struct rdmux_grounds *grounds,
-					   const struct rdmux_channel *channel,
-					   const struct rdmux_request *request, uint32_t sequence)
+static void advance_sequence(const struct rdmux_grounds *grounds,
+			     const struct rdmux_channel *channel, uint64_t length,
+			     uint32_t sequence)
 {
 	if (grounds->sequence)
-		atomic_store_explicit(
-			grounds->sequence,
-			rdmux_sequence_after(sequence, request->length, channel->mtu_shift),
-			memory_order_relaxed);
+		atomic_store_explicit(grounds->sequence,
+				      rdmux_sequence_after(sequence, length, channel->mtu_shift),
+				      memory_order_relaxed);
 }
 
-static ALWAYS_INLINE bool still_hold(const struct rdmux_grounds *grounds)
+static bool still_hold(const struct rdmux_grounds *grounds)
 {
 	return atomic_load(grounds->gate_version) == grounds->gate_seen &&
 	       atomic_load(grounds->entry_version) == grounds->entry_seen;
 }
 
-/* NULL if all are in use. */
-static ALWAYS_INLINE struct rdmux_direct_lane *
-take_lane(const struct rdmux_direct *direct, const struct rdmux_channel *channel, uint64_t key)
+static uint64_t mark_for(const struct rdmux_channel *channel, uint64_t key)
 {
-	uint64_t mark = RDMUX_MARK_IN_USE |
-			(uint64_t)channel->endpoint << RDMUX_MARK_ENDPOINT_SHIFT |
-			rdmux_direct_key_mark(key);
+	return RDMUX_MARK_IN_USE | (uint64_t)channel->endpoint << RDMUX_MARK_ENDPOINT_SHIFT |
+	       rdmux_direct_key_mark(key);
+}
+
+/* NULL if all are in use. */
+static struct rdmux_direct_lane *take_lane(const struct rdmux_direct *direct,
+					   const struct rdmux_channel *channel, uint64_t key)
+{
+	uint64_t mark = mark_for(channel, key);
 
 	/* Channels start at different lanes, so that threads do not share a cache line. */
 	for (unsigned i = 0; i < RDMUX_DIRECT_LANES; i++) {
@@ -155,7 +157,7 @@ take_lane(const struct rdmux_direct *direct, const struct rdmux_channel *channel
 }
 
 /* Release: the target that sees the lane free has all that we stored. */
-static ALWAYS_INLINE void leave(struct rdmux_direct_lane *lane)
+static void leave(struct rdmux_direct_lane *lane)
 {
 	atomic_store_explicit(&lane->mark, 0, memory_order_release);
 }
@@ -179,7 +181,7 @@ static void set_out(struct way *way, struct rdmux_direct *direct,
 	way->mapped = NULL;
 }
 
-static ALWAYS_INLINE void add(_Atomic uint64_t *counter, uint64_t amount)
+static void add(_Atomic uint64_t *counter, uint64_t amount)
 {
 	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
 			      memory_order_relaxed);
@@ -329,6 +331,10 @@ static void remember(struct rdmux_channel *channel, const struct way *way)
 	shortcut->length = way->run_length;
 	shortcut->mapped = way->mapped - (request->address - way->run_address);
 	shortcut->grounds = way->grounds;
+	shortcut->table = way->direct->peer.table;
+	shortcut->lane = way->lane;
+	shortcut->mark = mark_for(channel, request->key);
+	shortcut->count = &way->counts[RDMUX_PATH_MAP];
 	atomic_store_explicit(&channel->displacement, (uintptr_t)way->mapped - request->address,
 			      memory_order_relaxed);
 }
@@ -348,66 +354,67 @@ static RDMUX_APART bool take_long_way(struct rdmux_direct *direct, struct rdmux_
 		    (atomic ? apply_atomic(&way, alignment) : transfer(&way));
 
 	if (done)
-		advance_sequence(&way.grounds, channel, request, sequence);
+		advance_sequence(&way.grounds, channel, request->length, sequence);
 	leave(way.lane);
 	if (done && !atomic && way.mapped && wholly_mapped(&way))
 		remember(channel, &way);
 	return done;
 }
 
-static ALWAYS_INLINE bool shortcut_covers(const struct rdmux_channel *channel,
-					  const struct rdmux_request *request)
+static RDMUX_TEMPLATE bool shortcut_covers(const struct rdmux_shortcut *shortcut,
+					   const struct rdmux_request *request, uint8_t operation,
+					   uint64_t length)
 {
-	const struct rdmux_shortcut *shortcut = &channel->shortcut;
-
 	/* A length of 0 wraps, as does an address before the run. The run is at least `longest`. */
-	return request->length - 1 < shortcut->longest && request->key == shortcut->key &&
-	       request->address - shortcut->address <= shortcut->length - request->length &&
-	       request->operation == shortcut->operation && request->token == shortcut->token &&
-	       request->iov_count == 1 &&
-	       (request->operation == RDMUX_WRITE || request->reads <= shortcut->reads);
+	return length - 1 < shortcut->longest && request->key == shortcut->key &&
+	       request->address - shortcut->address <= shortcut->length - length &&
+	       operation == shortcut->operation && request->token == shortcut->token &&
+	       request->iov_count == 1 && !(request->flags & RDMUX_NOTIFY) &&
+	       (operation == RDMUX_WRITE || request->reads <= shortcut->reads);
 }
 
-static ALWAYS_INLINE bool take_shortcut(const struct rdmux_direct *direct,
-					const struct rdmux_channel *channel,
-					const struct rdmux_request *request, uint32_t sequence)
+static RDMUX_TEMPLATE bool take_shortcut(const struct rdmux_channel *channel,
+					 const struct rdmux_request *request, uint8_t operation,
+					 uint64_t length, uint32_t psn)
 {
 	const struct rdmux_shortcut *shortcut = &channel->shortcut;
-	struct rdmux_direct_lane *lane = take_lane(direct, channel, request->key);
+	uint64_t unused = 0;
 
-	if (rdmux_unlikely(!lane))
+	if (!shortcut_covers(shortcut, request, operation, length) ||
+	    rdmux_unlikely(!atomic_compare_exchange_strong(&shortcut->lane->mark, &unused,
+							   shortcut->mark)))
 		return false;
 
-	bool allowed = still_hold(&shortcut->grounds) &&
-		       in_sequence(&shortcut->grounds, sequence) &&
-		       rdmux_table_owner_lives(direct->peer.table);
+	bool allowed = still_hold(&shortcut->grounds) && in_sequence(&shortcut->grounds, psn) &&
+		       rdmux_table_owner_lives(shortcut->table);
 
 	if (rdmux_likely(allowed)) {
-		struct rdmux_direct_count *count =
-			&lane->counts[rdmux_service_front_end(channel->service)][RDMUX_PATH_MAP];
 		uint8_t *there = shortcut->mapped + (request->address - shortcut->address);
 		uint8_t *here = request->iov->iov_base;
-		bool writing = request->operation == RDMUX_WRITE;
+		bool writing = operation == RDMUX_WRITE;
 
 		atomic_thread_fence(memory_order_release);
-		rdmux_copy_in_order(writing ? there : here, writing ? here : there,
-				    request->length);
-		add(writing ? &count->written : &count->read, request->length);
-		add(&count->operations, 1);
-		advance_sequence(&shortcut->grounds, channel, request, sequence);
+		rdmux_copy_in_order(writing ? there : here, writing ? here : there, length);
+		add(writing ? &shortcut->count->written : &shortcut->count->read, length);
+		add(&shortcut->count->operations, 1);
+		advance_sequence(&shortcut->grounds, channel, length, psn);
 	}
-	leave(lane);
+	leave(shortcut->lane);
 	return allowed;
 }
 
-bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
-			const struct rdmux_request *request, uint32_t sequence)
+RDMUX_APART RDMUX_FLAT bool rdmux_direct_whole(struct rdmux_channel *channel,
+					       const struct rdmux_request *request, uint32_t psn)
 {
-	if (request->flags & RDMUX_NOTIFY)
-		return false;
-	return (shortcut_covers(channel, request) &&
-		take_shortcut(direct, channel, request, sequence)) ||
-	       take_long_way(direct, channel, request, sequence);
+	return take_shortcut(channel, request, request->operation, request->length, psn) ||
+	       (!(request->flags & RDMUX_NOTIFY) &&
+		take_long_way(&channel->link->direct, channel, request, psn));
+}
+
+bool rdmux_direct_write_short(const struct rdmux_channel *channel,
+			      const struct rdmux_request *request, uint64_t length, uint32_t psn)
+{
+	return take_shortcut(channel, request, RDMUX_WRITE, length, psn);
 }
 
 /* The bytes that can go directly while the responder gets the rest, a write's last among them. */

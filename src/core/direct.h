@@ -71,8 +71,11 @@ bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_cha
 			     const struct rdmux_request *request);
 
 /* Carries out all of the request, as packet @sequence, or none of it. */
-bool rdmux_direct_whole(struct rdmux_direct *direct, struct rdmux_channel *channel,
-			const struct rdmux_request *request, uint32_t sequence);
+bool rdmux_direct_whole(struct rdmux_channel *channel, const struct rdmux_request *request,
+			uint32_t psn);
+/* The same for a write of up to RDMUX_SHORT_COPY bytes, if the channel's shortcut covers it. */
+bool rdmux_direct_write_short(const struct rdmux_channel *channel,
+			      const struct rdmux_request *request, uint64_t length, uint32_t psn);
 
 /* Carries what it can of a request that also needs the responder, and notes that in it. */
 void rdmux_direct_part(struct rdmux_direct *direct, const struct rdmux_channel *channel,

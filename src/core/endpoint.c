@@ -94,6 +94,8 @@ void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint, const struct rdmux
 		return;
 	rdmux_table_set_gate(endpoint->number, &published);
 	/* They may get another answer now. */
+	rdmux_list_for_each(node, &endpoint->responders)
+		rdmux_container_of(node, struct rdmux_responder, member)->terms.endpoint = NULL;
 	rdmux_endpoint_resume(endpoint, UINT_MAX);
 	rdmux_timer_stop(&endpoint->retry);
 }

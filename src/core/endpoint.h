@@ -35,7 +35,7 @@ struct rdmux_message {
 	uint64_t data;
 	uint64_t address;
 	uint64_t length;
-	const uint8_t *payload; /* for accept(): all of a send, or NULL; never so up to 128 bytes */
+	const uint8_t *payload;      /* all of a send, or NULL; never so up to 128 bytes */
 	struct rdmux_region *region; /* of a one-sided operation, unless its length is 0 */
 };
 
@@ -50,8 +50,8 @@ struct rdmux_channel;
 struct rdmux_endpoint;
 
 /*
- * Each accepted message ends in deliver() or abandon(), unless the gate is shut first: then the
- * front end hears no more of it, and takes its buffer back by itself. Messages from different
+ * Each accepted message ends in deliver() or abandon(), unless the gate is shut first: then
+ * the front end hears no more of it, and takes its buffer back by itself. Messages from different
  * channels may be accepted in one order and delivered in another.
  */
 struct rdmux_endpoint_ops {
@@ -66,7 +66,10 @@ struct rdmux_endpoint_ops {
 	void (*deliver)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 			uintptr_t cookie);
 
-	/* The rest are optional. The rest of the message will never come. */
+	/* The rest are optional. Both of those steps in one, for a send that has its payload. */
+	bool (*receive)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			struct rdmux_verdict *refusal);
+	/* The rest of the message will never come. */
 	void (*abandon)(struct rdmux_endpoint *endpoint, uintptr_t cookie);
 	/*
 	 * May the landing's buffers still be used? See rdmux_buffers_revoked. False takes the

@@ -5,8 +5,6 @@
 #include "util/iov.h"
 
 #define FIRST_ROOM 16
-/* Within a long run the writer hears of room this often, so that both sides copy at once. */
-#define SHOW_EVERY (32 * 1024)
 /* So many batches empty the largest ring. A peer that goes on writing is not waited for. */
 #define MOST_BATCHES 80
 
@@ -23,12 +21,13 @@ static void announce(struct rdmux_responder *responder)
 	uint32_t doorbell = atomic_load_explicit(&wire->requester_doorbell, memory_order_relaxed);
 
 	if (rdmux_likely(!doorbell) ||
-	    !(responder->wants_ack ||
-	      atomic_load_explicit(&wire->wants_news, memory_order_acquire)))
+	    (responder->flags_seen & RDMUX_PACKET_INJECTED &&
+	     !atomic_load_explicit(&wire->wants_news, memory_order_acquire)))
 		return;
 	atomic_thread_fence(memory_order_seq_cst);
 	rdmux_shm_ring(responder->link->conn, doorbell);
-	responder->wants_ack = responder->unannounced = false;
+	responder->unannounced = false;
+	responder->flags_seen = RDMUX_PACKET_INJECTED;
 }
 
 /* The fence that would close the race waits for the next poll, where it delays no answer. */
@@ -45,7 +44,8 @@ static RDMUX_APART void announce_for_sure(struct rdmux_responder *responder)
 {
 	atomic_thread_fence(memory_order_seq_cst);
 	announce(responder);
-	responder->wants_ack = responder->unannounced = false;
+	responder->unannounced = false;
+	responder->flags_seen = RDMUX_PACKET_INJECTED;
 }
 
 static RDMUX_COLD int fail(struct rdmux_responder *responder, int err)
@@ -66,64 +66,58 @@ static int carry_out(struct rdmux_responder *responder, struct rdmux_intake *in,
 	rdmux_iov_scatter(in->iov, in->iov_count, in->skip, in->payload, size);
 	if (rdmux_unlikely(in->forced))
 		rdmux_responder_force(responder, in, 0, in->payload, size);
-	responder->wants_ack |= !(in->packet.flags & RDMUX_PACKET_INJECTED);
+	responder->flags_seen &= in->packet.flags;
 	return rdmux_responder_end(responder, in);
 }
 
-static RDMUX_APART RDMUX_FLAT int take_any(struct rdmux_responder *responder,
-					   struct rdmux_intake *in, const uint8_t *bytes,
-					   uint32_t length)
+/* 0, -EAGAIN if the packet stays, or the error that ends the link.  */
+static RDMUX_APART RDMUX_FLAT int take(struct rdmux_responder *responder, struct rdmux_intake *in,
+				       const uint8_t *bytes, uint32_t length)
 {
-	size_t header =
-		in->packet.flags & RDMUX_PACKET_LONG ? RDMUX_HEADER_LONG : RDMUX_HEADER_MEDIUM;
-
-	if (length < header)
-		return -EPROTO;
-	if (header == RDMUX_HEADER_LONG)
+	memcpy(&in->packet, bytes, RDMUX_HEADER_MEDIUM);
+	if (length >= RDMUX_HEADER_LONG)
 		memcpy((uint8_t *)&in->packet + RDMUX_HEADER_MEDIUM, bytes + RDMUX_HEADER_MEDIUM,
 		       RDMUX_HEADER_LONG - RDMUX_HEADER_MEDIUM);
+	/* From here on the compiler may not go back to the peer's memory for it. */
 	__asm__ volatile("" ::: "memory");
-	rdmux_packet_swap(&in->packet);
+
+	uint32_t header =
+		in->packet.flags & RDMUX_PACKET_LONG ? RDMUX_HEADER_LONG : RDMUX_HEADER_MEDIUM;
+
 	in->payload = bytes + header;
-	return rdmux_responder_check(&in->packet, length - header)
+	return length >= header && rdmux_responder_check(&in->packet, length - header)
 		       ? carry_out(responder, in, length - header)
 		       : -EPROTO;
 }
 
-/* 0, -EAGAIN if the packet stays, or the error that ends the link. A line always follows it. */
-static int take(struct rdmux_responder *responder, struct rdmux_intake *in, uint32_t length)
-{
-	const uint8_t *bytes = rdmux_ring_bytes(&responder->head);
-
-	memcpy(&in->packet, bytes, RDMUX_HEADER_MEDIUM);
-	/* From here on the compiler may not go back to the peer's memory for it. */
-	__asm__ volatile("" ::: "memory");
-	return take_any(responder, in, bytes, length);
-}
-
 static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, int most)
 {
-	uint64_t shown = rdmux_ring_place(&responder->head);
+	const uint8_t *start = responder->head.at;
 	struct rdmux_intake in;
-	size_t unshown = 0;
-	int taken = 0, err;
+	int taken = 0, err = 0;
 
 	in.reached.end = 0;
 	in.fate = RDMUX_FATE_LANDING;
+	if (rdmux_hooked())
+		responder->terms.endpoint = NULL;
 	do {
 		int length = rdmux_ring_peek(&responder->head);
+		const uint8_t *bytes = rdmux_ring_bytes(&responder->head);
 
-		if ((err = length < 0 ? length : take(responder, &in, (uint32_t)length)))
+		if (length < 0)
+			err = length;
+		else if (!rdmux_responder_repeat(responder, &in, bytes, (uint32_t)length))
+			err = take(responder, &in, bytes, (uint32_t)length);
+		if (err || rdmux_unlikely(in.fate >= RDMUX_FATE_ESCALATED))
 			break;
 		rdmux_ring_consume(&responder->head, (size_t)length);
-		if (rdmux_unlikely((unshown += (size_t)length) >= SHOW_EVERY)) {
+		/* Both sides of a long transfer copy at once. */
+		if (rdmux_unlikely(length >= RDMUX_PAYLOAD_LONG))
 			show_progress(responder);
-			unshown = 0;
-		}
 	} while (++taken < most);
 	responder->was_idle = false;
 
-	bool moved = taken || rdmux_ring_place(&responder->head) != shown;
+	bool moved = taken || responder->head.at != start;
 
 	if (moved)
 		show_progress(responder);

@@ -1,6 +1,7 @@
 /* requester.c: takes a channel's requests in order, and sends each on the path that suits it. */
 #include "core/state.h"
 #include "mem/judge.h"
+#include "util/iov.h"
 
 /* Packets that a channel sends in one turn while others wait for the link. */
 #define TURN 4
@@ -43,7 +44,7 @@ static bool go_directly(struct rdmux_channel *channel, struct rdmux_request *req
 
 	if (request->direct_end || request->notes.refusal)
 		return false;
-	if (!rdmux_direct_whole(direct, channel, request, request->sequence)) {
+	if (!rdmux_direct_whole(channel, request, request->sequence)) {
 		rdmux_direct_part(direct, channel, request);
 		return false;
 	}
@@ -174,52 +175,36 @@ bool rdmux_requester_take_turn(struct rdmux_channel *channel)
 	return pump(channel, TURN);
 }
 
-static void append(struct rdmux_channel *channel, struct rdmux_request *request)
-{
-	if (channel->head)
-		channel->tail->next = request;
-	else
-		channel->head = request;
-	channel->tail = request;
-}
-
 RDMUX_APART void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	append(channel, request);
+	rdmux_channel_append(channel, request);
 	if (!channel->unsent) {
 		channel->unsent = request;
 		rdmux_requester_pump(channel);
 	}
 }
 
-RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
+static RDMUX_APART RDMUX_FLAT bool try_any(struct rdmux_channel *channel,
+					   const struct rdmux_request *request)
 {
-	request->next = NULL;
-	request->sequence = channel->sequence;
-	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
-	request->direct_start = 0;
-	request->direct_end = 0;
-	memset(&request->notes, 0, sizeof(request->notes));
-	if (request->operation != RDMUX_LOCAL)
-		channel->sequence = rdmux_sequence_after(channel->sequence, request->length,
-							 channel->mtu_shift);
-	if (rdmux_hooked())
-		rdmux_hook_post(channel, request);
-	else if (rdmux_likely(channel->clear && request->operation == RDMUX_SEND &&
-			      !(request->flags & RDMUX_FENCE) &&
-			      rdmux_transmit_send(channel, request)))
-		append(channel, request);
-	else
-		rdmux_channel_enqueue(channel, request);
+	if (channel->head || !channel->link || rdmux_hooked() || has_injected(channel) ||
+	    !rdmux_direct_whole(channel, request, channel->sequence))
+		return false;
+	channel->sequence =
+		rdmux_sequence_after(channel->sequence, request->length, channel->mtu_shift);
+	return true;
 }
 
 RDMUX_FLAT bool rdmux_channel_try_direct(struct rdmux_channel *channel,
 					 const struct rdmux_request *request)
 {
-	if (channel->head || !channel->link || rdmux_hooked() || has_injected(channel) ||
-	    !rdmux_direct_whole(&channel->link->direct, channel, request, channel->sequence))
-		return false;
-	channel->sequence =
-		rdmux_sequence_after(channel->sequence, request->length, channel->mtu_shift);
+	uint64_t length = request->length;
+	uint32_t psn = channel->sequence;
+
+	if (rdmux_unlikely(length > RDMUX_SHORT_COPY || request->operation != RDMUX_WRITE ||
+			   channel->head || channel->sent != channel->acked || rdmux_hooked() ||
+			   !rdmux_direct_write_short(channel, request, length, psn)))
+		return try_any(channel, request);
+	channel->sequence = rdmux_sequence_after(psn, length, channel->mtu_shift);
 	return true;
 }

@@ -250,9 +250,11 @@ static bool offer(struct rdmux_intake *in, bool whole)
 	arrival->message.whole = whole && !in->forced && in->packet.type != RDMUX_ATOMIC;
 	if (whole && in->packet.type == RDMUX_SEND)
 		arrival->message.payload = in->payload;
-	arrival->accepted = in->endpoint->ops->accept(in->endpoint, &arrival->message,
-						      &arrival->landing, &in->verdict);
-	return arrival->accepted;
+	/* A hook sees a message before the program can answer it. */
+	if (arrival->message.payload && in->endpoint->ops->receive && !rdmux_hooked())
+		return in->endpoint->ops->receive(in->endpoint, &arrival->message, &in->verdict);
+	return arrival->accepted = in->endpoint->ops->accept(in->endpoint, &arrival->message,
+							     &arrival->landing, &in->verdict);
 }
 
 /* For a request that takes more than this call. */
@@ -280,6 +282,8 @@ static RDMUX_COLD bool prepare(struct rdmux_responder *responder, struct rdmux_i
 	rdmux_responder_abandon(responder);
 	if (!in->endpoint)
 		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
+	if (rdmux_list_empty(&responder->member))
+		rdmux_list_append(&in->endpoint->responders, &responder->member);
 	if (in->endpoint->set != responder->set)
 		rdmux_responder_move(responder, in->endpoint->set);
 	return true;
@@ -294,7 +298,8 @@ static bool admit(struct rdmux_responder *responder, struct rdmux_intake *in)
 
 	in->arrival = &in->whole;
 	in->whole.accepted = false;
-	if (rdmux_unlikely(!endpoint || endpoint->set != responder->set || responder->arrival ||
+	if (rdmux_unlikely(!endpoint || endpoint->set != responder->set ||
+			   rdmux_list_empty(&responder->member) || responder->arrival ||
 			   packet->type >= RDMUX_READ) &&
 	    !prepare(responder, in))
 		return false;
@@ -361,6 +366,7 @@ static RDMUX_COLD void turn_down(struct rdmux_responder *responder, struct rdmux
 		return;
 	}
 	in->fate = RDMUX_FATE_REFUSED;
+	responder->terms.endpoint = NULL;
 	if (in->arrival == &in->whole)
 		take_back(responder, &in->whole);
 	rdmux_responder_abandon(responder);
@@ -390,6 +396,8 @@ void rdmux_responder_begin(struct rdmux_responder *responder, struct rdmux_intak
 {
 	bool first = in->packet.flags & RDMUX_PACKET_FIRST;
 
+	if (!is_whole(&in->packet))
+		responder->terms.endpoint = NULL;
 	in->iov_count = 0;
 	in->forced = false;
 	in->fate = RDMUX_FATE_LANDING;
@@ -487,17 +495,39 @@ static RDMUX_COLD void pass_over(struct rdmux_responder *responder, struct rdmux
 		rdmux_endpoint_starve(in->endpoint, &responder->starved);
 }
 
+static void count_request(struct rdmux_responder *responder, const struct rdmux_endpoint *endpoint)
+{
+	responder->msn++;
+	if (endpoint->channel)
+		atomic_store_explicit(&endpoint->channel->receipt, responder->msn,
+				      memory_order_release);
+}
+
+static void note_terms(struct rdmux_responder *responder, struct rdmux_endpoint *endpoint,
+		       const struct rdmux_message *send)
+{
+	const struct rdmux_gate *gate = &endpoint->gate;
+	bool agree = !gate->mtu_shift || gate->mtu_shift == responder->mtu_shift;
+
+	responder->terms = (struct rdmux_terms){
+		.endpoint = gate->state == RDMUX_GATE_OPEN && gate->token == send->token ? endpoint
+											 : NULL,
+		.psn = gate->sequenced ? next_psn(endpoint) : NULL,
+		.longest = agree ? RDMUX_RING_JUMP : 0,
+		.message = *send,
+	};
+}
+
 static void deliver(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
 	struct rdmux_arrival *arrival = in->arrival;
 	struct rdmux_endpoint *endpoint = in->endpoint;
 	const struct rdmux_message *message = &arrival->message;
 
-	responder->msn++;
-	/* Before the delivery, so that an answer which that sets off takes it along. */
-	if (endpoint->channel)
-		atomic_store_explicit(&endpoint->channel->receipt, responder->msn,
-				      memory_order_release);
+	/* Before the delivery, so that an answer which that sets off takes the receipt along. */
+	count_request(responder, endpoint);
+	if (message->payload && !arrival->accepted && responder->wire)
+		note_terms(responder, endpoint, message);
 	if (in->packet.type != RDMUX_SEND && in->packet.type != RDMUX_READ &&
 	    endpoint->ops->accessed &&
 	    (endpoint->gate.watched || (message->region && message->region->watched)))
@@ -533,4 +563,54 @@ int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *
 	if (packet->type >= RDMUX_READ && responder->response_count)
 		rdmux_responses_send(responder->link);
 	return 0;
+}
+
+static RDMUX_COLD void refuse_repeated(struct rdmux_responder *responder, struct rdmux_intake *in,
+				       struct rdmux_endpoint *endpoint, uint8_t flags)
+{
+	in->packet.flags = flags;
+	in->endpoint = endpoint;
+	in->arrival = &in->whole;
+	in->whole.accepted = false;
+	turn_down(responder, in);
+	if (in->fate == RDMUX_FATE_REFUSED)
+		pass_over(responder, in);
+}
+
+/* Each field is read once, and the compiler may not go back to the peer's memory for it. */
+#define ONCE(field) (((const volatile struct rdmux_packet *)bytes)->field)
+
+bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_intake *in,
+			    const uint8_t *bytes, uint32_t length)
+{
+	struct rdmux_terms *terms = &responder->terms;
+	struct rdmux_endpoint *endpoint = terms->endpoint;
+	uint32_t size = length - RDMUX_HEADER_MEDIUM, psn = ONCE(psn);
+	uint8_t flags = ONCE(flags);
+
+	if (!endpoint || ONCE(type) != RDMUX_SEND ||
+	    (flags & ~RDMUX_PACKET_INJECTED) != RDMUX_PACKET_WHOLE || size > terms->longest ||
+	    ONCE(token) != terms->message.token ||
+	    (terms->psn && atomic_load_explicit(terms->psn, memory_order_relaxed) != psn))
+		return false;
+	if (endpoint->channel)
+		rdmux_completer_hear(endpoint->channel, ONCE(msn));
+	terms->message.marks = ONCE(marks);
+	terms->message.key = ONCE(key);
+	terms->message.data = ONCE(data);
+	terms->message.length = size;
+	terms->message.payload = bytes + RDMUX_HEADER_MEDIUM;
+	if (rdmux_unlikely(!endpoint->ops->receive(endpoint, &terms->message, &in->verdict))) {
+		refuse_repeated(responder, in, endpoint, flags);
+		responder->flags_seen &= flags;
+		return true;
+	}
+	if (terms->psn)
+		atomic_store_explicit(terms->psn,
+				      rdmux_sequence_after(psn, size, responder->mtu_shift),
+				      memory_order_relaxed);
+	responder->count->bytes_received += size;
+	responder->flags_seen &= flags;
+	count_request(responder, endpoint);
+	return true;
 }

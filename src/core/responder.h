@@ -78,14 +78,24 @@ struct rdmux_responder {
 	struct rdmux_link *link;
 	struct rdmux_count *count;
 	uint64_t msn; /* of the next request */
+	/*
+	 * What the validation of its last send rested on, which holds until the gate changes. The
+	 * message has all that does not differ between such sends.
+	 */
+	struct rdmux_terms {
+		struct rdmux_endpoint *endpoint; /* NULL if nothing holds */
+		_Atomic uint32_t *psn;           /* NULL unless the gate is sequenced */
+		uint32_t longest;
+		struct rdmux_message message;
+	} terms;
 	uint16_t endpoint, sender;
 	uint8_t service, mtu_shift, set;
 	bool unreliable, patient;
-	bool skipping;    /* after a NAK, up to a packet that restarts */
-	bool stopped;     /* its ring is not to be read for now */
-	bool was_idle;    /* the last poll found nothing */
-	bool unannounced; /* the requester may want to know of the last run, and was not rung */
-	bool wants_ack;   /* a request in that run was not injected */
+	bool skipping;      /* after a NAK, up to a packet that restarts */
+	bool stopped;       /* its ring is not to be read for now */
+	bool was_idle;      /* the last poll found nothing */
+	bool unannounced;   /* the requester may want to know of the last run, and was not rung */
+	uint8_t flags_seen; /* those that all packets of that run had */
 
 	uint8_t debts; /* enum rdmux_debt */
 	uint32_t connection;
@@ -112,6 +122,10 @@ void rdmux_responder_force(struct rdmux_responder *responder, struct rdmux_intak
 			   uint32_t offset, const uint8_t *bytes, size_t length);
 /* The payload is in. Returns 0, or -EPROTO for a requester that has asked for too much. */
 int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *in);
+/* Carries out a packet in a wire that is a whole send on the terms of the last. False if it is not.
+ */
+bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_intake *in,
+			    const uint8_t *bytes, uint32_t length);
 /* The rest of its request in fragments will never come. */
 void rdmux_responder_abandon(struct rdmux_responder *responder);
 struct rdmux_claim rdmux_claim_of(const struct rdmux_responder *responder,

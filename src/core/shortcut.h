@@ -22,6 +22,11 @@ struct rdmux_shortcut {
 	uint64_t address, length;
 	uint8_t *mapped;
 	struct rdmux_grounds grounds;
+	const struct rdmux_table *table;
+	/* The lane that it tries first, what it marks that with, and where it counts there. */
+	struct rdmux_direct_lane *lane;
+	uint64_t mark;
+	struct rdmux_direct_count *count;
 };
 
 #endif

@@ -57,6 +57,16 @@ static inline void rdmux_channel_forgive(struct rdmux_channel *channel)
 	channel->give_up = 0;
 }
 
+static inline void rdmux_channel_append(struct rdmux_channel *channel,
+					struct rdmux_request *request)
+{
+	if (channel->head)
+		channel->tail->next = request;
+	else
+		channel->head = request;
+	channel->tail = request;
+}
+
 /* The oldest request was refused: repeats it in a while, or fails it. */
 void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_verdict *verdict);
 void rdmux_channel_resume(struct rdmux_channel *channel);
@@ -79,8 +89,6 @@ bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request 
 
 /* The next packet of the first unsent request. The channel is pumped when there is room. */
 bool rdmux_transmit_next(struct rdmux_channel *channel, bool its_turn);
-/* All of a send, into the ring of a channel that is clear. */
-bool rdmux_transmit_send(struct rdmux_channel *channel, struct rdmux_request *request);
 /* Has the channel pumped when the reader of its ring next moves. Look once more after this. */
 void rdmux_transmit_await_reader(struct rdmux_channel *channel);
 

@@ -1,6 +1,7 @@
 /* transmit.c: makes packets of a request, and puts them in its channel's ring or on the link. */
 #include "core/state.h"
 #include "mem/atomic.h"
+#include "mem/judge.h"
 #include "util/iov.h"
 
 /* Small enough that the reader starts early, large enough to pay for a packet. */
@@ -16,20 +17,22 @@ struct fragment {
 	const struct iovec *iov;
 };
 
-static struct rdmux_packet header_of(const struct rdmux_channel *channel,
-				     const struct rdmux_request *request, uint8_t flags)
+_Static_assert(RDMUX_RING_WORD + RDMUX_HEADER_MEDIUM + RDMUX_SHORT_COPY == RDMUX_CACHE_LINE,
+	       "a short copy fills the line");
+
+static RDMUX_TEMPLATE void write_header(struct rdmux_packet *packet,
+					const struct rdmux_channel *channel,
+					const struct rdmux_request *request, uint8_t operation,
+					uint8_t flags)
 {
-	return (struct rdmux_packet){
-		.type = request->operation,
-		.flags = flags,
-		.marks = request->marks,
-		.connection = channel->connection,
-		.psn = request->sequence,
-		.msn = atomic_load_explicit(&channel->receipt, memory_order_acquire),
-		.token = request->token,
-		.key = request->key,
-		.data = request->data,
-	};
+	packet->type = operation;
+	packet->flags = flags;
+	packet->marks = request->marks;
+	packet->psn = request->sequence;
+	packet->msn = atomic_load_explicit(&channel->receipt, memory_order_acquire);
+	packet->token = request->token;
+	packet->key = request->key;
+	packet->data = request->data;
 }
 
 static bool has_room(struct rdmux_channel *channel, size_t length)
@@ -57,30 +60,33 @@ static RDMUX_APART void gather(struct rdmux_channel *channel, uint8_t *to, const
 }
 
 /* The payload goes first, because the reader may be spinning on the header's line. */
-static void put_in_ring(struct rdmux_channel *channel, struct rdmux_packet packet, size_t header,
-			const struct fragment *fragment)
+static RDMUX_TEMPLATE struct rdmux_packet *write_payload(struct rdmux_channel *channel,
+							 size_t header, const struct iovec *iov,
+							 unsigned count, size_t size)
 {
-	struct rdmux_ring_writer *ring = &channel->out.ring;
-	uint8_t *bytes = rdmux_ring_bytes(&ring->tail);
+	uint8_t *bytes = rdmux_ring_bytes(&channel->out.ring.tail);
 
-	if (rdmux_likely(fragment->iov_count == 1 && fragment->size < RDMUX_PAYLOAD_LONG))
-		rdmux_copy(bytes + header, fragment->iov->iov_base, fragment->size);
+	if (rdmux_likely(count == 1 && size < RDMUX_PAYLOAD_LONG))
+		rdmux_copy(bytes + header, iov->iov_base, size);
 	else
-		gather(channel, bytes + header, fragment->iov, fragment->iov_count);
-	rdmux_packet_swap(&packet);
-	memcpy(bytes, &packet, header);
-	rdmux_ring_commit(ring, header + fragment->size);
-	atomic_store_explicit(&channel->next_packet, (uintptr_t)ring->tail.at,
-			      memory_order_relaxed);
+		gather(channel, bytes + header, iov, count);
+	return (struct rdmux_packet *)bytes;
+}
+
+static RDMUX_TEMPLATE void publish(struct rdmux_channel *channel, size_t length, size_t footprint)
+{
+	uintptr_t next = (uintptr_t)rdmux_ring_commit(&channel->out.ring, length, footprint);
+
+	atomic_store_explicit(&channel->next_packet, next, memory_order_relaxed);
 	/* We see that the reader has stopped polling, or it sees the packet. */
 	atomic_thread_fence(memory_order_seq_cst);
+	rdmux_prefetch_to_write(next + (size_t)LINES_AHEAD * RDMUX_CACHE_LINE);
 
 	uint32_t doorbell =
 		atomic_load_explicit(&channel->out.wire->responder_doorbell, memory_order_relaxed);
 
 	if (rdmux_unlikely(doorbell))
 		rdmux_shm_ring(channel->link->conn, doorbell);
-	rdmux_prefetch_to_write((uintptr_t)ring->tail.at + (size_t)LINES_AHEAD * RDMUX_CACHE_LINE);
 }
 
 /* Before its last packet goes, so that a poll which finds the acknowledgement expects it. */
@@ -102,18 +108,75 @@ static bool has_room_for_send(struct rdmux_channel *channel, size_t size)
 		 rdmux_wire_make_room(&channel->out, length)));
 }
 
-bool rdmux_transmit_send(struct rdmux_channel *channel, struct rdmux_request *request)
+static bool has_line_for(const struct rdmux_channel *channel, size_t size)
 {
-	const struct fragment all = { .size = request->length,
-				      .iov_count = request->iov_count,
-				      .iov = request->iov };
+	return size <= RDMUX_SHORT_COPY &&
+	       rdmux_ring_has_room(&channel->out.ring, RDMUX_HEADER_MEDIUM);
+}
 
-	if (rdmux_unlikely(!has_room_for_send(channel, all.size)))
-		return false;
+/* All of a send, in one packet for which there is room. */
+static RDMUX_TEMPLATE void put_send(struct rdmux_channel *channel,
+				    const struct rdmux_request *request, uint8_t flags,
+				    unsigned iov_count, size_t size)
+{
+	struct rdmux_packet *packet =
+		write_payload(channel, RDMUX_HEADER_MEDIUM, request->iov, iov_count, size);
+	size_t length = RDMUX_HEADER_MEDIUM + size;
+
+	write_header(packet, channel, request, RDMUX_SEND, RDMUX_PACKET_WHOLE | flags);
+	publish(channel, length,
+		size <= RDMUX_SHORT_COPY ? RDMUX_CACHE_LINE : rdmux_ring_footprint(length));
+}
+
+static RDMUX_TEMPLATE void number(struct rdmux_channel *channel, struct rdmux_request *request,
+				  uint8_t operation, size_t length)
+{
+	uint32_t psn = channel->sequence;
+
+	memset(&request->next, 0,
+	       offsetof(struct rdmux_request, msn) - offsetof(struct rdmux_request, next));
+	request->sequence = psn;
+	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	if (operation != RDMUX_LOCAL)
+		channel->sequence = rdmux_sequence_after(psn, length, channel->mtu_shift);
+}
+
+static RDMUX_TEMPLATE void send_now(struct rdmux_channel *channel, struct rdmux_request *request,
+				    unsigned iov_count, size_t size)
+{
+	number(channel, request, RDMUX_SEND, size);
 	keep(channel, request);
-	put_in_ring(channel, header_of(channel, request, RDMUX_PACKET_WHOLE), RDMUX_HEADER_MEDIUM,
-		    &all);
-	return true;
+	rdmux_channel_append(channel, request);
+	put_send(channel, request, 0, iov_count, size);
+}
+
+static bool may_send_now(const struct rdmux_channel *channel, const struct rdmux_request *request)
+{
+	return channel->clear && request->operation == RDMUX_SEND &&
+	       !(request->flags & RDMUX_FENCE) && !rdmux_hooked();
+}
+
+static RDMUX_APART RDMUX_FLAT void post_any(struct rdmux_channel *channel,
+					    struct rdmux_request *request)
+{
+	if (may_send_now(channel, request) && has_room_for_send(channel, request->length)) {
+		send_now(channel, request, request->iov_count, request->length);
+		return;
+	}
+	number(channel, request, request->operation, request->length);
+	if (rdmux_hooked())
+		rdmux_hook_post(channel, request);
+	else
+		rdmux_channel_enqueue(channel, request);
+}
+
+RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	if (rdmux_likely(may_send_now(channel, request) && request->iov_count == 1 &&
+			 has_line_for(channel, request->length)))
+		send_now(channel, request, 1, request->length);
+	else
+		post_any(channel, request);
 }
 
 static void add(_Atomic uint64_t *counter, uint64_t amount)
@@ -132,23 +195,35 @@ static RDMUX_COLD bool make_clear(struct rdmux_channel *channel)
 	return channel->clear;
 }
 
+static RDMUX_TEMPLATE bool inject(struct rdmux_channel *channel, struct iovec payload,
+				  uint16_t marks, uint64_t tag, uint64_t data)
+{
+	const struct rdmux_request send = {
+		.marks = marks, .iov = &payload, .tag = tag, .data = data
+	};
+
+	channel->sent++;
+	add(&channel->injected_sends, 1);
+	add(&channel->injected_bytes, payload.iov_len);
+	put_send(channel, &send, RDMUX_PACKET_INJECTED, 1, payload.iov_len);
+	return true;
+}
+
+static RDMUX_APART RDMUX_FLAT bool inject_any(struct rdmux_channel *channel, struct iovec payload,
+					      uint16_t marks, uint64_t tag, uint64_t data)
+{
+	return !channel->head && (channel->clear || make_clear(channel)) &&
+	       has_room_for_send(channel, payload.iov_len) &&
+	       inject(channel, payload, marks, tag, data);
+}
+
 RDMUX_FLAT bool rdmux_channel_inject(struct rdmux_channel *channel, struct iovec payload,
 				     uint16_t marks, uint64_t tag, uint64_t data)
 {
-	const struct rdmux_request send = {
-		.operation = RDMUX_SEND, .marks = marks, .tag = tag, .data = data
-	};
-	const struct fragment all = { .size = payload.iov_len, .iov_count = 1, .iov = &payload };
-
-	if (rdmux_unlikely(channel->head || (!channel->clear && !make_clear(channel)) ||
-			   !has_room_for_send(channel, all.size)))
-		return false;
-	channel->sent++;
-	add(&channel->injected_sends, 1);
-	add(&channel->injected_bytes, all.size);
-	put_in_ring(channel, header_of(channel, &send, RDMUX_PACKET_WHOLE | RDMUX_PACKET_INJECTED),
-		    RDMUX_HEADER_MEDIUM, &all);
-	return true;
+	if (rdmux_likely(!channel->head && channel->clear &&
+			 has_line_for(channel, payload.iov_len)))
+		return inject(channel, payload, marks, tag, data);
+	return inject_any(channel, payload, marks, tag, data);
 }
 
 /* One that is not known goes without operands, for the responder to refuse. */
@@ -209,13 +284,14 @@ static struct rdmux_packet describe(const struct rdmux_channel *channel,
 				    const struct fragment *fragment, bool last)
 {
 	bool atomic = request->operation == RDMUX_ATOMIC;
-	struct rdmux_packet packet = header_of(
-		channel, request,
-		(channel->offset ? 0 : RDMUX_PACKET_FIRST) | (last ? RDMUX_PACKET_LAST : 0) |
-			(channel->restart ? RDMUX_PACKET_RESTART : 0) |
-			(channel->hurried ? RDMUX_PACKET_HURRIED : 0) |
-			(request->flags & RDMUX_NOTIFY ? RDMUX_PACKET_NOTIFY : 0) |
-			(atomic && request->iov_count ? RDMUX_PACKET_FETCH : 0));
+	struct rdmux_packet packet = { .connection = channel->connection };
+
+	write_header(&packet, channel, request, request->operation,
+		     (channel->offset ? 0 : RDMUX_PACKET_FIRST) | (last ? RDMUX_PACKET_LAST : 0) |
+			     (channel->restart ? RDMUX_PACKET_RESTART : 0) |
+			     (channel->hurried ? RDMUX_PACKET_HURRIED : 0) |
+			     (request->flags & RDMUX_NOTIFY ? RDMUX_PACKET_NOTIFY : 0) |
+			     (atomic && request->iov_count ? RDMUX_PACKET_FETCH : 0));
 
 	if (request->operation <= RDMUX_WRITE && fragment->size == request->length &&
 	    !(request->flags & RDMUX_NOTIFY) && !request->notes.refusal) {
@@ -271,7 +347,16 @@ bool rdmux_transmit_next(struct rdmux_channel *channel, bool its_turn)
 		keep(channel, request);
 		channel->unsent = request->next;
 	}
-	if (channel->out.wire)
-		put_in_ring(channel, packet, header, &fragment);
+	if (!channel->out.wire)
+		return true;
+
+	struct rdmux_packet *place =
+		write_payload(channel, header, fragment.iov, fragment.iov_count, fragment.size);
+
+	if (header == RDMUX_HEADER_LONG)
+		*place = packet;
+	else
+		memcpy(place, &packet, RDMUX_HEADER_MEDIUM);
+	publish(channel, header + fragment.size, rdmux_ring_footprint(header + fragment.size));
 	return true;
 }

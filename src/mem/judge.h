@@ -9,6 +9,8 @@
 #include "proto/reason.h"
 #include "proto/request.h"
 
+#define RDMUX_SMALLEST_MTU 256
+
 /* What a request asks for. */
 struct rdmux_claim {
 	uint8_t operation, service, mtu_shift, reads;
@@ -36,7 +38,7 @@ static inline uint32_t rdmux_right_for(uint8_t operation)
 /* A message takes one number for each packet that an adapter would cut it into. */
 static inline uint32_t rdmux_sequence_after(uint32_t sequence, uint64_t length, uint8_t mtu_shift)
 {
-	uint64_t more = mtu_shift && length ? (length - 1) >> mtu_shift : 0;
+	uint64_t more = length > RDMUX_SMALLEST_MTU && mtu_shift ? (length - 1) >> mtu_shift : 0;
 
 	return (uint32_t)(sequence + 1 + more) & RDMUX_SEQUENCE_MASK;
 }

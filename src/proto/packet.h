@@ -1,6 +1,6 @@
 /*
- * packet.h: what two processes say to each other. Numbers are little-endian; docs/wire-format.md
- * has the layout.
+ * packet.h: what two processes say to each other. Numbers are little-endian on a link, and
+ * the host's own in a wire; docs/wire-format.md has the layout.
  *
  * Requests belong to a connection, which the requester opens and closes. They are numbered by a
  * message sequence number (MSN) that both ends count, and an acknowledgement is the MSN of the

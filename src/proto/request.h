@@ -92,11 +92,12 @@ struct rdmux_request {
 
 	/* The engine's own. */
 	struct rdmux_request *next;
+
+	uint64_t direct_start, direct_end; /* the bytes that the direct path has carried */
+	struct rdmux_request_notes notes;
 	uint64_t msn; /* once it has been sent */
 	uint32_t sequence;
 	uint32_t revocations;
-	uint64_t direct_start, direct_end; /* the bytes that the direct path has carried */
-	struct rdmux_request_notes notes;
 };
 
 /* Does it complete with a response, and not with an acknowledgement? */

@@ -14,6 +14,8 @@
  */
 #define RDMUX_FLAT __attribute__((flatten, hot))
 #define RDMUX_APART __attribute__((noinline))
+/* Each caller gets its own copy, so that the constants which it passes take branches away. */
+#define RDMUX_TEMPLATE inline __attribute__((always_inline))
 #define RDMUX_PRINTF(text, first) __attribute__((format(printf, text, first)))
 
 #define RDMUX_CACHE_LINE 64

@@ -10,26 +10,41 @@
 
 #include "util/compiler.h"
 
-/* memmove, with no call for the few bytes that latency is measured with. */
-static inline void rdmux_copy(uint8_t *to, const uint8_t *from, size_t length)
+/* Copies of up to this many bytes make no call. */
+#define RDMUX_SHORT_COPY 16
+
+/* The two parts overlap unless the length is twice @part. */
+static RDMUX_TEMPLATE void rdmux_copy_ends(uint8_t *to, const uint8_t *from, size_t length,
+					   size_t part)
 {
 	uint64_t first, last;
 
-	if (length - sizeof(first) <= sizeof(last)) {
-		memcpy(&first, from, sizeof(first));
-		memcpy(&last, from + length - sizeof(last), sizeof(last));
-		memcpy(to, &first, sizeof(first));
-		memcpy(to + length - sizeof(last), &last, sizeof(last));
-	} else if (length) {
+	memcpy(&first, from, part);
+	memcpy(&last, from + length - part, part);
+	memcpy(to, &first, part);
+	memcpy(to + length - part, &last, part);
+}
+
+/* Like memmove. */
+static RDMUX_TEMPLATE void rdmux_copy(uint8_t *to, const uint8_t *from, size_t length)
+{
+	if (length > RDMUX_SHORT_COPY)
 		memmove(to, from, length);
-	}
+	else if (rdmux_likely(length >= 8))
+		rdmux_copy_ends(to, from, length, 8);
+	else if (length >= 4)
+		rdmux_copy_ends(to, from, length, 4);
+	else if (length >= 2)
+		rdmux_copy_ends(to, from, length, 2);
+	else if (length)
+		*to = *from;
 }
 
 /*
  * Like memcpy, but the last byte lands last, and once: programs spin on it. An aligned last word
  * goes in one store, so that the spinner cannot take the cache line away between two.
  */
-static inline void rdmux_copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
+static RDMUX_TEMPLATE void rdmux_copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
 {
 	if (length >= sizeof(uint64_t) && (uintptr_t)(to + length) % sizeof(uint64_t) == 0) {
 		uint64_t last;
@@ -37,12 +52,12 @@ static inline void rdmux_copy_in_order(uint8_t *to, const uint8_t *from, size_t 
 		length -= sizeof(last);
 		memcpy(&last, from + length, sizeof(last));
 		if (length)
-			memmove(to, from, length);
+			rdmux_copy(to, from, length);
 		__atomic_store_n((uint64_t *)(void *)(to + length), last, __ATOMIC_RELEASE);
 	} else if (length) {
 		uint8_t last = from[--length];
 
-		memmove(to, from, length);
+		rdmux_copy(to, from, length);
 		__atomic_store_n(to + length, last, __ATOMIC_RELEASE);
 	}
 }

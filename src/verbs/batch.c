@@ -63,6 +63,23 @@ static void discard(struct ibv_qp_ex *ex)
 	rdmux_unlock(&owner(ex)->batch.lock);
 }
 
+static void submit(struct rdmux_qp *qp, const struct rdmux_batch *batch)
+{
+	const struct rdmux_opcode *send = &rdmux_opcodes[IBV_WR_SEND],
+				  *write = &rdmux_opcodes[IBV_WR_RDMA_WRITE];
+	struct rdmux_wqe *wqe = batch->first;
+	bool plain = batch->count == 1 && wqe->lkey_count <= 1 && rdmux_post_is_plain(qp);
+
+	if (plain && wqe->opcode == send)
+		rdmux_send_submit(qp, wqe,
+				  (struct rdmux_form){ send, wqe->lkey_count != 0, false });
+	else if (plain && wqe->opcode == write)
+		rdmux_send_submit(qp, wqe,
+				  (struct rdmux_form){ write, wqe->lkey_count != 0, false });
+	else
+		rdmux_post_submit(qp, wqe, batch->count, CALL);
+}
+
 static RDMUX_FLAT int complete(struct ibv_qp_ex *ex)
 {
 	struct rdmux_qp *qp = owner(ex);
@@ -74,7 +91,7 @@ static RDMUX_FLAT int complete(struct ibv_qp_ex *ex)
 	rdmux_post_lock(qp, others);
 	if (rdmux_likely(!batch->misordered && !batch->refused && qp->sends.opcodes &&
 			 rdmux_post_has_room(qp, batch->count)))
-		rdmux_post_submit(qp, batch->first, batch->count, CALL);
+		submit(qp, batch);
 	else
 		err = explain(qp);
 	rdmux_post_unlock(qp, others);

@@ -37,8 +37,8 @@ struct rdmux_local_memory {
 };
 
 struct rdmux_key_entry {
-	_Atomic uint32_t lkey; /* 0 unless live */
-	uint32_t next_free;    /* the lkey that the next free entry will have */
+	_Alignas(RDMUX_CACHE_LINE) _Atomic uint32_t lkey; /* 0 unless live */
+	uint32_t next_free; /* the lkey that the next free entry will have */
 	struct rdmux_local_memory memory;
 };
 
@@ -78,20 +78,29 @@ static inline bool rdmux_lkey_still_covers(uint32_t lkey, struct iovec bytes, ui
 static inline bool rdmux_sge_resolve(const struct ibv_sge *sge, uint32_t domain, bool write,
 				     struct iovec *iov)
 {
-	const struct rdmux_local_memory *memory = &rdmux_key_entry(sge->lkey)->memory;
+	uint64_t address = sge->addr, length = sge->length, end;
+	uint32_t lkey = sge->lkey;
+	const struct rdmux_key_entry *entry = rdmux_key_entry(lkey);
+	const struct rdmux_local_memory *memory = &entry->memory;
 
-	if (rdmux_unlikely(!rdmux_lkey_live(sge->lkey)))
+	/* Acquire, as in rdmux_lkey_live. */
+	if (rdmux_unlikely(atomic_load_explicit(&entry->lkey, memory_order_acquire) != lkey))
 		return false;
 
 	/* An address below the base wraps, and is then beyond the end. */
-	uint64_t offset = sge->addr - memory->base;
+	uint64_t offset = address - memory->base;
 
 	if (rdmux_unlikely(memory->domain != domain || (write && !memory->writable) ||
-			   offset > memory->length || sge->length > memory->length - offset))
+			   __builtin_add_overflow(offset, length, &end) || end > memory->length))
 		return false;
-	*iov = (struct iovec){ (void *)(uintptr_t)(memory->start + offset), sge->length };
-	return rdmux_likely(!memory->on_demand) ||
-	       !rdmux_mappings_check(iov->iov_base, sge->length, write);
+
+	struct iovec bytes = { (void *)(uintptr_t)(memory->start + offset), length };
+
+	if (rdmux_unlikely(memory->on_demand) &&
+	    rdmux_mappings_check(bytes.iov_base, length, write))
+		return false;
+	*iov = bytes;
+	return true;
 }
 
 /*

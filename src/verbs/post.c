@@ -70,6 +70,17 @@ int rdmux_post_refuse(const struct rdmux_qp *qp, uint32_t count, struct rdmux_wr
 	return err ? err : refuse_for_room(qp, count, call);
 }
 
+RDMUX_FLAT void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
+				  const char *call)
+{
+	if (rdmux_unlikely(qp->post_locks & RDMUX_POST_LOCK_ENGINE)) {
+		rdmux_check_submit(qp, first, count, call);
+		return;
+	}
+	for (; count--; first = rdmux_send_after(&qp->sends, first))
+		rdmux_send_submit(qp, first, rdmux_form_of(first));
+}
+
 /* False if there are too many bytes. */
 static bool copy_inline(const struct rdmux_send_queue *queue, struct rdmux_wqe *wqe,
 			const struct ibv_sge *sges, unsigned count)
@@ -126,9 +137,7 @@ static bool write_wqe(const struct rdmux_qp *qp, struct rdmux_wqe *wqe,
 	}
 	if (qp->type->service == RDMUX_SERVICE_XRC)
 		wqe->remote_qp = wr->qp_type.xrc.remote_srqn;
-	/* With a constant, the compiler makes the loops go away. */
-	if (rdmux_likely(wr->num_sge == 1))
-		return write_buffers(queue, wqe, wr, 1);
+
 	return (uint32_t)wr->num_sge <= queue->max_sge &&
 	       write_buffers(queue, wqe, wr, wr->num_sge);
 }
@@ -148,8 +157,8 @@ static RDMUX_COLD int refuse(const struct rdmux_qp *qp, const struct ibv_send_wr
 	return rdmux_post_refuse(qp, 1, shape, call);
 }
 
-int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
-		   const struct rdmux_dc_address *dc, const char *call)
+RDMUX_APART RDMUX_FLAT int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
+					  const struct rdmux_dc_address *dc, const char *call)
 {
 	struct rdmux_wqe *wqe = rdmux_send_next(&qp->sends);
 
@@ -178,6 +187,47 @@ struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_
 	return wqe;
 }
 
+/* A send or write with one scatter entry on a plain QP. False, with nothing done, if it is refused.
+ */
+static RDMUX_TEMPLATE bool post_as(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
+				   uint32_t opcode)
+{
+	struct rdmux_send_queue *queue = &qp->sends;
+	struct rdmux_wqe *wqe = rdmux_send_next(queue);
+	const struct rdmux_opcode *kind = &rdmux_opcodes[opcode];
+	const struct ibv_sge sge = *wr->sg_list;
+	uint32_t flags = wr->send_flags | queue->always;
+
+	if (rdmux_unlikely(!rdmux_post_has_opcode(queue->opcodes, opcode) ||
+			   !rdmux_post_has_room(qp, 1)))
+		return false;
+	rdmux_wqe_begin(wqe, opcode, wr->wr_id, flags);
+	if (kind->marks)
+		rdmux_wqe_set_immediate(wqe, wr->imm_data);
+	if (kind->operation == RDMUX_WRITE)
+		rdmux_wqe_set_remote(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	if (!(flags & IBV_SEND_INLINE)) {
+		rdmux_wqe_set_sges(wqe, &sge, 1);
+		rdmux_send_submit(qp, wqe, (struct rdmux_form){ kind, 1, false });
+	} else if (copy_inline(queue, wqe, &sge, 1)) {
+		rdmux_send_submit(qp, wqe, (struct rdmux_form){ kind, 0, false });
+	} else {
+		return false;
+	}
+	return true;
+}
+
+static int post(struct rdmux_qp *qp, const struct ibv_send_wr *wr)
+{
+	if (rdmux_likely(wr->num_sge == 1 && rdmux_post_is_plain(qp)) &&
+	    (wr->opcode == IBV_WR_SEND ? post_as(qp, wr, IBV_WR_SEND)
+	     : wr->opcode == IBV_WR_RDMA_WRITE
+		     ? post_as(qp, wr, IBV_WR_RDMA_WRITE)
+		     : wr->opcode == IBV_WR_SEND_WITH_IMM && post_as(qp, wr, IBV_WR_SEND_WITH_IMM)))
+		return 0;
+	return rdmux_post_one(qp, wr, NULL, "ibv_post_send");
+}
+
 RDMUX_FLAT int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr,
 			       struct ibv_send_wr **bad_wr)
 {
@@ -191,7 +241,7 @@ RDMUX_FLAT int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr,
 	else
 		rdmux_channel_expect_send(&qp->channel);
 	rdmux_post_lock(qp, qp->post_locks);
-	while (!(err = rdmux_post_one(qp, wr, NULL, "ibv_post_send")) && (wr = wr->next))
+	while (!(err = post(qp, wr)) && (wr = wr->next))
 		;
 	rdmux_post_unlock(qp, qp->post_locks);
 	if (rdmux_unlikely(err))
@@ -199,7 +249,7 @@ RDMUX_FLAT int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr,
 	return rdmux_as_errno(err);
 }
 
-static int check_receiver(const struct rdmux_qp *qp)
+static RDMUX_COLD int refuse_receive(const struct rdmux_qp *qp)
 {
 	if (rdmux_qp_inherited(qp))
 		return rdmux_qp_refuse_inherited(qp, "ibv_post_recv");
@@ -211,24 +261,20 @@ static int check_receiver(const struct rdmux_qp *qp)
 		return rdmux_refusal(
 			EINVAL, "ibv_post_recv: QP %#x receives into an SRQ; use ibv_post_srq_recv",
 			qp->ibv.qp_num);
-	if (rdmux_qp_state(qp) == IBV_QPS_RESET)
-		return rdmux_refusal(EINVAL,
-				     "ibv_post_recv: QP %#x is in RESET; move it to INIT first",
-				     qp->ibv.qp_num);
-	return 0;
+	return rdmux_refusal(EINVAL, "ibv_post_recv: QP %#x is in RESET; move it to INIT first",
+			     qp->ibv.qp_num);
 }
 
 RDMUX_FLAT int rdmux_post_receive(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr,
 				  struct ibv_recv_wr **bad_wr)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
-	int err = check_receiver(qp);
-
-	if (rdmux_unlikely(err)) {
+	if (rdmux_unlikely(!qp->takes_receives || rdmux_qp_inherited(qp))) {
 		*bad_wr = wr;
-		return rdmux_as_errno(err);
+		return rdmux_as_errno(refuse_receive(qp));
 	}
-	err = rdmux_receive_queue_post(qp->receives, wr, bad_wr, "ibv_post_recv");
+
+	int err = rdmux_receive_queue_post(&qp->own_receives, wr, bad_wr, "ibv_post_recv");
 
 	/* A flush passes through the queue's lock: either it saw these receives, or we see ERR. */
 	if (rdmux_unlikely(rdmux_qp_state(qp) == IBV_QPS_ERR)) {

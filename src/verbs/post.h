@@ -61,15 +61,13 @@ struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_
 				   uint32_t flags, const char *call, int *err);
 
 /* Posts @count WQEs, from @first on. */
-static inline void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
-				     const char *call)
+RDMUX_APART void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
+				   const char *call);
+
+/* May a request be posted with a form that is constant? */
+static inline bool rdmux_post_is_plain(const struct rdmux_qp *qp)
 {
-	if (rdmux_unlikely(qp->post_locks & RDMUX_POST_LOCK_ENGINE)) {
-		rdmux_check_submit(qp, first, count, call);
-		return;
-	}
-	for (; count--; first = qp->sends.next)
-		rdmux_send_submit(qp, first);
+	return !qp->routes && !(qp->post_locks & RDMUX_POST_LOCK_ENGINE);
 }
 
 #endif

@@ -38,6 +38,7 @@ struct rdmux_qp {
 	uint64_t creator; /* that process's incarnation, which fork changes */
 	uint32_t domain;
 	uint16_t lid;
+	atomic_bool takes_receives;
 	bool routes;           /* each request says where it goes: UD, DC and XRC */
 	uint8_t post_locks;    /* enum rdmux_post_lock */
 	_Atomic uint8_t state; /* enum ibv_qp_state; ibv.state is what the program last learnt */
@@ -63,7 +64,8 @@ struct rdmux_qp {
 	struct rdmux_starved starved;
 	struct rdmux_list attachments; /* to multicast groups */
 	struct rdmux_list landing;     /* receives that a message is being written to */
-	bool established;              /* a message has come */
+
+	bool established; /* a message has come */
 
 	struct rdmux_task trouble; /* does what was found, without the engine lock, to need it */
 	atomic_bool lost_completion;
@@ -114,9 +116,9 @@ static inline bool rdmux_qp_inherited(const struct rdmux_qp *qp)
 }
 
 /* With any locks held. Pushes a completion; if the CQ has overrun, the QP will fail. */
-static inline void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *cq,
-				   const struct rdmux_completion *completion, uint32_t *last,
-				   bool solicited)
+static RDMUX_TEMPLATE void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *cq,
+					   const struct rdmux_completion *completion,
+					   uint32_t *last, bool solicited)
 {
 	if (rdmux_unlikely(!rdmux_cq_push(rdmux_cq(cq), completion, last, solicited))) {
 		qp->lost_completion = true;

@@ -207,6 +207,8 @@ void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
 	bool was_paused = rdmux_qp_state(qp) == IBV_QPS_SQD;
 
 	qp->state = state;
+	qp->takes_receives = state != IBV_QPS_RESET && !qp->type->sends_only && !qp->type->hidden &&
+			     !qp->ibv.srq;
 	if (changed && state == IBV_QPS_RTR)
 		start_receiving(qp);
 	if (!changed && was_paused)

@@ -76,7 +76,8 @@ int rdmux_receive_queue_init(struct rdmux_receive_queue *queue, struct ibv_pd *p
 		.max_sge = max_sge,
 		.domain = pd ? rdmux_pd(pd)->domain : 0,
 		.mask = depth > 1 ? UINT32_MAX >> __builtin_clz(depth - 1) : 0,
-		.stride = sizeof(struct rdmux_receive_wqe) + max_sge * sizeof(struct ibv_sge),
+		.stride = sizeof(struct rdmux_receive_wqe) +
+			  RDMUX_MAX(max_sge, 1) * sizeof(struct ibv_sge),
 	};
 	rdmux_list_init(&queue->put_back);
 	rdmux_list_init(&queue->starved);
@@ -129,13 +130,14 @@ int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, struct ibv_recv_
 
 		struct rdmux_receive_wqe *wqe = wqe_at(queue, posted++);
 
+		const struct ibv_sge *sges = wr->sg_list;
+		int count = wr->num_sge;
+
 		wqe->wr_id = wr->wr_id;
-		wqe->sge_count = wr->num_sge;
-		if (rdmux_likely(wr->num_sge == 1))
-			wqe->sges[0] = wr->sg_list[0];
-		else
-			for (int i = 0; i < wr->num_sge; i++)
-				wqe->sges[i] = wr->sg_list[i];
+		wqe->sge_count = count;
+		wqe->sges[0] = rdmux_likely(count) ? sges[0] : (struct ibv_sge){ 0 };
+		for (int i = 1; rdmux_unlikely(i < count); i++)
+			wqe->sges[i] = sges[i];
 	}
 	/* Release, paired with rdmux_receive_queue_count: the slots are complete. */
 	atomic_store_explicit(&queue->posted, posted, memory_order_release);
@@ -170,7 +172,7 @@ void rdmux_receive_take_off(struct rdmux_receive_queue *queue)
 
 RDMUX_APART struct rdmux_receive *rdmux_receive_copy(const struct rdmux_receive_wqe *wqe)
 {
-	size_t size = sizeof(*wqe) + wqe->sge_count * sizeof(*wqe->sges);
+	size_t size = sizeof(*wqe) + RDMUX_MAX(wqe->sge_count, 1) * sizeof(*wqe->sges);
 	struct rdmux_receive *receive = malloc(sizeof(*receive) + size);
 
 	if (!receive)

@@ -16,7 +16,7 @@
 struct rdmux_receive_wqe {
 	uint64_t wr_id;
 	uint32_t sge_count;
-	struct ibv_sge sges[];
+	struct ibv_sge sges[]; /* there is always a first */
 };
 
 /* A QP whose senders found the queue empty. */

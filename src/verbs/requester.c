@@ -25,18 +25,20 @@ void rdmux_send_fail(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv_wc_sta
 	rdmux_send_finish(qp, wqe, status);
 }
 
-static RDMUX_COLD void fail_for_key(struct rdmux_qp *qp, struct rdmux_wqe *wqe, struct ibv_sge sge)
-{
-	char text[RDMUX_KEY_TEXT];
-
-	rdmux_send_fail(qp, wqe, IBV_WC_LOC_PROT_ERR,
-			rdmux_sge_fault_text(&sge, qp->domain, wqe->opcode->fetches, text));
-}
-
-static RDMUX_COLD void fail_for_length(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
+/* If it has a legal length, the scatter entry at @index is at fault. */
+static RDMUX_COLD void fail_for_buffers(struct rdmux_qp *qp, struct rdmux_wqe *wqe, bool legal,
+					unsigned index)
 {
 	uint64_t length = wqe->request.length;
 	char text[RDMUX_KEY_TEXT];
+
+	if (legal) {
+		const struct ibv_sge sge = rdmux_wqe_sge(wqe, index);
+
+		rdmux_send_fail(qp, wqe, IBV_WC_LOC_PROT_ERR,
+				rdmux_sge_fault_text(&sge, qp->domain, wqe->opcode->fetches, text));
+		return;
+	}
 
 	if (wqe->request.operation == RDMUX_ATOMIC)
 		snprintf(text, sizeof(text), "its buffer has %" PRIu64 " bytes, but must have 8",
@@ -49,28 +51,33 @@ static RDMUX_COLD void fail_for_length(struct rdmux_qp *qp, struct rdmux_wqe *wq
 	rdmux_send_fail(qp, wqe, IBV_WC_LOC_LEN_ERR, text);
 }
 
-/* False if the WQE has failed. An empty scatter entry needs no key. */
-static bool find_buffers(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
+static bool has_legal_length(const struct rdmux_qp *qp, const struct rdmux_wqe *wqe,
+			     struct rdmux_form form)
 {
-	const struct rdmux_request *request = &wqe->request;
+	return form.opcode->operation == RDMUX_ATOMIC
+		       ? wqe->request.length == sizeof(uint64_t)
+		       : wqe->request.length <=
+				 (form.routes ? qp->type->max_message : RDMUX_MAX_MESSAGE);
+}
 
-	if (rdmux_unlikely(
-		    request->length > qp->type->max_message ||
-		    (request->operation == RDMUX_ATOMIC && request->length != sizeof(uint64_t)))) {
-		fail_for_length(qp, wqe);
-		return false;
-	}
-	for (unsigned i = 0; i < wqe->lkey_count; i++) {
-		struct ibv_sge sge = rdmux_wqe_sge(wqe, i);
+/* Returns how many scatter entries are sound. One that is empty needs no key. */
+static unsigned find_buffers(const struct rdmux_qp *qp, struct rdmux_wqe *wqe,
+			     struct rdmux_form form)
+{
+	const uint32_t *lkeys = (const uint32_t *)(const void *)&wqe->iov[form.lkey_count];
+	unsigned found = 0;
 
-		if (rdmux_unlikely(!rdmux_sge_resolve(&sge, qp->domain, wqe->opcode->fetches,
-						      &wqe->iov[i])) &&
-		    sge.length) {
-			fail_for_key(qp, wqe, sge);
-			return false;
-		}
+	for (; found < form.lkey_count; found++) {
+		struct iovec *iov = &wqe->iov[found];
+		const struct ibv_sge sge = { (uintptr_t)iov->iov_base, (uint32_t)iov->iov_len,
+					     lkeys[found] };
+
+		if (rdmux_unlikely(
+			    !rdmux_sge_resolve(&sge, qp->domain, form.opcode->fetches, iov)) &&
+		    sge.length)
+			break;
 	}
-	return true;
+	return found;
 }
 
 /* An adapter keeps to max_rd_atomic, and might have all that is unpolled in flight up to that. */
@@ -118,23 +125,53 @@ static RDMUX_APART RDMUX_FLAT struct rdmux_channel *route(struct rdmux_qp *qp,
 	return channel;
 }
 
-static void start(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
+static void enter_ring(struct rdmux_send_queue *queue, struct rdmux_wqe *wqe)
+{
+	uint32_t queued = rdmux_send_queued(queue);
+
+	if (!queued)
+		queue->oldest = wqe;
+	queue->next = rdmux_send_after(queue, wqe);
+	atomic_store_explicit(&queue->queued, queued + 1, memory_order_relaxed);
+}
+
+/* Unless it is @in_ring, it enters only if it cannot be carried out at once. */
+static RDMUX_TEMPLATE void start(struct rdmux_qp *qp, struct rdmux_wqe *wqe, struct rdmux_form form,
+				 bool in_ring)
 {
 	struct rdmux_channel *channel = &qp->channel;
+	bool legal = has_legal_length(qp, wqe, form), routes = form.routes && qp->routes;
+	unsigned found = legal ? find_buffers(qp, wqe, form) : 0;
+	bool sound = rdmux_likely(legal && found == form.lkey_count);
 
-	if (rdmux_unlikely(!find_buffers(qp, wqe)))
-		return;
-	if (wqe->opcode->fetches)
+	if (form.opcode->fetches)
 		wqe->request.reads = reads_in_flight(qp);
-	if (rdmux_likely(!qp->routes))
+	if (!routes)
 		wqe->request.token = qp->token;
-	else if (!(channel = route(qp, wqe)))
+	if (!in_ring && sound && !routes && form.opcode->one_sided &&
+	    rdmux_likely(!rdmux_send_queued(&qp->sends)) &&
+	    rdmux_likely(rdmux_channel_try_direct(channel, &wqe->request))) {
+		rdmux_send_report(qp, wqe, form.opcode, IBV_WC_SUCCESS);
 		return;
-	if (wqe->opcode->one_sided && wqe == qp->sends.oldest &&
+	}
+	if (!in_ring)
+		enter_ring(&qp->sends, wqe);
+	if (rdmux_unlikely(!sound)) {
+		fail_for_buffers(qp, wqe, legal, found);
+		return;
+	}
+	if (routes && !(channel = route(qp, wqe)))
+		return;
+	if (routes && form.opcode->one_sided && wqe == qp->sends.oldest &&
 	    rdmux_channel_try_direct(channel, &wqe->request))
 		rdmux_send_finish(qp, wqe, IBV_WC_SUCCESS);
 	else
 		rdmux_channel_post(channel, &wqe->request);
+}
+
+static RDMUX_APART RDMUX_FLAT void start_in_ring(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
+{
+	start(qp, wqe, rdmux_form_of(wqe), true);
 }
 
 /*
@@ -204,7 +241,7 @@ void rdmux_send_advance(struct rdmux_qp *qp)
 		if (wqe->request.operation == RDMUX_LOCAL)
 			rdmux_window_carry_out(qp, wqe);
 		else
-			start(qp, wqe);
+			start_in_ring(qp, wqe);
 	}
 	queue->advancing = false;
 	if (rdmux_qp_state(qp) == IBV_QPS_SQD && !rdmux_send_under_way(queue) &&
@@ -214,33 +251,30 @@ void rdmux_send_advance(struct rdmux_qp *qp)
 	}
 }
 
-/* True if only DC or XRC stood in its way, and it has its turn. */
-static RDMUX_APART RDMUX_FLAT bool start_or_hold(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
+static RDMUX_APART RDMUX_FLAT void submit_blocked(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
 
+	enter_ring(queue, wqe);
 	if (queue->blocked == RDMUX_BLOCKED_TURNS && wqe->request.operation != RDMUX_LOCAL &&
-	    has_turn(qp, wqe))
-		return true;
+	    has_turn(qp, wqe)) {
+		start_in_ring(qp, wqe);
+		return;
+	}
 	if (!queue->waiting++)
 		queue->unstarted = wqe;
 	queue->blocked |= RDMUX_BLOCKED_BEHIND;
 	rdmux_send_advance(qp);
-	return false;
 }
 
-void rdmux_send_submit(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
+void rdmux_send_submit(struct rdmux_qp *qp, struct rdmux_wqe *wqe, struct rdmux_form form)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
-	uint32_t queued = rdmux_send_queued(queue);
 
 	rdmux_status_set(&queue->returns.shown->entered, ++queue->posted);
-	queue->reads_posted += wqe->opcode->fetches;
-	if (!queued)
-		queue->oldest = wqe;
-	queue->next = rdmux_send_after(queue, wqe);
-	atomic_store_explicit(&queue->queued, queued + 1, memory_order_relaxed);
-	if (rdmux_likely(!queue->blocked && wqe->request.operation != RDMUX_LOCAL) ||
-	    start_or_hold(qp, wqe))
-		start(qp, wqe);
+	queue->reads_posted += form.opcode->fetches;
+	if (rdmux_likely(!queue->blocked && form.opcode->operation != RDMUX_LOCAL))
+		start(qp, wqe, form, false);
+	else
+		submit_blocked(qp, wqe);
 }

@@ -21,6 +21,8 @@
 /* What a GRH's length counts besides the payload: BTH, DETH and the invariant CRC. */
 #define DATAGRAM_OVERHEAD (12 + 8 + 4)
 
+#define RARE_MARKS (RDMUX_MARK_MULTICAST | RDMUX_MARK_INVALIDATE)
+
 static struct rdmux_receive *receive_of(uintptr_t cookie)
 {
 	return (struct rdmux_receive *)cookie;
@@ -32,8 +34,8 @@ static uint32_t sender(const struct rdmux_message *message)
 }
 
 /* Ends a receive with @completion, of which the caller has set what depends on the message. */
-static void report(struct rdmux_qp *qp, uint64_t wr_id, struct rdmux_completion *completion,
-		   bool solicited)
+static RDMUX_TEMPLATE void report(struct rdmux_qp *qp, uint64_t wr_id,
+				  struct rdmux_completion *completion, bool solicited)
 {
 	completion->wc.wr_id = wr_id;
 	completion->wc.qp_num = qp->ibv.qp_num;
@@ -177,7 +179,7 @@ static RDMUX_APART void place_grh(struct rdmux_qp *qp, const struct rdmux_messag
 }
 
 /* Returns how many scatter entries that takes, or -1. */
-static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe, unsigned most,
+static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
 			const struct rdmux_message *message, struct rdmux_landing *landing,
 			struct rdmux_verdict *refusal)
 {
@@ -186,7 +188,7 @@ static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe
 	unsigned count = 0;
 
 	/* An adapter looks only at the scatter entries that it writes to. */
-	while (count < most && room < needed)
+	while (count < wqe->sge_count && room < needed)
 		room += wqe->sges[count++].length;
 	if (rdmux_unlikely(room < needed)) {
 		refuse_length(qp, wqe, message, room, refusal);
@@ -235,6 +237,7 @@ static RDMUX_APART bool passes_rare_checks(struct rdmux_qp *qp, const struct rdm
 	if (rdmux_qp_state(qp) == IBV_QPS_RTR && !qp->type->addressed && !qp->established)
 		rdmux_qp_raise(qp, IBV_EVENT_COMM_EST);
 	qp->established = true;
+
 	return true;
 }
 
@@ -253,7 +256,41 @@ static RDMUX_APART bool keep(struct rdmux_qp *qp, const struct rdmux_receive_wqe
 	return true;
 }
 
+/* Unless @rare, it is a send with no room for a GRH and none of the marks above. */
+static RDMUX_TEMPLATE void complete(struct rdmux_qp *qp, const struct rdmux_message *message,
+				    uint8_t operation, bool rare, uint64_t wr_id)
+{
+	struct rdmux_completion completion = {
+		.wc.opcode = operation == RDMUX_SEND ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
+		.wc.byte_len = (rare ? qp->type->grh_room : 0) + message->length,
+		.wc.imm_data = (__be32)message->data,
+		.wc.src_qp = qp->attr.dest_qp_num,
+		.wc.wc_flags = (message->marks & RDMUX_MARK_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+			       (rare && message->marks & RDMUX_MARK_GRH ? IBV_WC_GRH : 0),
+		.wc.slid = qp->attr.ah_attr.dlid,
+		.wc.sl = qp->attr.ah_attr.sl,
+	};
+
+	if (qp->routes && qp->type->addressed) {
+		completion.wc.src_qp = sender(message);
+		completion.wc.slid = (uint16_t)(message->data >> RDMUX_DATA_LID_SHIFT);
+		completion.wc.sl = (uint8_t)(message->data >> RDMUX_DATA_SL_SHIFT);
+	}
+	if (rare && message->marks & RDMUX_MARK_INVALIDATE) {
+		rdmux_window_unbind(rdmux_window_of_peer(qp, (uint32_t)message->data));
+		completion.wc.wc_flags |= IBV_WC_WITH_INV;
+	}
+	report(qp, wr_id, &completion, message->marks & RDMUX_MARK_SOLICITED);
+}
+
 /* The cookie of a whole message is its receive's wr_id. */
+static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			       uintptr_t cookie)
+{
+	complete(rdmux_qp_of_endpoint(endpoint), message, message->operation, true,
+		 message->whole ? cookie : finish(receive_of(cookie)));
+}
+
 static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
 				      const struct rdmux_message *message,
 				      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
@@ -261,56 +298,59 @@ static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 
 	if (rdmux_unlikely(message->length > qp->type->max_message ||
-			   message->operation == RDMUX_ATOMIC ||
-			   message->marks & (RDMUX_MARK_MULTICAST | RDMUX_MARK_INVALIDATE) ||
+			   message->operation == RDMUX_ATOMIC || message->marks & RARE_MARKS ||
 			   !qp->established) &&
 	    !passes_rare_checks(qp, message, refusal))
 		return false;
 
 	const struct rdmux_receive_wqe *wqe = rdmux_receive_peek(qp->receives);
-	int in_use = 0;
 
 	if (rdmux_unlikely(!wqe))
 		return refuse_unready(qp, refusal);
-	/* With a constant, the compiler makes the loops go away. */
-	if (message->operation == RDMUX_SEND)
-		in_use = rdmux_likely(wqe->sge_count == 1)
-				 ? find_buffers(qp, wqe, 1, message, landing, refusal)
-				 : find_buffers(qp, wqe, wqe->sge_count, message, landing, refusal);
+
+	int in_use = message->operation == RDMUX_SEND
+			     ? find_buffers(qp, wqe, message, landing, refusal)
+			     : 0;
+
 	if (rdmux_unlikely(in_use < 0))
 		return false;
-	if (rdmux_unlikely(!message->whole))
+	if (!message->whole)
 		return keep(qp, wqe, in_use, landing, refusal);
 	landing->cookie = take(qp, wqe);
 	return true;
 }
 
-static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			       uintptr_t cookie)
+static RDMUX_APART RDMUX_FLAT bool receive_any(struct rdmux_endpoint *endpoint,
+					       const struct rdmux_message *message,
+					       struct rdmux_verdict *refusal)
+{
+	struct rdmux_landing landing;
+
+	landing.iov_count = 0;
+	if (!accept_message(endpoint, message, &landing, refusal))
+		return false;
+	rdmux_iov_scatter(landing.iov, landing.iov_count, 0, message->payload, message->length);
+	deliver(endpoint, message, landing.cookie);
+	return true;
+}
+
+/* Most sends fit the first buffer of the next receive. */
+static RDMUX_FLAT bool receive_message(struct rdmux_endpoint *endpoint,
+				       const struct rdmux_message *message,
+				       struct rdmux_verdict *refusal)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
-	struct rdmux_completion completion = {
-		.wc.opcode =
-			message->operation == RDMUX_SEND ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
-		.wc.byte_len = qp->type->grh_room + message->length,
-		.wc.imm_data = (__be32)message->data,
-		.wc.src_qp = sender(message),
-		.wc.wc_flags = (message->marks & RDMUX_MARK_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
-			       (message->marks & RDMUX_MARK_GRH ? IBV_WC_GRH : 0),
-		.wc.slid = qp->attr.ah_attr.dlid,
-		.wc.sl = qp->attr.ah_attr.sl,
-	};
+	const struct rdmux_receive_wqe *wqe = rdmux_receive_peek(qp->receives);
+	size_t length = message->length;
+	struct iovec buffer;
 
-	if (qp->type->addressed) {
-		completion.wc.slid = (uint16_t)(message->data >> RDMUX_DATA_LID_SHIFT);
-		completion.wc.sl = (uint8_t)(message->data >> RDMUX_DATA_SL_SHIFT);
-	}
-	if (rdmux_unlikely(message->marks & RDMUX_MARK_INVALIDATE)) {
-		rdmux_window_unbind(rdmux_window_of_peer(qp, (uint32_t)message->data));
-		completion.wc.wc_flags |= IBV_WC_WITH_INV;
-	}
-	report(qp, rdmux_likely(message->whole) ? cookie : finish(receive_of(cookie)), &completion,
-	       message->marks & RDMUX_MARK_SOLICITED);
+	if (rdmux_unlikely(message->marks & RARE_MARKS || !qp->established || qp->type->grh_room ||
+			   !wqe || length > wqe->sges->length ||
+			   !rdmux_sge_resolve(wqe->sges, qp->receives->domain, true, &buffer)))
+		return receive_any(endpoint, message, refusal);
+	rdmux_copy_in_order(buffer.iov_base, message->payload, length);
+	complete(qp, message, RDMUX_SEND, false, take(qp, wqe));
+	return true;
 }
 
 void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie)
@@ -371,6 +411,7 @@ void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux
 const struct rdmux_endpoint_ops rdmux_responder_ops = {
 	.accept = accept_message,
 	.deliver = deliver,
+	.receive = receive_message,
 	.abandon = rdmux_responder_take_back,
 	.verify = rdmux_responder_verify,
 	.refused = rdmux_responder_refused,

@@ -67,41 +67,45 @@ void rdmux_send_queue_destroy(struct rdmux_send_queue *queue)
 	rdmux_ring_free(queue->ring);
 }
 
-static void report(struct rdmux_qp *qp, const struct rdmux_wqe *wqe)
+void rdmux_send_report(struct rdmux_qp *qp, const struct rdmux_wqe *wqe,
+		       const struct rdmux_opcode *opcode, enum ibv_wc_status status)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
+	uint32_t slots = queue->unreported + 1, reads = queue->reads_unreported + opcode->fetches;
 
-	queue->unreported++;
-	queue->reads_unreported += wqe->opcode->fetches;
-	if (!wqe->signalled && wqe->status == IBV_WC_SUCCESS)
+	if (!rdmux_wqe_is_signalled(wqe) && status == IBV_WC_SUCCESS) {
+		queue->unreported = slots;
+		queue->reads_unreported = reads;
 		return;
+	}
+	queue->unreported = queue->reads_unreported = 0;
 
 	const struct rdmux_completion completion = {
 		.wc.wr_id = wqe->wr_id,
-		.wc.status = wqe->status,
-		.wc.opcode = wqe->opcode->completion,
-		.wc.vendor_err = wqe->reason,
+		.wc.status = status,
+		.wc.opcode = opcode->completion,
+		.wc.vendor_err = status == IBV_WC_SUCCESS ? 0 : wqe->reason,
 		.wc.byte_len = (uint32_t)wqe->request.length,
 		.wc.qp_num = qp->ibv.qp_num,
 		.returns = &queue->returns,
-		.slots = (uint16_t)queue->unreported,
-		.reads = (uint16_t)queue->reads_unreported,
+		.slots = (uint16_t)slots,
+		.reads = (uint16_t)reads,
 	};
 
-	queue->unreported = 0;
-	queue->reads_unreported = 0;
 	rdmux_qp_report(qp, qp->ibv.send_cq, &completion, &queue->last_completion, false);
 }
 
 /* Returns how many are left. */
-static uint32_t retire_oldest(struct rdmux_qp *qp)
+static uint32_t retire_oldest(struct rdmux_qp *qp, enum ibv_wc_status status)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
 	struct rdmux_wqe *wqe = queue->oldest;
+
+	rdmux_send_report(qp, wqe, wqe->opcode, status);
+	queue->oldest = rdmux_send_after(queue, wqe);
+
 	uint32_t left = rdmux_send_queued(queue) - 1;
 
-	report(qp, wqe);
-	queue->oldest = rdmux_send_after(queue, wqe);
 	atomic_store_explicit(&queue->queued, left, memory_order_release);
 	return left;
 }
@@ -113,7 +117,7 @@ uint32_t rdmux_send_queue_unsignalled(const struct rdmux_send_queue *queue)
 
 	for (uint32_t left = rdmux_send_queued(queue); left;
 	     left--, wqe = rdmux_send_after(queue, wqe))
-		count += !wqe->signalled;
+		count += !rdmux_wqe_is_signalled(wqe);
 	return count;
 }
 
@@ -138,7 +142,8 @@ static RDMUX_APART void go_on(struct rdmux_qp *qp)
 		rdmux_send_advance(qp);
 }
 
-void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv_wc_status status)
+RDMUX_APART RDMUX_FLAT void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_wqe *wqe,
+					      enum ibv_wc_status status)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
 
@@ -147,7 +152,7 @@ void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv_wc_s
 	else if (rdmux_unlikely(wqe != queue->oldest))
 		wqe->done = true;
 	else
-		while (retire_oldest(qp) && queue->oldest->done)
+		while (retire_oldest(qp, IBV_WC_SUCCESS) && queue->oldest->done)
 			;
 	if (rdmux_unlikely(queue->blocked & ~RDMUX_BLOCKED_TURNS))
 		go_on(qp);
@@ -164,11 +169,10 @@ void rdmux_send_queue_flush(struct rdmux_qp *qp)
 	struct rdmux_send_queue *queue = &qp->sends;
 
 	if (rdmux_send_queue_failed(queue))
-		retire_oldest(qp);
+		retire_oldest(qp, queue->oldest->status);
 	while (rdmux_send_queued(queue)) {
-		queue->oldest->status = IBV_WC_WR_FLUSH_ERR;
 		queue->oldest->reason = RDMUX_REASON_NONE;
-		retire_oldest(qp);
+		retire_oldest(qp, IBV_WC_WR_FLUSH_ERR);
 	}
 	forget_waiting(queue);
 }
@@ -219,8 +223,8 @@ static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_wqe *wqe
 		rdmux_qp_stop_sending(qp);
 }
 
-static RDMUX_FLAT void complete(struct rdmux_channel *channel, struct rdmux_request *request,
-				const struct rdmux_verdict *failure)
+static RDMUX_APART void complete_any(struct rdmux_channel *channel, struct rdmux_request *request,
+				     const struct rdmux_verdict *failure)
 {
 	if (channel->service == RDMUX_SERVICE_DC && !failure)
 		rdmux_destination_note_taken(channel, request->token);
@@ -231,6 +235,18 @@ static RDMUX_FLAT void complete(struct rdmux_channel *channel, struct rdmux_requ
 	else
 		rdmux_send_finish(rdmux_qp_of_channel(channel), rdmux_wqe_of(request),
 				  IBV_WC_SUCCESS);
+}
+
+/* The requests of a QP that has one channel complete in the order of its ring. */
+static RDMUX_FLAT void complete(struct rdmux_channel *channel, struct rdmux_request *request,
+				const struct rdmux_verdict *failure)
+{
+	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
+
+	if (rdmux_unlikely(failure || qp->routes || qp->sends.blocked))
+		complete_any(channel, request, failure);
+	else if (retire_oldest(qp, IBV_WC_SUCCESS) && rdmux_unlikely(qp->sends.oldest->done))
+		rdmux_send_finish(qp, qp->sends.oldest, IBV_WC_SUCCESS);
 }
 
 static bool verify(struct rdmux_channel *channel, struct rdmux_request *request)

@@ -1,9 +1,9 @@
 /*
  * send_queue.h: a QP's ring of WQEs, which start and complete in posting order.
  *
- * send_queue.c has the ring and the completions, and requester.c starts the WQEs. They
- * count against the queue's depth until a completion
- * at or after them is polled.
+ * send_queue.c has the ring and the completions, and requester.c starts the WQEs. One that is
+ * carried out at once does not enter the ring. All count against the queue's depth until a
+ * completion at or after them is polled.
  *
  * Threading: hold the QP's lock for every call that takes a QP. The next WQE is written under that,
  *            or under the batch's lock if the QP has one.
@@ -94,6 +94,9 @@ static inline struct rdmux_wqe *rdmux_send_after(const struct rdmux_send_queue *
 /* The WQE has ended. If it has failed, the QP stops when its turn comes. */
 void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv_wc_status status);
 
+/* For a WQE that has ended, as have all before it, and that is not or no longer in the ring. */
+void rdmux_send_report(struct rdmux_qp *qp, const struct rdmux_wqe *wqe,
+		       const struct rdmux_opcode *opcode, enum ibv_wc_status status);
 /* How many of its WQEs will make no completion if they succeed? */
 uint32_t rdmux_send_queue_unsignalled(const struct rdmux_send_queue *queue);
 /* Has the oldest request failed? */
@@ -106,7 +109,7 @@ void rdmux_send_queue_reset(struct rdmux_send_queue *queue);
 /* requester.c */
 
 /* Posts the next WQE, which has been written. */
-void rdmux_send_submit(struct rdmux_qp *qp, struct rdmux_wqe *wqe);
+void rdmux_send_submit(struct rdmux_qp *qp, struct rdmux_wqe *wqe, struct rdmux_form form);
 /* Starts what can start, after a change of state or a completion. */
 RDMUX_APART void rdmux_send_advance(struct rdmux_qp *qp);
 /* Explains, and finishes the WQE. */

@@ -28,9 +28,8 @@ struct rdmux_wqe {
 	uint8_t status; /* enum ibv_wc_status */
 	uint8_t reason; /* enum rdmux_reason, given as vendor_err */
 	bool done, has_route;
-	bool signalled;
-	uint8_t lkey_count; /* 0 for inline data */
 	uint32_t remote_qp; /* for XRC too, as the number of the SRQ */
+	uint8_t lkey_count; /* 0 for inline data */
 	union {
 		uint64_t operands[2]; /* what to add or to swap in, and what to compare with */
 		struct rdmux_bind bind;
@@ -40,9 +39,27 @@ struct rdmux_wqe {
 	struct iovec iov[];
 };
 
+/* What is known of a WQE. Callers pass constants for the common ones, and get code for just those.
+ */
+struct rdmux_form {
+	const struct rdmux_opcode *opcode;
+	unsigned lkey_count;
+	bool routes; /* its QP may */
+};
+
+static inline struct rdmux_form rdmux_form_of(const struct rdmux_wqe *wqe)
+{
+	return (struct rdmux_form){ wqe->opcode, wqe->lkey_count, true };
+}
+
 static inline struct rdmux_wqe *rdmux_wqe_of(struct rdmux_request *request)
 {
 	return rdmux_container_of(request, struct rdmux_wqe, request);
+}
+
+static inline bool rdmux_wqe_is_signalled(const struct rdmux_wqe *wqe)
+{
+	return !(wqe->request.flags & RDMUX_UNAWAITED);
 }
 
 static inline uint32_t *rdmux_wqe_lkeys(struct rdmux_wqe *wqe)
@@ -58,8 +75,8 @@ static inline struct ibv_sge rdmux_wqe_sge(struct rdmux_wqe *wqe, unsigned index
 }
 
 /* It starts with no buffer, key or address. @flags are enum ibv_send_flags. */
-static inline void rdmux_wqe_begin(struct rdmux_wqe *wqe, uint32_t opcode, uint64_t wr_id,
-				   uint32_t flags)
+static RDMUX_TEMPLATE void rdmux_wqe_begin(struct rdmux_wqe *wqe, uint32_t opcode, uint64_t wr_id,
+					   uint32_t flags)
 {
 	const struct rdmux_opcode *kind = &rdmux_opcodes[opcode];
 	struct rdmux_request *request = &wqe->request;
@@ -71,7 +88,7 @@ static inline void rdmux_wqe_begin(struct rdmux_wqe *wqe, uint32_t opcode, uint6
 		request->flags |= flags & IBV_SEND_FENCE ? RDMUX_FENCE : 0;
 		request->marks |= flags & IBV_SEND_SOLICITED ? RDMUX_MARK_SOLICITED : 0;
 	}
-	request->iov_count = 0;
+	request->reads = request->atomic_op = request->atomic_type = request->iov_count = 0;
 	request->iov = wqe->iov;
 	request->length = 0;
 	request->key = 0;
@@ -82,7 +99,7 @@ static inline void rdmux_wqe_begin(struct rdmux_wqe *wqe, uint32_t opcode, uint6
 	wqe->status = IBV_WC_SUCCESS;
 	wqe->reason = RDMUX_REASON_NONE;
 	wqe->done = wqe->has_route = false;
-	wqe->signalled = flags & IBV_SEND_SIGNALED;
+
 	wqe->lkey_count = 0;
 	wqe->remote_qp = 0;
 }

@@ -64,7 +64,7 @@ static void packets_come_whole_and_in_order_and_old_payload_is_never_one(void **
 				break;
 			fill_with_decoys(rdmux_ring_bytes(&writer.tail), length, writer.tail.stamp,
 					 produced);
-			rdmux_ring_commit(&writer, length);
+			rdmux_ring_commit(&writer, length, rdmux_ring_footprint(length));
 		}
 		for (unsigned run = rand_r(&seed) % 150; run && consumed < produced; run--) {
 			size_t length = length_of_packet(consumed);
@@ -92,7 +92,7 @@ static void empty_ring_takes_its_longest_packet_wherever_the_last_one_ended(void
 		rdmux_ring_start_writing(&writer, memory, 0, SMALL);
 		for (unsigned line = 0; line < lines; line++) {
 			assert_true(has_room(8));
-			rdmux_ring_commit(&writer, 8);
+			rdmux_ring_commit(&writer, 8, rdmux_ring_footprint(8));
 			assert_int_equal(rdmux_ring_peek(&head), 8);
 			rdmux_ring_consume(&head, 8);
 		}
@@ -139,7 +139,7 @@ static void reader_that_lies_about_its_place_never_gets_a_packet_out_of_the_area
 
 		if (rdmux_ring_has_room(&writer, length) ||
 		    rdmux_ring_make_room(&writer, place, length))
-			rdmux_ring_commit(&writer, length);
+			rdmux_ring_commit(&writer, length, rdmux_ring_footprint(length));
 		assert_in_range(writer.tail.at - memory, 0, AREA_BYTES - RDMUX_CACHE_LINE);
 	}
 }

@@ -70,7 +70,7 @@ static void commit(struct rdmux_conn *conn, size_t head, const struct iovec *pay
 		rdmux_payload_copy(&shm->copier, bytes + length, payload[i].iov_base,
 				   payload[i].iov_len);
 	memcpy(bytes, shm->reserved_head, head);
-	rdmux_ring_commit(&shm->out, length);
+	rdmux_ring_commit(&shm->out, length, rdmux_ring_footprint(length));
 	atomic_thread_fence(memory_order_seq_cst);
 	unpark_peer(shm);
 }

@@ -67,7 +67,8 @@ void rdmux_ring_start_reading(struct rdmux_ring_cursor *head, uint8_t *memory, u
 
 static inline bool rdmux_ring_has_room(const struct rdmux_ring_writer *writer, size_t length)
 {
-	return rdmux_ring_footprint(length) < (size_t)(writer->tail.limit - writer->tail.at);
+	return (uintptr_t)writer->tail.at + rdmux_ring_footprint(length) <
+	       (uintptr_t)writer->tail.limit;
 }
 
 /* For when it has not: looks again, given the reader's place, and may end the lap. */
@@ -94,16 +95,18 @@ static inline void rdmux_ring_defuse(uint8_t *next, uint32_t stamp)
 		atomic_store_explicit(rdmux_ring_word(next), 0, memory_order_relaxed);
 }
 
-static inline void rdmux_ring_commit(struct rdmux_ring_writer *writer, size_t length)
+/* Returns where the next packet goes. */
+static inline uint8_t *rdmux_ring_commit(struct rdmux_ring_writer *writer, size_t length,
+					 size_t footprint)
 {
-	uint8_t *at = writer->tail.at, *next = at + rdmux_ring_footprint(length);
+	uint8_t *at = writer->tail.at, *next = at + footprint;
 	uint32_t stamp = writer->tail.stamp;
 
 	rdmux_ring_defuse(next, stamp);
 	/* Release, paired with rdmux_ring_length: the packet is complete before its word is seen.
 	 */
 	atomic_store_explicit(rdmux_ring_word(at), stamp | (uint32_t)length, memory_order_release);
-	writer->tail.at = next;
+	return writer->tail.at = next;
 }
 
 /* More than RDMUX_RING_JUMP if there is nothing. */
@@ -120,7 +123,7 @@ static inline bool rdmux_ring_is_empty(const struct rdmux_ring_cursor *head)
 static inline bool rdmux_ring_is_packet(const struct rdmux_ring_cursor *head, uint32_t length)
 {
 	return length < RDMUX_RING_JUMP &&
-	       rdmux_ring_footprint(length) < (size_t)(head->limit - head->at);
+	       (uintptr_t)head->at + rdmux_ring_footprint(length) < (uintptr_t)head->limit;
 }
 
 RDMUX_APART int rdmux_ring_follow(struct rdmux_ring_cursor *head);

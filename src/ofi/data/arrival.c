@@ -175,8 +175,11 @@ static RDMUX_APART bool accept_unexpected(const struct ofi_envelope *envelope,
 	return true;
 }
 
-static RDMUX_APART bool accept_any(struct rdmux_endpoint *gate, const struct rdmux_message *message,
-				   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+/* A message that is at hand is dealt with here, and needs no landing. */
+static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate,
+					     const struct rdmux_message *message,
+					     struct rdmux_landing *landing,
+					     struct rdmux_verdict *refusal)
 {
 	if (message->operation != RDMUX_SEND)
 		return true;
@@ -220,17 +223,16 @@ static RDMUX_APART bool accept_any(struct rdmux_endpoint *gate, const struct rdm
 	return true;
 }
 
-/* A message that is at hand is dealt with here, and has no cookie when it is delivered. */
-static RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
-				 struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+static RDMUX_FLAT bool on_receive(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+				  struct rdmux_verdict *refusal)
 {
 	struct ofi_peer *peer = sender_of(gate, message);
 
-	if (rdmux_likely(message->payload && !(message->marks & OFI_MARK_OFFER) && peer &&
+	if (rdmux_likely(!(message->marks & OFI_MARK_OFFER) && peer &&
 			 !peer->landing.envelope.peer && peer->endpoint->enabled &&
 			 ofi_receive_at_once(peer, message)))
 		return true;
-	return accept_any(gate, message, landing, refusal);
+	return on_accept(gate, message, NULL, refusal);
 }
 
 static RDMUX_APART void end_landing(struct ofi_peer *peer, bool whole)
@@ -299,6 +301,7 @@ static void on_access(struct rdmux_endpoint *gate, const struct rdmux_message *m
 const struct rdmux_endpoint_ops ofi_receive_gate_ops = {
 	.accept = on_accept,
 	.deliver = on_deliver,
+	.receive = on_receive,
 	.abandon = on_abandon,
 	.accessed = on_access,
 };

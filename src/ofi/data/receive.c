@@ -180,7 +180,7 @@ bool ofi_receive_at_once(struct ofi_peer *peer, const struct rdmux_message *mess
 
 	if (receive->iov_count != 1 || receive->flags & FI_MULTI_RECV ||
 	    message->length > receive->room || endpoint->counters[OFI_COUNT_RECEIVE] ||
-	    !is_wanted(endpoint, receive) || !endpoint->rx.cq || rdmux_checking())
+	    !is_wanted(endpoint, receive) || !endpoint->rx.cq)
 		return false;
 	rdmux_copy_in_order(receive->iov[0].iov_base, message->payload, message->length);
 

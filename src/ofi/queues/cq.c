@@ -118,8 +118,8 @@ static void copy_entry(uint8_t *bytes, const struct fi_cq_tagged_entry *entry, s
 		to->tag = entry->tag;
 }
 
-static RDMUX_APART bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
-			    fi_addr_t source, struct ofi_failure *failure)
+static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source,
+		struct ofi_failure *failure)
 {
 	rdmux_lock(&cq->lock);
 
@@ -127,8 +127,11 @@ static RDMUX_APART bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *
 	bool room = count <= cq->mask || grow(cq);
 
 	if (room) {
-		cq->ring[(cq->head + count) & cq->mask] =
-			(struct ofi_completion){ *entry, source, failure };
+		struct ofi_completion *to = &cq->ring[(cq->head + count) & cq->mask];
+
+		copy_entry((uint8_t *)&to->entry, entry, sizeof(*entry));
+		to->source = source;
+		to->failure = failure;
 		atomic_store_explicit(&cq->count, count + 1, memory_order_relaxed);
 	}
 	rdmux_unlock(&cq->lock);
@@ -139,10 +142,7 @@ static RDMUX_APART bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *
 void ofi_cq_add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source)
 {
 	if (rdmux_unlikely(reader.cq != cq || length_of(cq))) {
-		/* A copy, so that the caller's entry need not be in memory on the other path. */
-		struct fi_cq_tagged_entry queued = *entry;
-
-		add(cq, &queued, source, NULL);
+		add(cq, entry, source, NULL);
 		return;
 	}
 
@@ -184,13 +184,17 @@ static RDMUX_APART ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t take
 				fi_addr_t *sources)
 {
 	rdmux_lock(&cq->lock);
-	for (; taken < room && length_of(cq) && !cq->ring[cq->head].failure; taken++) {
-		copy_entry(entries + taken * cq->entry_size, &cq->ring[cq->head].entry,
-			   cq->entry_size);
+
+	size_t head = cq->head, left = length_of(cq), size = cq->entry_size;
+
+	for (; taken < room && left && !cq->ring[head].failure; taken++, left--) {
+		copy_entry(entries + taken * size, &cq->ring[head].entry, size);
 		if (sources)
-			sources[taken] = cq->ring[cq->head].source;
-		drop_first(cq);
+			sources[taken] = cq->ring[head].source;
+		head = (head + 1) & cq->mask;
 	}
+	cq->head = head;
+	atomic_store_explicit(&cq->count, left, memory_order_relaxed);
 
 	ssize_t result = (ssize_t)taken;
 

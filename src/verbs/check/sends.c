@@ -110,11 +110,11 @@ void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t c
 
 	if (rdmux_cq(qp->ibv.send_cq)->ignores_overrun)
 		settle(qp, false);
-	for (struct rdmux_wqe *wqe = first; count--; wqe = qp->sends.next) {
+	for (struct rdmux_wqe *wqe = first; count--; wqe = rdmux_send_after(&qp->sends, wqe)) {
 		lends_source |= wqe->lkey_count && !wqe->opcode->fetches;
 		if (rdmux_qp_state(qp) == IBV_QPS_RTS)
 			lend(qp, wqe, &call, &loans);
-		rdmux_send_submit(qp, wqe);
+		rdmux_send_submit(qp, wqe, rdmux_form_of(wqe));
 	}
 	/*
 	 * Only now, so that the request travels meanwhile, and only if it may be reported later: a
