@@ -46,6 +46,9 @@ struct rdmux_channel_ops {
 	 */
 	void (*complete)(struct rdmux_channel *channel, struct rdmux_request *request,
 			 const struct rdmux_verdict *failure);
+	/* Optional, in place of so many calls of that: the oldest @count requests have succeeded.
+	 */
+	void (*succeed)(struct rdmux_channel *channel, uint32_t count);
 	/* Optional. May the request's buffers still be used? See rdmux_buffers_revoked. */
 	bool (*verify)(struct rdmux_channel *channel, struct rdmux_request *request);
 	/*

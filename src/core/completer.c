@@ -14,15 +14,40 @@
 /* After this many polls without an acknowledgement the peer is taken not to be polling. */
 #define POLLS_BEFORE_WAKING 1024
 
+static uint64_t bytes_in_packets(const struct rdmux_request *request)
+{
+	return request->length - (request->direct_end - request->direct_start);
+}
+
 static void finish_oldest(struct rdmux_channel *channel, struct rdmux_count *count,
 			  const struct rdmux_verdict *failure)
 {
-	const struct rdmux_request *request = channel->head;
-	uint64_t bytes = request->length - (request->direct_end - request->direct_start);
-
 	count->operations++;
-	count->bytes_sent += request->operation == RDMUX_READ ? 0 : bytes;
+	count->bytes_sent +=
+		channel->head->operation == RDMUX_READ ? 0 : bytes_in_packets(channel->head);
 	rdmux_channel_finish(channel, failure);
+}
+
+static bool is_acknowledged(const struct rdmux_channel *channel,
+			    const struct rdmux_request *request)
+{
+	return request != channel->unsent && rdmux_msn_after(channel->acked, request->msn) &&
+	       !rdmux_request_fetches(request);
+}
+
+static void finish_run(struct rdmux_channel *channel, struct rdmux_count *count)
+{
+	struct rdmux_request *request = channel->head;
+	uint64_t bytes = 0;
+	uint32_t run = 0;
+
+	for (; is_acknowledged(channel, request); request = request->next, run++)
+		bytes += bytes_in_packets(request);
+	channel->head = request;
+	count->operations += run;
+	count->bytes_sent += bytes;
+	if (run)
+		channel->ops->succeed(channel, run);
 }
 
 /* Hold the channel's lock. Anything but the MSN of a request that has gone is no news. */
@@ -37,9 +62,9 @@ static void acknowledge(struct rdmux_channel *channel, uint64_t ack)
 		channel->idle_polls = 0;
 		rdmux_channel_forgive(channel);
 	}
-	for (struct rdmux_request *request; (request = channel->head) != channel->unsent &&
-					    rdmux_msn_after(channel->acked, request->msn) &&
-					    !rdmux_request_fetches(request);)
+	if (channel->ops->succeed && !rdmux_hooked())
+		finish_run(channel, count);
+	while (is_acknowledged(channel, channel->head))
 		finish_oldest(channel, count, NULL);
 }
 
@@ -91,7 +116,9 @@ static int64_t in_flight(const struct rdmux_channel *channel)
 
 static bool is_news(const struct rdmux_channel *channel, uint64_t ack)
 {
-	return ack - channel->acked - 1 < (uint64_t)in_flight(channel);
+	uint64_t acked = channel->acked;
+
+	return ack - acked - 1 < atomic_load_explicit(&channel->kept, memory_order_relaxed) - acked;
 }
 
 /* One that nobody waits for is left for an empty poll. */

@@ -265,23 +265,44 @@ static RDMUX_COLD int refuse_receive(const struct rdmux_qp *qp)
 			     qp->ibv.qp_num);
 }
 
+static RDMUX_COLD int flush_receives(struct rdmux_qp *qp, int err)
+{
+	rdmux_engine_lock();
+	if (rdmux_qp_state(qp) == IBV_QPS_ERR)
+		rdmux_responder_flush(qp);
+	rdmux_engine_unlock();
+	return rdmux_as_errno(err);
+}
+
+/* A flush passes through the queue's lock: either it saw these receives, or we see ERR. */
+static int after_receives(struct rdmux_qp *qp, int err)
+{
+	return rdmux_unlikely(rdmux_qp_state(qp) == IBV_QPS_ERR) ? flush_receives(qp, err)
+								 : rdmux_as_errno(err);
+}
+
+static bool takes_receives(const struct rdmux_qp *qp)
+{
+	return atomic_load_explicit(&qp->takes_receives, memory_order_relaxed) &&
+	       !rdmux_qp_inherited(qp);
+}
+
+static RDMUX_APART int post_receives(struct rdmux_qp *qp, struct ibv_recv_wr *wr,
+				     struct ibv_recv_wr **bad_wr)
+{
+	if (takes_receives(qp))
+		return after_receives(qp, rdmux_receive_queue_post(&qp->own_receives, wr, bad_wr,
+								   "ibv_post_recv"));
+	*bad_wr = wr;
+	return rdmux_as_errno(refuse_receive(qp));
+}
+
 RDMUX_FLAT int rdmux_post_receive(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr,
 				  struct ibv_recv_wr **bad_wr)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
-	if (rdmux_unlikely(!qp->takes_receives || rdmux_qp_inherited(qp))) {
-		*bad_wr = wr;
-		return rdmux_as_errno(refuse_receive(qp));
-	}
 
-	int err = rdmux_receive_queue_post(&qp->own_receives, wr, bad_wr, "ibv_post_recv");
-
-	/* A flush passes through the queue's lock: either it saw these receives, or we see ERR. */
-	if (rdmux_unlikely(rdmux_qp_state(qp) == IBV_QPS_ERR)) {
-		rdmux_engine_lock();
-		if (rdmux_qp_state(qp) == IBV_QPS_ERR)
-			rdmux_responder_flush(qp);
-		rdmux_engine_unlock();
-	}
-	return rdmux_as_errno(err);
+	if (rdmux_likely(takes_receives(qp) && rdmux_receive_queue_try_post(&qp->own_receives, wr)))
+		return after_receives(qp, 0);
+	return post_receives(qp, wr, bad_wr);
 }

@@ -86,7 +86,9 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 			   const struct rdmux_route *route, uint32_t qp_number)
 {
 	*channel = (struct rdmux_channel){
-		.ops = qp->type->channel_ops ? qp->type->channel_ops : &rdmux_send_channel_ops,
+		.ops = qp->type->channel_ops ? qp->type->channel_ops
+		       : qp->routes          ? &rdmux_send_channel_ops
+					     : &rdmux_connected_channel_ops,
 		.lock = &qp->lock,
 		.peer = { .host = route->host, .slot = rdmux_qp_number_slot(qp_number) },
 		.endpoint = rdmux_qp_number_endpoint(qp_number),

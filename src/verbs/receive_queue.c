@@ -95,57 +95,72 @@ void rdmux_receive_queue_destroy(struct rdmux_receive_queue *queue)
 	rdmux_ring_free(queue->ring);
 }
 
-static int check(const struct rdmux_receive_queue *queue, const struct ibv_recv_wr *wr,
-		 uint32_t posted, const char *call)
+static bool has_room(const struct rdmux_receive_queue *queue, uint32_t posted)
 {
 	/* Acquire, paired with the poll that gave the slot back. */
-	if (posted - atomic_load_explicit(&queue->returns.slots, memory_order_acquire) >=
-	    queue->depth)
-		return rdmux_refusal(
-			ENOMEM,
-			"%s: the queue is full with %u receives; a slot comes back when "
-			"its completion is polled, so poll, or create a deeper queue",
-			call, queue->depth);
-	if ((uint32_t)wr->num_sge > queue->max_sge)
+	return posted - atomic_load_explicit(&queue->returns.slots, memory_order_acquire) <
+	       queue->depth;
+}
+
+static RDMUX_COLD int refuse(const struct rdmux_receive_queue *queue, const struct ibv_recv_wr *wr,
+			     const char *call)
+{
+	if ((uint32_t)wr->num_sge > queue->max_sge && has_room(queue, queue->posted))
 		return rdmux_refusal(EINVAL,
 				     "%s: num_sge is %d, but the queue was created for at most %u",
 				     call, wr->num_sge, queue->max_sge);
-	return 0;
+	return rdmux_refusal(ENOMEM,
+			     "%s: the queue is full with %u receives; a slot comes back when "
+			     "its completion is polled, so poll, or create a deeper queue",
+			     call, queue->depth);
 }
 
-int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, struct ibv_recv_wr *wr,
-			     struct ibv_recv_wr **bad_wr, const char *call)
+/* Hold the lock. False if it is refused. */
+static RDMUX_TEMPLATE bool add(struct rdmux_receive_queue *queue, const struct ibv_recv_wr *wr,
+			       uint32_t count)
+{
+	uint32_t posted = atomic_load_explicit(&queue->posted, memory_order_relaxed);
+	struct rdmux_receive_wqe *wqe = wqe_at(queue, posted);
+
+	if (rdmux_unlikely(!has_room(queue, posted) || count > queue->max_sge))
+		return false;
+	wqe->wr_id = wr->wr_id;
+	wqe->sge_count = count;
+	wqe->sges[0] = count ? wr->sg_list[0] : (struct ibv_sge){ 0 };
+	for (uint32_t i = 1; i < count; i++)
+		wqe->sges[i] = wr->sg_list[i];
+	/* Release, paired with rdmux_receive_queue_count: the WQE is complete. */
+	atomic_store_explicit(&queue->posted, posted + 1, memory_order_release);
+	rdmux_status_set(&queue->returns.shown->entered, posted + 1);
+	return true;
+}
+
+bool rdmux_receive_queue_try_post(struct rdmux_receive_queue *queue, const struct ibv_recv_wr *wr)
+{
+	if (rdmux_unlikely(!wr || wr->next || wr->num_sge != 1 || !rdmux_trylock(&queue->lock)))
+		return false;
+
+	bool posted = !queue->awaited && add(queue, wr, 1);
+
+	rdmux_unlock(&queue->lock);
+	return posted;
+}
+
+RDMUX_APART int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, struct ibv_recv_wr *wr,
+					 struct ibv_recv_wr **bad_wr, const char *call)
 {
 	int err = 0;
 
 	rdmux_lock(&queue->lock);
-	uint32_t posted = atomic_load_explicit(&queue->posted, memory_order_relaxed);
-
-	for (; wr; wr = wr->next) {
-		err = check(queue, wr, posted, call);
-		if (rdmux_unlikely(err)) {
-			*bad_wr = wr;
-			break;
-		}
-
-		struct rdmux_receive_wqe *wqe = wqe_at(queue, posted++);
-
-		const struct ibv_sge *sges = wr->sg_list;
-		int count = wr->num_sge;
-
-		wqe->wr_id = wr->wr_id;
-		wqe->sge_count = count;
-		wqe->sges[0] = rdmux_likely(count) ? sges[0] : (struct ibv_sge){ 0 };
-		for (int i = 1; rdmux_unlikely(i < count); i++)
-			wqe->sges[i] = sges[i];
+	while (wr && add(queue, wr, (uint32_t)wr->num_sge))
+		wr = wr->next;
+	if (rdmux_unlikely(wr)) {
+		err = refuse(queue, wr, call);
+		*bad_wr = wr;
 	}
-	/* Release, paired with rdmux_receive_queue_count: the slots are complete. */
-	atomic_store_explicit(&queue->posted, posted, memory_order_release);
-	rdmux_status_set(&queue->returns.shown->entered, posted);
-	if (rdmux_unlikely(queue->awaited)) {
-		queue->awaited = false;
+	if (rdmux_unlikely(queue->awaited))
 		rdmux_task_defer(&queue->task);
-	}
+	queue->awaited = false;
 	rdmux_unlock(&queue->lock);
 	return err;
 }

@@ -59,6 +59,9 @@ void rdmux_receive_queue_destroy(struct rdmux_receive_queue *queue);
 int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, struct ibv_recv_wr *wr,
 			     struct ibv_recv_wr **bad_wr, const char *call);
 
+/* The same for one receive with one buffer, with no call. False if it has done nothing. */
+bool rdmux_receive_queue_try_post(struct rdmux_receive_queue *queue, const struct ibv_recv_wr *wr);
+
 /* How many receives wait in the ring? */
 uint32_t rdmux_receive_queue_count(const struct rdmux_receive_queue *queue);
 /* The oldest receive, or NULL. It is valid until it is taken off. */

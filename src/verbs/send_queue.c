@@ -223,8 +223,8 @@ static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_wqe *wqe
 		rdmux_qp_stop_sending(qp);
 }
 
-static RDMUX_APART void complete_any(struct rdmux_channel *channel, struct rdmux_request *request,
-				     const struct rdmux_verdict *failure)
+static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
+		     const struct rdmux_verdict *failure)
 {
 	if (channel->service == RDMUX_SERVICE_DC && !failure)
 		rdmux_destination_note_taken(channel, request->token);
@@ -237,16 +237,16 @@ static RDMUX_APART void complete_any(struct rdmux_channel *channel, struct rdmux
 				  IBV_WC_SUCCESS);
 }
 
-/* The requests of a QP that has one channel complete in the order of its ring. */
-static RDMUX_FLAT void complete(struct rdmux_channel *channel, struct rdmux_request *request,
-				const struct rdmux_verdict *failure)
+/* A NOP among them has ended already. */
+static RDMUX_FLAT void succeed(struct rdmux_channel *channel, uint32_t count)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
 
-	if (rdmux_unlikely(failure || qp->routes || qp->sends.blocked))
-		complete_any(channel, request, failure);
-	else if (retire_oldest(qp, IBV_WC_SUCCESS) && rdmux_unlikely(qp->sends.oldest->done))
-		rdmux_send_finish(qp, qp->sends.oldest, IBV_WC_SUCCESS);
+	for (; count > 1; retire_oldest(qp, IBV_WC_SUCCESS))
+		count -= !qp->sends.oldest->done;
+	while (rdmux_unlikely(qp->sends.oldest->done))
+		retire_oldest(qp, IBV_WC_SUCCESS);
+	rdmux_send_finish(qp, qp->sends.oldest, IBV_WC_SUCCESS);
 }
 
 static bool verify(struct rdmux_channel *channel, struct rdmux_request *request)
@@ -264,6 +264,13 @@ static bool verify(struct rdmux_channel *channel, struct rdmux_request *request)
 
 const struct rdmux_channel_ops rdmux_send_channel_ops = {
 	.complete = complete,
+	.verify = verify,
+	.repeating = rdmux_check_repeating,
+};
+
+const struct rdmux_channel_ops rdmux_connected_channel_ops = {
+	.complete = complete,
+	.succeed = succeed,
 	.verify = verify,
 	.repeating = rdmux_check_repeating,
 };

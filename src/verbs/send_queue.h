@@ -54,8 +54,8 @@ struct rdmux_send_queue {
 
 /* send_queue.c */
 
-/* The callbacks of every channel of a QP. */
-extern const struct rdmux_channel_ops rdmux_send_channel_ops;
+/* The callbacks of a QP's channels, and those of a QP whose requests all go on one. */
+extern const struct rdmux_channel_ops rdmux_send_channel_ops, rdmux_connected_channel_ops;
 
 int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 			  const struct ibv_qp_cap *cap, bool signal_all);

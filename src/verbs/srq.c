@@ -162,8 +162,11 @@ int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number)
 	return 0;
 }
 
-int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+RDMUX_FLAT int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+			      struct ibv_recv_wr **bad_wr)
 {
+	if (rdmux_likely(rdmux_receive_queue_try_post(&rdmux_srq(srq)->queue, wr)))
+		return 0;
 	return rdmux_as_errno(
 		rdmux_receive_queue_post(&rdmux_srq(srq)->queue, wr, bad_wr, "ibv_post_srq_recv"));
 }

@@ -82,7 +82,8 @@ static RDMUX_TEMPLATE void rdmux_wqe_begin(struct rdmux_wqe *wqe, uint32_t opcod
 	struct rdmux_request *request = &wqe->request;
 
 	request->operation = kind->operation;
-	request->flags = kind->flags | (flags & IBV_SEND_SIGNALED ? 0 : RDMUX_UNAWAITED);
+	request->flags =
+		kind->flags | (~flags & IBV_SEND_SIGNALED) * (RDMUX_UNAWAITED / IBV_SEND_SIGNALED);
 	request->marks = kind->marks;
 	if (rdmux_unlikely(flags & (IBV_SEND_FENCE | IBV_SEND_SOLICITED))) {
 		request->flags |= flags & IBV_SEND_FENCE ? RDMUX_FENCE : 0;

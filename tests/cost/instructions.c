@@ -29,6 +29,11 @@ static void the_same_with_immediate_data(void **state)
 	expect_within(&rc_send_with_immediate, 1950);
 }
 
+static void the_same_through_ibv_wr(void **state)
+{
+	expect_within(&rc_send_built, 1950);
+}
+
 static void a_write_to_mapped_pages(void **state)
 {
 	expect_within(&direct_write, 530);
@@ -44,6 +49,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_send_and_its_receive),
 		cmocka_unit_test(the_same_with_immediate_data),
+		cmocka_unit_test(the_same_through_ibv_wr),
 		cmocka_unit_test(a_write_to_mapped_pages),
 		cmocka_unit_test(a_tagged_send_and_its_receive),
 	};

@@ -17,6 +17,7 @@ struct workload {
 unsigned count_instructions(const struct workload *workload);
 
 /* Both ends are in the one process. Each operation has 8 bytes and a completion. */
-extern const struct workload rc_send, rc_send_with_immediate, direct_write, tagged_send;
+extern const struct workload rc_send, rc_send_with_immediate, rc_send_built, direct_write,
+	tagged_send;
 
 #endif

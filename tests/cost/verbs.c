@@ -9,9 +9,10 @@
 
 static struct ibv_cq *cq;
 static struct ibv_qp *qps[2];
+static struct ibv_qp_ex *builder;
 static struct ibv_mr *mr;
 
-static void prepare(void)
+static void connect_pair(bool builds)
 {
 	struct ibv_context *context = rc_open_device();
 	struct ibv_pd *pd = context ? ibv_alloc_pd(context) : NULL;
@@ -22,17 +23,43 @@ static void prepare(void)
 	    !(mr = ibv_reg_mr(pd, bytes, BYTES, RC_ACCESS)))
 		err(1, "cannot open the device");
 
-	struct ibv_qp_init_attr init = { .send_cq = cq,
-					 .recv_cq = cq,
-					 .qp_type = IBV_QPT_RC,
-					 .cap = { ROUND, ROUND, 1, 1, 0 } };
+	struct ibv_qp_init_attr_ex init = {
+		.send_cq = cq,
+		.recv_cq = cq,
+		.qp_type = IBV_QPT_RC,
+		.cap = { ROUND, ROUND, 1, 1, 0 },
+		.comp_mask = IBV_QP_INIT_ATTR_PD | (builds ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+		.pd = pd,
+		.send_ops_flags = IBV_QP_EX_WITH_SEND
+	};
 
-	if (!(qps[0] = ibv_create_qp(pd, &init)) || !(qps[1] = ibv_create_qp(pd, &init)))
+	if (!(qps[0] = ibv_create_qp_ex(context, &init)) ||
+	    !(qps[1] = ibv_create_qp_ex(context, &init)))
 		err(1, "ibv_create_qp");
 	for (int i = 0; i < 2; i++)
 		if (rc_connect(qps[i], 0,
 			       (struct rc_address){ rc_lid(context), qps[!i]->qp_num, 0 }))
 			errx(1, "cannot connect");
+}
+
+static void prepare(void)
+{
+	connect_pair(false);
+}
+
+static void prepare_to_build(void)
+{
+	connect_pair(true);
+	builder = ibv_qp_to_qp_ex(qps[0]);
+	builder->wr_flags = IBV_SEND_SIGNALED;
+}
+
+static int build_send(const struct ibv_sge *source)
+{
+	ibv_wr_start(builder);
+	ibv_wr_send(builder);
+	ibv_wr_set_sge(builder, source->lkey, source->addr, source->length);
+	return ibv_wr_complete(builder);
 }
 
 static void run_round(enum ibv_wr_opcode opcode)
@@ -50,7 +77,7 @@ static void run_round(enum ibv_wr_opcode opcode)
 
 	for (int i = 0; i < ROUND; i++)
 		if ((receives && ibv_post_recv(qps[1], &receive, &bad_receive)) ||
-		    ibv_post_send(qps[0], &send, &bad_send))
+		    (builder ? build_send(&source) : ibv_post_send(qps[0], &send, &bad_send)))
 			errx(1, "cannot post");
 	for (int left = receives ? 2 * ROUND : ROUND, count; left; left -= count)
 		if ((count = ibv_poll_cq(cq, left, list)) < 0 || (count && list[count - 1].status))
@@ -75,3 +102,4 @@ static void write_round(void)
 const struct workload rc_send = { prepare, send_round };
 const struct workload rc_send_with_immediate = { prepare, immediate_round };
 const struct workload direct_write = { prepare, write_round };
+const struct workload rc_send_built = { prepare_to_build, send_round };

@@ -22,9 +22,9 @@ static RDMUX_FLAT RDMUX_APART ssize_t send_as(uint64_t kind, struct fid_ep *fid,
 	return send_slowly(fid, message, &report);
 }
 
-static inline ssize_t send_vector(uint64_t kind, struct fid_ep *fid, const struct iovec *iov,
-				  size_t count, fi_addr_t address, uint64_t tag, uint64_t data,
-				  void *context, uint64_t flags)
+static ssize_t send_vector(uint64_t kind, struct fid_ep *fid, const struct iovec *iov, size_t count,
+			   fi_addr_t address, uint64_t tag, uint64_t data, void *context,
+			   uint64_t flags)
 {
 	struct fi_msg_tagged message = { .msg_iov = iov,
 					 .iov_count = count,
@@ -36,22 +36,22 @@ static inline ssize_t send_vector(uint64_t kind, struct fid_ep *fid, const struc
 	return send_as(kind, fid, &message, flags);
 }
 
-/* The same with constants for the inject calls, which MPI libraries use for short messages. */
-static ssize_t inject(struct fid_ep *fid, const void *buffer, size_t length, uint64_t data,
-		      fi_addr_t address, uint64_t tag, uint64_t kind, uint64_t flags)
+/* The same with constants, for the calls that MPI libraries use for short messages. */
+static RDMUX_TEMPLATE ssize_t send_buffer(uint64_t kind, struct fid_ep *fid, const void *buffer,
+					  size_t length, fi_addr_t address, uint64_t tag,
+					  uint64_t data, void *context, uint64_t flags)
 {
 	const struct fi_msg_tagged message = { .msg_iov = OFI_ONE_BUFFER(buffer, length),
 					       .iov_count = 1,
 					       .addr = address,
 					       .tag = tag,
 					       .data = data };
-	const struct ofi_report report = { NULL, (kind & (FI_MSG | FI_TAGGED)) | FI_SEND,
-					   OFI_INJECTED | (flags & FI_REMOTE_CQ_DATA) };
+	const struct ofi_report report = { context, kind | FI_SEND, flags };
 
 	if (rdmux_likely(ofi_transmit_short(ofi_endpoint_of(&fid->fid), &message, &report)))
 		return 0;
-	return send_vector(kind, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, data, NULL,
-			   report.flags);
+	return send_vector(kind, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, data,
+			   context, flags);
 }
 
 static ssize_t receive_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
@@ -76,8 +76,8 @@ static uint64_t rx_flags(struct fid_ep *fid, uint64_t kind)
 	return kind | (kind == FI_TAGGED ? flags & ~FI_MULTI_RECV : flags);
 }
 
-static ssize_t message_recv(struct fid_ep *fid, void *buffer, size_t length, void *descriptor,
-			    fi_addr_t address, void *context)
+static RDMUX_FLAT ssize_t message_recv(struct fid_ep *fid, void *buffer, size_t length,
+				       void *descriptor, fi_addr_t address, void *context)
 {
 	return receive_vector(fid, OFI_ONE_BUFFER(buffer, length), 1, address, 0, 0, context,
 			      rx_flags(fid, FI_MSG));
@@ -95,11 +95,10 @@ static ssize_t message_recvmsg(struct fid_ep *fid, const struct fi_msg *message,
 			      message->context, (flags & ~FI_TAGGED) | FI_MSG);
 }
 
-static ssize_t message_send(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
-			    fi_addr_t address, void *context)
+static RDMUX_FLAT ssize_t message_send(struct fid_ep *fid, const void *buffer, size_t length,
+				       void *descriptor, fi_addr_t address, void *context)
 {
-	return send_vector(FI_MSG, fid, OFI_ONE_BUFFER(buffer, length), 1, address, 0, 0, context,
-			   ofi_tx_flags(fid));
+	return send_buffer(FI_MSG, fid, buffer, length, address, 0, 0, context, ofi_tx_flags(fid));
 }
 
 static ssize_t message_sendv(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
@@ -117,20 +116,21 @@ static ssize_t message_sendmsg(struct fid_ep *fid, const struct fi_msg *message,
 static RDMUX_FLAT ssize_t message_inject(struct fid_ep *fid, const void *buffer, size_t length,
 					 fi_addr_t address)
 {
-	return inject(fid, buffer, length, 0, address, 0, FI_MSG, 0);
+	return send_buffer(FI_MSG, fid, buffer, length, address, 0, 0, NULL, OFI_INJECTED);
 }
 
 static ssize_t message_senddata(struct fid_ep *fid, const void *buffer, size_t length,
 				void *descriptor, uint64_t data, fi_addr_t address, void *context)
 {
-	return send_vector(FI_MSG, fid, OFI_ONE_BUFFER(buffer, length), 1, address, 0, data,
-			   context, ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA);
+	return send_buffer(FI_MSG, fid, buffer, length, address, 0, data, context,
+			   ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA);
 }
 
 static RDMUX_FLAT ssize_t message_injectdata(struct fid_ep *fid, const void *buffer, size_t length,
 					     uint64_t data, fi_addr_t address)
 {
-	return inject(fid, buffer, length, data, address, 0, FI_MSG, FI_REMOTE_CQ_DATA);
+	return send_buffer(FI_MSG, fid, buffer, length, address, 0, data, NULL,
+			   OFI_INJECTED | FI_REMOTE_CQ_DATA);
 }
 
 struct fi_ops_msg ofi_message_ops = {
@@ -168,11 +168,12 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *me
 	return ofi_receive_post(ofi_endpoint_of(&fid->fid), message, (flags & ~FI_MSG) | FI_TAGGED);
 }
 
-static ssize_t tagged_send(struct fid_ep *fid, const void *buffer, size_t length, void *descriptor,
-			   fi_addr_t address, uint64_t tag, void *context)
+static RDMUX_FLAT ssize_t tagged_send(struct fid_ep *fid, const void *buffer, size_t length,
+				      void *descriptor, fi_addr_t address, uint64_t tag,
+				      void *context)
 {
-	return send_vector(FI_TAGGED, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, 0,
-			   context, ofi_tx_flags(fid));
+	return send_buffer(FI_TAGGED, fid, buffer, length, address, tag, 0, context,
+			   ofi_tx_flags(fid));
 }
 
 static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **descriptors,
@@ -190,21 +191,22 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *me
 static RDMUX_FLAT ssize_t tagged_inject(struct fid_ep *fid, const void *buffer, size_t length,
 					fi_addr_t address, uint64_t tag)
 {
-	return inject(fid, buffer, length, 0, address, tag, FI_TAGGED, 0);
+	return send_buffer(FI_TAGGED, fid, buffer, length, address, tag, 0, NULL, OFI_INJECTED);
 }
 
-static ssize_t tagged_senddata(struct fid_ep *fid, const void *buffer, size_t length,
-			       void *descriptor, uint64_t data, fi_addr_t address, uint64_t tag,
-			       void *context)
+static RDMUX_FLAT ssize_t tagged_senddata(struct fid_ep *fid, const void *buffer, size_t length,
+					  void *descriptor, uint64_t data, fi_addr_t address,
+					  uint64_t tag, void *context)
 {
-	return send_vector(FI_TAGGED, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, data,
-			   context, ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA);
+	return send_buffer(FI_TAGGED, fid, buffer, length, address, tag, data, context,
+			   ofi_tx_flags(fid) | FI_REMOTE_CQ_DATA);
 }
 
 static RDMUX_FLAT ssize_t tagged_injectdata(struct fid_ep *fid, const void *buffer, size_t length,
 					    uint64_t data, fi_addr_t address, uint64_t tag)
 {
-	return inject(fid, buffer, length, data, address, tag, FI_TAGGED, FI_REMOTE_CQ_DATA);
+	return send_buffer(FI_TAGGED, fid, buffer, length, address, tag, data, NULL,
+			   OFI_INJECTED | FI_REMOTE_CQ_DATA);
 }
 
 struct fi_ops_tagged ofi_tagged_ops = {

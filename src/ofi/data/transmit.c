@@ -96,7 +96,12 @@ static int find_peer(struct ofi_endpoint *endpoint, fi_addr_t address, struct of
 
 	if (rdmux_unlikely(!key))
 		return -FI_EINVAL;
-	*peer = ofi_datagram_peer(endpoint, address, key);
+	*peer = endpoint->recent;
+	if (rdmux_likely(*peer && address == endpoint->recent_address && key == (*peer)->key &&
+			 (*peer)->state == OFI_PEER_UP))
+		return 0;
+	*peer = endpoint->recent = ofi_datagram_peer(endpoint, address, key);
+	endpoint->recent_address = address;
 	return *peer ? 0 : -FI_ENOMEM;
 }
 

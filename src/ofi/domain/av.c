@@ -28,10 +28,8 @@ static fi_addr_t *address_map(const struct ofi_av *av)
 	return (fi_addr_t *)&av->memory->entries[av->capacity];
 }
 
-fi_addr_t ofi_av_find(const struct ofi_av *av, uint64_t key, struct ofi_av_hint *hint)
+fi_addr_t ofi_av_search(const struct ofi_av *av, uint64_t key, struct ofi_av_hint *hint)
 {
-	if (ofi_av_key(av, hint->address) == key)
-		return hint->address;
 
 	uint64_t insertions = av->memory->insertions, end = av->memory->end;
 

@@ -73,7 +73,14 @@ struct ofi_av_hint {
 	uint64_t insertions;
 };
 
+RDMUX_APART fi_addr_t ofi_av_search(const struct ofi_av *av, uint64_t key,
+				    struct ofi_av_hint *hint);
+
 /* The address that has @key, or FI_ADDR_NOTAVAIL. Quick when repeated with the same @hint. */
-RDMUX_APART fi_addr_t ofi_av_find(const struct ofi_av *av, uint64_t key, struct ofi_av_hint *hint);
+static inline fi_addr_t ofi_av_find(const struct ofi_av *av, uint64_t key, struct ofi_av_hint *hint)
+{
+	return rdmux_likely(ofi_av_key(av, hint->address) == key) ? hint->address
+								  : ofi_av_search(av, key, hint);
+}
 
 #endif

@@ -62,6 +62,8 @@ struct ofi_endpoint {
 	struct ofi_table destinations, transfers;
 	struct ofi_pool operation_pool, short_block_pool, block_pool, transfer_pool;
 	struct rdmux_list peers;
+	struct ofi_peer *recent; /* the destination that was last looked up, or NULL */
+	fi_addr_t recent_address;
 	struct ofi_peer *connected; /* the one peer of FI_EP_MSG */
 
 	/* Under the engine lock. */

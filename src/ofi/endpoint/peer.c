@@ -39,6 +39,8 @@ bool ofi_peer_is_sending(const struct ofi_peer *peer)
 /* The next send to this name makes a new peer, and so reaches whoever has the name by then. */
 static void stop_being_destination(struct ofi_peer *peer)
 {
+	if (peer->endpoint->recent == peer)
+		peer->endpoint->recent = NULL;
 	if (!rdmux_list_empty(&peer->destination.node))
 		ofi_table_remove(&peer->endpoint->destinations, &peer->destination);
 }
