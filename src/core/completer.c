@@ -116,9 +116,8 @@ static int64_t in_flight(const struct rdmux_channel *channel)
 
 static bool is_news(const struct rdmux_channel *channel, uint64_t ack)
 {
-	uint64_t acked = channel->acked;
-
-	return ack - acked - 1 < atomic_load_explicit(&channel->kept, memory_order_relaxed) - acked;
+	return rdmux_msn_after(ack, channel->acked) &&
+	       !rdmux_msn_after(ack, atomic_load_explicit(&channel->kept, memory_order_relaxed));
 }
 
 /* One that nobody waits for is left for an empty poll. */

@@ -217,36 +217,50 @@ static RDMUX_TEMPLATE bool post_as(struct rdmux_qp *qp, const struct ibv_send_wr
 	return true;
 }
 
-static int post(struct rdmux_qp *qp, const struct ibv_send_wr *wr)
+static RDMUX_APART int post_list(struct rdmux_qp *qp, struct ibv_send_wr *wr,
+				 struct ibv_send_wr **bad_wr)
 {
-	if (rdmux_likely(wr->num_sge == 1 && rdmux_post_is_plain(qp)) &&
-	    (wr->opcode == IBV_WR_SEND ? post_as(qp, wr, IBV_WR_SEND)
-	     : wr->opcode == IBV_WR_RDMA_WRITE
-		     ? post_as(qp, wr, IBV_WR_RDMA_WRITE)
-		     : wr->opcode == IBV_WR_SEND_WITH_IMM && post_as(qp, wr, IBV_WR_SEND_WITH_IMM)))
-		return 0;
-	return rdmux_post_one(qp, wr, NULL, "ibv_post_send");
+	int err = 0;
+
+	rdmux_post_lock(qp, qp->post_locks);
+	while (wr && !(err = rdmux_post_one(qp, wr, NULL, "ibv_post_send")))
+		wr = wr->next;
+	rdmux_post_unlock(qp, qp->post_locks);
+	if (rdmux_unlikely(err))
+		*bad_wr = wr;
+	return rdmux_as_errno(err);
+}
+
+static RDMUX_TEMPLATE int post_single(struct rdmux_qp *qp, struct ibv_send_wr *wr,
+				      struct ibv_send_wr **bad_wr, uint32_t opcode)
+{
+	if (opcode == IBV_WR_RDMA_WRITE)
+		rdmux_channel_expect_write(&qp->channel, wr->wr.rdma.remote_addr);
+	else
+		rdmux_channel_expect_send(&qp->channel);
+	if (rdmux_unlikely(!rdmux_trylock(&qp->lock)))
+		return post_list(qp, wr, bad_wr);
+
+	bool posted = post_as(qp, wr, opcode);
+
+	rdmux_unlock(&qp->lock);
+	return rdmux_likely(posted) ? 0 : post_list(qp, wr, bad_wr);
 }
 
 RDMUX_FLAT int rdmux_post_send(struct ibv_qp *ibv_qp, struct ibv_send_wr *wr,
 			       struct ibv_send_wr **bad_wr)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
-	int err = 0;
 
-	if (!wr)
-		return 0;
+	if (rdmux_unlikely(!wr || wr->next || wr->num_sge != 1 || qp->routes | qp->post_locks))
+		return post_list(qp, wr, bad_wr);
+	if (wr->opcode == IBV_WR_SEND)
+		return post_single(qp, wr, bad_wr, IBV_WR_SEND);
 	if (wr->opcode == IBV_WR_RDMA_WRITE)
-		rdmux_channel_expect_write(&qp->channel, wr->wr.rdma.remote_addr);
-	else
-		rdmux_channel_expect_send(&qp->channel);
-	rdmux_post_lock(qp, qp->post_locks);
-	while (!(err = post(qp, wr)) && (wr = wr->next))
-		;
-	rdmux_post_unlock(qp, qp->post_locks);
-	if (rdmux_unlikely(err))
-		*bad_wr = wr;
-	return rdmux_as_errno(err);
+		return post_single(qp, wr, bad_wr, IBV_WR_RDMA_WRITE);
+	if (wr->opcode == IBV_WR_SEND_WITH_IMM)
+		return post_single(qp, wr, bad_wr, IBV_WR_SEND_WITH_IMM);
+	return post_list(qp, wr, bad_wr);
 }
 
 static RDMUX_COLD int refuse_receive(const struct rdmux_qp *qp)
