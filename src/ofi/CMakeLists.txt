@@ -38,7 +38,6 @@ rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	queues/eq.c
 	queues/poll.c
 	queues/wait.c
-	table.c
 )
 target_compile_definitions(rdmux_ofi PRIVATE
 	RDMUX_VERSION_MAJOR=${PROJECT_VERSION_MAJOR}

@@ -6,8 +6,8 @@
 
 #include "net/address.h"
 #include "ofi/provider.h"
-#include "ofi/table.h"
 #include "runtime/engine.h"
+#include "util/hash_table.h"
 #include "util/socket_address.h"
 
 bool ofi_name_read(struct ofi_name *name, const void *address, size_t room)
@@ -79,7 +79,7 @@ uint64_t ofi_name_key(const struct ofi_name *name)
 		return UINT64_C(1) << 62 | host << 16 | name->port;
 	}
 	memcpy(halves, &address.host, sizeof(halves));
-	return UINT64_C(1) << 63 | (ofi_mix(ofi_mix(halves[0]) + halves[1]) ^ name->port);
+	return UINT64_C(1) << 63 | (rdmux_mix(rdmux_mix(halves[0]) + halves[1]) ^ name->port);
 }
 
 const char *ofi_name_text(const struct ofi_name *name, char text[OFI_NAME_TEXT])

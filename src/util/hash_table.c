@@ -1,21 +1,21 @@
-#include "ofi/table.h"
+#include "util/hash_table.h"
 
 #include <stdlib.h>
 
-void ofi_table_init(struct ofi_table *table)
+void rdmux_hash_table_init(struct rdmux_hash_table *table)
 {
-	*table = (struct ofi_table){ .buckets = &table->first_bucket };
+	*table = (struct rdmux_hash_table){ .buckets = &table->first_bucket };
 	rdmux_list_init(&table->first_bucket);
 }
 
-void ofi_table_clear(struct ofi_table *table)
+void rdmux_hash_table_clear(struct rdmux_hash_table *table)
 {
 	if (table->mask)
 		free(table->buckets);
-	ofi_table_init(table);
+	rdmux_hash_table_init(table);
 }
 
-void ofi_table_grow(struct ofi_table *table)
+void rdmux_hash_table_grow(struct rdmux_hash_table *table)
 {
 	size_t old_size = table->mask + 1, size = 4 * old_size;
 	struct rdmux_list *old = table->buckets,
@@ -29,9 +29,9 @@ void ofi_table_grow(struct ofi_table *table)
 	table->mask = size - 1;
 	for (size_t i = 0; i < old_size; i++)
 		rdmux_list_for_each(node, &old[i]) {
-			uint64_t key = rdmux_container_of(node, struct ofi_entry, node)->key;
+			uint64_t key = rdmux_container_of(node, struct rdmux_hash_entry, node)->key;
 
-			rdmux_list_append(ofi_table_bucket(table, key), node);
+			rdmux_list_append(rdmux_hash_table_bucket(table, key), node);
 		}
 	if (old != &table->first_bucket)
 		free(old);

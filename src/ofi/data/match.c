@@ -22,7 +22,7 @@ static bool same_shape(struct ofi_shape a, struct ofi_shape b)
 
 static uint64_t key_of(struct ofi_shape shape, uint64_t tag, uint64_t source)
 {
-	return (tag | shape.ignore) + (shape.directed ? ofi_mix(source) : 0);
+	return (tag | shape.ignore) + (shape.directed ? rdmux_mix(source) : 0);
 }
 
 void ofi_matcher_init(struct ofi_matcher *matcher)
@@ -31,22 +31,22 @@ void ofi_matcher_init(struct ofi_matcher *matcher)
 	rdmux_list_init(&matcher->posted);
 	rdmux_list_init(&matcher->unexpected);
 	rdmux_list_init(&matcher->misshapen);
-	ofi_table_init(&matcher->receives);
-	ofi_table_init(&matcher->contexts);
+	rdmux_hash_table_init(&matcher->receives);
+	rdmux_hash_table_init(&matcher->contexts);
 	for (size_t i = 0; i < OFI_MATCH_INDEXES; i++)
-		ofi_table_init(&matcher->indexes[i].table);
+		rdmux_hash_table_init(&matcher->indexes[i].table);
 }
 
 static void drop_indexes(struct ofi_matcher *matcher)
 {
 	while (matcher->index_count)
-		ofi_table_clear(&matcher->indexes[--matcher->index_count].table);
+		rdmux_hash_table_clear(&matcher->indexes[--matcher->index_count].table);
 }
 
 void ofi_matcher_destroy(struct ofi_matcher *matcher)
 {
-	ofi_table_clear(&matcher->receives);
-	ofi_table_clear(&matcher->contexts);
+	rdmux_hash_table_clear(&matcher->receives);
+	rdmux_hash_table_clear(&matcher->contexts);
 	drop_indexes(matcher);
 }
 
@@ -83,8 +83,8 @@ static void place(struct ofi_matcher *matcher, struct ofi_posted *posted)
 		return;
 	}
 	matcher->shape_counts[posted->shape]++;
-	ofi_table_add(&matcher->receives, &posted->entry,
-		      key_of(shape, pattern->tag, pattern->source));
+	rdmux_hash_table_add(&matcher->receives, &posted->entry,
+			     key_of(shape, pattern->tag, pattern->source));
 }
 
 /* Those without a place are the newest. */
@@ -111,13 +111,13 @@ void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *p
 	if (rdmux_likely(posted->shape == UNPLACED))
 		return;
 	if (rdmux_unlikely(!rdmux_list_empty(&posted->by_context.node)))
-		ofi_table_remove(&matcher->contexts, &posted->by_context);
+		rdmux_hash_table_remove(&matcher->contexts, &posted->by_context);
 	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
 		rdmux_list_remove(&posted->entry.node);
 		return;
 	}
 	matcher->shape_counts[posted->shape]--;
-	ofi_table_remove(&matcher->receives, &posted->entry);
+	rdmux_hash_table_remove(&matcher->receives, &posted->entry);
 }
 
 /* The first match in @list if it is older than @best, and otherwise @best. */
@@ -145,8 +145,8 @@ static RDMUX_APART struct ofi_posted *search_posted(struct ofi_matcher *matcher,
 		if (matcher->shape_counts[i]) {
 			uint64_t key = key_of(matcher->shapes[i], tag, source);
 
-			best = older_match(ofi_table_bucket(&matcher->receives, key), tag, source,
-					   best);
+			best = older_match(rdmux_hash_table_bucket(&matcher->receives, key), tag,
+					   source, best);
 		}
 	return older_match(&matcher->misshapen, tag, source, best);
 }
@@ -181,10 +181,11 @@ struct ofi_posted *ofi_matcher_find_context(struct ofi_matcher *matcher, const v
 	while (node != &matcher->posted && rdmux_list_empty(&posted_of(node)->by_context.node))
 		node = node->prev;
 	while ((node = node->next) != &matcher->posted)
-		ofi_table_add(&matcher->contexts, &posted_of(node)->by_context,
-			      (uintptr_t)posted_of(node)->context);
+		rdmux_hash_table_add(&matcher->contexts, &posted_of(node)->by_context,
+				     (uintptr_t)posted_of(node)->context);
 
-	struct ofi_entry *entry = ofi_table_find(&matcher->contexts, (uintptr_t)context);
+	struct rdmux_hash_entry *entry =
+		rdmux_hash_table_find(&matcher->contexts, (uintptr_t)context);
 
 	return entry ? rdmux_container_of(entry, struct ofi_posted, by_context) : NULL;
 }
@@ -192,8 +193,8 @@ struct ofi_posted *ofi_matcher_find_context(struct ofi_matcher *matcher, const v
 static void add_to_index(struct ofi_matcher *matcher, unsigned index,
 			 struct ofi_unexpected *message)
 {
-	ofi_table_add(&matcher->indexes[index].table, &message->entries[index],
-		      key_of(matcher->indexes[index].shape, message->tag, message->source));
+	rdmux_hash_table_add(&matcher->indexes[index].table, &message->entries[index],
+			     key_of(matcher->indexes[index].shape, message->tag, message->source));
 }
 
 void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message)
@@ -207,7 +208,7 @@ void ofi_matcher_remove_unexpected(struct ofi_matcher *matcher, struct ofi_unexp
 {
 	rdmux_list_remove(&message->order);
 	for (unsigned i = 0; i < matcher->index_count; i++)
-		ofi_table_remove(&matcher->indexes[i].table, &message->entries[i]);
+		rdmux_hash_table_remove(&matcher->indexes[i].table, &message->entries[i]);
 	if (rdmux_list_empty(&matcher->unexpected))
 		drop_indexes(matcher);
 }
@@ -224,7 +225,7 @@ static unsigned index_for(struct ofi_matcher *matcher, struct ofi_shape shape)
 	else
 		index = matcher->next_evicted++ % OFI_MATCH_INDEXES;
 	matcher->indexes[index].shape = shape;
-	ofi_table_clear(&matcher->indexes[index].table);
+	rdmux_hash_table_clear(&matcher->indexes[index].table);
 	rdmux_list_for_each(node, &matcher->unexpected)
 		add_to_index(matcher, index,
 			     rdmux_container_of(node, struct ofi_unexpected, order));
@@ -236,11 +237,12 @@ static RDMUX_APART struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
 {
 	struct ofi_shape shape = shape_of(pattern);
 	unsigned index = index_for(matcher, shape);
-	struct rdmux_list *bucket = ofi_table_bucket(&matcher->indexes[index].table,
-						     key_of(shape, pattern->tag, pattern->source));
+	struct rdmux_list *bucket = rdmux_hash_table_bucket(
+		&matcher->indexes[index].table, key_of(shape, pattern->tag, pattern->source));
 
 	rdmux_list_for_each(node, bucket) {
-		struct ofi_entry *first = rdmux_container_of(node, struct ofi_entry, node) - index;
+		struct rdmux_hash_entry *first =
+			rdmux_container_of(node, struct rdmux_hash_entry, node) - index;
 		struct ofi_unexpected *message =
 			rdmux_container_of(first, struct ofi_unexpected, entries);
 

@@ -9,7 +9,7 @@
 #ifndef RDMUX_OFI_DATA_MATCH_H
 #define RDMUX_OFI_DATA_MATCH_H
 
-#include "ofi/table.h"
+#include "util/hash_table.h"
 
 /* For how many shapes at once the unexpected messages are indexed. */
 #define OFI_MATCH_INDEXES 4
@@ -28,24 +28,24 @@ struct ofi_shape {
 
 struct ofi_posted {
 	struct rdmux_list order;
-	struct ofi_entry entry;
+	struct rdmux_hash_entry entry;
 	struct ofi_pattern pattern;
 	uint64_t sequence;
 	unsigned shape; /* its index in the matcher, if below OFI_MATCH_SHAPES */
 	void *context;  /* the program's */
-	struct ofi_entry by_context;
+	struct rdmux_hash_entry by_context;
 };
 
 struct ofi_unexpected {
 	struct rdmux_list order;
 	uint64_t tag, source;
-	struct ofi_entry entries[OFI_MATCH_INDEXES];
+	struct rdmux_hash_entry entries[OFI_MATCH_INDEXES];
 };
 
 struct ofi_matcher {
 	struct rdmux_list posted, unexpected;
 	uint64_t sequence;
-	struct ofi_table receives, contexts;
+	struct rdmux_hash_table receives, contexts;
 	struct ofi_shape shapes[OFI_MATCH_SHAPES];
 	size_t shape_counts[OFI_MATCH_SHAPES];
 	struct rdmux_list misshapen;
@@ -53,7 +53,7 @@ struct ofi_matcher {
 	/* Made when a search would be long, and dropped when no message is left. */
 	struct {
 		struct ofi_shape shape;
-		struct ofi_table table;
+		struct rdmux_hash_table table;
 	} indexes[OFI_MATCH_INDEXES];
 	unsigned index_count, next_evicted;
 };

@@ -15,7 +15,7 @@ static uint64_t id_of(const struct ofi_transfer *transfer)
 
 static struct ofi_transfer *find(struct ofi_peer *peer, uint64_t id)
 {
-	struct ofi_entry *entry = ofi_table_find(&peer->endpoint->transfers, id);
+	struct rdmux_hash_entry *entry = rdmux_hash_table_find(&peer->endpoint->transfers, id);
 
 	return entry ? rdmux_container_of(entry, struct ofi_transfer, entry) : NULL;
 }
@@ -45,8 +45,8 @@ static struct ofi_transfer *create(struct ofi_peer *peer)
 	/* The id is also a key, whose lower half says where the engine's table has it. */
 	uint64_t number = ++serial;
 
-	ofi_table_add(&peer->endpoint->transfers, &transfer->entry,
-		      number << 32 | number % WARM_KEYS << OFI_PEER_BITS | peer->number);
+	rdmux_hash_table_add(&peer->endpoint->transfers, &transfer->entry,
+			     number << 32 | number % WARM_KEYS << OFI_PEER_BITS | peer->number);
 	return transfer;
 }
 
@@ -67,7 +67,7 @@ static void withdraw(struct ofi_transfer *transfer)
 	if (transfer->published)
 		rdmux_region_withdraw(&transfer->region);
 	rdmux_timer_stop(&transfer->timer);
-	ofi_table_remove(&transfer->peer->endpoint->transfers, &transfer->entry);
+	rdmux_hash_table_remove(&transfer->peer->endpoint->transfers, &transfer->entry);
 	rdmux_list_remove(&transfer->node);
 }
 

@@ -15,7 +15,7 @@
 
 struct ofi_transfer {
 	/* Its key is the id, which no other in this process has, and ends in the peer's number. */
-	struct ofi_entry entry;
+	struct rdmux_hash_entry entry;
 	uint64_t remote_id;
 	struct rdmux_list node;
 	struct ofi_peer *peer;

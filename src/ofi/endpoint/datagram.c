@@ -58,7 +58,7 @@ struct ofi_peer *ofi_datagram_dial(struct ofi_endpoint *endpoint, fi_addr_t addr
 	peer->timer.fire = call_again;
 	peer->greeting.run = call_first;
 	ofi_peer_attach(peer, endpoint);
-	ofi_table_add(&endpoint->destinations, &peer->destination, destination);
+	rdmux_hash_table_add(&endpoint->destinations, &peer->destination, destination);
 	rdmux_task_defer(&peer->greeting);
 	return peer;
 }

@@ -19,7 +19,8 @@ static inline struct ofi_peer *ofi_datagram_peer(struct ofi_endpoint *endpoint, 
 {
 	/* The key of an IPv4 name leaves these bits clear. */
 	uint64_t destination = key ^ (uint64_t)ofi_av_context(endpoint->av, address) << 48;
-	struct ofi_entry *entry = ofi_table_find(&endpoint->destinations, destination);
+	struct rdmux_hash_entry *entry =
+		rdmux_hash_table_find(&endpoint->destinations, destination);
 	struct ofi_peer *peer =
 		entry ? rdmux_container_of(entry, struct ofi_peer, destination) : NULL;
 

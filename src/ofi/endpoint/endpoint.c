@@ -77,8 +77,8 @@ static int endpoint_close(struct fid *fid)
 	ofi_check_forget(endpoint->tx.cq);
 	unbind(endpoint);
 	ofi_receiver_destroy(&endpoint->own_receiver);
-	ofi_table_clear(&endpoint->destinations);
-	ofi_table_clear(&endpoint->transfers);
+	rdmux_hash_table_clear(&endpoint->destinations);
+	rdmux_hash_table_clear(&endpoint->transfers);
 	ofi_pool_destroy(&endpoint->operation_pool);
 	ofi_pool_destroy(&endpoint->short_block_pool);
 	ofi_pool_destroy(&endpoint->block_pool);
@@ -140,8 +140,8 @@ int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi
 	endpoint->message_max = type == FI_EP_DGRAM ? OFI_DATAGRAM_MAX : OFI_MESSAGE_MAX;
 	endpoint->domain = domain;
 	endpoint->incarnation = rdmux_engine_identity()->incarnation;
-	ofi_table_init(&endpoint->destinations);
-	ofi_table_init(&endpoint->transfers);
+	rdmux_hash_table_init(&endpoint->destinations);
+	rdmux_hash_table_init(&endpoint->transfers);
 	endpoint->operation_pool.size = sizeof(struct ofi_operation);
 	endpoint->short_block_pool.size = OFI_INJECT_MAX;
 	endpoint->block_pool.size = OFI_COPY_MAX;

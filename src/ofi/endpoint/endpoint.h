@@ -15,7 +15,7 @@
 #include "ofi/pool.h"
 #include "ofi/queues/counter.h"
 #include "ofi/queues/cq.h"
-#include "ofi/table.h"
+#include "util/hash_table.h"
 
 /* What the program holds: the endpoint's own handle, or an alias with other default flags. */
 struct ofi_handle {
@@ -59,7 +59,7 @@ struct ofi_endpoint {
 
 	/* The lock of all its channels, and of the rest of this group. */
 	struct rdmux_lock lock;
-	struct ofi_table destinations, transfers;
+	struct rdmux_hash_table destinations, transfers;
 	struct ofi_pool operation_pool, short_block_pool, block_pool, transfer_pool;
 	struct rdmux_list peers;
 	struct ofi_peer *recent; /* the destination that was last looked up, or NULL */

@@ -42,7 +42,7 @@ static void stop_being_destination(struct ofi_peer *peer)
 	if (peer->endpoint->recent == peer)
 		peer->endpoint->recent = NULL;
 	if (!rdmux_list_empty(&peer->destination.node))
-		ofi_table_remove(&peer->endpoint->destinations, &peer->destination);
+		rdmux_hash_table_remove(&peer->endpoint->destinations, &peer->destination);
 }
 
 /* Otherwise the receiver would get what follows a gap that the sender does not know of yet. */

@@ -40,7 +40,7 @@ struct ofi_peer {
 	struct ofi_greeting remote;
 
 	/* Under the endpoint's lock. */
-	struct ofi_entry destination;
+	struct rdmux_hash_entry destination;
 	unsigned queued;        /* operations that are held, or on the channel for messages */
 	unsigned reads;         /* those of them on the channel that read */
 	unsigned offers;        /* transfers that are ours to send */
