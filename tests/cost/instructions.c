@@ -21,27 +21,27 @@ static void expect_within(const struct workload *workload, unsigned budget)
 
 static void a_send_and_its_receive(void **state)
 {
-	expect_within(&rc_send, 1700);
+	expect_within(&rc_send, 850);
 }
 
 static void the_same_with_immediate_data(void **state)
 {
-	expect_within(&rc_send_with_immediate, 1950);
+	expect_within(&rc_send_with_immediate, 850);
 }
 
 static void the_same_through_ibv_wr(void **state)
 {
-	expect_within(&rc_send_built, 1950);
+	expect_within(&rc_send_built, 950);
 }
 
 static void a_write_to_mapped_pages(void **state)
 {
-	expect_within(&direct_write, 530);
+	expect_within(&direct_write, 470);
 }
 
 static void a_tagged_send_and_its_receive(void **state)
 {
-	expect_within(&tagged_send, 1700);
+	expect_within(&tagged_send, 875);
 }
 
 int main(void)
