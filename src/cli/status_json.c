@@ -216,7 +216,7 @@ static json_t *describe_endpoint(const struct view *view, const struct rdmux_sta
 {
 	const struct rdmux_status_description *description = &now->description;
 	struct rdmux_counters moved = { 0 }, moved_before = { 0 };
-	char refusal[RDMUX_VERDICT_TEXT];
+	char refusal[RDMUX_SYNDROME_TEXT];
 	json_t *object = json_object();
 
 	cli_stream_add_counts(&now->stream, &moved);
@@ -230,7 +230,7 @@ static json_t *describe_endpoint(const struct view *view, const struct rdmux_sta
 	put(object, "queues", describe_queues(view, now, before));
 	put(object, "errors", tally(now->errors, now->last_error));
 	put(object, "refusals",
-	    tally(now->refusals, rdmux_verdict_text(&now->last_refusal, refusal)));
+	    tally(now->refusals, rdmux_syndrome_text(&now->last_refusal, refusal)));
 	if (now->stream.present)
 		put(object, "traffic", traffic(view, &moved, &moved_before));
 	return object;

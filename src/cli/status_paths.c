@@ -85,7 +85,7 @@ static const char *obstacle(const struct cli_process *process, const struct rdmu
 	return link->direct ? NULL : "the peer's table of keys could not be mapped";
 }
 
-static json_t *judge_map(const struct cli_process *peer)
+static json_t *validate_map(const struct cli_process *peer)
 {
 	if (!peer)
 		return verdict(json_null(), "the peer's regions are out of sight");
@@ -102,7 +102,7 @@ static json_t *judge_map(const struct cli_process *peer)
 	return verdict(json_boolean(sharing.shared), why);
 }
 
-static json_t *judge_cma(uint32_t error)
+static json_t *validate_cma(uint32_t error)
 {
 	const char *cause = strerrordesc_np((int)error);
 	char why[256];
@@ -123,6 +123,7 @@ json_t *cli_report_paths(const struct cli_process *process, const struct rdmux_s
 
 	return json_pack("{sososo}", link->tcp ? "tcp" : "shm",
 			 verdict(json_true(), link->tcp ? why_not : "the peer is on this host"),
-			 "map", why_not ? verdict(json_false(), why_not) : judge_map(peer), "cma",
-			 why_not ? verdict(json_false(), why_not) : judge_cma(link->cma_error));
+			 "map", why_not ? verdict(json_false(), why_not) : validate_map(peer),
+			 "cma",
+			 why_not ? verdict(json_false(), why_not) : validate_cma(link->cma_error));
 }

@@ -104,7 +104,7 @@ static void *read_table(int page, struct rdmux_status_header *header, enum rdmux
 
 static bool add_direct_counts(int descriptors, struct cli_link *link)
 {
-	struct rdmux_direct_lane ours[RDMUX_DIRECT_LANES], theirs[RDMUX_DIRECT_LANES];
+	struct rdmux_hazard_slot ours[RDMUX_HAZARD_SLOTS], theirs[RDMUX_HAZARD_SLOTS];
 	char number[16];
 
 	snprintf(number, sizeof(number), "%d", link->record.segment);
@@ -114,13 +114,13 @@ static bool add_direct_counts(int descriptors, struct cli_link *link)
 	if (segment < 0)
 		return false;
 
-	bool whole = read_whole(segment, ours, sizeof(ours), link->record.our_lanes) &&
-		     read_whole(segment, theirs, sizeof(theirs), link->record.their_lanes);
+	bool whole = read_whole(segment, ours, sizeof(ours), link->record.our_hazards) &&
+		     read_whole(segment, theirs, sizeof(theirs), link->record.their_hazards);
 
 	close(segment);
 	if (whole)
 		rdmux_direct_add_counts(
-			&(struct rdmux_direct){ .our_lanes = ours, .their_lanes = theirs },
+			&(struct rdmux_direct){ .our_hazards = ours, .their_hazards = theirs },
 			&link->counters);
 	return whole;
 }

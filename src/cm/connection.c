@@ -122,7 +122,7 @@ static void attach(struct rdmux_connection *connection, struct rdmux_dialogue *d
 }
 
 static bool hear_request(const struct rdmux_message *message, struct rdmux_connection_data data,
-			 struct rdmux_verdict *refusal)
+			 struct rdmux_syndrome *refusal)
 {
 	struct rdmux_listener *listener = find_listener(message->tag);
 
@@ -166,7 +166,7 @@ static void hear_step(const struct rdmux_message *message, enum rdmux_step step,
 
 /* Every step is small enough to be at hand, so it is dealt with here and lands nowhere. */
 static bool hear(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-		 struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+		 struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	rdmux_engine_exclude();
 
@@ -196,8 +196,8 @@ static void heard(struct rdmux_endpoint *endpoint, const struct rdmux_message *m
 static int open_door(void)
 {
 	static const struct rdmux_endpoint_ops ops = { .accept = hear, .deliver = heard };
-	static const struct rdmux_gate gate = { .state = RDMUX_GATE_OPEN,
-						.service = RDMUX_SERVICE_CONNECTION };
+	static const struct rdmux_qpc qpc = { .state = RDMUX_QPC_OPEN,
+					      .service = RDMUX_SERVICE_CONNECTION };
 	uint64_t incarnation = rdmux_engine_identity()->incarnation;
 
 	if (!incarnation)
@@ -211,7 +211,7 @@ static int open_door(void)
 	int error = rdmux_endpoint_open(&door, &ops, RDMUX_ENDPOINT_CONNECTIONS);
 	if (error)
 		return error;
-	rdmux_endpoint_set_gate(&door, &gate);
+	rdmux_endpoint_set_qpc(&door, &qpc);
 	door_incarnation = incarnation;
 	return 0;
 }

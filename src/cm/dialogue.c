@@ -163,7 +163,7 @@ static void request_failed(struct rdmux_dialogue *dialogue, enum rdmux_reason re
 }
 
 static void letter_done(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_verdict *failure)
+			const struct rdmux_syndrome *failure)
 {
 	struct rdmux_dialogue *dialogue =
 		rdmux_container_of(channel, struct rdmux_dialogue, channel);

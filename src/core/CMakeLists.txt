@@ -6,13 +6,13 @@ target_sources(rdmux_core PRIVATE
 	direct.c
 	direct_peer.c
 	endpoint.c
-	helper.c
 	inbound.c
 	late.c
 	link.c
 	output.c
 	poll_set.c
 	progress.c
+	progress_thread.c
 	requester.c
 	responder.c
 	response.c

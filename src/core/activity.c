@@ -45,7 +45,7 @@ static void deactivate(struct rdmux_link *link)
 }
 
 /*
- * While the program polls a socket, the helper need not wake for it too. But for one-sided
+ * While the program polls a socket, the progress thread need not wake for it too. But for one-sided
  * requests a program does not poll: it may be spinning on the memory that they write.
  */
 static RDMUX_APART void watch_active_stream(struct rdmux_link *link)

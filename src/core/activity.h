@@ -1,6 +1,6 @@
 /*
  * activity.h: which links a poll looks at. A link that has been idle is parked, and its peer
- * wakes it through the bell or its socket, so a poll costs the same however many are idle.
+ * wakes it through the doorbell or its socket, so a poll costs the same however many are idle.
  *
  * Threading: hold the engine lock.
  */
@@ -11,7 +11,7 @@
 
 struct rdmux_link;
 
-/* A bit of the bell that no link has, or -errno. */
+/* A bit of the doorbell that no link has, or -errno. */
 int rdmux_activity_free_bit(void);
 
 /* Adding starts a watch on the link's socket, which the caller removes. */

@@ -19,9 +19,9 @@ void rdmux_channel_resume(struct rdmux_channel *channel)
 	rdmux_requester_pump(channel);
 }
 
-static void fail_oldest(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+static void fail_oldest(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
-	struct rdmux_verdict failure = *verdict;
+	struct rdmux_syndrome failure = *syndrome;
 
 	rdmux_connect_rewind(channel);
 	rdmux_channel_forgive(channel);
@@ -31,9 +31,9 @@ static void fail_oldest(struct rdmux_channel *channel, const struct rdmux_verdic
 		rdmux_channel_resume(channel);
 }
 
-void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
-	struct rdmux_verdict failure = *verdict;
+	struct rdmux_syndrome failure = *syndrome;
 	size_t count = 0;
 
 	/* Those that the front end posts from its callback get a try of their own. */
@@ -50,10 +50,10 @@ void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_ve
 		rdmux_channel_resume(channel);
 }
 
-void rdmux_channel_give_up(struct rdmux_channel *channel, const struct rdmux_verdict *failure)
+void rdmux_channel_give_up(struct rdmux_channel *channel, const struct rdmux_syndrome *failure)
 {
 	rdmux_connect_rewind(channel);
-	channel->verdict = *failure;
+	channel->syndrome = *failure;
 	channel->state = RDMUX_CHANNEL_DOOMED;
 	rdmux_timer_start(&channel->timer, 0);
 }
@@ -70,32 +70,32 @@ static uint64_t growing_pause(const struct rdmux_channel *channel, uint64_t long
 	return RDMUX_MIN(FIRST_PAUSE << RDMUX_MIN(channel->refusals, 16), longest);
 }
 
-/* What is left of @patience, which runs from the first refusal of the oldest request. */
-static uint64_t patience_left(struct rdmux_channel *channel, uint64_t patience)
+/* What is left of @time-out, which runs from the first refusal of the oldest request. */
+static uint64_t timeout_left(struct rdmux_channel *channel, uint64_t timeout)
 {
 	uint64_t now = rdmux_now();
 
 	if (!channel->give_up)
-		channel->give_up = now + RDMUX_MIN(patience, RDMUX_FOREVER - now);
+		channel->give_up = now + RDMUX_MIN(timeout, RDMUX_FOREVER - now);
 	return channel->give_up > now ? channel->give_up - now : 0;
 }
 
-static void unanswered(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+static void unanswered(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
-	uint64_t left = patience_left(channel, channel->patience);
+	uint64_t left = timeout_left(channel, channel->timeout);
 
 	if (left)
 		pause_for(channel, RDMUX_MIN(growing_pause(channel, LONGEST_PAUSE), left));
 	else
-		rdmux_channel_fail_all(channel, verdict);
+		rdmux_channel_fail_all(channel, syndrome);
 }
 
-static void not_ready(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+static void not_ready(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
-	uint64_t asked = RDMUX_MIN(verdict->detail[0], LONGEST_NOT_READY);
+	uint64_t asked = RDMUX_MIN(syndrome->detail[0], LONGEST_NOT_READY);
 
 	channel->give_up = 0;
-	if (rdmux_connect_is_patient(channel) && verdict->reason == RDMUX_REASON_NO_RECEIVE) {
+	if (rdmux_connect_is_patient(channel) && syndrome->reason == RDMUX_REASON_NO_RECEIVE) {
 		channel->refusals++;
 		channel->state = RDMUX_CHANNEL_STARVED;
 		return;
@@ -106,14 +106,14 @@ static void not_ready(struct rdmux_channel *channel, const struct rdmux_verdict 
 	else if (channel->not_ready_count++ < channel->not_ready_retries)
 		pause_for(channel, asked);
 	else
-		fail_oldest(channel, verdict);
+		fail_oldest(channel, syndrome);
 }
 
-static void datagram_refused(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+static void datagram_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
-	if (verdict->reason != RDMUX_REASON_BUSY) {
-		rdmux_channel_fail_all(channel, verdict);
-	} else if (patience_left(channel, RDMUX_DATAGRAM_GRACE)) {
+	if (syndrome->reason != RDMUX_REASON_BUSY) {
+		rdmux_channel_fail_all(channel, syndrome);
+	} else if (timeout_left(channel, RDMUX_DATAGRAM_GRACE)) {
 		pause_for(channel, growing_pause(channel, LONGEST_SHORT_PAUSE));
 	} else {
 		/* Or a receiver that never polls would cost the whole grace for each message. */
@@ -124,22 +124,22 @@ static void datagram_refused(struct rdmux_channel *channel, const struct rdmux_v
 	}
 }
 
-void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
-	enum rdmux_reason_class class = rdmux_reason_class(verdict->reason);
+	enum rdmux_reason_class class = rdmux_reason_class(syndrome->reason);
 
-	rdmux_status_refusal(channel->shown, verdict);
+	rdmux_status_refusal(channel->shown, syndrome);
 	if (rdmux_hooked())
-		rdmux_hook_refused(channel, verdict);
+		rdmux_hook_refused(channel, syndrome);
 	rdmux_connect_rewind(channel);
 	if (channel->unreliable)
-		datagram_refused(channel, verdict);
+		datagram_refused(channel, syndrome);
 	else if (class == RDMUX_CLASS_SILENT)
-		unanswered(channel, verdict);
+		unanswered(channel, syndrome);
 	else if (class == RDMUX_CLASS_NOT_READY)
-		not_ready(channel, verdict);
+		not_ready(channel, syndrome);
 	else
-		fail_oldest(channel, verdict);
+		fail_oldest(channel, syndrome);
 }
 
 void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link)
@@ -152,29 +152,30 @@ void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *lin
 	if (!err)
 		rdmux_requester_pump(channel);
 	else if (channel->state == RDMUX_CHANNEL_READY && channel->head)
-		rdmux_channel_refused(channel, &(struct rdmux_verdict){ RDMUX_REASON_UNREACHABLE,
-									{ (uint64_t)-err } });
+		rdmux_channel_refused(channel, &(struct rdmux_syndrome){ RDMUX_REASON_UNREACHABLE,
+									 { (uint64_t)-err } });
 }
 
-/* The shortcut points into the link's mappings. */
+/* The rkey cache points into the link's mappings. */
 static void leave_link(struct rdmux_channel *channel, bool tell)
 {
 	rdmux_connect_close(channel, tell);
 	if (channel->link)
 		rdmux_link_release(channel->link, channel);
 	channel->link = NULL;
-	channel->shortcut = (struct rdmux_shortcut){ 0 };
+	channel->rkey_cache = (struct rdmux_rkey_cache){ 0 };
 }
 
-static bool is_error(const struct rdmux_verdict *verdict, int error)
+static bool is_error(const struct rdmux_syndrome *syndrome, int error)
 {
-	return verdict->reason == RDMUX_REASON_UNREACHABLE && verdict->detail[0] == (uint64_t)error;
+	return syndrome->reason == RDMUX_REASON_UNREACHABLE &&
+	       syndrome->detail[0] == (uint64_t)error;
 }
 
-void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
 	rdmux_channel_harvest(channel);
-	rdmux_completer_lose_injected(channel, verdict);
+	rdmux_completer_lose_injected(channel, syndrome);
 	if (channel->state == RDMUX_CHANNEL_CLOSED)
 		return;
 
@@ -185,22 +186,23 @@ void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_v
 	if (channel->state == RDMUX_CHANNEL_STARVED)
 		channel->state = RDMUX_CHANNEL_READY;
 	/* A peer that hung up on our call may only have found us too slow: call once more. */
-	if (is_error(verdict, ECONNRESET) && channel->state == RDMUX_CHANNEL_READY &&
+	if (is_error(syndrome, ECONNRESET) && channel->state == RDMUX_CHANNEL_READY &&
 	    channel->head && !channel->refusals) {
 		pause_for(channel, FIRST_PAUSE);
 		return;
 	}
 	/* That the peer has gone says more than that nobody answers in its place. */
 	if (channel->state != RDMUX_CHANNEL_FAILING &&
-	    !(channel->verdict.reason == RDMUX_REASON_PEER_GONE && is_error(verdict, ECONNREFUSED)))
-		channel->verdict = *verdict;
+	    !(channel->syndrome.reason == RDMUX_REASON_PEER_GONE &&
+	      is_error(syndrome, ECONNREFUSED)))
+		channel->syndrome = *syndrome;
 	if (channel->state == RDMUX_CHANNEL_READY && channel->head) {
-		if (fate_unknown && !channel->unreliable && channel->patience) {
+		if (fate_unknown && !channel->unreliable && channel->timeout) {
 			/* Sent again on another link, a request might be carried out twice. */
 			channel->state = RDMUX_CHANNEL_DOOMED;
-			rdmux_timer_start(&channel->timer, channel->patience);
+			rdmux_timer_start(&channel->timer, channel->timeout);
 		} else {
-			rdmux_channel_refused(channel, &channel->verdict);
+			rdmux_channel_refused(channel, &channel->syndrome);
 		}
 	}
 	if (channel->state != RDMUX_CHANNEL_CLOSED && channel->ops->peer_lost)
@@ -213,8 +215,8 @@ static void find_link(struct rdmux_channel *channel)
 	int err = rdmux_link_find_or_dial(&channel->peer, &link);
 
 	if (err) {
-		rdmux_channel_link_down(channel, &(struct rdmux_verdict){ RDMUX_REASON_UNREACHABLE,
-									  { (uint64_t)-err } });
+		rdmux_channel_link_down(channel, &(struct rdmux_syndrome){ RDMUX_REASON_UNREACHABLE,
+									   { (uint64_t)-err } });
 		return;
 	}
 	rdmux_list_append(&link->channels, &channel->member);
@@ -222,10 +224,10 @@ static void find_link(struct rdmux_channel *channel)
 		rdmux_channel_link_up(channel, link);
 }
 
-/* It may end before the channel's patience does. */
-static bool is_outage(const struct rdmux_verdict *verdict)
+/* It may end before the channel's time-out does. */
+static bool is_outage(const struct rdmux_syndrome *syndrome)
 {
-	return verdict->reason == RDMUX_REASON_PORT_DOWN || verdict->reason == RDMUX_REASON_CUT;
+	return syndrome->reason == RDMUX_REASON_PORT_DOWN || syndrome->reason == RDMUX_REASON_CUT;
 }
 
 static void attend(struct rdmux_task *task)
@@ -234,10 +236,10 @@ static void attend(struct rdmux_task *task)
 	struct rdmux_lock *lock = channel->lock;
 
 	rdmux_lock(lock);
-	if (channel->state == RDMUX_CHANNEL_FAILING && is_outage(&channel->verdict))
-		rdmux_channel_refused(channel, &channel->verdict);
+	if (channel->state == RDMUX_CHANNEL_FAILING && is_outage(&channel->syndrome))
+		rdmux_channel_refused(channel, &channel->syndrome);
 	else if (channel->state == RDMUX_CHANNEL_FAILING)
-		fail_oldest(channel, &channel->verdict);
+		fail_oldest(channel, &channel->syndrome);
 	else if (channel->state == RDMUX_CHANNEL_READY && rdmux_list_empty(&channel->member))
 		find_link(channel);
 	else if (channel->state == RDMUX_CHANNEL_READY && channel->link && !channel->connection)
@@ -256,7 +258,7 @@ static void time_is_up(struct rdmux_timer *timer)
 	    channel->ops->repeating)
 		channel->ops->repeating(channel, !channel->give_up);
 	if (channel->state == RDMUX_CHANNEL_DOOMED)
-		rdmux_channel_fail_all(channel, &channel->verdict);
+		rdmux_channel_fail_all(channel, &channel->syndrome);
 	else if (channel->state == RDMUX_CHANNEL_PAUSED)
 		rdmux_channel_resume(channel);
 	rdmux_unlock(lock);
@@ -315,7 +317,7 @@ int rdmux_channel_page_file(const struct rdmux_channel *channel)
 {
 	if (!channel->link)
 		return -ECONNRESET;
-	if (!channel->link->direct.our_lanes)
+	if (!channel->link->direct.our_hazards)
 		return -EXDEV;
 
 	return rdmux_descriptor_give(fcntl(channel->link->direct.page_file, F_DUPFD_CLOEXEC, 0));

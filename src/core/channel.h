@@ -17,7 +17,7 @@
 #include <stdint.h>
 
 #include "core/poll_set.h"
-#include "core/shortcut.h"
+#include "core/rkey_cache.h"
 #include "net/address.h"
 #include "net/shm/wire.h"
 #include "proto/reason.h"
@@ -30,7 +30,7 @@
 #define RDMUX_RETRY_FOREVER UINT_MAX
 
 struct rdmux_channel;
-struct rdmux_hold;
+struct rdmux_delay;
 struct rdmux_link;
 struct rdmux_status_endpoint;
 
@@ -45,7 +45,7 @@ struct rdmux_channel_ops {
 	 * it is closed here. When the peer cannot be reached all queued requests fail together.
 	 */
 	void (*complete)(struct rdmux_channel *channel, struct rdmux_request *request,
-			 const struct rdmux_verdict *failure);
+			 const struct rdmux_syndrome *failure);
 	/* Optional, in place of so many calls of that: the oldest @count requests have succeeded.
 	 */
 	void (*succeed)(struct rdmux_channel *channel, uint32_t count);
@@ -64,7 +64,7 @@ struct rdmux_channel_ops {
 	/* For rdmux_channel_inject, under the engine lock: the latest @count of those will not
 	 * arrive. */
 	void (*lost)(struct rdmux_channel *channel, uint64_t count,
-		     const struct rdmux_verdict *failure);
+		     const struct rdmux_syndrome *failure);
 };
 
 struct rdmux_channel {
@@ -83,9 +83,9 @@ struct rdmux_channel {
 	 * the receiver is busy, and a peer that does not answer holds them up only that long.
 	 */
 	bool unreliable;
-	uint32_t sequence; /* the next packet sequence number, of 24 bits, for a sequenced gate */
+	uint32_t psn; /* the next packet sequence number, of 24 bits, for a sequenced QPC */
 	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
-	uint64_t patience;
+	uint64_t timeout;
 	bool steadfast; /* its requests outlast any silence that the link does; set at any time */
 	unsigned not_ready_retries;
 	struct rdmux_status_endpoint *shown; /* optional: where refusals are noted */
@@ -94,13 +94,13 @@ struct rdmux_channel {
 	uint8_t state;
 	bool clear; /* nothing is in the way of a send into its ring */
 	bool pumping;
-	bool opened;         /* the peer has been told of its connection */
-	bool restart;        /* the next packet is the first after a NAK */
-	bool hurried;        /* an unreliable channel whose receiver has used up its grace */
-	bool unheard;        /* an unreliable channel whose peer has stopped taking packets */
-	bool spoiled;        /* the oldest request fails with the verdict once it is all answered */
-	uint8_t detours;     /* requests in a row that went as messages only because others had */
-	uint32_t connection; /* its id, or 0 */
+	bool opened;     /* the peer has been told of its connection */
+	bool restart;    /* the next packet is the first after a NAK */
+	bool hurried;    /* an unreliable channel whose receiver has used up its grace */
+	bool unheard;    /* an unreliable channel whose peer has stopped taking packets */
+	bool spoiled;    /* the oldest request fails with the syndrome once it is all answered */
+	uint8_t detours; /* requests in a row that went as messages only because others had */
+	uint32_t connection;     /* its id, or 0 */
 	struct rdmux_link *link; /* only while that is up */
 	struct rdmux_request *head, *tail, *unsent;
 	uint64_t sent;                /* the MSN of the first unsent request */
@@ -121,7 +121,7 @@ struct rdmux_channel {
 	uint64_t heard; /* the latest that has come so */
 	struct rdmux_source polling;
 
-	struct rdmux_shortcut shortcut;
+	struct rdmux_rkey_cache rkey_cache;
 	/* Guesses, or 0: where the next packet will go, and what makes a peer's address ours. */
 	_Atomic uintptr_t next_packet, displacement;
 
@@ -131,11 +131,11 @@ struct rdmux_channel {
 	uint64_t bytes_asked; /* by those */
 	unsigned refusals, not_ready_count;
 	uint64_t give_up;
-	struct rdmux_verdict verdict;
+	struct rdmux_syndrome syndrome;
 	struct rdmux_list member, waiting;
 	struct rdmux_task task;
 	struct rdmux_timer timer;
-	struct rdmux_hold *hold; /* what faults are keeping back, or NULL */
+	struct rdmux_delay *held; /* what faults are keeping back, or NULL */
 
 	/* The watchdog's. */
 	struct rdmux_list watched;
@@ -156,7 +156,7 @@ RDMUX_API void rdmux_channel_harvest(struct rdmux_channel *channel);
 
 /* From the completion of a failure: all other requests fail with it, and none is sent again. */
 RDMUX_API void rdmux_channel_give_up(struct rdmux_channel *channel,
-				     const struct rdmux_verdict *failure);
+				     const struct rdmux_syndrome *failure);
 
 /* Starts finding the peer now, and not at the first request. */
 RDMUX_API void rdmux_channel_connect(struct rdmux_channel *channel);
@@ -210,7 +210,7 @@ static inline bool rdmux_channel_awaits_peer(const struct rdmux_channel *channel
 
 static inline bool rdmux_channel_idle(const struct rdmux_channel *channel)
 {
-	return !channel->head && !channel->hold;
+	return !channel->head && !channel->held;
 }
 
 #endif

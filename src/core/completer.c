@@ -20,7 +20,7 @@ static uint64_t bytes_in_packets(const struct rdmux_request *request)
 }
 
 static void finish_oldest(struct rdmux_channel *channel, struct rdmux_count *count,
-			  const struct rdmux_verdict *failure)
+			  const struct rdmux_syndrome *failure)
 {
 	count->operations++;
 	count->bytes_sent +=
@@ -183,12 +183,12 @@ RDMUX_FLAT int rdmux_completer_serve(struct rdmux_source *source, bool thorough)
 }
 
 void rdmux_completer_lose_injected(struct rdmux_channel *channel,
-				   const struct rdmux_verdict *verdict)
+				   const struct rdmux_syndrome *syndrome)
 {
 	uint64_t first_kept = channel->head != channel->unsent ? channel->head->msn : channel->sent;
 
 	if (channel->ops->lost && rdmux_msn_after(first_kept, channel->acked))
-		channel->ops->lost(channel, first_kept - channel->acked, verdict);
+		channel->ops->lost(channel, first_kept - channel->acked, syndrome);
 }
 
 /* NULL if it has closed the connection since. */
@@ -197,10 +197,10 @@ static struct rdmux_channel *channel_of(const struct rdmux_link *link)
 	return link->out.connections[link->in.intake.packet.connection].channel;
 }
 
-static void spoil(struct rdmux_channel *channel, const struct rdmux_verdict *verdict)
+static void spoil(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
 	channel->spoiled = true;
-	channel->verdict = *verdict;
+	channel->syndrome = *syndrome;
 }
 
 static uint64_t next_to_fetch(const struct rdmux_channel *channel)
@@ -225,7 +225,7 @@ static void take_response(struct rdmux_channel *channel, uint64_t size)
 {
 	struct rdmux_request *request = channel->head;
 	struct rdmux_count *count = rdmux_link_count(channel->link, channel->service, channel->set);
-	struct rdmux_verdict failure = channel->verdict;
+	struct rdmux_syndrome failure = channel->syndrome;
 	bool spoiled = channel->spoiled;
 
 	count->bytes_received += spoiled ? 0 : size;
@@ -244,7 +244,7 @@ static void take_response(struct rdmux_channel *channel, uint64_t size)
 
 /* All requests before it have succeeded, and none after it was carried out. */
 static int take_nak(struct rdmux_channel *channel, uint64_t msn,
-		    const struct rdmux_verdict *verdict)
+		    const struct rdmux_syndrome *syndrome)
 {
 	bool kept = channel->head &&
 		    (channel->head != channel->unsent ? channel->head->msn == msn
@@ -255,11 +255,11 @@ static int take_nak(struct rdmux_channel *channel, uint64_t msn,
 		return -EPROTO;
 	channel->restart = true;
 	if (kept) {
-		rdmux_channel_refused(channel, verdict);
+		rdmux_channel_refused(channel, syndrome);
 		return 0;
 	}
-	rdmux_status_refusal(channel->shown, verdict);
-	rdmux_completer_lose_injected(channel, verdict);
+	rdmux_status_refusal(channel->shown, syndrome);
+	rdmux_completer_lose_injected(channel, syndrome);
 	rdmux_connect_rewind(channel);
 	return 0;
 }
@@ -267,8 +267,8 @@ static int take_nak(struct rdmux_channel *channel, uint64_t msn,
 static int take_packet(struct rdmux_channel *channel, const struct rdmux_packet *packet,
 		       uint32_t size)
 {
-	const struct rdmux_verdict verdict = { packet->reason,
-					       { packet->token, packet->key, packet->data } };
+	const struct rdmux_syndrome syndrome = { packet->reason,
+						 { packet->token, packet->key, packet->data } };
 
 	if (packet->type == RDMUX_PACKET_DATA)
 		return expects(channel, packet->msn, size) ? 0 : -EPROTO;
@@ -282,10 +282,10 @@ static int take_packet(struct rdmux_channel *channel, const struct rdmux_packet 
 	if (!packet->reason || packet->reason >= RDMUX_REASONS)
 		return -EPROTO;
 	if (!(packet->flags & RDMUX_PACKET_LATE))
-		return take_nak(channel, packet->msn, &verdict);
+		return take_nak(channel, packet->msn, &syndrome);
 	if (!expects(channel, packet->msn, 0))
 		return -EPROTO;
-	spoil(channel, &verdict);
+	spoil(channel, &syndrome);
 	take_response(channel, rdmux_request_run_end(channel->head, next_to_fetch(channel)) -
 				       next_to_fetch(channel));
 	return 0;
@@ -334,7 +334,7 @@ void rdmux_completer_aim(struct rdmux_link *link)
 		in->iov_count = channel->head->iov_count;
 		in->skip = next_to_fetch(channel);
 	} else {
-		spoil(channel, &(struct rdmux_verdict){ .reason = RDMUX_REASON_BUFFER_REVOKED });
+		spoil(channel, &(struct rdmux_syndrome){ .reason = RDMUX_REASON_BUFFER_REVOKED });
 	}
 	rdmux_unlock(channel->lock);
 }

@@ -8,9 +8,9 @@
 #include "util/iov.h"
 
 /* Between pieces of this size the initiator looks whether it has lost its right. */
-#define PIECE ((uint64_t)16 << 20)
+#define FRAGMENT ((uint64_t)16 << 20)
 /* Larger than a cache: only then does memmove write past it, which is nearly twice as fast. */
-#define MAPPED_PIECE ((uint64_t)512 << 20)
+#define MAPPED_FRAGMENT ((uint64_t)512 << 20)
 /* Less than this is not worth splitting a request between two paths. */
 #define SMALLEST_PART 8192
 
@@ -18,7 +18,7 @@
 struct way {
 	struct rdmux_direct *direct;
 	const struct rdmux_request *request;
-	struct rdmux_direct_lane *lane;
+	struct rdmux_hazard_slot *hazard;
 	struct rdmux_direct_count *counts; /* by path */
 	struct rdmux_grounds grounds;
 	uint64_t address; /* in the peer */
@@ -76,8 +76,8 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 	const struct rdmux_request *request = way->request;
 	const struct rdmux_table_view *peer = &way->direct->peer;
 	unsigned endpoint = channel->endpoint % RDMUX_ENDPOINTS;
-	const struct rdmux_gate_record *record = &peer->table->gates[endpoint];
-	const struct rdmux_claim claim = {
+	const struct rdmux_qpc_record *record = &peer->table->qpcs[endpoint];
+	const struct rdmux_request_header header = {
 		.operation = request->operation,
 		.service = channel->service,
 		.mtu_shift = channel->mtu_shift,
@@ -87,48 +87,47 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 		.address = request->address,
 		.length = request->length,
 	};
-	struct rdmux_verdict unused;
+	struct rdmux_syndrome unused;
 	struct rdmux_entry entry;
-	struct rdmux_gate gate;
+	struct rdmux_qpc qpc;
 
-	way->grounds.gate_version = &record->version;
-	way->grounds.gate_seen = rdmux_record_read(&record->version, record->words,
-						   RDMUX_COUNT(record->words), (uint8_t *)&gate);
-	if (!way->grounds.gate_seen || gate.watched || endpoint != channel->endpoint ||
-	    !rdmux_table_owner_lives(peer->table) || !rdmux_judge_sender(&gate, &claim, &unused) ||
-	    !rdmux_judge_request(&gate, &claim, &unused))
+	way->grounds.qpc_version = &record->version;
+	way->grounds.qpc_seen = rdmux_record_read(&record->version, record->words,
+						  RDMUX_COUNT(record->words), (uint8_t *)&qpc);
+	if (!way->grounds.qpc_seen || qpc.watched || endpoint != channel->endpoint ||
+	    !rdmux_table_owner_lives(peer->table) ||
+	    !rdmux_validate_sender(&qpc, &header, &unused) ||
+	    !rdmux_validate_request(&qpc, &header, &unused))
 		return false;
-	way->grounds.sequence = gate.sequenced ? &peer->sequences->of[endpoint].next : NULL;
+	way->grounds.psn = qpc.checks_psn ? &peer->psns->of[endpoint].next : NULL;
 	if (!request->length)
 		return true;
-	if (!find_entry(way, gate.domain, &entry) ||
-	    !rdmux_judge_access(&entry.bounds, &claim, &unused))
+	if (!find_entry(way, qpc.domain, &entry) ||
+	    !rdmux_validate_access(&entry.bounds, &header, &unused))
 		return false;
 	way->address = entry.address + (request->address - entry.bounds.base);
 	find_mapping(way, &entry, request->address - entry.bounds.base);
 	return true;
 }
 
-static bool in_sequence(const struct rdmux_grounds *grounds, uint32_t sequence)
+static bool in_psn(const struct rdmux_grounds *grounds, uint32_t psn)
 {
 	/* The acknowledgement of the request before orders this after the responder's store. */
-	return !grounds->sequence ||
-	       atomic_load_explicit(grounds->sequence, memory_order_relaxed) == sequence;
+	return !grounds->psn || atomic_load_explicit(grounds->psn, memory_order_relaxed) == psn;
 }
 
-static void advance_sequence(const struct rdmux_grounds *grounds,
-			     const struct rdmux_channel *channel, uint64_t length,
-			     uint32_t sequence)
+static void advance_psn(const struct rdmux_grounds *grounds, const struct rdmux_channel *channel,
+			uint64_t length, uint32_t psn)
 {
-	if (grounds->sequence)
-		atomic_store_explicit(grounds->sequence,
-				      rdmux_sequence_after(sequence, length, channel->mtu_shift),
+	if (grounds->psn)
+		atomic_store_explicit(grounds->psn,
+				      rdmux_psn_after(psn, length, channel->mtu_shift),
 				      memory_order_relaxed);
 }
 
 static bool still_hold(const struct rdmux_grounds *grounds)
 {
-	return atomic_load(grounds->gate_version) == grounds->gate_seen &&
+	return atomic_load(grounds->qpc_version) == grounds->qpc_seen &&
 	       atomic_load(grounds->entry_version) == grounds->entry_seen;
 }
 
@@ -139,35 +138,35 @@ static uint64_t mark_for(const struct rdmux_channel *channel, uint64_t key)
 }
 
 /* NULL if all are in use. */
-static struct rdmux_direct_lane *take_lane(const struct rdmux_direct *direct,
-					   const struct rdmux_channel *channel, uint64_t key)
+static struct rdmux_hazard_slot *take_hazard(const struct rdmux_direct *direct,
+					     const struct rdmux_channel *channel, uint64_t key)
 {
 	uint64_t mark = mark_for(channel, key);
 
-	/* Channels start at different lanes, so that threads do not share a cache line. */
-	for (unsigned i = 0; i < RDMUX_DIRECT_LANES; i++) {
-		struct rdmux_direct_lane *lane =
-			&direct->our_lanes[(channel->source + i) % RDMUX_DIRECT_LANES];
+	/* Channels start at different hazard slots, so that threads do not share a cache line. */
+	for (unsigned i = 0; i < RDMUX_HAZARD_SLOTS; i++) {
+		struct rdmux_hazard_slot *hazard =
+			&direct->our_hazards[(channel->source + i) % RDMUX_HAZARD_SLOTS];
 		uint64_t unused = 0;
 
-		if (rdmux_likely(atomic_compare_exchange_strong(&lane->mark, &unused, mark)))
-			return lane;
+		if (rdmux_likely(atomic_compare_exchange_strong(&hazard->mark, &unused, mark)))
+			return hazard;
 	}
 	return NULL;
 }
 
-/* Release: the target that sees the lane free has all that we stored. */
-static void leave(struct rdmux_direct_lane *lane)
+/* Release: the target that sees the hazard slot free has all that we stored. */
+static void leave(struct rdmux_hazard_slot *hazard)
 {
-	atomic_store_explicit(&lane->mark, 0, memory_order_release);
+	atomic_store_explicit(&hazard->mark, 0, memory_order_release);
 }
 
 static bool enter(struct way *way, const struct rdmux_channel *channel)
 {
-	way->lane = take_lane(way->direct, channel, way->request->key);
-	if (way->lane)
-		way->counts = way->lane->counts[rdmux_service_front_end(channel->service)];
-	return way->lane;
+	way->hazard = take_hazard(way->direct, channel, way->request->key);
+	if (way->hazard)
+		way->counts = way->hazard->counts[rdmux_service_front_end(channel->service)];
+	return way->hazard;
 }
 
 /* Field by field, because clearing all of it would take as long as the survey. */
@@ -213,7 +212,7 @@ static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
 	int saved = errno;
 	ssize_t done;
 
-	atomic_fetch_or(&way->lane->mark, RDMUX_MARK_CMA);
+	atomic_fetch_or(&way->hazard->mark, RDMUX_MARK_CMA);
 	if (atomic_load(&direct->peer.table->moving_pages))
 		return false;
 	if (request->operation == RDMUX_WRITE)
@@ -242,8 +241,8 @@ static bool copy(const struct way *way, uint64_t start, uint64_t end)
 		uint64_t limit = mapped                   ? way->map_end
 				 : start < way->map_start ? way->map_start
 							  : end;
-		uint64_t length =
-			RDMUX_MIN(RDMUX_MIN(limit, end) - start, mapped ? MAPPED_PIECE : PIECE);
+		uint64_t length = RDMUX_MIN(RDMUX_MIN(limit, end) - start,
+					    mapped ? MAPPED_FRAGMENT : FRAGMENT);
 
 		if (!still_hold(&way->grounds))
 			return false;
@@ -272,7 +271,7 @@ static bool transfer(const struct way *way)
 	bool mapped = length && wholly_mapped(way);
 	bool mostly_mapped = length && 2 * (way->map_end - way->map_start) >= length;
 
-	if (rdmux_likely(mapped && length <= MAPPED_PIECE))
+	if (rdmux_likely(mapped && length <= MAPPED_FRAGMENT))
 		copy_mapped(way, 0, length);
 	else if (!(mapped || has_cma(way)) || !copy(way, 0, length))
 		return false;
@@ -318,29 +317,29 @@ static uint8_t alignment_of(const struct rdmux_request *request)
 static void remember(struct rdmux_channel *channel, const struct way *way)
 {
 	const struct rdmux_request *request = way->request;
-	struct rdmux_shortcut *shortcut = &channel->shortcut;
+	struct rdmux_rkey_cache *rkey_cache = &channel->rkey_cache;
 
-	shortcut->operation = request->operation;
+	rkey_cache->operation = request->operation;
 
-	shortcut->reads = request->operation == RDMUX_READ ? request->reads : 0;
+	rkey_cache->reads = request->operation == RDMUX_READ ? request->reads : 0;
 
-	shortcut->key = request->key;
-	shortcut->token = request->token;
-	shortcut->longest = RDMUX_MIN(request->length, PIECE);
-	shortcut->address = way->run_address;
-	shortcut->length = way->run_length;
-	shortcut->mapped = way->mapped - (request->address - way->run_address);
-	shortcut->grounds = way->grounds;
-	shortcut->table = way->direct->peer.table;
-	shortcut->lane = way->lane;
-	shortcut->mark = mark_for(channel, request->key);
-	shortcut->count = &way->counts[RDMUX_PATH_MAP];
+	rkey_cache->key = request->key;
+	rkey_cache->token = request->token;
+	rkey_cache->longest = RDMUX_MIN(request->length, FRAGMENT);
+	rkey_cache->address = way->run_address;
+	rkey_cache->length = way->run_length;
+	rkey_cache->mapped = way->mapped - (request->address - way->run_address);
+	rkey_cache->grounds = way->grounds;
+	rkey_cache->table = way->direct->peer.table;
+	rkey_cache->hazard = way->hazard;
+	rkey_cache->mark = mark_for(channel, request->key);
+	rkey_cache->count = &way->counts[RDMUX_PATH_MAP];
 	atomic_store_explicit(&channel->displacement, (uintptr_t)way->mapped - request->address,
 			      memory_order_relaxed);
 }
 
 static RDMUX_APART bool take_long_way(struct rdmux_direct *direct, struct rdmux_channel *channel,
-				      const struct rdmux_request *request, uint32_t sequence)
+				      const struct rdmux_request *request, uint32_t psn)
 {
 	uint8_t alignment = alignment_of(request);
 	bool atomic = request->operation == RDMUX_ATOMIC;
@@ -350,63 +349,63 @@ static RDMUX_APART bool take_long_way(struct rdmux_direct *direct, struct rdmux_
 	if (!direct->peer.table || !alignment || !enter(&way, channel))
 		return false;
 
-	bool done = survey(&way, channel, alignment) && in_sequence(&way.grounds, sequence) &&
+	bool done = survey(&way, channel, alignment) && in_psn(&way.grounds, psn) &&
 		    (atomic ? apply_atomic(&way, alignment) : transfer(&way));
 
 	if (done)
-		advance_sequence(&way.grounds, channel, request->length, sequence);
-	leave(way.lane);
+		advance_psn(&way.grounds, channel, request->length, psn);
+	leave(way.hazard);
 	if (done && !atomic && way.mapped && wholly_mapped(&way))
 		remember(channel, &way);
 	return done;
 }
 
-static RDMUX_TEMPLATE bool shortcut_covers(const struct rdmux_shortcut *shortcut,
-					   const struct rdmux_request *request, uint8_t operation,
-					   uint64_t length)
+static RDMUX_TEMPLATE bool rkey_cache_covers(const struct rdmux_rkey_cache *rkey_cache,
+					     const struct rdmux_request *request, uint8_t operation,
+					     uint64_t length)
 {
 	/* A length of 0 wraps, as does an address before the run. The run is at least `longest`. */
-	return length - 1 < shortcut->longest && request->key == shortcut->key &&
-	       request->address - shortcut->address <= shortcut->length - length &&
-	       operation == shortcut->operation && request->token == shortcut->token &&
+	return length - 1 < rkey_cache->longest && request->key == rkey_cache->key &&
+	       request->address - rkey_cache->address <= rkey_cache->length - length &&
+	       operation == rkey_cache->operation && request->token == rkey_cache->token &&
 	       request->iov_count == 1 && !(request->flags & RDMUX_NOTIFY) &&
-	       (operation == RDMUX_WRITE || request->reads <= shortcut->reads);
+	       (operation == RDMUX_WRITE || request->reads <= rkey_cache->reads);
 }
 
-static RDMUX_TEMPLATE bool take_shortcut(const struct rdmux_channel *channel,
-					 const struct rdmux_request *request, uint8_t operation,
-					 uint64_t length, uint32_t psn)
+static RDMUX_TEMPLATE bool take_rkey_cache(const struct rdmux_channel *channel,
+					   const struct rdmux_request *request, uint8_t operation,
+					   uint64_t length, uint32_t psn)
 {
-	const struct rdmux_shortcut *shortcut = &channel->shortcut;
+	const struct rdmux_rkey_cache *rkey_cache = &channel->rkey_cache;
 	uint64_t unused = 0;
 
-	if (!shortcut_covers(shortcut, request, operation, length) ||
-	    rdmux_unlikely(!atomic_compare_exchange_strong(&shortcut->lane->mark, &unused,
-							   shortcut->mark)))
+	if (!rkey_cache_covers(rkey_cache, request, operation, length) ||
+	    rdmux_unlikely(!atomic_compare_exchange_strong(&rkey_cache->hazard->mark, &unused,
+							   rkey_cache->mark)))
 		return false;
 
-	bool allowed = still_hold(&shortcut->grounds) && in_sequence(&shortcut->grounds, psn) &&
-		       rdmux_table_owner_lives(shortcut->table);
+	bool allowed = still_hold(&rkey_cache->grounds) && in_psn(&rkey_cache->grounds, psn) &&
+		       rdmux_table_owner_lives(rkey_cache->table);
 
 	if (rdmux_likely(allowed)) {
-		uint8_t *there = shortcut->mapped + (request->address - shortcut->address);
+		uint8_t *there = rkey_cache->mapped + (request->address - rkey_cache->address);
 		uint8_t *here = request->iov->iov_base;
 		bool writing = operation == RDMUX_WRITE;
 
 		atomic_thread_fence(memory_order_release);
 		rdmux_copy_in_order(writing ? there : here, writing ? here : there, length);
-		add(writing ? &shortcut->count->written : &shortcut->count->read, length);
-		add(&shortcut->count->operations, 1);
-		advance_sequence(&shortcut->grounds, channel, length, psn);
+		add(writing ? &rkey_cache->count->written : &rkey_cache->count->read, length);
+		add(&rkey_cache->count->operations, 1);
+		advance_psn(&rkey_cache->grounds, channel, length, psn);
 	}
-	leave(shortcut->lane);
+	leave(rkey_cache->hazard);
 	return allowed;
 }
 
 RDMUX_APART RDMUX_FLAT bool rdmux_direct_whole(struct rdmux_channel *channel,
 					       const struct rdmux_request *request, uint32_t psn)
 {
-	return take_shortcut(channel, request, request->operation, request->length, psn) ||
+	return take_rkey_cache(channel, request, request->operation, request->length, psn) ||
 	       (!(request->flags & RDMUX_NOTIFY) &&
 		take_long_way(&channel->link->direct, channel, request, psn));
 }
@@ -414,7 +413,7 @@ RDMUX_APART RDMUX_FLAT bool rdmux_direct_whole(struct rdmux_channel *channel,
 bool rdmux_direct_write_short(const struct rdmux_channel *channel,
 			      const struct rdmux_request *request, uint64_t length, uint32_t psn)
 {
-	return take_shortcut(channel, request, RDMUX_WRITE, length, psn);
+	return take_rkey_cache(channel, request, RDMUX_WRITE, length, psn);
 }
 
 /* The bytes that can go directly while the responder gets the rest, a write's last among them. */
@@ -440,12 +439,12 @@ void rdmux_direct_part(struct rdmux_direct *direct, const struct rdmux_channel *
 	if (!direct->peer.table || request->length < SMALLEST_PART ||
 	    request->operation == RDMUX_ATOMIC || !enter(&way, channel))
 		return;
-	if (survey(&way, channel, 1) && in_sequence(&way.grounds, request->sequence) &&
+	if (survey(&way, channel, 1) && in_psn(&way.grounds, request->psn) &&
 	    find_part(&way, &start, &end) && copy(&way, start, end)) {
 		request->direct_start = start;
 		request->direct_end = end;
 	}
-	leave(way.lane);
+	leave(way.hazard);
 }
 
 bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_channel *channel,

@@ -12,15 +12,16 @@
 #include "mem/table.h"
 #include "net/shm/shm.h"
 
-#define RDMUX_DIRECT_LANES 8
+#define RDMUX_HAZARD_SLOTS 8
 
 enum {
 	RDMUX_ATTACHED_TABLE,
 	RDMUX_ATTACHED_PAGES
 };
 
-/* Only its holder writes to a lane. The counts are here because the target reports them too. */
-struct rdmux_direct_lane {
+/* Only its holder writes to a hazard slot. The counts are here because the target reports them too.
+ */
+struct rdmux_hazard_slot {
 	_Alignas(RDMUX_CACHE_LINE) _Atomic uint64_t mark;
 	struct rdmux_direct_count {
 		_Atomic uint64_t operations, written, read;
@@ -37,7 +38,7 @@ struct rdmux_view {
 /* For a peer on another host, all zero but cma_error. */
 struct rdmux_direct {
 	struct rdmux_table_view peer; /* zero if we are not to use the direct path */
-	struct rdmux_direct_lane *our_lanes, *their_lanes;
+	struct rdmux_hazard_slot *our_hazards, *their_hazards;
 	struct rdmux_view *_Atomic view;
 	struct rdmux_lock view_lock;
 	int page_file;
@@ -48,8 +49,8 @@ struct rdmux_direct {
 };
 
 /*
- * The peer may use the direct path as soon as it has our hello, so a dialer must watch its lanes
- * from then on, and not only once it has read the answer.
+ * The peer may use the direct path as soon as it has our hello, so a dialer must watch its hazard
+ * slots from then on, and not only once it has read the answer.
  */
 void rdmux_direct_watch(struct rdmux_direct *direct, uint8_t *their_annex);
 
@@ -61,7 +62,7 @@ void rdmux_direct_close(struct rdmux_direct *direct);
 /* Maps the page file up to @end. Returns its start, or NULL. Safe from any thread. */
 RDMUX_COLD uint8_t *rdmux_direct_widen_view(struct rdmux_direct *direct, uint64_t end);
 
-/* Has the peer a lane in use whose mark, under @mask, is @value? */
+/* Has the peer a hazard slot in use whose mark, under @mask, is @value? */
 bool rdmux_direct_in_use(const struct rdmux_direct *direct, uint64_t mask, uint64_t value);
 RDMUX_API void rdmux_direct_add_counts(const struct rdmux_direct *direct,
 				       struct rdmux_counters *counters);
@@ -73,7 +74,7 @@ bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_cha
 /* Carries out all of the request, as packet @sequence, or none of it. */
 bool rdmux_direct_whole(struct rdmux_channel *channel, const struct rdmux_request *request,
 			uint32_t psn);
-/* The same for a write of up to RDMUX_SHORT_COPY bytes, if the channel's shortcut covers it. */
+/* The same for a write of up to RDMUX_SHORT_COPY bytes, if the channel's rkey cache covers it. */
 bool rdmux_direct_write_short(const struct rdmux_channel *channel,
 			      const struct rdmux_request *request, uint64_t length, uint32_t psn);
 

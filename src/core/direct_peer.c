@@ -11,7 +11,7 @@
 #define SMALLEST_VIEW (UINT64_C(1) << 30)
 #define LARGEST_VIEW (UINT64_C(1) << 46)
 
-_Static_assert(RDMUX_DIRECT_LANES * sizeof(struct rdmux_direct_lane) <= RDMUX_SHM_ANNEX_BYTES,
+_Static_assert(RDMUX_HAZARD_SLOTS * sizeof(struct rdmux_hazard_slot) <= RDMUX_SHM_ANNEX_BYTES,
 	       "the lanes fit in the annex");
 
 /* Reading the incarnation shows both that the kernel allows it and that the pid is the peer's. */
@@ -31,7 +31,7 @@ static bool probe_cma(const struct rdmux_direct *direct, uint64_t incarnation)
 
 void rdmux_direct_watch(struct rdmux_direct *direct, uint8_t *their_annex)
 {
-	direct->their_lanes = (struct rdmux_direct_lane *)(void *)their_annex;
+	direct->their_hazards = (struct rdmux_hazard_slot *)(void *)their_annex;
 }
 
 void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
@@ -39,7 +39,7 @@ void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extra
 {
 	int table = extras->attachments[RDMUX_ATTACHED_TABLE];
 
-	direct->our_lanes = (struct rdmux_direct_lane *)(void *)extras->our_annex;
+	direct->our_hazards = (struct rdmux_hazard_slot *)(void *)extras->our_annex;
 	rdmux_direct_watch(direct, extras->their_annex);
 	direct->page_file = extras->attachments[RDMUX_ATTACHED_PAGES];
 	direct->pid = extras->pid;
@@ -51,7 +51,7 @@ void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extra
 
 void rdmux_direct_close(struct rdmux_direct *direct)
 {
-	if (!direct->our_lanes)
+	if (!direct->our_hazards)
 		return;
 	for (struct rdmux_view *view = direct->view, *smaller; view; view = smaller) {
 		smaller = view->smaller;
@@ -97,8 +97,8 @@ uint8_t *rdmux_direct_widen_view(struct rdmux_direct *direct, uint64_t end)
 
 bool rdmux_direct_in_use(const struct rdmux_direct *direct, uint64_t mask, uint64_t value)
 {
-	for (unsigned i = 0; direct->their_lanes && i < RDMUX_DIRECT_LANES; i++) {
-		uint64_t mark = atomic_load(&direct->their_lanes[i].mark);
+	for (unsigned i = 0; direct->their_hazards && i < RDMUX_HAZARD_SLOTS; i++) {
+		uint64_t mark = atomic_load(&direct->their_hazards[i].mark);
 
 		if (mark && (mark & mask) == value)
 			return true;
@@ -106,12 +106,12 @@ bool rdmux_direct_in_use(const struct rdmux_direct *direct, uint64_t mask, uint6
 	return false;
 }
 
-static void add_lane(const struct rdmux_direct_lane *lane, bool ours,
-		     struct rdmux_counters *counters)
+static void add_hazard(const struct rdmux_hazard_slot *hazard, bool ours,
+		       struct rdmux_counters *counters)
 {
 	for (unsigned front_end = 0; front_end < RDMUX_FRONT_ENDS; front_end++) {
 		for (unsigned path = 0; path <= RDMUX_PATH_CMA; path++) {
-			const struct rdmux_direct_count *count = &lane->counts[front_end][path];
+			const struct rdmux_direct_count *count = &hazard->counts[front_end][path];
 			struct rdmux_count *sum = &counters->of[front_end][path];
 
 			sum->operations += ours ? count->operations : 0;
@@ -123,8 +123,8 @@ static void add_lane(const struct rdmux_direct_lane *lane, bool ours,
 
 void rdmux_direct_add_counts(const struct rdmux_direct *direct, struct rdmux_counters *counters)
 {
-	for (unsigned i = 0; direct->our_lanes && i < RDMUX_DIRECT_LANES; i++) {
-		add_lane(&direct->our_lanes[i], true, counters);
-		add_lane(&direct->their_lanes[i], false, counters);
+	for (unsigned i = 0; direct->our_hazards && i < RDMUX_HAZARD_SLOTS; i++) {
+		add_hazard(&direct->our_hazards[i], true, counters);
+		add_hazard(&direct->their_hazards[i], false, counters);
 	}
 }

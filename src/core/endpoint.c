@@ -64,7 +64,7 @@ int rdmux_endpoint_open(struct rdmux_endpoint *endpoint, const struct rdmux_endp
 	*endpoint = (struct rdmux_endpoint){
 		.ops = ops,
 		.number = number,
-		.gate.state = RDMUX_GATE_RESET,
+		.qpc.state = RDMUX_QPC_RESET,
 	};
 	rdmux_list_init(&endpoint->responders);
 	rdmux_list_init(&endpoint->starved);
@@ -79,20 +79,20 @@ static bool is_ours(const struct rdmux_endpoint *endpoint)
 	return endpoints[endpoint->number] == endpoint && rdmux_own_table.table;
 }
 
-void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint, const struct rdmux_gate *gate)
+void rdmux_endpoint_set_qpc(struct rdmux_endpoint *endpoint, const struct rdmux_qpc *qpc)
 {
 	static uint64_t openings;
-	struct rdmux_gate published = *gate;
+	struct rdmux_qpc published = *qpc;
 
-	published.watched |= rdmux_hook_watches_gates();
-	endpoint->gate = *gate;
-	if (gate->state != RDMUX_GATE_OPEN)
+	published.watched |= rdmux_hook_watches_qpcs();
+	endpoint->qpc = *qpc;
+	if (qpc->state != RDMUX_QPC_OPEN)
 		endpoint->opening = 0;
 	else if (!endpoint->opening)
 		endpoint->opening = ++openings;
 	if (!is_ours(endpoint))
 		return;
-	rdmux_table_set_gate(endpoint->number, &published);
+	rdmux_table_set_qpc(endpoint->number, &published);
 	/* They may get another answer now. */
 	rdmux_list_for_each(node, &endpoint->responders)
 		rdmux_container_of(node, struct rdmux_responder, member)->terms.endpoint = NULL;
@@ -102,7 +102,7 @@ void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint, const struct rdmux
 
 void rdmux_endpoint_close(struct rdmux_endpoint *endpoint)
 {
-	rdmux_endpoint_set_gate(endpoint, &(struct rdmux_gate){ .state = RDMUX_GATE_ABSENT });
+	rdmux_endpoint_set_qpc(endpoint, &(struct rdmux_qpc){ .state = RDMUX_QPC_ABSENT });
 	if (endpoints[endpoint->number] != endpoint)
 		return;
 	endpoints[endpoint->number] = NULL;
@@ -114,18 +114,18 @@ void rdmux_endpoint_close(struct rdmux_endpoint *endpoint)
 	}
 }
 
-void rdmux_endpoint_set_sequence(struct rdmux_endpoint *endpoint, uint32_t sequence)
+void rdmux_endpoint_set_psn(struct rdmux_endpoint *endpoint, uint32_t psn)
 {
 	if (is_ours(endpoint))
-		atomic_store_explicit(&rdmux_own_table.sequences->of[endpoint->number].next,
-				      sequence & RDMUX_SEQUENCE_MASK, memory_order_relaxed);
+		atomic_store_explicit(&rdmux_own_table.psns->of[endpoint->number].next,
+				      psn & RDMUX_PSN_MASK, memory_order_relaxed);
 }
 
-uint32_t rdmux_endpoint_sequence(const struct rdmux_endpoint *endpoint)
+uint32_t rdmux_endpoint_psn(const struct rdmux_endpoint *endpoint)
 {
 	if (!is_ours(endpoint))
 		return 0;
-	return atomic_load_explicit(&rdmux_own_table.sequences->of[endpoint->number].next,
+	return atomic_load_explicit(&rdmux_own_table.psns->of[endpoint->number].next,
 				    memory_order_relaxed);
 }
 
@@ -138,7 +138,7 @@ void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint)
 bool rdmux_endpoints_are_open(void)
 {
 	for (unsigned number = RDMUX_ENDPOINT_FIRST_FREE; number < RDMUX_ENDPOINTS; number++)
-		if (endpoints[number] && endpoints[number]->gate.service != RDMUX_SERVICE_SCIF)
+		if (endpoints[number] && endpoints[number]->qpc.service != RDMUX_SERVICE_SCIF)
 			return true;
 	return false;
 }

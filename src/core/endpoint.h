@@ -1,11 +1,11 @@
 /*
- * endpoint.h: what channels lead to. Its gate says which requests may pass, to the responder here
+ * endpoint.h: what channels lead to. Its QPC says which requests may pass, to the responder here
  * and to peers on the direct path alike.
  *
  * Ownership: the front end owns the structure.
  * Threading: hold the engine lock for every call but rdmux_endpoint_quiesce. The callbacks run
  *            under it, or under the endpoint's poll set's lock, and no other. They may post, and
- *            change the gate if they have the engine lock, but not free the endpoint.
+ *            change the QPC if they have the engine lock, but not free the endpoint.
  */
 #ifndef RDMUX_CORE_ENDPOINT_H
 #define RDMUX_CORE_ENDPOINT_H
@@ -15,7 +15,7 @@
 
 #include "mem/region.h"
 #include "proto/address.h"
-#include "proto/gate.h"
+#include "proto/qpc.h"
 #include "proto/reason.h"
 #include "proto/request.h"
 #include "runtime/timer.h"
@@ -40,7 +40,7 @@ struct rdmux_message {
 };
 
 /* Where a send goes. It starts with no buffer; bytes beyond the buffers are dropped. */
-struct rdmux_landing {
+struct rdmux_scatter_list {
 	uintptr_t cookie;
 	unsigned iov_count;
 	struct iovec iov[RDMUX_IOV_MAX];
@@ -50,42 +50,42 @@ struct rdmux_channel;
 struct rdmux_endpoint;
 
 /*
- * Each accepted message ends in deliver() or abandon(), unless the gate is shut first: then
+ * Each accepted message ends in deliver() or abandon(), unless the QPC is shut first: then
  * the front end hears no more of it, and takes its buffer back by itself. Messages from different
  * channels may be accepted in one order and delivered in another.
  */
 struct rdmux_endpoint_ops {
 	/*
-	 * A send, or a write or atomic with RDMUX_NOTIFY, has passed the gate. False refuses it,
+	 * A send, or a write or atomic with RDMUX_NOTIFY, has passed the QPC. False refuses it,
 	 * but counts only if the thread has the engine lock exclusively: otherwise it is asked
 	 * again so.
 	 */
 	bool (*accept)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-		       struct rdmux_landing *landing, struct rdmux_verdict *refusal);
+		       struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal);
 	/* All of it has landed, the last byte last. */
 	void (*deliver)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 			uintptr_t cookie);
 
 	/* The rest are optional. Both of those steps in one, for a send that has its payload. */
 	bool (*receive)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			struct rdmux_verdict *refusal);
+			struct rdmux_syndrome *refusal);
 	/* The rest of the message will never come. */
 	void (*abandon)(struct rdmux_endpoint *endpoint, uintptr_t cookie);
 	/*
-	 * May the landing's buffers still be used? See rdmux_buffers_revoked. False takes the
+	 * May the scatter list's buffers still be used? See rdmux_buffers_revoked. False takes the
 	 * place of abandon(), and the requester gets RDMUX_REASON_BAD_RECEIVE.
 	 */
 	bool (*verify)(struct rdmux_endpoint *endpoint, uintptr_t cookie);
-	/* The engine, and not accept(), refused a request to the open gate. */
+	/* The engine, and not accept(), refused a request to the open QPC. */
 	void (*refused)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			const struct rdmux_verdict *refusal);
+			const struct rdmux_syndrome *refusal);
 	/*
-	 * A request to the open gate has another token. True lets it in, after the gate has been
+	 * A request to the open QPC has another token. True lets it in, after the QPC has been
 	 * changed to suit it; false may replace the refusal.
 	 */
 	bool (*other_token)(struct rdmux_endpoint *endpoint, uint64_t token,
-			    struct rdmux_verdict *refusal);
-	/* A write, read or atomic through a watched gate or on a watched region is done. */
+			    struct rdmux_syndrome *refusal);
+	/* A write, read or atomic through a watched QPC or on a watched region is done. */
 	void (*accessed)(struct rdmux_endpoint *endpoint, const struct rdmux_message *message);
 	/* It takes only requests with RDMUX_INTERNAL, which an injected outage lets through. */
 	bool internal;
@@ -102,7 +102,7 @@ struct rdmux_endpoint {
 
 	/* For the owner to read. */
 	uint16_t number;
-	struct rdmux_gate gate;
+	struct rdmux_qpc qpc;
 
 	/* The engine's own. */
 	uint64_t opening;
@@ -111,23 +111,22 @@ struct rdmux_endpoint {
 	struct rdmux_timer retry;
 };
 
-/* Starts with the gate in RDMUX_GATE_RESET. Returns -ENOSPC, or -EADDRINUSE for a taken @number. */
+/* Starts with the QPC in RDMUX_QPC_RESET. Returns -ENOSPC, or -EADDRINUSE for a taken @number. */
 RDMUX_API int rdmux_endpoint_open(struct rdmux_endpoint *endpoint,
 				  const struct rdmux_endpoint_ops *ops, uint16_t number);
 RDMUX_API void rdmux_endpoint_close(struct rdmux_endpoint *endpoint);
 RDMUX_API struct rdmux_endpoint *rdmux_endpoint_find(uint16_t number);
 
-RDMUX_API void rdmux_endpoint_set_gate(struct rdmux_endpoint *endpoint,
-				       const struct rdmux_gate *gate);
+RDMUX_API void rdmux_endpoint_set_qpc(struct rdmux_endpoint *endpoint, const struct rdmux_qpc *qpc);
 
 /* There are receives for @most of the senders that found none. True if others still wait. */
 RDMUX_API bool rdmux_endpoint_resume(struct rdmux_endpoint *endpoint, unsigned most);
 
-/* The packet sequence number that is expected next. Set it before the gate opens. */
-RDMUX_API void rdmux_endpoint_set_sequence(struct rdmux_endpoint *endpoint, uint32_t sequence);
-RDMUX_API uint32_t rdmux_endpoint_sequence(const struct rdmux_endpoint *endpoint);
+/* The packet sequence number that is expected next. Set it before the QPC opens. */
+RDMUX_API void rdmux_endpoint_set_psn(struct rdmux_endpoint *endpoint, uint32_t psn);
+RDMUX_API uint32_t rdmux_endpoint_psn(const struct rdmux_endpoint *endpoint);
 
-/* No lock. After the gate was shut or the endpoint closed: waits for direct operations under way.
+/* No lock. After the QPC was shut or the endpoint closed: waits for direct operations under way.
  */
 RDMUX_API void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint);
 

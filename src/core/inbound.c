@@ -97,7 +97,7 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 	int taken = 0, err = 0;
 
 	in.reached.end = 0;
-	in.fate = RDMUX_FATE_LANDING;
+	in.fate = RDMUX_FATE_TAKEN;
 	if (rdmux_hooked())
 		responder->terms.endpoint = NULL;
 	do {

@@ -2,7 +2,7 @@
  * late.c: requests that failed during an outage, and that TCP delivers when it ends.
  *
  * The connection cannot be reset to be rid of them, since other requests on it may have more
- * patience. So packets that come late are held, and the sender is asked to answer. It has closed
+ * time-out. So packets that come late are held, and the sender is asked to answer. It has closed
  * the connection of each request that it gave up, and all that comes before such a CLOSE is
  * dropped.
  */
@@ -30,7 +30,7 @@ void rdmux_late_note_query(struct rdmux_inbound *in, uint16_t delay)
 }
 
 /* 1 for the answer that is awaited, 0 for another packet, or -errno. */
-static int look_at(struct rdmux_link *link, struct rdmux_conn_frame raw)
+static int look_at(struct rdmux_link *link, struct rdmux_conn_packet raw)
 {
 	struct rdmux_packet packet;
 
@@ -55,7 +55,7 @@ static void query(struct rdmux_link *link)
 int rdmux_late_settle(struct rdmux_link *link)
 {
 	struct rdmux_conn *conn = link->conn;
-	struct rdmux_conn_frame raw;
+	struct rdmux_conn_packet raw;
 	int err;
 
 	while (!(err = conn->ops->look_ahead(conn, &raw)) && !(err = look_at(link, raw)))

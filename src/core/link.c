@@ -77,9 +77,9 @@ static void show(struct rdmux_link *link)
 	record->tcp = link->unlisted.tcp = link->conn->stream;
 	record->dialed = link->dialed;
 	record->direct = direct->peer.table != NULL;
-	record->segment = direct->our_lanes ? direct->annexes.file : -1;
-	record->our_lanes = direct->annexes.ours;
-	record->their_lanes = direct->annexes.theirs;
+	record->segment = direct->our_hazards ? direct->annexes.file : -1;
+	record->our_hazards = direct->annexes.ours;
+	record->their_hazards = direct->annexes.theirs;
 	rdmux_status_end(&record->stamp);
 }
 
@@ -179,7 +179,7 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	return 0;
 }
 
-/* A bit of the bell for a new connection within the host, or -errno. */
+/* A bit of the doorbell for a new connection within the host, or -errno. */
 static int prepare_shm(void)
 {
 	shm_self = (struct rdmux_shm_self){
@@ -351,19 +351,19 @@ static void explain_break(const struct rdmux_link *link, int err)
 RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 {
 	struct rdmux_link *spare = link->chosen ? find_spare(&link->address) : NULL;
-	struct rdmux_verdict verdict = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };
+	struct rdmux_syndrome syndrome = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };
 	struct rdmux_lock *lock;
 
 	rdmux_engine_exclude();
 	explain_break(link, err);
 	unchoose(link);
 	if (link->state == RDMUX_LINK_UP)
-		verdict = (struct rdmux_verdict){ .reason = RDMUX_REASON_PEER_GONE };
+		syndrome = (struct rdmux_syndrome){ .reason = RDMUX_REASON_PEER_GONE };
 	else if (spare)
 		rdmux_list_splice(&spare->channels, &link->channels);
 	rdmux_responders_end(link, err != -EPROTO);
 	for (struct rdmux_channel *channel; (channel = take_channel(&link->channels, &lock));) {
-		rdmux_channel_link_down(channel, &verdict);
+		rdmux_channel_link_down(channel, &syndrome);
 		rdmux_unlock(lock);
 	}
 	discard(link);
@@ -393,7 +393,7 @@ static void consider(struct rdmux_link *link)
 		choose(link);
 		welcome(link);
 	} else if (rival->state == RDMUX_LINK_UP) {
-		/* Within a host the old link is about to hang up, after its last frames. */
+		/* Within a host the old link is about to hang up, after its last packets. */
 		if (rival->conn->stream &&
 		    rival->conn->peer.incarnation != link->conn->peer.incarnation)
 			rdmux_link_break(rival, -ECONNRESET);
@@ -433,7 +433,8 @@ void rdmux_link_greet(struct rdmux_link *link)
 
 bool rdmux_links_in_use(uint64_t mask, uint64_t value)
 {
-	/* Paired with an initiator marking its lane: what we withdrew is seen, or the mark is. */
+	/* Paired with an initiator marking its hazard slot: what we withdrew is seen, or the mark
+	 * is. */
 	atomic_thread_fence(memory_order_seq_cst);
 	rdmux_list_for_each(node, &links)
 		if (rdmux_direct_in_use(&link_of(node)->direct, mask, value))

@@ -34,13 +34,13 @@ bool rdmux_link_put(struct rdmux_link *link, struct rdmux_packet packet, struct 
 }
 
 /* A silent link is kept for as long as a request on it would wait. */
-static RDMUX_COLD void tell_patience(struct rdmux_link *link, uint64_t patience)
+static RDMUX_COLD void tell_timeout(struct rdmux_link *link, uint64_t timeout)
 {
-	uint16_t minutes = (uint16_t)RDMUX_MIN(patience / RDMUX_MINUTE + 1, UINT16_MAX);
+	uint16_t minutes = (uint16_t)RDMUX_MIN(timeout / RDMUX_MINUTE + 1, UINT16_MAX);
 
 	if (put(link, &(struct rdmux_packet){ .type = RDMUX_PACKET_TIMEOUT, .number = minutes },
 		NULL, 0))
-		link->out.patience = rdmux_from_minutes(minutes);
+		link->out.timeout = rdmux_from_minutes(minutes);
 }
 
 static bool flush(struct rdmux_link *link)
@@ -57,8 +57,8 @@ RDMUX_APART bool rdmux_link_put_request(struct rdmux_channel *channel, struct rd
 	bool is_request = rdmux_packet_is_request(packet.type);
 
 	rdmux_lock(&out->lock);
-	if (rdmux_unlikely(channel->patience > out->patience))
-		tell_patience(link, channel->patience);
+	if (rdmux_unlikely(channel->timeout > out->timeout))
+		tell_timeout(link, channel->timeout);
 
 	bool sent = (its_turn || rdmux_list_empty(&out->waiting)) && !out->first_untold &&
 		    put(link, &packet, payload, count);

@@ -6,8 +6,8 @@
 #include <sys/resource.h>
 
 #include "core/activity.h"
-#include "core/helper.h"
 #include "core/poll_set.h"
+#include "core/progress_thread.h"
 #include "runtime/engine.h"
 #include "runtime/task.h"
 #include "runtime/timer.h"
@@ -49,7 +49,8 @@ static bool was_switched_out(void)
 
 static RDMUX_COLD void give_way(unsigned interval)
 {
-	/* Where the core seems free, earlier switches, such as for the helper's tick, do not count.
+	/* Where the core seems free, earlier switches, such as for the progress thread's tick, do
+	 * not count.
 	 */
 	if (interval > POLLS_WHEN_CROWDED)
 		was_switched_out();
@@ -96,7 +97,7 @@ static RDMUX_APART bool poll_exclusively(uint32_t sets)
 
 	bool worked = rdmux_poll_sets_serve(sets);
 
-	rdmux_helper_note_poll(sets);
+	rdmux_progress_thread_note_poll(sets);
 	return worked;
 }
 
@@ -230,7 +231,7 @@ void rdmux_progress_hand_over(uint32_t sets)
 		sets |= (uint32_t)is_ours(index) << index;
 	rdmux_engine_lock();
 	if (rdmux_engine_identity()->incarnation)
-		rdmux_helper_take_over(sets | RDMUX_ENGINE_SET);
+		rdmux_progress_thread_take_over(sets | RDMUX_ENGINE_SET);
 	else
 		rdmux_upcalls.waiting_in_vain();
 	rdmux_engine_unlock();

@@ -1,4 +1,4 @@
-#include "core/helper.h"
+#include "core/progress_thread.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -29,7 +29,8 @@
 #define ABSENT_TICK (8 * RDMUX_MILLISECOND)
 /* Among more processes than cores, every tick delays all of them. */
 #define CROWDED_TICK (32 * RDMUX_MILLISECOND)
-/* How long after a frame the helper of an idle program looks for the next before it sleeps. */
+/* How long after a packet the progress thread of an idle program looks for the next before it
+ * sleeps. */
 #define LINGER (50 * RDMUX_MICROSECOND)
 #define TIME_TO_ANSWER (200 * RDMUX_MICROSECOND)
 /* No event says that the program's threads have ended, or that it has closed our descriptors. */
@@ -43,7 +44,7 @@ static struct {
 	unsigned polls_of_relief[RDMUX_POLL_SETS], polls_at_tick[RDMUX_POLL_SETS];
 	unsigned polls_at_round;
 	uint64_t tick, next_tick, next_look;
-} helper;
+} self;
 
 static unsigned polls_of(unsigned index)
 {
@@ -69,7 +70,7 @@ static uint32_t polled_sets(void)
 static void go_on_duty(uint32_t sets, unsigned polls)
 {
 	rdmux_for_each_set(index, sets)
-		helper.polls_of_relief[index] = polls_of(index) + polls;
+		self.polls_of_relief[index] = polls_of(index) + polls;
 	if (sets & ~rdmux_duty)
 		rdmux_duty |= sets;
 }
@@ -86,7 +87,7 @@ static bool settle(void)
 	return rdmux_poll_sets_drain(rdmux_duty) && parked && !(engine && rdmux_tasks_waiting());
 }
 
-void rdmux_helper_take_over(uint32_t sets)
+void rdmux_progress_thread_take_over(uint32_t sets)
 {
 	go_on_duty(sets, POLLS_TO_RELIEVE);
 	rdmux_watches_wake_by(settle() ? rdmux_timers_next() : 0);
@@ -98,20 +99,20 @@ static RDMUX_COLD void relieve(unsigned index)
 
 	if (!polled_sets()) {
 		/* If the last tick was only just now, it came too soon, and the ticks stay long. */
-		if (now > helper.next_tick + ABSENT_TICK)
-			helper.tick = FIRST_TICK;
-		helper.next_tick = now + helper.tick;
+		if (now > self.next_tick + ABSENT_TICK)
+			self.tick = FIRST_TICK;
+		self.next_tick = now + self.tick;
 		rdmux_watches_wake_by(0);
 	}
 	rdmux_duty &= ~(1u << index);
 	rdmux_poll_sets_rouse(1u << index);
-	helper.polls_at_tick[index] = index ? polls_of(index) : all_polls();
+	self.polls_at_tick[index] = index ? polls_of(index) : all_polls();
 }
 
-void rdmux_helper_note_poll(uint32_t sets)
+void rdmux_progress_thread_note_poll(uint32_t sets)
 {
 	rdmux_for_each_set(index, sets & rdmux_duty)
-		if ((int)(polls_of(index) - helper.polls_of_relief[index]) >= 0)
+		if ((int)(polls_of(index) - self.polls_of_relief[index]) >= 0)
 			relieve(index);
 	if (rdmux_on_duty(sets) && !settle())
 		rdmux_watches_wake_by(0);
@@ -129,18 +130,18 @@ static void tick(void)
 	uint64_t now = rdmux_now();
 	uint32_t absent = 0;
 
-	if (now < helper.next_tick)
+	if (now < self.next_tick)
 		return;
 	rdmux_for_each_set(index, polled_sets()) {
 		unsigned polls = index ? polls_of(index) : all_polls();
 
-		absent |= (uint32_t)(polls == helper.polls_at_tick[index]) << index;
-		helper.polls_at_tick[index] = polls;
+		absent |= (uint32_t)(polls == self.polls_at_tick[index]) << index;
+		self.polls_at_tick[index] = polls;
 	}
 	go_on_duty(absent, POLLS_TO_RETURN);
-	helper.tick = RDMUX_MIN(2 * RDMUX_MAX(helper.tick, FIRST_TICK),
-				longest_tick(absent & RDMUX_ENGINE_SET));
-	helper.next_tick = now + helper.tick;
+	self.tick = RDMUX_MIN(2 * RDMUX_MAX(self.tick, FIRST_TICK),
+			      longest_tick(absent & RDMUX_ENGINE_SET));
+	self.next_tick = now + self.tick;
 }
 
 static bool work(bool thorough)
@@ -180,9 +181,9 @@ static void linger(void)
 static uint64_t round_of_work(void)
 {
 	unsigned polls = all_polls();
-	bool program_idle = polls == helper.polls_at_round;
+	bool program_idle = polls == self.polls_at_round;
 
-	helper.polls_at_round = polls;
+	self.polls_at_round = polls;
 	if (polled_sets())
 		tick();
 
@@ -192,19 +193,19 @@ static uint64_t round_of_work(void)
 	 * comes.
 	 */
 	uint64_t now = rdmux_now();
-	bool due = rdmux_on_duty(RDMUX_ENGINE_SET) || now >= helper.next_look;
+	bool due = rdmux_on_duty(RDMUX_ENGINE_SET) || now >= self.next_look;
 
 	if (work(due) && program_idle && rdmux_on_duty(RDMUX_ENGINE_SET))
 		linger();
-	helper.next_look =
-		due ? helper.next_tick : RDMUX_MIN(helper.next_tick, now + TIME_TO_ANSWER);
+	self.next_look = due ? self.next_tick : RDMUX_MIN(self.next_tick, now + TIME_TO_ANSWER);
 	if (!settle())
 		return 0;
-	return RDMUX_MIN(polled_sets() ? helper.next_look : RDMUX_FOREVER,
+	return RDMUX_MIN(polled_sets() ? self.next_look : RDMUX_FOREVER,
 			 rdmux_on_duty(RDMUX_ENGINE_SET) ? rdmux_timers_next() : RDMUX_FOREVER);
 }
 
-/* A short time slice lets the helper preempt a thread that spins. Older kernels ignore it. */
+/* A short time slice lets the progress thread preempt a thread that spins. Older kernels ignore it.
+ */
 static void ask_for_short_slice(void)
 {
 	struct {
@@ -273,7 +274,7 @@ static void serve_exit_handlers(void)
 	rdmux_upcalls.check_descriptors();
 	rdmux_engine_lock();
 	if (rdmux_engine_identity()->incarnation)
-		rdmux_helper_start();
+		rdmux_progress_thread_start();
 	rdmux_engine_unlock();
 }
 
@@ -283,13 +284,13 @@ static void *run(void *unused)
 	pthread_setname_np(pthread_self(), "rdmux");
 	ask_for_short_slice();
 	rdmux_table_tie_to_this_thread();
-	sem_post(&helper.running);
+	sem_post(&self.running);
 	rdmux_engine_lock();
 
 	bool last = rdmux_engine_identity()->incarnation && serve();
-	sigset_t mask = helper.programs_mask;
+	sigset_t mask = self.programs_mask;
 
-	rdmux_helper_forget();
+	rdmux_progress_thread_forget();
 	rdmux_engine_unlock();
 	if (last) {
 		atexit(serve_exit_handlers);
@@ -298,38 +299,38 @@ static void *run(void *unused)
 	return unused;
 }
 
-int rdmux_helper_start(void)
+int rdmux_progress_thread_start(void)
 {
 	pthread_attr_t attributes;
 	sigset_t all;
 
-	if (helper.exists)
+	if (self.exists)
 		return 0;
-	sem_init(&helper.running, 0, 0);
+	sem_init(&self.running, 0, 0);
 	sigfillset(&all);
-	pthread_sigmask(SIG_BLOCK, NULL, &helper.programs_mask);
+	pthread_sigmask(SIG_BLOCK, NULL, &self.programs_mask);
 	pthread_attr_init(&attributes);
 	pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
 
 	int err = pthread_attr_setsigmask_np(&attributes, &all);
 
 	if (!err)
-		err = pthread_create(&helper.thread, &attributes, run, NULL);
+		err = pthread_create(&self.thread, &attributes, run, NULL);
 	pthread_attr_destroy(&attributes);
 	if (err)
 		return -err;
-	while (sem_wait(&helper.running))
+	while (sem_wait(&self.running))
 		;
-	helper.exists = true;
-	rdmux_threads_note_helper(true);
+	self.exists = true;
+	rdmux_threads_note_progress_thread(true);
 	return 0;
 }
 
-void rdmux_helper_forget(void)
+void rdmux_progress_thread_forget(void)
 {
 	rdmux_duty = 0;
-	helper.exists = false;
+	self.exists = false;
 
-	helper.next_tick = 0;
-	rdmux_threads_note_helper(false);
+	self.next_tick = 0;
+	rdmux_threads_note_progress_thread(false);
 }

@@ -1,6 +1,6 @@
 /* requester.c: takes a channel's requests in order, and sends each on the path that suits it. */
 #include "core/state.h"
-#include "mem/judge.h"
+#include "mem/validate.h"
 #include "util/iov.h"
 
 /* Packets that a channel sends in one turn while others wait for the link. */
@@ -44,7 +44,7 @@ static bool go_directly(struct rdmux_channel *channel, struct rdmux_request *req
 
 	if (request->direct_end || request->notes.refusal)
 		return false;
-	if (!rdmux_direct_whole(channel, request, request->sequence)) {
+	if (!rdmux_direct_whole(channel, request, request->psn)) {
 		rdmux_direct_part(direct, channel, request);
 		return false;
 	}
@@ -115,8 +115,8 @@ static bool step(struct rdmux_channel *channel, bool its_turn)
 	}
 	if (rdmux_unlikely(!rdmux_requester_verify(channel, request))) {
 		if (oldest) {
-			channel->verdict =
-				(struct rdmux_verdict){ .reason = RDMUX_REASON_BUFFER_REVOKED };
+			channel->syndrome =
+				(struct rdmux_syndrome){ .reason = RDMUX_REASON_BUFFER_REVOKED };
 			channel->state = RDMUX_CHANNEL_FAILING;
 			rdmux_task_defer(&channel->task);
 		}
@@ -188,10 +188,9 @@ static RDMUX_APART RDMUX_FLAT bool try_any(struct rdmux_channel *channel,
 					   const struct rdmux_request *request)
 {
 	if (channel->head || !channel->link || rdmux_hooked() || has_injected(channel) ||
-	    !rdmux_direct_whole(channel, request, channel->sequence))
+	    !rdmux_direct_whole(channel, request, channel->psn))
 		return false;
-	channel->sequence =
-		rdmux_sequence_after(channel->sequence, request->length, channel->mtu_shift);
+	channel->psn = rdmux_psn_after(channel->psn, request->length, channel->mtu_shift);
 	return true;
 }
 
@@ -199,12 +198,12 @@ RDMUX_FLAT bool rdmux_channel_try_direct(struct rdmux_channel *channel,
 					 const struct rdmux_request *request)
 {
 	uint64_t length = request->length;
-	uint32_t psn = channel->sequence;
+	uint32_t psn = channel->psn;
 
 	if (rdmux_unlikely(length > RDMUX_SHORT_COPY || request->operation != RDMUX_WRITE ||
 			   channel->head || channel->sent != channel->acked || rdmux_hooked() ||
 			   !rdmux_direct_write_short(channel, request, length, psn)))
 		return try_any(channel, request);
-	channel->sequence = rdmux_sequence_after(psn, length, channel->mtu_shift);
+	channel->psn = rdmux_psn_after(psn, length, channel->mtu_shift);
 	return true;
 }

@@ -13,10 +13,10 @@
 
 #define MOST_OPERANDS ((size_t)2 * RDMUX_ATOMIC_MAX)
 
-struct rdmux_claim rdmux_claim_of(const struct rdmux_responder *responder,
-				  const struct rdmux_packet *packet)
+struct rdmux_request_header rdmux_header_of(const struct rdmux_responder *responder,
+					    const struct rdmux_packet *packet)
 {
-	return (struct rdmux_claim){
+	return (struct rdmux_request_header){
 		.operation = packet->type,
 		.service = responder->service,
 		.mtu_shift = responder->mtu_shift,
@@ -75,7 +75,7 @@ static bool is_offered(const struct rdmux_packet *packet)
 	       (packet->flags & RDMUX_PACKET_NOTIFY && packet->type != RDMUX_READ);
 }
 
-/* NULL if its gate has been shut since. */
+/* NULL if its QPC has been shut since. */
 static struct rdmux_endpoint *endpoint_of(const struct rdmux_responder *responder,
 					  const struct rdmux_arrival *arrival)
 {
@@ -91,7 +91,7 @@ static void take_back(const struct rdmux_responder *responder, struct rdmux_arri
 
 	arrival->accepted = false;
 	if (endpoint && endpoint->ops->abandon)
-		endpoint->ops->abandon(endpoint, arrival->landing.cookie);
+		endpoint->ops->abandon(endpoint, arrival->scatter.cookie);
 }
 
 static void drop_arrival(struct rdmux_responder *responder)
@@ -108,7 +108,7 @@ RDMUX_APART void rdmux_responder_abandon(struct rdmux_responder *responder)
 }
 
 /* Only with its last fragment is it known whether all its operands have come. */
-static bool validate_atomic(struct rdmux_intake *in, struct rdmux_claim *claim)
+static bool validate_atomic(struct rdmux_intake *in, struct rdmux_request_header *header)
 {
 	const struct rdmux_packet *packet = &in->packet;
 	struct rdmux_atomic_shape shape;
@@ -118,20 +118,20 @@ static bool validate_atomic(struct rdmux_intake *in, struct rdmux_claim *claim)
 	    (packet->flags & RDMUX_PACKET_LAST &&
 	     packet->offset + packet->count != packet->length * shape.operands) ||
 	    (is_whole(packet) && (packet->offset || !in->payload)))
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_UNSUPPORTED);
-	claim->alignment = shape.alignment;
+		return rdmux_refuse(&in->syndrome, RDMUX_REASON_UNSUPPORTED);
+	header->alignment = shape.alignment;
 	return true;
 }
 
 static bool refuse_as_unmapped(struct rdmux_intake *in)
 {
-	return rdmux_refuse(&in->verdict, RDMUX_REASON_UNMAPPED, in->packet.key,
+	return rdmux_refuse(&in->syndrome, RDMUX_REASON_UNMAPPED, in->packet.key,
 			    in->packet.address +
 				    (in->packet.type == RDMUX_ATOMIC ? 0 : in->packet.offset));
 }
 
 /* Each fragment is validated as the whole request, so that a bad one touches nothing. */
-static bool find_bytes(struct rdmux_intake *in, const struct rdmux_claim *claim)
+static bool find_bytes(struct rdmux_intake *in, const struct rdmux_request_header *header)
 {
 	const struct rdmux_packet *packet = &in->packet;
 	bool atomic = packet->type == RDMUX_ATOMIC;
@@ -141,13 +141,13 @@ static bool find_bytes(struct rdmux_intake *in, const struct rdmux_claim *claim)
 		return true;
 
 	struct rdmux_region *region =
-		rdmux_region_judge(in->endpoint->gate.domain, packet->key, claim, &in->verdict);
+		rdmux_region_validate(in->endpoint->qpc.domain, packet->key, header, &in->syndrome);
 
 	in->arrival->message.region = region;
 	if (!region)
 		return false;
 	if (rdmux_unlikely(region->sole_endpoint) && region->sole_endpoint != in->endpoint->number)
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_ENDPOINT, packet->key);
+		return rdmux_refuse(&in->syndrome, RDMUX_REASON_WRONG_ENDPOINT, packet->key);
 
 	enum rdmux_reach reach =
 		rdmux_region_bytes(region, packet->address + (atomic ? 0 : packet->offset),
@@ -156,9 +156,9 @@ static bool find_bytes(struct rdmux_intake *in, const struct rdmux_claim *claim)
 	in->forced = reach == RDMUX_REACH_FORCED;
 	if (reach == RDMUX_REACH_NONE)
 		return refuse_as_unmapped(in);
-	if ((uintptr_t)in->span.iov_base & (claim->alignment - 1u))
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_MISALIGNED,
-				    (uintptr_t)in->span.iov_base, claim->alignment);
+	if ((uintptr_t)in->span.iov_base & (header->alignment - 1u))
+		return rdmux_refuse(&in->syndrome, RDMUX_REASON_MISALIGNED,
+				    (uintptr_t)in->span.iov_base, header->alignment);
 	if (packet->type == RDMUX_WRITE) {
 		in->iov = &in->span;
 		in->iov_count = !in->forced;
@@ -169,14 +169,14 @@ static bool find_bytes(struct rdmux_intake *in, const struct rdmux_claim *claim)
 
 static _Atomic uint32_t *next_psn(const struct rdmux_endpoint *endpoint)
 {
-	return &rdmux_own_table.sequences->of[endpoint->number].next;
+	return &rdmux_own_table.psns->of[endpoint->number].next;
 }
 
 static RDMUX_COLD bool takes_other_token(struct rdmux_intake *in)
 {
-	return in->verdict.reason == RDMUX_REASON_WRONG_TOKEN && in->endpoint->ops->other_token &&
+	return in->syndrome.reason == RDMUX_REASON_WRONG_TOKEN && in->endpoint->ops->other_token &&
 	       rdmux_engine_is_exclusive() &&
-	       in->endpoint->ops->other_token(in->endpoint, in->packet.token, &in->verdict);
+	       in->endpoint->ops->other_token(in->endpoint, in->packet.token, &in->syndrome);
 }
 
 static RDMUX_COLD bool passes_hooks(const struct rdmux_responder *responder,
@@ -187,31 +187,31 @@ static RDMUX_COLD bool passes_hooks(const struct rdmux_responder *responder,
 
 	enum rdmux_reason fault = rdmux_hook_admit(responder, in);
 
-	return !fault || rdmux_refuse(&in->verdict, fault);
+	return !fault || rdmux_refuse(&in->syndrome, fault);
 }
 
 static bool is_valid(const struct rdmux_responder *responder, struct rdmux_intake *in)
 {
 	const struct rdmux_packet *packet = &in->packet;
-	const struct rdmux_gate *gate = &in->endpoint->gate;
-	struct rdmux_claim claim = rdmux_claim_of(responder, packet);
+	const struct rdmux_qpc *qpc = &in->endpoint->qpc;
+	struct rdmux_request_header header = rdmux_header_of(responder, packet);
 
-	if (rdmux_unlikely(!rdmux_judge_sender(gate, &claim, &in->verdict)) &&
+	if (rdmux_unlikely(!rdmux_validate_sender(qpc, &header, &in->syndrome)) &&
 	    !takes_other_token(in))
 		return false;
-	if (packet->flags & RDMUX_PACKET_FIRST && gate->sequenced) {
+	if (packet->flags & RDMUX_PACKET_FIRST && qpc->checks_psn) {
 		uint32_t next = atomic_load_explicit(next_psn(in->endpoint), memory_order_relaxed);
 
 		if (rdmux_unlikely(packet->psn != next))
-			return rdmux_refuse(&in->verdict, RDMUX_REASON_WRONG_SEQUENCE, packet->psn,
+			return rdmux_refuse(&in->syndrome, RDMUX_REASON_WRONG_PSN, packet->psn,
 					    next);
 	}
 	if ((rdmux_hooked() || rdmux_unlikely(packet->fault)) && !passes_hooks(responder, in))
 		return false;
-	if (packet->type == RDMUX_ATOMIC && !validate_atomic(in, &claim))
+	if (packet->type == RDMUX_ATOMIC && !validate_atomic(in, &header))
 		return false;
-	return rdmux_judge_request(gate, &claim, &in->verdict) &&
-	       (packet->type == RDMUX_SEND || find_bytes(in, &claim));
+	return rdmux_validate_request(qpc, &header, &in->syndrome) &&
+	       (packet->type == RDMUX_SEND || find_bytes(in, &header));
 }
 
 static RDMUX_COLD bool tell_of_refusal(struct rdmux_responder *responder, struct rdmux_intake *in)
@@ -220,7 +220,7 @@ static RDMUX_COLD bool tell_of_refusal(struct rdmux_responder *responder, struct
 		return false;
 	take_back(responder, in->arrival);
 	if (in->endpoint->opening && in->endpoint->ops->refused)
-		in->endpoint->ops->refused(in->endpoint, &in->arrival->message, &in->verdict);
+		in->endpoint->ops->refused(in->endpoint, &in->arrival->message, &in->syndrome);
 	return false;
 }
 
@@ -234,8 +234,8 @@ static void aim(struct rdmux_intake *in)
 {
 	if (in->packet.type != RDMUX_SEND)
 		return;
-	in->iov = in->arrival->landing.iov;
-	in->iov_count = in->arrival->landing.iov_count;
+	in->iov = in->arrival->scatter.iov;
+	in->iov_count = in->arrival->scatter.iov_count;
 	in->skip = in->packet.offset;
 	if (rdmux_hooked())
 		rdmux_hook_scatter(in);
@@ -245,16 +245,16 @@ static bool offer(struct rdmux_intake *in, bool whole)
 {
 	struct rdmux_arrival *arrival = in->arrival;
 
-	arrival->landing.cookie = 0;
-	arrival->landing.iov_count = 0;
+	arrival->scatter.cookie = 0;
+	arrival->scatter.iov_count = 0;
 	arrival->message.whole = whole && !in->forced && in->packet.type != RDMUX_ATOMIC;
 	if (whole && in->packet.type == RDMUX_SEND)
 		arrival->message.payload = in->payload;
 	/* A hook sees a message before the program can answer it. */
 	if (arrival->message.payload && in->endpoint->ops->receive && !rdmux_hooked())
-		return in->endpoint->ops->receive(in->endpoint, &arrival->message, &in->verdict);
+		return in->endpoint->ops->receive(in->endpoint, &arrival->message, &in->syndrome);
 	return arrival->accepted = in->endpoint->ops->accept(in->endpoint, &arrival->message,
-							     &arrival->landing, &in->verdict);
+							     &arrival->scatter, &in->syndrome);
 }
 
 /* For a request that takes more than this call. */
@@ -264,7 +264,7 @@ static RDMUX_APART bool make_arrival(struct rdmux_responder *responder, struct r
 		malloc(sizeof(*arrival) + (in->packet.type == RDMUX_ATOMIC ? MOST_OPERANDS : 0));
 
 	if (!arrival)
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_MEMORY);
+		return rdmux_refuse(&in->syndrome, RDMUX_REASON_NO_MEMORY);
 	arrival->exclusive = rdmux_engine_is_exclusive();
 	arrival->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
 	arrival->operands = (uint8_t *)(arrival + 1);
@@ -281,7 +281,7 @@ static RDMUX_COLD bool prepare(struct rdmux_responder *responder, struct rdmux_i
 		return false;
 	rdmux_responder_abandon(responder);
 	if (!in->endpoint)
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
+		return rdmux_refuse(&in->syndrome, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
 	if (rdmux_list_empty(&responder->member))
 		rdmux_list_append(&in->endpoint->responders, &responder->member);
 	if (in->endpoint->set != responder->set)
@@ -312,10 +312,10 @@ static bool admit(struct rdmux_responder *responder, struct rdmux_intake *in)
 	in->arrival->opening = endpoint->opening;
 	if (!validate(responder, in) || (is_offered(packet) && !offer(in, whole)))
 		return false;
-	if (endpoint->gate.sequenced)
+	if (endpoint->qpc.checks_psn)
 		atomic_store_explicit(
 			next_psn(endpoint),
-			rdmux_sequence_after(packet->psn, packet->length, responder->mtu_shift),
+			rdmux_psn_after(packet->psn, packet->length, responder->mtu_shift),
 			memory_order_relaxed);
 	return true;
 }
@@ -326,8 +326,8 @@ static RDMUX_COLD bool refuse_as_shut(const struct rdmux_responder *responder,
 	const struct rdmux_endpoint *endpoint = rdmux_endpoint_find(responder->endpoint);
 
 	if (!endpoint)
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
-	return rdmux_refuse(&in->verdict, RDMUX_REASON_CLOSED, endpoint->gate.state);
+		return rdmux_refuse(&in->syndrome, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
+	return rdmux_refuse(&in->syndrome, RDMUX_REASON_CLOSED, endpoint->qpc.state);
 }
 
 /* More of what was admitted earlier. The lock has been given up since, so all is checked again. */
@@ -346,9 +346,9 @@ static bool proceed(struct rdmux_responder *responder, struct rdmux_intake *in)
 	    !rdmux_engine_is_exclusive())
 		return false;
 	if (in->packet.type == RDMUX_SEND && arrival->revocations != revocations &&
-	    endpoint->ops->verify && !endpoint->ops->verify(endpoint, arrival->landing.cookie)) {
+	    endpoint->ops->verify && !endpoint->ops->verify(endpoint, arrival->scatter.cookie)) {
 		arrival->accepted = false;
-		return rdmux_refuse(&in->verdict, RDMUX_REASON_BAD_RECEIVE);
+		return rdmux_refuse(&in->syndrome, RDMUX_REASON_BAD_RECEIVE);
 	}
 	arrival->revocations = revocations;
 	return in->packet.type == RDMUX_SEND || validate(responder, in);
@@ -371,7 +371,7 @@ static RDMUX_COLD void turn_down(struct rdmux_responder *responder, struct rdmux
 		take_back(responder, &in->whole);
 	rdmux_responder_abandon(responder);
 	if (in->packet.flags & RDMUX_PACKET_INJECTED && responder->wire &&
-	    in->verdict.reason == RDMUX_REASON_NO_RECEIVE) {
+	    in->syndrome.reason == RDMUX_REASON_NO_RECEIVE) {
 		in->fate = RDMUX_FATE_PARKED;
 		responder->stopped = true;
 		rdmux_endpoint_starve(in->endpoint, &responder->starved);
@@ -400,7 +400,7 @@ void rdmux_responder_begin(struct rdmux_responder *responder, struct rdmux_intak
 		responder->terms.endpoint = NULL;
 	in->iov_count = 0;
 	in->forced = false;
-	in->fate = RDMUX_FATE_LANDING;
+	in->fate = RDMUX_FATE_TAKEN;
 	if (rdmux_unlikely(responder->skipping) && !restart(responder, in))
 		return;
 	if (!first && !responder->arrival && responder->unreliable)
@@ -416,7 +416,7 @@ void rdmux_responder_continue(struct rdmux_responder *responder, struct rdmux_in
 {
 	uint8_t flags = in->packet.flags;
 
-	if (in->fate != RDMUX_FATE_LANDING)
+	if (in->fate != RDMUX_FATE_TAKEN)
 		return;
 	in->packet.flags &= ~RDMUX_PACKET_FIRST;
 	rdmux_responder_begin(responder, in);
@@ -484,14 +484,14 @@ static RDMUX_COLD void pass_over(struct rdmux_responder *responder, struct rdmux
 		return;
 	if (in->fate == RDMUX_FATE_DROPPED ||
 	    (responder->unreliable &&
-	     (in->verdict.reason != RDMUX_REASON_BUSY || flags & RDMUX_PACKET_HURRIED))) {
+	     (in->syndrome.reason != RDMUX_REASON_BUSY || flags & RDMUX_PACKET_HURRIED))) {
 		responder->msn += !!(flags & RDMUX_PACKET_LAST);
 		return;
 	}
 	responder->skipping = true;
-	responder->nak = in->verdict;
+	responder->nak = in->syndrome;
 	rdmux_response_owe(responder, RDMUX_OWES_NAK);
-	if (responder->patient && in->verdict.reason == RDMUX_REASON_NO_RECEIVE)
+	if (responder->patient && in->syndrome.reason == RDMUX_REASON_NO_RECEIVE)
 		rdmux_endpoint_starve(in->endpoint, &responder->starved);
 }
 
@@ -506,13 +506,13 @@ static void count_request(struct rdmux_responder *responder, const struct rdmux_
 static void note_terms(struct rdmux_responder *responder, struct rdmux_endpoint *endpoint,
 		       const struct rdmux_message *send)
 {
-	const struct rdmux_gate *gate = &endpoint->gate;
-	bool agree = !gate->mtu_shift || gate->mtu_shift == responder->mtu_shift;
+	const struct rdmux_qpc *qpc = &endpoint->qpc;
+	bool agree = !qpc->mtu_shift || qpc->mtu_shift == responder->mtu_shift;
 
 	responder->terms = (struct rdmux_terms){
-		.endpoint = gate->state == RDMUX_GATE_OPEN && gate->token == send->token ? endpoint
-											 : NULL,
-		.psn = gate->sequenced ? next_psn(endpoint) : NULL,
+		.endpoint =
+			qpc->state == RDMUX_QPC_OPEN && qpc->token == send->token ? endpoint : NULL,
+		.psn = qpc->checks_psn ? next_psn(endpoint) : NULL,
 		.longest = agree ? RDMUX_RING_JUMP : 0,
 		.message = *send,
 	};
@@ -530,10 +530,10 @@ static void deliver(struct rdmux_responder *responder, struct rdmux_intake *in)
 		note_terms(responder, endpoint, message);
 	if (in->packet.type != RDMUX_SEND && in->packet.type != RDMUX_READ &&
 	    endpoint->ops->accessed &&
-	    (endpoint->gate.watched || (message->region && message->region->watched)))
+	    (endpoint->qpc.watched || (message->region && message->region->watched)))
 		endpoint->ops->accessed(endpoint, message);
 	if (arrival->accepted && rdmux_likely(endpoint->opening == arrival->opening))
-		endpoint->ops->deliver(endpoint, message, arrival->landing.cookie);
+		endpoint->ops->deliver(endpoint, message, arrival->scatter.cookie);
 	if (arrival != &in->whole)
 		drop_arrival(responder);
 }
@@ -541,15 +541,14 @@ static void deliver(struct rdmux_responder *responder, struct rdmux_intake *in)
 int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
 	const struct rdmux_packet *packet = &in->packet;
-	int err = in->fate == RDMUX_FATE_LANDING && packet->type >= RDMUX_READ
-			  ? fetch(responder, in)
-			  : 0;
+	int err = in->fate == RDMUX_FATE_TAKEN && packet->type >= RDMUX_READ ? fetch(responder, in)
+									     : 0;
 
 	if (rdmux_unlikely(err))
 		return err;
 	if (rdmux_hooked() && in->fate <= RDMUX_FATE_REFUSED)
 		rdmux_hook_taken(responder, in);
-	if (rdmux_unlikely(in->fate != RDMUX_FATE_LANDING)) {
+	if (rdmux_unlikely(in->fate != RDMUX_FATE_TAKEN)) {
 		pass_over(responder, in);
 		return 0;
 	}
@@ -600,14 +599,13 @@ bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_inta
 	terms->message.data = ONCE(data);
 	terms->message.length = size;
 	terms->message.payload = bytes + RDMUX_HEADER_MEDIUM;
-	if (rdmux_unlikely(!endpoint->ops->receive(endpoint, &terms->message, &in->verdict))) {
+	if (rdmux_unlikely(!endpoint->ops->receive(endpoint, &terms->message, &in->syndrome))) {
 		refuse_repeated(responder, in, endpoint, flags);
 		responder->flags_seen &= flags;
 		return true;
 	}
 	if (terms->psn)
-		atomic_store_explicit(terms->psn,
-				      rdmux_sequence_after(psn, size, responder->mtu_shift),
+		atomic_store_explicit(terms->psn, rdmux_psn_after(psn, size, responder->mtu_shift),
 				      memory_order_relaxed);
 	responder->count->bytes_received += size;
 	responder->flags_seen &= flags;

@@ -13,8 +13,8 @@
 
 #include "core/endpoint.h"
 #include "core/poll_set.h"
-#include "mem/judge.h"
 #include "mem/reach.h"
+#include "mem/validate.h"
 #include "net/shm/wire.h"
 #include "proto/packet.h"
 
@@ -27,12 +27,12 @@ struct rdmux_arrival {
 	uint32_t revocations;
 	uint64_t opening;
 	struct rdmux_message message;
-	struct rdmux_landing landing;
+	struct rdmux_scatter_list scatter;
 	uint8_t *operands; /* of an atomic in fragments, after this structure */
 };
 
 enum rdmux_fate {
-	RDMUX_FATE_LANDING,
+	RDMUX_FATE_TAKEN,
 	RDMUX_FATE_REFUSED,
 	RDMUX_FATE_DROPPED, /* the rest of an unreliable request that was refused */
 	RDMUX_FATE_SKIPPED, /* after a NAK */
@@ -58,7 +58,7 @@ struct rdmux_intake {
 	struct rdmux_reached reached; /* in this batch */
 
 	const uint8_t *old; /* what an atomic has fetched, or NULL */
-	struct rdmux_verdict verdict;
+	struct rdmux_syndrome syndrome;
 	struct rdmux_arrival whole;
 };
 
@@ -79,12 +79,12 @@ struct rdmux_responder {
 	struct rdmux_count *count;
 	uint64_t msn; /* of the next request */
 	/*
-	 * What the validation of its last send rested on, which holds until the gate changes. The
+	 * What the validation of its last send rested on, which holds until the QPC changes. The
 	 * message has all that does not differ between such sends.
 	 */
 	struct rdmux_terms {
 		struct rdmux_endpoint *endpoint; /* NULL if nothing holds */
-		_Atomic uint32_t *psn;           /* NULL unless the gate is sequenced */
+		_Atomic uint32_t *psn;           /* NULL unless the QPC is sequenced */
 		uint32_t longest;
 		struct rdmux_message message;
 	} terms;
@@ -102,7 +102,7 @@ struct rdmux_responder {
 	struct rdmux_arrival *arrival; /* of a request in fragments, or NULL */
 	struct rdmux_list responses;
 	unsigned response_count;
-	struct rdmux_verdict nak;
+	struct rdmux_syndrome nak;
 	struct rdmux_list owing;           /* in the link */
 	struct rdmux_list member, starved; /* in the endpoint */
 };
@@ -128,8 +128,8 @@ bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_inta
 			    const uint8_t *bytes, uint32_t length);
 /* The rest of its request in fragments will never come. */
 void rdmux_responder_abandon(struct rdmux_responder *responder);
-struct rdmux_claim rdmux_claim_of(const struct rdmux_responder *responder,
-				  const struct rdmux_packet *packet);
+struct rdmux_request_header rdmux_header_of(const struct rdmux_responder *responder,
+					    const struct rdmux_packet *packet);
 void rdmux_message_of(const struct rdmux_responder *responder, const struct rdmux_packet *packet,
 		      struct rdmux_message *message);
 

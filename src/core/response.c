@@ -11,7 +11,7 @@ struct response {
 	struct rdmux_list node;
 	struct rdmux_packet request; /* its offset and count say what is left to send */
 	uint64_t msn;
-	uint32_t domain;  /* of the gate that admitted a read */
+	uint32_t domain;  /* of the QPC that admitted a read */
 	uint64_t opening; /* of its endpoint */
 	uint8_t old[];    /* of an atomic */
 };
@@ -33,7 +33,7 @@ bool rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_in
 		return false;
 	*response = (struct response){ .request = in->packet,
 				       .msn = responder->msn,
-				       .domain = in->endpoint->gate.domain,
+				       .domain = in->endpoint->qpc.domain,
 				       .opening = in->endpoint->opening };
 	if (size)
 		memcpy(response->old, in->old, size);
@@ -70,34 +70,34 @@ static struct rdmux_packet packet_for(const struct rdmux_responder *responder, u
 }
 
 static struct rdmux_packet nak_for(const struct rdmux_responder *responder, uint64_t msn,
-				   const struct rdmux_verdict *verdict)
+				   const struct rdmux_syndrome *syndrome)
 {
 	struct rdmux_packet nak = packet_for(responder, RDMUX_PACKET_NAK, msn);
 
-	nak.reason = verdict->reason;
-	nak.token = verdict->detail[0];
-	nak.key = verdict->detail[1];
-	nak.data = verdict->detail[2];
+	nak.reason = syndrome->reason;
+	nak.token = syndrome->detail[0];
+	nak.key = syndrome->detail[1];
+	nak.data = syndrome->detail[2];
 	return nak;
 }
 
 /* An endpoint that fails still answers the reads before the failure, as an adapter does. */
 static bool is_still_there(const struct rdmux_responder *responder, const struct response *response,
-			   struct rdmux_verdict *verdict)
+			   struct rdmux_syndrome *syndrome)
 {
 	const struct rdmux_endpoint *endpoint = rdmux_endpoint_find(responder->endpoint);
 
 	if (!endpoint)
-		return rdmux_refuse(verdict, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
-	return endpoint->opening == response->opening || endpoint->gate.state == RDMUX_GATE_ERROR ||
-	       rdmux_refuse(verdict, RDMUX_REASON_CLOSED, RDMUX_GATE_RESET);
+		return rdmux_refuse(syndrome, RDMUX_REASON_NO_ENDPOINT, responder->endpoint);
+	return endpoint->opening == response->opening || endpoint->qpc.state == RDMUX_QPC_ERROR ||
+	       rdmux_refuse(syndrome, RDMUX_REASON_CLOSED, RDMUX_QPC_RESET);
 }
 
 /* Protected bytes are copied out. The copy lasts until the next call. */
 static bool reach_bytes(const struct rdmux_region *region, uint64_t address,
 			struct rdmux_reached *reached, struct iovec *payload)
 {
-	static uint8_t copy[RDMUX_CONN_PIECE_MAX];
+	static uint8_t copy[RDMUX_CONN_FRAGMENT_MAX];
 	enum rdmux_reach reach = rdmux_region_bytes(region, address, false, reached, payload);
 	const uint8_t *bytes = payload->iov_base;
 
@@ -107,23 +107,23 @@ static bool reach_bytes(const struct rdmux_region *region, uint64_t address,
 	return rdmux_reach_read(copy, bytes, payload->iov_len);
 }
 
-/* NULL, with the verdict, if the endpoint or the region has gone since the read was admitted. */
+/* NULL, with the syndrome, if the endpoint or the region has gone since the read was admitted. */
 static struct rdmux_region *find_read_bytes(const struct rdmux_responder *responder,
 					    const struct response *response,
 					    struct rdmux_reached *reached, struct iovec *payload,
-					    struct rdmux_verdict *verdict)
+					    struct rdmux_syndrome *syndrome)
 {
 	const struct rdmux_packet *request = &response->request;
-	struct rdmux_claim claim = rdmux_claim_of(responder, request);
+	struct rdmux_request_header header = rdmux_header_of(responder, request);
 	uint64_t address = request->address + request->offset;
 	struct rdmux_region *region =
-		is_still_there(responder, response, verdict)
-			? rdmux_region_judge(response->domain, request->key, &claim, verdict)
+		is_still_there(responder, response, syndrome)
+			? rdmux_region_validate(response->domain, request->key, &header, syndrome)
 			: NULL;
 
 	if (!region || reach_bytes(region, address, reached, payload))
 		return region;
-	*verdict = (struct rdmux_verdict){ RDMUX_REASON_UNMAPPED, { request->key, address } };
+	*syndrome = (struct rdmux_syndrome){ RDMUX_REASON_UNMAPPED, { request->key, address } };
 	return NULL;
 }
 
@@ -134,7 +134,7 @@ static void report_read(const struct rdmux_responder *responder, const struct rd
 	struct rdmux_message message;
 
 	if (!endpoint || !endpoint->opening || !endpoint->ops->accessed ||
-	    !(endpoint->gate.watched || (region && region->watched)))
+	    !(endpoint->qpc.watched || (region && region->watched)))
 		return;
 	rdmux_message_of(responder, request, &message);
 	message.region = region;
@@ -149,14 +149,14 @@ static bool respond(struct rdmux_responder *responder, struct rdmux_reached *rea
 	struct rdmux_packet packet = packet_for(responder, RDMUX_PACKET_DATA, response->msn);
 	bool reads = request->type == RDMUX_READ;
 	struct iovec payload = { response->old,
-				 reads ? RDMUX_MIN(request->count, responder->link->conn->piece)
+				 reads ? RDMUX_MIN(request->count, responder->link->conn->fragment)
 				       : request->length };
 	struct rdmux_region *region = NULL;
-	struct rdmux_verdict verdict;
+	struct rdmux_syndrome syndrome;
 
 	if (reads && request->length &&
-	    !(region = find_read_bytes(responder, response, reached, &payload, &verdict))) {
-		packet = nak_for(responder, response->msn, &verdict);
+	    !(region = find_read_bytes(responder, response, reached, &payload, &syndrome))) {
+		packet = nak_for(responder, response->msn, &syndrome);
 		packet.flags = RDMUX_PACKET_LATE;
 		payload.iov_len = 0;
 	}

@@ -36,7 +36,7 @@ static inline bool rdmux_msn_after(uint64_t msn, uint64_t other)
 
 /* Completes the oldest request. Only a failure needs the engine lock. */
 static inline void rdmux_channel_finish(struct rdmux_channel *channel,
-					const struct rdmux_verdict *failure)
+					const struct rdmux_syndrome *failure)
 {
 	struct rdmux_request *request = channel->head;
 
@@ -68,11 +68,11 @@ static inline void rdmux_channel_append(struct rdmux_channel *channel,
 }
 
 /* The oldest request was refused: repeats it in a while, or fails it. */
-void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_verdict *verdict);
+void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome);
 void rdmux_channel_resume(struct rdmux_channel *channel);
-void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_verdict *verdict);
+void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome);
 void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link);
-void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_verdict *verdict);
+void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome);
 /* For an engine that stops. Takes the channel's lock itself, and calls nobody. */
 void rdmux_channel_orphan(struct rdmux_channel *channel);
 
@@ -118,7 +118,7 @@ void rdmux_completer_aim(struct rdmux_link *link);
 void rdmux_completer_end(struct rdmux_link *link);
 /* With the channel's lock too. Reports injected sends that the peer has not taken as lost. */
 void rdmux_completer_lose_injected(struct rdmux_channel *channel,
-				   const struct rdmux_verdict *verdict);
+				   const struct rdmux_syndrome *syndrome);
 
 /* watchdog.c. Needs no engine lock. The channel has something under way on its link. */
 void rdmux_watchdog_watch(struct rdmux_channel *channel);

@@ -48,7 +48,7 @@ static int take_notice(struct rdmux_link *link, const struct rdmux_packet *packe
 	if (packet->type == RDMUX_PACKET_QUERY)
 		rdmux_late_note_query(&link->in, packet->number);
 	if (packet->type == RDMUX_PACKET_TIMEOUT)
-		link->in.patience = rdmux_from_minutes(packet->number);
+		link->in.timeout = rdmux_from_minutes(packet->number);
 	return 0;
 }
 
@@ -139,7 +139,7 @@ static int take_packet(struct rdmux_link *link)
 {
 	struct rdmux_inbound *in = &link->in;
 	struct rdmux_intake *intake = &in->intake;
-	struct rdmux_conn_frame raw;
+	struct rdmux_conn_packet raw;
 
 	if (in->under_way)
 		return resume_packet(link);

@@ -28,7 +28,7 @@ struct rdmux_outbound {
 	atomic_bool backlog;    /* there are channels waiting, or connections to close */
 	uint32_t first_untold;  /* changes under both locks */
 	struct rdmux_list waiting, watched;
-	uint64_t patience;          /* the most that we have told the peer of */
+	uint64_t timeout;           /* the most that we have told the peer of */
 	_Atomic uint64_t in_flight; /* requests on the link itself */
 	_Atomic uint32_t unclosed;  /* CLOSEs that have had no answer */
 
@@ -56,7 +56,7 @@ struct rdmux_inbound {
 	uint16_t delay_queried, delay_settled;
 	uint16_t delay_asked_of_us;
 	bool owes_answer;
-	uint64_t patience; /* the most that the peer has told us of */
+	uint64_t timeout; /* the most that the peer has told us of */
 
 	/* The packet that is coming in. */
 	bool under_way;                    /* the transport has yet to deliver the rest */

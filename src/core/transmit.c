@@ -1,7 +1,7 @@
 /* transmit.c: makes packets of a request, and puts them in its channel's ring or on the link. */
 #include "core/state.h"
 #include "mem/atomic.h"
-#include "mem/judge.h"
+#include "mem/validate.h"
 #include "util/iov.h"
 
 /* Small enough that the reader starts early, large enough to pay for a packet. */
@@ -28,7 +28,7 @@ static RDMUX_TEMPLATE void write_header(struct rdmux_packet *packet,
 	packet->type = operation;
 	packet->flags = flags;
 	packet->marks = request->marks;
-	packet->psn = request->sequence;
+	packet->psn = request->psn;
 	packet->msn = atomic_load_explicit(&channel->receipt, memory_order_acquire);
 	packet->token = request->token;
 	packet->key = request->key;
@@ -131,14 +131,14 @@ static RDMUX_TEMPLATE void put_send(struct rdmux_channel *channel,
 static RDMUX_TEMPLATE void number(struct rdmux_channel *channel, struct rdmux_request *request,
 				  uint8_t operation, size_t length)
 {
-	uint32_t psn = channel->sequence;
+	uint32_t psn = channel->psn;
 
 	memset(&request->next, 0,
 	       offsetof(struct rdmux_request, msn) - offsetof(struct rdmux_request, next));
-	request->sequence = psn;
+	request->psn = psn;
 	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
 	if (operation != RDMUX_LOCAL)
-		channel->sequence = rdmux_sequence_after(psn, length, channel->mtu_shift);
+		channel->psn = rdmux_psn_after(psn, length, channel->mtu_shift);
 }
 
 static RDMUX_TEMPLATE void send_now(struct rdmux_channel *channel, struct rdmux_request *request,
@@ -242,7 +242,7 @@ static size_t longest_payload(struct rdmux_channel *channel, uint64_t wanted)
 	size_t size = RDMUX_MIN(wanted, RING_FRAGMENT);
 
 	if (!channel->out.wire)
-		return RDMUX_MIN(wanted, channel->link->conn->piece);
+		return RDMUX_MIN(wanted, channel->link->conn->fragment);
 	if (rdmux_ring_has_room(&channel->out.ring, RDMUX_HEADER_LONG + size))
 		return size;
 

@@ -9,12 +9,12 @@
 #define INTERVAL (50 * RDMUX_MILLISECOND)
 /* No request fails for silence sooner than this, however short its own time-out. */
 #define SILENCE_FLOOR (5 * RDMUX_SECOND)
-#define STRANGER_PATIENCE (10 * RDMUX_SECOND)
+#define STRANGER_TIMEOUT (10 * RDMUX_SECOND)
 /* A silent link ends after this long, unless a request at either end would wait for longer. */
-#define LINK_PATIENCE (2 * RDMUX_MINUTE)
+#define LINK_TIMEOUT (2 * RDMUX_MINUTE)
 /* A request that waits for a receive on another host asks this often whether that is still there.
  */
-#define STARVED_PATIENCE RDMUX_SECOND
+#define STARVED_TIMEOUT RDMUX_SECOND
 
 struct round {
 	struct rdmux_link *link;
@@ -47,7 +47,7 @@ static uint64_t silence_of(struct round *round)
 	return round->silence;
 }
 
-/* The link itself stays: the peer's own requests may have more patience. */
+/* The link itself stays: the peer's own requests may have more time-out. */
 static void time_out(struct round *round, struct rdmux_channel *channel)
 {
 	uint64_t progress = channel->acked + channel->offset + channel->fetched;
@@ -65,7 +65,7 @@ static void time_out(struct round *round, struct rdmux_channel *channel)
 	/* Silence from before its request does not count: the host may be back already. */
 	uint64_t stall = round->now - channel->stalled_since;
 
-	if (starved && stall >= STARVED_PATIENCE) {
+	if (starved && stall >= STARVED_TIMEOUT) {
 		channel->stalled_since = 0;
 		rdmux_channel_resume(channel);
 	}
@@ -74,13 +74,14 @@ static void time_out(struct round *round, struct rdmux_channel *channel)
 
 	uint64_t silence = RDMUX_MIN(silence_of(round), stall);
 
-	if (!channel->unreliable && silence < RDMUX_MAX(SILENCE_FLOOR, channel->patience))
+	if (!channel->unreliable && silence < RDMUX_MAX(SILENCE_FLOOR, channel->timeout))
 		return;
 	channel->stalled_since = 0;
 	channel->unheard = channel->unreliable;
 	channel->unheard_at = round->link->in.packets;
-	rdmux_channel_fail_all(channel, &(struct rdmux_verdict){ RDMUX_REASON_LINK_SILENT,
-								 { silence / RDMUX_MILLISECOND } });
+	rdmux_channel_fail_all(channel,
+			       &(struct rdmux_syndrome){ RDMUX_REASON_LINK_SILENT,
+							 { silence / RDMUX_MILLISECOND } });
 }
 
 /* True if there is no need to look again before it next sends. */
@@ -163,7 +164,7 @@ static void look(struct rdmux_timer *timer)
 		rdmux_timer_start(timer, INTERVAL);
 	if (link->state != RDMUX_LINK_GREETING)
 		return;
-	if (link->conn->stream && !link->dialed && round.now - link->created >= STRANGER_PATIENCE)
+	if (link->conn->stream && !link->dialed && round.now - link->created >= STRANGER_TIMEOUT)
 		rdmux_link_break(link, -ETIMEDOUT);
 	else if (!link->conn->events)
 		rdmux_link_greet(link);
@@ -175,17 +176,17 @@ void rdmux_watchdog_check_silence(struct rdmux_link *link)
 
 	rdmux_lock(&link->out.lock);
 
-	uint64_t patience = RDMUX_MAX(link->out.patience, link->in.patience);
+	uint64_t timeout = RDMUX_MAX(link->out.timeout, link->in.timeout);
 
 	rdmux_unlock(&link->out.lock);
-	if (silence > patience)
+	if (silence > timeout)
 		rdmux_link_break(link, -ETIMEDOUT);
 }
 
 void rdmux_watchdog_init(struct rdmux_link *link)
 {
 	link->created = rdmux_now();
-	link->out.patience = link->conn->stream ? LINK_PATIENCE : RDMUX_FOREVER;
+	link->out.timeout = link->conn->stream ? LINK_TIMEOUT : RDMUX_FOREVER;
 	rdmux_timer_init(&link->watchdog, look);
 }
 

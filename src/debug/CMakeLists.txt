@@ -1,16 +1,16 @@
 target_sources(rdmux_core PRIVATE
 	check/call.c
-	check/loan.c
+	check/inflight.c
 	check/objects.c
 	check/registration.c
 	check/report.c
 	check/sleepers.c
 	check/terms.c
 	control.c
+	fault/delay.c
 	fault/fault.c
-	fault/hold.c
+	fault/inject.c
 	fault/outage.c
-	fault/strike.c
 	hook.c
 	trace/capture.c
 	trace/roce.c

@@ -5,14 +5,14 @@
 
 #include "core/responder.h"
 #include "core/state.h"
-#include "debug/check/loan.h"
+#include "debug/check/inflight.h"
 #include "debug/check/registration.h"
 #include "debug/check/terms.h"
 #include "debug/control.h"
+#include "debug/fault/delay.h"
 #include "debug/fault/fault.h"
-#include "debug/fault/hold.h"
+#include "debug/fault/inject.h"
 #include "debug/fault/outage.h"
-#include "debug/fault/strike.h"
 #include "debug/trace/capture.h"
 #include "debug/trace/trace.h"
 #include "util/log.h"
@@ -49,7 +49,7 @@ void rdmux_hook_post(struct rdmux_channel *channel, struct rdmux_request *reques
 		rdmux_terms_declare(channel, request);
 	if (rdmux_hooked_for(RDMUX_HOOK_FAULT))
 		rdmux_faults_choose(channel, request);
-	rdmux_hold_enqueue(channel, request);
+	rdmux_delay_enqueue(channel, request);
 }
 
 enum rdmux_hook_step rdmux_hook_start(struct rdmux_channel *channel, struct rdmux_request *request)
@@ -59,13 +59,13 @@ enum rdmux_hook_step rdmux_hook_start(struct rdmux_channel *channel, struct rdmu
 	if (channel->offset || request->operation == RDMUX_LOCAL)
 		return step;
 	if (rdmux_hooked_for(RDMUX_HOOK_FAULT))
-		step = rdmux_strike_request(channel, request);
+		step = rdmux_inject_request(channel, request);
 	if (step == RDMUX_HOOK_GO)
 		rdmux_trace_sent(channel, request, NULL);
 	return step;
 }
 
-void rdmux_hook_refused(struct rdmux_channel *channel, const struct rdmux_verdict *refusal)
+void rdmux_hook_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *refusal)
 {
 	rdmux_trace_refused(channel, refusal);
 }
@@ -73,7 +73,7 @@ void rdmux_hook_refused(struct rdmux_channel *channel, const struct rdmux_verdic
 void rdmux_hook_close(struct rdmux_channel *channel)
 {
 	if (rdmux_hooked_for(RDMUX_HOOK_FAULT))
-		rdmux_hold_discard(channel);
+		rdmux_delay_discard(channel);
 }
 
 enum rdmux_reason rdmux_hook_admit(const struct rdmux_responder *responder,
@@ -81,14 +81,14 @@ enum rdmux_reason rdmux_hook_admit(const struct rdmux_responder *responder,
 {
 	if (rdmux_checking())
 		rdmux_terms_check_packet(responder, in);
-	return rdmux_strike_packet(responder, in);
+	return rdmux_inject_packet(responder, in);
 }
 
 void rdmux_hook_scatter(const struct rdmux_intake *in)
 {
 	if (rdmux_checking())
-		rdmux_loans_excuse_slice(in->iov, in->iov_count, in->packet.offset,
-					 in->packet.count);
+		rdmux_inflights_excuse_slice(in->iov, in->iov_count, in->packet.offset,
+					     in->packet.count);
 }
 
 bool rdmux_hook_access(const struct rdmux_region *region, uint64_t address, uint64_t length,
@@ -103,13 +103,13 @@ void rdmux_hook_taken(const struct rdmux_responder *responder, const struct rdmu
 		rdmux_trace_taken(responder, in);
 }
 
-bool rdmux_hook_watches_gates(void)
+bool rdmux_hook_watches_qpcs(void)
 {
-	return rdmux_outages_watch_gates();
+	return rdmux_outages_watch_qpcs();
 }
 
 void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_verdict *failure)
+			const struct rdmux_syndrome *failure)
 {
 	bool hidden =
 		channel->unreliable && failure && failure->reason != RDMUX_REASON_INJECTED_LOCAL;
@@ -118,7 +118,7 @@ void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *req
 }
 
 void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *request,
-			 const struct rdmux_verdict *failure)
+			 const struct rdmux_syndrome *failure)
 {
 	rdmux_trace_completed(channel, request, failure);
 	if (request->notes.is_copy) {
@@ -126,8 +126,8 @@ void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *re
 		return;
 	}
 	if (failure)
-		rdmux_hold_flush(channel);
-	else if (rdmux_hold_completion(channel, request))
+		rdmux_delay_flush(channel);
+	else if (rdmux_delay_completion(channel, request))
 		return;
 	if (channel->state != RDMUX_CHANNEL_CLOSED)
 		rdmux_hook_deliver(channel, request, failure);

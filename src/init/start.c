@@ -11,9 +11,9 @@
 #include "cm/bequest.h"
 #include "core/activity.h"
 #include "core/endpoint.h"
-#include "core/helper.h"
 #include "core/link.h"
 #include "core/poll_set.h"
+#include "core/progress_thread.h"
 #include "core/slot.h"
 #include "debug/check.h"
 #include "init/statistics.h"
@@ -144,7 +144,7 @@ static void after_fork_in_child(void)
 
 	rdmux_locks_free_all();
 	rdmux_share_fork_child();
-	rdmux_helper_forget();
+	rdmux_progress_thread_forget();
 	forget();
 	rdmux_dedicated_forget_counts();
 	has_run = false;
@@ -198,7 +198,7 @@ static int assemble(void)
 	if (!err)
 		err = failed("making the status page", rdmux_status_start());
 	if (!err)
-		err = failed("making the helper thread", rdmux_helper_start());
+		err = failed("making the helper thread", rdmux_progress_thread_start());
 	return err;
 }
 

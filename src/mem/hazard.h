@@ -2,7 +2,7 @@
  * hazard.h: how a peer says which key and endpoint it is using on the direct path.
  *
  * The initiator marks one of the link's hazard slots, then reads the target's table, copies, and
- * clears the slot. The target withdraws a key or shuts a gate, then waits until no slot names it.
+ * clears the slot. The target withdraws a key or shuts a QPC, then waits until no slot names it.
  * Both steps are sequentially consistent, so one of the two sees the other.
  */
 #ifndef RDMUX_MEM_HAZARD_H

@@ -90,20 +90,20 @@ static RDMUX_COLD enum rdmux_reason why_not_found(uint64_t key)
 	return RDMUX_REASON_NO_REGION;
 }
 
-struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
-					const struct rdmux_claim *claim,
-					struct rdmux_verdict *refusal)
+struct rdmux_region *rdmux_region_validate(uint32_t domain, uint64_t key,
+					   const struct rdmux_request_header *header,
+					   struct rdmux_syndrome *refusal)
 {
 	struct rdmux_region *region = find(domain, key);
 
 	if (!region) {
-		*refusal = (struct rdmux_verdict){ why_not_found(key), { key } };
+		*refusal = (struct rdmux_syndrome){ why_not_found(key), { key } };
 		return NULL;
 	}
 
 	struct rdmux_bounds bounds = bounds_of(region);
 
-	return rdmux_judge_access(&bounds, claim, refusal) ? region : NULL;
+	return rdmux_validate_access(&bounds, header, refusal) ? region : NULL;
 }
 
 /* The region whose share serves @region, if that has pages: after a fork it has none. */

@@ -14,7 +14,7 @@
 
 #include "mem/reach.h"
 #include "mem/share.h"
-#include "proto/gate.h"
+#include "proto/qpc.h"
 #include "util/compiler.h"
 
 struct rdmux_region {
@@ -70,8 +70,8 @@ RDMUX_API bool rdmux_region_in_use(const struct rdmux_region *region);
 RDMUX_API void rdmux_region_release(struct rdmux_region *region);
 
 /*
- * Engine lock. A local buffer may have lost its registration: requests and landings under way are
- * put to their owner's verify() before they are next touched. Withdrawing a region implies it.
+ * Engine lock. A local buffer may have lost its registration: requests and scatter lists under way
+ * are put to their owner's verify() before they are next touched. Withdrawing a region implies it.
  */
 RDMUX_API void rdmux_buffers_revoked(void);
 
@@ -80,13 +80,13 @@ RDMUX_API void rdmux_buffers_revoked(void);
 /* How often that has happened. It may be read without the lock. */
 extern _Atomic uint32_t rdmux_revocations;
 
-struct rdmux_claim;
-struct rdmux_verdict;
+struct rdmux_request_header;
+struct rdmux_syndrome;
 
-/* The region that allows @claim, of at least one byte, or NULL with the reason. */
-struct rdmux_region *rdmux_region_judge(uint32_t domain, uint64_t key,
-					const struct rdmux_claim *claim,
-					struct rdmux_verdict *refusal);
+/* The region that allows @header, of at least one byte, or NULL with the reason. */
+struct rdmux_region *rdmux_region_validate(uint32_t domain, uint64_t key,
+					   const struct rdmux_request_header *header,
+					   struct rdmux_syndrome *refusal);
 
 /* Finds the bytes->iov_len bytes that peers know by @address, and says how we reach them. */
 enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t address,

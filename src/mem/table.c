@@ -9,9 +9,9 @@
 #include "util/segment.h"
 
 /* The sequence numbers come first: their size is a multiple of any page size. */
-#define TABLE_OFFSET sizeof(struct rdmux_sequences)
+#define TABLE_OFFSET sizeof(struct rdmux_psns)
 
-_Static_assert(sizeof(struct rdmux_gate) % sizeof(uint64_t) == 0, "a gate is whole words");
+_Static_assert(sizeof(struct rdmux_qpc) % sizeof(uint64_t) == 0, "a gate is whole words");
 _Static_assert(sizeof(struct rdmux_entry) % sizeof(uint64_t) == 0, "an entry is whole words");
 
 struct rdmux_table_view rdmux_own_table;
@@ -21,15 +21,15 @@ void rdmux_table_unmap(struct rdmux_table_view *view)
 {
 	if (view->table)
 		munmap(view->table, sizeof(*view->table));
-	if (view->sequences)
-		munmap(view->sequences, sizeof(*view->sequences));
+	if (view->psns)
+		munmap(view->psns, sizeof(*view->psns));
 	*view = (struct rdmux_table_view){ 0 };
 }
 
 static int map(int fd, bool own, struct rdmux_table_view *view)
 {
-	view->sequences = rdmux_segment_map(fd, 0, sizeof(*view->sequences), true);
-	if (view->sequences)
+	view->psns = rdmux_segment_map(fd, 0, sizeof(*view->psns), true);
+	if (view->psns)
 		view->table = rdmux_segment_map(fd, TABLE_OFFSET, sizeof(*view->table), own);
 	if (view->table)
 		return 0;
@@ -104,12 +104,12 @@ static void write_record(_Atomic uint64_t *version, _Atomic uint64_t *words, siz
 	atomic_store_explicit(version, before + 2, memory_order_release);
 }
 
-void rdmux_table_set_gate(uint16_t endpoint, const struct rdmux_gate *gate)
+void rdmux_table_set_qpc(uint16_t endpoint, const struct rdmux_qpc *qpc)
 {
-	struct rdmux_gate_record *record = &rdmux_own_table.table->gates[endpoint];
+	struct rdmux_qpc_record *record = &rdmux_own_table.table->qpcs[endpoint];
 
 	write_record(&record->version, record->words, RDMUX_COUNT(record->words),
-		     (const uint8_t *)gate);
+		     (const uint8_t *)qpc);
 }
 
 static void set_entry(uint32_t index, const struct rdmux_entry *entry)

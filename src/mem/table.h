@@ -1,5 +1,5 @@
 /*
- * table.h: the gates and keys that a process publishes for the direct path.
+ * table.h: the QPCs and keys that a process publishes for the direct path.
  *
  * Peers map it read-only, except the sequence numbers. Each record has a version, which is odd
  * while its owner changes it, so readers take no lock and never wait: a record that is changing
@@ -16,8 +16,8 @@
 #include <stdint.h>
 #include <string.h>
 
-#include "mem/judge.h"
-#include "proto/gate.h"
+#include "mem/validate.h"
+#include "proto/qpc.h"
 #include "util/hash.h"
 
 #define RDMUX_TABLE_ENTRY_BITS 18
@@ -37,9 +37,9 @@ struct rdmux_entry {
 
 #define RDMUX_WORDS_OF(type) (sizeof(type) / sizeof(uint64_t))
 
-struct rdmux_gate_record {
+struct rdmux_qpc_record {
 	_Atomic uint64_t version;
-	_Atomic uint64_t words[RDMUX_WORDS_OF(struct rdmux_gate)];
+	_Atomic uint64_t words[RDMUX_WORDS_OF(struct rdmux_qpc)];
 };
 
 struct rdmux_entry_record {
@@ -48,16 +48,16 @@ struct rdmux_entry_record {
 };
 
 struct rdmux_table {
-	/* A robust futex of the helper thread: the kernel marks it before a death can be seen. */
+	/* A robust futex of the progress thread: the kernel marks it before a death can be seen. */
 	_Atomic uint32_t owner;
 	atomic_uint moving_pages; /* cross-memory attach must keep away */
 	uint64_t probe_address;   /* where the owner keeps its incarnation */
-	_Alignas(RDMUX_CACHE_LINE) struct rdmux_gate_record gates[RDMUX_ENDPOINTS];
+	_Alignas(RDMUX_CACHE_LINE) struct rdmux_qpc_record qpcs[RDMUX_ENDPOINTS];
 	struct rdmux_entry_record entries[RDMUX_TABLE_ENTRIES + RDMUX_TABLE_PROBES];
 };
 
 /* Written by whoever carries out an endpoint's request: the responder, or the initiator. */
-struct rdmux_sequences {
+struct rdmux_psns {
 	struct {
 		_Alignas(RDMUX_CACHE_LINE) _Atomic uint32_t next;
 	} of[RDMUX_ENDPOINTS];
@@ -65,7 +65,7 @@ struct rdmux_sequences {
 
 struct rdmux_table_view {
 	struct rdmux_table *table;
-	struct rdmux_sequences *sequences;
+	struct rdmux_psns *psns;
 };
 
 /* Our own. Its pointers are NULL while the engine is not started. */
@@ -74,10 +74,10 @@ extern struct rdmux_table_view rdmux_own_table;
 int rdmux_table_create(const uint64_t *incarnation);
 void rdmux_table_destroy(void);
 int rdmux_table_fd(void);
-/* Called by the helper thread, which lives as long as the program does. */
+/* Called by the progress thread, which lives as long as the program does. */
 void rdmux_table_tie_to_this_thread(void);
 
-void rdmux_table_set_gate(uint16_t endpoint, const struct rdmux_gate *gate);
+void rdmux_table_set_qpc(uint16_t endpoint, const struct rdmux_qpc *qpc);
 /* Returns the index for rdmux_table_remove, which is RDMUX_TABLE_NO_ENTRY if there is no room. */
 uint32_t rdmux_table_add(const struct rdmux_entry *entry);
 void rdmux_table_remove(uint32_t index);
@@ -102,7 +102,7 @@ static inline bool rdmux_table_owner_lives(const struct rdmux_table *table)
 static inline uint64_t rdmux_record_read(const _Atomic uint64_t *version,
 					 const _Atomic uint64_t *words, size_t count, uint8_t *to)
 {
-	/* Sequentially consistent, to come after the reader has marked its lane in use. */
+	/* Sequentially consistent, to come after the reader has marked its hazard slot in use. */
 	uint64_t before = atomic_load(version);
 
 #pragma GCC unroll 16

@@ -1,10 +1,10 @@
 /*
- * conn.h: a connection to one peer process. It moves frames, whole and in order, and knows
+ * conn.h: a connection to one peer process. It moves packets, whole and in order, and knows
  * nothing of their meaning. No call blocks.
  *
  * Threading: the sending calls (reserve, commit, flush) share one lock and all others another,
  *            both the caller's, so one of each kind can run at once.
- * Trust:     a frame's length is checked here; its bytes are whatever the peer likes.
+ * Trust:     a packet's length is checked here; its bytes are whatever the peer likes.
  */
 #ifndef RDMUX_NET_CONN_H
 #define RDMUX_NET_CONN_H
@@ -17,16 +17,16 @@
 
 #include "net/address.h"
 
-/* The most that a frame may carry besides conn->piece bytes of payload. */
+/* The most that a packet may carry besides conn->fragment bytes of payload. */
 #define RDMUX_CONN_HEAD_MAX 128
-/* So much of a frame, or all of a shorter one, is in memory when peek returns it. */
+/* So much of a packet, or all of a shorter one, is in memory when peek returns it. */
 #define RDMUX_CONN_PEEK_MIN 2048
 #define RDMUX_CONN_IOV_MAX 40
-#define RDMUX_CONN_PIECE_MAX ((size_t)256 << 10)
+#define RDMUX_CONN_FRAGMENT_MAX ((size_t)256 << 10)
 
 struct rdmux_conn;
 
-struct rdmux_conn_frame {
+struct rdmux_conn_packet {
 	const uint8_t *bytes; /* at any alignment */
 	uint32_t length;
 	uint32_t present; /* how many of them are at @bytes; pull fetches the rest */
@@ -39,11 +39,11 @@ struct rdmux_conn_ops {
 	 */
 	int (*greet)(struct rdmux_conn *conn);
 
-	/* Room for a frame of @length bytes in all: where its head goes, or NULL if it must wait.
+	/* Room for a packet of @length bytes in all: where its head goes, or NULL if it must wait.
 	 */
 	uint8_t *(*reserve)(struct rdmux_conn *conn, size_t length);
 	/*
-	 * Sends the reserved frame: the @head bytes written there, then @payload, which is not
+	 * Sends the reserved packet: the @head bytes written there, then @payload, which is not
 	 * used after the call. It may be held back until flush. Errors show up in peek.
 	 */
 	void (*commit)(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
@@ -52,31 +52,31 @@ struct rdmux_conn_ops {
 	bool (*flush)(struct rdmux_conn *conn);
 
 	/*
-	 * The next frame: 0, -EAGAIN, or, once all frames before it have been consumed, the error
+	 * The next packet: 0, -EAGAIN, or, once all packets before it have been consumed, the error
 	 * that ended the connection, with conn->why.
 	 */
-	int (*peek)(struct rdmux_conn *conn, struct rdmux_conn_frame *frame);
+	int (*peek)(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
 	/*
-	 * Reads on in a frame that was not wholly present, after which frame->bytes is stale.
-	 * @into holds no more than the frame has left. Returns the bytes read, 0 if none has come
-	 * yet, or an error as peek does. NULL if frames are always whole.
+	 * Reads on in a packet that was not wholly present, after which packet->bytes is stale.
+	 * @into holds no more than the packet has left. Returns the bytes read, 0 if none has come
+	 * yet, or an error as peek does. NULL if packets are always whole.
 	 */
 	ssize_t (*pull)(struct rdmux_conn *conn, const struct iovec *into, unsigned count);
-	/* Ends the frame, all of which has been present or pulled. */
+	/* Ends the packet, all of which has been present or pulled. */
 	void (*consume)(struct rdmux_conn *conn);
 
 	/*
-	 * Between hosts only. When the network has held frames up, conn->delays grows, and peek and
-	 * pull give nothing more until go_on. Meanwhile look_ahead returns each frame that has not
-	 * begun, whole and valid until the next call; or -EAGAIN; or the error that ended the
+	 * Between hosts only. When the network has held packets up, conn->delays grows, and peek
+	 * and pull give nothing more until go_on. Meanwhile look_ahead returns each packet that has
+	 * not begun, whole and valid until the next call; or -EAGAIN; or the error that ended the
 	 * connection, which is -ESHUTDOWN if the peer closed it in order.
 	 */
-	int (*look_ahead)(struct rdmux_conn *conn, struct rdmux_conn_frame *frame);
+	int (*look_ahead)(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
 	void (*go_on)(struct rdmux_conn *conn);
 
 	/*
-	 * The caller wants to stop polling, and to hear through conn->fd or the bell of any frame,
-	 * note or room. False if there is something to do already.
+	 * The caller wants to stop polling, and to hear through conn->fd or the doorbell of any
+	 * packet, note or room. False if there is something to do already.
 	 */
 	bool (*park)(struct rdmux_conn *conn);
 	/* conn->fd was reported ready with these epoll events. */
@@ -95,10 +95,10 @@ struct rdmux_conn_ops {
 struct rdmux_conn {
 	const struct rdmux_conn_ops *ops;
 	int fd;
-	uint32_t events; /* the epoll events that greet waits for */
-	uint32_t piece;  /* the most payload in one frame */
+	uint32_t events;   /* the epoll events that greet waits for */
+	uint32_t fragment; /* the most payload in one packet */
 	uint16_t delays;
-	bool stream; /* frames come through fd; otherwise shm/frames.h applies */
+	bool stream; /* packets come through fd; otherwise shm/packets.h applies */
 	struct rdmux_identity peer;
 	char why[160];
 };

@@ -1,5 +1,5 @@
 /*
- * door.h: a listening socket that the helper thread answers.
+ * door.h: a listening socket that the progress thread answers.
  *
  * Ownership: the door owns its socket, and closes it in the child of a fork.
  * Threading: hold the engine lock. The answer runs under it.

@@ -39,7 +39,7 @@ bool ofi_check_lend(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 	bool followed = is_followed(endpoint, &work->report);
 	bool copied = !fills && work->report.flags & FI_INJECT;
 	struct rdmux_call call;
-	struct rdmux_loan *loan = NULL;
+	struct rdmux_inflight *inflight = NULL;
 
 	if (!followed && !fills)
 		return false;
@@ -47,28 +47,30 @@ bool ofi_check_lend(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 	rdmux_engine_lock();
 	/* One with nothing to check still stands for its completion, should contexts repeat. */
 	if (followed)
-		loan = rdmux_loan_begin(&call, request->iov,
-					copied || !is_mapped(request) ? 0 : request->iov_count,
-					fills);
+		inflight = rdmux_inflight_begin(
+			&call, request->iov, copied || !is_mapped(request) ? 0 : request->iov_count,
+			fills);
 	else
-		rdmux_loans_excuse(request->iov, request->iov_count);
-	if (loan) {
-		loan->id = (uintptr_t)work->report.context;
-		loan->what = request->operation == RDMUX_SEND ? "send" : fills ? "read" : "write";
-		rdmux_list_append(&endpoint->tx.cq->loans, &loan->node);
+		rdmux_inflights_excuse(request->iov, request->iov_count);
+	if (inflight) {
+		inflight->id = (uintptr_t)work->report.context;
+		inflight->what = request->operation == RDMUX_SEND ? "send"
+				 : fills                          ? "read"
+								  : "write";
+		rdmux_list_append(&endpoint->tx.cq->inflights, &inflight->node);
 	}
 	rdmux_engine_unlock();
-	return loan;
+	return inflight;
 }
 
 void ofi_check_take_back(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 {
-	struct rdmux_list *loans = &endpoint->tx.cq->loans;
+	struct rdmux_list *inflights = &endpoint->tx.cq->inflights;
 
 	rdmux_engine_lock();
-	for (struct rdmux_list *node = loans->prev; node != loans; node = node->prev) {
-		if (rdmux_loan_of(node)->id == (uintptr_t)work->report.context) {
-			rdmux_loan_cancel(rdmux_loan_of(node));
+	for (struct rdmux_list *node = inflights->prev; node != inflights; node = node->prev) {
+		if (rdmux_inflight_of(node)->id == (uintptr_t)work->report.context) {
+			rdmux_inflight_cancel(rdmux_inflight_of(node));
 			break;
 		}
 	}
@@ -78,15 +80,15 @@ void ofi_check_take_back(struct ofi_endpoint *endpoint, const struct ofi_work *w
 /* Of requests that share a context, the program can assume no more than that the oldest is done. */
 static void settle(struct ofi_cq *cq, const void *context, bool success)
 {
-	rdmux_list_for_each(node, &cq->loans) {
-		struct rdmux_loan *loan = rdmux_loan_of(node);
+	rdmux_list_for_each(node, &cq->inflights) {
+		struct rdmux_inflight *inflight = rdmux_inflight_of(node);
 
-		if (loan->id != (uintptr_t)context)
+		if (inflight->id != (uintptr_t)context)
 			continue;
 		if (success)
-			rdmux_loan_end(loan, ID_NAME);
+			rdmux_inflight_end(inflight, ID_NAME);
 		else
-			rdmux_loan_cancel(loan);
+			rdmux_inflight_cancel(inflight);
 		return;
 	}
 }
@@ -146,7 +148,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 
 void ofi_check_cq(struct ofi_cq *cq)
 {
-	rdmux_list_init(&cq->loans);
+	rdmux_list_init(&cq->inflights);
 	if (!rdmux_checking())
 		return;
 	cq->checking_ops = ofi_cq_ops;
@@ -163,7 +165,7 @@ void ofi_check_forget(struct ofi_cq *cq)
 	if (!cq || !rdmux_checking())
 		return;
 	rdmux_engine_lock();
-	rdmux_loans_cancel(&cq->loans);
+	rdmux_inflights_cancel(&cq->inflights);
 	rdmux_engine_unlock();
 }
 

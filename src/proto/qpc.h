@@ -1,6 +1,6 @@
-/* gate.h: the numbers of endpoints, and which requests one lets in. */
-#ifndef RDMUX_PROTO_GATE_H
-#define RDMUX_PROTO_GATE_H
+/* qpc.h: the numbers of endpoints, and which requests one lets in. */
+#ifndef RDMUX_PROTO_QPC_H
+#define RDMUX_PROTO_QPC_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -12,7 +12,7 @@
 #define RDMUX_ENDPOINT_CONNECTIONS 1
 #define RDMUX_ENDPOINT_ANY 0
 
-#define RDMUX_SEQUENCE_MASK 0xffffffu
+#define RDMUX_PSN_MASK 0xffffffu
 
 enum rdmux_right {
 	RDMUX_RIGHT_WRITE = 1 << 0,
@@ -21,23 +21,23 @@ enum rdmux_right {
 	RDMUX_RIGHTS_ALL = RDMUX_RIGHT_WRITE | RDMUX_RIGHT_READ | RDMUX_RIGHT_ATOMIC,
 };
 
-enum rdmux_gate_state {
-	RDMUX_GATE_ABSENT,
-	RDMUX_GATE_RESET,
-	RDMUX_GATE_INIT,
-	RDMUX_GATE_OPEN,
-	RDMUX_GATE_ERROR,
+enum rdmux_qpc_state {
+	RDMUX_QPC_ABSENT,
+	RDMUX_QPC_RESET,
+	RDMUX_QPC_INIT,
+	RDMUX_QPC_OPEN,
+	RDMUX_QPC_ERROR,
 };
 
-struct rdmux_gate {
+struct rdmux_qpc {
 	uint64_t token;     /* a Q_Key, a DC key, the one peer allowed; 0 lets nothing else in */
 	uint32_t domain;    /* in which keys are looked up */
-	uint8_t state;      /* enum rdmux_gate_state */
+	uint8_t state;      /* enum rdmux_qpc_state */
 	uint8_t service;    /* enum rdmux_service */
 	uint8_t rights;     /* enum rdmux_right, needed besides the region's */
 	uint8_t mtu_shift;  /* if set, messages longer than either MTU need the two to agree */
 	uint8_t read_depth; /* the most that request->reads may be */
-	bool sequenced;     /* packet sequence numbers are checked */
+	bool checks_psn;    /* packet sequence numbers are checked */
 	bool watched;       /* every access goes to the responder, and to accessed() */
 };
 

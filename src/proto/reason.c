@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proto/gate.h"
+#include "proto/qpc.h"
 #include "proto/request.h"
 #include "util/settings.h"
 
@@ -17,7 +17,7 @@ static const enum rdmux_reason_class classes[RDMUX_REASONS] = {
 	[RDMUX_REASON_CLOSED] = RDMUX_CLASS_SILENT,
 	[RDMUX_REASON_WRONG_SERVICE] = RDMUX_CLASS_SILENT,
 	[RDMUX_REASON_WRONG_TOKEN] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_WRONG_SEQUENCE] = RDMUX_CLASS_SILENT,
+	[RDMUX_REASON_WRONG_PSN] = RDMUX_CLASS_SILENT,
 	[RDMUX_REASON_BUSY] = RDMUX_CLASS_SILENT,
 	[RDMUX_REASON_NO_RECEIVE] = RDMUX_CLASS_NOT_READY,
 	[RDMUX_REASON_NO_REGION] = RDMUX_CLASS_ACCESS,
@@ -60,7 +60,7 @@ static RDMUX_PRINTF(2, 3) const char *say(char *text, const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	vsnprintf(text, RDMUX_VERDICT_TEXT, format, arguments);
+	vsnprintf(text, RDMUX_SYNDROME_TEXT, format, arguments);
 	va_end(arguments);
 	return text;
 }
@@ -100,12 +100,12 @@ static const char *unreachable(uint64_t error, char *text)
 
 static const char *closed(uint64_t state, char *text)
 {
-	if (state == RDMUX_GATE_ABSENT)
+	if (state == RDMUX_QPC_ABSENT)
 		return say(text, "the peer's QP only sends; use the number of one that receives");
-	if (state == RDMUX_GATE_ERROR)
+	if (state == RDMUX_QPC_ERROR)
 		return say(text, "the peer's QP is in ERR; look for the first error on that side");
 	return say(text, "the peer's QP is still in %s; it must reach RTR before anything is sent",
-		   state == RDMUX_GATE_INIT ? "INIT" : "RESET");
+		   state == RDMUX_QPC_INIT ? "INIT" : "RESET");
 }
 
 static const char *wrong_token(const unsigned long long *detail, char *text)
@@ -206,12 +206,13 @@ static const char *refusal(enum rdmux_reason reason, const unsigned long long *d
 	}
 }
 
-const char *rdmux_verdict_text(const struct rdmux_verdict *verdict, char text[RDMUX_VERDICT_TEXT])
+const char *rdmux_syndrome_text(const struct rdmux_syndrome *syndrome,
+				char text[RDMUX_SYNDROME_TEXT])
 {
-	const unsigned long long detail[] = { verdict->detail[0], verdict->detail[1],
-					      verdict->detail[2] };
+	const unsigned long long detail[] = { syndrome->detail[0], syndrome->detail[1],
+					      syndrome->detail[2] };
 
-	switch (verdict->reason) {
+	switch (syndrome->reason) {
 	case RDMUX_REASON_UNREACHABLE:
 		return unreachable(detail[0], text);
 	case RDMUX_REASON_PEER_GONE:
@@ -233,7 +234,7 @@ const char *rdmux_verdict_text(const struct rdmux_verdict *verdict, char text[RD
 	case RDMUX_REASON_WRONG_ACCESS_KEY:
 		return say(text, "%#llx is not the access key that the DC target was created with",
 			   detail[0]);
-	case RDMUX_REASON_WRONG_SEQUENCE:
+	case RDMUX_REASON_WRONG_PSN:
 		return say(
 			text,
 			"the peer expects PSN %#llx, not %#llx; our sq_psn must equal its rq_psn",
@@ -255,6 +256,6 @@ const char *rdmux_verdict_text(const struct rdmux_verdict *verdict, char text[RD
 	case RDMUX_REASON_BUSY:
 		return say(text, "the peer is not keeping up with its receives");
 	default:
-		return refusal(verdict->reason, detail, text);
+		return refusal(syndrome->reason, detail, text);
 	}
 }

@@ -7,7 +7,7 @@
 
 #include "util/compiler.h"
 
-#define RDMUX_VERDICT_TEXT 256
+#define RDMUX_SYNDROME_TEXT 256
 
 /* What an adapter would make of a reason. A front end maps these to its own errors. */
 enum rdmux_reason_class {
@@ -24,12 +24,12 @@ enum rdmux_reason {
 	RDMUX_REASON_NONE,
 	RDMUX_REASON_UNREACHABLE, /* errno */
 	RDMUX_REASON_PEER_GONE,
-	RDMUX_REASON_LINK_SILENT,    /* milliseconds */
-	RDMUX_REASON_NO_ENDPOINT,    /* endpoint */
-	RDMUX_REASON_CLOSED,         /* enum rdmux_gate_state */
-	RDMUX_REASON_WRONG_SERVICE,  /* sent, expected */
-	RDMUX_REASON_WRONG_TOKEN,    /* sent, expected, service */
-	RDMUX_REASON_WRONG_SEQUENCE, /* sent, expected */
+	RDMUX_REASON_LINK_SILENT,   /* milliseconds */
+	RDMUX_REASON_NO_ENDPOINT,   /* endpoint */
+	RDMUX_REASON_CLOSED,        /* enum rdmux_qpc_state */
+	RDMUX_REASON_WRONG_SERVICE, /* sent, expected */
+	RDMUX_REASON_WRONG_TOKEN,   /* sent, expected, service */
+	RDMUX_REASON_WRONG_PSN,     /* sent, expected */
 	RDMUX_REASON_BUSY,       /* the receiver is behind; the one refusal that datagrams retry */
 	RDMUX_REASON_NO_RECEIVE, /* nanoseconds to wait before the next try */
 	RDMUX_REASON_NO_REGION,  /* key */
@@ -64,14 +64,14 @@ enum rdmux_reason {
 	RDMUX_REASONS
 };
 
-struct rdmux_verdict {
+struct rdmux_syndrome {
 	enum rdmux_reason reason;
 	uint64_t detail[3];
 };
 
-/* Fills in @verdict and is false, for `return rdmux_refuse(verdict, REASON, details...)`. */
-#define rdmux_refuse(verdict, why, ...)                                                            \
-	(*(verdict) = (struct rdmux_verdict){ .reason = (why), .detail = { __VA_ARGS__ } }, false)
+/* Fills in @syndrome and is false, for `return rdmux_refuse(syndrome, REASON, details...)`. */
+#define rdmux_refuse(syndrome, why, ...)                                                           \
+	(*(syndrome) = (struct rdmux_syndrome){ .reason = (why), .detail = { __VA_ARGS__ } }, false)
 
 static inline bool rdmux_reason_is_injected(enum rdmux_reason reason)
 {
@@ -81,7 +81,7 @@ static inline bool rdmux_reason_is_injected(enum rdmux_reason reason)
 RDMUX_API enum rdmux_reason_class rdmux_reason_class(enum rdmux_reason reason);
 
 /* Writes the cause and the likely fix as a clause without a full stop, and returns @text. */
-RDMUX_API const char *rdmux_verdict_text(const struct rdmux_verdict *verdict,
-					 char text[RDMUX_VERDICT_TEXT]);
+RDMUX_API const char *rdmux_syndrome_text(const struct rdmux_syndrome *syndrome,
+					  char text[RDMUX_SYNDROME_TEXT]);
 
 #endif

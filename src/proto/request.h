@@ -8,7 +8,7 @@
 
 #include "proto/counters.h"
 
-/* The most buffers of a request or a landing. */
+/* The most buffers of a request or a scatter list. */
 #define RDMUX_IOV_MAX 34
 
 /* These numbers are on the wire, as are the services'. */
@@ -75,13 +75,13 @@ struct rdmux_request {
 	uint8_t operation; /* enum rdmux_operation */
 	uint8_t flags;     /* enum rdmux_request_flag */
 	uint16_t marks;    /* the front end's own bits, for the target */
-	uint8_t reads; /* reads and atomics in flight with this one, for the gate's read_depth */
+	uint8_t reads;     /* reads and atomics in flight with this one, for the QPC's read_depth */
 	uint8_t atomic_op, atomic_type;
 	uint8_t iov_count;
 	/* The source of a send or write; where a read's bytes or an atomic's old values go. */
 	const struct iovec *iov;
 	uint64_t length; /* their sum; an atomic that fetches nothing has no buffer, but a length */
-	uint64_t token;  /* must equal the gate's */
+	uint64_t token;  /* must equal the QPC's */
 	union {
 		uint64_t key;
 		uint64_t tag; /* of a send: the front end's own */
@@ -96,7 +96,7 @@ struct rdmux_request {
 	uint64_t direct_start, direct_end; /* the bytes that the direct path has carried */
 	struct rdmux_request_notes notes;
 	uint64_t msn; /* once it has been sent */
-	uint32_t sequence;
+	uint32_t psn;
 	uint32_t revocations;
 };
 

@@ -17,7 +17,7 @@
 #include "util/settings.h"
 
 #define RDMUX_STATUS_FILE "rdmux-status"
-/* Changes with anything in this file, and with the direct path's lanes. */
+/* Changes with anything in this file, and with the direct path's hazard slots. */
 #define RDMUX_STATUS_LAYOUT 2
 
 #define RDMUX_STATUS_LINKS 4096
@@ -47,7 +47,7 @@ struct rdmux_status_link {
 	_Atomic uint32_t cma_error; /* 0 while cross-memory attach works */
 	/* The link's segment, or -1, and where in it the direct path counts. */
 	int32_t segment;
-	uint32_t our_lanes, their_lanes;
+	uint32_t our_hazards, their_hazards;
 	/* Its messages, by front end under the engine lock, and then those of verbs by poll set. */
 	struct {
 		_Alignas(RDMUX_CACHE_LINE) struct rdmux_count count;
@@ -98,7 +98,7 @@ struct rdmux_status_endpoint {
 	struct rdmux_status_stream stream;
 	struct rdmux_status_description description;
 	uint32_t errors, refusals;
-	struct rdmux_verdict last_refusal;
+	struct rdmux_syndrome last_refusal;
 	char last_error[64];
 };
 

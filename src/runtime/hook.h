@@ -22,7 +22,7 @@ struct rdmux_intake;
 struct rdmux_region;
 struct rdmux_request;
 struct rdmux_responder;
-struct rdmux_verdict;
+struct rdmux_syndrome;
 
 enum rdmux_hook {
 	RDMUX_HOOK_FAULT = 1 << 0,
@@ -65,7 +65,7 @@ RDMUX_COLD enum rdmux_hook_step rdmux_hook_start(struct rdmux_channel *channel,
 
 /* The oldest request was refused, and may be tried again. */
 RDMUX_COLD void rdmux_hook_refused(struct rdmux_channel *channel,
-				   const struct rdmux_verdict *refusal);
+				   const struct rdmux_syndrome *refusal);
 
 /* Before the channel forgets its requests. */
 RDMUX_COLD void rdmux_hook_close(struct rdmux_channel *channel);
@@ -82,14 +82,14 @@ RDMUX_COLD bool rdmux_hook_access(const struct rdmux_region *region, uint64_t ad
 RDMUX_COLD void rdmux_hook_taken(const struct rdmux_responder *responder,
 				 const struct rdmux_intake *in);
 /* Must all requests be kept from the direct path, so that the responder sees them? */
-bool rdmux_hook_watches_gates(void);
+bool rdmux_hook_watches_qpcs(void);
 
 /* The end of rdmux_hook_complete, which a fault may put off: the front end gets its request. */
 void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_verdict *failure);
+			const struct rdmux_syndrome *failure);
 
 /* In place of the channel's complete(). */
 RDMUX_COLD void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *request,
-				    const struct rdmux_verdict *failure);
+				    const struct rdmux_syndrome *failure);
 
 #endif

@@ -266,12 +266,13 @@ void rdmux_status_error(struct rdmux_status_endpoint *record, const char *status
 	rdmux_status_end(&record->stamp);
 }
 
-void rdmux_status_refusal(struct rdmux_status_endpoint *record, const struct rdmux_verdict *verdict)
+void rdmux_status_refusal(struct rdmux_status_endpoint *record,
+			  const struct rdmux_syndrome *syndrome)
 {
 	if (!record)
 		return;
 	rdmux_status_begin(&record->stamp);
 	record->refusals++;
-	record->last_refusal = *verdict;
+	record->last_refusal = *syndrome;
 	rdmux_status_end(&record->stamp);
 }

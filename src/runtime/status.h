@@ -42,7 +42,7 @@ static inline void rdmux_status_step(_Atomic uint32_t *figure)
 
 /* A request was refused, and may yet be tried again. @record may be NULL. */
 void rdmux_status_refusal(struct rdmux_status_endpoint *record,
-			  const struct rdmux_verdict *verdict);
+			  const struct rdmux_syndrome *syndrome);
 
 /* Engine lock, for this and all that follow. Makes the page, for the engine's identity. */
 int rdmux_status_start(void);

@@ -11,9 +11,9 @@
 
 /* ThreadSanitizer starts a thread of its own with the first that the process starts. */
 #ifdef __SANITIZE_THREAD__
-#define THREADS_PER_HELPER 2
+#define THREADS_PER_PROGRESS_THREAD 2
 #else
-#define THREADS_PER_HELPER 1
+#define THREADS_PER_PROGRESS_THREAD 1
 #endif
 
 /* PF_EXITING, in the ninth field of a thread's stat file. */
@@ -23,11 +23,11 @@
 #define MOST_ROUNDS 1000
 #define ROUND_NANOSECONDS 50000
 
-static atomic_bool helper_running;
+static atomic_bool progress_thread_running;
 
-void rdmux_threads_note_helper(bool running)
+void rdmux_threads_note_progress_thread(bool running)
 {
-	atomic_store(&helper_running, running);
+	atomic_store(&progress_thread_running, running);
 }
 
 /* For a path to a thread's folder. */
@@ -82,7 +82,8 @@ static bool more_are_living_than(int folder, long allowed)
 
 bool rdmux_threads_exceed(unsigned count)
 {
-	long allowed = count + (atomic_load(&helper_running) ? THREADS_PER_HELPER : 0);
+	long allowed =
+		count + (atomic_load(&progress_thread_running) ? THREADS_PER_PROGRESS_THREAD : 0);
 	int folder = rdmux_system_open("/proc/self/task", O_RDONLY | O_DIRECTORY);
 	bool more = true;
 

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 /* Says whether one of the process's threads is the engine's own. */
-void rdmux_threads_note_helper(bool running);
+void rdmux_threads_note_progress_thread(bool running);
 
 /*
  * Has the program more than @count threads that can still run its code? Also true if /proc does not

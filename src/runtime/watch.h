@@ -1,5 +1,5 @@
 /*
- * watch.h: descriptors that the helper thread waits on, level-triggered. Hold the engine lock for
+ * watch.h: descriptors that the progress thread waits on, level-triggered. Hold the engine lock for
  * every call; the callbacks run under it.
  */
 #ifndef RDMUX_RUNTIME_WATCH_H

@@ -11,7 +11,7 @@
 #define KNOWN_MAX 65536
 
 static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
-		     const struct rdmux_verdict *failure)
+		     const struct rdmux_syndrome *failure)
 {
 	struct rdmux_scif_remote *remote =
 		rdmux_container_of(channel, struct rdmux_scif_remote, channel);
@@ -72,9 +72,9 @@ int rdmux_scif_remote_reach(struct rdmux_scif_endpoint *endpoint)
 	return create(endpoint);
 }
 
-static RDMUX_COLD int error_of(const struct rdmux_verdict *failure)
+static RDMUX_COLD int error_of(const struct rdmux_syndrome *failure)
 {
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 	int err;
 
 	switch (failure->reason) {
@@ -98,7 +98,7 @@ static RDMUX_COLD int error_of(const struct rdmux_verdict *failure)
 			return -ECONNRESET;
 		err = -ENXIO;
 	}
-	rdmux_explain("a SCIF copy failed: %s", rdmux_verdict_text(failure, text));
+	rdmux_explain("a SCIF copy failed: %s", rdmux_syndrome_text(failure, text));
 	return err;
 }
 

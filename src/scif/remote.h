@@ -17,8 +17,8 @@ struct rdmux_scif_remote {
 	uint64_t incarnation, token;
 	struct rdmux_lock lock;
 	struct rdmux_channel channel;
-	atomic_uint pending;          /* requests */
-	struct rdmux_verdict failure; /* of the first that failed */
+	atomic_uint pending;           /* requests */
+	struct rdmux_syndrome failure; /* of the first that failed */
 };
 
 /* Makes sure that the endpoint has a remote of this process. -ENXIO if the peer has no window. */

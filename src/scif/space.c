@@ -24,7 +24,7 @@ static void describe_pages(const struct rdmux_share *share, uint64_t position,
 }
 
 static bool accept_question(struct rdmux_endpoint *door, const struct rdmux_message *message,
-			    struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+			    struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	return true;
 }
@@ -62,10 +62,10 @@ static const struct rdmux_endpoint_ops door_ops = {
 /* The answer is watched, so it is read under the engine lock, and never half written. */
 static int open_door(struct rdmux_scif_space *space, uint64_t token)
 {
-	const struct rdmux_gate gate = {
+	const struct rdmux_qpc qpc = {
 		.token = token,
 		.domain = rdmux_domain_allocate(),
-		.state = RDMUX_GATE_OPEN,
+		.state = RDMUX_QPC_OPEN,
 		.service = RDMUX_SERVICE_SCIF,
 		.rights = RDMUX_RIGHT_READ | RDMUX_RIGHT_WRITE,
 	};
@@ -74,7 +74,7 @@ static int open_door(struct rdmux_scif_space *space, uint64_t token)
 	if (err)
 		return err;
 	space->answer_region = (struct rdmux_region){
-		.domain = gate.domain,
+		.domain = qpc.domain,
 		.rights = RDMUX_RIGHT_READ,
 		.key = RDMUX_SCIF_ANSWER_KEY,
 		.length = sizeof(space->answer),
@@ -85,7 +85,7 @@ static int open_door(struct rdmux_scif_space *space, uint64_t token)
 	if (err)
 		rdmux_endpoint_close(&space->door);
 	else
-		rdmux_endpoint_set_gate(&space->door, &gate);
+		rdmux_endpoint_set_qpc(&space->door, &qpc);
 	return err;
 }
 
@@ -138,7 +138,7 @@ static void free_all(struct rdmux_scif_ranges *ranges)
 	free(ranges->at);
 }
 
-/* The gate shuts first, so that the peer is told of our end and not of a missing window. */
+/* The QPC shuts first, so that the peer is told of our end and not of a missing window. */
 void rdmux_scif_space_destroy(struct rdmux_scif_space *space)
 {
 	rdmux_engine_lock();
@@ -251,7 +251,7 @@ int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_
 	if (!window)
 		return -ENOMEM;
 	window->region = (struct rdmux_region){
-		.domain = space->door.gate.domain,
+		.domain = space->door.qpc.domain,
 		.rights = rights,
 		.key = ++space->last_key,
 		.base = offset,

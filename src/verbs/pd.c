@@ -10,7 +10,7 @@
 #define KNOWN_FIELDS                                                                               \
 	(IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS | IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
 
-/* It spares no lock: the helper thread completes a QP's requests too. */
+/* It spares no lock: the progress thread completes a QP's requests too. */
 struct thread_domain {
 	struct ibv_td ibv;
 	atomic_uint users; /* parent domains */

@@ -115,10 +115,10 @@ static void describe(struct rdmux_qp *qp, struct ibv_context *context,
 	qp->receive_cq = attr->recv_cq;
 	qp->events = RDMUX_EVENT_TALLY(&qp->ibv, events_completed);
 	rdmux_list_init(&qp->attachments);
-	rdmux_list_init(&qp->landing);
+	rdmux_list_init(&qp->arriving);
 	rdmux_list_init(&qp->handles);
 	rdmux_destinations_init(&qp->destinations);
-	rdmux_task_init(&qp->trouble, rdmux_qp_handle_trouble);
+	rdmux_task_init(&qp->deferred, rdmux_qp_handle_deferred);
 }
 
 /* QPs that share an SRQ share a set, so that its receives need no lock. XRC's are in the engine's.
@@ -380,12 +380,12 @@ RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int 
 	if (attr_mask & IBV_QP_RATE_LIMIT)
 		attr->rate_limit = 0;
 	attr->qp_state = attr->cur_qp_state = ibv_qp->state = rdmux_qp_state(qp);
-	if (qp->endpoint.gate.sequenced && attr->qp_state >= IBV_QPS_RTR)
-		attr->rq_psn = rdmux_endpoint_sequence(&qp->endpoint);
+	if (qp->endpoint.qpc.checks_psn && attr->qp_state >= IBV_QPS_RTR)
+		attr->rq_psn = rdmux_endpoint_psn(&qp->endpoint);
 	attr->sq_draining = attr->qp_state == IBV_QPS_SQD && rdmux_send_under_way(&qp->sends);
-	if (qp->endpoint.gate.sequenced && qp->channel.ops &&
+	if (qp->endpoint.qpc.checks_psn && qp->channel.ops &&
 	    (attr->qp_state == IBV_QPS_RTS || attr->qp_state == IBV_QPS_SQD))
-		attr->sq_psn = qp->channel.sequence;
+		attr->sq_psn = qp->channel.psn;
 	rdmux_unlock(&qp->lock);
 	rdmux_engine_unlock();
 

@@ -63,11 +63,11 @@ struct rdmux_qp {
 	uint32_t last_receive; /* for rdmux_cq_push */
 	struct rdmux_starved starved;
 	struct rdmux_list attachments; /* to multicast groups */
-	struct rdmux_list landing;     /* receives that a message is being written to */
+	struct rdmux_list arriving;    /* receives that a message is being written to */
 
 	bool established; /* a message has come */
 
-	struct rdmux_task trouble; /* does what was found, without the engine lock, to need it */
+	struct rdmux_task deferred; /* does what was found, without the engine lock, to need it */
 	atomic_bool lost_completion;
 	struct rdmux_event_tally events;
 	struct rdmux_status_endpoint *shown;
@@ -122,7 +122,7 @@ static RDMUX_TEMPLATE void rdmux_qp_report(struct rdmux_qp *qp, struct ibv_cq *c
 {
 	if (rdmux_unlikely(!rdmux_cq_push(rdmux_cq(cq), completion, last, solicited))) {
 		qp->lost_completion = true;
-		rdmux_task_defer(&qp->trouble);
+		rdmux_task_defer(&qp->deferred);
 	}
 }
 
@@ -168,7 +168,7 @@ void rdmux_qp_shut(struct rdmux_qp *qp, enum ibv_qp_state state);
 void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 			   const struct rdmux_route *route, uint32_t qp_number);
 
-void rdmux_qp_handle_trouble(struct rdmux_task *task);
+void rdmux_qp_handle_deferred(struct rdmux_task *task);
 const char *rdmux_qp_state_name(enum ibv_qp_state state);
 
 /* The context's operations. */

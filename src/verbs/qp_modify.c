@@ -163,8 +163,8 @@ static void store(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int 
 		if (mask & attributes[i].bit)
 			memcpy((char *)kept + attributes[i].offset,
 			       (const char *)attr + attributes[i].offset, attributes[i].size);
-	kept->rq_psn &= RDMUX_SEQUENCE_MASK;
-	kept->sq_psn &= RDMUX_SEQUENCE_MASK;
+	kept->rq_psn &= RDMUX_PSN_MASK;
+	kept->sq_psn &= RDMUX_PSN_MASK;
 	kept->dest_qp_num &= RDMUX_QP_NUMBER_MASK;
 	kept->timeout &= TIMER_MASK;
 	kept->min_rnr_timer &= TIMER_MASK;
@@ -194,9 +194,9 @@ RDMUX_API int ibv_modify_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int
 	struct rdmux_qp *qp = rdmux_qp_meant(ibv_qp);
 
 	rdmux_engine_lock();
-	bool was_open = qp->endpoint.gate.state >= RDMUX_GATE_OPEN;
+	bool was_open = qp->endpoint.qpc.state >= RDMUX_QPC_OPEN;
 	int err = rdmux_qp_modify(qp, attr, attr_mask);
-	bool is_open = qp->endpoint.gate.state == RDMUX_GATE_OPEN;
+	bool is_open = qp->endpoint.qpc.state == RDMUX_QPC_OPEN;
 
 	ibv_qp->state = qp->ibv.state;
 	rdmux_engine_unlock();

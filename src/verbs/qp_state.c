@@ -1,4 +1,4 @@
-/* qp_state.c: what each state of a QP means for its gate, its channels and its queues. */
+/* qp_state.c: what each state of a QP means for its QPC, its channels and its queues. */
 #include "net/address.h"
 #include "runtime/engine.h"
 #include "verbs/mr.h"
@@ -12,15 +12,12 @@
 
 static const struct {
 	const char *name;
-	enum rdmux_gate_state gate;
+	enum rdmux_qpc_state qpc;
 } states[RDMUX_QP_STATES] = {
-	[IBV_QPS_RESET] = { "RESET", RDMUX_GATE_RESET },
-	[IBV_QPS_INIT] = { "INIT", RDMUX_GATE_INIT },
-	[IBV_QPS_RTR] = { "RTR", RDMUX_GATE_OPEN },
-	[IBV_QPS_RTS] = { "RTS", RDMUX_GATE_OPEN },
-	[IBV_QPS_SQD] = { "SQD", RDMUX_GATE_OPEN },
-	[IBV_QPS_SQE] = { "SQE", RDMUX_GATE_OPEN },
-	[IBV_QPS_ERR] = { "ERR", RDMUX_GATE_ERROR },
+	[IBV_QPS_RESET] = { "RESET", RDMUX_QPC_RESET }, [IBV_QPS_INIT] = { "INIT", RDMUX_QPC_INIT },
+	[IBV_QPS_RTR] = { "RTR", RDMUX_QPC_OPEN },      [IBV_QPS_RTS] = { "RTS", RDMUX_QPC_OPEN },
+	[IBV_QPS_SQD] = { "SQD", RDMUX_QPC_OPEN },      [IBV_QPS_SQE] = { "SQE", RDMUX_QPC_OPEN },
+	[IBV_QPS_ERR] = { "ERR", RDMUX_QPC_ERROR },
 };
 
 const char *rdmux_qp_state_name(enum ibv_qp_state state)
@@ -33,28 +30,28 @@ static uint8_t mtu_shift(const struct rdmux_qp *qp)
 	return qp->type->addressed || !qp->attr.path_mtu ? 0 : rdmux_mtu_shift(qp->attr.path_mtu);
 }
 
-static uint64_t gate_token(const struct rdmux_qp *qp)
+static uint64_t qpc_token(const struct rdmux_qp *qp)
 {
 	/* An XRC target's is set by its requests. */
 	if (qp->xrc.domain)
-		return qp->endpoint.gate.token;
+		return qp->endpoint.qpc.token;
 	return qp->type->service == RDMUX_SERVICE_UD ? qp->attr.qkey : qp->peer_token;
 }
 
-static void set_gate(struct rdmux_qp *qp)
+static void set_qpc(struct rdmux_qp *qp)
 {
-	const struct rdmux_gate gate = {
-		.token = gate_token(qp),
+	const struct rdmux_qpc qpc = {
+		.token = qpc_token(qp),
 		.domain = qp->domain,
-		.state = qp->type->sends_only ? RDMUX_GATE_ABSENT : states[rdmux_qp_state(qp)].gate,
+		.state = qp->type->sends_only ? RDMUX_QPC_ABSENT : states[rdmux_qp_state(qp)].qpc,
 		.service = qp->type->service,
 		.rights = rdmux_rights_from_access(qp->attr.qp_access_flags),
 		.mtu_shift = mtu_shift(qp),
 		.read_depth = qp->type->addressed ? RDMUX_MAX_READS : qp->attr.max_dest_rd_atomic,
-		.sequenced = qp->type->reliable && !qp->type->addressed,
+		.checks_psn = qp->type->reliable && !qp->type->addressed,
 	};
 
-	rdmux_endpoint_set_gate(&qp->endpoint, &gate);
+	rdmux_endpoint_set_qpc(&qp->endpoint, &qpc);
 }
 
 /*
@@ -76,7 +73,7 @@ static void choose_tokens(struct rdmux_qp *qp)
 	}
 }
 
-static uint64_t patience(const struct ibv_qp_attr *attr)
+static uint64_t timeout(const struct ibv_qp_attr *attr)
 {
 	return attr->timeout ? (ACK_TIMEOUT_UNIT << attr->timeout) * (attr->retry_cnt + 1u)
 			     : RDMUX_FOREVER;
@@ -98,11 +95,11 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 		.mtu_shift = mtu_shift(qp),
 		.read_depth = qp->attr.max_rd_atomic,
 		.unreliable = !qp->type->reliable,
-		.sequence = qp->attr.sq_psn,
+		.psn = qp->attr.sq_psn,
 		.shown = qp->shown,
 	};
 	if (qp->type->reliable) {
-		channel->patience = patience(&qp->attr);
+		channel->timeout = timeout(&qp->attr);
 		channel->not_ready_retries = qp->attr.rnr_retry == RDMUX_RNR_RETRY_FOREVER
 						     ? RDMUX_RETRY_FOREVER
 						     : qp->attr.rnr_retry;
@@ -125,7 +122,7 @@ static void start_receiving(struct rdmux_qp *qp)
 	choose_tokens(qp);
 	if (qp->xrc.domain)
 		rdmux_xrc_target_start(qp);
-	rdmux_endpoint_set_sequence(&qp->endpoint, qp->attr.rq_psn);
+	rdmux_endpoint_set_psn(&qp->endpoint, qp->attr.rq_psn);
 }
 
 static void start_sending(struct rdmux_qp *qp)
@@ -156,7 +153,7 @@ static void retune(struct rdmux_qp *qp)
 {
 	if (qp->type->addressed)
 		return;
-	qp->attr.sq_psn = qp->channel.sequence;
+	qp->attr.sq_psn = qp->channel.psn;
 	close_channels(qp);
 	rdmux_destinations_clear(&qp->destinations);
 	choose_tokens(qp);
@@ -167,7 +164,7 @@ static void reset(struct rdmux_qp *qp)
 {
 	close_channels(qp);
 	rdmux_destinations_clear(&qp->destinations);
-	rdmux_task_cancel(&qp->trouble);
+	rdmux_task_cancel(&qp->deferred);
 	if (qp->ibv.send_cq)
 		rdmux_cq_purge(rdmux_cq(qp->ibv.send_cq), qp->ibv.qp_num,
 			       qp->sends.last_completion);
@@ -190,7 +187,7 @@ static void harvest(struct rdmux_qp *qp)
 		rdmux_destinations_visit(&qp->destinations, rdmux_channel_harvest);
 }
 
-static void gate_sends(struct rdmux_qp *qp, enum ibv_qp_state state)
+static void qpc_sends(struct rdmux_qp *qp, enum ibv_qp_state state)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
 	bool turns =
@@ -215,7 +212,7 @@ void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
 		start_receiving(qp);
 	if (!changed && was_paused)
 		retune(qp);
-	set_gate(qp);
+	set_qpc(qp);
 	if (!changed)
 		return;
 
@@ -230,7 +227,7 @@ void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
 		harvest(qp);
 		close_channels(qp);
 	}
-	gate_sends(qp, state);
+	qpc_sends(qp, state);
 	rdmux_send_advance(qp);
 	if (state == IBV_QPS_ERR) {
 		rdmux_responder_flush(qp);
@@ -251,9 +248,9 @@ void rdmux_qp_shut(struct rdmux_qp *qp, enum ibv_qp_state state)
 	rdmux_unlock(&qp->lock);
 }
 
-void rdmux_qp_handle_trouble(struct rdmux_task *task)
+void rdmux_qp_handle_deferred(struct rdmux_task *task)
 {
-	struct rdmux_qp *qp = rdmux_container_of(task, struct rdmux_qp, trouble);
+	struct rdmux_qp *qp = rdmux_container_of(task, struct rdmux_qp, deferred);
 
 	rdmux_lock(&qp->lock);
 	if (qp->lost_completion && rdmux_qp_state(qp) != IBV_QPS_ERR) {

@@ -21,7 +21,7 @@ struct rdmux_qp_move {
 struct rdmux_channel_ops;
 struct rdmux_endpoint_ops;
 struct rdmux_qp;
-struct rdmux_verdict;
+struct rdmux_syndrome;
 
 struct rdmux_qp_type {
 	const char *name;
@@ -34,7 +34,7 @@ struct rdmux_qp_type {
 	uint32_t opcodes; /* a bit for each ibv_wr_opcode, as in IBV_QP_EX_WITH_* */
 	uint32_t max_message;
 	/* A type that has this outlives the faults of those who send to it, and hears of them. */
-	void (*refused)(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_verdict *refusal);
+	void (*refused)(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_syndrome *refusal);
 	/* Optional: these take the place of the usual ones. */
 	const struct rdmux_channel_ops *channel_ops;
 	const struct rdmux_endpoint_ops *endpoint_ops;

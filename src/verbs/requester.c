@@ -220,7 +220,7 @@ static bool may_start(struct rdmux_qp *qp, const struct rdmux_wqe *wqe)
 	if (wqe->opcode == &rdmux_opcodes[RDMUX_WR_NOTHING])
 		return true;
 	if (wqe == qp->sends.oldest && !rdmux_engine_is_exclusive())
-		rdmux_task_defer(&qp->trouble);
+		rdmux_task_defer(&qp->deferred);
 	return wqe == qp->sends.oldest && rdmux_engine_is_exclusive();
 }
 

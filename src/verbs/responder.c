@@ -96,7 +96,7 @@ static uint64_t rnr_delay(unsigned code)
 	return unit * (2 + code % 2) << (code / 2 - 1);
 }
 
-static RDMUX_COLD bool refuse_unready(struct rdmux_qp *qp, struct rdmux_verdict *refusal)
+static RDMUX_COLD bool refuse_unready(struct rdmux_qp *qp, struct rdmux_syndrome *refusal)
 {
 	if (!rdmux_engine_is_exclusive())
 		return false;
@@ -109,7 +109,7 @@ static RDMUX_COLD bool refuse_unready(struct rdmux_qp *qp, struct rdmux_verdict 
 }
 
 static RDMUX_COLD bool refuse_buffer(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
-				     const struct ibv_sge *sge, struct rdmux_verdict *refusal)
+				     const struct ibv_sge *sge, struct rdmux_syndrome *refusal)
 {
 	char text[RDMUX_KEY_TEXT];
 
@@ -124,7 +124,7 @@ static RDMUX_COLD bool refuse_buffer(struct rdmux_qp *qp, const struct rdmux_rec
 
 static RDMUX_COLD bool refuse_length(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
 				     const struct rdmux_message *message, uint64_t room,
-				     struct rdmux_verdict *refusal)
+				     struct rdmux_syndrome *refusal)
 {
 	char text[RDMUX_KEY_TEXT];
 
@@ -164,24 +164,24 @@ static void build_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
 	memcpy(bytes, &grh, sizeof(grh));
 }
 
-/* Writes the GRH, if the datagram has one, and leaves the landing with what comes after it. */
+/* Writes the GRH, if the datagram has one, and leaves the scatter list with what comes after it. */
 static RDMUX_APART void place_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
-				  struct rdmux_landing *landing)
+				  struct rdmux_scatter_list *scatter)
 {
 	uint8_t grh[sizeof(struct ibv_grh)];
 
 	if (message->marks & RDMUX_MARK_GRH) {
 		build_grh(qp, message, grh);
-		rdmux_iov_scatter(landing->iov, landing->iov_count, 0, grh, sizeof(grh));
+		rdmux_iov_scatter(scatter->iov, scatter->iov_count, 0, grh, sizeof(grh));
 	}
-	landing->iov_count = rdmux_iov_slice(landing->iov, landing->iov_count, sizeof(grh),
-					     message->length, landing->iov);
+	scatter->iov_count = rdmux_iov_slice(scatter->iov, scatter->iov_count, sizeof(grh),
+					     message->length, scatter->iov);
 }
 
 /* Returns how many scatter entries that takes, or -1. */
 static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
-			const struct rdmux_message *message, struct rdmux_landing *landing,
-			struct rdmux_verdict *refusal)
+			const struct rdmux_message *message, struct rdmux_scatter_list *scatter,
+			struct rdmux_syndrome *refusal)
 {
 	uint64_t needed = qp->type->grh_room + message->length;
 	uint64_t room = 0;
@@ -195,37 +195,37 @@ static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe
 		return -1;
 	}
 	if (rdmux_checking())
-		rdmux_check_landing(wqe->sges, count, qp->receives->domain, qp->type->grh_room);
+		rdmux_check_scatter(wqe->sges, count, qp->receives->domain, qp->type->grh_room);
 
 	const struct ibv_sge *refused =
-		rdmux_sges_resolve(wqe->sges, count, qp->receives->domain, true, landing->iov);
+		rdmux_sges_resolve(wqe->sges, count, qp->receives->domain, true, scatter->iov);
 
 	if (rdmux_unlikely(refused)) {
 		refuse_buffer(qp, wqe, refused, refusal);
 		return -1;
 	}
-	landing->iov_count = count;
+	scatter->iov_count = count;
 	if (qp->type->grh_room)
-		place_grh(qp, message, landing);
+		place_grh(qp, message, scatter);
 	return (int)count;
 }
 
 static RDMUX_COLD bool may_invalidate(struct rdmux_endpoint *endpoint,
 				      const struct rdmux_message *message,
-				      struct rdmux_verdict *refusal)
+				      struct rdmux_syndrome *refusal)
 {
 	if (!rdmux_engine_is_exclusive())
 		return false;
 	if (rdmux_window_of_peer(rdmux_qp_of_endpoint(endpoint), (uint32_t)message->data))
 		return true;
-	*refusal =
-		(struct rdmux_verdict){ RDMUX_REASON_NOT_INVALIDABLE, { (uint32_t)message->data } };
+	*refusal = (struct rdmux_syndrome){ RDMUX_REASON_NOT_INVALIDABLE,
+					    { (uint32_t)message->data } };
 	rdmux_responder_refused(endpoint, message, refusal);
 	return false;
 }
 
 static RDMUX_APART bool passes_rare_checks(struct rdmux_qp *qp, const struct rdmux_message *message,
-					   struct rdmux_verdict *refusal)
+					   struct rdmux_syndrome *refusal)
 {
 	if (message->length > qp->type->max_message || message->operation == RDMUX_ATOMIC)
 		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
@@ -242,8 +242,8 @@ static RDMUX_APART bool passes_rare_checks(struct rdmux_qp *qp, const struct rdm
 }
 
 static RDMUX_APART bool keep(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
-			     int sges_in_use, struct rdmux_landing *landing,
-			     struct rdmux_verdict *refusal)
+			     int sges_in_use, struct rdmux_scatter_list *scatter,
+			     struct rdmux_syndrome *refusal)
 {
 	struct rdmux_receive *receive = rdmux_receive_copy(wqe);
 
@@ -251,8 +251,8 @@ static RDMUX_APART bool keep(struct rdmux_qp *qp, const struct rdmux_receive_wqe
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_MEMORY, 0);
 	take(qp, wqe);
 	receive->sges_in_use = (uint32_t)sges_in_use;
-	rdmux_list_append(&qp->landing, &receive->node);
-	landing->cookie = (uintptr_t)receive;
+	rdmux_list_append(&qp->arriving, &receive->node);
+	scatter->cookie = (uintptr_t)receive;
 	return true;
 }
 
@@ -293,7 +293,8 @@ static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdm
 
 static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
 				      const struct rdmux_message *message,
-				      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+				      struct rdmux_scatter_list *scatter,
+				      struct rdmux_syndrome *refusal)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 
@@ -309,35 +310,35 @@ static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
 		return refuse_unready(qp, refusal);
 
 	int in_use = message->operation == RDMUX_SEND
-			     ? find_buffers(qp, wqe, message, landing, refusal)
+			     ? find_buffers(qp, wqe, message, scatter, refusal)
 			     : 0;
 
 	if (rdmux_unlikely(in_use < 0))
 		return false;
 	if (!message->whole)
-		return keep(qp, wqe, in_use, landing, refusal);
-	landing->cookie = take(qp, wqe);
+		return keep(qp, wqe, in_use, scatter, refusal);
+	scatter->cookie = take(qp, wqe);
 	return true;
 }
 
 static RDMUX_APART RDMUX_FLAT bool receive_any(struct rdmux_endpoint *endpoint,
 					       const struct rdmux_message *message,
-					       struct rdmux_verdict *refusal)
+					       struct rdmux_syndrome *refusal)
 {
-	struct rdmux_landing landing;
+	struct rdmux_scatter_list scatter;
 
-	landing.iov_count = 0;
-	if (!accept_message(endpoint, message, &landing, refusal))
+	scatter.iov_count = 0;
+	if (!accept_message(endpoint, message, &scatter, refusal))
 		return false;
-	rdmux_iov_scatter(landing.iov, landing.iov_count, 0, message->payload, message->length);
-	deliver(endpoint, message, landing.cookie);
+	rdmux_iov_scatter(scatter.iov, scatter.iov_count, 0, message->payload, message->length);
+	deliver(endpoint, message, scatter.cookie);
 	return true;
 }
 
 /* Most sends fit the first buffer of the next receive. */
 static RDMUX_FLAT bool receive_message(struct rdmux_endpoint *endpoint,
 				       const struct rdmux_message *message,
-				       struct rdmux_verdict *refusal)
+				       struct rdmux_syndrome *refusal)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	const struct rdmux_receive_wqe *wqe = rdmux_receive_peek(qp->receives);
@@ -380,7 +381,7 @@ bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 
 /* Senders of unreliable messages hear nothing, so the cause can be told only here. */
 void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			     const struct rdmux_verdict *refusal)
+			     const struct rdmux_syndrome *refusal)
 {
 	static const uint8_t event_of_class[] = {
 		[RDMUX_CLASS_ACCESS] = IBV_EVENT_QP_ACCESS_ERR,
@@ -391,7 +392,7 @@ void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	enum rdmux_reason_class class = rdmux_reason_class(refusal->reason);
 	bool retried = class == RDMUX_CLASS_SILENT || class == RDMUX_CLASS_NOT_READY;
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 
 	if (qp->type->reliable && retried)
 		return;
@@ -401,7 +402,7 @@ void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux
 	}
 	rdmux_explain("QP %#x %s a request from QP %#x: %s", qp->ibv.qp_num,
 		      qp->type->reliable ? "went to ERR on refusing" : "dropped", sender(message),
-		      rdmux_verdict_text(refusal, text));
+		      rdmux_syndrome_text(refusal, text));
 	if (qp->type->reliable) {
 		rdmux_qp_raise(qp, event_of_class[class]);
 		rdmux_qp_shut(qp, IBV_QPS_ERR);
@@ -420,7 +421,7 @@ const struct rdmux_endpoint_ops rdmux_responder_ops = {
 
 RDMUX_APART void rdmux_responder_flush(struct rdmux_qp *qp)
 {
-	rdmux_list_for_each(node, &qp->landing)
+	rdmux_list_for_each(node, &qp->arriving)
 		report_error(qp, finish(rdmux_container_of(node, struct rdmux_receive, node)),
 			     IBV_WC_WR_FLUSH_ERR);
 
@@ -433,7 +434,7 @@ RDMUX_APART void rdmux_responder_flush(struct rdmux_qp *qp)
 
 void rdmux_responder_reset(struct rdmux_qp *qp)
 {
-	rdmux_list_for_each(node, &qp->landing)
+	rdmux_list_for_each(node, &qp->arriving)
 		rdmux_receive_put_back(qp->receives,
 				       rdmux_container_of(node, struct rdmux_receive, node));
 	rdmux_receive_queue_reset(&qp->own_receives);

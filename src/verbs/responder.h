@@ -11,12 +11,12 @@ extern const struct rdmux_endpoint_ops rdmux_responder_ops;
 void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie);
 bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie);
 void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			     const struct rdmux_verdict *refusal);
+			     const struct rdmux_syndrome *refusal);
 
-/* With the gate shut: completes the QP's receives in error. Those waiting in an SRQ stay. */
+/* With the QPC shut: completes the QP's receives in error. Those waiting in an SRQ stay. */
 void rdmux_responder_flush(struct rdmux_qp *qp);
 
-/* With the gate shut and the CQ purged: forgets the QP's receives. An SRQ gets its own back. */
+/* With the QPC shut and the CQ purged: forgets the QP's receives. An SRQ gets its own back. */
 void rdmux_responder_reset(struct rdmux_qp *qp);
 
 #endif

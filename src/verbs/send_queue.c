@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdalign.h>
 
-#include "debug/check/loan.h"
+#include "debug/check/inflight.h"
 #include "util/fault_spec.h"
 #include "verbs/check/check.h"
 #include "verbs/keys.h"
@@ -23,7 +23,7 @@ static const uint8_t status_of_class[] = {
 	[RDMUX_CLASS_LOCAL] = IBV_WC_LOC_PROT_ERR,
 };
 
-static enum ibv_wc_status status_of(const struct rdmux_verdict *failure)
+static enum ibv_wc_status status_of(const struct rdmux_syndrome *failure)
 {
 	static const uint8_t injected[RDMUX_STATUSES] = {
 		[RDMUX_STATUS_LOCAL_LENGTH] = IBV_WC_LOC_LEN_ERR,
@@ -53,7 +53,7 @@ int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 		.always = signal_all ? IBV_SEND_SIGNALED : 0,
 		.stride = size + -size % alignof(struct rdmux_wqe),
 	};
-	rdmux_list_init(&queue->loans);
+	rdmux_list_init(&queue->inflights);
 	queue->ring = rdmux_ring_allocate(pd, RDMUX_RING_SEND, queue->depth + 1, queue->stride);
 	if (!queue->ring)
 		return -ENOMEM;
@@ -137,7 +137,7 @@ static RDMUX_COLD void halt(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv
 static RDMUX_APART void go_on(struct rdmux_qp *qp)
 {
 	if (rdmux_send_queue_failed(&qp->sends))
-		rdmux_task_defer(&qp->trouble);
+		rdmux_task_defer(&qp->deferred);
 	else
 		rdmux_send_advance(qp);
 }
@@ -179,7 +179,7 @@ void rdmux_send_queue_flush(struct rdmux_qp *qp)
 
 void rdmux_send_queue_reset(struct rdmux_send_queue *queue)
 {
-	rdmux_loans_cancel(&queue->loans);
+	rdmux_inflights_cancel(&queue->inflights);
 	queue->posted = queue->returns.slots;
 	rdmux_status_set(&queue->returns.shown->entered, queue->posted);
 	queue->reads_posted = queue->returns.reads;
@@ -192,7 +192,7 @@ void rdmux_send_queue_reset(struct rdmux_send_queue *queue)
 /* The engine knows nothing of routes, nor that an lkey is an rkey less one bit. */
 static const char *cause_text(const struct rdmux_channel *channel,
 			      const struct rdmux_request *request,
-			      const struct rdmux_verdict *failure, char text[RDMUX_VERDICT_TEXT])
+			      const struct rdmux_syndrome *failure, char text[RDMUX_SYNDROME_TEXT])
 {
 	if (channel->endpoint == RDMUX_ENDPOINT_ANY)
 		return "no QP can have the address that it was sent to; check dlid or dgid in "
@@ -201,15 +201,15 @@ static const char *cause_text(const struct rdmux_channel *channel,
 	    !(request->key & RDMUX_RKEY_BIT))
 		return "its key is no rkey, which has the top bit set; the peer may have sent its "
 		       "lkey instead";
-	return rdmux_verdict_text(failure, text);
+	return rdmux_syndrome_text(failure, text);
 }
 
 static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_wqe *wqe,
-			    const struct rdmux_verdict *failure)
+			    const struct rdmux_syndrome *failure)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
 	enum ibv_wc_status status = status_of(failure);
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 
 	rdmux_explain("QP %#x: %s with wr_id %#" PRIx64 " to QP %#x failed with \"%s\": %s",
 		      qp->ibv.qp_num, wqe->opcode->name, wqe->wr_id,
@@ -224,7 +224,7 @@ static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_wqe *wqe
 }
 
 static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
-		     const struct rdmux_verdict *failure)
+		     const struct rdmux_syndrome *failure)
 {
 	if (channel->service == RDMUX_SERVICE_DC && !failure)
 		rdmux_destination_note_taken(channel, request->token);

@@ -49,7 +49,7 @@ struct rdmux_send_queue {
 	bool only_safe_sends;                     /* DC */
 	bool alone;                               /* XRC: nothing may start beside it */
 
-	struct rdmux_list loans; /* under --check and the engine lock */
+	struct rdmux_list inflights; /* under --check and the engine lock */
 };
 
 /* send_queue.c */

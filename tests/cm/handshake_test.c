@@ -199,7 +199,7 @@ static void whatever_the_sides_do_closing_one_ends_the_other(void **state)
 static int completed;
 
 static void count_completion(struct rdmux_channel *channel, struct rdmux_request *request,
-			     const struct rdmux_verdict *failure)
+			     const struct rdmux_syndrome *failure)
 {
 	completed++;
 }

@@ -15,7 +15,7 @@
 #include "core/link.h"
 #include "core/progress.h"
 #include "init/start.h"
-#include "mem/judge.h"
+#include "mem/validate.h"
 #include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/settings.h"
@@ -27,7 +27,7 @@
 	for (uint64_t deadline = rdmux_now() + 60 * RDMUX_SECOND; !(condition); rdmux_progress(0)) \
 	assert_true(rdmux_now() < deadline)
 
-/* A channel and the endpoint that it leads to. Callbacks may run on the helper thread. */
+/* A channel and the endpoint that it leads to. Callbacks may run on the progress thread. */
 struct pair {
 	struct rdmux_lock lock;
 	struct rdmux_channel channel;
@@ -44,7 +44,7 @@ struct pair {
 static uint32_t domain;
 
 static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
-		     const struct rdmux_verdict *failure)
+		     const struct rdmux_syndrome *failure)
 {
 	struct pair *pair = rdmux_container_of(channel, struct pair, channel);
 
@@ -62,7 +62,7 @@ static struct pair *pair_of(struct rdmux_endpoint *endpoint)
 }
 
 static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+			   struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	struct pair *pair = pair_of(endpoint);
 
@@ -73,8 +73,8 @@ static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_m
 		rdmux_channel_close(&pair->channel);
 		rdmux_unlock(&pair->lock);
 	}
-	landing->iov[0] = (struct iovec){ pair->landing, pair->room };
-	landing->iov_count = 1;
+	scatter->iov[0] = (struct iovec){ pair->landing, pair->room };
+	scatter->iov_count = 1;
 	pair->accepted++;
 	return true;
 }
@@ -113,12 +113,12 @@ static void pair_open(struct pair *pair, size_t room)
 	rdmux_engine_lock();
 	assert_int_equal(rdmux_endpoint_open(&pair->endpoint, &endpoint_ops, RDMUX_ENDPOINT_ANY),
 			 0);
-	rdmux_endpoint_set_gate(&pair->endpoint, &(struct rdmux_gate){
-							 .domain = domain,
-							 .state = RDMUX_GATE_OPEN,
-							 .service = RDMUX_SERVICE_LIBFABRIC,
-							 .rights = RDMUX_RIGHTS_ALL,
-						 });
+	rdmux_endpoint_set_qpc(&pair->endpoint, &(struct rdmux_qpc){
+							.domain = domain,
+							.state = RDMUX_QPC_OPEN,
+							.service = RDMUX_SERVICE_LIBFABRIC,
+							.rights = RDMUX_RIGHTS_ALL,
+						});
 	pair->channel = (struct rdmux_channel){
 		.ops = &channel_ops,
 		.lock = &pair->lock,
@@ -361,7 +361,7 @@ static void pass_cancellation_point(struct rdmux_task *task)
 	points_passed++;
 }
 
-/* Often enough that the helper thread does not run all the tasks. */
+/* Often enough that the progress thread does not run all the tasks. */
 enum {
 	TASKS = 1000
 };
@@ -409,15 +409,15 @@ static void range_check_agrees_with_arithmetic_that_cannot_wrap(void **state)
 		struct rdmux_bounds bounds = { .rights = RDMUX_RIGHT_WRITE,
 					       .base = near_an_edge(&seed),
 					       .length = near_an_edge(&seed) };
-		struct rdmux_claim claim = { .operation = RDMUX_WRITE,
-					     .address = near_an_edge(&seed),
-					     .length = near_an_edge(&seed) };
-		struct rdmux_verdict verdict;
+		struct rdmux_request_header claim = { .operation = RDMUX_WRITE,
+						      .address = near_an_edge(&seed),
+						      .length = near_an_edge(&seed) };
+		struct rdmux_syndrome syndrome;
 		bool within = claim.address >= bounds.base &&
 			      (__uint128_t)claim.address + claim.length <=
 				      (__uint128_t)bounds.base + bounds.length;
 
-		assert_int_equal(rdmux_judge_access(&bounds, &claim, &verdict), within);
+		assert_int_equal(rdmux_validate_access(&bounds, &claim, &syndrome), within);
 		allowed += within;
 	}
 	assert_true(allowed > 1000);
@@ -425,14 +425,14 @@ static void range_check_agrees_with_arithmetic_that_cannot_wrap(void **state)
 
 static void every_reason_has_a_text_of_its_own(void **state)
 {
-	static char texts[RDMUX_REASONS][RDMUX_VERDICT_TEXT];
+	static char texts[RDMUX_REASONS][RDMUX_SYNDROME_TEXT];
 
 	for (unsigned reason = 1; reason < RDMUX_REASONS; reason++) {
-		struct rdmux_verdict verdict = { reason,
-						 { RDMUX_RIGHT_READ, UINT64_MAX, UINT64_MAX } };
+		struct rdmux_syndrome syndrome = { reason,
+						   { RDMUX_RIGHT_READ, UINT64_MAX, UINT64_MAX } };
 
-		assert_in_range(strlen(rdmux_verdict_text(&verdict, texts[reason])), 10,
-				RDMUX_VERDICT_TEXT - 2);
+		assert_in_range(strlen(rdmux_syndrome_text(&syndrome, texts[reason])), 10,
+				RDMUX_SYNDROME_TEXT - 2);
 		/* The injected ones differ only in their class. */
 		for (unsigned other = 1; other < reason && !strstr(texts[reason], "injected");
 		     other++)

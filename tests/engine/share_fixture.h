@@ -128,7 +128,7 @@ static inline int start_helper(void **state)
 {
 	pthread_t helper;
 
-	rdmux_threads_note_helper(true);
+	rdmux_threads_note_progress_thread(true);
 	return rdmux_share_start() || pthread_create(&helper, NULL, idle, NULL) ||
 	       pthread_detach(helper);
 }

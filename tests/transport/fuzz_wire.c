@@ -57,16 +57,16 @@ static _Noreturn void broken(const char *promise)
 }
 
 static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+			   struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	uint8_t *start = areas[LANDING].iov_base;
 
 	if (message->marks & 1)
 		return rdmux_refuse(refusal, message->marks & 2 ? RDMUX_REASON_BUSY
 								: RDMUX_REASON_NO_RECEIVE);
-	landing->iov[0] = (struct iovec){ start, 7 };
-	landing->iov[1] = (struct iovec){ start + 7, area_bytes[LANDING] - 7 };
-	landing->iov_count = 2;
+	scatter->iov[0] = (struct iovec){ start, 7 };
+	scatter->iov[1] = (struct iovec){ start + 7, area_bytes[LANDING] - 7 };
+	scatter->iov_count = 2;
 	open_messages++;
 	return true;
 }
@@ -84,7 +84,7 @@ static void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message 
 }
 
 static void refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-		    const struct rdmux_verdict *refusal)
+		    const struct rdmux_syndrome *refusal)
 {
 	fuzz_tally.refusals++;
 }
@@ -95,13 +95,13 @@ static void accessed(struct rdmux_endpoint *endpoint, const struct rdmux_message
 }
 
 static void complete(struct rdmux_channel *from, struct rdmux_request *request,
-		     const struct rdmux_verdict *failure)
+		     const struct rdmux_syndrome *failure)
 {
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 
 	require(request == &requests[completed++]);
 	if (failure)
-		require(*rdmux_verdict_text(failure, text));
+		require(*rdmux_syndrome_text(failure, text));
 	else
 		fuzz_tally.successes++;
 }
@@ -147,22 +147,22 @@ static void set_up(void)
 	peer.address.slot ^= 1;
 	peer.incarnation = ~peer.incarnation;
 
-	struct rdmux_gate gate = {
+	struct rdmux_qpc qpc = {
 		.token = FUZZ_TOKEN,
 		.domain = rdmux_domain_allocate(),
-		.state = RDMUX_GATE_OPEN,
+		.state = RDMUX_QPC_OPEN,
 		.service = RDMUX_SERVICE_RC,
 		.rights = RDMUX_RIGHTS_ALL,
 		.read_depth = 4,
 	};
 
-	lay_out_memory(gate.domain);
+	lay_out_memory(qpc.domain);
 	rdmux_engine_lock();
 	for (unsigned i = 0; i < RDMUX_COUNT(endpoints); i++) {
 		require(!rdmux_endpoint_open(&endpoints[i], &ops, FUZZ_ENDPOINT + i));
-		gate.sequenced = i;
-		gate.watched = i;
-		rdmux_endpoint_set_gate(&endpoints[i], &gate);
+		qpc.checks_psn = i;
+		qpc.watched = i;
+		rdmux_endpoint_set_qpc(&endpoints[i], &qpc);
 	}
 	rdmux_engine_unlock();
 }
@@ -270,7 +270,7 @@ static void settle(bool asked)
 	for (unsigned i = 0; i < RDMUX_COUNT(writable); i++)
 		memset(areas[writable[i]].iov_base, writable[i], area_bytes[writable[i]]);
 	require(!memcmp(memory, pristine, sizeof(memory)));
-	rdmux_endpoint_set_sequence(&endpoints[1], 0);
+	rdmux_endpoint_set_psn(&endpoints[1], 0);
 	rdmux_engine_unlock();
 }
 

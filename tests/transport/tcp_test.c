@@ -21,7 +21,7 @@ struct ends {
 	int listener;
 };
 
-static uint8_t source[2 * RDMUX_STREAM_FRAME_MAX], sink[RDMUX_STREAM_FRAME_MAX];
+static uint8_t source[2 * RDMUX_STREAM_PACKET_MAX], sink[RDMUX_STREAM_PACKET_MAX];
 
 static void await(int fd, short events)
 {
@@ -104,13 +104,13 @@ struct shape {
 
 static struct shape shape_of(unsigned number)
 {
-	static const size_t limits[] = { 1, 9, 300, 5000, 40000, RDMUX_STREAM_PIECE };
+	static const size_t limits[] = { 1, 9, 300, 5000, 40000, RDMUX_STREAM_FRAGMENT };
 	unsigned short seed[3] = { number * 40503, number / 16, 7 };
 	size_t limit = limits[(number / 16 * 2654435761u >> 16) % RDMUX_COUNT(limits)];
 	size_t head = 1 + nrand48(seed) % RDMUX_CONN_HEAD_MAX;
 	size_t payload = number % 16 ? nrand48(seed) % limit : limit;
 
-	return (struct shape){ source + nrand48(seed) % RDMUX_STREAM_FRAME_MAX, head,
+	return (struct shape){ source + nrand48(seed) % RDMUX_STREAM_PACKET_MAX, head,
 			       head + payload };
 }
 
@@ -130,11 +130,11 @@ static bool try_send(struct rdmux_conn *conn, struct shape shape)
 	return true;
 }
 
-static int await_frame(struct ends *ends, struct rdmux_conn_frame *frame)
+static int await_packet(struct ends *ends, struct rdmux_conn_packet *packet)
 {
 	int err;
 
-	while ((err = ends->to->ops->peek(ends->to, frame)) == -EAGAIN) {
+	while ((err = ends->to->ops->peek(ends->to, packet)) == -EAGAIN) {
 		assert_true(ends->to->ops->park(ends->to));
 		if (!ends->from || ends->from->ops->flush(ends->from))
 			await(ends->to->fd, POLLIN);
@@ -142,16 +142,16 @@ static int await_frame(struct ends *ends, struct rdmux_conn_frame *frame)
 	return err;
 }
 
-static void expect_frame(struct ends *ends, struct shape shape)
+static void expect_packet(struct ends *ends, struct shape shape)
 {
 	struct rdmux_conn *conn = ends->to;
-	struct rdmux_conn_frame frame;
+	struct rdmux_conn_packet packet;
 
-	assert_int_equal(await_frame(ends, &frame), 0);
-	assert_int_equal(frame.length, shape.length);
-	assert_in_range(frame.present, RDMUX_MIN(shape.length, RDMUX_CONN_PEEK_MIN), shape.length);
-	memcpy(sink, frame.bytes, frame.present);
-	for (size_t done = frame.present; done < shape.length;) {
+	assert_int_equal(await_packet(ends, &packet), 0);
+	assert_int_equal(packet.length, shape.length);
+	assert_in_range(packet.present, RDMUX_MIN(shape.length, RDMUX_CONN_PEEK_MIN), shape.length);
+	memcpy(sink, packet.bytes, packet.present);
+	for (size_t done = packet.present; done < shape.length;) {
 		size_t left = shape.length - done;
 		size_t wanted = random() % 2 ? left : 1 + random() % left;
 		size_t first = random() % wanted;
@@ -192,7 +192,7 @@ static void each_end_learns_who_the_other_is(void **state)
 	assert_int_equal(rdmux_tcp_listen(&ends->answerer.address), -EADDRINUSE);
 }
 
-static void frames_of_all_sizes_arrive_whole_and_in_order(void **state)
+static void packets_of_all_sizes_arrive_whole_and_in_order(void **state)
 {
 	struct ends *ends = *state;
 	unsigned sent = 0, received = 0;
@@ -204,11 +204,11 @@ static void frames_of_all_sizes_arrive_whole_and_in_order(void **state)
 		     burst--)
 			sent++;
 		for (unsigned burst = random() % 64; burst && received < sent; burst--)
-			expect_frame(ends, shape_of(received++));
+			expect_packet(ends, shape_of(received++));
 	}
 }
 
-static void small_frames_wait_for_a_flush_and_are_read_together(void **state)
+static void small_packets_wait_for_a_flush_and_are_read_together(void **state)
 {
 	struct ends *ends = *state;
 	struct shape small = { source, 16, 24 };
@@ -217,11 +217,11 @@ static void small_frames_wait_for_a_flush_and_are_read_together(void **state)
 	for (unsigned i = 0; i < 100; i++)
 		assert_true(try_send(ends->from, small));
 	assert_int_equal(recv(ends->to->fd, &byte, 1, MSG_PEEK), -1);
-	expect_frame(ends, small);
+	expect_packet(ends, small);
 	assert_int_equal(recv(ends->to->fd, &byte, 1, MSG_PEEK), -1);
 	for (unsigned i = 1; i < 100; i++) {
 		assert_false(ends->to->ops->park(ends->to));
-		expect_frame(ends, small);
+		expect_packet(ends, small);
 	}
 	assert_true(ends->to->ops->park(ends->to));
 }
@@ -234,7 +234,7 @@ static void a_sender_asks_to_hear_of_room_only_while_it_holds_bytes(void **state
 	assert_true(ends->from->ops->park(ends->from));
 	assert_int_equal(ends->from->events, EPOLLIN | EPOLLOUT);
 	for (unsigned i = 0; i < count; i++)
-		expect_frame(ends, shape_of(i));
+		expect_packet(ends, shape_of(i));
 	assert_true(ends->from->ops->park(ends->from));
 	assert_int_equal(ends->from->events, EPOLLIN);
 }
@@ -253,51 +253,51 @@ static void a_peer_that_does_not_read_is_not_silent(void **state)
 		assert_true(++tries < 1000);
 }
 
-static void frames_sent_before_a_close_come_before_its_error(void **state)
+static void packets_sent_before_a_close_come_before_its_error(void **state)
 {
 	struct ends *ends = *state;
-	struct rdmux_conn_frame frame;
+	struct rdmux_conn_packet packet;
 
 	assert_true(try_send(ends->to, shape_of(0)));
 	ends->to->ops->flush(ends->to);
 	await(ends->from->fd, POLLIN);
 	assert_true(try_send(ends->from, (struct shape){ source, 5, 3000 }));
 	hang_up(&ends->from);
-	expect_frame(ends, (struct shape){ source, 5, 3000 });
-	assert_int_equal(await_frame(ends, &frame), -ECONNRESET);
+	expect_packet(ends, (struct shape){ source, 5, 3000 });
+	assert_int_equal(await_packet(ends, &packet), -ECONNRESET);
 	assert_non_null(strstr(ends->to->why, "has ended"));
 }
 
 static void sending_to_a_closed_peer_raises_no_signal_and_holds_nothing(void **state)
 {
 	struct ends *ends = *state;
-	struct rdmux_conn_frame frame;
+	struct rdmux_conn_packet packet;
 
 	hang_up(&ends->from);
 	for (unsigned i = 0; i < 200; i++)
 		try_send(ends->to, shape_of(i));
-	assert_int_equal(await_frame(ends, &frame), -ECONNRESET);
+	assert_int_equal(await_packet(ends, &packet), -ECONNRESET);
 	assert_true(ends->to->ops->flush(ends->to));
 }
 
 static void expect_length_refused(struct ends *ends, uint32_t length)
 {
-	struct rdmux_conn_frame frame;
+	struct rdmux_conn_packet packet;
 
 	length = htole32(length);
 	assert_int_equal(write(ends->from->fd, &length, sizeof(length)), sizeof(length));
-	assert_int_equal(await_frame(ends, &frame), -EPROTO);
-	assert_int_equal(await_frame(ends, &frame), -EPROTO);
+	assert_int_equal(await_packet(ends, &packet), -EPROTO);
+	assert_int_equal(await_packet(ends, &packet), -EPROTO);
 }
 
-static void an_empty_frame_ends_the_connection(void **state)
+static void an_empty_packet_ends_the_connection(void **state)
 {
 	expect_length_refused(*state, 0);
 }
 
-static void an_overlong_frame_ends_the_connection(void **state)
+static void an_overlong_packet_ends_the_connection(void **state)
 {
-	expect_length_refused(*state, RDMUX_STREAM_FRAME_MAX + 1);
+	expect_length_refused(*state, RDMUX_STREAM_PACKET_MAX + 1);
 }
 
 static void another_slot_than_the_one_called_is_refused(void **state)
@@ -315,13 +315,13 @@ static void another_slot_than_the_one_called_is_refused(void **state)
 static void *exchange_while_cancelled(void *argument)
 {
 	struct ends *ends = argument;
-	struct rdmux_conn_frame frame;
+	struct rdmux_conn_packet packet;
 
 	pthread_cancel(pthread_self());
-	try_send(ends->from, (struct shape){ source, 1, RDMUX_STREAM_PIECE });
+	try_send(ends->from, (struct shape){ source, 1, RDMUX_STREAM_FRAGMENT });
 	try_send(ends->from, (struct shape){ source, 1, 2 });
 	ends->from->ops->flush(ends->from);
-	while (ends->to->ops->peek(ends->to, &frame) == -EAGAIN)
+	while (ends->to->ops->peek(ends->to, &packet) == -EAGAIN)
 		;
 	ends->to->ops->pull(ends->to, &(struct iovec){ sink, 1000 }, 1);
 	hang_up(&ends->from);
@@ -346,14 +346,14 @@ int main(void)
 		CONNECTED(each_end_learns_who_the_other_is),
 		cmocka_unit_test_setup_teardown(each_end_learns_who_the_other_is, connect_ipv6,
 						disconnect),
-		CONNECTED(frames_of_all_sizes_arrive_whole_and_in_order),
-		CONNECTED(small_frames_wait_for_a_flush_and_are_read_together),
+		CONNECTED(packets_of_all_sizes_arrive_whole_and_in_order),
+		CONNECTED(small_packets_wait_for_a_flush_and_are_read_together),
 		CONNECTED(a_sender_asks_to_hear_of_room_only_while_it_holds_bytes),
 		CONNECTED(a_peer_that_does_not_read_is_not_silent),
-		CONNECTED(frames_sent_before_a_close_come_before_its_error),
+		CONNECTED(packets_sent_before_a_close_come_before_its_error),
 		CONNECTED(sending_to_a_closed_peer_raises_no_signal_and_holds_nothing),
-		CONNECTED(an_empty_frame_ends_the_connection),
-		CONNECTED(an_overlong_frame_ends_the_connection),
+		CONNECTED(an_empty_packet_ends_the_connection),
+		CONNECTED(an_overlong_packet_ends_the_connection),
 		cmocka_unit_test_teardown(another_slot_than_the_one_called_is_refused, disconnect),
 		CONNECTED(no_call_is_a_cancellation_point),
 	};

@@ -1,4 +1,4 @@
-#include "debug/check/loan.h"
+#include "debug/check/inflight.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -12,7 +12,7 @@
 
 #define PARTS_OF_A_BUFFER 32
 #define SMALLEST_PART 8
-#define LANES 4
+#define HAZARDS 4
 
 static struct rdmux_list sources = RDMUX_LIST_INIT(sources);
 static struct rdmux_list sinks = RDMUX_LIST_INIT(sinks);
@@ -24,20 +24,20 @@ static uint64_t mix(uint64_t state, uint64_t word)
 	return state << 29 | state >> 35;
 }
 
-/* Several lanes, to keep up with a copy. */
+/* Several hazard slots, to keep up with a copy. */
 static uint64_t digest_of(const uint8_t *bytes, size_t length)
 {
-	uint64_t lanes[LANES] = { 0 }, word, digest = 0;
+	uint64_t hazards[HAZARDS] = { 0 }, word, digest = 0;
 
-	for (; length >= sizeof(lanes); length -= sizeof(lanes)) {
+	for (; length >= sizeof(hazards); length -= sizeof(hazards)) {
 #pragma GCC unroll 4
-		for (unsigned i = 0; i < LANES; i++, bytes += sizeof(word)) {
+		for (unsigned i = 0; i < HAZARDS; i++, bytes += sizeof(word)) {
 			memcpy(&word, bytes, sizeof(word));
-			lanes[i] = mix(lanes[i], word);
+			hazards[i] = mix(hazards[i], word);
 		}
 	}
-	for (unsigned i = 0; i < LANES; i++)
-		digest = mix(digest, lanes[i]);
+	for (unsigned i = 0; i < HAZARDS; i++)
+		digest = mix(digest, hazards[i]);
 	while (length--)
 		digest = mix(digest, *bytes++);
 	return digest;
@@ -60,147 +60,148 @@ static size_t count_parts(const struct iovec *iov, unsigned count)
 	return parts;
 }
 
-static void add_buffer(struct rdmux_loan *loan, const uint8_t *start, size_t length)
+static void add_buffer(struct rdmux_inflight *inflight, const uint8_t *start, size_t length)
 {
-	size_t step = loan->fills ? length : part_length(length);
+	size_t step = inflight->fills ? length : part_length(length);
 
-	loan->first = RDMUX_MIN(loan->first, (uintptr_t)start);
-	loan->last = RDMUX_MAX(loan->last, (uintptr_t)start + length - 1);
+	inflight->first = RDMUX_MIN(inflight->first, (uintptr_t)start);
+	inflight->last = RDMUX_MAX(inflight->last, (uintptr_t)start + length - 1);
 	for (size_t offset = 0; offset < length; offset += step) {
-		struct rdmux_loan_part *part = &loan->parts[loan->part_count++];
+		struct rdmux_inflight_part *part = &inflight->parts[inflight->part_count++];
 
-		*part = (struct rdmux_loan_part){ .start = start + offset,
-						  .length = RDMUX_MIN(step, length - offset) };
-		if (!loan->fills)
+		*part = (struct rdmux_inflight_part){ .start = start + offset,
+						      .length = RDMUX_MIN(step, length - offset) };
+		if (!inflight->fills)
 			part->digest = digest_of(part->start, part->length);
 	}
 }
 
-static struct rdmux_loan *member_of(struct rdmux_list *node)
+static struct rdmux_inflight *member_of(struct rdmux_list *node)
 {
-	return rdmux_container_of(node, struct rdmux_loan, member);
+	return rdmux_container_of(node, struct rdmux_inflight, member);
 }
 
-static void excuse(struct rdmux_loan *loan, const uint8_t *start, size_t length)
+static void excuse(struct rdmux_inflight *inflight, const uint8_t *start, size_t length)
 {
 	uintptr_t first = (uintptr_t)start, end = first + length;
 
-	if (!length || first > loan->last || end <= loan->first)
+	if (!length || first > inflight->last || end <= inflight->first)
 		return;
-	for (struct rdmux_loan_part *part = loan->parts; part < loan->parts + loan->part_count;
-	     part++)
+	for (struct rdmux_inflight_part *part = inflight->parts;
+	     part < inflight->parts + inflight->part_count; part++)
 		part->excused |= first < (uintptr_t)part->start + part->length &&
 				 end > (uintptr_t)part->start;
 }
 
-void rdmux_loans_excuse(const struct iovec *iov, unsigned count)
+void rdmux_inflights_excuse(const struct iovec *iov, unsigned count)
 {
 	rdmux_list_for_each(node, &sources)
 		for (unsigned i = 0; i < count; i++)
 			excuse(member_of(node), iov[i].iov_base, iov[i].iov_len);
 }
 
-void rdmux_loans_excuse_slice(const struct iovec *iov, unsigned count, uint64_t offset,
-			      uint64_t length)
+void rdmux_inflights_excuse_slice(const struct iovec *iov, unsigned count, uint64_t offset,
+				  uint64_t length)
 {
 	struct iovec slice[RDMUX_IOV_MAX];
 
-	rdmux_loans_excuse(slice, rdmux_iov_slice(iov, count, offset, length, slice));
+	rdmux_inflights_excuse(slice, rdmux_iov_slice(iov, count, offset, length, slice));
 }
 
-static void excuse_for_sinks(struct rdmux_loan *loan)
+static void excuse_for_sinks(struct rdmux_inflight *inflight)
 {
 	rdmux_list_for_each(node, &sinks) {
-		const struct rdmux_loan *sink = member_of(node);
+		const struct rdmux_inflight *sink = member_of(node);
 
 		for (unsigned i = 0; i < sink->part_count; i++)
-			excuse(loan, sink->parts[i].start, sink->parts[i].length);
+			excuse(inflight, sink->parts[i].start, sink->parts[i].length);
 	}
 }
 
-struct rdmux_loan *rdmux_loan_begin(const struct rdmux_call *call, const struct iovec *iov,
-				    unsigned count, bool fills)
+struct rdmux_inflight *rdmux_inflight_begin(const struct rdmux_call *call, const struct iovec *iov,
+					    unsigned count, bool fills)
 {
 	size_t parts = fills ? count : count_parts(iov, count);
-	struct rdmux_loan *loan = malloc(sizeof(*loan) + parts * sizeof(*loan->parts));
+	struct rdmux_inflight *inflight =
+		malloc(sizeof(*inflight) + parts * sizeof(*inflight->parts));
 
-	if (!loan)
+	if (!inflight)
 		return NULL;
-	*loan = (struct rdmux_loan){ .call = *call, .fills = fills, .first = UINTPTR_MAX };
+	*inflight = (struct rdmux_inflight){ .call = *call, .fills = fills, .first = UINTPTR_MAX };
 	for (unsigned i = 0; i < count; i++)
 		if (iov[i].iov_len)
-			add_buffer(loan, iov[i].iov_base, iov[i].iov_len);
+			add_buffer(inflight, iov[i].iov_base, iov[i].iov_len);
 	if (fills)
-		rdmux_loans_excuse(iov, count);
+		rdmux_inflights_excuse(iov, count);
 	else
-		excuse_for_sinks(loan);
-	rdmux_list_init(&loan->node);
-	rdmux_list_append(fills ? &sinks : &sources, &loan->member);
-	return loan;
+		excuse_for_sinks(inflight);
+	rdmux_list_init(&inflight->node);
+	rdmux_list_append(fills ? &sinks : &sources, &inflight->member);
+	return inflight;
 }
 
-void rdmux_loan_cancel(struct rdmux_loan *loan)
+void rdmux_inflight_cancel(struct rdmux_inflight *inflight)
 {
-	rdmux_list_remove(&loan->node);
-	rdmux_list_remove(&loan->member);
-	free(loan);
+	rdmux_list_remove(&inflight->node);
+	rdmux_list_remove(&inflight->member);
+	free(inflight);
 }
 
-void rdmux_loans_cancel(struct rdmux_list *loans)
+void rdmux_inflights_cancel(struct rdmux_list *inflights)
 {
-	rdmux_list_for_each(node, loans)
-		rdmux_loan_cancel(rdmux_loan_of(node));
+	rdmux_list_for_each(node, inflights)
+		rdmux_inflight_cancel(rdmux_inflight_of(node));
 }
 
-bool rdmux_loan_is_mapped(const struct rdmux_loan *loan, const char *id_name)
+bool rdmux_inflight_is_mapped(const struct rdmux_inflight *inflight, const char *id_name)
 {
-	for (unsigned i = 0; i < loan->part_count;) {
-		const uint8_t *start = loan->parts[i].start;
+	for (unsigned i = 0; i < inflight->part_count;) {
+		const uint8_t *start = inflight->parts[i].start;
 		size_t length = 0;
 
-		while (i < loan->part_count && loan->parts[i].start == start + length)
-			length += loan->parts[i++].length;
+		while (i < inflight->part_count && inflight->parts[i].start == start + length)
+			length += inflight->parts[i++].length;
 		if (rdmux_mappings_have_holes(start, length)) {
 			rdmux_check_report(
-				&loan->call, NULL,
+				&inflight->call, NULL,
 				"the buffer at %p of the %s with %s %#" PRIx64
 				" was unmapped before its completion was polled; keep it "
 				"until then",
-				(const void *)start, loan->what, id_name, loan->id);
+				(const void *)start, inflight->what, id_name, inflight->id);
 			return false;
 		}
 	}
 	return true;
 }
 
-static bool program_changed(const struct rdmux_loan_part *part)
+static bool program_changed(const struct rdmux_inflight_part *part)
 {
 	return !part->excused && digest_of(part->start, part->length) != part->digest &&
 	       !rdmux_registrations_may_explain(part->start, part->length);
 }
 
-static void compare(const struct rdmux_loan *loan, const char *id_name)
+static void compare(const struct rdmux_inflight *inflight, const char *id_name)
 {
 	size_t offset = 0;
 
-	for (const struct rdmux_loan_part *part = loan->parts;
-	     part < loan->parts + loan->part_count; offset += part++->length) {
+	for (const struct rdmux_inflight_part *part = inflight->parts;
+	     part < inflight->parts + inflight->part_count; offset += part++->length) {
 		if (!program_changed(part))
 			continue;
-		rdmux_check_report(&loan->call, NULL,
+		rdmux_check_report(&inflight->call, NULL,
 				   "the buffer of the %s with %s %#" PRIx64
 				   " was changed before its completion was polled, first within "
 				   "bytes %zu to %zu (at %p); an adapter may send the old bytes or "
 				   "the new, so poll first, or send it inline",
-				   loan->what, id_name, loan->id, offset, offset + part->length - 1,
-				   (const void *)part->start);
+				   inflight->what, id_name, inflight->id, offset,
+				   offset + part->length - 1, (const void *)part->start);
 		return;
 	}
 }
 
-void rdmux_loan_end(struct rdmux_loan *loan, const char *id_name)
+void rdmux_inflight_end(struct rdmux_inflight *inflight, const char *id_name)
 {
-	if (!loan->fills && rdmux_loan_is_mapped(loan, id_name))
-		compare(loan, id_name);
-	rdmux_loan_cancel(loan);
+	if (!inflight->fills && rdmux_inflight_is_mapped(inflight, id_name))
+		compare(inflight, id_name);
+	rdmux_inflight_cancel(inflight);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "core/link.h"
-#include "debug/check/loan.h"
+#include "debug/check/inflight.h"
 #include "mem/mappings.h"
 #include "mem/remap/move.h"
 #include "runtime/engine.h"
@@ -141,7 +141,7 @@ static bool is_open_to_writes(const struct rdmux_region *region)
 static void excuse_direct_writes(const struct rdmux_region *region)
 {
 	if (is_open_to_writes(region))
-		rdmux_loans_excuse(&(struct iovec){ region->start, region->length }, 1);
+		rdmux_inflights_excuse(&(struct iovec){ region->start, region->length }, 1);
 }
 
 static void guard(struct rdmux_registration *registration)
@@ -238,7 +238,7 @@ bool rdmux_registration_serve(const struct rdmux_region *region, uint64_t addres
 	struct iovec buffer = { region->start + (address - region->base), length };
 
 	if (writing)
-		rdmux_loans_excuse(&buffer, 1);
+		rdmux_inflights_excuse(&buffer, 1);
 	if (!registration)
 		return true;
 	if (!rdmux_registration_use(registration, buffer, writing,

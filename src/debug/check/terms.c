@@ -7,42 +7,41 @@ struct terms {
 	uint8_t mtu_shift, read_depth;
 };
 
-static void compare(struct terms sender, const struct rdmux_gate *gate,
-		    const struct rdmux_call *call)
+static void compare(struct terms sender, const struct rdmux_qpc *qpc, const struct rdmux_call *call)
 {
-	if (sender.mtu_shift && gate->mtu_shift && sender.mtu_shift != gate->mtu_shift)
+	if (sender.mtu_shift && qpc->mtu_shift && sender.mtu_shift != qpc->mtu_shift)
 		rdmux_check_report(
 			call, NULL,
 			"the ends of a connection disagree: path_mtu is %lu at the "
 			"requester and %lu at the responder, so a message longer than the "
 			"smaller MTU fails; give both ends the same",
-			1ul << sender.mtu_shift, 1ul << gate->mtu_shift);
-	if (sender.read_depth > gate->read_depth)
+			1ul << sender.mtu_shift, 1ul << qpc->mtu_shift);
+	if (sender.read_depth > qpc->read_depth)
 		rdmux_check_report(
 			call, NULL,
 			"the ends of a connection disagree on read depth: the requester's "
 			"max_rd_atomic is %u and the responder's max_dest_rd_atomic %u, so "
 			"reads and atomics fail when enough are in flight; keep the first "
 			"within the second",
-			sender.read_depth, gate->read_depth);
+			sender.read_depth, qpc->read_depth);
 }
 
 void rdmux_terms_check_peer(const struct rdmux_channel *channel, bool fetches,
 			    const struct rdmux_call *call)
 {
 	const struct rdmux_table *table = channel->link ? channel->link->direct.peer.table : NULL;
-	struct rdmux_gate gate;
+	struct rdmux_qpc qpc;
 
 	if (!table)
 		return;
 
-	const struct rdmux_gate_record *record = &table->gates[channel->endpoint % RDMUX_ENDPOINTS];
+	const struct rdmux_qpc_record *record = &table->qpcs[channel->endpoint % RDMUX_ENDPOINTS];
 
 	if (rdmux_record_read(&record->version, record->words, RDMUX_COUNT(record->words),
-			      (uint8_t *)&gate) &&
-	    gate.state == RDMUX_GATE_OPEN && gate.service == channel->service)
+			      (uint8_t *)&qpc) &&
+	    qpc.state == RDMUX_QPC_OPEN && qpc.service == channel->service)
 		compare((struct terms){ channel->mtu_shift, fetches ? channel->read_depth : 0 },
-			&gate, call);
+			&qpc, call);
 }
 
 static bool declares_depth(uint8_t service, uint8_t operation)
@@ -63,5 +62,5 @@ void rdmux_terms_check_packet(const struct rdmux_responder *responder,
 	bool declared = declares_depth(responder->service, in->packet.type);
 
 	compare((struct terms){ responder->mtu_shift, declared ? (uint8_t)in->packet.data : 0 },
-		&in->endpoint->gate, NULL);
+		&in->endpoint->qpc, NULL);
 }

@@ -10,14 +10,14 @@
 #include "core/responder.h"
 #include "debug/check.h"
 
-/* Hold the channel's lock. Compares with the gate that the peer publishes, if it is in sight. */
+/* Hold the channel's lock. Compares with the QPC that the peer publishes, if it is in sight. */
 RDMUX_API void rdmux_terms_check_peer(const struct rdmux_channel *channel, bool fetches,
 				      const struct rdmux_call *call);
 
 /* Hold the channel's lock. Has a read or atomic tell the responder its channel's read depth. */
 void rdmux_terms_declare(const struct rdmux_channel *channel, struct rdmux_request *request);
 
-/* Hold the engine lock. Compares a request from the gate's own peer with that gate. */
+/* Hold the engine lock. Compares a request from the QPC's own peer with that QPC. */
 void rdmux_terms_check_packet(const struct rdmux_responder *responder,
 			      const struct rdmux_intake *in);
 

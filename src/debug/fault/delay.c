@@ -1,4 +1,4 @@
-#include "debug/fault/hold.h"
+#include "debug/fault/delay.h"
 
 #include <stdlib.h>
 
@@ -15,7 +15,7 @@ struct copy {
 };
 
 /* In each request here, notes.time is when it is due. */
-struct rdmux_hold {
+struct rdmux_delay {
 	struct rdmux_channel *channel;
 	struct rdmux_request *first_done, *last_done;
 	struct rdmux_request *late;
@@ -26,41 +26,41 @@ struct rdmux_hold {
 
 static void destroy(struct rdmux_channel *channel)
 {
-	rdmux_task_cancel(&channel->hold->task);
-	rdmux_timer_stop(&channel->hold->timer);
-	free(channel->hold->late);
-	free(channel->hold);
-	channel->hold = NULL;
+	rdmux_task_cancel(&channel->held->task);
+	rdmux_timer_stop(&channel->held->timer);
+	free(channel->held->late);
+	free(channel->held);
+	channel->held = NULL;
 }
 
 /* The front end may close the channel from any completion, which frees the hold. */
 static void complete_due(struct rdmux_channel *channel, uint64_t now)
 {
-	for (struct rdmux_request *request; channel->hold &&
-					    (request = channel->hold->first_done) &&
+	for (struct rdmux_request *request; channel->held &&
+					    (request = channel->held->first_done) &&
 					    request->notes.time <= now;) {
-		channel->hold->first_done = request->next;
+		channel->held->first_done = request->next;
 		rdmux_hook_deliver(channel, request, NULL);
 	}
 }
 
 static struct rdmux_request *take_late(struct rdmux_channel *channel, uint64_t now)
 {
-	struct rdmux_request *late = channel->hold ? channel->hold->late : NULL;
+	struct rdmux_request *late = channel->held ? channel->held->late : NULL;
 
 	if (!late || late->notes.time > now)
 		return NULL;
-	channel->hold->late = NULL;
+	channel->held->late = NULL;
 	return late;
 }
 
-static uint64_t next_due(const struct rdmux_hold *hold)
+static uint64_t next_due(const struct rdmux_delay *held)
 {
-	uint64_t next = hold->stalled_until ? hold->stalled_until : RDMUX_FOREVER;
+	uint64_t next = held->stalled_until ? held->stalled_until : RDMUX_FOREVER;
 
-	if (hold->first_done)
-		next = RDMUX_MIN(next, hold->first_done->notes.time);
-	return hold->late ? RDMUX_MIN(next, hold->late->notes.time) : next;
+	if (held->first_done)
+		next = RDMUX_MIN(next, held->first_done->notes.time);
+	return held->late ? RDMUX_MIN(next, held->late->notes.time) : next;
 }
 
 static void attend(struct rdmux_channel *channel)
@@ -69,8 +69,8 @@ static void attend(struct rdmux_channel *channel)
 	uint64_t now = rdmux_now();
 
 	rdmux_lock(lock);
-	if (channel->hold->stalled_until && channel->hold->stalled_until <= now) {
-		channel->hold->stalled_until = 0;
+	if (channel->held->stalled_until && channel->held->stalled_until <= now) {
+		channel->held->stalled_until = 0;
 		rdmux_requester_pump(channel);
 	}
 	complete_due(channel, now);
@@ -79,46 +79,46 @@ static void attend(struct rdmux_channel *channel)
 
 	if (late)
 		rdmux_channel_enqueue(channel, late);
-	if (channel->hold) {
-		uint64_t next = next_due(channel->hold);
+	if (channel->held) {
+		uint64_t next = next_due(channel->held);
 
 		if (next == RDMUX_FOREVER)
 			destroy(channel);
 		else
-			rdmux_timer_start(&channel->hold->timer, next - RDMUX_MIN(next, now));
+			rdmux_timer_start(&channel->held->timer, next - RDMUX_MIN(next, now));
 	}
 	rdmux_unlock(lock);
 }
 
 static void run_task(struct rdmux_task *task)
 {
-	attend(rdmux_container_of(task, struct rdmux_hold, task)->channel);
+	attend(rdmux_container_of(task, struct rdmux_delay, task)->channel);
 }
 
 static void fire_timer(struct rdmux_timer *timer)
 {
-	attend(rdmux_container_of(timer, struct rdmux_hold, timer)->channel);
+	attend(rdmux_container_of(timer, struct rdmux_delay, timer)->channel);
 }
 
 /* For a caller that is about to keep something back. */
-static struct rdmux_hold *open_hold(struct rdmux_channel *channel)
+static struct rdmux_delay *open_delay(struct rdmux_channel *channel)
 {
-	if (!channel->hold) {
-		channel->hold = calloc(1, sizeof(*channel->hold));
-		if (!channel->hold)
+	if (!channel->held) {
+		channel->held = calloc(1, sizeof(*channel->held));
+		if (!channel->held)
 			return NULL;
-		channel->hold->channel = channel;
-		rdmux_task_init(&channel->hold->task, run_task);
-		rdmux_timer_init(&channel->hold->timer, fire_timer);
+		channel->held->channel = channel;
+		rdmux_task_init(&channel->held->task, run_task);
+		rdmux_timer_init(&channel->held->timer, fire_timer);
 	}
-	rdmux_task_defer(&channel->hold->task);
-	return channel->hold;
+	rdmux_task_defer(&channel->held->task);
+	return channel->held;
 }
 
 /* The program may wait for this completion before it sends the next, so a copy does the waiting. */
 static void keep_copy(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	struct copy *copy = open_hold(channel) ? malloc(sizeof(*copy) + request->length) : NULL;
+	struct copy *copy = open_delay(channel) ? malloc(sizeof(*copy) + request->length) : NULL;
 
 	if (!copy)
 		return;
@@ -131,11 +131,11 @@ static void keep_copy(struct rdmux_channel *channel, struct rdmux_request *reque
 		.is_copy = true,
 		.time = rdmux_now() + request->notes.time,
 	};
-	channel->hold->late = &copy->request;
+	channel->held->late = &copy->request;
 	request->notes = (struct rdmux_request_notes){ .fault = RDMUX_FAULT_DROP, .traced = true };
 }
 
-void rdmux_hold_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
+void rdmux_delay_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	struct rdmux_request *late = take_late(channel, RDMUX_FOREVER);
 
@@ -150,51 +150,51 @@ void rdmux_hold_enqueue(struct rdmux_channel *channel, struct rdmux_request *req
 	}
 	rdmux_channel_enqueue(channel, late);
 	/* For the hold, which may be empty now. */
-	if (channel->hold)
-		rdmux_task_defer(&channel->hold->task);
+	if (channel->held)
+		rdmux_task_defer(&channel->held->task);
 }
 
-bool rdmux_hold_stalls(struct rdmux_channel *channel, struct rdmux_request *request)
+bool rdmux_delay_stalls(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	if (request->notes.fault == RDMUX_FAULT_STALL) {
 		request->notes.fault = RDMUX_FAULT_NONE;
-		if (open_hold(channel))
-			channel->hold->stalled_until = rdmux_now() + request->notes.time;
+		if (open_delay(channel))
+			channel->held->stalled_until = rdmux_now() + request->notes.time;
 	}
-	return channel->hold && channel->hold->stalled_until;
+	return channel->held && channel->held->stalled_until;
 }
 
-bool rdmux_hold_completion(struct rdmux_channel *channel, struct rdmux_request *request)
+bool rdmux_delay_completion(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	bool delayed = request->notes.fault == RDMUX_FAULT_DELAY;
-	struct rdmux_hold *hold = channel->hold;
+	struct rdmux_delay *held = channel->held;
 
-	if (hold && hold->first_done)
-		hold->last_done->next = request;
-	else if (delayed && (hold = open_hold(channel)))
-		hold->first_done = request;
+	if (held && held->first_done)
+		held->last_done->next = request;
+	else if (delayed && (held = open_delay(channel)))
+		held->first_done = request;
 	else
 		return false;
-	hold->last_done = request;
+	held->last_done = request;
 	request->next = NULL;
 	request->notes.time = delayed ? rdmux_now() + request->notes.time : 0;
 	return true;
 }
 
-void rdmux_hold_flush(struct rdmux_channel *channel)
+void rdmux_delay_flush(struct rdmux_channel *channel)
 {
 	complete_due(channel, RDMUX_FOREVER);
-	if (channel->hold)
-		rdmux_task_defer(&channel->hold->task);
+	if (channel->held)
+		rdmux_task_defer(&channel->held->task);
 }
 
-void rdmux_hold_discard(struct rdmux_channel *channel)
+void rdmux_delay_discard(struct rdmux_channel *channel)
 {
 	for (struct rdmux_request *request = channel->head, *next; request; request = next) {
 		next = request->next;
 		if (request->notes.is_copy)
 			free(request);
 	}
-	if (channel->hold)
+	if (channel->held)
 		destroy(channel);
 }

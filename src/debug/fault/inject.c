@@ -1,8 +1,8 @@
-#include "debug/fault/strike.h"
+#include "debug/fault/inject.h"
 
 #include "core/link.h"
 #include "core/state.h"
-#include "debug/fault/hold.h"
+#include "debug/fault/delay.h"
 #include "debug/fault/outage.h"
 #include "debug/trace/trace.h"
 #include "util/fault_spec.h"
@@ -28,9 +28,9 @@ static bool is_remote(unsigned reason)
 
 /* The request never reaches the peer. That takes effect when all before it are done. */
 static enum rdmux_hook_step stop(struct rdmux_channel *channel, struct rdmux_request *request,
-				 const struct rdmux_verdict *verdict)
+				 const struct rdmux_syndrome *syndrome)
 {
-	enum rdmux_reason reason = verdict->reason;
+	enum rdmux_reason reason = syndrome->reason;
 
 	if (request != channel->head)
 		return RDMUX_HOOK_WAIT;
@@ -41,34 +41,34 @@ static enum rdmux_hook_step stop(struct rdmux_channel *channel, struct rdmux_req
 		rdmux_channel_finish(channel, NULL);
 		return RDMUX_HOOK_DONE;
 	}
-	channel->verdict = *verdict;
+	channel->syndrome = *syndrome;
 	channel->state = RDMUX_CHANNEL_FAILING;
 	rdmux_task_defer(&channel->task);
 	return RDMUX_HOOK_WAIT;
 }
 
-enum rdmux_hook_step rdmux_strike_request(struct rdmux_channel *channel,
+enum rdmux_hook_step rdmux_inject_request(struct rdmux_channel *channel,
 					  struct rdmux_request *request)
 {
 	struct rdmux_request_notes *notes = &request->notes;
-	struct rdmux_verdict verdict = { 0 };
+	struct rdmux_syndrome syndrome = { 0 };
 
-	if (rdmux_hold_stalls(channel, request))
+	if (rdmux_delay_stalls(channel, request))
 		return RDMUX_HOOK_WAIT;
 	if (notes->fault == RDMUX_FAULT_DROP)
-		verdict.reason = RDMUX_REASON_INJECTED_SILENCE;
+		syndrome.reason = RDMUX_REASON_INJECTED_SILENCE;
 	if (notes->fault == RDMUX_FAULT_STATUS)
-		verdict = (struct rdmux_verdict){ reason_for(notes->status), { notes->status } };
-	if (is_remote(verdict.reason)) {
-		notes->refusal = (uint8_t)verdict.reason;
-		verdict.reason = RDMUX_REASON_NONE;
+		syndrome = (struct rdmux_syndrome){ reason_for(notes->status), { notes->status } };
+	if (is_remote(syndrome.reason)) {
+		notes->refusal = (uint8_t)syndrome.reason;
+		syndrome.reason = RDMUX_REASON_NONE;
 	}
-	if (!verdict.reason && !(request->flags & RDMUX_INTERNAL))
-		verdict.reason = rdmux_outage_between(rdmux_peer_of(channel));
-	return verdict.reason ? stop(channel, request, &verdict) : RDMUX_HOOK_GO;
+	if (!syndrome.reason && !(request->flags & RDMUX_INTERNAL))
+		syndrome.reason = rdmux_outage_between(rdmux_peer_of(channel));
+	return syndrome.reason ? stop(channel, request, &syndrome) : RDMUX_HOOK_GO;
 }
 
-enum rdmux_reason rdmux_strike_packet(const struct rdmux_responder *responder,
+enum rdmux_reason rdmux_inject_packet(const struct rdmux_responder *responder,
 				      const struct rdmux_intake *in)
 {
 	const struct rdmux_packet *packet = &in->packet;

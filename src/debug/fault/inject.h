@@ -1,21 +1,21 @@
 /*
- * strike.h: carries out what has been chosen for a request, at its requester and its responder.
+ * inject.h: carries out what has been chosen for a request, at its requester and its responder.
  *
  * Threading: hold the channel's lock for a call about a channel, and the engine lock for a link.
  */
-#ifndef RDMUX_DEBUG_FAULT_STRIKE_H
-#define RDMUX_DEBUG_FAULT_STRIKE_H
+#ifndef RDMUX_DEBUG_FAULT_INJECT_H
+#define RDMUX_DEBUG_FAULT_INJECT_H
 
 #include "core/channel.h"
 #include "core/endpoint.h"
 #include "runtime/hook.h"
 
 /* For the first unsent request, before any of it has gone. */
-enum rdmux_hook_step rdmux_strike_request(struct rdmux_channel *channel,
+enum rdmux_hook_step rdmux_inject_request(struct rdmux_channel *channel,
 					  struct rdmux_request *request);
 
 /* The reason to refuse the packet for, or RDMUX_REASON_NONE. */
-enum rdmux_reason rdmux_strike_packet(const struct rdmux_responder *responder,
+enum rdmux_reason rdmux_inject_packet(const struct rdmux_responder *responder,
 				      const struct rdmux_intake *in);
 
 #endif

@@ -26,7 +26,7 @@ static unsigned cut_count;
 /* Under the engine lock. */
 static struct rdmux_list observers = RDMUX_LIST_INIT(observers);
 static unsigned changes_announced;
-static bool gates_watched;
+static bool qpcs_watched;
 static struct rdmux_task settling = { RDMUX_LIST_INIT(settling.node), run_task };
 static struct rdmux_timer next_end = { .node = RDMUX_LIST_INIT(next_end.node), .fire = fire_timer };
 
@@ -145,20 +145,20 @@ static uint64_t expire(uint64_t now)
 	return next;
 }
 
-bool rdmux_outages_watch_gates(void)
+bool rdmux_outages_watch_qpcs(void)
 {
-	return gates_watched;
+	return qpcs_watched;
 }
 
-static void publish_gates(void)
+static void publish_qpcs(void)
 {
 	for (uint16_t number = 0; number < RDMUX_ENDPOINTS; number++) {
 		struct rdmux_endpoint *endpoint = rdmux_endpoint_find(number);
 
 		if (endpoint) {
-			const struct rdmux_gate gate = endpoint->gate;
+			const struct rdmux_qpc qpc = endpoint->qpc;
 
-			rdmux_endpoint_set_gate(endpoint, &gate);
+			rdmux_endpoint_set_qpc(endpoint, &qpc);
 		}
 	}
 }
@@ -185,9 +185,9 @@ void rdmux_outages_settle(void)
 
 	rdmux_unlock(&lock);
 	rdmux_timer_start(&next_end, next == RDMUX_FOREVER ? next : next - now);
-	if (any != gates_watched) {
-		gates_watched = any;
-		publish_gates();
+	if (any != qpcs_watched) {
+		qpcs_watched = any;
+		publish_qpcs();
 	}
 	while (changes_announced != changes)
 		announce(changes_announced++ % 2);
@@ -208,5 +208,5 @@ void rdmux_outages_forget(void)
 	port_changes = 0;
 	changes_announced = 0;
 	cut_count = 0;
-	gates_watched = false;
+	qpcs_watched = false;
 }

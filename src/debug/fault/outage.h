@@ -2,7 +2,7 @@
  * outage.h: a port that has been taken down, and peers that have been cut off.
  *
  * Links stay up. Requests that would cross an outage, either way, are refused as if nobody had
- * answered, so a channel that is patient enough outlives it. Meanwhile every gate is published as
+ * answered, so a channel that is patient enough outlives it. Meanwhile every QPC is published as
  * watched, which keeps peers off the direct path.
  *
  * Threading: outages have a lock of their own, which is taken last. Unless it says otherwise, a
@@ -49,11 +49,11 @@ void rdmux_outages_end(void);
 /* RDMUX_REASON_PORT_DOWN, RDMUX_REASON_CUT, or RDMUX_REASON_NONE if traffic may pass. */
 enum rdmux_reason rdmux_outage_between(const struct rdmux_address *peer);
 
-/* Hold the engine lock. Tells gates and observers of changes now, which a task would do soon. */
+/* Hold the engine lock. Tells QPCs and observers of changes now, which a task would do soon. */
 void rdmux_outages_settle(void);
 
-/* Hold the engine lock. Is a gate to be published as watched? */
-bool rdmux_outages_watch_gates(void);
+/* Hold the engine lock. Is a QPC to be published as watched? */
+bool rdmux_outages_watch_qpcs(void);
 
 void rdmux_outages_forget(void);
 

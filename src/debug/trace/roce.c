@@ -56,7 +56,7 @@ enum opcode {
 enum syndrome {
 	ACK_WITHOUT_CREDITS = 0x1f,
 	NAK_NOT_READY = 0x20,
-	NAK_SEQUENCE = 0x60,
+	NAK_PSN = 0x60,
 	NAK_INVALID_REQUEST = 0x61,
 	NAK_ACCESS = 0x62,
 	NAK_OPERATION = 0x63,
@@ -192,7 +192,7 @@ static void record(const struct packet *packet)
 	emit(&frame, qp_number(to), 4);
 	emit(&frame, (unsigned)packet->wants_answer << 7, 1);
 	/* Without an MTU of its own, a channel numbers messages and not packets. */
-	emit(&frame, exchange->request->sequence + (exchange->mtu_shift ? packet->index : 0), 3);
+	emit(&frame, exchange->request->psn + (exchange->mtu_shift ? packet->index : 0), 3);
 	emit_bytes(&frame, packet->extensions, packet->extension_bytes);
 	rdmux_iov_gather(exchange->request->iov, exchange->request->iov_count, packet->offset,
 			 frame.bytes + frame.kept, kept);
@@ -384,7 +384,7 @@ static unsigned timer_code(uint64_t nanoseconds)
 }
 
 /* 0 if an adapter says nothing. */
-static unsigned syndrome_of(const struct rdmux_verdict *refusal)
+static unsigned syndrome_of(const struct rdmux_syndrome *refusal)
 {
 	switch (rdmux_reason_class(refusal->reason)) {
 	case RDMUX_CLASS_NOT_READY:
@@ -396,23 +396,23 @@ static unsigned syndrome_of(const struct rdmux_verdict *refusal)
 	case RDMUX_CLASS_OPERATION:
 		return NAK_OPERATION;
 	default:
-		return refusal->reason == RDMUX_REASON_WRONG_SEQUENCE ? NAK_SEQUENCE : 0;
+		return refusal->reason == RDMUX_REASON_WRONG_PSN ? NAK_PSN : 0;
 	}
 }
 
 void rdmux_roce_refusal(const struct rdmux_roce_exchange *exchange,
-			const struct rdmux_verdict *refusal)
+			const struct rdmux_syndrome *refusal)
 {
 	struct packet packet = { exchange, .opcode = ACKNOWLEDGE };
 	unsigned syndrome = syndrome_of(refusal);
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 
 	if (!syndrome)
 		return;
 	/* This one names the PSN that is expected. */
-	if (syndrome == NAK_SEQUENCE)
-		packet.index = refusal->detail[1] - exchange->request->sequence;
-	packet.comment = rdmux_verdict_text(refusal, text);
+	if (syndrome == NAK_PSN)
+		packet.index = refusal->detail[1] - exchange->request->psn;
+	packet.comment = rdmux_syndrome_text(refusal, text);
 	extend_with_syndrome(&packet, syndrome);
 	record(&packet);
 }

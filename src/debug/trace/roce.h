@@ -29,6 +29,6 @@ void rdmux_roce_response(const struct rdmux_roce_exchange *exchange);
 
 /* The NAK, if an adapter would send one. */
 void rdmux_roce_refusal(const struct rdmux_roce_exchange *exchange,
-			const struct rdmux_verdict *refusal);
+			const struct rdmux_syndrome *refusal);
 
 #endif

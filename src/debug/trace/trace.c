@@ -39,7 +39,7 @@ void rdmux_trace_sent(struct rdmux_channel *channel, struct rdmux_request *reque
 	rdmux_roce_request(&exchange, comment);
 }
 
-void rdmux_trace_refused(struct rdmux_channel *channel, const struct rdmux_verdict *refusal)
+void rdmux_trace_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *refusal)
 {
 	struct rdmux_request *request = channel->head;
 
@@ -54,7 +54,7 @@ void rdmux_trace_refused(struct rdmux_channel *channel, const struct rdmux_verdi
 }
 
 void rdmux_trace_completed(const struct rdmux_channel *channel, const struct rdmux_request *request,
-			   const struct rdmux_verdict *failure)
+			   const struct rdmux_syndrome *failure)
 {
 	struct rdmux_roce_exchange exchange = exchange_on(channel, request);
 
@@ -77,7 +77,7 @@ static struct rdmux_request request_in(const struct rdmux_intake *in)
 		.key = packet->key,
 		.data = packet->data,
 		.address = packet->address,
-		.sequence = packet->psn,
+		.psn = packet->psn,
 	};
 
 	if (packet->type == RDMUX_ATOMIC) {
@@ -89,7 +89,7 @@ static struct rdmux_request request_in(const struct rdmux_intake *in)
 	return request;
 }
 
-/* What a write or read in pieces has moved, or what an atomic has fetched. */
+/* What a write or read in fragments has moved, or what an atomic has fetched. */
 static struct iovec bytes_touched(const struct rdmux_intake *in)
 {
 	const struct rdmux_packet *packet = &in->packet;
@@ -112,15 +112,15 @@ static bool ends_message(const struct rdmux_responder *responder, const struct r
 {
 	uint8_t flags = in->packet.flags;
 
-	if (in->fate == RDMUX_FATE_LANDING)
+	if (in->fate == RDMUX_FATE_TAKEN)
 		return flags & RDMUX_PACKET_LAST;
-	if (in->fate != RDMUX_FATE_REFUSED || in->verdict.reason == RDMUX_REASON_PEER_PORT_DOWN ||
-	    in->verdict.reason == RDMUX_REASON_CUT)
+	if (in->fate != RDMUX_FATE_REFUSED || in->syndrome.reason == RDMUX_REASON_PEER_PORT_DOWN ||
+	    in->syndrome.reason == RDMUX_REASON_CUT)
 		return false;
 	if (!responder->unreliable)
 		return true;
 	return flags & RDMUX_PACKET_FIRST &&
-	       (in->verdict.reason != RDMUX_REASON_BUSY || flags & RDMUX_PACKET_HURRIED);
+	       (in->syndrome.reason != RDMUX_REASON_BUSY || flags & RDMUX_PACKET_HURRIED);
 }
 
 void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in)
@@ -130,7 +130,7 @@ void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdm
 	if (!is_verbs(responder->service) || !ends_message(responder, in))
 		return;
 
-	bool landed = in->fate == RDMUX_FATE_LANDING;
+	bool landed = in->fate == RDMUX_FATE_TAKEN;
 	bool at_hand = in->payload && !packet->offset && packet->type < RDMUX_READ;
 	struct iovec bytes = { (void *)in->payload, at_hand ? packet->count : 0 };
 	struct rdmux_request request = request_in(in);
@@ -141,7 +141,7 @@ void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdm
 		.mtu_shift = responder->mtu_shift,
 		.request = &request,
 	};
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 
 	request.iov = &bytes;
 	request.iov_count = 1;
@@ -151,11 +151,11 @@ void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdm
 	} else if (landed && bytes.iov_len < packet->length) {
 		bytes = bytes_touched(in);
 	}
-	rdmux_roce_request(&exchange, landed ? NULL : rdmux_verdict_text(&in->verdict, text));
+	rdmux_roce_request(&exchange, landed ? NULL : rdmux_syndrome_text(&in->syndrome, text));
 	if (responder->unreliable)
 		return;
 	if (landed)
 		rdmux_roce_response(&exchange);
 	else
-		rdmux_roce_refusal(&exchange, &in->verdict);
+		rdmux_roce_refusal(&exchange, &in->syndrome);
 }

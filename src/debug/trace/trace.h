@@ -16,10 +16,10 @@ void rdmux_trace_sent(struct rdmux_channel *channel, struct rdmux_request *reque
 		      const char *comment);
 
 /* The oldest request was refused. If it and those after it are sent again, that is recorded. */
-void rdmux_trace_refused(struct rdmux_channel *channel, const struct rdmux_verdict *refusal);
+void rdmux_trace_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *refusal);
 
 void rdmux_trace_completed(const struct rdmux_channel *channel, const struct rdmux_request *request,
-			   const struct rdmux_verdict *failure);
+			   const struct rdmux_syndrome *failure);
 
 /* The responder has carried out or refused the link's incoming frame. */
 void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in);

@@ -7,7 +7,7 @@
 
 struct rdmux_hazards {
 	uintptr_t frame; /* the caller's newest, on its own stack */
-	bool threads;    /* there are more than the caller and the engine's helper */
+	bool threads;    /* there are more than the caller and the engine's progress thread */
 	bool pinned;
 	enum rdmux_share_guard guard; /* none is looked for without threads */
 };

@@ -15,11 +15,11 @@
 #include "util/descriptor.h"
 #include "util/segment.h"
 
-/* Changes with the layout of anything that two processes map, and with the frames. */
+/* Changes with the layout of anything that two processes map, and with the packets. */
 #define LAYOUT_VERSION 2
 
-/* Small enough that the consumer starts early, large enough to pay for a frame. */
-#define PIECE (16 * 1024)
+/* Small enough that the consumer starts early, large enough to pay for a packet. */
+#define FRAGMENT (16 * 1024)
 
 enum {
 	FD_DOORBELLS,
@@ -201,7 +201,10 @@ static int conn_create(const struct rdmux_shm_self *self, int fd, pid_t pid, uns
 		return -ENOMEM;
 	}
 	*shm = (struct rdmux_shm_conn){
-		.conn = { .ops = &rdmux_shm_ops, .fd = fd, .events = EPOLLIN, .piece = PIECE },
+		.conn = { .ops = &rdmux_shm_ops,
+			  .fd = fd,
+			  .events = EPOLLIN,
+			  .fragment = FRAGMENT },
 		.self = self,
 		.segment_fd = -1,
 		.pool_fd = -1,

@@ -84,7 +84,7 @@ static void show_head(struct rdmux_shm_conn *shm)
 		unpark_peer(shm);
 }
 
-static int peek(struct rdmux_conn *conn, struct rdmux_conn_frame *frame)
+static int peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
 {
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 	int length = rdmux_ring_peek(&shm->in);
@@ -100,7 +100,8 @@ static int peek(struct rdmux_conn *conn, struct rdmux_conn_frame *frame)
 		return length == -EPROTO ? -EPROTO : -ECONNRESET;
 	}
 	shm->peeked = (uint32_t)length;
-	*frame = (struct rdmux_conn_frame){ rdmux_ring_bytes(&shm->in), shm->peeked, shm->peeked };
+	*packet =
+		(struct rdmux_conn_packet){ rdmux_ring_bytes(&shm->in), shm->peeked, shm->peeked };
 	return 0;
 }
 

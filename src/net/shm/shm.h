@@ -1,5 +1,5 @@
 /*
- * shm.h: connections within a host. Frames go through two rings in shared memory; an abstract
+ * shm.h: connections within a host. Packets go through two rings in shared memory; an abstract
  * Unix socket carries the greeting, wakes a sleeper and, by hanging up, reports a death.
  *
  * Trust: both ends check that the other belongs to the same user.
@@ -28,7 +28,7 @@ struct rdmux_shm_annexes {
 	uint32_t ours, theirs;
 };
 
-/* What a greeted connection has besides frames. */
+/* What a greeted connection has besides packets. */
 struct rdmux_shm_extras {
 	pid_t pid; /* 0 if the peer is in a PID namespace out of our sight */
 	int attachments[RDMUX_SHM_ATTACHMENTS]; /* the caller's to close */
@@ -42,7 +42,7 @@ struct rdmux_shm_extras {
 int rdmux_shm_listen(uint16_t slot);
 
 /*
- * Both give a connection that has yet to be greeted, whose peer will ring @bit of our bell.
+ * Both give a connection that has yet to be greeted, whose peer will ring @bit of our doorbell.
  * Accepting returns -EAGAIN if none waits.
  */
 int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bit,

@@ -14,17 +14,17 @@
 /* More than a peer can have in flight. */
 #define MOST_HELD ((size_t)256 << 20)
 
-static bool is_between_frames(const struct rdmux_stream *stream)
+static bool is_between_packets(const struct rdmux_stream *stream)
 {
 	const struct rdmux_stream_delayed *delayed = &stream->delayed;
 
 	if (delayed->holding)
-		return delayed->next_frame == delayed->end;
+		return delayed->next_packet == delayed->end;
 	return !stream->input.unread && stream->input.start == stream->input.end;
 }
 
 /* After a quiet spell: 1 if the bytes that wait came late, 0 if not, or the error of a read. */
-static RDMUX_APART int judge_arrival(struct rdmux_stream *stream)
+static RDMUX_APART int validate_arrival(struct rdmux_stream *stream)
 {
 	uint8_t prefix[RDMUX_STREAM_PREFIX];
 	long got = rdmux_socket_result(syscall(SYS_recvfrom, stream->conn.fd, prefix,
@@ -35,7 +35,7 @@ static RDMUX_APART int judge_arrival(struct rdmux_stream *stream)
 
 	uint64_t expected = stream->delayed.heard_at;
 
-	if (got == sizeof(prefix) && is_between_frames(stream))
+	if (got == sizeof(prefix) && is_between_packets(stream))
 		expected += (rdmux_stream_prefix(prefix) >> RDMUX_STREAM_LENGTH_BITS) *
 			    RDMUX_STREAM_IDLE_UNIT;
 	stream->delayed.heard_at = rdmux_coarse_now() - rdmux_socket_since_input(stream->conn.fd);
@@ -57,7 +57,7 @@ static int make_room(struct rdmux_stream_delayed *delayed)
 	return 0;
 }
 
-/* The start of a frame, which is all that the input can have left, moves over. */
+/* The start of a packet, which is all that the input can have left, moves over. */
 static RDMUX_COLD int begin_holding(struct rdmux_stream *stream)
 {
 	struct rdmux_stream_delayed *delayed = &stream->delayed;
@@ -67,7 +67,7 @@ static RDMUX_COLD int begin_holding(struct rdmux_stream *stream)
 	if (err)
 		return err;
 	delayed->holding = true;
-	delayed->next_frame = input->unread;
+	delayed->next_packet = input->unread;
 	delayed->end = input->end - input->start;
 	memcpy(delayed->bytes, input->bytes + input->start, delayed->end);
 	input->end = input->start;
@@ -79,7 +79,7 @@ static ssize_t read_socket(struct rdmux_stream *stream, struct iovec *into, unsi
 	struct rdmux_stream_delayed *delayed = &stream->delayed;
 	uint64_t now = rdmux_coarse_now();
 	bool quiet = now - delayed->heard_at >= LATE;
-	int late = quiet ? judge_arrival(stream) : 0;
+	int late = quiet ? validate_arrival(stream) : 0;
 
 	if (late < 0)
 		return late;
@@ -120,31 +120,31 @@ ssize_t rdmux_stream_read(struct rdmux_stream *stream, struct iovec *into, unsig
 }
 
 /* 0, -EAGAIN if more has to be read first, or -EPROTO. */
-static int next_held_frame(struct rdmux_stream *stream, struct rdmux_conn_frame *frame)
+static int next_held_packet(struct rdmux_stream *stream, struct rdmux_conn_packet *packet)
 {
 	struct rdmux_stream_delayed *delayed = &stream->delayed;
-	size_t start = delayed->next_frame + RDMUX_STREAM_PREFIX;
+	size_t start = delayed->next_packet + RDMUX_STREAM_PREFIX;
 
 	if (start > delayed->end)
 		return -EAGAIN;
 
-	uint32_t length = rdmux_stream_length(delayed->bytes + delayed->next_frame);
+	uint32_t length = rdmux_stream_length(delayed->bytes + delayed->next_packet);
 	int err = rdmux_stream_check_length(stream, length);
 
 	if (err || length > delayed->end - start)
 		return err ? err : -EAGAIN;
-	*frame = (struct rdmux_conn_frame){ delayed->bytes + start, length, length };
-	delayed->next_frame = start + length;
+	*packet = (struct rdmux_conn_packet){ delayed->bytes + start, length, length };
+	delayed->next_packet = start + length;
 	return 0;
 }
 
-int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_frame *frame)
+int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
 {
 	struct rdmux_stream *stream = rdmux_stream_of(conn);
 	struct rdmux_stream_delayed *delayed = &stream->delayed;
 	int err = stream->input.error;
 
-	while (!err && (err = next_held_frame(stream, frame)) == -EAGAIN) {
+	while (!err && (err = next_held_packet(stream, packet)) == -EAGAIN) {
 		ssize_t got = make_room(delayed);
 
 		if (!got)

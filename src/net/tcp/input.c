@@ -1,5 +1,5 @@
 /*
- * input.c: receiving frames. One read brings many small ones into a buffer. Most of a large one
+ * input.c: receiving packets. One read brings many small ones into a buffer. Most of a large one
  * goes from the socket to where it belongs.
  */
 #include <assert.h>
@@ -11,7 +11,7 @@
 
 /* The kernel copies in any order, so the end of a pull, which must land last, takes the buffer. */
 #define ORDERED_TAIL sizeof(uint64_t)
-/* Enough to hand out the next frame, and little enough to copy if that one is large too. */
+/* Enough to hand out the next packet, and little enough to copy if that one is large too. */
 #define GLIMPSE (ORDERED_TAIL + RDMUX_STREAM_PREFIX + RDMUX_CONN_PEEK_MIN)
 
 static size_t buffered(const struct rdmux_stream_input *input)
@@ -39,7 +39,7 @@ int rdmux_stream_read_failed(struct rdmux_stream *stream, int result)
 	return err;
 }
 
-/* Reads more into the buffer, which holds less than a frame's visible part. */
+/* Reads more into the buffer, which holds less than a packet's visible part. */
 static int fill(struct rdmux_stream *stream)
 {
 	struct rdmux_stream_input *input = &stream->input;
@@ -62,23 +62,23 @@ static int fill(struct rdmux_stream *stream)
 	return 0;
 }
 
-static bool is_frame_length(uint32_t length)
+static bool is_packet_length(uint32_t length)
 {
-	return length && length <= RDMUX_STREAM_FRAME_MAX;
+	return length && length <= RDMUX_STREAM_PACKET_MAX;
 }
 
 int rdmux_stream_check_length(struct rdmux_stream *stream, uint32_t length)
 {
-	if (rdmux_likely(is_frame_length(length)))
+	if (rdmux_likely(is_packet_length(length)))
 		return 0;
 	snprintf(stream->conn.why, sizeof(stream->conn.why),
 		 "it sent a frame of %u bytes, and the protocol allows 1 to %zu", length,
-		 RDMUX_STREAM_FRAME_MAX);
+		 RDMUX_STREAM_PACKET_MAX);
 	return stream->input.error = -EPROTO;
 }
 
-/* Whether the buffer holds enough of the next frame to hand it out, or to refuse it. */
-static bool frame_is_visible(const struct rdmux_stream_input *input)
+/* Whether the buffer holds enough of the next packet to hand it out, or to refuse it. */
+static bool packet_is_visible(const struct rdmux_stream_input *input)
 {
 	if (buffered(input) < RDMUX_STREAM_PREFIX)
 		return false;
@@ -86,15 +86,15 @@ static bool frame_is_visible(const struct rdmux_stream_input *input)
 	uint32_t length = rdmux_stream_length(input->bytes + input->start);
 
 	return buffered(input) - RDMUX_STREAM_PREFIX >= RDMUX_MIN(length, RDMUX_CONN_PEEK_MIN) ||
-	       !is_frame_length(length);
+	       !is_packet_length(length);
 }
 
-static int open_frame(struct rdmux_stream *stream)
+static int open_packet(struct rdmux_stream *stream)
 {
 	struct rdmux_stream_input *input = &stream->input;
 
-	while (!frame_is_visible(input)) {
-		/* Asking again at once would only delay the frames that the last read brought. */
+	while (!packet_is_visible(input)) {
+		/* Asking again at once would only delay the packets that the last read brought. */
 		if (input->drained) {
 			input->drained = false;
 			return -EAGAIN;
@@ -111,24 +111,24 @@ static int open_frame(struct rdmux_stream *stream)
 	if (rdmux_stream_check_length(stream, length))
 		return input->error;
 	input->start += RDMUX_STREAM_PREFIX;
-	input->frame = (struct rdmux_conn_frame){
+	input->packet = (struct rdmux_conn_packet){
 		.bytes = input->bytes + input->start,
 		.length = length,
 		.present = RDMUX_MIN(length, buffered(input)),
 	};
-	input->start += input->frame.present;
-	input->unread = length - input->frame.present;
+	input->start += input->packet.present;
+	input->unread = length - input->packet.present;
 	input->after_large = length >= RDMUX_STREAM_LARGE;
 	return 0;
 }
 
-int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_frame *frame)
+int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
 {
 	struct rdmux_stream *stream = rdmux_stream_of(conn);
-	int err = stream->input.frame.length ? 0 : open_frame(stream);
+	int err = stream->input.packet.length ? 0 : open_packet(stream);
 
 	if (!err)
-		*frame = stream->input.frame;
+		*packet = stream->input.packet;
 	return err;
 }
 
@@ -182,7 +182,7 @@ ssize_t rdmux_stream_pull(struct rdmux_conn *conn, const struct iovec *into, uns
 
 void rdmux_stream_consume(struct rdmux_conn *conn)
 {
-	rdmux_stream_of(conn)->input.frame.length = 0;
+	rdmux_stream_of(conn)->input.packet.length = 0;
 }
 
 bool rdmux_stream_park(struct rdmux_conn *conn)
@@ -196,9 +196,9 @@ bool rdmux_stream_park(struct rdmux_conn *conn)
 		return false;
 	if (stream->delayed.bytes)
 		return stream->delayed.holding;
-	if (!input->frame.length)
-		return !frame_is_visible(input);
-	return input->frame.present < input->frame.length && !buffered(input);
+	if (!input->packet.length)
+		return !packet_is_visible(input);
+	return input->packet.present < input->packet.length && !buffered(input);
 }
 
 void rdmux_stream_ready(struct rdmux_conn *conn, uint32_t events)

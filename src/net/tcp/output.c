@@ -1,5 +1,5 @@
 /*
- * output.c: sending frames. Small ones gather in a buffer. A large payload goes to the socket from
+ * output.c: sending packets. Small ones gather in a buffer. A large payload goes to the socket from
  * where it lies, and only the part that the socket will not take is copied.
  */
 #include <assert.h>
@@ -18,7 +18,7 @@ static size_t account(struct rdmux_stream *stream, ssize_t result, size_t extra)
 	size_t sent = result > 0 ? result : 0;
 
 	if (rdmux_unlikely(result < 0 && result != -EAGAIN)) {
-		/* The receiving side reports it, after the frames that came before. */
+		/* The receiving side reports it, after the packets that came before. */
 		if (!atomic_load(&output->error))
 			atomic_store(&output->error, result);
 		shutdown(stream->conn.fd, SHUT_RDWR);
@@ -59,8 +59,8 @@ uint8_t *rdmux_stream_reserve(struct rdmux_conn *conn, size_t length)
 	struct rdmux_stream_output *output = &rdmux_stream_of(conn)->output;
 	bool fits = output->end + RDMUX_STREAM_PREFIX + length <= RDMUX_STREAM_OUTPUT;
 
-	assert(length <= RDMUX_STREAM_FRAME_MAX);
-	/* Behind a full socket a large frame would only be copied, so it waits where it is. */
+	assert(length <= RDMUX_STREAM_PACKET_MAX);
+	/* Behind a full socket a large packet would only be copied, so it waits where it is. */
 	if ((!fits || (output->refused && length >= RDMUX_STREAM_LARGE)) &&
 	    !rdmux_stream_flush(conn))
 		return NULL;

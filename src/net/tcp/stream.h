@@ -1,5 +1,5 @@
 /*
- * stream.h: the inside of a TCP connection. A frame travels behind four little-endian bytes, which
+ * stream.h: the inside of a TCP connection. A packet travels behind four little-endian bytes, which
  * hold its length and, above that, for how long the connection had been idle when it was sent.
  *
  * Threading: output belongs to conn.h's sending lock and the rest to its other lock, but for the
@@ -19,13 +19,13 @@
 #define RDMUX_STREAM_PREFIX sizeof(uint32_t)
 #define RDMUX_STREAM_LENGTH_BITS 19
 #define RDMUX_STREAM_IDLE_UNIT (125 * RDMUX_MILLISECOND)
-#define RDMUX_STREAM_PIECE RDMUX_CONN_PIECE_MAX
-#define RDMUX_STREAM_FRAME_MAX (RDMUX_CONN_HEAD_MAX + RDMUX_STREAM_PIECE)
-/* So many bytes of small frames share a system call. */
+#define RDMUX_STREAM_FRAGMENT RDMUX_CONN_FRAGMENT_MAX
+#define RDMUX_STREAM_PACKET_MAX (RDMUX_CONN_HEAD_MAX + RDMUX_STREAM_FRAGMENT)
+/* So many bytes of small packets share a system call. */
 #define RDMUX_STREAM_BATCH ((size_t)64 << 10)
-/* From this size on, a system call of its own costs a frame less than a copy. */
+/* From this size on, a system call of its own costs a packet less than a copy. */
 #define RDMUX_STREAM_LARGE ((size_t)16 << 10)
-#define RDMUX_STREAM_OUTPUT (RDMUX_STREAM_BATCH + RDMUX_STREAM_PREFIX + RDMUX_STREAM_FRAME_MAX)
+#define RDMUX_STREAM_OUTPUT (RDMUX_STREAM_BATCH + RDMUX_STREAM_PREFIX + RDMUX_STREAM_PACKET_MAX)
 
 struct rdmux_stream_output {
 	uint8_t *bytes;
@@ -38,11 +38,11 @@ struct rdmux_stream_output {
 
 struct rdmux_stream_input {
 	uint8_t *bytes;
-	size_t start, end;             /* what has been read, but not handed out */
-	struct rdmux_conn_frame frame; /* its length is 0 between frames */
-	size_t unread;                 /* of that frame, beyond what has been handed out */
-	bool after_large;              /* the last frame was large, so the next may well be */
-	bool drained;                  /* the last read emptied the socket */
+	size_t start, end;               /* what has been read, but not handed out */
+	struct rdmux_conn_packet packet; /* its length is 0 between packets */
+	size_t unread;                   /* of that packet, beyond what has been handed out */
+	bool after_large;                /* the last packet was large, so the next may well be */
+	bool drained;                    /* the last read emptied the socket */
 	int error;
 };
 
@@ -52,7 +52,7 @@ struct rdmux_stream_delayed {
 	bool holding;
 	uint8_t *bytes; /* NULL unless there are some */
 	size_t room, start, end;
-	size_t next_frame; /* for look_ahead */
+	size_t next_packet; /* for look_ahead */
 };
 
 struct rdmux_stream {
@@ -88,7 +88,7 @@ int rdmux_stream_check_length(struct rdmux_stream *stream, uint32_t length);
 
 /* delay.c. Reads as from the socket, except that late bytes are held and give -EAGAIN. */
 ssize_t rdmux_stream_read(struct rdmux_stream *stream, struct iovec *into, unsigned count);
-int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_frame *frame);
+int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
 void rdmux_stream_go_on(struct rdmux_conn *conn);
 
 /* output.c and input.c: the operations of conn.h that have these names. */
@@ -97,7 +97,7 @@ void rdmux_stream_commit(struct rdmux_conn *conn, size_t head, const struct iove
 			 unsigned count);
 bool rdmux_stream_flush(struct rdmux_conn *conn);
 
-int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_frame *frame);
+int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
 ssize_t rdmux_stream_pull(struct rdmux_conn *conn, const struct iovec *into, unsigned count);
 void rdmux_stream_consume(struct rdmux_conn *conn);
 bool rdmux_stream_park(struct rdmux_conn *conn);

@@ -10,7 +10,7 @@
 
 static_assert(RDMUX_TCP_SLOT_PORT_BASE + RDMUX_SLOTS <= RDMUX_TCP_NAME_PORT_BASE,
 	      "slots and names have ports of their own");
-static_assert(RDMUX_STREAM_FRAME_MAX >> RDMUX_STREAM_LENGTH_BITS == 0, "a length fits the prefix");
+static_assert(RDMUX_STREAM_PACKET_MAX >> RDMUX_STREAM_LENGTH_BITS == 0, "a length fits the prefix");
 
 static int greet(struct rdmux_conn *conn)
 {
@@ -76,7 +76,7 @@ static int open_stream(int fd, const struct rdmux_identity *self, const struct r
 		.conn.ops = &stream_ops,
 		.conn.fd = fd,
 		.conn.events = dialled ? EPOLLOUT : EPOLLIN,
-		.conn.piece = RDMUX_STREAM_PIECE,
+		.conn.fragment = RDMUX_STREAM_FRAGMENT,
 		.conn.stream = true,
 		.conn.peer.address = *other,
 		.input.bytes = (uint8_t *)(stream + 1),

@@ -1,4 +1,4 @@
-/* arrival.c: what the engine brings to an endpoint's gate, and the messages that must wait. */
+/* arrival.c: what the engine brings to an endpoint's QPC, and the messages that must wait. */
 #include <stdlib.h>
 
 #include "ofi/data/receive.h"
@@ -10,16 +10,16 @@
 #define THROTTLE_ABOVE ((size_t)32 << 20)
 #define RETRY_DELAY RDMUX_MILLISECOND
 
-static struct ofi_endpoint *endpoint_of(struct rdmux_endpoint *gate)
+static struct ofi_endpoint *endpoint_of(struct rdmux_endpoint *qpc)
 {
-	return rdmux_container_of(gate, struct ofi_endpoint, gate);
+	return rdmux_container_of(qpc, struct ofi_endpoint, qpc);
 }
 
-static struct ofi_peer *sender_of(struct rdmux_endpoint *gate, const struct rdmux_message *message)
+static struct ofi_peer *sender_of(struct rdmux_endpoint *qpc, const struct rdmux_message *message)
 {
 	struct ofi_peer *peer = ofi_peer_find(message->source, message);
 
-	return peer && peer->endpoint == endpoint_of(gate) ? peer : NULL;
+	return peer && peer->endpoint == endpoint_of(qpc) ? peer : NULL;
 }
 
 static size_t bytes_elsewhere(const struct ofi_envelope *envelope)
@@ -116,12 +116,12 @@ static const struct ofi_failure *cut_short(struct ofi_failure *failure)
 void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receive)
 {
 	const struct ofi_envelope *envelope = &arrival->envelope;
-	struct ofi_landing *landing = &envelope->peer->landing;
+	struct ofi_reassembly *reassembly = &envelope->peer->reassembly;
 	struct ofi_failure failure;
 
-	if (landing->arrival == arrival) {
-		landing->receive = receive;
-		landing->discarded = !receive;
+	if (reassembly->arrival == arrival) {
+		reassembly->receive = receive;
+		reassembly->discarded = !receive;
 		return;
 	}
 	if (envelope->marks & OFI_MARK_OFFER) {
@@ -138,30 +138,31 @@ void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receiv
 void ofi_receiver_forget(struct ofi_peer *peer)
 {
 	rdmux_list_remove(&peer->throttling);
-	if (peer->landing.receive)
-		ofi_receive_drop(peer->endpoint->receiver, peer->landing.receive);
+	if (peer->reassembly.receive)
+		ofi_receive_drop(peer->endpoint->receiver, peer->reassembly.receive);
 	rdmux_list_for_each(node, &peer->arrivals)
 		arrival_free(rdmux_container_of(node, struct ofi_arrival, node));
 }
 
-static void land_in(struct rdmux_landing *landing, const struct ofi_envelope *envelope,
+static void land_in(struct rdmux_scatter_list *scatter, const struct ofi_envelope *envelope,
 		    struct ofi_receive *receive, struct ofi_arrival *arrival)
 {
-	envelope->peer->landing = (struct ofi_landing){ receive, arrival, .envelope = *envelope };
-	landing->cookie = envelope->peer->number;
+	envelope->peer->reassembly =
+		(struct ofi_reassembly){ receive, arrival, .envelope = *envelope };
+	scatter->cookie = envelope->peer->number;
 	if (receive) {
-		landing->iov_count = receive->iov_count;
-		memcpy(landing->iov, receive->iov, receive->iov_count * sizeof(*receive->iov));
+		scatter->iov_count = receive->iov_count;
+		memcpy(scatter->iov, receive->iov, receive->iov_count * sizeof(*receive->iov));
 	} else {
-		landing->iov_count = 1;
-		landing->iov[0] = (struct iovec){ arrival->bytes, envelope->length };
+		scatter->iov_count = 1;
+		scatter->iov[0] = (struct iovec){ arrival->bytes, envelope->length };
 	}
 }
 
 static RDMUX_APART bool accept_unexpected(const struct ofi_envelope *envelope,
 					  const struct rdmux_message *message,
-					  struct rdmux_landing *landing,
-					  struct rdmux_verdict *refusal)
+					  struct rdmux_scatter_list *scatter,
+					  struct rdmux_syndrome *refusal)
 {
 	struct ofi_arrival *arrival = arrival_create(envelope);
 
@@ -171,28 +172,28 @@ static RDMUX_APART bool accept_unexpected(const struct ofi_envelope *envelope,
 	if (message->payload || !message->length)
 		rdmux_copy_in_order(arrival->bytes, message->payload, message->length);
 	else
-		land_in(landing, envelope, NULL, arrival);
+		land_in(scatter, envelope, NULL, arrival);
 	return true;
 }
 
-/* A message that is at hand is dealt with here, and needs no landing. */
-static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate,
+/* A message that is at hand is dealt with here, and needs no scatter list. */
+static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *qpc,
 					     const struct rdmux_message *message,
-					     struct rdmux_landing *landing,
-					     struct rdmux_verdict *refusal)
+					     struct rdmux_scatter_list *scatter,
+					     struct rdmux_syndrome *refusal)
 {
 	if (message->operation != RDMUX_SEND)
 		return true;
 
-	struct ofi_receiver *receiver = endpoint_of(gate)->receiver;
+	struct ofi_receiver *receiver = endpoint_of(qpc)->receiver;
 	struct ofi_matcher *matcher = ofi_receiver_matcher(receiver, message->marks);
-	struct ofi_peer *peer = sender_of(gate, message);
+	struct ofi_peer *peer = sender_of(qpc, message);
 	struct ofi_envelope envelope = { peer, message->tag, message->data, message->length,
 					 message->marks };
 	struct ofi_offer offer;
 
-	if (rdmux_unlikely(!peer || peer->landing.envelope.peer))
-		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, gate->number);
+	if (rdmux_unlikely(!peer || peer->reassembly.envelope.peer))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, qpc->number);
 	/* Until it is enabled, an endpoint may still be bound to a shared context. */
 	if (rdmux_unlikely(!peer->endpoint->enabled))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
@@ -206,7 +207,7 @@ static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate,
 	struct ofi_posted *posted = ofi_matcher_find_posted(matcher, message->tag, peer->key);
 
 	if (!posted)
-		return accept_unexpected(&envelope, message, landing, refusal);
+		return accept_unexpected(&envelope, message, scatter, refusal);
 
 	struct ofi_receive *receive = ofi_receive_take(receiver, matcher, posted, envelope.length);
 
@@ -218,46 +219,46 @@ static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *gate,
 		fill(receive, message->payload, message->length);
 		ofi_receive_complete(receive, &envelope, NULL);
 	} else {
-		land_in(landing, &envelope, receive, NULL);
+		land_in(scatter, &envelope, receive, NULL);
 	}
 	return true;
 }
 
-static RDMUX_FLAT bool on_receive(struct rdmux_endpoint *gate, const struct rdmux_message *message,
-				  struct rdmux_verdict *refusal)
+static RDMUX_FLAT bool on_receive(struct rdmux_endpoint *qpc, const struct rdmux_message *message,
+				  struct rdmux_syndrome *refusal)
 {
-	struct ofi_peer *peer = sender_of(gate, message);
+	struct ofi_peer *peer = sender_of(qpc, message);
 
 	if (rdmux_likely(!(message->marks & OFI_MARK_OFFER) && peer &&
-			 !peer->landing.envelope.peer && peer->endpoint->enabled &&
+			 !peer->reassembly.envelope.peer && peer->endpoint->enabled &&
 			 ofi_receive_at_once(peer, message)))
 		return true;
-	return on_accept(gate, message, NULL, refusal);
+	return on_accept(qpc, message, NULL, refusal);
 }
 
-static RDMUX_APART void end_landing(struct ofi_peer *peer, bool whole)
+static RDMUX_APART void end_reassembly(struct ofi_peer *peer, bool whole)
 {
-	struct ofi_landing landing = peer->landing;
+	struct ofi_reassembly reassembly = peer->reassembly;
 	struct ofi_failure failure;
 
-	peer->landing = (struct ofi_landing){ 0 };
-	if (!landing.arrival) {
-		ofi_receive_complete(landing.receive, &landing.envelope,
+	peer->reassembly = (struct ofi_reassembly){ 0 };
+	if (!reassembly.arrival) {
+		ofi_receive_complete(reassembly.receive, &reassembly.envelope,
 				     whole ? NULL : cut_short(&failure));
 	} else {
 		/* The program may have peeked at a message that was cut short, so it stays. */
-		landing.arrival->broken = !whole;
-		if (landing.receive || landing.discarded)
-			ofi_arrival_consume(landing.arrival, landing.receive);
+		reassembly.arrival->broken = !whole;
+		if (reassembly.receive || reassembly.discarded)
+			ofi_arrival_consume(reassembly.arrival, reassembly.receive);
 	}
 	ofi_peer_let_go(peer);
 }
 
-static RDMUX_APART void report_remote_data(struct rdmux_endpoint *gate,
+static RDMUX_APART void report_remote_data(struct rdmux_endpoint *qpc,
 					   const struct rdmux_message *message)
 {
-	struct ofi_cq *cq = endpoint_of(gate)->rx.cq;
-	struct ofi_peer *peer = sender_of(gate, message);
+	struct ofi_cq *cq = endpoint_of(qpc)->rx.cq;
+	struct ofi_peer *peer = sender_of(qpc, message);
 	struct fi_cq_tagged_entry entry = {
 		.flags = FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA |
 			 (message->operation == RDMUX_ATOMIC ? FI_ATOMIC : FI_RMA),
@@ -269,36 +270,36 @@ static RDMUX_APART void report_remote_data(struct rdmux_endpoint *gate,
 		ofi_cq_add(cq, &entry, peer ? ofi_receive_source(peer) : FI_ADDR_NOTAVAIL);
 }
 
-static void on_deliver(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+static void on_deliver(struct rdmux_endpoint *qpc, const struct rdmux_message *message,
 		       uintptr_t cookie)
 {
 	if (cookie)
-		end_landing(ofi_peers[cookie], true);
+		end_reassembly(ofi_peers[cookie], true);
 	else if (message->operation != RDMUX_SEND)
-		report_remote_data(gate, message);
+		report_remote_data(qpc, message);
 }
 
-static void on_abandon(struct rdmux_endpoint *gate, uintptr_t cookie)
+static void on_abandon(struct rdmux_endpoint *qpc, uintptr_t cookie)
 {
 	if (cookie)
-		end_landing(ofi_peers[cookie], false);
+		end_reassembly(ofi_peers[cookie], false);
 }
 
-static void on_access(struct rdmux_endpoint *gate, const struct rdmux_message *message)
+static void on_access(struct rdmux_endpoint *qpc, const struct rdmux_message *message)
 {
 	bool reads = message->operation == RDMUX_READ || message->marks & OFI_MARK_FETCH;
 	bool writes = message->operation != RDMUX_READ && !(message->marks & OFI_MARK_READ_ONLY);
 	struct ofi_counter *counter =
-		endpoint_of(gate)->counters[reads ? OFI_COUNT_REMOTE_READ : OFI_COUNT_REMOTE_WRITE];
+		endpoint_of(qpc)->counters[reads ? OFI_COUNT_REMOTE_READ : OFI_COUNT_REMOTE_WRITE];
 
-	if (counter && gate->gate.watched)
+	if (counter && qpc->qpc.watched)
 		ofi_counter_count(counter, true);
 	if (writes && message->region && message->region->watched)
 		ofi_counter_count(
 			rdmux_container_of(message->region, struct ofi_mr, region)->writes, true);
 }
 
-const struct rdmux_endpoint_ops ofi_receive_gate_ops = {
+const struct rdmux_endpoint_ops ofi_receive_qpc_ops = {
 	.accept = on_accept,
 	.deliver = on_deliver,
 	.receive = on_receive,

@@ -37,19 +37,19 @@ void ofi_report_failure(struct ofi_endpoint *endpoint, const struct ofi_report *
 }
 
 /* It may succeed over another connection, so its failure stands for all later requests. */
-static bool ends_stream(const struct ofi_peer *peer, const struct rdmux_verdict *verdict)
+static bool ends_stream(const struct ofi_peer *peer, const struct rdmux_syndrome *syndrome)
 {
 	return peer->endpoint->type != FI_EP_DGRAM &&
-	       rdmux_reason_class(verdict->reason) == RDMUX_CLASS_SILENT &&
-	       !rdmux_reason_is_injected(verdict->reason);
+	       rdmux_reason_class(syndrome->reason) == RDMUX_CLASS_SILENT &&
+	       !rdmux_reason_is_injected(syndrome->reason);
 }
 
-void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_verdict *verdict)
+void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome)
 {
 	struct ofi_failure failure;
 
-	if (ends_stream(peer, verdict))
-		ofi_peer_break(peer, ofi_failure_from_verdict(&failure, verdict));
+	if (ends_stream(peer, syndrome))
+		ofi_peer_break(peer, ofi_failure_from_syndrome(&failure, syndrome));
 }
 
 static void note_gap(struct ofi_peer *peer)
@@ -113,7 +113,7 @@ static bool reads(const struct rdmux_request *request)
 }
 
 static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_request *request,
-				   const struct rdmux_verdict *verdict)
+				   const struct rdmux_syndrome *syndrome)
 {
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
 	struct ofi_operation *operation =
@@ -124,15 +124,15 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 	peer->queued--;
 	peer->reads -= reads(request);
 
-	if (rdmux_likely(!verdict)) {
+	if (rdmux_likely(!syndrome)) {
 		peer->answered |= request->operation == RDMUX_SEND;
 		ofi_operation_finish(peer, operation, NULL);
 		return;
 	}
-	ofi_failure_from_verdict(&failure, verdict);
-	if (ends_stream(peer, verdict)) {
+	ofi_failure_from_syndrome(&failure, syndrome);
+	if (ends_stream(peer, syndrome)) {
 		ofi_peer_break(peer, &failure);
-		rdmux_channel_give_up(channel, verdict);
+		rdmux_channel_give_up(channel, syndrome);
 	}
 	if (operation->transfer)
 		ofi_transfer_refused(peer, operation->transfer, &failure);
@@ -141,7 +141,7 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 
 /* The program has been told that they were sent, so nothing may follow them. */
 static void on_lost(struct rdmux_channel *channel, uint64_t count,
-		    const struct rdmux_verdict *verdict)
+		    const struct rdmux_syndrome *syndrome)
 {
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
 	struct ofi_failure failure;
@@ -149,8 +149,8 @@ static void on_lost(struct rdmux_channel *channel, uint64_t count,
 
 	if (peer->endpoint->type == FI_EP_DGRAM)
 		return;
-	ofi_peer_break(peer, ofi_failure_from_verdict(&failure, verdict));
-	rdmux_channel_give_up(channel, verdict);
+	ofi_peer_break(peer, ofi_failure_from_syndrome(&failure, syndrome));
+	rdmux_channel_give_up(channel, syndrome);
 	rdmux_status_error(peer->endpoint->shown, fi_strerror(failure.error));
 	rdmux_explain("%" PRIu64 " short send%s to %s failed after the buffer was given back: %s",
 		      count, count == 1 ? "" : "s", ofi_name_text(&peer->name, name), failure.text);

@@ -74,7 +74,7 @@ void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation
 			  const struct ofi_failure *failure);
 
 /* A request of the provider's own has failed. Ends the connection if that is the cause. */
-RDMUX_COLD void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_verdict *verdict);
+RDMUX_COLD void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome);
 
 extern const struct rdmux_channel_ops ofi_message_channel_ops;
 

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "core/progress.h"
-#include "debug/check/loan.h"
+#include "debug/check/inflight.h"
 #include "ofi/endpoint/peer.h"
 #include "runtime/engine.h"
 #include "util/iov.h"
@@ -150,7 +150,7 @@ void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope
 	entry.buf = receive->iov_count ? receive->iov[0].iov_base : NULL;
 	entry.len = failure ? 0 : RDMUX_MIN(envelope->length, receive->room);
 	if (rdmux_checking())
-		rdmux_loans_excuse_slice(receive->iov, receive->iov_count, 0, entry.len);
+		rdmux_inflights_excuse_slice(receive->iov, receive->iov_count, 0, entry.len);
 	if (is_last_part(receive)) {
 		entry.flags |= FI_MULTI_RECV;
 		wanted = true;

@@ -53,7 +53,7 @@ static struct ofi_transfer *create(struct ofi_peer *peer)
 static bool publish(struct ofi_transfer *transfer, uint8_t *start, size_t length, uint32_t rights)
 {
 	transfer->region = (struct rdmux_region){
-		.domain = transfer->peer->endpoint->domain->transfers.gate.domain,
+		.domain = transfer->peer->endpoint->domain->transfers.qpc.domain,
 		.rights = rights,
 		.key = id_of(transfer),
 		.length = length,
@@ -151,12 +151,12 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 }
 
 static void on_step_complete(struct rdmux_channel *channel, struct rdmux_request *request,
-			     const struct rdmux_verdict *verdict)
+			     const struct rdmux_syndrome *syndrome)
 {
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, steps);
 
-	if (verdict)
-		ofi_peer_note_failure(peer, verdict);
+	if (syndrome)
+		ofi_peer_note_failure(peer, syndrome);
 	ofi_operation_finish(peer, rdmux_container_of(request, struct ofi_operation, request),
 			     NULL);
 }
@@ -182,18 +182,18 @@ static void copy(struct ofi_transfer *transfer, enum rdmux_operation operation,
 }
 
 static void on_copy_complete(struct rdmux_channel *channel, struct rdmux_request *request,
-			     const struct rdmux_verdict *verdict)
+			     const struct rdmux_syndrome *syndrome)
 {
 	struct ofi_transfer *transfer = rdmux_container_of(request, struct ofi_transfer, request);
 	struct ofi_failure failure;
 
-	if (verdict) {
-		note_failure(transfer, ofi_failure_from_verdict(&failure, verdict));
-		ofi_peer_note_failure(transfer->peer, verdict);
+	if (syndrome) {
+		note_failure(transfer, ofi_failure_from_syndrome(&failure, syndrome));
+		ofi_peer_note_failure(transfer->peer, syndrome);
 	}
-	if (verdict || request->operation != RDMUX_SEND)
+	if (syndrome || request->operation != RDMUX_SEND)
 		tell(transfer->peer, OFI_STEP_DONE, transfer->remote_id,
-		     verdict ? (uint64_t)failure.error : 0, NULL);
+		     syndrome ? (uint64_t)failure.error : 0, NULL);
 	transfer->copying = false;
 	finish_if_over(transfer);
 }
@@ -356,7 +356,7 @@ static void give(struct ofi_transfer *transfer, const struct rdmux_message *mess
 }
 
 static void take_step(struct ofi_transfer *transfer, const struct rdmux_message *message,
-		      struct rdmux_landing *landing)
+		      struct rdmux_scatter_list *scatter)
 {
 	struct ofi_failure failure;
 
@@ -370,10 +370,10 @@ static void take_step(struct ofi_transfer *transfer, const struct rdmux_message 
 	case OFI_STEP_BYTES:
 		if (!transfer->receive)
 			break;
-		landing->cookie = id_of(transfer);
-		landing->iov_count =
+		scatter->cookie = id_of(transfer);
+		scatter->iov_count =
 			rdmux_iov_slice(transfer->receive->iov, transfer->receive->iov_count, 0,
-					message->length, landing->iov);
+					message->length, scatter->iov);
 		break;
 	case OFI_STEP_DONE:
 		stop_awaiting(transfer,
@@ -389,14 +389,14 @@ static void take_step(struct ofi_transfer *transfer, const struct rdmux_message 
 }
 
 /* A step for a transfer that is no more is taken, and has no effect. */
-static bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *message,
-		      struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+static bool on_accept(struct rdmux_endpoint *qpc, const struct rdmux_message *message,
+		      struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	struct ofi_peer *peer = ofi_peer_find((uint16_t)message->tag, message);
 
-	landing->cookie = 0;
+	scatter->cookie = 0;
 	if (!peer || message->operation != RDMUX_SEND)
-		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, gate->number);
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, qpc->number);
 	rdmux_lock(&peer->endpoint->lock);
 
 	struct ofi_transfer *transfer = find(peer, message->tag);
@@ -404,12 +404,12 @@ static bool on_accept(struct rdmux_endpoint *gate, const struct rdmux_message *m
 	if (message->marks == OFI_STEP_THROTTLE)
 		peer->throttled = message->data;
 	else if (transfer && transfer->awaiting)
-		take_step(transfer, message, landing);
+		take_step(transfer, message, scatter);
 	rdmux_unlock(&peer->endpoint->lock);
 	return true;
 }
 
-static void on_deliver(struct rdmux_endpoint *gate, const struct rdmux_message *message,
+static void on_deliver(struct rdmux_endpoint *qpc, const struct rdmux_message *message,
 		       uintptr_t id)
 {
 	struct ofi_peer *peer = ofi_peers[(uint16_t)id];
@@ -421,7 +421,7 @@ static void on_deliver(struct rdmux_endpoint *gate, const struct rdmux_message *
 	rdmux_unlock(&peer->endpoint->lock);
 }
 
-static bool on_verify(struct rdmux_endpoint *gate, uintptr_t id)
+static bool on_verify(struct rdmux_endpoint *qpc, uintptr_t id)
 {
 	struct ofi_peer *peer = ofi_peers[(uint16_t)id];
 
@@ -435,7 +435,7 @@ static bool on_verify(struct rdmux_endpoint *gate, uintptr_t id)
 	return exists;
 }
 
-const struct rdmux_endpoint_ops ofi_transfer_gate_ops = {
+const struct rdmux_endpoint_ops ofi_transfer_qpc_ops = {
 	.internal = true,
 	.accept = on_accept,
 	.deliver = on_deliver,

@@ -14,12 +14,12 @@
 #include "runtime/engine.h"
 #include "util/log.h"
 
-int ofi_gate_open(struct rdmux_endpoint *gate, const struct rdmux_endpoint_ops *ops,
-		  uint32_t domain, uint8_t rights)
+int ofi_qpc_open(struct rdmux_endpoint *qpc, const struct rdmux_endpoint_ops *ops, uint32_t domain,
+		 uint8_t rights)
 {
-	const struct rdmux_gate open = {
+	const struct rdmux_qpc open = {
 		.domain = domain,
-		.state = RDMUX_GATE_OPEN,
+		.state = RDMUX_QPC_OPEN,
 		.service = RDMUX_SERVICE_LIBFABRIC,
 		.rights = rights,
 		.read_depth = UINT8_MAX,
@@ -29,9 +29,9 @@ int ofi_gate_open(struct rdmux_endpoint *gate, const struct rdmux_endpoint_ops *
 	if (err)
 		return err;
 	rdmux_engine_lock();
-	err = rdmux_endpoint_open(gate, ops, RDMUX_ENDPOINT_ANY);
+	err = rdmux_endpoint_open(qpc, ops, RDMUX_ENDPOINT_ANY);
 	if (!err)
-		rdmux_endpoint_set_gate(gate, &open);
+		rdmux_endpoint_set_qpc(qpc, &open);
 	rdmux_engine_unlock();
 	return err;
 }
@@ -93,8 +93,8 @@ int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_
 		    void *context)
 {
 	struct ofi_domain *domain = calloc(1, sizeof(*domain));
-	int err = domain ? ofi_gate_open(&domain->transfers, &ofi_transfer_gate_ops,
-					 rdmux_domain_allocate(), RDMUX_RIGHTS_ALL)
+	int err = domain ? ofi_qpc_open(&domain->transfers, &ofi_transfer_qpc_ops,
+					rdmux_domain_allocate(), RDMUX_RIGHTS_ALL)
 			 : -FI_ENOMEM;
 
 	if (err) {

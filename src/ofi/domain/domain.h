@@ -27,8 +27,8 @@ static inline struct ofi_domain *ofi_domain_of(struct fid *fid)
 int ofi_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain_out,
 		    void *context);
 
-/* With no lock held. Opens an endpoint of the engine, and its gate, to the keys of @domain. */
-int ofi_gate_open(struct rdmux_endpoint *gate, const struct rdmux_endpoint_ops *ops,
-		  uint32_t domain, uint8_t rights);
+/* With no lock held. Opens an endpoint of the engine, and its QPC, to the keys of @domain. */
+int ofi_qpc_open(struct rdmux_endpoint *qpc, const struct rdmux_endpoint_ops *ops, uint32_t domain,
+		 uint8_t rights);
 
 #endif

@@ -57,11 +57,11 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 		}
 	/* Peers' accesses can be counted only if none takes the direct path. */
 	if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE) && endpoint->caps & FI_RMA_EVENT &&
-	    endpoint->gate.ops) {
-		struct rdmux_gate gate = endpoint->gate.gate;
+	    endpoint->qpc.ops) {
+		struct rdmux_qpc qpc = endpoint->qpc.qpc;
 
-		gate.watched = true;
-		rdmux_endpoint_set_gate(&endpoint->gate, &gate);
+		qpc.watched = true;
+		rdmux_endpoint_set_qpc(&endpoint->qpc, &qpc);
 	}
 	return 0;
 }

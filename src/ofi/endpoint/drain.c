@@ -70,7 +70,8 @@ static bool any_may_be_sending(void)
 	return sending;
 }
 
-/* Runs before the engine's own, which this library depends on. The helper thread does the work. */
+/* Runs before the engine's own, which this library depends on. The progress thread does the work.
+ */
 static __attribute__((destructor)) void drain_at_exit(void)
 {
 	uint64_t start = rdmux_now();

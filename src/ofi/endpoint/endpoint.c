@@ -19,15 +19,15 @@
 static void disconnect(struct ofi_endpoint *endpoint)
 {
 	struct rdmux_list transfers = RDMUX_LIST_INIT(transfers);
-	bool has_gate = endpoint->gate.ops;
+	bool has_qpc = endpoint->qpc.ops;
 
 	rdmux_engine_lock();
 	ofi_drain_at_exit(endpoint, false);
 	ofi_port_close(&endpoint->port);
 	if (endpoint->parent)
 		endpoint->parent->contexts[endpoint->index] = NULL;
-	if (has_gate)
-		rdmux_endpoint_close(&endpoint->gate);
+	if (has_qpc)
+		rdmux_endpoint_close(&endpoint->qpc);
 	ofi_triggers_cancel(endpoint);
 	rdmux_list_for_each(node, &endpoint->peers) {
 		struct ofi_peer *peer = rdmux_container_of(node, struct ofi_peer, node);
@@ -37,8 +37,8 @@ static void disconnect(struct ofi_endpoint *endpoint)
 	}
 	rdmux_list_remove(&endpoint->sharing);
 	rdmux_engine_unlock();
-	if (has_gate)
-		rdmux_endpoint_quiesce(&endpoint->gate);
+	if (has_qpc)
+		rdmux_endpoint_quiesce(&endpoint->qpc);
 	ofi_transfers_release(&transfers);
 }
 
@@ -154,8 +154,8 @@ int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi
 	ofi_receiver_init(endpoint->receiver);
 
 	bool receives = class == FI_CLASS_EP || class == FI_CLASS_RX_CTX;
-	int err = receives ? ofi_gate_open(&endpoint->gate, &ofi_receive_gate_ops, domain->number,
-					   remote_rights(endpoint->caps))
+	int err = receives ? ofi_qpc_open(&endpoint->qpc, &ofi_receive_qpc_ops, domain->number,
+					  remote_rights(endpoint->caps))
 			   : 0;
 
 	if (err) {

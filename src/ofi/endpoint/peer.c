@@ -69,7 +69,7 @@ static void tidy(struct rdmux_task *task)
 	bool in_the_way = ended && !ofi_peer_make_way(peer);
 	bool needed = !ended || in_the_way || peer->queued || ofi_peer_is_sending(peer) ||
 		      peer == endpoint->connected || !rdmux_list_empty(&peer->transfers) ||
-		      !rdmux_list_empty(&peer->arrivals) || peer->landing.receive;
+		      !rdmux_list_empty(&peer->arrivals) || peer->reassembly.receive;
 
 	rdmux_unlock(&endpoint->lock);
 	if (in_the_way)
@@ -144,7 +144,7 @@ static int compose(struct ofi_peer *peer, struct rdmux_connection_data data, str
 		.type = endpoint->type,
 		.context = peer->context,
 		.port = ofi_endpoint_name(endpoint)->port,
-		.gate = endpoint->gate.number,
+		.qpc = endpoint->qpc.number,
 		.transfers = endpoint->domain->transfers.number,
 		.number = peer->number,
 	};
@@ -182,7 +182,7 @@ bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
 	data->bytes = (const uint8_t *)data->bytes + sizeof(*greeting);
 	data->length -= sizeof(*greeting);
 	return greeting->version == OFI_PROTOCOL_VERSION && greeting->type == type &&
-	       greeting->gate < RDMUX_ENDPOINTS && greeting->transfers < RDMUX_ENDPOINTS;
+	       greeting->qpc < RDMUX_ENDPOINTS && greeting->transfers < RDMUX_ENDPOINTS;
 }
 
 void ofi_peer_identify(struct ofi_peer *peer, const struct rdmux_address *from,
@@ -194,13 +194,13 @@ void ofi_peer_identify(struct ofi_peer *peer, const struct rdmux_address *from,
 }
 
 static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
-			 const struct rdmux_channel_ops *ops, uint16_t gate)
+			 const struct rdmux_channel_ops *ops, uint16_t qpc)
 {
 	*channel = (struct rdmux_channel){
 		.ops = ops,
 		.lock = &peer->endpoint->lock,
 		.peer = peer->connection.peer,
-		.endpoint = gate,
+		.endpoint = qpc,
 		.source = peer->remote.number,
 		.service = RDMUX_SERVICE_LIBFABRIC,
 		.not_ready_retries = RDMUX_RETRY_FOREVER,
@@ -213,7 +213,7 @@ static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
 void ofi_peer_up(struct ofi_peer *peer)
 {
 	rdmux_lock(&peer->endpoint->lock);
-	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.gate);
+	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.qpc);
 	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.transfers);
 	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.transfers);
 	peer->state = OFI_PEER_UP;

@@ -26,8 +26,8 @@ struct ofi_greeting {
 	uint16_t type;    /* enum fi_ep_type */
 	uint16_t context; /* the receive context that the caller wants */
 	uint16_t port;
-	uint16_t gate, transfers; /* numbers of the engine's endpoints */
-	uint16_t number; /* of the speaker's peer, which its messages must name as source */
+	uint16_t qpc, transfers; /* numbers of the engine's endpoints */
+	uint16_t number;         /* of the speaker's peer, which its messages must name as source */
 };
 
 struct ofi_peer {
@@ -63,9 +63,9 @@ struct ofi_peer {
 
 	/* Under the engine lock. */
 	struct ofi_av_hint address;
-	struct rdmux_list arrivals;   /* its unexpected messages */
-	struct ofi_landing landing;   /* of the message that is arriving in pieces */
-	struct rdmux_list throttling; /* in the receiver's list */
+	struct rdmux_list arrivals;       /* its unexpected messages */
+	struct ofi_reassembly reassembly; /* of the message that is arriving in fragments */
+	struct rdmux_list throttling;     /* in the receiver's list */
 	struct rdmux_connection connection;
 	struct rdmux_task task;     /* ends or frees it */
 	struct rdmux_task greeting; /* calls or answers */

@@ -64,11 +64,11 @@ static int error_of(enum rdmux_reason reason)
 	}
 }
 
-const struct ofi_failure *ofi_failure_from_verdict(struct ofi_failure *failure,
-						   const struct rdmux_verdict *verdict)
+const struct ofi_failure *ofi_failure_from_syndrome(struct ofi_failure *failure,
+						    const struct rdmux_syndrome *syndrome)
 {
-	*failure = (struct ofi_failure){ error_of(verdict->reason), .reason = verdict->reason };
-	rdmux_verdict_text(verdict, failure->text);
+	*failure = (struct ofi_failure){ error_of(syndrome->reason), .reason = syndrome->reason };
+	rdmux_syndrome_text(syndrome, failure->text);
 	return failure;
 }
 

@@ -14,7 +14,7 @@ struct ofi_failure {
 	int error;                /* positive */
 	enum rdmux_reason reason; /* the program's prov_errno */
 	size_t overflow;          /* the bytes that did not fit the receive */
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 };
 
 struct ofi_completion {
@@ -35,7 +35,7 @@ struct ofi_cq {
 	struct ofi_domain *domain;
 	atomic_uint failures_added, failures_read;
 	struct ofi_failure last_failure; /* for fi_cq_strerror */
-	struct rdmux_list loans;         /* these two are for --check */
+	struct rdmux_list inflights;     /* these two are for --check */
 	struct fi_ops_cq checking_ops;
 };
 
@@ -54,8 +54,8 @@ RDMUX_COLD void ofi_cq_add_failure(struct ofi_cq *cq, const struct fi_cq_tagged_
 				   const struct ofi_failure *failure);
 
 /* These fill in @failure and return it. */
-RDMUX_COLD const struct ofi_failure *ofi_failure_from_verdict(struct ofi_failure *failure,
-							      const struct rdmux_verdict *verdict);
+RDMUX_COLD const struct ofi_failure *
+ofi_failure_from_syndrome(struct ofi_failure *failure, const struct rdmux_syndrome *syndrome);
 RDMUX_COLD const struct ofi_failure *ofi_failure_from_text(struct ofi_failure *failure, int error,
 							   const char *text);
 

@@ -16,7 +16,7 @@
 
 #define ARMED 1u
 #define SLEEPER 2u
-/* About what it costs to sleep and be woken through the helper thread. */
+/* About what it costs to sleep and be woken through the progress thread. */
 #define SPIN_TIME (50 * RDMUX_MICROSECOND)
 
 struct ofi_wait_set {

@@ -49,7 +49,7 @@ static inline void ofi_waitable_notify(struct ofi_waitable *waitable)
 
 /*
  * One blocking call: `while (!done() && ofi_wait_more(&wait));`, between begin and end. It polls
- * for a moment, and then leaves progress to the helper thread and sleeps.
+ * for a moment, and then leaves progress to the progress thread and sleeps.
  */
 struct ofi_wait {
 	struct ofi_waitable *waitable;

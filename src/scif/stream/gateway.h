@@ -1,5 +1,5 @@
 /*
- * gateway.h: carries a port's call between hosts, in the helper thread, and then steps aside.
+ * gateway.h: carries a port's call between hosts, in the progress thread, and then steps aside.
  *
  * The calling gateway opens both legs to the TCP port of the listener's name, where the greeting
  * proves the fabric's key, and introduces each. The listening gateway pairs them, and joins the

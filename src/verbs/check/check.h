@@ -40,7 +40,7 @@ bool rdmux_check_buffers(const struct ibv_sge *sges, unsigned count, uint32_t do
 			 const char *user, const struct rdmux_call *call, struct iovec *iov);
 
 /* Hold the engine lock. A message is about to land in these buffers of a receive. */
-void rdmux_check_landing(const struct ibv_sge *sges, unsigned count, uint32_t domain,
+void rdmux_check_scatter(const struct ibv_sge *sges, unsigned count, uint32_t domain,
 			 size_t grh_room);
 
 /* Hold the engine lock. Requests that would touch the key's memory fail from now on. */

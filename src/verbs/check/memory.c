@@ -1,5 +1,5 @@
 /* memory.c: local keys that have outlived their memory. */
-#include "debug/check/loan.h"
+#include "debug/check/inflight.h"
 #include "debug/check/registration.h"
 #include "verbs/check/check.h"
 #include "verbs/device.h"
@@ -31,12 +31,12 @@ bool rdmux_check_buffers(const struct ibv_sge *sges, unsigned count, uint32_t do
 	return true;
 }
 
-void rdmux_check_landing(const struct ibv_sge *sges, unsigned count, uint32_t domain,
+void rdmux_check_scatter(const struct ibv_sge *sges, unsigned count, uint32_t domain,
 			 size_t grh_room)
 {
 	struct iovec iov[RDMUX_MAX_SGE];
 
 	/* The responder excuses the payload, but knows nothing of a GRH. */
 	if (rdmux_check_buffers(sges, count, domain, "a receive", NULL, iov) && grh_room)
-		rdmux_loans_excuse_slice(iov, count, 0, grh_room);
+		rdmux_inflights_excuse_slice(iov, count, 0, grh_room);
 }

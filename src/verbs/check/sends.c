@@ -1,7 +1,8 @@
-/* sends.c: follows each send request, as a loan, from its post to the poll that covers it. */
+/* sends.c: follows each send request, as an in-flight buffer, from its post to the poll that covers
+ * it. */
 #include <inttypes.h>
 
-#include "debug/check/loan.h"
+#include "debug/check/inflight.h"
 #include "debug/check/terms.h"
 #include "runtime/engine.h"
 #include "verbs/check/check.h"
@@ -48,7 +49,7 @@ static void check_terms(const struct rdmux_qp *qp, bool fetches, const struct rd
 }
 
 static void lend(struct rdmux_qp *qp, struct rdmux_wqe *wqe, const struct rdmux_call *call,
-		 struct rdmux_list *loans)
+		 struct rdmux_list *inflights)
 {
 	const struct rdmux_opcode *opcode = wqe->opcode;
 	struct ibv_sge sges[RDMUX_MAX_SGE];
@@ -62,49 +63,50 @@ static void lend(struct rdmux_qp *qp, struct rdmux_wqe *wqe, const struct rdmux_
 	/* Completions that overrun their CQ are never polled. */
 	bool lent = rdmux_check_buffers(sges, wqe->lkey_count, qp->domain, call->name, call, iov) &&
 		    (opcode->fetches || !rdmux_cq(qp->ibv.send_cq)->ignores_overrun);
-	struct rdmux_loan *loan =
-		rdmux_loan_begin(call, iov, lent ? wqe->lkey_count : 0, opcode->fetches);
+	struct rdmux_inflight *inflight =
+		rdmux_inflight_begin(call, iov, lent ? wqe->lkey_count : 0, opcode->fetches);
 
-	if (!loan)
+	if (!inflight)
 		return;
-	loan->id = wqe->wr_id;
-	loan->serial = qp->sends.posted;
-	loan->what = opcode->name;
-	rdmux_list_append(loans, &loan->node);
+	inflight->id = wqe->wr_id;
+	inflight->serial = qp->sends.posted;
+	inflight->what = opcode->name;
+	rdmux_list_append(inflights, &inflight->node);
 }
 
-/* Ends the loans whose slots have come back. After a failure the program owes nothing. */
+/* Ends the in-flight buffers whose slots have come back. After a failure the program owes nothing.
+ */
 static void settle(struct rdmux_qp *qp, bool success)
 {
 	uint32_t returned = qp->sends.returns.slots;
 
-	rdmux_list_for_each(node, &qp->sends.loans) {
-		struct rdmux_loan *loan = rdmux_loan_of(node);
+	rdmux_list_for_each(node, &qp->sends.inflights) {
+		struct rdmux_inflight *inflight = rdmux_inflight_of(node);
 
-		if ((int32_t)(loan->serial - returned) >= 0)
+		if ((int32_t)(inflight->serial - returned) >= 0)
 			return;
 		if (!success) {
-			rdmux_loan_cancel(loan);
+			rdmux_inflight_cancel(inflight);
 			continue;
 		}
 		/* The link may not have been up at the post. */
-		if (loan->call.depth)
-			check_terms(qp, loan->fills, &loan->call);
-		rdmux_loan_end(loan, ID_NAME);
+		if (inflight->call.depth)
+			check_terms(qp, inflight->fills, &inflight->call);
+		rdmux_inflight_end(inflight, ID_NAME);
 	}
 }
 
 /* Where the adapter acknowledges nothing, a program may take the peer's answer for a completion. */
 static void settle_by_answer(struct rdmux_qp *qp)
 {
-	rdmux_list_for_each(node, &qp->sends.loans)
-		rdmux_loan_end(rdmux_loan_of(node), ID_NAME);
+	rdmux_list_for_each(node, &qp->sends.inflights)
+		rdmux_inflight_end(rdmux_inflight_of(node), ID_NAME);
 }
 
 void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
 			const char *name)
 {
-	struct rdmux_list loans = RDMUX_LIST_INIT(loans);
+	struct rdmux_list inflights = RDMUX_LIST_INIT(inflights);
 	struct rdmux_call call = { .name = name };
 	bool lends_source = false;
 
@@ -113,7 +115,7 @@ void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t c
 	for (struct rdmux_wqe *wqe = first; count--; wqe = rdmux_send_after(&qp->sends, wqe)) {
 		lends_source |= wqe->lkey_count && !wqe->opcode->fetches;
 		if (rdmux_qp_state(qp) == IBV_QPS_RTS)
-			lend(qp, wqe, &call, &loans);
+			lend(qp, wqe, &call, &inflights);
 		rdmux_send_submit(qp, wqe, rdmux_form_of(wqe));
 	}
 	/*
@@ -122,9 +124,9 @@ void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t c
 	 */
 	if (lends_source || rdmux_send_queued(&qp->sends))
 		rdmux_call_capture(&call, name);
-	rdmux_list_for_each(node, &loans)
-		rdmux_loan_of(node)->call = call;
-	rdmux_list_splice(&qp->sends.loans, &loans);
+	rdmux_list_for_each(node, &inflights)
+		rdmux_inflight_of(node)->call = call;
+	rdmux_list_splice(&qp->sends.inflights, &inflights);
 }
 
 void rdmux_check_polled(const struct ibv_wc *wc, int count)
@@ -145,53 +147,55 @@ void rdmux_check_polled(const struct ibv_wc *wc, int count)
 	rdmux_engine_unlock();
 }
 
-/* The first loan from @node on that could be that of @wqe. */
-static struct rdmux_loan *find_loan(struct rdmux_qp *qp, struct rdmux_list *node,
-				    const struct rdmux_wqe *wqe)
+/* The first in-flight buffer from @node on that could be that of @wqe. */
+static struct rdmux_inflight *find_inflight(struct rdmux_qp *qp, struct rdmux_list *node,
+					    const struct rdmux_wqe *wqe)
 {
 	uint32_t oldest = qp->sends.posted - rdmux_send_queued(&qp->sends);
 
-	for (; node != &qp->sends.loans; node = node->next) {
-		struct rdmux_loan *loan = rdmux_loan_of(node);
+	for (; node != &qp->sends.inflights; node = node->next) {
+		struct rdmux_inflight *inflight = rdmux_inflight_of(node);
 
-		if ((int32_t)(loan->serial - oldest) >= 0 && loan->id == wqe->wr_id)
-			return loan;
+		if ((int32_t)(inflight->serial - oldest) >= 0 && inflight->id == wqe->wr_id)
+			return inflight;
 	}
 	return NULL;
 }
 
 /* The engine is about to read the buffers of requests that were posted some time ago. */
 static void check_still_mapped(struct rdmux_qp *qp, struct rdmux_request *request,
-			       struct rdmux_loan *loan)
+			       struct rdmux_inflight *inflight)
 {
-	while (loan) {
+	while (inflight) {
 		struct rdmux_wqe *wqe = rdmux_wqe_of(request);
 
-		if (!rdmux_loan_is_mapped(loan, ID_NAME))
+		if (!rdmux_inflight_is_mapped(inflight, ID_NAME))
 			for (unsigned i = 0; i < wqe->lkey_count; i++)
 				rdmux_check_invalidate(rdmux_wqe_lkeys(wqe)[i]);
 		request = request->next;
-		loan = request ? find_loan(qp, loan->node.next, rdmux_wqe_of(request)) : NULL;
+		inflight = request ? find_inflight(qp, inflight->node.next, rdmux_wqe_of(request))
+				   : NULL;
 	}
 }
 
 void rdmux_check_repeating(struct rdmux_channel *channel, bool unready)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
-	struct rdmux_loan *loan = find_loan(qp, qp->sends.loans.next, rdmux_wqe_of(channel->head));
+	struct rdmux_inflight *inflight =
+		find_inflight(qp, qp->sends.inflights.next, rdmux_wqe_of(channel->head));
 	uint64_t now = rdmux_now();
 
-	if (!loan)
+	if (!inflight)
 		return;
-	check_still_mapped(qp, channel->head, loan);
-	if (!unready || !loan->refused_at)
-		loan->refused_at = unready ? now : 0;
-	else if (now - loan->refused_at >= RDMUX_CHECK_PATIENCE_SECONDS * RDMUX_SECOND)
-		rdmux_check_report(&loan->call, NULL,
+	check_still_mapped(qp, channel->head, inflight);
+	if (!unready || !inflight->refused_at)
+		inflight->refused_at = unready ? now : 0;
+	else if (now - inflight->refused_at >= RDMUX_CHECK_PATIENCE_SECONDS * RDMUX_SECOND)
+		rdmux_check_report(&inflight->call, NULL,
 				   "QP %#x: the %s with wr_id %#" PRIx64
 				   " has been stuck for %d seconds, because QP %#x has no receive "
 				   "posted; post one there before sending",
-				   qp->ibv.qp_num, loan->what, loan->id,
+				   qp->ibv.qp_num, inflight->what, inflight->id,
 				   RDMUX_CHECK_PATIENCE_SECONDS,
 				   rdmux_qp_number(channel->peer.slot, channel->endpoint));
 }

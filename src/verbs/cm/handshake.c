@@ -272,7 +272,7 @@ void rdmux_cm_handshake_init(struct rdmux_cm_id *id)
 
 	id->connection.event = heard;
 	id->connection.patience = LISTENER_PATIENCE;
-	id->terms.psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_SEQUENCE_MASK;
+	id->terms.psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_PSN_MASK;
 	rdmux_timer_init(&id->notice, give_notice);
 	rdmux_timer_init(&id->time_wait, time_wait_over);
 }

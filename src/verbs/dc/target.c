@@ -46,13 +46,13 @@ static void raise_event(struct rdmux_dct *dct, enum ibv_event_type type)
 }
 
 void rdmux_dc_target_refused(struct rdmux_qp *qp, uint32_t sender,
-			     const struct rdmux_verdict *refusal)
+			     const struct rdmux_syndrome *refusal)
 {
 	struct rdmux_dct *dct = qp->dct;
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 
 	rdmux_explain("DCT %#x refused a request from QP %#x: %s", qp->ibv.qp_num, sender,
-		      rdmux_verdict_text(refusal, text));
+		      rdmux_syndrome_text(refusal, text));
 	if (!dct)
 		return;
 	if (refusal->reason == RDMUX_REASON_WRONG_ACCESS_KEY) {

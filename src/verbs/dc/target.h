@@ -29,6 +29,6 @@ int rdmux_dc_target_create(const struct ibv_qp_init_attr_ex *attr, uint64_t acce
 
 /* Hold the engine lock. */
 void rdmux_dc_target_refused(struct rdmux_qp *qp, uint32_t sender,
-			     const struct rdmux_verdict *refusal);
+			     const struct rdmux_syndrome *refusal);
 
 #endif

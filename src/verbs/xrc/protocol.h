@@ -1,7 +1,7 @@
 /*
  * protocol.h: how an XRC request finds its SRQ.
  *
- * The request's token names the SRQ above the sender. A target's gate holds the token and the PD of
+ * The request's token names the SRQ above the sender. A target's QPC holds the token and the PD of
  * the SRQ that was last named, so the engine and the direct path treat it as they treat RC, and the
  * target hears only when the SRQ changes.
  *

@@ -41,7 +41,7 @@ static void relay(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
 }
 
 static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
-		     const struct rdmux_verdict *failure)
+		     const struct rdmux_syndrome *failure)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
 	struct rdmux_wqe *oldest = qp->sends.oldest;

@@ -28,11 +28,11 @@ static struct rdmux_message impersonate(struct rdmux_endpoint *endpoint,
 }
 
 static bool accept_relayed(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+			   struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	const struct rdmux_message plain = impersonate(endpoint, message);
 
-	return rdmux_responder_ops.accept(endpoint, &plain, landing, refusal);
+	return rdmux_responder_ops.accept(endpoint, &plain, scatter, refusal);
 }
 
 static void deliver_relayed(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
@@ -43,12 +43,12 @@ static void deliver_relayed(struct rdmux_endpoint *endpoint, const struct rdmux_
 	rdmux_responder_ops.deliver(endpoint, &plain, cookie);
 }
 
-static void refused(struct rdmux_qp *door, uint32_t sender, const struct rdmux_verdict *refusal)
+static void refused(struct rdmux_qp *door, uint32_t sender, const struct rdmux_syndrome *refusal)
 {
-	char text[RDMUX_VERDICT_TEXT];
+	char text[RDMUX_SYNDROME_TEXT];
 
 	rdmux_explain("XRC SRQ %#x refused a request from QP %#x: %s", door->srq->ibv.handle,
-		      sender, rdmux_verdict_text(refusal, text));
+		      sender, rdmux_syndrome_text(refusal, text));
 }
 
 static const struct rdmux_endpoint_ops door_ops = {

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "mem/judge.h"
+#include "mem/validate.h"
 #include "runtime/engine.h"
 #include "verbs/port.h"
 #include "verbs/responder.h"
@@ -14,12 +14,12 @@
 
 static void aim(struct rdmux_qp *qp, struct rdmux_srq *srq, uint64_t token)
 {
-	struct rdmux_gate gate = qp->endpoint.gate;
+	struct rdmux_qpc qpc = qp->endpoint.qpc;
 
 	rdmux_xrc_srq_serve(srq, qp);
-	gate.token = token;
-	gate.domain = qp->domain;
-	rdmux_endpoint_set_gate(&qp->endpoint, &gate);
+	qpc.token = token;
+	qpc.domain = qp->domain;
+	rdmux_endpoint_set_qpc(&qp->endpoint, &qpc);
 }
 
 /* Most processes have one SRQ, and then even the first request can take the direct path. */
@@ -36,7 +36,7 @@ static bool is_ours(uint32_t number)
 }
 
 static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
-			struct rdmux_verdict *refusal)
+			struct rdmux_syndrome *refusal)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	uint32_t number = token >> RDMUX_XRC_SRQ_SHIFT;
@@ -48,7 +48,7 @@ static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
 	if (is_ours(number) && !srq)
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_SRQ, number);
 	/* A message that is landing must go back to its own SRQ if it is abandoned. */
-	if (srq != qp->srq && !rdmux_list_empty(&qp->landing))
+	if (srq != qp->srq && !rdmux_list_empty(&qp->arriving))
 		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
 	aim(qp, srq, token);
 	return true;
@@ -56,27 +56,27 @@ static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
 
 /* A probe's data is the operation that it asks about. */
 static bool would_pass(const struct rdmux_qp *qp, const struct rdmux_message *probe,
-		       struct rdmux_verdict *refusal)
+		       struct rdmux_syndrome *refusal)
 {
 	uint32_t number = probe->token >> RDMUX_XRC_SRQ_SHIFT;
-	const struct rdmux_claim claim = {
+	const struct rdmux_request_header header = {
 		.operation = RDMUX_MIN(probe->data, RDMUX_ATOMIC),
-		.mtu_shift = qp->endpoint.gate.mtu_shift,
+		.mtu_shift = qp->endpoint.qpc.mtu_shift,
 		.alignment = 1,
 	};
 
 	if (!rdmux_xrc_domain_has(qp->xrc.domain, number))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_SRQ, number);
-	return rdmux_judge_request(&qp->endpoint.gate, &claim, refusal);
+	return rdmux_validate_request(&qp->endpoint.qpc, &header, refusal);
 }
 
 static bool accept_message(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
-			   struct rdmux_landing *landing, struct rdmux_verdict *refusal)
+			   struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 
 	if (qp->srq)
-		return rdmux_responder_ops.accept(endpoint, message, landing, refusal);
+		return rdmux_responder_ops.accept(endpoint, message, scatter, refusal);
 	if (would_pass(qp, message, refusal))
 		return true;
 	rdmux_responder_refused(endpoint, message, refusal);
@@ -119,7 +119,7 @@ void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmu
 
 		if (qp->srq != srq)
 			continue;
-		if (!rdmux_list_empty(&qp->landing)) {
+		if (!rdmux_list_empty(&qp->arriving)) {
 			rdmux_explain(
 				"QP %#x went to ERR: SRQ %#x was destroyed while a message was "
 				"arriving in it",

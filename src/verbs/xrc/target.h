@@ -21,7 +21,7 @@ struct ibv_qp *rdmux_xrc_target_create(struct ibv_context *context,
 struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_open_attr *attr);
 void rdmux_xrc_target_close(struct rdmux_qp *handle);
 
-/* Engine lock. The QP is about to open its gate, and knows its sender. */
+/* Engine lock. The QP is about to open its QPC, and knows its sender. */
 void rdmux_xrc_target_start(struct rdmux_qp *qp);
 
 /* Engine lock. The SRQ is about to go. */
