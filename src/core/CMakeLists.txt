@@ -19,5 +19,6 @@ target_sources(rdmux_core PRIVATE
 	slot.c
 	traffic.c
 	transmit.c
+	view.c
 	watchdog.c
 )

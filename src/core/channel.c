@@ -320,5 +320,6 @@ int rdmux_channel_page_file(const struct rdmux_channel *channel)
 	if (!channel->link->direct.our_hazards)
 		return -EXDEV;
 
-	return rdmux_descriptor_give(fcntl(channel->link->direct.page_file, F_DUPFD_CLOEXEC, 0));
+	return rdmux_descriptor_give(
+		fcntl(channel->link->direct.views.page_file, F_DUPFD_CLOEXEC, 0));
 }

@@ -29,6 +29,7 @@
 
 #define RDMUX_RETRY_FOREVER UINT_MAX
 
+struct rdmux_bounds;
 struct rdmux_channel;
 struct rdmux_delay;
 struct rdmux_link;
@@ -92,7 +93,8 @@ struct rdmux_channel {
 
 	/* The engine's own. */
 	uint8_t state;
-	bool clear; /* nothing is in the way of a send into its ring */
+	bool clear;     /* nothing is in the way of a send into its ring */
+	bool streaming; /* its writes go into its ring, for as long as one is under way */
 	bool pumping;
 	bool opened;     /* the peer has been told of its connection */
 	bool restart;    /* the next packet is the first after a NAK */
@@ -122,6 +124,12 @@ struct rdmux_channel {
 	struct rdmux_source polling;
 
 	struct rdmux_rkey_cache rkey_cache;
+	/* Its latest writes by cross-memory attach: times, and how long the last and all of them
+	 * took. */
+	struct rdmux_burst {
+		uint64_t ended, asked;
+		uint64_t last, length;
+	} burst;
 	/* Guesses, or 0: where the next packet will go, and what makes a peer's address ours. */
 	_Atomic uintptr_t next_packet, displacement;
 
@@ -177,6 +185,13 @@ RDMUX_API bool rdmux_channel_try_direct(struct rdmux_channel *channel,
 RDMUX_API bool rdmux_channel_inject(struct rdmux_channel *channel, struct iovec payload,
 				    uint16_t marks, uint64_t tag, uint64_t data);
 
+/*
+ * Looks in the peer's table for the region that holds @address and has @key as the lower half of
+ * its key. False if there is none, or only the peer can tell.
+ */
+RDMUX_API bool rdmux_channel_find_region(const struct rdmux_channel *channel, uint64_t token,
+					 uint32_t key, uint64_t address,
+					 struct rdmux_bounds *bounds);
 /* Is the link up, and the peer's memory within reach without shared pages? */
 RDMUX_API bool rdmux_channel_has_cma(const struct rdmux_channel *channel);
 

@@ -7,12 +7,16 @@
 #include "mem/atomic.h"
 #include "util/iov.h"
 
-/* Between pieces of this size the initiator looks whether it has lost its right. */
-#define FRAGMENT ((uint64_t)16 << 20)
+/* Between chunks of this size the initiator looks whether it has lost its right. */
+#define CHUNK ((uint64_t)16 << 20)
 /* Larger than a cache: only then does memmove write past it, which is nearly twice as fast. */
-#define MAPPED_FRAGMENT ((uint64_t)512 << 20)
+#define MAPPED_CHUNK ((uint64_t)512 << 20)
 /* Less than this is not worth splitting a request between two paths. */
 #define SMALLEST_PART 8192
+/* After this long in cross-memory attach with hardly a pause, a writer asks the peer for help. */
+#define BURST (30 * RDMUX_MICROSECOND)
+/* Within a long write, it looks this often whether that has come. */
+#define BURST_CHUNK ((uint64_t)256 << 10)
 
 /* One request's way into the peer. Offsets count from the start of the request. */
 struct way {
@@ -27,22 +31,57 @@ struct way {
 	uint64_t run_address, run_length; /* all that is mapped of the region */
 };
 
-static bool find_entry(struct way *way, uint32_t domain, struct rdmux_entry *entry)
+/* The entry whose key is @key under @mask, and that holds @address if the mask leaves bits out. */
+static bool find_entry(const struct rdmux_table *table, uint32_t domain, uint64_t key,
+		       uint64_t mask, uint64_t address, struct rdmux_grounds *grounds,
+		       struct rdmux_entry *entry)
 {
-	uint64_t key = way->request->key;
-	const struct rdmux_entry_record *record =
-		&way->direct->peer.table->entries[rdmux_table_hash(domain, key)];
+	const struct rdmux_entry_record *record = &table->entries[rdmux_table_hash(domain, key)];
+	const struct rdmux_bounds *bounds = &entry->bounds;
 
 	for (unsigned probe = 0; probe < RDMUX_TABLE_PROBES; probe++, record++) {
-		way->grounds.entry_version = &record->version;
-		way->grounds.entry_seen =
+		grounds->entry_version = &record->version;
+		grounds->entry_seen =
 			rdmux_record_read(&record->version, record->words,
 					  RDMUX_COUNT(record->words), (uint8_t *)entry);
-		if (rdmux_likely(way->grounds.entry_seen && entry->bounds.key == key &&
-				 entry->bounds.domain == domain))
+		if (rdmux_likely(grounds->entry_seen && (bounds->key & mask) == key &&
+				 bounds->domain == domain) &&
+		    (mask == UINT64_MAX || address - bounds->base < bounds->length))
 			return true;
 	}
 	return false;
+}
+
+static bool find_qpc(const struct rdmux_channel *channel, struct rdmux_grounds *grounds,
+		     struct rdmux_qpc *qpc)
+{
+	const struct rdmux_table *table = channel->link->direct.peer.table;
+
+	if (!table || channel->endpoint >= RDMUX_ENDPOINTS || !rdmux_table_owner_lives(table))
+		return false;
+
+	const struct rdmux_qpc_record *record = &table->qpcs[channel->endpoint];
+
+	grounds->qpc_version = &record->version;
+	grounds->qpc_seen = rdmux_record_read(&record->version, record->words,
+					      RDMUX_COUNT(record->words), (uint8_t *)qpc);
+	return grounds->qpc_seen && !qpc->watched;
+}
+
+bool rdmux_channel_find_region(const struct rdmux_channel *channel, uint64_t token, uint32_t key,
+			       uint64_t address, struct rdmux_bounds *bounds)
+{
+	struct rdmux_grounds grounds;
+	struct rdmux_entry entry;
+	struct rdmux_qpc qpc;
+
+	if (!channel->link || !find_qpc(channel, &grounds, &qpc) || qpc.state != RDMUX_QPC_OPEN ||
+	    qpc.token != token ||
+	    !find_entry(channel->link->direct.peer.table, qpc.domain, key, UINT32_MAX, address,
+			&grounds, &entry))
+		return false;
+	*bounds = entry.bounds;
+	return true;
 }
 
 static void find_mapping(struct way *way, const struct rdmux_entry *entry, uint64_t offset)
@@ -54,20 +93,16 @@ static void find_mapping(struct way *way, const struct rdmux_entry *entry, uint6
 	if (start >= end)
 		return;
 
-	const struct rdmux_view *view =
-		atomic_load_explicit(&way->direct->view, memory_order_acquire);
-	uint64_t needed = entry->file_offset + entry->map_length;
-	uint8_t *file = rdmux_likely(view && view->length >= needed)
-				? view->start
-				: rdmux_direct_widen_view(way->direct, needed);
+	uint8_t *run = rdmux_view_find(way->direct, entry, way->grounds.entry_version,
+				       way->grounds.entry_seen);
 
-	if (!file)
+	if (!run)
 		return;
 	way->run_address = entry->bounds.base + entry->map_start;
 	way->run_length = entry->map_length;
 	way->map_start = start - offset;
 	way->map_end = end - offset;
-	way->mapped = file + entry->file_offset + (start - entry->map_start);
+	way->mapped = run + (start - entry->map_start);
 }
 
 /* Would the responder carry the request out? If so, finds where its bytes are. */
@@ -75,8 +110,6 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 {
 	const struct rdmux_request *request = way->request;
 	const struct rdmux_table_view *peer = &way->direct->peer;
-	unsigned endpoint = channel->endpoint % RDMUX_ENDPOINTS;
-	const struct rdmux_qpc_record *record = &peer->table->qpcs[endpoint];
 	const struct rdmux_request_header header = {
 		.operation = request->operation,
 		.service = channel->service,
@@ -91,18 +124,15 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 	struct rdmux_entry entry;
 	struct rdmux_qpc qpc;
 
-	way->grounds.qpc_version = &record->version;
-	way->grounds.qpc_seen = rdmux_record_read(&record->version, record->words,
-						  RDMUX_COUNT(record->words), (uint8_t *)&qpc);
-	if (!way->grounds.qpc_seen || qpc.watched || endpoint != channel->endpoint ||
-	    !rdmux_table_owner_lives(peer->table) ||
+	if (!find_qpc(channel, &way->grounds, &qpc) ||
 	    !rdmux_validate_sender(&qpc, &header, &unused) ||
 	    !rdmux_validate_request(&qpc, &header, &unused))
 		return false;
-	way->grounds.psn = qpc.checks_psn ? &peer->psns->of[endpoint].next : NULL;
+	way->grounds.psn = qpc.checks_psn ? &peer->psns->of[channel->endpoint].next : NULL;
 	if (!request->length)
 		return true;
-	if (!find_entry(way, qpc.domain, &entry) ||
+	if (!find_entry(peer->table, qpc.domain, request->key, UINT64_MAX, 0, &way->grounds,
+			&entry) ||
 	    !rdmux_validate_access(&entry.bounds, &header, &unused))
 		return false;
 	way->address = entry.address + (request->address - entry.bounds.base);
@@ -110,7 +140,7 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 	return true;
 }
 
-static bool in_psn(const struct rdmux_grounds *grounds, uint32_t psn)
+static bool in_sequence(const struct rdmux_grounds *grounds, uint32_t psn)
 {
 	/* The acknowledgement of the request before orders this after the responder's store. */
 	return !grounds->psn || atomic_load_explicit(grounds->psn, memory_order_relaxed) == psn;
@@ -159,25 +189,6 @@ static struct rdmux_hazard_slot *take_hazard(const struct rdmux_direct *direct,
 static void leave(struct rdmux_hazard_slot *hazard)
 {
 	atomic_store_explicit(&hazard->mark, 0, memory_order_release);
-}
-
-static bool enter(struct way *way, const struct rdmux_channel *channel)
-{
-	way->hazard = take_hazard(way->direct, channel, way->request->key);
-	if (way->hazard)
-		way->counts = way->hazard->counts[rdmux_service_front_end(channel->service)];
-	return way->hazard;
-}
-
-/* Field by field, because clearing all of it would take as long as the survey. */
-static void set_out(struct way *way, struct rdmux_direct *direct,
-		    const struct rdmux_request *request)
-{
-	way->direct = direct;
-	way->request = request;
-	way->map_start = 0;
-	way->map_end = 0;
-	way->mapped = NULL;
 }
 
 static void add(_Atomic uint64_t *counter, uint64_t amount)
@@ -241,8 +252,8 @@ static bool copy(const struct way *way, uint64_t start, uint64_t end)
 		uint64_t limit = mapped                   ? way->map_end
 				 : start < way->map_start ? way->map_start
 							  : end;
-		uint64_t length = RDMUX_MIN(RDMUX_MIN(limit, end) - start,
-					    mapped ? MAPPED_FRAGMENT : FRAGMENT);
+		uint64_t length =
+			RDMUX_MIN(RDMUX_MIN(limit, end) - start, mapped ? MAPPED_CHUNK : CHUNK);
 
 		if (!still_hold(&way->grounds))
 			return false;
@@ -263,20 +274,6 @@ static bool wholly_mapped(const struct way *way)
 static bool has_cma(const struct way *way)
 {
 	return atomic_load_explicit(&way->direct->cma, memory_order_relaxed);
-}
-
-static bool transfer(const struct way *way)
-{
-	uint64_t length = way->request->length;
-	bool mapped = length && wholly_mapped(way);
-	bool mostly_mapped = length && 2 * (way->map_end - way->map_start) >= length;
-
-	if (rdmux_likely(mapped && length <= MAPPED_FRAGMENT))
-		copy_mapped(way, 0, length);
-	else if (!(mapped || has_cma(way)) || !copy(way, 0, length))
-		return false;
-	add(&way->counts[mostly_mapped ? RDMUX_PATH_MAP : RDMUX_PATH_CMA].operations, 1);
-	return true;
 }
 
 static bool atomic_is_mapped(const struct way *way, uint8_t alignment)
@@ -317,103 +314,65 @@ static uint8_t alignment_of(const struct rdmux_request *request)
 static void remember(struct rdmux_channel *channel, const struct way *way)
 {
 	const struct rdmux_request *request = way->request;
-	struct rdmux_rkey_cache *rkey_cache = &channel->rkey_cache;
+	struct rdmux_rkey_cache *cache = &channel->rkey_cache;
 
-	rkey_cache->operation = request->operation;
-
-	rkey_cache->reads = request->operation == RDMUX_READ ? request->reads : 0;
-
-	rkey_cache->key = request->key;
-	rkey_cache->token = request->token;
-	rkey_cache->longest = RDMUX_MIN(request->length, FRAGMENT);
-	rkey_cache->address = way->run_address;
-	rkey_cache->length = way->run_length;
-	rkey_cache->mapped = way->mapped - (request->address - way->run_address);
-	rkey_cache->grounds = way->grounds;
-	rkey_cache->table = way->direct->peer.table;
-	rkey_cache->hazard = way->hazard;
-	rkey_cache->mark = mark_for(channel, request->key);
-	rkey_cache->count = &way->counts[RDMUX_PATH_MAP];
+	cache->operation = request->operation;
+	cache->reads = request->operation == RDMUX_READ ? request->reads : 0;
+	cache->key = request->key;
+	cache->token = request->token;
+	cache->longest = RDMUX_MIN(request->length, CHUNK);
+	cache->address = way->run_address;
+	cache->length = way->run_length;
+	cache->mapped = way->mapped - (request->address - way->run_address);
+	cache->grounds = way->grounds;
+	cache->table = way->direct->peer.table;
+	cache->hazard = way->hazard;
+	cache->mark = mark_for(channel, request->key);
+	cache->count = &way->counts[RDMUX_PATH_MAP];
 	atomic_store_explicit(&channel->displacement, (uintptr_t)way->mapped - request->address,
 			      memory_order_relaxed);
 }
 
-static RDMUX_APART bool take_long_way(struct rdmux_direct *direct, struct rdmux_channel *channel,
-				      const struct rdmux_request *request, uint32_t psn)
-{
-	uint8_t alignment = alignment_of(request);
-	bool atomic = request->operation == RDMUX_ATOMIC;
-	struct way way;
-
-	set_out(&way, direct, request);
-	if (!direct->peer.table || !alignment || !enter(&way, channel))
-		return false;
-
-	bool done = survey(&way, channel, alignment) && in_psn(&way.grounds, psn) &&
-		    (atomic ? apply_atomic(&way, alignment) : transfer(&way));
-
-	if (done)
-		advance_psn(&way.grounds, channel, request->length, psn);
-	leave(way.hazard);
-	if (done && !atomic && way.mapped && wholly_mapped(&way))
-		remember(channel, &way);
-	return done;
-}
-
-static RDMUX_TEMPLATE bool rkey_cache_covers(const struct rdmux_rkey_cache *rkey_cache,
+static RDMUX_TEMPLATE bool rkey_cache_covers(const struct rdmux_rkey_cache *cache,
 					     const struct rdmux_request *request, uint8_t operation,
 					     uint64_t length)
 {
 	/* A length of 0 wraps, as does an address before the run. The run is at least `longest`. */
-	return length - 1 < rkey_cache->longest && request->key == rkey_cache->key &&
-	       request->address - rkey_cache->address <= rkey_cache->length - length &&
-	       operation == rkey_cache->operation && request->token == rkey_cache->token &&
+	return length - 1 < cache->longest && request->key == cache->key &&
+	       request->address - cache->address <= cache->length - length &&
+	       operation == cache->operation && request->token == cache->token &&
 	       request->iov_count == 1 && !(request->flags & RDMUX_NOTIFY) &&
-	       (operation == RDMUX_WRITE || request->reads <= rkey_cache->reads);
+	       (operation == RDMUX_WRITE || request->reads <= cache->reads);
 }
 
 static RDMUX_TEMPLATE bool take_rkey_cache(const struct rdmux_channel *channel,
 					   const struct rdmux_request *request, uint8_t operation,
 					   uint64_t length, uint32_t psn)
 {
-	const struct rdmux_rkey_cache *rkey_cache = &channel->rkey_cache;
+	const struct rdmux_rkey_cache *cache = &channel->rkey_cache;
 	uint64_t unused = 0;
 
-	if (!rkey_cache_covers(rkey_cache, request, operation, length) ||
-	    rdmux_unlikely(!atomic_compare_exchange_strong(&rkey_cache->hazard->mark, &unused,
-							   rkey_cache->mark)))
+	if (!rkey_cache_covers(cache, request, operation, length) ||
+	    rdmux_unlikely(
+		    !atomic_compare_exchange_strong(&cache->hazard->mark, &unused, cache->mark)))
 		return false;
 
-	bool allowed = still_hold(&rkey_cache->grounds) && in_psn(&rkey_cache->grounds, psn) &&
-		       rdmux_table_owner_lives(rkey_cache->table);
+	bool allowed = still_hold(&cache->grounds) && in_sequence(&cache->grounds, psn) &&
+		       rdmux_table_owner_lives(cache->table);
 
 	if (rdmux_likely(allowed)) {
-		uint8_t *there = rkey_cache->mapped + (request->address - rkey_cache->address);
+		uint8_t *there = cache->mapped + (request->address - cache->address);
 		uint8_t *here = request->iov->iov_base;
 		bool writing = operation == RDMUX_WRITE;
 
 		atomic_thread_fence(memory_order_release);
 		rdmux_copy_in_order(writing ? there : here, writing ? here : there, length);
-		add(writing ? &rkey_cache->count->written : &rkey_cache->count->read, length);
-		add(&rkey_cache->count->operations, 1);
-		advance_psn(&rkey_cache->grounds, channel, length, psn);
+		add(writing ? &cache->count->written : &cache->count->read, length);
+		add(&cache->count->operations, 1);
+		advance_psn(&cache->grounds, channel, length, psn);
 	}
-	leave(rkey_cache->hazard);
+	leave(cache->hazard);
 	return allowed;
-}
-
-RDMUX_APART RDMUX_FLAT bool rdmux_direct_whole(struct rdmux_channel *channel,
-					       const struct rdmux_request *request, uint32_t psn)
-{
-	return take_rkey_cache(channel, request, request->operation, request->length, psn) ||
-	       (!(request->flags & RDMUX_NOTIFY) &&
-		take_long_way(&channel->link->direct, channel, request, psn));
-}
-
-bool rdmux_direct_write_short(const struct rdmux_channel *channel,
-			      const struct rdmux_request *request, uint64_t length, uint32_t psn)
-{
-	return take_rkey_cache(channel, request, RDMUX_WRITE, length, psn);
 }
 
 /* The bytes that can go directly while the responder gets the rest, a write's last among them. */
@@ -429,37 +388,129 @@ static bool find_part(const struct way *way, uint64_t *start, uint64_t *end)
 	return true;
 }
 
-void rdmux_direct_part(struct rdmux_direct *direct, const struct rdmux_channel *channel,
-		       struct rdmux_request *request)
+/* Might the responder do better, with a core of its own? */
+static bool may_stream(const struct rdmux_channel *channel, const struct way *way)
 {
-	struct way way;
-	uint64_t start, end;
-
-	set_out(&way, direct, request);
-	if (!direct->peer.table || request->length < SMALLEST_PART ||
-	    request->operation == RDMUX_ATOMIC || !enter(&way, channel))
-		return;
-	if (survey(&way, channel, 1) && in_psn(&way.grounds, request->psn) &&
-	    find_part(&way, &start, &end) && copy(&way, start, end)) {
-		request->direct_start = start;
-		request->direct_end = end;
-	}
-	leave(way.hazard);
+	return way->request->operation == RDMUX_WRITE &&
+	       !(way->request->flags & (RDMUX_NOTIFY | RDMUX_INTERNAL)) && way->request->length &&
+	       !way->mapped && channel->out.wire;
 }
 
-bool rdmux_direct_would_help(struct rdmux_direct *direct, const struct rdmux_channel *channel,
+/*
+ * A system call for each write is slow, but needs nothing of the peer. So writes go that way until
+ * they come in a burst, and the peer's progress thread is spinning for them. Returns how much went.
+ */
+static uint64_t write_until_helped(struct rdmux_channel *channel, const struct way *way)
+{
+	struct rdmux_burst *burst = &channel->burst;
+	uint64_t length = way->request->length, done = 0, now = rdmux_now();
+
+	if (2 * (now - burst->ended) > burst->last)
+		burst->length = 0;
+	while (done < length && has_cma(way)) {
+		uint64_t end = RDMUX_MIN(length, done + BURST_CHUNK);
+
+		if ((burst->length || channel->streaming) &&
+		    rdmux_shm_is_helping(channel->link->conn, now))
+			break;
+		if (burst->length >= BURST && now - burst->asked >= RDMUX_MILLISECOND) {
+			burst->asked = now;
+			rdmux_shm_ask_for_help(channel->link->conn);
+		}
+		channel->streaming = false;
+		if (!copy(way, done, end))
+			return 0;
+		done = end;
+		burst->ended = rdmux_now();
+		burst->last = burst->ended - now;
+		burst->length += burst->last;
+		now = burst->ended;
+	}
+	channel->streaming = done < length;
+	return done;
+}
+
+static bool transfer(struct rdmux_channel *channel, const struct way *way,
+		     struct rdmux_request *noted)
+{
+	uint64_t length = way->request->length, start, end;
+	bool whole = !(way->request->flags & RDMUX_NOTIFY) &&
+		     (has_cma(way) || (length && wholly_mapped(way)));
+
+	if (may_stream(channel, way)) {
+		end = noted || length <= BURST_CHUNK ? write_until_helped(channel, way) : 0;
+		if (noted && end < length)
+			noted->direct_end = end;
+		whole = end == length;
+	} else if (whole) {
+		whole = copy(way, 0, length);
+	} else if (noted && find_part(way, &start, &end) && copy(way, start, end)) {
+		noted->direct_start = start;
+		noted->direct_end = end;
+	}
+	if (whole)
+		add(&way->counts[length && 2 * (way->map_end - way->map_start) >= length
+					 ? RDMUX_PATH_MAP
+					 : RDMUX_PATH_CMA]
+			     .operations,
+		    1);
+	return whole;
+}
+
+static RDMUX_APART bool take_long_way(struct rdmux_channel *channel,
+				      const struct rdmux_request *request, uint32_t psn,
+				      struct rdmux_request *noted)
+{
+	struct way way = { .direct = &channel->link->direct, .request = request };
+	uint8_t alignment = alignment_of(request);
+	bool atomic = request->operation == RDMUX_ATOMIC;
+
+	if (!way.direct->peer.table || !alignment ||
+	    !(way.hazard = take_hazard(way.direct, channel, request->key)))
+		return false;
+	way.counts = way.hazard->counts[rdmux_service_front_end(channel->service)];
+
+	bool done = survey(&way, channel, alignment) && in_sequence(&way.grounds, psn) &&
+		    (atomic ? apply_atomic(&way, alignment) : transfer(channel, &way, noted));
+
+	if (done)
+		advance_psn(&way.grounds, channel, request->length, psn);
+	leave(way.hazard);
+	if (done && !atomic && way.mapped && wholly_mapped(&way))
+		remember(channel, &way);
+	channel->streaming &= !done;
+	return done;
+}
+
+RDMUX_APART RDMUX_FLAT bool rdmux_direct_carry(struct rdmux_channel *channel,
+					       const struct rdmux_request *request, uint32_t psn,
+					       struct rdmux_request *noted)
+{
+	if (request->flags & RDMUX_NOTIFY &&
+	    (!noted || request->length < SMALLEST_PART || request->operation == RDMUX_ATOMIC))
+		return false;
+	return take_rkey_cache(channel, request, request->operation, request->length, psn) ||
+	       take_long_way(channel, request, psn, noted);
+}
+
+bool rdmux_direct_write_short(const struct rdmux_channel *channel,
+			      const struct rdmux_request *request, uint64_t length, uint32_t psn)
+{
+	return take_rkey_cache(channel, request, RDMUX_WRITE, length, psn);
+}
+
+bool rdmux_direct_would_help(const struct rdmux_channel *channel,
 			     const struct rdmux_request *request)
 {
+	struct way way = { .direct = &channel->link->direct, .request = request };
 	uint8_t alignment = alignment_of(request);
-	struct way way;
 	uint64_t start, end;
 
-	set_out(&way, direct, request);
-	if (!direct->peer.table || !alignment || !survey(&way, channel, alignment))
+	if (!alignment || !survey(&way, channel, alignment) ||
+	    (channel->streaming && may_stream(channel, &way)))
 		return false;
 	if (request->operation == RDMUX_ATOMIC)
 		return !(request->flags & RDMUX_NOTIFY) && atomic_is_mapped(&way, alignment);
-	if (!(request->flags & RDMUX_NOTIFY) && (wholly_mapped(&way) || has_cma(&way)))
-		return true;
-	return find_part(&way, &start, &end);
+	return (!(request->flags & RDMUX_NOTIFY) && (wholly_mapped(&way) || has_cma(&way))) ||
+	       find_part(&way, &start, &end);
 }

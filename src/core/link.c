@@ -19,7 +19,8 @@
 #define STRANGER_MAKES_WAY RDMUX_SECOND
 
 static struct rdmux_list links = RDMUX_LIST_INIT(links); /* oldest first */
-static struct rdmux_link *chosen[1024];
+static struct rdmux_hash_table chosen = { &chosen.first_bucket,
+					  .first_bucket = RDMUX_LIST_INIT(chosen.first_bucket) };
 static struct rdmux_shm_self shm_self;
 
 static struct rdmux_link *link_of(struct rdmux_list *node)
@@ -41,28 +42,35 @@ static void watch_for_silence(struct rdmux_timer *timer)
 
 static struct rdmux_timer watchdog = { RDMUX_LIST_INIT(watchdog.node), .fire = watch_for_silence };
 
-/* Where the chosen link to @address is, or would be. */
-static struct rdmux_link **place_of(const struct rdmux_address *address)
+static uint64_t key_of(const struct rdmux_address *address)
 {
-	uint32_t hash = rdmux_hash(RDMUX_HASH_START, &address->host, sizeof(address->host));
-	struct rdmux_link **place = &chosen[(hash + address->slot) % RDMUX_COUNT(chosen)];
+	return (uint64_t)rdmux_hash(RDMUX_HASH_START, &address->host, sizeof(address->host)) << 16 |
+	       address->slot;
+}
 
-	while (*place && rdmux_address_compare(&(*place)->address, address))
-		place = &(*place)->next_chosen;
-	return place;
+static struct rdmux_link *find_chosen(const struct rdmux_address *address)
+{
+	struct rdmux_list *bucket = rdmux_hash_table_bucket(&chosen, key_of(address));
+
+	rdmux_list_for_each(node, bucket) {
+		struct rdmux_link *link = rdmux_container_of(node, struct rdmux_link, hashed.node);
+
+		if (!rdmux_address_compare(&link->address, address))
+			return link;
+	}
+	return NULL;
 }
 
 static void choose(struct rdmux_link *link)
 {
 	link->chosen = true;
-	link->next_chosen = NULL;
-	*place_of(&link->address) = link;
+	rdmux_hash_table_add(&chosen, &link->hashed, key_of(&link->address));
 }
 
 static void unchoose(struct rdmux_link *link)
 {
 	if (link->chosen)
-		*place_of(&link->address) = link->next_chosen;
+		rdmux_hash_table_remove(&chosen, &link->hashed);
 	link->chosen = false;
 }
 
@@ -218,10 +226,10 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 
 	if (!self->incarnation)
 		return -ESHUTDOWN;
-	*link_out = *place_of(&name);
+	*link_out = find_chosen(&name);
 	if (!*link_out) {
 		rdmux_address_normalise(&name);
-		*link_out = *place_of(&name);
+		*link_out = find_chosen(&name);
 	}
 	if (*link_out)
 		return 0;
@@ -232,8 +240,12 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 		return err;
 	(*link_out)->address = name;
 	(*link_out)->dialed = true;
+	/* The peer may use the direct path as soon as it has our hello, before we have its answer.
+	 */
 	if (!(*link_out)->conn->stream)
-		rdmux_direct_watch(&(*link_out)->direct, rdmux_shm_their_annex((*link_out)->conn));
+		(*link_out)->direct.their_hazards =
+			(struct rdmux_hazard_slot *)(void *)rdmux_shm_their_annex(
+				(*link_out)->conn);
 	choose(*link_out);
 	show(*link_out);
 	return 0;
@@ -386,7 +398,7 @@ static void consider(struct rdmux_link *link)
 		return;
 	}
 
-	struct rdmux_link *rival = *place_of(&link->address);
+	struct rdmux_link *rival = find_chosen(&link->address);
 
 	link->state = RDMUX_LINK_SPARE;
 	if (!rival) {
@@ -437,7 +449,7 @@ bool rdmux_links_in_use(uint64_t mask, uint64_t value)
 	 * is. */
 	atomic_thread_fence(memory_order_seq_cst);
 	rdmux_list_for_each(node, &links)
-		if (rdmux_direct_in_use(&link_of(node)->direct, mask, value))
+		if (rdmux_hazards_have(link_of(node)->direct.their_hazards, mask, value))
 			return true;
 	return false;
 }

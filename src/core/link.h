@@ -41,7 +41,7 @@ struct rdmux_link {
 	atomic_bool parked;
 	unsigned bit; /* of our doorbell */
 	struct rdmux_list node, active, channels;
-	struct rdmux_link *next_chosen;
+	struct rdmux_hash_entry hashed;
 	struct rdmux_watch watch;
 	struct rdmux_task task; /* a posting thread asks for a poll, and for the watchdog */
 	unsigned idle_polls;

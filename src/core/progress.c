@@ -62,6 +62,14 @@ static RDMUX_COLD void give_way(unsigned interval)
 	atomic_store_explicit(&polls_per_yield, interval, memory_order_relaxed);
 }
 
+bool rdmux_core_is_free(void)
+{
+	was_switched_out();
+	for (unsigned offers = 0; offers < FEWEST_POLLS_PER_YIELD; offers++)
+		sched_yield();
+	return !was_switched_out();
+}
+
 bool rdmux_cores_are_crowded(void)
 {
 	return atomic_load_explicit(&polls_per_yield, memory_order_relaxed) <= POLLS_WHEN_CROWDED;

@@ -32,6 +32,8 @@
 /* How long after a packet the progress thread of an idle program looks for the next before it
  * sleeps. */
 #define LINGER (50 * RDMUX_MICROSECOND)
+/* The same for a peer that has asked, which may be in the middle of a long system call. */
+#define LINGER_TO_HELP (200 * RDMUX_MICROSECOND)
 #define TIME_TO_ANSWER (200 * RDMUX_MICROSECOND)
 /* No event says that the program's threads have ended, or that it has closed our descriptors. */
 #define LONGEST_SLEEP RDMUX_SECOND
@@ -43,6 +45,7 @@ static struct {
 	sigset_t programs_mask; /* of the thread that started it */
 	unsigned polls_of_relief[RDMUX_POLL_SETS], polls_at_tick[RDMUX_POLL_SETS];
 	unsigned polls_at_round;
+	bool helping; /* it spins for a peer's writes */
 	uint64_t tick, next_tick, next_look;
 } self;
 
@@ -154,18 +157,36 @@ static bool work(bool thorough)
 	return worked;
 }
 
+/* Spinning is for a core that no other thread wants. */
+static bool is_asked_to_help(void)
+{
+	atomic_uint *wanted = &rdmux_own_doorbells->help_wanted;
+
+	if (!*wanted || !atomic_exchange(wanted, 0) || !rdmux_on_duty(RDMUX_ENGINE_SET))
+		return false;
+	rdmux_engine_unlock();
+
+	bool free_core = rdmux_core_is_free();
+
+	rdmux_engine_lock();
+	return free_core;
+}
+
 /*
  * Spares a busy peer the system call for each packet. Ends as soon as the program polls, and after
- * a tick at the latest, because the descriptors need a look too.
+ * a tick at the latest, because the descriptors need a look too. True if it ended for that.
  */
-static void linger(void)
+static bool linger(bool helping)
 {
-	uint64_t start = rdmux_now(), last_work = start;
+	uint64_t start = rdmux_now(), last_work = start, now = start;
+	uint64_t idle_limit = helping ? LINGER_TO_HELP : LINGER;
 	unsigned polls = all_polls();
 
 	rdmux_poll_sets_rouse(rdmux_duty);
-	for (uint64_t now = start; now - last_work < LINGER && now - start < FIRST_TICK;
-	     now = rdmux_now()) {
+	for (; now - last_work < idle_limit && now - start < FIRST_TICK; now = rdmux_now()) {
+		if (helping)
+			atomic_store_explicit(&rdmux_own_doorbells->helping_until,
+					      now + RDMUX_HELP_LEASE, memory_order_relaxed);
 		rdmux_engine_unlock();
 		if (now - last_work > LINGER / 10 || rdmux_engine_wanted())
 			sched_yield();
@@ -175,6 +196,7 @@ static void linger(void)
 		if (work(true))
 			last_work = rdmux_now();
 	}
+	return now - start >= FIRST_TICK;
 }
 
 /* Returns when to wake for the next round. */
@@ -194,9 +216,12 @@ static uint64_t round_of_work(void)
 	 */
 	uint64_t now = rdmux_now();
 	bool due = rdmux_on_duty(RDMUX_ENGINE_SET) || now >= self.next_look;
+	bool worked = work(due), helping = self.helping || is_asked_to_help();
 
-	if (work(due) && program_idle && rdmux_on_duty(RDMUX_ENGINE_SET))
-		linger();
+	self.helping = (helping || (worked && program_idle)) && rdmux_on_duty(RDMUX_ENGINE_SET) &&
+		       linger(helping) && helping;
+	if (self.helping)
+		return 0;
 	self.next_look = due ? self.next_tick : RDMUX_MIN(self.next_tick, now + TIME_TO_ANSWER);
 	if (!settle())
 		return 0;

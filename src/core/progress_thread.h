@@ -27,5 +27,7 @@ void rdmux_progress_thread_note_poll(uint32_t sets);
 /* progress.c. Needs no lock. Did the latest polls that gave way find others waiting for the core?
  */
 bool rdmux_cores_are_crowded(void);
+/* Needs no lock. Offers this thread's core to others, and is true if none takes it. */
+bool rdmux_core_is_free(void);
 
 #endif

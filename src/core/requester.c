@@ -29,7 +29,7 @@ bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request 
 static bool should_wait_for_direct(struct rdmux_channel *channel,
 				   const struct rdmux_request *request)
 {
-	if (!rdmux_direct_would_help(&channel->link->direct, channel, request))
+	if (!rdmux_direct_would_help(channel, request))
 		return false;
 	if (request->length >= WORTH_WAITING || channel->detours >= MOST_DETOURS)
 		return true;
@@ -40,14 +40,9 @@ static bool should_wait_for_direct(struct rdmux_channel *channel,
 /* For the oldest request, before any of it has been sent. */
 static bool go_directly(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	struct rdmux_direct *direct = &channel->link->direct;
-
-	if (request->direct_end || request->notes.refusal)
+	if (request->direct_end || request->notes.refusal ||
+	    !rdmux_direct_carry(channel, request, request->psn, request))
 		return false;
-	if (!rdmux_direct_whole(channel, request, request->psn)) {
-		rdmux_direct_part(direct, channel, request);
-		return false;
-	}
 	rdmux_channel_forgive(channel);
 	rdmux_channel_finish(channel, NULL);
 	return true;
@@ -188,7 +183,7 @@ static RDMUX_APART RDMUX_FLAT bool try_any(struct rdmux_channel *channel,
 					   const struct rdmux_request *request)
 {
 	if (channel->head || !channel->link || rdmux_hooked() || has_injected(channel) ||
-	    !rdmux_direct_whole(channel, request, channel->psn))
+	    !rdmux_direct_carry(channel, request, channel->psn, NULL))
 		return false;
 	channel->psn = rdmux_psn_after(channel->psn, request->length, channel->mtu_shift);
 	return true;

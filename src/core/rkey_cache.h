@@ -7,11 +7,11 @@
 
 #include <stdint.h>
 
-/* The records of the peer's table that a syndrome rests on, and their versions at the time. */
+/* The records of the peer's table that a validation rests on, and their versions at the time. */
 struct rdmux_grounds {
 	const _Atomic uint64_t *qpc_version, *entry_version;
 	uint64_t qpc_seen, entry_seen;
-	_Atomic uint32_t *psn; /* NULL unless the QPC is sequenced */
+	_Atomic uint32_t *psn; /* NULL unless the QPC checks PSNs */
 };
 
 /* Zero allows nothing. */
@@ -23,8 +23,7 @@ struct rdmux_rkey_cache {
 	uint8_t *mapped;
 	struct rdmux_grounds grounds;
 	const struct rdmux_table *table;
-	/* The hazard slot that it tries first, what it marks that with, and where it counts there.
-	 */
+	/* The slot that it tries first, what it marks that with, and where it counts there. */
 	struct rdmux_hazard_slot *hazard;
 	uint64_t mark;
 	struct rdmux_direct_count *count;

@@ -98,7 +98,7 @@ static void keep(struct rdmux_channel *channel, struct rdmux_request *request)
 		atomic_store_explicit(&channel->awaited, channel->sent, memory_order_relaxed);
 }
 
-static bool has_room_for_send(struct rdmux_channel *channel, size_t size)
+static bool has_room_for_whole(struct rdmux_channel *channel, size_t size)
 {
 	size_t length = RDMUX_HEADER_MEDIUM + size;
 
@@ -114,16 +114,18 @@ static bool has_line_for(const struct rdmux_channel *channel, size_t size)
 	       rdmux_ring_has_room(&channel->out.ring, RDMUX_HEADER_MEDIUM);
 }
 
-/* All of a send, in one packet for which there is room. */
-static RDMUX_TEMPLATE void put_send(struct rdmux_channel *channel,
-				    const struct rdmux_request *request, uint8_t flags,
-				    unsigned iov_count, size_t size)
+/* All of a send or write, in one packet for which there is room. */
+static RDMUX_TEMPLATE void put_whole(struct rdmux_channel *channel,
+				     const struct rdmux_request *request, uint8_t operation,
+				     uint8_t flags, unsigned iov_count, size_t size)
 {
 	struct rdmux_packet *packet =
 		write_payload(channel, RDMUX_HEADER_MEDIUM, request->iov, iov_count, size);
 	size_t length = RDMUX_HEADER_MEDIUM + size;
 
-	write_header(packet, channel, request, RDMUX_SEND, RDMUX_PACKET_WHOLE | flags);
+	write_header(packet, channel, request, operation, RDMUX_PACKET_WHOLE | flags);
+	if (operation == RDMUX_WRITE)
+		packet->data = request->address;
 	publish(channel, length,
 		size <= RDMUX_SHORT_COPY ? RDMUX_CACHE_LINE : rdmux_ring_footprint(length));
 }
@@ -142,25 +144,28 @@ static RDMUX_TEMPLATE void number(struct rdmux_channel *channel, struct rdmux_re
 }
 
 static RDMUX_TEMPLATE void send_now(struct rdmux_channel *channel, struct rdmux_request *request,
-				    unsigned iov_count, size_t size)
+				    uint8_t operation, unsigned iov_count, size_t size)
 {
-	number(channel, request, RDMUX_SEND, size);
+	number(channel, request, operation, size);
 	keep(channel, request);
 	rdmux_channel_append(channel, request);
-	put_send(channel, request, 0, iov_count, size);
+	put_whole(channel, request, operation, 0, iov_count, size);
 }
 
 static bool may_send_now(const struct rdmux_channel *channel, const struct rdmux_request *request)
 {
-	return channel->clear && request->operation == RDMUX_SEND &&
-	       !(request->flags & RDMUX_FENCE) && !rdmux_hooked();
+	return channel->clear && !(request->flags & (RDMUX_FENCE | RDMUX_NOTIFY)) &&
+	       !rdmux_hooked();
 }
 
 static RDMUX_APART RDMUX_FLAT void post_any(struct rdmux_channel *channel,
 					    struct rdmux_request *request)
 {
-	if (may_send_now(channel, request) && has_room_for_send(channel, request->length)) {
-		send_now(channel, request, request->iov_count, request->length);
+	bool streams = request->operation == RDMUX_WRITE && channel->streaming && channel->head;
+
+	if ((request->operation == RDMUX_SEND || streams) && may_send_now(channel, request) &&
+	    has_room_for_whole(channel, request->length)) {
+		send_now(channel, request, request->operation, request->iov_count, request->length);
 		return;
 	}
 	number(channel, request, request->operation, request->length);
@@ -172,9 +177,9 @@ static RDMUX_APART RDMUX_FLAT void post_any(struct rdmux_channel *channel,
 
 RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	if (rdmux_likely(may_send_now(channel, request) && request->iov_count == 1 &&
-			 has_line_for(channel, request->length)))
-		send_now(channel, request, 1, request->length);
+	if (rdmux_likely(request->operation == RDMUX_SEND && may_send_now(channel, request) &&
+			 request->iov_count == 1 && has_line_for(channel, request->length)))
+		send_now(channel, request, RDMUX_SEND, 1, request->length);
 	else
 		post_any(channel, request);
 }
@@ -205,7 +210,7 @@ static RDMUX_TEMPLATE bool inject(struct rdmux_channel *channel, struct iovec pa
 	channel->sent++;
 	add(&channel->injected_sends, 1);
 	add(&channel->injected_bytes, payload.iov_len);
-	put_send(channel, &send, RDMUX_PACKET_INJECTED, 1, payload.iov_len);
+	put_whole(channel, &send, RDMUX_SEND, RDMUX_PACKET_INJECTED, 1, payload.iov_len);
 	return true;
 }
 
@@ -213,7 +218,7 @@ static RDMUX_APART RDMUX_FLAT bool inject_any(struct rdmux_channel *channel, str
 					      uint16_t marks, uint64_t tag, uint64_t data)
 {
 	return !channel->head && (channel->clear || make_clear(channel)) &&
-	       has_room_for_send(channel, payload.iov_len) &&
+	       has_room_for_whole(channel, payload.iov_len) &&
 	       inject(channel, payload, marks, tag, data);
 }
 

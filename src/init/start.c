@@ -60,7 +60,7 @@ static void forget(void)
 	rdmux_status_forget();
 	if (atomic_exchange(&started, false)) {
 		rdmux_endpoints_forget();
-		rdmux_regions_forget_table();
+
 		rdmux_lingering_forget();
 		dismantle();
 		rdmux_lookups_forget();

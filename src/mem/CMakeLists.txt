@@ -1,6 +1,7 @@
 target_sources(rdmux_core PRIVATE
 	atomic.c
 	mappings.c
+	memfd.c
 	probe.c
 	reach.c
 	region.c

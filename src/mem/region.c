@@ -13,15 +13,11 @@
 #include "util/hash.h"
 #include "util/settings.h"
 
-#define FIRST_BUCKET_BITS 6
-
 _Atomic uint32_t rdmux_revocations;
 
 /* Hashed by key alone, so that a refusal can tell a wrong domain from a wrong key. */
-static struct rdmux_region *first_buckets[1 << FIRST_BUCKET_BITS];
-static struct rdmux_region **buckets = first_buckets;
-static unsigned bucket_bits = FIRST_BUCKET_BITS;
-static size_t region_count;
+static struct rdmux_hash_table regions = { &regions.first_bucket,
+					   .first_bucket = RDMUX_LIST_INIT(regions.first_bucket) };
 
 uint32_t rdmux_domain_allocate(void)
 {
@@ -35,59 +31,25 @@ void rdmux_buffers_revoked(void)
 	atomic_fetch_add_explicit(&rdmux_revocations, 1, memory_order_relaxed);
 }
 
-static struct rdmux_region **bucket_of(uint64_t key)
+static struct rdmux_region *region_of(struct rdmux_list *node)
 {
-	return &buckets[key * RDMUX_HASH_MULTIPLIER >> (64 - bucket_bits)];
-}
-
-static void insert(struct rdmux_region *region)
-{
-	region->next = *bucket_of(region->key);
-	*bucket_of(region->key) = region;
-}
-
-/* Without memory the chains just get longer. */
-static void grow(void)
-{
-	struct rdmux_region **old = buckets;
-	size_t old_count = (size_t)1 << bucket_bits;
-	struct rdmux_region **larger = calloc(4 * old_count, sizeof(*larger));
-
-	if (!larger)
-		return;
-	buckets = larger;
-	bucket_bits += 2;
-	for (size_t i = 0; i < old_count; i++) {
-		for (struct rdmux_region *region = old[i], *next; region; region = next) {
-			next = region->next;
-			insert(region);
-		}
-	}
-	if (old != first_buckets)
-		free(old);
+	return rdmux_container_of(node, struct rdmux_region, hashed.node);
 }
 
 static struct rdmux_region *find(uint32_t domain, uint64_t key)
 {
-	struct rdmux_region *region = *bucket_of(key);
+	struct rdmux_list *bucket = rdmux_hash_table_bucket(&regions, key);
 
-	while (region && (region->key != key || region->domain != domain))
-		region = region->next;
-	return region;
+	rdmux_list_for_each(node, bucket)
+		if (region_of(node)->key == key && region_of(node)->domain == domain)
+			return region_of(node);
+	return NULL;
 }
 
 static struct rdmux_bounds bounds_of(const struct rdmux_region *region)
 {
 	return (struct rdmux_bounds){ region->domain, region->rights, region->key, region->base,
 				      region->length };
-}
-
-static RDMUX_COLD enum rdmux_reason why_not_found(uint64_t key)
-{
-	for (const struct rdmux_region *region = *bucket_of(key); region; region = region->next)
-		if (region->key == key)
-			return RDMUX_REASON_WRONG_DOMAIN;
-	return RDMUX_REASON_NO_REGION;
 }
 
 struct rdmux_region *rdmux_region_validate(uint32_t domain, uint64_t key,
@@ -97,7 +59,10 @@ struct rdmux_region *rdmux_region_validate(uint32_t domain, uint64_t key,
 	struct rdmux_region *region = find(domain, key);
 
 	if (!region) {
-		*refusal = (struct rdmux_syndrome){ why_not_found(key), { key } };
+		*refusal = (struct rdmux_syndrome){ rdmux_hash_table_find(&regions, key)
+							    ? RDMUX_REASON_WRONG_DOMAIN
+							    : RDMUX_REASON_NO_REGION,
+						    { key } };
 		return NULL;
 	}
 
@@ -186,7 +151,7 @@ static void show(struct rdmux_region *region)
 	record->key = region->key;
 	record->address = (uintptr_t)region->start;
 	record->length = region->length;
-	record->shared_length = share && share->run_count ? share->length : 0;
+	record->shared_length = share && share->run_count ? share->length : region->memfd_length;
 	if (!record->shared_length)
 		record->cause = rdmux_status_cause(share ? "it was inherited through fork"
 							 : region->why_unshared);
@@ -215,6 +180,11 @@ static void add_to_table(struct rdmux_region *region)
 	};
 
 	find_longest_run(region, &entry);
+	if (region->memfd_length) {
+		entry.map_length = region->memfd_length;
+		entry.file_offset = region->memfd_offset;
+		entry.memfd = region->memfd;
+	}
 	region->entry = rdmux_table_add(&entry);
 }
 
@@ -223,9 +193,7 @@ int rdmux_region_publish(struct rdmux_region *region)
 	rdmux_engine_exclude();
 	if (find(region->domain, region->key))
 		return -EEXIST;
-	if (++region_count >> bucket_bits)
-		grow();
-	insert(region);
+	rdmux_hash_table_add(&regions, &region->hashed, region->key);
 	add_to_table(region);
 	return 0;
 }
@@ -241,40 +209,20 @@ void rdmux_region_guard(struct rdmux_region *region, bool guarded)
 
 void rdmux_region_withdraw(struct rdmux_region *region)
 {
-	struct rdmux_region **place = bucket_of(region->key);
-
-	while (*place && *place != region)
-		place = &(*place)->next;
-	if (!*place)
+	if (find(region->domain, region->key) != region)
 		return;
 	rdmux_engine_exclude();
-	*place = region->next;
-	region_count--;
+	rdmux_hash_table_remove(&regions, &region->hashed);
 	rdmux_table_remove(region->entry);
 	hide(region);
 	rdmux_buffers_revoked();
 }
 
-static void for_each_region(void (*visit)(struct rdmux_region *region))
-{
-	for (size_t i = 0; i < (size_t)1 << bucket_bits; i++)
-		for (struct rdmux_region *region = buckets[i]; region; region = region->next)
-			visit(region);
-}
-
-static void forget_entry(struct rdmux_region *region)
-{
-	region->entry = RDMUX_TABLE_NO_ENTRY;
-}
-
-void rdmux_regions_forget_table(void)
-{
-	for_each_region(forget_entry);
-}
-
 void rdmux_regions_fill_table(void)
 {
-	for_each_region(add_to_table);
+	for (size_t i = 0; i <= regions.mask; i++)
+		rdmux_list_for_each(node, &regions.buckets[i])
+			add_to_table(region_of(node));
 }
 
 /*
@@ -334,6 +282,10 @@ static void share_if_worthwhile(struct rdmux_region *region)
 		region->why_unshared = "it is a window, and uses the pages of its region";
 	else if (settings->transport == RDMUX_TRANSPORT_TCP)
 		region->why_unshared = "--transport tcp is set";
+	else if (settings->direct != RDMUX_DIRECT_NONE &&
+		 (region->memfd_length = rdmux_memfd_find(region->start, region->length,
+							  &region->memfd, &region->memfd_offset)))
+		region->why_unshared = "its pages are shared already";
 	else if (settings->direct == RDMUX_DIRECT_MAP)
 		rdmux_region_share(region, RDMUX_SHARE_VOUCHED_BUFFER);
 	else if (settings->vouched)

@@ -12,10 +12,12 @@
 #include <stdint.h>
 #include <sys/uio.h>
 
+#include "mem/memfd.h"
 #include "mem/reach.h"
 #include "mem/share.h"
 #include "proto/qpc.h"
 #include "util/compiler.h"
+#include "util/hash_table.h"
 
 struct rdmux_region {
 	uint32_t domain;
@@ -31,9 +33,11 @@ struct rdmux_region {
 	const struct rdmux_region *parent;
 
 	/* The engine's own. */
-	struct rdmux_region *next;
+	struct rdmux_hash_entry hashed;
 	struct rdmux_share *share;
 	uint8_t *share_start;
+	struct rdmux_memfd memfd; /* that its first bytes are in, at that offset */
+	uint64_t memfd_offset, memfd_length;
 	uint32_t entry;
 	bool guarded;                            /* kept from the direct path */
 	struct rdmux_registration *registration; /* under --check */
@@ -97,7 +101,6 @@ enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t 
 void rdmux_region_guard(struct rdmux_region *region, bool guarded);
 
 /* The child of a fork loses the table, and gets a new one if it starts. */
-void rdmux_regions_forget_table(void);
 void rdmux_regions_fill_table(void);
 
 #endif

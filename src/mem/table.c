@@ -140,6 +140,6 @@ uint32_t rdmux_table_add(const struct rdmux_entry *entry)
 
 void rdmux_table_remove(uint32_t index)
 {
-	if (index != RDMUX_TABLE_NO_ENTRY)
+	if (index != RDMUX_TABLE_NO_ENTRY && rdmux_own_table.table)
 		set_entry(index, &(struct rdmux_entry){ 0 });
 }

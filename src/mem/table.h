@@ -16,6 +16,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "mem/memfd.h"
 #include "mem/validate.h"
 #include "proto/qpc.h"
 #include "util/hash.h"
@@ -33,6 +34,7 @@ struct rdmux_entry {
 	/* The part that can be mapped: from so many bytes into the region, and where in the file.
 	 */
 	uint64_t map_start, map_length, file_offset;
+	struct rdmux_memfd memfd; /* that file, unless it is the page file */
 };
 
 #define RDMUX_WORDS_OF(type) (sizeof(type) / sizeof(uint64_t))

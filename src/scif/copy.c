@@ -105,13 +105,13 @@ static int survey_remote(struct rdmux_scif_endpoint *endpoint, const struct copy
 			 range->rights & remote_right(copy)))
 		return 0;
 	while (!err && at - copy->remote < copy->length) {
-		struct rdmux_scif_answer answer;
 
 		if (copy->in_one_window && at != copy->remote)
 			err = -ENXIO;
-		else if (!(err = rdmux_scif_remote_ask(endpoint->remote, at, 0, &answer))) {
-			*rights &= answer.rights;
-			at = answer.offset + answer.length;
+		else if (!(err = rdmux_scif_remote_find(endpoint->remote, at))) {
+			range = rdmux_scif_ranges_find(&endpoint->remote->known, at);
+			*rights &= range->rights;
+			at = range->end;
 		}
 	}
 	return err == -ENXIO ? outside(copy, "the peer's", copy->remote, at) : err;

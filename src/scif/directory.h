@@ -1,15 +1,38 @@
 /*
- * directory.h: how one end learns of the other's windows, through the channel that carries its
- * copies. It sends a question, whose tag is an offset, and then reads the answer from a region.
- * A window's key is never used again, so an answer may be kept until the key is refused.
+ * directory.h: how one end learns of the other's windows. Within a host it finds them in the
+ * owner's table. Otherwise it uses the channel that carries its copies: it sends a question, whose
+ * tag is an offset, and then reads the answer from a region. A window's key is never used again, so
+ * an answer may be kept until the key is refused.
  */
 #ifndef RDMUX_SCIF_DIRECTORY_H
 #define RDMUX_SCIF_DIRECTORY_H
 
 #include <stdint.h>
 
+#include "util/compiler.h"
+#include "util/hash_table.h"
+
 /* Windows have the keys above this. */
 #define RDMUX_SCIF_ANSWER_KEY 1
+
+/*
+ * The lower half of a window's key comes from its place: its size class, and which block of that
+ * size it starts in. No two windows share both, and one that holds an offset starts at most two
+ * blocks before it. The upper half counts the windows.
+ */
+#define RDMUX_SCIF_SMALLEST_CLASS 12
+#define RDMUX_SCIF_CLASSES 40
+#define RDMUX_SCIF_BLOCKS_BACK 2
+
+static inline unsigned rdmux_scif_size_class(uint64_t length)
+{
+	return RDMUX_MAX(63 - __builtin_clzll(length), RDMUX_SCIF_SMALLEST_CLASS);
+}
+
+static inline uint32_t rdmux_scif_place(unsigned size_class, uint64_t block)
+{
+	return (uint32_t)rdmux_mix(block << 6 | size_class);
+}
 
 /* A question's mark: the asker is about to map the window. */
 #define RDMUX_SCIF_TO_MAP 1

@@ -3,6 +3,7 @@
 #include <endian.h>
 
 #include "core/progress.h"
+#include "mem/validate.h"
 #include "runtime/engine.h"
 #include "scif/stream/await.h"
 #include "util/log.h"
@@ -161,6 +162,18 @@ static int fetch_answer(struct rdmux_scif_remote *remote, uint64_t offset, uint1
 	return err == -ESTALE ? -ECONNRESET : err;
 }
 
+/* A key of 0 says that no window holds @offset. */
+static int learn(struct rdmux_scif_remote *remote, uint64_t offset, struct rdmux_scif_range range)
+{
+	rdmux_scif_ranges_remove(&remote->known, offset, offset + 1);
+	if (!range.key || offset < range.start || offset >= range.end)
+		return -ENXIO;
+	rdmux_scif_ranges_remove(&remote->known, range.start, range.end);
+	if (remote->known.count == KNOWN_MAX)
+		remote->known.count = 0;
+	return rdmux_scif_ranges_insert(&remote->known, range);
+}
+
 int rdmux_scif_remote_ask(struct rdmux_scif_remote *remote, uint64_t offset, uint16_t marks,
 			  struct rdmux_scif_answer *answer)
 {
@@ -170,23 +183,31 @@ int rdmux_scif_remote_ask(struct rdmux_scif_remote *remote, uint64_t offset, uin
 	do
 		err = fetch_answer(remote, offset, marks, answer);
 	while (!err && answer->asked != offset);
-	if (err)
-		return err;
+	return err ? err
+		   : learn(remote, offset,
+			   (struct rdmux_scif_range){ answer->offset,
+						      answer->offset + answer->length, answer->key,
+						      .rights = (unsigned)answer->rights });
+}
 
-	const struct rdmux_scif_range range = {
-		.start = answer->offset,
-		.end = answer->offset + answer->length,
-		.key = answer->key,
-		.rights = (unsigned)answer->rights,
-	};
+int rdmux_scif_remote_find(struct rdmux_scif_remote *remote, uint64_t offset)
+{
+	struct rdmux_scif_answer answer;
+	struct rdmux_bounds window;
+	bool found = false;
 
-	rdmux_scif_ranges_remove(&remote->known, offset, offset + 1);
-	if (!range.key || offset < range.start || offset >= range.end)
-		return -ENXIO;
-	rdmux_scif_ranges_remove(&remote->known, range.start, range.end);
-	if (remote->known.count == KNOWN_MAX)
-		remote->known.count = 0;
-	return rdmux_scif_ranges_insert(&remote->known, range);
+	rdmux_lock(&remote->lock);
+	for (unsigned size = RDMUX_SCIF_SMALLEST_CLASS; size < RDMUX_SCIF_CLASSES && !found; size++)
+		for (unsigned back = 0; back <= RDMUX_SCIF_BLOCKS_BACK && !found; back++)
+			found = rdmux_channel_find_region(
+				&remote->channel, remote->token,
+				rdmux_scif_place(size, (offset >> size) - back), offset, &window);
+	rdmux_unlock(&remote->lock);
+	if (!found)
+		return rdmux_scif_remote_ask(remote, offset, 0, &answer);
+	return learn(remote, offset,
+		     (struct rdmux_scif_range){ window.base, window.base + window.length,
+						window.key, .rights = window.rights });
 }
 
 int rdmux_scif_remote_copy(struct rdmux_scif_remote *remote, enum rdmux_operation operation,

@@ -29,6 +29,9 @@ void rdmux_scif_remote_destroy(struct rdmux_scif_remote *remote);
 int rdmux_scif_remote_ask(struct rdmux_scif_remote *remote, uint64_t offset, uint16_t marks,
 			  struct rdmux_scif_answer *answer);
 
+/* Notes which window holds @offset, and asks only if the owner's table does not say. */
+int rdmux_scif_remote_find(struct rdmux_scif_remote *remote, uint64_t offset);
+
 /* Reads or writes within one window. -ESTALE if it has gone, and then it is no longer known. */
 int rdmux_scif_remote_copy(struct rdmux_scif_remote *remote, enum rdmux_operation operation,
 			   uint64_t key, uint64_t offset, uint8_t *bytes, size_t length);

@@ -247,13 +247,14 @@ int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_
 			 uint64_t length, unsigned rights)
 {
 	struct rdmux_scif_window *window = calloc(1, sizeof(*window));
+	unsigned size_class = rdmux_scif_size_class(length);
 
 	if (!window)
 		return -ENOMEM;
 	window->region = (struct rdmux_region){
 		.domain = space->door.qpc.domain,
 		.rights = rights,
-		.key = ++space->last_key,
+		.key = ++space->last_key << 32 | rdmux_scif_place(size_class, offset >> size_class),
 		.base = offset,
 		.length = length,
 		.start = start,

@@ -14,6 +14,8 @@
 
 #define RDMUX_DOORBELL_WORDS 64
 #define RDMUX_DOORBELL_BITS (RDMUX_DOORBELL_WORDS * 64)
+/* In nanoseconds. A promise for longer comes from another time namespace. */
+#define RDMUX_HELP_LEASE 50000
 #define RDMUX_LINK_DOORBELL RDMUX_POLL_SETS
 #define RDMUX_DOORBELLS (RDMUX_LINK_DOORBELL + 1)
 
@@ -26,6 +28,9 @@ struct rdmux_doorbell {
 
 struct rdmux_doorbells {
 	struct rdmux_doorbell of[RDMUX_DOORBELLS];
+	/* A peer has many writes, and asks for a thread that spins; and until when one does. */
+	_Alignas(2 * RDMUX_CACHE_LINE) atomic_uint help_wanted;
+	_Atomic uint64_t helping_until;
 };
 
 /* What a peer is given to ring. It is never 0. */

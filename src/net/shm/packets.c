@@ -20,6 +20,21 @@ void rdmux_shm_ring(struct rdmux_conn *conn, uint32_t doorbell)
 		rdmux_shm_wake(conn);
 }
 
+void rdmux_shm_ask_for_help(struct rdmux_conn *conn)
+{
+	struct rdmux_doorbells *theirs = rdmux_shm_conn(conn)->their_doorbells;
+
+	/* A program that polls may stop at any moment, and nobody would notice for a tick. */
+	if (theirs->of[RDMUX_LINK_DOORBELL].asleep && !atomic_exchange(&theirs->help_wanted, 1))
+		rdmux_shm_wake(conn);
+}
+
+bool rdmux_shm_is_helping(struct rdmux_conn *conn, uint64_t now)
+{
+	return rdmux_shm_conn(conn)->their_doorbells->helping_until - now <=
+	       2 * (uint64_t)RDMUX_HELP_LEASE;
+}
+
 /* Call it after a fence, which pairs with the one in park. */
 static void unpark_peer(struct rdmux_shm_conn *shm)
 {

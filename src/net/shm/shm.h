@@ -61,4 +61,8 @@ RDMUX_APART void rdmux_shm_ring(struct rdmux_conn *conn, uint32_t doorbell);
 /* Wakes the peer's progress thread. */
 RDMUX_COLD void rdmux_shm_wake(struct rdmux_conn *conn);
 
+/* Asks that thread to spin for our writes; and whether it does at this moment. */
+void rdmux_shm_ask_for_help(struct rdmux_conn *conn);
+bool rdmux_shm_is_helping(struct rdmux_conn *conn, uint64_t now);
+
 #endif

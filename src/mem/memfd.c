@@ -1,0 +1,102 @@
+#include "mem/memfd.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "mem/mappings.h"
+#include "util/lock.h"
+#include "util/system.h"
+
+static bool is_file(const struct stat *status, const struct rdmux_memfd *memfd)
+{
+	return status->st_ino == memfd->inode && (uint32_t)status->st_dev == memfd->device &&
+	       !status->st_nlink;
+}
+
+/* Only what lives in memory has seals to ask about. */
+static bool is_descriptor_of(int fd, const struct rdmux_memfd *memfd, struct stat *status)
+{
+	return !fstat(fd, status) && is_file(status, memfd) && fcntl(fd, F_GET_SEALS) >= 0;
+}
+
+static int search_descriptors(const struct rdmux_memfd *memfd)
+{
+	DIR *folder = opendir("/proc/self/fd");
+	struct stat status;
+	int found = -1;
+
+	for (const struct dirent *entry; folder && found < 0 && (entry = readdir(folder));) {
+		int fd = entry->d_name[0] == '.' ? -1 : (int)strtol(entry->d_name, NULL, 10);
+
+		found = is_descriptor_of(fd, memfd, &status) ? fd : -1;
+	}
+	if (folder)
+		closedir(folder);
+	return found;
+}
+
+/* Regions come in runs from one file, so the last search is remembered, even if it failed. */
+static int find_descriptor(const struct rdmux_memfd *memfd)
+{
+	static struct rdmux_lock lock;
+	static struct rdmux_memfd last;
+	struct stat status;
+
+	rdmux_lock(&lock);
+	if (last.inode != memfd->inode || last.device != memfd->device ||
+	    (last.fd >= 0 && !is_descriptor_of(last.fd, memfd, &status)))
+		last = (struct rdmux_memfd){ memfd->inode, memfd->device,
+					     search_descriptors(memfd) };
+
+	int fd = last.fd;
+
+	rdmux_unlock(&lock);
+	return fd;
+}
+
+uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_memfd *memfd,
+			  uint64_t *offset)
+{
+	uintptr_t first = (uintptr_t)start;
+	struct rdmux_mapping mapping;
+	struct rdmux_mappings walk;
+	int saved_errno = errno;
+	bool shared = !rdmux_mappings_open(&walk, first, first + length) &&
+		      rdmux_mappings_adjacent(&walk, &mapping) > 0 && mapping.shared &&
+		      mapping.inode;
+
+	rdmux_mappings_close(&walk);
+	*memfd = (struct rdmux_memfd){ 0 };
+	if (shared) {
+		struct rdmux_memfd found = { mapping.inode, (uint32_t)mapping.device, -1 };
+
+		rdmux_mapping_cut(&mapping, first, first + length);
+		if ((found.fd = find_descriptor(&found)) >= 0)
+			*memfd = found;
+		*offset = mapping.file_offset;
+	}
+	errno = saved_errno;
+	return memfd->inode ? mapping.end - mapping.start : 0;
+}
+
+/* The number may mean anything by now, and opening a device or a pipe has effects. */
+int rdmux_memfd_open(pid_t pid, const struct rdmux_memfd *memfd, bool writable, uint64_t *page_size)
+{
+	char path[64];
+	struct stat status;
+	int fd = -1;
+
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, memfd->fd);
+
+	int handle = rdmux_system_open(path, O_PATH);
+
+	if (handle >= 0 && !fstat(handle, &status) && is_file(&status, memfd)) {
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
+		fd = rdmux_system_open(path, writable ? O_RDWR : O_RDONLY);
+		*page_size = (uint64_t)status.st_blksize;
+	}
+	rdmux_system_close(handle);
+	return fd < 0 ? -1 : fd;
+}
