@@ -6,16 +6,14 @@
 #define RDMUX_VERBS_DESTINATIONS_H
 
 #include "core/channel.h"
+#include "util/hash_table.h"
 #include "verbs/ah.h"
 
-struct rdmux_destination;
 struct rdmux_qp;
 
 struct rdmux_destinations {
-	struct rdmux_destination **buckets;
-	uint32_t bucket_count; /* 0, or a power of two */
-	uint32_t count;
-	uint32_t sweep_at; /* the count at which idle destinations are reclaimed */
+	struct rdmux_hash_table hash;
+	size_t sweep_at; /* the count at which idle destinations are reclaimed */
 	struct rdmux_task sweep;
 };
 
