@@ -1,7 +1,6 @@
 /* async.c: hands a context's asynchronous events to the program. */
 #include <stdlib.h>
 
-#include "core/progress.h"
 #include "verbs/cq.h"
 #include "verbs/dc/target.h"
 #include "verbs/device.h"
@@ -25,7 +24,6 @@ void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *
 
 RDMUX_API int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	rdmux_progress_hand_over(0);
 	return rdmux_as_minus_one(rdmux_event_queue_take(&rdmux_context(context)->events, event));
 }
 

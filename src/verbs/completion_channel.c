@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "core/progress.h"
 #include "debug/check/objects.h"
 #include "verbs/cq.h"
 #include "verbs/device.h"
@@ -46,8 +45,6 @@ RDMUX_API int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq *
 			       void **cq_context)
 {
 	struct ibv_async_event event;
-
-	rdmux_progress_hand_over(0);
 
 	int err = rdmux_event_queue_take(&rdmux_completion_channel(channel)->events, &event);
 

@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <sys/uio.h>
 
+#include "core/progress.h"
 #include "debug/check.h"
 #include "util/descriptor.h"
 #include "util/log.h"
@@ -65,12 +66,19 @@ static __attribute__((constructor)) void watch_forks(void)
 	pthread_atfork(lock_queues, unlock_queues, after_fork_in_child);
 }
 
-int rdmux_event_queue_open(struct rdmux_event_queue *queue)
+int rdmux_event_queue_init(struct rdmux_event_queue *queue)
 {
 	*queue = (struct rdmux_event_queue){ .fd = open_counter() };
-	if (queue->fd < 0)
-		return queue->fd;
 	rdmux_list_init(&queue->events);
+	return RDMUX_MIN(queue->fd, 0);
+}
+
+int rdmux_event_queue_open(struct rdmux_event_queue *queue)
+{
+	int err = rdmux_event_queue_init(queue);
+
+	if (err)
+		return err;
 	lock_queues();
 	rdmux_list_append(&queues, &queue->node);
 	unlock_queues();
@@ -95,7 +103,7 @@ RDMUX_APART void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct 
 	rdmux_descriptor_signal(queue->fd);
 }
 
-static struct rdmux_event *pop(struct rdmux_event_queue *queue)
+struct rdmux_event *rdmux_event_queue_pop(struct rdmux_event_queue *queue)
 {
 	struct rdmux_event *event = NULL;
 
@@ -115,22 +123,34 @@ int rdmux_event_queue_take(struct rdmux_event_queue *queue, struct ibv_async_eve
 	struct rdmux_event *event;
 	uint64_t count;
 
+	rdmux_progress_hand_over(0);
 	/* The event that was counted may have been dropped since, with its object. */
 	do {
 		if (read(queue->fd, &count, sizeof(count)) < 0)
 			return -errno;
-	} while (!(event = pop(queue)));
+	} while (!(event = rdmux_event_queue_pop(queue)));
 	*content = event->content;
 	free(event);
 	return 0;
 }
 
-/* Takes one from the count, unless a reader has already. */
-static void uncount(const struct rdmux_event_queue *queue)
+void rdmux_event_queue_withdraw(struct rdmux_event_queue *queue,
+				const struct rdmux_event_tally *tally, struct rdmux_list *taken)
 {
 	uint64_t count;
 
-	preadv2(queue->fd, &(struct iovec){ &count, sizeof(count) }, 1, -1, RWF_NOWAIT);
+	rdmux_list_init(taken);
+	rdmux_lock(&queue->lock);
+	rdmux_list_for_each(node, &queue->events) {
+		if (rdmux_container_of(node, struct rdmux_event, node)->tally == tally) {
+			rdmux_list_remove(node);
+			rdmux_list_append(taken, node);
+		}
+	}
+	rdmux_unlock(&queue->lock);
+	/* Takes one from the count for each, unless a reader has already. */
+	rdmux_list_for_each(node, taken)
+		preadv2(queue->fd, &(struct iovec){ &count, sizeof(count) }, 1, -1, RWF_NOWAIT);
 }
 
 static void explain_wait(const char *call, unsigned count, const char *cure)
@@ -170,21 +190,11 @@ void rdmux_events_await(const struct rdmux_event_tally *tally, const char *call,
 void rdmux_event_queue_settle(struct rdmux_event_queue *queue, struct rdmux_event_tally *tally,
 			      const char *call, const char *cure)
 {
-	unsigned dropped = 0;
+	struct rdmux_list dropped;
 
-	rdmux_lock(&queue->lock);
-	rdmux_list_for_each(node, &queue->events) {
-		struct rdmux_event *event = rdmux_container_of(node, struct rdmux_event, node);
-
-		if (event->tally == tally) {
-			rdmux_list_remove(node);
-			free(event);
-			dropped++;
-		}
-	}
-	rdmux_unlock(&queue->lock);
-	while (dropped--)
-		uncount(queue);
+	rdmux_event_queue_withdraw(queue, tally, &dropped);
+	rdmux_list_for_each(node, &dropped)
+		free(rdmux_container_of(node, struct rdmux_event, node));
 	rdmux_events_await(tally, call, cure);
 }
 

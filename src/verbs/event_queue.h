@@ -1,5 +1,5 @@
 /*
- * event_queue.h: events behind a descriptor, for a completion channel or a context.
+ * event_queue.h: events behind a descriptor, for a completion channel, a context or rdma_cm.
  *
  * Ownership: the queue owns the events pushed on it, which come from malloc.
  * Threading: safe from any thread. Its lock is the last of all to be taken. A child of fork finds
@@ -33,14 +33,21 @@ struct rdmux_event {
 struct rdmux_event_queue {
 	struct rdmux_lock lock;
 	struct rdmux_list events;
-	int fd;                 /* readable while there are events */
+	_Atomic int fd;         /* counts the events, of which a read claims one */
 	struct rdmux_list node; /* among all queues */
 };
 
+/* In place of open and close, for an owner that sees to fork and to closing the descriptor. */
+int rdmux_event_queue_init(struct rdmux_event_queue *queue);
 int rdmux_event_queue_open(struct rdmux_event_queue *queue);
 void rdmux_event_queue_close(struct rdmux_event_queue *queue);
 
 void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct rdmux_event *event);
+/* After a read of the descriptor. The oldest event, or NULL if it has been withdrawn since. */
+struct rdmux_event *rdmux_event_queue_pop(struct rdmux_event_queue *queue);
+/* Makes @taken the list of an object's waiting events. */
+void rdmux_event_queue_withdraw(struct rdmux_event_queue *queue,
+				const struct rdmux_event_tally *tally, struct rdmux_list *taken);
 
 /*
  * No lock. Waits as read() does: not if the descriptor is non-blocking, until a signal, and as a

@@ -6,23 +6,15 @@
 #include "core/progress.h"
 #include "debug/check/objects.h"
 #include "runtime/engine.h"
-#include "util/descriptor.h"
 #include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/multicast.h"
 
-/*
- * The program's descriptor is one end of a socket pair, and holds a byte or more exactly while
- * events wait. Peeking at it blocks as the kernel's channel does: it heeds O_NONBLOCK, SA_RESTART
- * and cancellation.
- */
 struct channel {
 	struct rdma_event_channel channel;
-	int bell;
-	bool destroyed;
 	unsigned holders;
 	uint64_t incarnation;
-	struct rdmux_list events;
+	struct rdmux_event_queue events;
 };
 
 static struct channel *channel_of(struct rdma_event_channel *channel)
@@ -32,7 +24,7 @@ static struct channel *channel_of(struct rdma_event_channel *channel)
 
 static struct rdmux_cm_event *event_at(struct rdmux_list *node)
 {
-	return rdmux_container_of(node, struct rdmux_cm_event, node);
+	return rdmux_container_of(node, struct rdmux_cm_event, queued.node);
 }
 
 static bool is_inherited(const struct channel *channel)
@@ -49,19 +41,14 @@ int rdmux_cm_channel_check(struct rdma_event_channel *channel, const char *call)
 			     call);
 }
 
-static int open_ends(struct channel *channel)
+/* An inherited descriptor is the parent's to count with, or has been closed by the program. */
+static struct rdmux_event_queue *queue_of(struct rdma_event_channel *channel)
 {
-	int ends[2];
+	struct channel *self = channel_of(channel);
 
-	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
-		return -errno;
-	channel->bell = rdmux_descriptor_keep(ends[1]);
-	channel->channel.fd = rdmux_descriptor_give(ends[0]);
-	if (channel->bell >= 0 && channel->channel.fd >= 0)
-		return 0;
-	rdmux_descriptor_close(channel->bell);
-	rdmux_descriptor_close(channel->channel.fd);
-	return -EMFILE;
+	if (is_inherited(self))
+		self->events.fd = -1;
+	return &self->events;
 }
 
 RDMUX_API struct rdma_event_channel *rdma_create_event_channel(void)
@@ -70,13 +57,13 @@ RDMUX_API struct rdma_event_channel *rdma_create_event_channel(void)
 		return NULL;
 
 	struct channel *channel = calloc(1, sizeof(*channel));
-	if (!channel || rdmux_as_minus_one(open_ends(channel))) {
+	if (!channel || rdmux_as_minus_one(rdmux_event_queue_init(&channel->events))) {
 		free(channel);
 		return NULL;
 	}
 	channel->holders = 1;
 	channel->incarnation = rdmux_engine_identity()->incarnation;
-	rdmux_list_init(&channel->events);
+	channel->channel.fd = channel->events.fd;
 	rdmux_object_made(&channel->channel, "an event channel", "rdma_create_event_channel");
 	return &channel->channel;
 }
@@ -88,12 +75,8 @@ void rdmux_cm_channel_hold(struct rdma_event_channel *channel)
 
 void rdmux_cm_channel_release(struct rdma_event_channel *channel)
 {
-	struct channel *self = channel_of(channel);
-
-	if (--self->holders == 0) {
-		close(self->bell);
-		free(self);
-	}
+	if (--channel_of(channel)->holders == 0)
+		free(channel_of(channel));
 }
 
 /* A thread that is waiting on it goes on waiting, as on the kernel's. */
@@ -101,29 +84,10 @@ RDMUX_API void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
 	rdmux_object_gone(channel);
 	rdmux_engine_lock();
-	channel_of(channel)->destroyed = true;
+	channel_of(channel)->events.fd = -1;
 	close(channel->fd);
 	rdmux_cm_channel_release(channel);
 	rdmux_engine_unlock();
-}
-
-static void enqueue(struct channel *channel, struct rdmux_cm_event *event)
-{
-	rdmux_list_append(&channel->events, &event->node);
-	/* A byte for every event, for edge-triggered epoll. A full socket is readable already. */
-	if (!channel->destroyed && !is_inherited(channel))
-		send(channel->bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
-}
-
-static void dequeue(struct channel *channel, struct rdmux_cm_event *event)
-{
-	char bytes[256];
-
-	rdmux_list_remove(&event->node);
-	if (!rdmux_list_empty(&channel->events) || channel->destroyed || is_inherited(channel))
-		return;
-	while (recv(channel->channel.fd, bytes, sizeof(bytes), MSG_DONTWAIT) == sizeof(bytes))
-		continue;
 }
 
 struct rdmux_cm_event *rdmux_cm_event_post(struct rdmux_cm_id *id, enum rdma_cm_event_type type,
@@ -138,30 +102,16 @@ struct rdmux_cm_event *rdmux_cm_event_post(struct rdmux_cm_id *id, enum rdma_cm_
 	event->event.id = &id->id;
 	event->event.event = type;
 	event->event.status = status;
-	event->owner = id;
-	enqueue(channel_of(id->id.channel), event);
+	event->queued.tally = &id->events;
+	rdmux_event_queue_push(queue_of(id->id.channel), &event->queued);
 	return event;
-}
-
-/* Moves the events that wait for @id to @taken. Those of its unfetched requests stay. */
-static void take_events(struct rdmux_cm_id *id, struct rdmux_list *taken)
-{
-	struct channel *channel = channel_of(id->id.channel);
-
-	rdmux_list_init(taken);
-	rdmux_list_for_each(node, &channel->events) {
-		if (event_at(node)->owner == id) {
-			dequeue(channel, event_at(node));
-			rdmux_list_append(taken, node);
-		}
-	}
 }
 
 void rdmux_cm_events_drop(struct rdmux_cm_id *id)
 {
 	struct rdmux_list taken;
 
-	take_events(id, &taken);
+	rdmux_event_queue_withdraw(queue_of(id->id.channel), &id->events, &taken);
 	rdmux_list_for_each(node, &taken) {
 		struct rdmux_cm_event *event = event_at(node);
 
@@ -175,14 +125,15 @@ static void move_id(struct rdmux_cm_id *id, struct rdma_event_channel *channel)
 {
 	struct rdmux_list taken;
 
-	take_events(id, &taken);
+	rdmux_event_queue_withdraw(queue_of(id->id.channel), &id->events, &taken);
 	rdmux_cm_channel_hold(channel);
 	rdmux_cm_channel_release(id->id.channel);
 	id->id.channel = channel;
 	rdmux_list_for_each(node, &taken) {
 		struct rdmux_cm_event *event = event_at(node);
 
-		enqueue(channel_of(channel), event);
+		rdmux_list_remove(node);
+		rdmux_event_queue_push(queue_of(channel), &event->queued);
 		if (event->event.listen_id)
 			move_id(rdmux_cm_id(event->event.id), channel);
 	}
@@ -216,16 +167,16 @@ RDMUX_API int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *
 	return 0;
 }
 
-static struct rdmux_cm_event *take_first(struct channel *channel)
+static struct rdmux_cm_event *take_first(struct rdmux_event_queue *queue)
 {
-	if (rdmux_list_empty(&channel->events))
+	struct rdmux_event *queued = rdmux_event_queue_pop(queue);
+
+	if (!queued)
 		return NULL;
 
-	struct rdmux_cm_event *event = event_at(channel->events.next);
+	struct rdmux_cm_event *event = event_at(&queued->node);
 	struct rdmux_cm_id *id = rdmux_cm_id(event->event.id);
 
-	dequeue(channel, event);
-	event->owner->events.delivered++;
 	rdmux_connection_claim(&id->connection);
 	if (event->event.event == RDMA_CM_EVENT_DISCONNECTED)
 		id->disconnect_fetched = true;
@@ -239,28 +190,6 @@ static void stop_waiting(void *channel)
 	rdmux_engine_unlock();
 }
 
-static int wait_for_bell(struct rdma_event_channel *channel)
-{
-	char byte;
-
-	rdmux_progress_hand_over(0);
-	return recv(channel->fd, &byte, 1, MSG_PEEK) < 0 ? -errno : 0;
-}
-
-static int wait_for_event(struct rdma_event_channel *channel, struct rdmux_cm_event **event)
-{
-	for (;;) {
-		rdmux_engine_lock();
-		int error = rdmux_cm_channel_check(channel, "rdma_get_cm_event");
-		*event = error ? NULL : take_first(channel_of(channel));
-		rdmux_engine_unlock();
-		if (!error && !*event)
-			error = wait_for_bell(channel);
-		if (error || *event)
-			return error;
-	}
-}
-
 /* Does what an event asks of the program's objects. False if the program is not to see it. */
 static bool act_on(struct rdmux_cm_event *event)
 {
@@ -271,7 +200,8 @@ static bool act_on(struct rdmux_cm_event *event)
 	else
 		rdmux_cm_handshake_fetched(&event->event);
 
-	if (event->event.listen_id && event->owner->synchronous && rdma_migrate_id(id, NULL)) {
+	if (event->event.listen_id && rdmux_cm_id(event->event.listen_id)->synchronous &&
+	    rdma_migrate_id(id, NULL)) {
 		rdmux_explain("a connection request was turned away: its id needs a channel: %m");
 		rdma_ack_cm_event(&event->event);
 		rdma_destroy_id(id);
@@ -280,18 +210,30 @@ static bool act_on(struct rdmux_cm_event *event)
 	return true;
 }
 
+/* A read blocks as on the kernel's channel: it heeds O_NONBLOCK, SA_RESTART and cancellation. */
 static int fetch(struct rdma_event_channel *channel, struct rdma_cm_event **event_out)
 {
-	struct rdmux_cm_event *event;
+	struct rdmux_event_queue *queue = &channel_of(channel)->events;
 
-	do {
-		int error = wait_for_event(channel, &event);
+	for (uint64_t claimed = 0;;) {
+		rdmux_engine_lock();
 
+		int error = rdmux_cm_channel_check(channel, "rdma_get_cm_event");
+		struct rdmux_cm_event *event = !error && claimed ? take_first(queue) : NULL;
+		bool empty = rdmux_list_empty(&queue->events);
+
+		rdmux_engine_unlock();
 		if (error)
 			return error;
-	} while (!act_on(event));
-	*event_out = &event->event;
-	return 0;
+		if (event && act_on(event)) {
+			*event_out = &event->event;
+			return 0;
+		}
+		if (empty)
+			rdmux_progress_hand_over(0);
+		if (read(queue->fd, &claimed, sizeof(claimed)) < 0)
+			return -errno;
+	}
 }
 
 RDMUX_API int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
@@ -315,7 +257,7 @@ RDMUX_API int rdma_ack_cm_event(struct rdma_cm_event *event)
 		return rdmux_as_minus_one(-EINVAL);
 
 	struct rdmux_cm_event *self = rdmux_container_of(event, struct rdmux_cm_event, event);
-	rdmux_events_acknowledge(&self->owner->events, 1);
+	rdmux_events_acknowledge(self->queued.tally, 1);
 	free(self);
 	return 0;
 }

@@ -15,8 +15,7 @@
 
 struct rdmux_cm_event {
 	struct rdma_cm_event event;
-	struct rdmux_list node;
-	struct rdmux_cm_id *owner; /* waits for its acknowledgement: of a request, the listener */
+	struct rdmux_event queued; /* the tally of a request is its listener's */
 	uint8_t private_data[RDMUX_CM_PRIVATE_DATA_MAX];
 };
 

@@ -133,7 +133,7 @@ struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_cm_port *port
 		return NULL;
 	}
 	event->event.listen_id = &listener->id;
-	event->owner = listener;
+	event->queued.tally = &listener->events;
 	describe(event, RDMUX_CM_REQUEST, &greeting);
 	return &id->connection;
 }
