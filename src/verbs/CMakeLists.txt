@@ -37,7 +37,6 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		responder.c
 		send_queue.c
 		srq.c
-		status.c
 		system.c
 		window.c
 )

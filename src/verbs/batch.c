@@ -1,5 +1,4 @@
 /* batch.c: ibv_wr_start and the calls that go with it. */
-#include "verbs/batch.h"
 
 #include "verbs/post.h"
 #include "verbs/qp.h"

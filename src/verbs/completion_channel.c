@@ -1,5 +1,4 @@
 /* completion_channel.c: completion channels and their events. */
-#include "verbs/completion_channel.h"
 
 #include <stdlib.h>
 

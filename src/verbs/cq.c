@@ -5,7 +5,6 @@
 
 #include "core/progress.h"
 #include "util/clock.h"
-#include "verbs/completion_channel.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 

@@ -27,6 +27,19 @@ struct rdmux_completion {
 	uint32_t previous; /* the index of the one before it from the same side of the same QP */
 };
 
+/* Where armed CQs announce a completion. */
+struct rdmux_completion_channel {
+	struct ibv_comp_channel ibv;
+	struct rdmux_event_queue events;
+	atomic_uint users; /* CQs */
+};
+
+static inline struct rdmux_completion_channel *
+rdmux_completion_channel(struct ibv_comp_channel *channel)
+{
+	return rdmux_container_of(channel, struct rdmux_completion_channel, ibv);
+}
+
 enum rdmux_cq_arming {
 	RDMUX_CQ_UNARMED,
 	RDMUX_CQ_ARMED_FOR_SOLICITED,
@@ -176,5 +189,8 @@ void rdmux_cq_compact(struct rdmux_cq *cq);
 int rdmux_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int rdmux_cq_arm(struct ibv_cq *cq, int solicited_only);
 struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
+
+/* cq_iterator.c. Gives the CQ ibv_start_poll and the calls that go with it. */
+void rdmux_cq_iterator_init(struct ibv_cq_ex *cq);
 
 #endif

@@ -5,14 +5,11 @@
 #include "debug/check/objects.h"
 #include "init/start.h"
 #include "verbs/check/check.h"
-#include "verbs/completion_channel.h"
 #include "verbs/cq.h"
-#include "verbs/cq_iterator.h"
 #include "verbs/device.h"
 #include "verbs/pd.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
-#include "verbs/status.h"
 
 #define KNOWN_FIELDS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
 #define TIMES (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
@@ -71,6 +68,7 @@ static void install_ring(struct rdmux_cq *cq, const struct ring *ring)
 	cq->ring = ring->completions;
 	cq->times = ring->times;
 	cq->ibv.cqe = (int)ring->mask;
+	rdmux_queue_show(cq->shown, "CQ", &cq->ibv, RDMUX_STATUS_COMPLETIONS, cq->mask);
 }
 
 struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
@@ -101,6 +99,7 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
+	cq->shown = rdmux_status_endpoint_open();
 	install_ring(cq, &ring);
 	cq->ignores_overrun = flags_of(attr) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 	cq->completion_events = RDMUX_EVENT_TALLY(&cq->ibv, comp_events_completed);
@@ -113,7 +112,6 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 	if (cq->parent_domain)
 		rdmux_pd(cq->parent_domain)->users++;
 	rdmux_context_hold(context);
-	rdmux_cq_show(cq);
 	return &cq->ex;
 }
 
@@ -167,7 +165,6 @@ RDMUX_API int ibv_resize_cq(struct ibv_cq *ibv_cq, int cqe)
 	rdmux_lock(&cq->lock);
 	rdmux_cq_compact(cq);
 	err = move_to_ring(cq, &ring, cqe);
-	rdmux_cq_show(cq);
 	rdmux_unlock(&cq->lock);
 	rdmux_ring_free(ring.completions);
 	return rdmux_as_errno(err);

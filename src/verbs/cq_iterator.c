@@ -1,5 +1,4 @@
 /* cq_iterator.c: polls one completion at a time into the CQ, where the program reads its fields. */
-#include "verbs/cq_iterator.h"
 
 #include "util/clock.h"
 #include "verbs/cq.h"

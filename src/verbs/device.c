@@ -9,7 +9,6 @@
 #include "util/clock.h"
 #include "verbs/check/check.h"
 #include "verbs/cq.h"
-#include "verbs/device_memory.h"
 #include "verbs/keys.h"
 #include "verbs/mr.h"
 #include "verbs/multicast.h"
@@ -259,4 +258,16 @@ int rdmux_check_unused(const atomic_uint *users, const char *call, const char *k
 		return rdmux_refusal(EBUSY, "%s: it is still in use by %s (%u); destroy them first",
 				     call, kinds, count);
 	return 0;
+}
+
+/* It has no number, so it goes by the address that a debugger would show. */
+void rdmux_queue_show(struct rdmux_status_endpoint *record, const char *type, const void *queue,
+		      enum rdmux_status_queue_kind kind, uint32_t capacity)
+{
+	struct rdmux_status_description description = { .interface = "verbs" };
+
+	description.capacities[kind] = capacity;
+	rdmux_status_text(description.type, "%s", type);
+	rdmux_status_text(description.name, "%#jx", (uintmax_t)(uintptr_t)queue);
+	rdmux_status_describe(record, &description);
 }

@@ -11,6 +11,7 @@
 
 #include "core/endpoint.h"
 #include "debug/fault/outage.h"
+#include "runtime/status.h"
 #include "verbs/event_queue.h"
 
 #define RDMUX_DEVICE_NAME "rdmux0"
@@ -25,6 +26,7 @@
 #define RDMUX_MAX_READS 128u
 #define RDMUX_MAX_MESSAGE (1u << 31)
 #define RDMUX_COMPLETION_VECTORS 16
+#define RDMUX_DEVICE_MEMORY (1u << 20) /* bytes for each context */
 
 struct rdmux_context {
 	/* verbs_context grows downwards, and newer headers must find no operation there. */
@@ -51,5 +53,9 @@ void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *
 
 /* 0 if nothing uses the object. If not, says what @call must wait for, and returns -EBUSY. */
 int rdmux_check_unused(const atomic_uint *users, const char *call, const char *kinds);
+
+/* Describes a CQ or an SRQ for `rdmux status`. Hold its lock, unless it is new. */
+void rdmux_queue_show(struct rdmux_status_endpoint *record, const char *type, const void *queue,
+		      enum rdmux_status_queue_kind kind, uint32_t capacity);
 
 #endif

@@ -1,5 +1,4 @@
 /* device_memory.c: pages that the program reaches only by copying, with an adapter's rules. */
-#include "verbs/device_memory.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -37,8 +37,13 @@ static inline uint8_t rdmux_rights_from_access(unsigned access)
 	       (access & IBV_ACCESS_REMOTE_ATOMIC ? RDMUX_RIGHT_ATOMIC : 0);
 }
 
-/* prefetch.c. The context's operation. */
+/* The context's operations, in prefetch.c and device_memory.c. Safe from any thread. */
 int rdmux_mr_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
 		    struct ibv_sge *sges, uint32_t count);
+struct ibv_dm *rdmux_device_memory_allocate(struct ibv_context *context,
+					    struct ibv_alloc_dm_attr *attr);
+int rdmux_device_memory_free(struct ibv_dm *dm);
+struct ibv_mr *rdmux_device_memory_register(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
+					    size_t length, unsigned access);
 
 #endif

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "verbs/keys.h"
-#include "verbs/responder.h"
+#include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/window.h"
 static int refuse_for_room(const struct rdmux_qp *qp, uint32_t count, const char *call)

@@ -70,4 +70,11 @@ static inline bool rdmux_post_is_plain(const struct rdmux_qp *qp)
 	return !qp->routes && !(qp->post_locks & RDMUX_POST_LOCK_ENGINE);
 }
 
+/* batch.c. Gives the QP, whose send queue exists, its ibv_wr_* operations. */
+void rdmux_batch_init(struct rdmux_qp *qp);
+
+/* Within a batch. Says where its newest request goes. */
+void rdmux_batch_address(struct rdmux_qp *qp, struct ibv_ah *ah, uint32_t qp_number,
+			 uint64_t token);
+
 #endif

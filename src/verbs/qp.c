@@ -13,10 +13,8 @@
 #include "verbs/pd.h"
 #include "verbs/port.h"
 #include "verbs/post.h"
-#include "verbs/responder.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"
-#include "verbs/status.h"
 #include "verbs/xrc/target.h"
 
 #define KNOWN_FIELDS                                                                               \

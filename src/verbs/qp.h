@@ -14,7 +14,6 @@
 
 #include "core/channel.h"
 #include "core/endpoint.h"
-#include "verbs/batch.h"
 #include "verbs/destinations.h"
 #include "verbs/device.h"
 #include "verbs/qp_type.h"
@@ -25,6 +24,29 @@
 #define RDMUX_RNR_RETRY_FOREVER 7
 #define RDMUX_RNR_TIMER_655_MS 0
 #define RDMUX_RNR_TIMER_640_US 12
+
+/* What the limits of a QP apply to, in one request. */
+struct rdmux_wr_shape {
+	uint32_t opcode, sge_count;
+	uint64_t inline_length;
+	bool unaddressed;
+};
+
+/*
+ * The requests that ibv_wr_* builds, which are posted together or not at all. Its lock is held from
+ * ibv_wr_start to ibv_wr_complete or ibv_wr_abort, and is taken before all others. It is not the
+ * QP's lock, since programs make other calls meanwhile.
+ */
+struct rdmux_batch {
+	struct rdmux_lock lock;
+	bool offered;    /* the QP has these calls */
+	bool misordered; /* a setter came before any operation */
+	bool refused;
+	uint32_t count;
+	/* In the send queue's ring. A request that is refused is written to its spare WQE. */
+	struct rdmux_wqe *first, *current;
+	struct rdmux_wr_shape shape; /* of the first that was */
+};
 
 struct rdmux_qp {
 	union {
@@ -168,6 +190,9 @@ void rdmux_qp_shut(struct rdmux_qp *qp, enum ibv_qp_state state);
 void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 			   const struct rdmux_route *route, uint32_t qp_number);
 
+/* Hold the engine lock. Brings the QP's record for `rdmux status` up to date, or opens it. */
+void rdmux_qp_show(struct rdmux_qp *qp);
+
 void rdmux_qp_handle_deferred(struct rdmux_task *task);
 const char *rdmux_qp_state_name(enum ibv_qp_state state);
 
@@ -176,5 +201,20 @@ struct ibv_qp *rdmux_qp_create_ex(struct ibv_context *context, struct ibv_qp_ini
 int rdmux_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 
 int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+
+/* responder.c. Hold the QP's poll set's lock, and for the last three the engine's. */
+extern const struct rdmux_endpoint_ops rdmux_responder_ops;
+
+/* Three of those, for types of QP that replace the others. */
+void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie);
+bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie);
+void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			     const struct rdmux_syndrome *refusal);
+
+/* With the QPC shut: completes the QP's receives in error. Those waiting in an SRQ stay. */
+void rdmux_responder_flush(struct rdmux_qp *qp);
+
+/* With the QPC shut and the CQ purged: forgets the QP's receives. An SRQ gets its own back. */
+void rdmux_responder_reset(struct rdmux_qp *qp);
 
 #endif

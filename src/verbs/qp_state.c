@@ -4,8 +4,6 @@
 #include "verbs/mr.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
-#include "verbs/responder.h"
-#include "verbs/status.h"
 #include "verbs/xrc/target.h"
 
 #define ACK_TIMEOUT_UNIT UINT64_C(4096) /* nanoseconds */
@@ -23,6 +21,39 @@ static const struct {
 const char *rdmux_qp_state_name(enum ibv_qp_state state)
 {
 	return (unsigned)state < RDMUX_QP_STATES ? states[state].name : "an unknown state";
+}
+
+static void describe_peer(const struct rdmux_qp *qp, struct rdmux_status_description *description)
+{
+	struct rdmux_route route = rdmux_route_resolve(&qp->attr.ah_attr);
+
+	rdmux_status_text(description->peer, "%#x", qp->attr.dest_qp_num);
+	if (!route.exists)
+		return;
+	description->peer_address.host = route.host;
+	description->peer_address.slot = rdmux_qp_number_slot(qp->attr.dest_qp_num);
+	rdmux_address_normalise(&description->peer_address);
+}
+
+void rdmux_qp_show(struct rdmux_qp *qp)
+{
+	struct rdmux_status_description description = {
+		.interface = "verbs",
+		.capacities[RDMUX_STATUS_SENDS] = qp->attr.cap.max_send_wr,
+		.capacities[RDMUX_STATUS_RECEIVES] = qp->attr.cap.max_recv_wr,
+	};
+
+	if (!qp->shown) {
+		qp->shown = rdmux_status_endpoint_open();
+		qp->sends.returns.shown = &qp->shown->queues[RDMUX_STATUS_SENDS];
+		qp->own_receives.returns.shown = &qp->shown->queues[RDMUX_STATUS_RECEIVES];
+	}
+	rdmux_status_text(description.type, "%s", qp->type->name);
+	rdmux_status_text(description.name, "%#x", qp->ibv.qp_num);
+	rdmux_status_text(description.state, "%s", rdmux_qp_state_name(rdmux_qp_state(qp)));
+	if (!qp->type->addressed && qp->attr.dest_qp_num)
+		describe_peer(qp, &description);
+	rdmux_status_describe(qp->shown, &description);
 }
 
 static uint8_t mtu_shift(const struct rdmux_qp *qp)

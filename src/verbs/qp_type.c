@@ -1,12 +1,11 @@
-/* qp_type.c: RC, UC, UD and XRC. The moves are those of ibv_modify_qp(3). */
+/* qp_type.c: RC, UC, UD, XRC and DC's initiators. The moves are those of ibv_modify_qp(3). */
 #include "verbs/qp_type.h"
 
 #include "mem/atomic.h"
 #include "proto/request.h"
-#include "verbs/dc/types.h"
 #include "verbs/device.h"
 #include "verbs/port.h"
-#include "verbs/xrc/sender.h"
+#include "verbs/xrc/protocol.h"
 #include "verbs/xrc/target.h"
 
 #define SENDS (1u << IBV_WR_SEND | 1u << IBV_WR_SEND_WITH_IMM)
@@ -117,6 +116,29 @@ static const struct rdmux_qp_type xrc_target = {
 	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, IBV_QP_TIMEOUT | IBV_QP_SQ_PSN,
 					     RC_RTS_OPTIONS | OF_REQUESTERS },
 	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, RC_RTS_OPTIONS | OF_REQUESTERS },
+};
+
+#define DCI_INIT (IBV_QP_PKEY_INDEX | IBV_QP_PORT)
+#define DCI_RTS (IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC)
+#define DC_INITIATOR                                                                               \
+	.name = "DCI", .service = RDMUX_SERVICE_DC, .reliable = true, .addressed = true,           \
+	.max_message = RDMUX_MAX_MESSAGE, .sends_only = true, .opcodes = SENDS | WRITES | FETCHES, \
+	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true, DCI_INIT, 0 },                               \
+	.moves[IBV_QPS_INIT][IBV_QPS_INIT] = { true, 0, DCI_INIT },                                \
+	.moves[IBV_QPS_RTS][IBV_QPS_RTS] = { true, 0, IBV_QP_MIN_RNR_TIMER }
+
+const struct rdmux_qp_type rdmux_dc_exp_initiator = {
+	DC_INITIATOR,
+	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true, IBV_QP_PATH_MTU | IBV_QP_AV,
+					      IBV_QP_PKEY_INDEX },
+	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, DCI_RTS, IBV_QP_SQ_PSN | IBV_QP_MIN_RNR_TIMER },
+};
+
+const struct rdmux_qp_type rdmux_dc_mlx5_initiator = {
+	DC_INITIATOR,
+	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true, IBV_QP_PATH_MTU,
+					      IBV_QP_AV | IBV_QP_PKEY_INDEX },
+	.moves[IBV_QPS_RTR][IBV_QPS_RTS] = { true, DCI_RTS | IBV_QP_SQ_PSN, IBV_QP_MIN_RNR_TIMER },
 };
 
 const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type)

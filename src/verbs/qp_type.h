@@ -42,6 +42,9 @@ struct rdmux_qp_type {
 	struct rdmux_qp_move moves[RDMUX_QP_STATES][RDMUX_QP_STATES];
 };
 
+/* DC's two interfaces have initiators that differ only in the masks that they want. */
+extern const struct rdmux_qp_type rdmux_dc_exp_initiator, rdmux_dc_mlx5_initiator;
+
 /* NULL for a type that the device does not have. */
 const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type);
 

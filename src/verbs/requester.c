@@ -12,7 +12,7 @@
 #include "verbs/keys.h"
 #include "verbs/multicast.h"
 #include "verbs/window.h"
-#include "verbs/xrc/sender.h"
+#include "verbs/xrc/protocol.h"
 
 /* A Q_Key with this bit stands for the QP's own. */
 #define CONTROLLED_QKEY (1u << 31)

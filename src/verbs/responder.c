@@ -1,5 +1,5 @@
 /* responder.c: matches messages with receives, and fails the QP as an adapter's responder does. */
-#include "verbs/responder.h"
+#include "verbs/qp.h"
 
 #include <inttypes.h>
 #include <stdio.h>

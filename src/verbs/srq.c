@@ -8,8 +8,7 @@
 #include "runtime/engine.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
-#include "verbs/status.h"
-#include "verbs/xrc/srq.h"
+#include "verbs/xrc/target.h"
 
 #define XRC_FIELDS                                                                                 \
 	(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |                  \
@@ -58,7 +57,9 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 	attr->max_sge = srq->queue.max_sge;
 	rdmux_pd(pd)->users++;
 	rdmux_object_made(&srq->ibv, "an SRQ", "ibv_create_srq");
-	rdmux_srq_show(srq);
+	srq->shown = rdmux_status_endpoint_open();
+	srq->queue.returns.shown = &srq->shown->queues[RDMUX_STATUS_RECEIVES];
+	rdmux_queue_show(srq->shown, "SRQ", &srq->ibv, RDMUX_STATUS_RECEIVES, srq->queue.depth);
 	return &srq->ibv;
 }
 

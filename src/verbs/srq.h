@@ -16,7 +16,7 @@ struct rdmux_srq {
 	struct rdmux_event_tally events;
 	struct rdmux_status_endpoint *shown;
 
-	/* For XRC, or all zero. See xrc/srq.h. */
+	/* For XRC, or all zero. See xrc/target.h. */
 	struct ibv_xrcd *xrcd;
 	struct ibv_cq *cq;
 	struct rdmux_qp *door;

@@ -6,8 +6,8 @@
 #include "runtime/engine.h"
 #include "util/settings.h"
 #include "util/socket_address.h"
-#include "verbs/cm/device.h"
 #include "verbs/cm/event.h"
+#include "verbs/cm/id.h"
 #include "verbs/cm/port.h"
 #include "verbs/port.h"
 

@@ -3,8 +3,8 @@
 #include "net/address.h"
 #include "runtime/engine.h"
 #include "verbs/cm/handshake.h"
+#include "verbs/cm/id.h"
 #include "verbs/cm/port.h"
-#include "verbs/cm/qp.h"
 #include "verbs/device.h"
 
 /* The counts have three bits, of which 7 means, for a receiver that is not ready, for ever. */

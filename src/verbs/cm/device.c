@@ -1,4 +1,5 @@
-#include "verbs/cm/device.h"
+/* device.c: the one context that all ids share. It stays open for the life of the process. */
+#include "verbs/cm/id.h"
 
 #include <fcntl.h>
 #include <stdlib.h>

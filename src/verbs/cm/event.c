@@ -6,9 +6,8 @@
 #include "core/progress.h"
 #include "debug/check/objects.h"
 #include "runtime/engine.h"
-#include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
-#include "verbs/cm/multicast.h"
+#include "verbs/cm/id.h"
 
 struct channel {
 	struct rdma_event_channel channel;

@@ -6,8 +6,8 @@
 #include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/hash.h"
+#include "verbs/cm/id.h"
 #include "verbs/cm/port.h"
-#include "verbs/cm/qp.h"
 #include "verbs/device.h"
 
 #define NOTICE_PATIENCE (250 * RDMUX_MILLISECOND)

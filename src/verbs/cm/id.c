@@ -5,10 +5,8 @@
 
 #include "debug/check/objects.h"
 #include "runtime/engine.h"
-#include "verbs/cm/device.h"
 #include "verbs/cm/event.h"
 #include "verbs/cm/handshake.h"
-#include "verbs/cm/multicast.h"
 #include "verbs/cm/port.h"
 
 /* About a second for each try, which is what a subnet manager's defaults come to. */

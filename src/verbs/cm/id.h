@@ -89,7 +89,7 @@ static inline bool rdmux_cm_is_datagram(const struct rdmux_cm_id *id)
 int rdmux_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space space,
 		       enum ibv_qp_type qp_type, struct rdmux_cm_id **id_out);
 
-/* The rest need the lock. */
+/* The next three need the lock. */
 
 /* An id for a request to @listener, or NULL. */
 struct rdmux_cm_id *rdmux_cm_id_spawn(const struct rdmux_cm_id *listener);
@@ -99,5 +99,27 @@ void rdmux_cm_id_discard(struct rdmux_cm_id *id);
 
 /* Says that @call needs @need and what the id is instead. Returns -EINVAL. */
 int rdmux_cm_out_of_turn(const struct rdmux_cm_id *id, const char *call, const char *need);
+
+/* device.c. No lock. Also starts the engine, as a child of fork must. */
+int rdmux_cm_device_open(void);
+/* Safe anywhere after that. */
+void rdmux_cm_device_assign(struct rdmux_cm_id *id);
+/* No lock. The domain for XRC objects that were given none; NULL sets errno. */
+struct ibv_xrcd *rdmux_cm_device_xrcd(void);
+
+/* qp.c. No lock. Takes the id's QP to RTS, on the terms that the handshake reached. */
+int rdmux_cm_qp_connect(struct rdmux_cm_id *id);
+
+/* No lock. Takes it, if there is one, to the error state, which flushes its requests. */
+void rdmux_cm_qp_fail(struct rdmux_cm_id *id);
+
+/* Hold the engine lock. Is the program yet to poll the outcome of some of its sends? */
+bool rdmux_cm_qp_has_sends_to_poll(const struct rdmux_cm_id *id);
+
+/* multicast.c. No lock. The program fetches @event: attaches the QP, or turns it into an error. */
+void rdmux_cm_group_joined(struct rdma_cm_event *event);
+
+/* Under the engine lock, for an id that is going. */
+void rdmux_cm_groups_forget(struct rdmux_cm_id *id);
 
 #endif

@@ -1,4 +1,5 @@
-#include "verbs/cm/multicast.h"
+/* multicast.c: the groups that an id has joined. Each address stands for one multicast GID. */
+#include "verbs/cm/id.h"
 
 #include <stdlib.h>
 

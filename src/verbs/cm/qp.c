@@ -1,11 +1,11 @@
-#include "verbs/cm/qp.h"
+/* qp.c: the queue pair and the SRQ of an id. */
 
 #include <rdma/rdma_verbs.h>
 
 #include "runtime/engine.h"
 #include "verbs/cm/address.h"
-#include "verbs/cm/device.h"
 #include "verbs/cm/handshake.h"
+#include "verbs/cm/id.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 

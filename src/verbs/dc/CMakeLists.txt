@@ -1,10 +1,8 @@
 target_sources(rdmux_verbs PRIVATE
-	exp_device.c
 	exp_qp.c
 	exp_work.c
 	mlx5dv.c
 	target.c
-	types.c
 )
 
 # The whole library is built with our <infiniband/verbs.h>, so that it has one ibv_async_event.

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "verbs/dc/target.h"
-#include "verbs/dc/types.h"
+#include "verbs/post.h"
 #include "verbs/result.h"
 
 #define CALL "mlx5dv_create_qp"

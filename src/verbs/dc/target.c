@@ -5,10 +5,53 @@
 
 #include "runtime/engine.h"
 #include "verbs/dc/exp.h"
-#include "verbs/dc/types.h"
 #include "verbs/port.h"
 
 #define CREATE "ibv_exp_create_dct"
+
+static void raise_event(struct rdmux_dct *dct, enum ibv_event_type type)
+{
+	rdmux_context_raise(
+		dct->ibv.context, &dct->events,
+		(struct ibv_async_event){ .element.dct = &dct->ibv, .event_type = type });
+}
+
+static void refused(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_syndrome *refusal)
+{
+	struct rdmux_dct *dct = qp->dct;
+	char text[RDMUX_SYNDROME_TEXT];
+
+	rdmux_explain("DCT %#x refused a request from QP %#x: %s", qp->ibv.qp_num, sender,
+		      rdmux_syndrome_text(refusal, text));
+	if (!dct)
+		return;
+	if (refusal->reason == RDMUX_REASON_WRONG_ACCESS_KEY) {
+		dct->attr.key_violations++;
+		if (dct->armed)
+			raise_event(dct, IBV_EXP_EVENT_DCT_KEY_VIOLATION);
+		dct->armed = false;
+	} else if (rdmux_reason_class(refusal->reason) == RDMUX_CLASS_ACCESS) {
+		raise_event(dct, IBV_EXP_EVENT_DCT_ACCESS_ERR);
+	} else {
+		raise_event(dct, IBV_EXP_EVENT_DCT_REQ_ERR);
+	}
+}
+
+static const struct rdmux_qp_type target_type = {
+	.name = "DCT",
+	.service = RDMUX_SERVICE_DC,
+	.reliable = true,
+	.addressed = true,
+	.max_message = RDMUX_MAX_MESSAGE,
+	.refused = refused,
+	.moves[IBV_QPS_RESET][IBV_QPS_INIT] = { true,
+						IBV_QP_PKEY_INDEX | IBV_QP_PORT |
+							IBV_QP_ACCESS_FLAGS,
+						0 },
+	.moves[IBV_QPS_INIT][IBV_QPS_RTR] = { true,
+					      IBV_QP_PATH_MTU | IBV_QP_AV | IBV_QP_MIN_RNR_TIMER,
+					      0 },
+};
 
 int rdmux_dc_target_create(const struct ibv_qp_init_attr_ex *attr, uint64_t access_key,
 			   const char *call, struct rdmux_qp **qp_out)
@@ -28,7 +71,7 @@ int rdmux_dc_target_create(const struct ibv_qp_init_attr_ex *attr, uint64_t acce
 		.comp_mask = IBV_QP_INIT_ATTR_PD,
 		.pd = attr->pd,
 	};
-	int err = rdmux_qp_create(&rdmux_dc_target, &receiving, qp_out);
+	int err = rdmux_qp_create(&target_type, &receiving, qp_out);
 
 	if (err)
 		return err;
@@ -36,35 +79,6 @@ int rdmux_dc_target_create(const struct ibv_qp_init_attr_ex *attr, uint64_t acce
 	/* As on an adapter, the number is not to be had before RTR. */
 	(*qp_out)->ibv.qp_num = 0;
 	return 0;
-}
-
-static void raise_event(struct rdmux_dct *dct, enum ibv_event_type type)
-{
-	rdmux_context_raise(
-		dct->ibv.context, &dct->events,
-		(struct ibv_async_event){ .element.dct = &dct->ibv, .event_type = type });
-}
-
-void rdmux_dc_target_refused(struct rdmux_qp *qp, uint32_t sender,
-			     const struct rdmux_syndrome *refusal)
-{
-	struct rdmux_dct *dct = qp->dct;
-	char text[RDMUX_SYNDROME_TEXT];
-
-	rdmux_explain("DCT %#x refused a request from QP %#x: %s", qp->ibv.qp_num, sender,
-		      rdmux_syndrome_text(refusal, text));
-	if (!dct)
-		return;
-	if (refusal->reason == RDMUX_REASON_WRONG_ACCESS_KEY) {
-		dct->attr.key_violations++;
-		if (dct->armed)
-			raise_event(dct, IBV_EXP_EVENT_DCT_KEY_VIOLATION);
-		dct->armed = false;
-	} else if (rdmux_reason_class(refusal->reason) == RDMUX_CLASS_ACCESS) {
-		raise_event(dct, IBV_EXP_EVENT_DCT_ACCESS_ERR);
-	} else {
-		raise_event(dct, IBV_EXP_EVENT_DCT_REQ_ERR);
-	}
 }
 
 static int check_attributes(const struct ibv_exp_dct_init_attr *attr)
@@ -134,8 +148,7 @@ static int activate(struct rdmux_dct *dct)
 	for (enum ibv_qp_state from = IBV_QPS_RESET; from < IBV_QPS_RTR && !err; from++) {
 		attr.qp_state = from + 1;
 		err = rdmux_qp_modify(dct->qp, &attr,
-				      IBV_QP_STATE |
-					      rdmux_dc_target.moves[from][from + 1].required);
+				      IBV_QP_STATE | target_type.moves[from][from + 1].required);
 	}
 	dct->ibv.dct_num = dct->qp->ibv.qp_num;
 	rdmux_engine_unlock();

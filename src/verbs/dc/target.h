@@ -27,8 +27,4 @@ static inline struct rdmux_dct *rdmux_dct(struct ibv_exp_dct *dct)
 int rdmux_dc_target_create(const struct ibv_qp_init_attr_ex *attr, uint64_t access_key,
 			   const char *call, struct rdmux_qp **qp_out);
 
-/* Hold the engine lock. */
-void rdmux_dc_target_refused(struct rdmux_qp *qp, uint32_t sender,
-			     const struct rdmux_syndrome *refusal);
-
 #endif

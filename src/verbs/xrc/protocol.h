@@ -12,7 +12,7 @@
 #ifndef RDMUX_VERBS_XRC_PROTOCOL_H
 #define RDMUX_VERBS_XRC_PROTOCOL_H
 
-#include <stdint.h>
+#include "verbs/qp.h"
 
 /* Below this is as much of the token of a connected QP as fits. */
 #define RDMUX_XRC_SRQ_SHIFT 40
@@ -28,5 +28,14 @@ static inline uint64_t rdmux_xrc_token(uint64_t sender, uint32_t srq_number)
 {
 	return rdmux_xrc_sender_of(sender) | (uint64_t)srq_number << RDMUX_XRC_SRQ_SHIFT;
 }
+
+/* The sending QP. Hold its lock. */
+extern const struct rdmux_channel_ops rdmux_xrc_sender_ops;
+
+/* Is it for an XRC SRQ in another process than the target? Nothing may be under way beside it. */
+bool rdmux_xrc_is_relayed(const struct rdmux_qp *qp, const struct rdmux_wqe *wqe);
+
+/* The channel to post it on, or NULL for one that is relayed, which has begun. */
+struct rdmux_channel *rdmux_xrc_route(struct rdmux_qp *qp, struct rdmux_wqe *wqe);
 
 #endif

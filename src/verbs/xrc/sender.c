@@ -1,4 +1,4 @@
-#include "verbs/xrc/sender.h"
+/* sender.c: XRC's sending QPs. */
 
 #include "verbs/port.h"
 #include "verbs/xrc/protocol.h"

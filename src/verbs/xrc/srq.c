@@ -1,8 +1,8 @@
-#include "verbs/xrc/srq.h"
+/* srq.c: XRC's SRQs, and the doors by which relayed requests reach them. */
 
 #include "runtime/engine.h"
 #include "verbs/port.h"
-#include "verbs/responder.h"
+#include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/xrc/protocol.h"
 #include "verbs/xrc/target.h"

@@ -5,10 +5,9 @@
 #include "mem/validate.h"
 #include "runtime/engine.h"
 #include "verbs/port.h"
-#include "verbs/responder.h"
+#include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/xrc/protocol.h"
-#include "verbs/xrc/srq.h"
 
 #define OPEN_FIELDS (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE)
 

@@ -1,5 +1,5 @@
 /*
- * target.h: XRC's receiving QPs.
+ * target.h: XRC's receiving QPs, and the SRQs that they serve.
  *
  * Ownership: the QP is hidden, and belongs to its domain. The program has handles for it, one from
  *            its creation and one from each ibv_open_qp, and it goes with the last. A handle is a
@@ -26,5 +26,17 @@ void rdmux_xrc_target_start(struct rdmux_qp *qp);
 
 /* Engine lock. The SRQ is about to go. */
 void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmux_srq *srq);
+
+/* srq.c: what an XRC SRQ has besides a plain one's: a domain, a CQ, a number and a door. */
+
+/* No lock. Makes an XRC SRQ of a new plain one, and undoes that before it goes. */
+int rdmux_xrc_srq_open(struct rdmux_srq *srq, struct ibv_xrcd *xrcd, struct ibv_cq *cq);
+void rdmux_xrc_srq_close(struct rdmux_srq *srq);
+
+/* Engine lock. This process's SRQ of that number in the domain, or NULL. */
+struct rdmux_srq *rdmux_xrc_srq_find(const struct rdmux_xrc_domain *domain, uint32_t number);
+
+/* Engine lock. From now on what @qp receives goes to @srq, or nowhere if that is NULL. */
+void rdmux_xrc_srq_serve(struct rdmux_srq *srq, struct rdmux_qp *qp);
 
 #endif
