@@ -43,25 +43,18 @@ struct rdmux_route rdmux_route_resolve(const struct ibv_ah_attr *attr)
 	return route;
 }
 
-/* A handle for a multicast group will need to know its members. */
-static int follow_groups(void)
-{
-	rdmux_engine_lock();
-
-	int err = rdmux_groups_follow();
-
-	rdmux_engine_unlock();
-	return err;
-}
-
 RDMUX_API struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	int err = rdmux_route_check(attr, "ibv_create_ah");
 
 	if (!err)
 		err = rdmux_engine_start();
-	if (!err && attr->is_global && attr->grh.dgid.raw[0] == 0xff)
-		err = follow_groups();
+	/* A handle for a multicast group will need to know its members. */
+	if (!err && attr->is_global && attr->grh.dgid.raw[0] == 0xff) {
+		rdmux_engine_lock();
+		err = rdmux_groups_follow();
+		rdmux_engine_unlock();
+	}
 	if (err)
 		return rdmux_as_null(err);
 

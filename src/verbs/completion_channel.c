@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
 #include "verbs/cq.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
@@ -21,8 +20,8 @@ RDMUX_API struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 		return rdmux_as_null(err);
 	}
 	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->events.fd };
-	rdmux_context_hold(context);
-	rdmux_object_made(&channel->ibv, "a completion channel", "ibv_create_comp_channel");
+	rdmux_context_hold(context, &channel->ibv, "a completion channel",
+			   "ibv_create_comp_channel");
 	return &channel->ibv;
 }
 
@@ -33,9 +32,8 @@ RDMUX_API int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv_channel)
 
 	if (err)
 		return rdmux_as_errno(err);
-	rdmux_object_gone(ibv_channel);
 	rdmux_event_queue_close(&channel->events);
-	rdmux_context_release(ibv_channel->context);
+	rdmux_context_release(ibv_channel->context, ibv_channel);
 	free(channel);
 	return 0;
 }

@@ -106,12 +106,11 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 	cq->async_events = RDMUX_EVENT_TALLY(&cq->ibv, async_events_completed);
 	rdmux_cq_iterator_init(&cq->ex);
 	rdmux_check_cq(cq);
-	rdmux_object_made(&cq->ibv, "a CQ", "ibv_create_cq");
+	rdmux_context_hold(context, &cq->ibv, "a CQ", "ibv_create_cq");
 	if (attr->channel)
 		rdmux_completion_channel(attr->channel)->users++;
 	if (cq->parent_domain)
 		rdmux_pd(cq->parent_domain)->users++;
-	rdmux_context_hold(context);
 	return &cq->ex;
 }
 
@@ -161,7 +160,7 @@ RDMUX_API int ibv_resize_cq(struct ibv_cq *ibv_cq, int cqe)
 		return rdmux_as_errno(err);
 	/* An adapter would have completed them by now, and refuse a size that they overrun. */
 	if (ring.mask < (uint32_t)ibv_cq->cqe)
-		rdmux_qps_complete_datagrams(ibv_cq);
+		rdmux_qps_complete_datagrams(ibv_cq, NULL);
 	rdmux_lock(&cq->lock);
 	rdmux_cq_compact(cq);
 	err = move_to_ring(cq, &ring, cqe);
@@ -193,7 +192,7 @@ RDMUX_API int ibv_destroy_cq(struct ibv_cq *ibv_cq)
 	rdmux_engine_lock();
 	rdmux_poll_set_put(cq->own_set);
 	rdmux_engine_unlock();
-	rdmux_context_release(ibv_cq->context);
+	rdmux_context_release(ibv_cq->context, ibv_cq);
 	rdmux_status_endpoint_close(cq->shown);
 	free(cq->notification);
 	rdmux_ring_free(cq->ring);

@@ -217,10 +217,10 @@ RDMUX_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 	context->verbs.context.async_fd = context->events.fd;
 	/* There is no command channel, but programs duplicate its descriptor. */
 	context->verbs.context.cmd_fd = context->events.fd;
-	context->holders = 1;
 	rdmux_list_init(&context->qps);
 	rdmux_check_context(&context->verbs.context);
-	rdmux_object_made(&context->verbs.context, "a device context", "ibv_open_device");
+	rdmux_context_hold(&context->verbs.context, &context->verbs.context, "a device context",
+			   "ibv_open_device");
 	context->port.changed = port_changed;
 	rdmux_port_observe(&context->port);
 	return &context->verbs.context;
@@ -228,21 +228,23 @@ RDMUX_API struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 RDMUX_API int ibv_close_device(struct ibv_context *context)
 {
-	rdmux_object_gone(context);
 	rdmux_qps_stop(rdmux_context(context));
-	rdmux_context_release(context);
+	rdmux_context_release(context, context);
 	return 0;
 }
 
-void rdmux_context_hold(struct ibv_context *context)
+void rdmux_context_hold(struct ibv_context *context, const void *object, const char *kind,
+			const char *call)
 {
 	rdmux_context(context)->holders++;
+	rdmux_object_made(object, kind, call);
 }
 
-void rdmux_context_release(struct ibv_context *ibv_context)
+void rdmux_context_release(struct ibv_context *ibv_context, const void *object)
 {
 	struct rdmux_context *context = rdmux_context(ibv_context);
 
+	rdmux_object_gone(object);
 	if (--context->holders)
 		return;
 	rdmux_port_ignore(&context->port);

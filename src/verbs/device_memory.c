@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "debug/check/objects.h"
 #include "verbs/device.h"
 #include "verbs/mr.h"
 #include "verbs/result.h"
@@ -89,27 +88,6 @@ static int reserve(struct rdmux_context *context, const struct ibv_alloc_dm_attr
 	return 0;
 }
 
-static struct ibv_dm *make(struct ibv_context *context, size_t length)
-{
-	struct device_memory *memory = calloc(1, sizeof(*memory));
-
-	if (!memory)
-		return NULL;
-	memory->start =
-		mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (memory->start == MAP_FAILED) {
-		free(memory);
-		return NULL;
-	}
-	memory->length = length;
-	memory->ibv = (struct ibv_dm){ .context = context,
-				       .memcpy_to_dm = copy_in,
-				       .memcpy_from_dm = copy_out };
-	rdmux_context_hold(context);
-	rdmux_object_made(&memory->ibv, "device memory", "ibv_alloc_dm");
-	return &memory->ibv;
-}
-
 struct ibv_dm *rdmux_device_memory_allocate(struct ibv_context *context,
 					    struct ibv_alloc_dm_attr *attr)
 {
@@ -118,11 +96,22 @@ struct ibv_dm *rdmux_device_memory_allocate(struct ibv_context *context,
 	if (err)
 		return rdmux_as_null(err);
 
-	struct ibv_dm *dm = make(context, attr->length);
+	struct device_memory *memory = calloc(1, sizeof(*memory));
 
-	if (!dm)
+	if (memory)
+		memory->start = mmap(NULL, attr->length, PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (!memory || memory->start == MAP_FAILED) {
+		free(memory);
 		rdmux_context(context)->device_memory -= attr->length;
-	return dm;
+		return NULL;
+	}
+	memory->length = attr->length;
+	memory->ibv = (struct ibv_dm){ .context = context,
+				       .memcpy_to_dm = copy_in,
+				       .memcpy_from_dm = copy_out };
+	rdmux_context_hold(context, &memory->ibv, "device memory", "ibv_alloc_dm");
+	return &memory->ibv;
 }
 
 int rdmux_device_memory_free(struct ibv_dm *dm)
@@ -134,8 +123,7 @@ int rdmux_device_memory_free(struct ibv_dm *dm)
 		return rdmux_as_errno(err);
 	munmap(memory->start, memory->length);
 	rdmux_context(dm->context)->device_memory -= memory->length;
-	rdmux_context_release(dm->context);
-	rdmux_object_gone(dm);
+	rdmux_context_release(dm->context, dm);
 	free(memory);
 	return 0;
 }

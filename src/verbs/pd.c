@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
 
@@ -35,8 +34,7 @@ static struct rdmux_pd *make_pd(struct ibv_context *context, uint32_t domain)
 		return NULL;
 	pd->domain = domain;
 	pd->ibv = (struct ibv_pd){ .context = context, .handle = domain };
-	rdmux_context_hold(context);
-	rdmux_object_made(&pd->ibv, "a PD", "ibv_alloc_pd");
+	rdmux_context_hold(context, &pd->ibv, "a PD", "ibv_alloc_pd");
 	return pd;
 }
 
@@ -103,8 +101,7 @@ RDMUX_API int ibv_dealloc_pd(struct ibv_pd *ibv_pd)
 		rdmux_pd(pd->parent.pd)->users--;
 	if (pd->parent.td)
 		thread_domain(pd->parent.td)->users--;
-	rdmux_context_release(ibv_pd->context);
-	rdmux_object_gone(ibv_pd);
+	rdmux_context_release(ibv_pd->context, ibv_pd);
 	free(pd);
 	return 0;
 }
@@ -120,8 +117,7 @@ struct ibv_td *rdmux_thread_domain_allocate(struct ibv_context *context,
 	if (!td)
 		return NULL;
 	td->ibv.context = context;
-	rdmux_context_hold(context);
-	rdmux_object_made(&td->ibv, "a thread domain", "ibv_alloc_td");
+	rdmux_context_hold(context, &td->ibv, "a thread domain", "ibv_alloc_td");
 	return &td->ibv;
 }
 
@@ -131,8 +127,7 @@ int rdmux_thread_domain_free(struct ibv_td *td)
 
 	if (err)
 		return rdmux_as_errno(err);
-	rdmux_context_release(td->context);
-	rdmux_object_gone(td);
+	rdmux_context_release(td->context, td);
 	free(thread_domain(td));
 	return 0;
 }

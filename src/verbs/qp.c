@@ -178,8 +178,8 @@ static void count_uses(struct ibv_qp *qp, int change)
 		rdmux_pd(qp->pd)->users += change;
 }
 
-static int build(const struct rdmux_qp_type *type, struct ibv_context *context,
-		 struct ibv_qp_init_attr_ex *attr, struct rdmux_qp **qp_out)
+int rdmux_qp_build(const struct rdmux_qp_type *type, struct ibv_context *context,
+		   struct ibv_qp_init_attr_ex *attr, struct rdmux_qp **qp_out)
 {
 	const struct ibv_qp_cap cap = granted_capacities(attr);
 	int err = check_capacities(&cap);
@@ -203,8 +203,6 @@ static int build(const struct rdmux_qp_type *type, struct ibv_context *context,
 				       cap.max_recv_sge);
 	if (err)
 		goto destroy_sends;
-	if (has_batch(attr))
-		rdmux_batch_init(qp);
 	err = open_endpoint(qp);
 	if (err)
 		goto destroy_receives;
@@ -217,7 +215,7 @@ static int build(const struct rdmux_qp_type *type, struct ibv_context *context,
 destroy_receives:
 	rdmux_receive_queue_destroy(&qp->own_receives);
 destroy_sends:
-	rdmux_send_queue_destroy(&qp->sends);
+	rdmux_ring_free(qp->sends.ring);
 free_qp:
 	free(qp);
 	return err;
@@ -228,22 +226,22 @@ int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex
 {
 	int err = check_features(type, attr);
 
-	return err ? err : build(type, attr->pd->context, attr, qp_out);
-}
-
-int rdmux_qp_create_hidden(const struct rdmux_qp_type *type, struct ibv_context *context,
-			   struct rdmux_qp **qp_out)
-{
-	return build(type, context, &(struct ibv_qp_init_attr_ex){ 0 }, qp_out);
+	if (!err)
+		err = rdmux_qp_build(type, attr->pd->context, attr, qp_out);
+	if (!err && has_batch(attr))
+		rdmux_batch_init(*qp_out);
+	return err;
 }
 
 struct ibv_qp *rdmux_qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	if (attr->qp_type == IBV_QPT_XRC_RECV)
-		return rdmux_xrc_target_create(context, attr);
-
+	const struct rdmux_qp_type *type = rdmux_qp_type_find(attr->qp_type);
 	struct rdmux_qp *qp;
-	int err = rdmux_qp_create(rdmux_qp_type_find(attr->qp_type), attr, &qp);
+
+	if (attr->qp_type == IBV_QPT_XRC_RECV)
+		return rdmux_xrc_target_create(type, context, attr);
+
+	int err = rdmux_qp_create(type, attr, &qp);
 
 	return err ? rdmux_as_null(err) : &qp->ibv;
 }
@@ -271,24 +269,6 @@ static bool has_datagrams_to_send(struct rdmux_qp *qp)
 	return waiting && !rdmux_qp_inherited(qp);
 }
 
-static void help_along(struct ibv_cq *cq, unsigned round)
-{
-	if (!rdmux_progress(rdmux_cq(cq)->sets))
-		rdmux_back_off(round);
-}
-
-/*
- * An adapter sends a datagram within microseconds, so programs destroy the QP without waiting for
- * a completion. Ours may still be waiting for the link to their destination.
- */
-static void let_datagrams_leave(struct rdmux_qp *qp)
-{
-	uint64_t deadline = rdmux_now() + RDMUX_SECOND;
-
-	for (unsigned round = 0; has_datagrams_to_send(qp) && rdmux_now() < deadline; round++)
-		help_along(qp->ibv.send_cq, round);
-}
-
 static bool awaits_datagrams(struct ibv_cq *cq)
 {
 	bool waiting = false;
@@ -303,17 +283,25 @@ static bool awaits_datagrams(struct ibv_cq *cq)
 	return waiting;
 }
 
-void rdmux_qps_complete_datagrams(struct ibv_cq *cq)
+void rdmux_qps_complete_datagrams(struct ibv_cq *cq, struct rdmux_qp *only)
 {
 	uint64_t deadline = rdmux_now() + RDMUX_SECOND;
+	unsigned round = 0;
 
-	for (unsigned round = 0; awaits_datagrams(cq) && rdmux_now() < deadline; round++)
-		help_along(cq, round);
+	for (;
+	     (only ? has_datagrams_to_send(only) : awaits_datagrams(cq)) && rdmux_now() < deadline;
+	     round++)
+		if (!rdmux_progress(rdmux_cq(cq)->sets))
+			rdmux_back_off(round);
 }
 
 void rdmux_qp_destroy(struct rdmux_qp *qp)
 {
-	let_datagrams_leave(qp);
+	/*
+	 * An adapter sends a datagram within microseconds, so programs destroy the QP without
+	 * waiting for a completion. Ours may still be waiting for the link to their destination.
+	 */
+	rdmux_qps_complete_datagrams(qp->ibv.send_cq, qp);
 
 	/* In RESET it raises no more events, and is still whole for those being handled. */
 	rdmux_engine_lock();
@@ -329,7 +317,7 @@ void rdmux_qp_destroy(struct rdmux_qp *qp)
 	rdmux_endpoint_quiesce(&qp->endpoint);
 
 	rdmux_receive_queue_destroy(&qp->own_receives);
-	rdmux_send_queue_destroy(&qp->sends);
+	rdmux_ring_free(qp->sends.ring);
 	rdmux_object_gone(&qp->ibv);
 	count_uses(&qp->ibv, -1);
 	rdmux_status_endpoint_close(qp->shown);

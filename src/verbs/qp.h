@@ -161,15 +161,15 @@ int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call);
 int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex *attr,
 		    struct rdmux_qp **qp_out);
 
-/* No lock. The same for a hidden type: the QP has no PD, CQ or queue. */
-int rdmux_qp_create_hidden(const struct rdmux_qp_type *type, struct ibv_context *context,
-			   struct rdmux_qp **qp_out);
+/* No lock. Writes back the capacities. A QP of a hidden type needs no PD, CQ or queue. */
+int rdmux_qp_build(const struct rdmux_qp_type *type, struct ibv_context *context,
+		   struct ibv_qp_init_attr_ex *attr, struct rdmux_qp **qp_out);
 
 /* No lock. */
 void rdmux_qp_destroy(struct rdmux_qp *qp);
 
-/* No lock. Waits a moment for the unreliable requests that will complete on @cq. */
-void rdmux_qps_complete_datagrams(struct ibv_cq *cq);
+/* No lock. Waits a moment for the unreliable requests on @cq: those of @only, unless it is NULL. */
+void rdmux_qps_complete_datagrams(struct ibv_cq *cq, struct rdmux_qp *only);
 
 /* No lock. Resets the QPs that a closed context leaves behind. */
 void rdmux_qps_stop(struct rdmux_context *context);
@@ -205,7 +205,7 @@ int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_rec
 /* responder.c. Hold the QP's poll set's lock, and for the last three the engine's. */
 extern const struct rdmux_endpoint_ops rdmux_responder_ops;
 
-/* Three of those, for types of QP that replace the others. */
+/* Three of those, for types of QP that replace the others. An XRC probe's cookie is 0. */
 void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie);
 bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie);
 void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,

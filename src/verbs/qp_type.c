@@ -143,22 +143,15 @@ const struct rdmux_qp_type rdmux_dc_mlx5_initiator = {
 
 const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type)
 {
+	static const struct rdmux_qp_type *const types[] = {
+		[IBV_QPT_RC] = &reliable_connected,  [IBV_QPT_UC] = &unreliable_connected,
+		[IBV_QPT_UD] = &unreliable_datagram, [IBV_QPT_XRC_SEND] = &xrc_sender,
+		[IBV_QPT_XRC_RECV] = &xrc_target,
+	};
+
 	if (type == IBV_EXP_QPT_DC_INI)
 		return &rdmux_dc_exp_initiator;
-	switch (type) {
-	case IBV_QPT_RC:
-		return &reliable_connected;
-	case IBV_QPT_UC:
-		return &unreliable_connected;
-	case IBV_QPT_UD:
-		return &unreliable_datagram;
-	case IBV_QPT_XRC_SEND:
-		return &xrc_sender;
-	case IBV_QPT_XRC_RECV:
-		return &xrc_target;
-	default:
-		return NULL;
-	}
+	return (size_t)type < RDMUX_COUNT(types) ? types[type] : NULL;
 }
 
 const struct rdmux_opcode rdmux_opcodes[RDMUX_OPCODES] = {

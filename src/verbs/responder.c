@@ -50,6 +50,17 @@ static void report_error(struct rdmux_qp *qp, uint64_t wr_id, enum ibv_wc_status
 	       &(struct rdmux_completion){ .wc.status = status, .wc.opcode = IBV_WC_RECV }, false);
 }
 
+/* A receive was taken, which may have left fewer than the limit. */
+static RDMUX_APART void check_limit(struct rdmux_srq *srq)
+{
+	if (rdmux_receive_queue_count(&srq->queue) >= srq->limit)
+		return;
+	srq->limit = 0;
+	rdmux_context_raise(srq->ibv.context, &srq->events,
+			    (struct ibv_async_event){ .element.srq = &srq->ibv,
+						      .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
+}
+
 /* Each returns the receive's wr_id. */
 static uint64_t take(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe)
 {
@@ -57,7 +68,7 @@ static uint64_t take(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe)
 
 	rdmux_receive_take_off(qp->receives);
 	if (qp->srq && rdmux_unlikely(qp->srq->limit))
-		rdmux_srq_check_limit(qp->srq);
+		check_limit(qp->srq);
 	return wr_id;
 }
 
@@ -356,7 +367,9 @@ static RDMUX_FLAT bool receive_message(struct rdmux_endpoint *endpoint,
 
 void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 {
-	rdmux_receive_put_back(rdmux_qp_of_endpoint(endpoint)->receives, receive_of(cookie));
+	if (cookie)
+		rdmux_receive_put_back(rdmux_qp_of_endpoint(endpoint)->receives,
+				       receive_of(cookie));
 }
 
 bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
@@ -364,7 +377,7 @@ bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	struct rdmux_receive *receive = receive_of(cookie);
 
-	for (unsigned i = 0; i < receive->sges_in_use; i++) {
+	for (unsigned i = 0; receive && i < receive->sges_in_use; i++) {
 		struct iovec bytes;
 
 		if (rdmux_sges_resolve(&receive->wqe->sges[i], 1, qp->receives->domain, true,

@@ -62,11 +62,6 @@ int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 	return 0;
 }
 
-void rdmux_send_queue_destroy(struct rdmux_send_queue *queue)
-{
-	rdmux_ring_free(queue->ring);
-}
-
 void rdmux_send_report(struct rdmux_qp *qp, const struct rdmux_wqe *wqe,
 		       const struct rdmux_opcode *opcode, enum ibv_wc_status status)
 {

@@ -57,9 +57,9 @@ struct rdmux_send_queue {
 /* The callbacks of a QP's channels, and those of a QP whose requests all go on one. */
 extern const struct rdmux_channel_ops rdmux_send_channel_ops, rdmux_connected_channel_ops;
 
+/* The caller frees the ring, with rdmux_ring_free. */
 int rdmux_send_queue_init(struct rdmux_send_queue *queue, struct ibv_pd *pd,
 			  const struct ibv_qp_cap *cap, bool signal_all);
-void rdmux_send_queue_destroy(struct rdmux_send_queue *queue);
 
 /* Acquire, paired with retiring: the WQEs that it does not count are free to be written. */
 static inline uint32_t rdmux_send_queued(const struct rdmux_send_queue *queue)

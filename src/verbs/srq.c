@@ -146,16 +146,6 @@ RDMUX_API int ibv_query_srq(struct ibv_srq *ibv_srq, struct ibv_srq_attr *srq_at
 	return 0;
 }
 
-RDMUX_APART void rdmux_srq_check_limit(struct rdmux_srq *srq)
-{
-	if (!srq->limit || rdmux_receive_queue_count(&srq->queue) >= srq->limit)
-		return;
-	srq->limit = 0;
-	rdmux_context_raise(srq->ibv.context, &srq->events,
-			    (struct ibv_async_event){ .element.srq = &srq->ibv,
-						      .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
-}
-
 /* DC programs ask for the number of a plain SRQ too, though no request can name one. */
 int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number)
 {

@@ -28,9 +28,6 @@ static inline struct rdmux_srq *rdmux_srq(struct ibv_srq *srq)
 	return rdmux_container_of(srq, struct rdmux_srq, ibv);
 }
 
-/* A receive was taken, which may have left fewer than the limit. */
-void rdmux_srq_check_limit(struct rdmux_srq *srq);
-
 /* The context's operations. */
 struct ibv_srq *rdmux_srq_create_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
 int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number);

@@ -173,17 +173,6 @@ static int check_unanswered(const struct rdmux_cm_id *id)
 	return rdmux_cm_channel_check(id->id.channel, "rdma_accept");
 }
 
-static int prepare_accept(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
-{
-	int error = check_unanswered(id);
-
-	if (!error)
-		error = check_param(id, RDMUX_CM_ACCEPT, param, "rdma_accept");
-	if (!error)
-		propose(id, param);
-	return error;
-}
-
 static int send_accept(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
 {
 	/* The peer may have given up while the queue pair was being connected. */
@@ -206,7 +195,12 @@ RDMUX_API int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_pa
 	struct rdmux_cm_id *self = rdmux_cm_id(id);
 
 	rdmux_engine_lock();
-	int error = prepare_accept(self, param);
+	int error = check_unanswered(self);
+
+	if (!error)
+		error = check_param(self, RDMUX_CM_ACCEPT, param, "rdma_accept");
+	if (!error)
+		propose(self, param);
 	rdmux_engine_unlock();
 	if (!error && id->qp && !rdmux_cm_is_datagram(self))
 		error = rdmux_cm_qp_connect(self);

@@ -21,17 +21,6 @@ static int keep_address(struct sockaddr **to, socklen_t *to_length, const struct
 	return 0;
 }
 
-static void free_result(struct rdma_addrinfo *result)
-{
-	free(result->ai_src_addr);
-	free(result->ai_dst_addr);
-	free(result->ai_src_canonname);
-	free(result->ai_dst_canonname);
-	free(result->ai_route);
-	free(result->ai_connect);
-	free(result);
-}
-
 /* Returns 0 or one of getaddrinfo's errors. */
 static int look_up(const char *node, const char *service, struct rdma_addrinfo *result)
 {
@@ -88,7 +77,7 @@ RDMUX_API int rdma_getaddrinfo(const char *node, const char *service,
 				    hints->ai_dst_len)))
 		error = EAI_MEMORY;
 	if (error)
-		free_result(result);
+		rdma_freeaddrinfo(result);
 	else
 		*res = result;
 	return error;
@@ -99,7 +88,13 @@ RDMUX_API void rdma_freeaddrinfo(struct rdma_addrinfo *res)
 	while (res) {
 		struct rdma_addrinfo *next = res->ai_next;
 
-		free_result(res);
+		free(res->ai_src_addr);
+		free(res->ai_dst_addr);
+		free(res->ai_src_canonname);
+		free(res->ai_dst_canonname);
+		free(res->ai_route);
+		free(res->ai_connect);
+		free(res);
 		res = next;
 	}
 }

@@ -102,7 +102,7 @@ static void describe(struct rdmux_cm_event *event, enum rdmux_cm_step step,
 	}
 }
 
-struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_cm_port *port, uint16_t number,
+struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_listener *port,
 						      const struct rdmux_address *from,
 						      struct rdmux_connection_data data)
 {
@@ -112,7 +112,7 @@ struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_cm_port *port
 		return NULL;
 
 	sa_family_t family = greeting.ipv6 ? AF_INET6 : AF_INET;
-	struct rdmux_cm_address local = { family, number, greeting.destination };
+	struct rdmux_cm_address local = { family, port->port, greeting.destination };
 	struct rdmux_cm_address remote = { family, be16toh(greeting.source_port), greeting.source };
 	struct rdmux_cm_id *listener = rdmux_cm_port_listener(port, &local);
 	if (!listener || rdmux_cm_is_datagram(listener) != greeting.datagram)
@@ -158,15 +158,6 @@ static void accepted(struct rdmux_cm_id *id, struct rdmux_connection_data data)
 		type = RDMA_CM_EVENT_ESTABLISHED;
 	}
 	describe(rdmux_cm_event_post(id, type, 0), RDMUX_CM_ACCEPT, &greeting);
-}
-
-static void established(struct rdmux_cm_id *id)
-{
-	/* rdma_notify may have come first. */
-	if (id->state == RDMUX_CM_ACCEPTED) {
-		id->state = RDMUX_CM_ESTABLISHED;
-		rdmux_cm_event_post(id, RDMA_CM_EVENT_ESTABLISHED, 0);
-	}
 }
 
 static void time_wait_over(struct rdmux_timer *timer)
@@ -257,12 +248,15 @@ static void heard(struct rdmux_connection *connection, enum rdmux_connection_eve
 {
 	struct rdmux_cm_id *id = rdmux_container_of(connection, struct rdmux_cm_id, connection);
 
-	if (event == RDMUX_CONNECTION_ACCEPTED)
+	if (event == RDMUX_CONNECTION_ACCEPTED) {
 		accepted(id, data);
-	else if (event == RDMUX_CONNECTION_ESTABLISHED)
-		established(id);
-	else
+	} else if (event != RDMUX_CONNECTION_ESTABLISHED) {
 		ended(id, event, data);
+	} else if (id->state == RDMUX_CM_ACCEPTED) {
+		/* Otherwise rdma_notify has come first. */
+		id->state = RDMUX_CM_ESTABLISHED;
+		rdmux_cm_event_post(id, RDMA_CM_EVENT_ESTABLISHED, 0);
+	}
 }
 
 void rdmux_cm_handshake_init(struct rdmux_cm_id *id)

@@ -46,7 +46,7 @@ uint32_t rdmux_cm_qkey(const struct rdmux_cm_id *id);
 
 void rdmux_cm_handshake_init(struct rdmux_cm_id *id);
 
-struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_cm_port *port, uint16_t number,
+struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_listener *port,
 						      const struct rdmux_address *from,
 						      struct rdmux_connection_data data);
 

@@ -77,9 +77,11 @@ static bool collides(struct rdmux_cm_port *port, const struct rdmux_cm_id *id,
 	return false;
 }
 
-struct rdmux_cm_id *rdmux_cm_port_listener(struct rdmux_cm_port *port,
+struct rdmux_cm_id *rdmux_cm_port_listener(struct rdmux_listener *listener,
 					   const struct rdmux_cm_address *address)
 {
+	struct rdmux_cm_port *port = rdmux_container_of(listener, struct rdmux_cm_port, listener);
+
 	rdmux_list_for_each(node, &port->ids) {
 		struct rdmux_cm_id *id = member_at(node);
 		struct rdmux_cm_address bound = rdmux_cm_source(id);
@@ -88,15 +90,6 @@ struct rdmux_cm_id *rdmux_cm_port_listener(struct rdmux_cm_port *port,
 			return id;
 	}
 	return NULL;
-}
-
-static struct rdmux_connection *requested(struct rdmux_listener *listener,
-					  const struct rdmux_address *from,
-					  struct rdmux_connection_data data)
-{
-	return rdmux_cm_handshake_requested(
-		rdmux_container_of(listener, struct rdmux_cm_port, listener), listener->port, from,
-		data);
 }
 
 static struct rdmux_cm_port *find_port(uint32_t space, uint16_t number)
@@ -125,7 +118,7 @@ static int open_port(uint32_t space, uint16_t number, struct rdmux_cm_port **por
 		return error;
 	}
 	port->incarnation = rdmux_engine_identity()->incarnation;
-	port->listener.request = requested;
+	port->listener.request = rdmux_cm_handshake_requested;
 	port->listener.space = space;
 	port->listener.port = rdmux_name_port(port->name);
 	rdmux_list_init(&port->ids);

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <sys/stat.h>
 
-#include "debug/check/objects.h"
 #include "init/start.h"
 #include "runtime/engine.h"
 #include "util/descriptor.h"
@@ -42,7 +41,7 @@ static struct rdmux_xrc_domain *find(const struct in6_addr *group)
 	return NULL;
 }
 
-static int join(struct rdmux_xrc_domain *domain, int fd)
+static int join(struct rdmux_xrc_domain *domain, const struct in6_addr *group, int fd)
 {
 	uint32_t member = rdmux_qp_number(rdmux_engine_identity()->address.slot, PROCESS_ENDPOINT);
 	char path[sizeof("/proc/self/fd/2147483647")];
@@ -53,12 +52,13 @@ static int join(struct rdmux_xrc_domain *domain, int fd)
 	if (domain->file < 0)
 		return domain->file;
 
-	int err = rdmux_group_join(&domain->membership, &domain->group, member);
+	int err = rdmux_group_join(&domain->membership, group, member);
 
 	if (err) {
 		close(domain->file);
 		return err;
 	}
+	domain->group = *group;
 	domain->creator = rdmux_engine_identity()->incarnation;
 	rdmux_list_append(&domains_with_files, &domain->node);
 	return 0;
@@ -73,18 +73,14 @@ static int create(const struct in6_addr *group, int fd, struct rdmux_xrc_domain 
 		return -ENOMEM;
 	rdmux_list_init(&domain->targets);
 	domain->file = -1;
-	if (group) {
-		domain->group = *group;
 
-		int err = join(domain, fd);
+	int err = group ? join(domain, group, fd) : 0;
 
-		if (err) {
-			free(domain);
-			return err;
-		}
-	}
-	*domain_out = domain;
-	return 0;
+	if (err)
+		free(domain);
+	else
+		*domain_out = domain;
+	return err;
 }
 
 /* The errors are the kernel's. */
@@ -145,8 +141,7 @@ struct ibv_xrcd *rdmux_xrcd_open(struct ibv_context *context, struct ibv_xrcd_in
 		return rdmux_as_null(err);
 	}
 	xrcd->ibv.context = context;
-	rdmux_context_hold(context);
-	rdmux_object_made(&xrcd->ibv, "an XRC domain", "ibv_open_xrcd");
+	rdmux_context_hold(context, &xrcd->ibv, "an XRC domain", "ibv_open_xrcd");
 	return &xrcd->ibv;
 }
 
@@ -172,8 +167,7 @@ int rdmux_xrcd_close(struct ibv_xrcd *ibv_xrcd)
 	rdmux_engine_lock();
 	release(xrcd->domain);
 	rdmux_engine_unlock();
-	rdmux_context_release(ibv_xrcd->context);
-	rdmux_object_gone(ibv_xrcd);
+	rdmux_context_release(ibv_xrcd->context, ibv_xrcd);
 	free(xrcd);
 	return 0;
 }

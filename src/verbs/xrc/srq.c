@@ -96,7 +96,8 @@ static int open_door(struct rdmux_srq *srq)
 
 int rdmux_xrc_srq_open(struct rdmux_srq *srq, struct ibv_xrcd *xrcd, struct ibv_cq *cq)
 {
-	int err = rdmux_qp_create_hidden(&door_type, srq->ibv.context, &srq->door);
+	int err = rdmux_qp_build(&door_type, srq->ibv.context, &(struct ibv_qp_init_attr_ex){ 0 },
+				 &srq->door);
 
 	if (err)
 		return err;

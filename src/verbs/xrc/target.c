@@ -90,22 +90,11 @@ static void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message 
 		rdmux_responder_ops.deliver(endpoint, message, cookie);
 }
 
-static void take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie)
-{
-	if (cookie)
-		rdmux_responder_take_back(endpoint, cookie);
-}
-
-static bool verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
-{
-	return !cookie || rdmux_responder_verify(endpoint, cookie);
-}
-
 const struct rdmux_endpoint_ops rdmux_xrc_target_ops = {
 	.accept = accept_message,
 	.deliver = deliver,
-	.abandon = take_back,
-	.verify = verify,
+	.abandon = rdmux_responder_take_back,
+	.verify = rdmux_responder_verify,
 	.refused = rdmux_responder_refused,
 	.other_token = turn_to_srq,
 	.resumes = true,
@@ -149,7 +138,8 @@ static void attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd
 	rdmux_xrcd(xrcd)->users++;
 }
 
-struct ibv_qp *rdmux_xrc_target_create(struct ibv_context *context,
+struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
+				       struct ibv_context *context,
 				       struct ibv_qp_init_attr_ex *attr)
 {
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || !attr->xrcd)
@@ -158,9 +148,8 @@ struct ibv_qp *rdmux_xrc_target_create(struct ibv_context *context,
 						   "IBV_QP_INIT_ATTR_XRCD in comp_mask"));
 
 	struct rdmux_qp *handle = calloc(1, sizeof(*handle)), *qp;
-	int err =
-		handle ? rdmux_qp_create_hidden(rdmux_qp_type_find(IBV_QPT_XRC_RECV), context, &qp)
-		       : -ENOMEM;
+	int err = handle ? rdmux_qp_build(type, context, &(struct ibv_qp_init_attr_ex){ 0 }, &qp)
+			 : -ENOMEM;
 
 	if (err) {
 		free(handle);

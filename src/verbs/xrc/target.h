@@ -16,7 +16,8 @@
 extern const struct rdmux_endpoint_ops rdmux_xrc_target_ops;
 
 /* No lock. These return a handle. */
-struct ibv_qp *rdmux_xrc_target_create(struct ibv_context *context,
+struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
+				       struct ibv_context *context,
 				       struct ibv_qp_init_attr_ex *attr);
 struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_open_attr *attr);
 void rdmux_xrc_target_close(struct rdmux_qp *handle);
