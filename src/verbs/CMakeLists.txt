@@ -11,6 +11,7 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		check/operations.c
 		check/sends.c
 		completion_channel.c
+		context.c
 		cq.c
 		cq_create.c
 		cq_iterator.c
@@ -22,12 +23,14 @@ rdmux_add_library(rdmux_verbs FILE libibverbs.so.1
 		mr.c
 		multicast.c
 		names.c
+		opcodes.c
 		paths.c
 		pd.c
 		port.c
 		post.c
 		prefetch.c
 		qp.c
+		qp_create.c
 		qp_modify.c
 		qp_state.c
 		qp_type.c

@@ -8,20 +8,6 @@
 #include "verbs/result.h"
 #include "verbs/srq.h"
 
-void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *tally,
-			 struct ibv_async_event content)
-{
-	struct rdmux_event *event = malloc(sizeof(*event));
-
-	if (!event) {
-		rdmux_explain("there is no memory for the event \"%s\", so it is lost",
-			      ibv_event_type_str(content.event_type));
-		return;
-	}
-	*event = (struct rdmux_event){ .tally = tally, .content = content };
-	rdmux_event_queue_push(&rdmux_context(context)->events, event);
-}
-
 RDMUX_API int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	return rdmux_as_minus_one(rdmux_event_queue_take(&rdmux_context(context)->events, event));

@@ -188,7 +188,6 @@ void rdmux_cq_compact(struct rdmux_cq *cq);
 /* The context's operations. */
 int rdmux_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 int rdmux_cq_arm(struct ibv_cq *cq, int solicited_only);
-struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr);
 
 /* cq_iterator.c. Gives the CQ ibv_start_poll and the calls that go with it. */
 void rdmux_cq_iterator_init(struct ibv_cq_ex *cq);

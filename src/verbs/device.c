@@ -7,13 +7,14 @@
 #include "init/start.h"
 #include "net/address.h"
 #include "util/clock.h"
-#include "verbs/check/check.h"
 #include "verbs/cq.h"
 #include "verbs/keys.h"
 #include "verbs/mr.h"
 #include "verbs/multicast.h"
+#include "verbs/objects.h"
 #include "verbs/pd.h"
 #include "verbs/port.h"
+#include "verbs/post.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"
@@ -231,45 +232,4 @@ RDMUX_API int ibv_close_device(struct ibv_context *context)
 	rdmux_qps_stop(rdmux_context(context));
 	rdmux_context_release(context, context);
 	return 0;
-}
-
-void rdmux_context_hold(struct ibv_context *context, const void *object, const char *kind,
-			const char *call)
-{
-	rdmux_context(context)->holders++;
-	rdmux_object_made(object, kind, call);
-}
-
-void rdmux_context_release(struct ibv_context *ibv_context, const void *object)
-{
-	struct rdmux_context *context = rdmux_context(ibv_context);
-
-	rdmux_object_gone(object);
-	if (--context->holders)
-		return;
-	rdmux_port_ignore(&context->port);
-	rdmux_event_queue_close(&context->events);
-	free(context);
-}
-
-int rdmux_check_unused(const atomic_uint *users, const char *call, const char *kinds)
-{
-	unsigned count = *users;
-
-	if (count)
-		return rdmux_refusal(EBUSY, "%s: it is still in use by %s (%u); destroy them first",
-				     call, kinds, count);
-	return 0;
-}
-
-/* It has no number, so it goes by the address that a debugger would show. */
-void rdmux_queue_show(struct rdmux_status_endpoint *record, const char *type, const void *queue,
-		      enum rdmux_status_queue_kind kind, uint32_t capacity)
-{
-	struct rdmux_status_description description = { .interface = "verbs" };
-
-	description.capacities[kind] = capacity;
-	rdmux_status_text(description.type, "%s", type);
-	rdmux_status_text(description.name, "%#jx", (uintmax_t)(uintptr_t)queue);
-	rdmux_status_describe(record, &description);
 }

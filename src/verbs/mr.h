@@ -8,6 +8,7 @@
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 
+#include "debug/check.h"
 #include "mem/region.h"
 
 #define RDMUX_REMOTE_CHANGES (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC)
@@ -45,5 +46,20 @@ struct ibv_dm *rdmux_device_memory_allocate(struct ibv_context *context,
 int rdmux_device_memory_free(struct ibv_dm *dm);
 struct ibv_mr *rdmux_device_memory_register(struct ibv_pd *pd, struct ibv_dm *dm, uint64_t offset,
 					    size_t length, unsigned access);
+
+/*
+ * check.c, for --check. Hold the engine lock. Finds the buffers of a list that @user is about to
+ * touch, and is false if it cannot. A stale key is reported, and is made invalid if using it would
+ * fault.
+ */
+bool rdmux_check_buffers(const struct ibv_sge *sges, unsigned count, uint32_t domain,
+			 const char *user, const struct rdmux_call *call, struct iovec *iov);
+
+/* Hold the engine lock. A message is about to land in these buffers of a receive. */
+void rdmux_check_scatter(const struct ibv_sge *sges, unsigned count, uint32_t domain,
+			 size_t grh_room);
+
+/* Hold the engine lock. Requests that would touch the key's memory fail from now on. */
+void rdmux_check_invalidate(uint32_t lkey);
 
 #endif

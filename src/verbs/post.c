@@ -1,4 +1,4 @@
-/* post.c: ibv_post_send and ibv_post_recv. */
+/* post.c: ibv_post_send, ibv_post_recv and ibv_bind_mw. */
 #include "verbs/post.h"
 
 #include <inttypes.h>
@@ -319,4 +319,23 @@ RDMUX_FLAT int rdmux_post_receive(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr,
 	if (rdmux_likely(takes_receives(qp) && rdmux_receive_queue_try_post(&qp->own_receives, wr)))
 		return after_receives(qp, 0);
 	return post_receives(qp, wr, bad_wr);
+}
+
+int rdmux_window_bind(struct ibv_qp *ibv_qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
+{
+	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+	int err = 0;
+
+	rdmux_post_lock(qp, qp->post_locks);
+
+	struct rdmux_wqe *wqe = rdmux_post_begin(qp, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags,
+						 "ibv_bind_mw", &err);
+
+	if (wqe) {
+		mw->rkey = ibv_inc_rkey(mw->rkey);
+		rdmux_window_describe_bind(wqe, IBV_MW_TYPE_1, mw, mw->rkey, &bind->bind_info);
+		rdmux_post_submit(qp, wqe, 1, "ibv_bind_mw");
+	}
+	rdmux_post_unlock(qp, qp->post_locks);
+	return rdmux_as_errno(err);
 }

@@ -3,14 +3,7 @@
 #define RDMUX_VERBS_POST_H
 
 #include "runtime/engine.h"
-#include "verbs/check/check.h"
 #include "verbs/qp.h"
-
-/* Of a QP, besides its own. */
-enum rdmux_post_lock {
-	RDMUX_POST_LOCK_BATCH = 1 << 0,
-	RDMUX_POST_LOCK_ENGINE = 1 << 1, /* for --check */
-};
 
 static inline void rdmux_post_lock(struct rdmux_qp *qp, unsigned others)
 {
@@ -76,5 +69,11 @@ void rdmux_batch_init(struct rdmux_qp *qp);
 /* Within a batch. Says where its newest request goes. */
 void rdmux_batch_address(struct rdmux_qp *qp, struct ibv_ah *ah, uint32_t qp_number,
 			 uint64_t token);
+
+/* The context's operations. */
+int rdmux_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
+
+int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
+int rdmux_window_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 
 #endif

@@ -25,6 +25,12 @@
 #define RDMUX_RNR_TIMER_655_MS 0
 #define RDMUX_RNR_TIMER_640_US 12
 
+/* The locks that a post takes on a QP, besides its own. */
+enum rdmux_post_lock {
+	RDMUX_POST_LOCK_BATCH = 1 << 0,
+	RDMUX_POST_LOCK_ENGINE = 1 << 1, /* for --check */
+};
+
 /* What the limits of a QP apply to, in one request. */
 struct rdmux_wr_shape {
 	uint32_t opcode, sge_count;
@@ -157,10 +163,6 @@ struct rdmux_qp *rdmux_qp_find(uint32_t number);
 /* Says that @call cannot use an inherited QP, and returns -EINVAL. */
 int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call);
 
-/* No lock. Makes a QP of a type that the caller has chosen, and writes back its capacities. */
-int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex *attr,
-		    struct rdmux_qp **qp_out);
-
 /* No lock. Writes back the capacities. A QP of a hidden type needs no PD, CQ or queue. */
 int rdmux_qp_build(const struct rdmux_qp_type *type, struct ibv_context *context,
 		   struct ibv_qp_init_attr_ex *attr, struct rdmux_qp **qp_out);
@@ -195,12 +197,6 @@ void rdmux_qp_show(struct rdmux_qp *qp);
 
 void rdmux_qp_handle_deferred(struct rdmux_task *task);
 const char *rdmux_qp_state_name(enum ibv_qp_state state);
-
-/* The context's operations. */
-struct ibv_qp *rdmux_qp_create_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr);
-int rdmux_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
-
-int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 
 /* responder.c. Hold the QP's poll set's lock, and for the last three the engine's. */
 extern const struct rdmux_endpoint_ops rdmux_responder_ops;

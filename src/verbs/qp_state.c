@@ -4,7 +4,6 @@
 #include "verbs/mr.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
-#include "verbs/xrc/target.h"
 
 #define ACK_TIMEOUT_UNIT UINT64_C(4096) /* nanoseconds */
 
@@ -151,8 +150,8 @@ static void start_receiving(struct rdmux_qp *qp)
 	if (qp->type->addressed)
 		return;
 	choose_tokens(qp);
-	if (qp->xrc.domain)
-		rdmux_xrc_target_start(qp);
+	if (qp->type->start_receiving)
+		qp->type->start_receiving(qp);
 	rdmux_endpoint_set_psn(&qp->endpoint, qp->attr.rq_psn);
 }
 

@@ -35,18 +35,14 @@ struct rdmux_qp_type {
 	uint32_t max_message;
 	/* A type that has this outlives the faults of those who send to it, and hears of them. */
 	void (*refused)(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_syndrome *refusal);
+	/* Optional. The QP is about to open its QPC, and knows its sender. */
+	void (*start_receiving)(struct rdmux_qp *qp);
 	/* Optional: these take the place of the usual ones. */
 	const struct rdmux_channel_ops *channel_ops;
 	const struct rdmux_endpoint_ops *endpoint_ops;
 	/* By the old and the new state. Moves to RESET and ERR are alike for all, and left out. */
 	struct rdmux_qp_move moves[RDMUX_QP_STATES][RDMUX_QP_STATES];
 };
-
-/* DC's two interfaces have initiators that differ only in the masks that they want. */
-extern const struct rdmux_qp_type rdmux_dc_exp_initiator, rdmux_dc_mlx5_initiator;
-
-/* NULL for a type that the device does not have. */
-const struct rdmux_qp_type *rdmux_qp_type_find(enum ibv_qp_type type);
 
 /* The bits of a request's marks. */
 enum rdmux_mark {

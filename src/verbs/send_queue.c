@@ -6,7 +6,6 @@
 
 #include "debug/check/inflight.h"
 #include "util/fault_spec.h"
-#include "verbs/check/check.h"
 #include "verbs/keys.h"
 #include "verbs/multicast.h"
 #include "verbs/pd.h"

@@ -116,4 +116,15 @@ RDMUX_APART void rdmux_send_advance(struct rdmux_qp *qp);
 RDMUX_COLD void rdmux_send_fail(struct rdmux_qp *qp, struct rdmux_wqe *wqe,
 				enum ibv_wc_status status, const char *cause);
 
+/* check.c, for --check. The engine lock covers all that it keeps. */
+
+/* Hold the locks of a post. In place of rdmux_send_submit, which it calls for each WQE. */
+RDMUX_COLD void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
+				   const char *name);
+/* No lock. The program is about to learn of these completions. */
+void rdmux_check_polled(const struct ibv_wc *wc, int count);
+
+/* The channel operation of that name. */
+void rdmux_check_repeating(struct rdmux_channel *channel, bool unready);
+
 #endif

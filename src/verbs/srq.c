@@ -6,6 +6,7 @@
 #include "debug/check/objects.h"
 #include "init/start.h"
 #include "runtime/engine.h"
+#include "verbs/objects.h"
 #include "verbs/pd.h"
 #include "verbs/result.h"
 #include "verbs/xrc/target.h"

@@ -28,9 +28,4 @@ static inline struct rdmux_srq *rdmux_srq(struct ibv_srq *srq)
 	return rdmux_container_of(srq, struct rdmux_srq, ibv);
 }
 
-/* The context's operations. */
-struct ibv_srq *rdmux_srq_create_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr);
-int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number);
-int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
-
 #endif

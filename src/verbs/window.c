@@ -7,7 +7,6 @@
 #include "verbs/keys.h"
 #include "verbs/mr.h"
 #include "verbs/pd.h"
-#include "verbs/post.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
 
@@ -92,25 +91,6 @@ void rdmux_window_describe_bind(struct rdmux_wqe *wqe, enum ibv_mw_type type, st
 		.access = info->mw_access_flags,
 		.type = type,
 	};
-}
-
-int rdmux_window_bind(struct ibv_qp *ibv_qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
-{
-	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
-	int err = 0;
-
-	rdmux_post_lock(qp, qp->post_locks);
-
-	struct rdmux_wqe *wqe = rdmux_post_begin(qp, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags,
-						 "ibv_bind_mw", &err);
-
-	if (wqe) {
-		mw->rkey = ibv_inc_rkey(mw->rkey);
-		rdmux_window_describe_bind(wqe, IBV_MW_TYPE_1, mw, mw->rkey, &bind->bind_info);
-		rdmux_post_submit(qp, wqe, 1, "ibv_bind_mw");
-	}
-	rdmux_post_unlock(qp, qp->post_locks);
-	return rdmux_as_errno(err);
 }
 
 static const struct rdmux_local_memory *holder_of(uint32_t lkey)

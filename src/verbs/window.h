@@ -27,7 +27,6 @@ void rdmux_window_unbind(struct rdmux_window *window);
 
 /* No lock. The context's operations. */
 struct ibv_mw *rdmux_window_allocate(struct ibv_pd *pd, enum ibv_mw_type type);
-int rdmux_window_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 int rdmux_window_free(struct ibv_mw *mw);
 
 #endif

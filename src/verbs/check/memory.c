@@ -1,7 +1,6 @@
 /* memory.c: local keys that have outlived their memory. */
 #include "debug/check/inflight.h"
 #include "debug/check/registration.h"
-#include "verbs/check/check.h"
 #include "verbs/device.h"
 #include "verbs/keys.h"
 #include "verbs/mr.h"

@@ -2,7 +2,9 @@
 #include <stdlib.h>
 
 #include "runtime/engine.h"
-#include "verbs/check/check.h"
+#include "verbs/mr.h"
+#include "verbs/objects.h"
+#include "verbs/post.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/srq.h"

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "verbs/dc/target.h"
+#include "verbs/objects.h"
 #include "verbs/post.h"
 #include "verbs/result.h"
 

@@ -5,6 +5,7 @@
 
 #include "runtime/engine.h"
 #include "verbs/dc/exp.h"
+#include "verbs/objects.h"
 #include "verbs/port.h"
 
 #define CREATE "ibv_exp_create_dct"

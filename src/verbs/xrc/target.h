@@ -22,7 +22,7 @@ struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
 struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_open_attr *attr);
 void rdmux_xrc_target_close(struct rdmux_qp *handle);
 
-/* Engine lock. The QP is about to open its QPC, and knows its sender. */
+/* Engine lock. Its type's start_receiving. */
 void rdmux_xrc_target_start(struct rdmux_qp *qp);
 
 /* Engine lock. The SRQ is about to go. */
