@@ -1,5 +1,4 @@
 /* async.c: hands a context's asynchronous events to the program. */
-#include <stdlib.h>
 
 #include "verbs/cq.h"
 #include "verbs/dc/target.h"

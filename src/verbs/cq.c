@@ -152,8 +152,7 @@ static void purge(struct rdmux_cq *cq, struct rdmux_completion *completion)
 	cq->purged++;
 }
 
-/* It follows the chain from the newest, so that the cost does not grow with other QPs' completions.
- */
+/* Follows the chain from the newest, so that other QPs' completions add nothing to the cost. */
 void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last)
 {
 	rdmux_lock(&cq->lock);

@@ -62,8 +62,7 @@ struct rdmux_cq {
 	uint8_t own_set;       /* the one that was taken for it, or 0 */
 	_Atomic uint32_t pushed, polled;
 	uint32_t purged;    /* between those two, but never the oldest */
-	uint32_t unchained; /* so many of the oldest have been moved, and their `previous` is stale
-			     */
+	uint32_t unchained; /* so many of the oldest were moved, and have a stale `previous` */
 	struct rdmux_completion *ring;
 	uint64_t *times; /* of the ring's completions, or NULL if nobody asked; after the ring */
 	struct rdmux_status_endpoint *shown;
@@ -127,8 +126,7 @@ extern _Thread_local
 	struct ibv_wc *first, *next, *end;
 } rdmux_cq_reader;
 
-/* The place of the next completion, with the lock held until it ends; NULL if the CQ has overrun.
- */
+/* The place of the next completion, with the lock held until it ends; NULL on an overrun. */
 struct rdmux_completion *rdmux_cq_begin_push(struct rdmux_cq *cq);
 void rdmux_cq_end_push(struct rdmux_cq *cq, struct rdmux_completion *completion, uint32_t *last,
 		       bool urgent);

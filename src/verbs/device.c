@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
 #include "init/start.h"
 #include "net/address.h"
 #include "util/clock.h"
@@ -17,7 +16,6 @@
 #include "verbs/post.h"
 #include "verbs/qp.h"
 #include "verbs/result.h"
-#include "verbs/srq.h"
 #include "verbs/window.h"
 #include "verbs/xrc/target.h"
 

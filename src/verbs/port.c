@@ -2,7 +2,6 @@
 #include "verbs/port.h"
 
 #include "init/start.h"
-#include "net/address.h"
 #include "runtime/engine.h"
 #include "verbs/device.h"
 #include "verbs/result.h"
@@ -14,7 +13,7 @@
 #define SPEED_EDR 32
 #define PHYSICAL_POLLING 2
 #define PHYSICAL_LINK_UP 5
-#define ONE_VIRTUAL_HAZARD 1
+#define ONE_VIRTUAL_LANE 1
 /* That width at that speed. */
 #define SPEED_IN_100_MBPS 1000
 
@@ -67,7 +66,7 @@ int rdmux_port_query(struct ibv_context *context, uint8_t port, struct ibv_port_
 		.pkey_tbl_len = 1,
 		.lid = rdmux_host_lid(),
 		.sm_lid = rdmux_host_lid(),
-		.max_vl_num = ONE_VIRTUAL_HAZARD,
+		.max_vl_num = ONE_VIRTUAL_LANE,
 		.active_width = WIDTH_4X,
 		.active_speed = SPEED_EDR,
 		.phys_state = down ? PHYSICAL_POLLING : PHYSICAL_LINK_UP,

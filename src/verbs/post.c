@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "verbs/keys.h"
-#include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/window.h"
 static int refuse_for_room(const struct rdmux_qp *qp, uint32_t count, const char *call)
@@ -187,8 +186,7 @@ struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_
 	return wqe;
 }
 
-/* A send or write with one scatter entry on a plain QP. False, with nothing done, if it is refused.
- */
+/* A send or write with one scatter entry on a plain QP. False, with nothing done, if refused. */
 static RDMUX_TEMPLATE bool post_as(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
 				   uint32_t opcode)
 {

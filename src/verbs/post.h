@@ -48,8 +48,7 @@ struct rdmux_dc_address {
 /* Posts one request of a list. @dc is NULL unless the call has a place for that. */
 int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
 		   const struct rdmux_dc_address *dc, const char *call);
-/* The next WQE, begun, for a request with no buffer; or NULL with *err. The opcode is a valid one.
- */
+/* The next WQE, begun, for a request with a valid opcode and no buffer; or NULL with *err. */
 struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id,
 				   uint32_t flags, const char *call, int *err);
 

@@ -86,8 +86,7 @@ static void describe(struct rdmux_qp *qp, struct ibv_context *context,
 	rdmux_task_init(&qp->deferred, rdmux_qp_handle_deferred);
 }
 
-/* QPs that share an SRQ share a set, so that its receives need no lock. XRC's are in the engine's.
- */
+/* QPs that share an SRQ share a set, so that its receives need no lock. XRC's use the engine's. */
 static uint8_t choose_poll_set(struct rdmux_qp *qp)
 {
 	if (qp->type->hidden)

@@ -4,8 +4,8 @@
  * A QP is an endpoint, which receives, and one channel or a table of them, which send.
  *
  * Threading: the QP's lock covers the sending side, and is the lock of all its channels. Its poll
- *            set's lock covers the receiving side. The state and the attributes change under the
- * QP's lock and the engine's.
+ *            set's lock covers the receiving side. The state and the attributes change under
+ *            the QP's lock and the engine's.
  */
 #ifndef RDMUX_VERBS_QP_H
 #define RDMUX_VERBS_QP_H
@@ -207,10 +207,10 @@ bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie);
 void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 			     const struct rdmux_syndrome *refusal);
 
-/* With the QPC shut: completes the QP's receives in error. Those waiting in an SRQ stay. */
+/* Once the QPC admits nothing: completes the QP's receives in error. Those in an SRQ stay. */
 void rdmux_responder_flush(struct rdmux_qp *qp);
 
-/* With the QPC shut and the CQ purged: forgets the QP's receives. An SRQ gets its own back. */
+/* Likewise, with the CQ purged: forgets the QP's receives. An SRQ gets its own back. */
 void rdmux_responder_reset(struct rdmux_qp *qp);
 
 #endif

@@ -217,7 +217,7 @@ static void harvest(struct rdmux_qp *qp)
 		rdmux_destinations_visit(&qp->destinations, rdmux_channel_harvest);
 }
 
-static void qpc_sends(struct rdmux_qp *qp, enum ibv_qp_state state)
+static void admit_sends(struct rdmux_qp *qp, enum ibv_qp_state state)
 {
 	struct rdmux_send_queue *queue = &qp->sends;
 	bool turns =
@@ -257,7 +257,7 @@ void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state)
 		harvest(qp);
 		close_channels(qp);
 	}
-	qpc_sends(qp, state);
+	admit_sends(qp, state);
 	rdmux_send_advance(qp);
 	if (state == IBV_QPS_ERR) {
 		rdmux_responder_flush(qp);

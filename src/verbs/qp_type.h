@@ -35,7 +35,7 @@ struct rdmux_qp_type {
 	uint32_t max_message;
 	/* A type that has this outlives the faults of those who send to it, and hears of them. */
 	void (*refused)(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_syndrome *refusal);
-	/* Optional. The QP is about to open its QPC, and knows its sender. */
+	/* Optional. The QP is entering RTR and knows its sender, but its QPC admits nothing yet. */
 	void (*start_receiving)(struct rdmux_qp *qp);
 	/* Optional: these take the place of the usual ones. */
 	const struct rdmux_channel_ops *channel_ops;

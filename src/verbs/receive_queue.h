@@ -2,8 +2,7 @@
  * receive_queue.h: posted receives, of one QP or of an SRQ.
  *
  * Threading: posting takes the queue's own lock and nothing else. Receives are taken off under the
- *            lock of the one poll set that all its QPs are in, so the two sides share only an
- * index.
+ *            lock of the poll set that all its QPs are in, so the two sides share only an index.
  */
 #ifndef RDMUX_VERBS_RECEIVE_QUEUE_H
 #define RDMUX_VERBS_RECEIVE_QUEUE_H
@@ -44,7 +43,7 @@ struct rdmux_receive_queue {
 	struct rdmux_timer timer;
 };
 
-/* The copy of one that a message in fragments goes to: those may end in any order. */
+/* The copy of a receive that a fragmented message fills, since those may end in any order. */
 struct rdmux_receive {
 	struct rdmux_list node;
 	struct rdmux_receive_wqe *wqe; /* it follows this structure */

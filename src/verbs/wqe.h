@@ -39,8 +39,7 @@ struct rdmux_wqe {
 	struct iovec iov[];
 };
 
-/* What is known of a WQE. Callers pass constants for the common ones, and get code for just those.
- */
+/* What is known of a WQE. Callers pass constants for the common ones, and get code to suit. */
 struct rdmux_form {
 	const struct rdmux_opcode *opcode;
 	unsigned lkey_count;

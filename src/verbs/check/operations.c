@@ -6,7 +6,6 @@
 #include "verbs/objects.h"
 #include "verbs/post.h"
 #include "verbs/qp.h"
-#include "verbs/result.h"
 #include "verbs/srq.h"
 
 /* For how long a completion may lie in an armed CQ before we look for a sleeper. */

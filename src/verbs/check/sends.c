@@ -1,5 +1,4 @@
-/* sends.c: follows each send request, as an in-flight buffer, from its post to the poll that covers
- * it. */
+/* sends.c: watches each send request's buffers, from its post to the poll that covers it. */
 #include <inttypes.h>
 
 #include "debug/check/inflight.h"
@@ -9,7 +8,6 @@
 #include "verbs/mr.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
-#include "verbs/result.h"
 #include "verbs/wqe.h"
 
 #define ID_NAME "wr_id"
@@ -48,8 +46,8 @@ static void check_terms(const struct rdmux_qp *qp, bool fetches, const struct rd
 		rdmux_terms_check_peer(&qp->channel, fetches, call);
 }
 
-static void lend(struct rdmux_qp *qp, struct rdmux_wqe *wqe, const struct rdmux_call *call,
-		 struct rdmux_list *inflights)
+static void watch(struct rdmux_qp *qp, struct rdmux_wqe *wqe, const struct rdmux_call *call,
+		  struct rdmux_list *inflights)
 {
 	const struct rdmux_opcode *opcode = wqe->opcode;
 	struct ibv_sge sges[RDMUX_MAX_SGE];
@@ -61,10 +59,11 @@ static void lend(struct rdmux_qp *qp, struct rdmux_wqe *wqe, const struct rdmux_
 	check_terms(qp, opcode->fetches, call);
 
 	/* Completions that overrun their CQ are never polled. */
-	bool lent = rdmux_check_buffers(sges, wqe->lkey_count, qp->domain, call->name, call, iov) &&
-		    (opcode->fetches || !rdmux_cq(qp->ibv.send_cq)->ignores_overrun);
+	bool watched =
+		rdmux_check_buffers(sges, wqe->lkey_count, qp->domain, call->name, call, iov) &&
+		(opcode->fetches || !rdmux_cq(qp->ibv.send_cq)->ignores_overrun);
 	struct rdmux_inflight *inflight =
-		rdmux_inflight_begin(call, iov, lent ? wqe->lkey_count : 0, opcode->fetches);
+		rdmux_inflight_begin(call, iov, watched ? wqe->lkey_count : 0, opcode->fetches);
 
 	if (!inflight)
 		return;
@@ -74,8 +73,7 @@ static void lend(struct rdmux_qp *qp, struct rdmux_wqe *wqe, const struct rdmux_
 	rdmux_list_append(inflights, &inflight->node);
 }
 
-/* Ends the in-flight buffers whose slots have come back. After a failure the program owes nothing.
- */
+/* Stops watching the requests whose slots have come back. Those that failed are not checked. */
 static void settle(struct rdmux_qp *qp, bool success)
 {
 	uint32_t returned = qp->sends.returns.slots;
@@ -108,21 +106,21 @@ void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t c
 {
 	struct rdmux_list inflights = RDMUX_LIST_INIT(inflights);
 	struct rdmux_call call = { .name = name };
-	bool lends_source = false;
+	bool has_source = false;
 
 	if (rdmux_cq(qp->ibv.send_cq)->ignores_overrun)
 		settle(qp, false);
 	for (struct rdmux_wqe *wqe = first; count--; wqe = rdmux_send_after(&qp->sends, wqe)) {
-		lends_source |= wqe->lkey_count && !wqe->opcode->fetches;
+		has_source |= wqe->lkey_count && !wqe->opcode->fetches;
 		if (rdmux_qp_state(qp) == IBV_QPS_RTS)
-			lend(qp, wqe, &call, &inflights);
+			watch(qp, wqe, &call, &inflights);
 		rdmux_send_submit(qp, wqe, rdmux_form_of(wqe));
 	}
 	/*
 	 * Only now, so that the request travels meanwhile, and only if it may be reported later: a
 	 * stack trace takes many times as long as a read or an inline write on the direct path.
 	 */
-	if (lends_source || rdmux_send_queued(&qp->sends))
+	if (has_source || rdmux_send_queued(&qp->sends))
 		rdmux_call_capture(&call, name);
 	rdmux_list_for_each(node, &inflights)
 		rdmux_inflight_of(node)->call = call;
@@ -147,7 +145,7 @@ void rdmux_check_polled(const struct ibv_wc *wc, int count)
 	rdmux_engine_unlock();
 }
 
-/* The first in-flight buffer from @node on that could be that of @wqe. */
+/* The first record from @node on that could be that of @wqe. */
 static struct rdmux_inflight *find_inflight(struct rdmux_qp *qp, struct rdmux_list *node,
 					    const struct rdmux_wqe *wqe)
 {

@@ -7,7 +7,6 @@
 #include "util/settings.h"
 #include "util/socket_address.h"
 #include "verbs/cm/event.h"
-#include "verbs/cm/id.h"
 #include "verbs/cm/port.h"
 #include "verbs/port.h"
 

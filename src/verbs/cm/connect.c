@@ -3,7 +3,6 @@
 #include "net/address.h"
 #include "runtime/engine.h"
 #include "verbs/cm/handshake.h"
-#include "verbs/cm/id.h"
 #include "verbs/cm/port.h"
 #include "verbs/device.h"
 

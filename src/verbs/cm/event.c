@@ -7,7 +7,6 @@
 #include "debug/check/objects.h"
 #include "runtime/engine.h"
 #include "verbs/cm/handshake.h"
-#include "verbs/cm/id.h"
 
 struct channel {
 	struct rdma_event_channel channel;

@@ -2,11 +2,9 @@
 
 #include <assert.h>
 
-#include "core/endpoint.h"
 #include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/hash.h"
-#include "verbs/cm/id.h"
 #include "verbs/cm/port.h"
 #include "verbs/device.h"
 

@@ -1,5 +1,4 @@
 /* multicast.c: the groups that an id has joined. Each address stands for one multicast GID. */
-#include "verbs/cm/id.h"
 
 #include <stdlib.h>
 

@@ -5,7 +5,6 @@
 #include "runtime/engine.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/handshake.h"
-#include "verbs/cm/id.h"
 #include "verbs/port.h"
 #include "verbs/qp.h"
 

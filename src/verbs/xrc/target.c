@@ -5,7 +5,6 @@
 #include "mem/validate.h"
 #include "runtime/engine.h"
 #include "verbs/port.h"
-#include "verbs/qp.h"
 #include "verbs/result.h"
 #include "verbs/xrc/protocol.h"
 
@@ -46,7 +45,7 @@ static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
 				    rdmux_xrc_sender_of(qp->peer_token), RDMUX_SERVICE_XRC);
 	if (is_ours(number) && !srq)
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_SRQ, number);
-	/* A message that is landing must go back to its own SRQ if it is abandoned. */
+	/* A message that is arriving must go back to its own SRQ if it is abandoned. */
 	if (srq != qp->srq && !rdmux_list_empty(&qp->arriving))
 		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
 	aim(qp, srq, token);
