@@ -6,9 +6,9 @@
 #include "runtime/engine.h"
 #include "util/settings.h"
 #include "util/socket_address.h"
+#include "verbs/base/port.h"
 #include "verbs/cm/event.h"
 #include "verbs/cm/port.h"
-#include "verbs/port.h"
 
 #define IPV4_OFFSET 12
 #define HOP_LIMIT 64

@@ -2,9 +2,9 @@
 #include "core/progress.h"
 #include "net/address.h"
 #include "runtime/engine.h"
+#include "verbs/base/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"
-#include "verbs/device.h"
 
 /* The counts have three bits, of which 7 means, for a receiver that is not ready, for ever. */
 #define RETRY_MAX 7

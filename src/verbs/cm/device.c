@@ -8,7 +8,7 @@
 #include "init/start.h"
 #include "runtime/engine.h"
 #include "util/lock.h"
-#include "verbs/port.h"
+#include "verbs/base/port.h"
 
 static struct rdmux_lock opening;
 

@@ -5,8 +5,8 @@
 #include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/hash.h"
+#include "verbs/base/device.h"
 #include "verbs/cm/port.h"
-#include "verbs/device.h"
 
 #define NOTICE_PATIENCE (250 * RDMUX_MILLISECOND)
 #define TIME_WAIT (2 * RDMUX_SECOND)

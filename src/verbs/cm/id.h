@@ -17,8 +17,8 @@
 #include "cm/connection.h"
 #include "runtime/timer.h"
 #include "util/list.h"
-#include "verbs/event_queue.h"
-#include "verbs/result.h"
+#include "verbs/base/event_queue.h"
+#include "verbs/base/result.h"
 
 enum rdmux_cm_state {
 	RDMUX_CM_IDLE,

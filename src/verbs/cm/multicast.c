@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "runtime/engine.h"
+#include "verbs/base/port.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/handshake.h"
-#include "verbs/multicast.h"
-#include "verbs/port.h"
+#include "verbs/qp/multicast.h"
 
 /* The first words of a GID: as IP over InfiniBand maps each family (RFC 4391), and as allotted. */
 #define PREFIX_IPV4 0xff12401b

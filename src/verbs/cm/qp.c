@@ -3,10 +3,10 @@
 #include <rdma/rdma_verbs.h>
 
 #include "runtime/engine.h"
+#include "verbs/base/port.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/handshake.h"
-#include "verbs/port.h"
-#include "verbs/qp.h"
+#include "verbs/qp/qp.h"
 
 static int attributes_of_datagram(const struct rdmux_cm_id *id, struct ibv_qp_attr *attr)
 {

@@ -1,7 +1,7 @@
 /* rsocket.c: there are no rsockets. The call that would make one says so; the rest are stubs. */
 #include <rdma/rsocket.h>
 
-#include "verbs/result.h"
+#include "verbs/base/result.h"
 
 RDMUX_API int rsocket(int domain, int type, int protocol)
 {

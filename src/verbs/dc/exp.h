@@ -4,7 +4,7 @@
 
 #include <inttypes.h>
 
-#include "verbs/result.h"
+#include "verbs/base/result.h"
 
 /* 0 if the mask called @name has only @known bits; otherwise explains on behalf of @call. */
 static inline int rdmux_exp_check_bits(const char *call, const char *name, uint64_t mask,

@@ -1,7 +1,7 @@
 /* exp_qp.c: ibv_exp_* for the device and for QPs, in terms of the standard calls. */
 #include "verbs/dc/exp.h"
-#include "verbs/objects.h"
-#include "verbs/qp.h"
+#include "verbs/objects/objects.h"
+#include "verbs/qp/qp.h"
 
 #define CREATE "ibv_exp_create_qp"
 #define MODIFY "ibv_exp_modify_qp"

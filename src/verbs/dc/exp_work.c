@@ -2,7 +2,7 @@
 #include "runtime/engine.h"
 #include "verbs/dc/exp.h"
 #include "verbs/dc/target.h"
-#include "verbs/post.h"
+#include "verbs/post/post.h"
 
 #define POST "ibv_exp_post_send"
 #define STANDARD_FLAGS                                                                             \

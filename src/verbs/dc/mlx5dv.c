@@ -2,10 +2,10 @@
 #include <infiniband/mlx5dv.h>
 #include <stdlib.h>
 
+#include "verbs/base/result.h"
 #include "verbs/dc/target.h"
-#include "verbs/objects.h"
-#include "verbs/post.h"
-#include "verbs/result.h"
+#include "verbs/objects/objects.h"
+#include "verbs/post/post.h"
 
 #define CALL "mlx5dv_create_qp"
 #define KNOWN_FIELDS                                                                               \

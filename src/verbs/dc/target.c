@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "runtime/engine.h"
+#include "verbs/base/port.h"
 #include "verbs/dc/exp.h"
-#include "verbs/objects.h"
-#include "verbs/port.h"
+#include "verbs/objects/objects.h"
 
 #define CREATE "ibv_exp_create_dct"
 

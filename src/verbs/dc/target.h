@@ -8,7 +8,7 @@
 #ifndef RDMUX_VERBS_DC_TARGET_H
 #define RDMUX_VERBS_DC_TARGET_H
 
-#include "verbs/qp.h"
+#include "verbs/qp/qp.h"
 
 struct rdmux_dct {
 	struct ibv_exp_dct ibv;

@@ -1,1 +1,1 @@
-target_sources(rdmux_verbs PRIVATE domain.c sender.c srq.c target.c)
+target_sources(rdmux_verbs PRIVATE domain.c srq.c target.c)

@@ -8,9 +8,9 @@
 #include "init/start.h"
 #include "runtime/engine.h"
 #include "util/descriptor.h"
-#include "verbs/device.h"
-#include "verbs/port.h"
-#include "verbs/result.h"
+#include "verbs/base/device.h"
+#include "verbs/base/port.h"
+#include "verbs/base/result.h"
 
 #define FIELDS (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)
 /* A process is a member by a number that no SRQ has. */

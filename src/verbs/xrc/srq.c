@@ -1,10 +1,10 @@
 /* srq.c: XRC's SRQs, and the doors by which relayed requests reach them. */
 
 #include "runtime/engine.h"
-#include "verbs/port.h"
-#include "verbs/qp.h"
-#include "verbs/result.h"
-#include "verbs/xrc/protocol.h"
+#include "verbs/base/port.h"
+#include "verbs/base/result.h"
+#include "verbs/qp/qp.h"
+#include "verbs/qp/xrc.h"
 #include "verbs/xrc/target.h"
 
 void rdmux_xrc_srq_serve(struct rdmux_srq *srq, struct rdmux_qp *qp)

@@ -4,9 +4,9 @@
 
 #include "mem/validate.h"
 #include "runtime/engine.h"
-#include "verbs/port.h"
-#include "verbs/result.h"
-#include "verbs/xrc/protocol.h"
+#include "verbs/base/port.h"
+#include "verbs/base/result.h"
+#include "verbs/qp/xrc.h"
 
 #define OPEN_FIELDS (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE)
 

@@ -9,8 +9,8 @@
 #ifndef RDMUX_VERBS_XRC_TARGET_H
 #define RDMUX_VERBS_XRC_TARGET_H
 
-#include "verbs/qp.h"
-#include "verbs/srq.h"
+#include "verbs/qp/qp.h"
+#include "verbs/rq/srq.h"
 #include "verbs/xrc/domain.h"
 
 extern const struct rdmux_endpoint_ops rdmux_xrc_target_ops;

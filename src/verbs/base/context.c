@@ -1,0 +1,61 @@
+/* context.c: what a context does for the objects that are made in it. */
+#include <stdlib.h>
+
+#include "debug/check/objects.h"
+#include "verbs/base/device.h"
+#include "verbs/base/result.h"
+
+void rdmux_context_hold(struct ibv_context *context, const void *object, const char *kind,
+			const char *call)
+{
+	rdmux_context(context)->holders++;
+	rdmux_object_made(object, kind, call);
+}
+
+void rdmux_context_release(struct ibv_context *ibv_context, const void *object)
+{
+	struct rdmux_context *context = rdmux_context(ibv_context);
+
+	rdmux_object_gone(object);
+	if (--context->holders)
+		return;
+	rdmux_port_ignore(&context->port);
+	rdmux_event_queue_close(&context->events);
+	free(context);
+}
+
+void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *tally,
+			 struct ibv_async_event content)
+{
+	struct rdmux_event *event = malloc(sizeof(*event));
+
+	if (!event) {
+		rdmux_explain("there is no memory for the event \"%s\", so it is lost",
+			      ibv_event_type_str(content.event_type));
+		return;
+	}
+	*event = (struct rdmux_event){ .tally = tally, .content = content };
+	rdmux_event_queue_push(&rdmux_context(context)->events, event);
+}
+
+int rdmux_check_unused(const atomic_uint *users, const char *call, const char *kinds)
+{
+	unsigned count = *users;
+
+	if (count)
+		return rdmux_refusal(EBUSY, "%s: it is still in use by %s (%u); destroy them first",
+				     call, kinds, count);
+	return 0;
+}
+
+/* It has no number, so it goes by the address that a debugger would show. */
+void rdmux_queue_show(struct rdmux_status_endpoint *record, const char *type, const void *queue,
+		      enum rdmux_status_queue_kind kind, uint32_t capacity)
+{
+	struct rdmux_status_description description = { .interface = "verbs" };
+
+	description.capacities[kind] = capacity;
+	rdmux_status_text(description.type, "%s", type);
+	rdmux_status_text(description.name, "%#jx", (uintmax_t)(uintptr_t)queue);
+	rdmux_status_describe(record, &description);
+}

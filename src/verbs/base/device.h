@@ -1,0 +1,63 @@
+/*
+ * device.h: the one device, its limits, and its contexts.
+ *
+ * Ownership: the program holds a context until it closes it, and so does each PD, CQ and channel.
+ * Threading: safe from any thread.
+ */
+#ifndef RDMUX_VERBS_BASE_DEVICE_H
+#define RDMUX_VERBS_BASE_DEVICE_H
+
+#include <infiniband/verbs.h>
+
+#include "core/endpoint.h"
+#include "debug/fault/outage.h"
+#include "runtime/status.h"
+#include "verbs/base/event_queue.h"
+
+#define RDMUX_DEVICE_NAME "rdmux0"
+#define RDMUX_DEVICE_NODE "uverbs_" RDMUX_DEVICE_NAME
+#define RDMUX_DEVICE_FOLDER "/sys/class/infiniband/" RDMUX_DEVICE_NAME
+
+#define RDMUX_MAX_QP (RDMUX_ENDPOINTS - RDMUX_ENDPOINT_FIRST_FREE)
+#define RDMUX_MAX_WR 32768u
+#define RDMUX_MAX_SGE 32u
+#define RDMUX_MAX_INLINE 1024u
+#define RDMUX_MAX_CQE ((1u << 22) - 1)
+#define RDMUX_MAX_READS 128u
+#define RDMUX_MAX_MESSAGE (1u << 31)
+#define RDMUX_COMPLETION_VECTORS 16
+#define RDMUX_DEVICE_MEMORY (1u << 20) /* bytes for each context */
+
+struct rdmux_context {
+	/* verbs_context grows downwards, and newer headers must find no operation there. */
+	void *newer_operations[32];
+	struct verbs_context verbs;
+	atomic_uint holders;
+	atomic_size_t device_memory; /* bytes in use */
+	struct rdmux_event_queue events;
+	struct rdmux_port_observer port;
+	struct rdmux_list qps; /* under the engine lock */
+};
+
+static inline struct rdmux_context *rdmux_context(struct ibv_context *context)
+{
+	return rdmux_container_of(context, struct rdmux_context, verbs.context);
+}
+
+/* For an object that keeps the context alive. --leaks hears of it, as a @kind that @call made. */
+void rdmux_context_hold(struct ibv_context *context, const void *object, const char *kind,
+			const char *call);
+void rdmux_context_release(struct ibv_context *context, const void *object);
+
+/* Queues an asynchronous event, with any locks held. */
+void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *tally,
+			 struct ibv_async_event content);
+
+/* 0 if nothing uses the object. If not, says what @call must wait for, and returns -EBUSY. */
+int rdmux_check_unused(const atomic_uint *users, const char *call, const char *kinds);
+
+/* Describes a CQ or an SRQ for `rdmux status`. Hold its lock, unless it is new. */
+void rdmux_queue_show(struct rdmux_status_endpoint *record, const char *type, const void *queue,
+		      enum rdmux_status_queue_kind kind, uint32_t capacity);
+
+#endif

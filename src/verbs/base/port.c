@@ -1,0 +1,162 @@
+/* port.c: the port, and its tables of GIDs and partition keys. */
+#include "verbs/base/port.h"
+
+#include "init/start.h"
+#include "runtime/engine.h"
+#include "verbs/base/device.h"
+#include "verbs/base/result.h"
+
+#undef ibv_query_port
+
+/* In the encodings of InfiniBand's PortInfo. */
+#define WIDTH_4X 2
+#define SPEED_EDR 32
+#define PHYSICAL_POLLING 2
+#define PHYSICAL_LINK_UP 5
+#define ONE_VIRTUAL_LANE 1
+/* That width at that speed. */
+#define SPEED_IN_100_MBPS 1000
+
+/* Part of rdma-core's private interface, which its own tools use. */
+RDMUX_API int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index,
+				 unsigned *type);
+/* Older headers lack this. */
+RDMUX_API int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed);
+
+int rdmux_port_check(uint32_t port, const char *call)
+{
+	if (port != RDMUX_PORT)
+		return rdmux_refusal(EINVAL, "%s: port_num is %u, but the device's one port is %u",
+				     call, port, RDMUX_PORT);
+	return 0;
+}
+
+/* Quiet, since programs find the end of a table by reading past it. */
+static int check_index(uint32_t port, uint32_t index, uint32_t entries)
+{
+	return port == RDMUX_PORT && index < entries
+		       ? 0
+		       : rdmux_quiet_refusal(EINVAL,
+					     "there is no GID or P_Key %u on port %u; the only "
+					     "port is %u, and that table has %u entries",
+					     index, port, RDMUX_PORT, entries);
+}
+
+int rdmux_port_query(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+		     size_t size)
+{
+	int err =
+		port == RDMUX_PORT
+			? rdmux_engine_start()
+			: rdmux_quiet_refusal(
+				  EINVAL, "ibv_query_port: there is no port %u; the only one is %u",
+				  port, RDMUX_PORT);
+
+	if (err)
+		return rdmux_as_errno(err);
+
+	bool down = rdmux_port_is_down();
+	const struct ibv_port_attr ours = {
+		.state = down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE,
+		.max_mtu = RDMUX_PORT_MTU,
+		.active_mtu = RDMUX_PORT_MTU,
+		.gid_tbl_len = RDMUX_GIDS,
+		.port_cap_flags = IBV_PORT_CM_SUP,
+		.max_msg_sz = RDMUX_MAX_MESSAGE,
+		.pkey_tbl_len = 1,
+		.lid = rdmux_host_lid(),
+		.sm_lid = rdmux_host_lid(),
+		.max_vl_num = ONE_VIRTUAL_LANE,
+		.active_width = WIDTH_4X,
+		.active_speed = SPEED_EDR,
+		.phys_state = down ? PHYSICAL_POLLING : PHYSICAL_LINK_UP,
+		.link_layer = IBV_LINK_LAYER_INFINIBAND,
+	};
+
+	memset(attr, 0, size);
+	memcpy(attr, &ours, RDMUX_MIN(size, sizeof(ours)));
+	return 0;
+}
+
+/* Programs built with old headers come here, and their structure ends early. */
+RDMUX_API int ibv_query_port(struct ibv_context *context, uint8_t port_num,
+			     struct _compat_ibv_port_attr *port_attr)
+{
+	return rdmux_port_query(context, port_num, (struct ibv_port_attr *)port_attr,
+				offsetof(struct ibv_port_attr, port_cap_flags2));
+}
+
+int ibv_query_port_speed(struct ibv_context *context, uint32_t port_num, uint64_t *speed)
+{
+	*speed = SPEED_IN_100_MBPS;
+	return rdmux_as_errno(port_num == RDMUX_PORT ? 0 : -EINVAL);
+}
+
+static int read_gid(uint32_t port, uint32_t index, union ibv_gid *gid)
+{
+	int err = check_index(port, index, RDMUX_GIDS);
+
+	if (!err)
+		err = rdmux_engine_start();
+	if (!err)
+		memcpy(gid->raw, &rdmux_engine_identity()->address.host, sizeof(gid->raw));
+	return err;
+}
+
+RDMUX_API int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index,
+			    union ibv_gid *gid)
+{
+	return rdmux_as_minus_one(read_gid(port_num, index, gid));
+}
+
+int ibv_query_gid_type(struct ibv_context *context, uint8_t port_num, unsigned index,
+		       unsigned *type)
+{
+	*type = 0; /* InfiniBand or RoCE v1 */
+	return rdmux_as_minus_one(check_index(port_num, index, RDMUX_GIDS));
+}
+
+RDMUX_API int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t gid_index,
+				struct ibv_gid_entry *entry, uint32_t flags, size_t entry_size)
+{
+	if (flags || entry_size < sizeof(*entry))
+		return rdmux_as_errno(-EINVAL);
+	memset(entry, 0, entry_size);
+	entry->gid_index = gid_index;
+	entry->port_num = port_num;
+	entry->gid_type = IBV_GID_TYPE_IB;
+	return rdmux_as_errno(read_gid(port_num, gid_index, &entry->gid));
+}
+
+RDMUX_API ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+				       size_t max_entries, uint32_t flags, size_t entry_size)
+{
+	if (max_entries < RDMUX_GIDS)
+		return rdmux_refusal(EINVAL,
+				     "ibv_query_gid_table: there is room for %zu of %u GIDs",
+				     max_entries, RDMUX_GIDS);
+	for (unsigned i = 0; i < RDMUX_GIDS; i++) {
+		struct ibv_gid_entry *entry = (void *)((char *)entries + i * entry_size);
+		int error = _ibv_query_gid_ex(context, RDMUX_PORT, i, entry, flags, entry_size);
+
+		if (error)
+			return -error;
+	}
+	return RDMUX_GIDS;
+}
+
+RDMUX_API int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	int err = check_index(port_num, index, 1);
+
+	if (!err)
+		*pkey = htobe16(RDMUX_PKEY);
+	return rdmux_as_minus_one(err);
+}
+
+RDMUX_API int ibv_get_pkey_index(struct ibv_context *context, uint8_t port_num, __be16 pkey)
+{
+	if (port_num != RDMUX_PORT)
+		return rdmux_as_minus_one(-EINVAL);
+	return be16toh(pkey) == RDMUX_PKEY ? 0 : rdmux_as_minus_one(-ENOENT);
+}

@@ -1,0 +1,44 @@
+/* port.h: the device's one port, and how verbs addresses name a process. Safe from any thread. */
+#ifndef RDMUX_VERBS_BASE_PORT_H
+#define RDMUX_VERBS_BASE_PORT_H
+
+#include <infiniband/verbs.h>
+
+#include "core/endpoint.h"
+#include "net/address.h"
+
+#define RDMUX_PORT 1
+#define RDMUX_PORT_MTU IBV_MTU_4096
+#define RDMUX_PORT_MTU_BYTES 4096
+#define RDMUX_PKEY 0xffff
+/* Every entry is the host's address: programs written for RoCE pick an index up to 3. */
+#define RDMUX_GIDS 4
+#define RDMUX_QP_NUMBER_MASK 0xffffffu
+
+static inline uint8_t rdmux_mtu_shift(enum ibv_mtu mtu)
+{
+	return mtu - IBV_MTU_256 + 8;
+}
+
+static inline uint32_t rdmux_qp_number(uint16_t slot, uint16_t endpoint)
+{
+	return (uint32_t)slot << RDMUX_ENDPOINT_BITS | endpoint;
+}
+
+static inline uint16_t rdmux_qp_number_slot(uint32_t number)
+{
+	return (number >> RDMUX_ENDPOINT_BITS) % RDMUX_SLOTS;
+}
+
+static inline uint16_t rdmux_qp_number_endpoint(uint32_t number)
+{
+	return number % RDMUX_ENDPOINTS;
+}
+
+int rdmux_port_query(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+		     size_t size);
+
+/* 0 for our port; otherwise explains on behalf of @call. */
+int rdmux_port_check(uint32_t port, const char *call);
+
+#endif

@@ -1,0 +1,193 @@
+/*
+ * cq.h: completion queues.
+ *
+ * Ownership: a completion points into its work queue, which must purge the CQ before it goes.
+ * Threading: safe from any thread. A CQ's lock is taken after those of the engine and of a QP.
+ */
+#ifndef RDMUX_VERBS_CQ_CQ_H
+#define RDMUX_VERBS_CQ_CQ_H
+
+#include <infiniband/verbs.h>
+
+#include "runtime/status.h"
+#include "verbs/base/event_queue.h"
+
+/* What polling has given back to a work queue. The counts wrap. */
+struct rdmux_returns {
+	_Atomic uint32_t slots;
+	_Atomic uint32_t reads;           /* those of the slots that held a read or an atomic */
+	bool shared;                      /* more than one CQ adds to them */
+	struct rdmux_status_queue *shown; /* the work queue, in the status page */
+};
+
+struct rdmux_completion {
+	struct ibv_wc wc;
+	struct rdmux_returns *returns; /* NULL once it has been purged */
+	uint16_t slots, reads; /* its own, and those of the unsignalled requests before it */
+	uint32_t previous; /* the index of the one before it from the same side of the same QP */
+};
+
+/* Where armed CQs announce a completion. */
+struct rdmux_completion_channel {
+	struct ibv_comp_channel ibv;
+	struct rdmux_event_queue events;
+	atomic_uint users; /* CQs */
+};
+
+static inline struct rdmux_completion_channel *
+rdmux_completion_channel(struct ibv_comp_channel *channel)
+{
+	return rdmux_container_of(channel, struct rdmux_completion_channel, ibv);
+}
+
+enum rdmux_cq_arming {
+	RDMUX_CQ_UNARMED,
+	RDMUX_CQ_ARMED_FOR_SOLICITED,
+	RDMUX_CQ_ARMED_FOR_ANY,
+};
+
+struct rdmux_cq {
+	union {
+		struct ibv_cq ibv;
+		struct ibv_cq_ex ex;
+	};
+	void *newer_operations[8]; /* ibv_cq_ex grows */
+
+	struct rdmux_lock lock;
+	atomic_bool draining; /* the last poll found something */
+	atomic_bool overrun;
+	bool ignores_overrun;
+	uint32_t mask;         /* the ring's size less one, which is also its capacity */
+	_Atomic uint32_t sets; /* the poll sets of its QPs */
+	uint8_t own_set;       /* the one that was taken for it, or 0 */
+	_Atomic uint32_t pushed, polled;
+	uint32_t purged;    /* between those two, but never the oldest */
+	uint32_t unchained; /* so many of the oldest were moved, and have a stale `previous` */
+	struct rdmux_completion *ring;
+	uint64_t *times; /* of the ring's completions, or NULL if nobody asked; after the ring */
+	struct rdmux_status_endpoint *shown;
+	_Atomic enum rdmux_cq_arming arming;
+	struct rdmux_event *notification; /* while armed */
+
+	/* Held from ibv_start_poll to ibv_end_poll, between which programs may post. */
+	struct rdmux_lock iterating;
+	struct ibv_wc current;
+	uint64_t current_time;
+
+	struct ibv_pd *parent_domain; /* or NULL */
+	struct rdmux_cq_check *check; /* under --check */
+	atomic_uint users;            /* work queues */
+	struct rdmux_event_tally completion_events, async_events;
+};
+
+static inline struct rdmux_cq *rdmux_cq(struct ibv_cq *cq)
+{
+	return rdmux_container_of(cq, struct rdmux_cq, ibv);
+}
+
+static inline bool rdmux_cq_empty(const struct rdmux_cq *cq)
+{
+	/* Acquire, paired with a poll: it has given back the slots of what it took. */
+	return atomic_load_explicit(&cq->pushed, memory_order_relaxed) ==
+	       atomic_load_explicit(&cq->polled, memory_order_acquire);
+}
+
+/* Does the program have completions to handle, after which it may post more receives? */
+static inline bool rdmux_cq_behind(const struct rdmux_cq *cq)
+{
+	return !rdmux_cq_empty(cq) || atomic_load_explicit(&cq->draining, memory_order_relaxed);
+}
+
+/* Release, paired with the work queue's check for room: a slot has been read before its reuse. */
+static RDMUX_TEMPLATE void rdmux_returns_add(struct rdmux_returns *returns, uint32_t slots,
+					     uint32_t reads)
+{
+	if (rdmux_unlikely(returns->shared)) {
+		slots += atomic_fetch_add_explicit(&returns->slots, slots, memory_order_release);
+	} else {
+		slots += atomic_load_explicit(&returns->slots, memory_order_relaxed);
+		if (reads)
+			atomic_store_explicit(
+				&returns->reads,
+				atomic_load_explicit(&returns->reads, memory_order_relaxed) + reads,
+				memory_order_relaxed);
+		atomic_store_explicit(&returns->slots, slots, memory_order_release);
+	}
+	rdmux_status_set(&returns->shown->left, slots);
+}
+
+/*
+ * A poll that finds its CQ empty makes progress, and so produces most completions itself. They go
+ * straight to its array, which saves a copy and taking the CQ's lock twice.
+ */
+extern _Thread_local
+	__attribute__((tls_model("initial-exec"), visibility("hidden"))) struct rdmux_cq_reader {
+	const struct rdmux_cq *cq;
+	struct ibv_wc *first, *next, *end;
+} rdmux_cq_reader;
+
+/* The place of the next completion, with the lock held until it ends; NULL on an overrun. */
+struct rdmux_completion *rdmux_cq_begin_push(struct rdmux_cq *cq);
+void rdmux_cq_end_push(struct rdmux_cq *cq, struct rdmux_completion *completion, uint32_t *last,
+		       bool urgent);
+
+/* Field by field, so that a caller's completion never has to be put together in memory. */
+static RDMUX_TEMPLATE void rdmux_wc_copy(struct ibv_wc *to, const struct ibv_wc *from)
+{
+	to->wr_id = from->wr_id;
+	to->status = from->status;
+	to->opcode = from->opcode;
+	to->vendor_err = from->vendor_err;
+	to->byte_len = from->byte_len;
+	to->imm_data = from->imm_data;
+	to->qp_num = from->qp_num;
+	to->src_qp = from->src_qp;
+	to->wc_flags = from->wc_flags;
+	to->pkey_index = from->pkey_index;
+	to->slid = from->slid;
+	to->sl = from->sl;
+	to->dlid_path_bits = from->dlid_path_bits;
+}
+
+/* False if the CQ has overrun, and the completion is lost. *last is the QP's, for a purge. */
+static RDMUX_TEMPLATE bool rdmux_cq_push(struct rdmux_cq *cq,
+					 const struct rdmux_completion *completion, uint32_t *last,
+					 bool solicited)
+{
+	struct rdmux_cq_reader *reader = &rdmux_cq_reader;
+
+	if (reader->cq == cq && rdmux_likely(reader->next != reader->end && rdmux_cq_empty(cq))) {
+		rdmux_wc_copy(reader->next++, &completion->wc);
+		rdmux_returns_add(completion->returns, completion->slots, completion->reads);
+		atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
+		return true;
+	}
+
+	struct rdmux_completion *to = rdmux_cq_begin_push(cq);
+
+	if (rdmux_unlikely(!to))
+		return false;
+	rdmux_wc_copy(&to->wc, &completion->wc);
+	to->returns = completion->returns;
+	to->slots = completion->slots;
+	to->reads = completion->reads;
+	rdmux_cq_end_push(cq, to, last, solicited || completion->wc.status != IBV_WC_SUCCESS);
+	return true;
+}
+
+/* Removes the completions of one side of a QP, and gives their slots back. */
+void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last);
+/* The same for those of an SRQ. */
+void rdmux_cq_purge_queue(struct rdmux_cq *cq, const struct rdmux_returns *returns);
+
+/* Hold the CQ's lock. Closes the gaps that purges have left. */
+void rdmux_cq_compact(struct rdmux_cq *cq);
+
+/* The context's operations. */
+int rdmux_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
+int rdmux_cq_arm(struct ibv_cq *cq, int solicited_only);
+
+/* iterator.c. Gives the CQ ibv_start_poll and the calls that go with it. */
+void rdmux_cq_iterator_init(struct ibv_cq_ex *cq);
+
+#endif

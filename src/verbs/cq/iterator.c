@@ -1,0 +1,124 @@
+/* iterator.c: polls one completion at a time into the CQ, where the program reads its fields. */
+
+#include "util/clock.h"
+#include "verbs/cq/cq.h"
+
+static struct rdmux_cq *owner(struct ibv_cq_ex *ex)
+{
+	return rdmux_container_of(ex, struct rdmux_cq, ex);
+}
+
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	struct rdmux_cq *cq = owner(ex);
+	int found = rdmux_cq_poll(&cq->ibv, 1, &cq->current);
+
+	if (found <= 0)
+		return found ? -found : ENOENT;
+	ex->wr_id = cq->current.wr_id;
+	ex->status = cq->current.status;
+	return 0;
+}
+
+static void end_poll(struct ibv_cq_ex *ex)
+{
+	rdmux_unlock(&owner(ex)->iterating);
+}
+
+static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	struct rdmux_cq *cq = owner(ex);
+
+	if (attr && attr->comp_mask)
+		return EINVAL;
+
+	rdmux_lock(&cq->iterating);
+
+	int error = next_poll(ex);
+
+	if (error)
+		end_poll(ex);
+	return error;
+}
+
+static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.opcode;
+}
+
+static uint32_t read_vendor_err(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.vendor_err;
+}
+
+static uint32_t read_byte_len(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.byte_len;
+}
+
+static __be32 read_imm_data(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.imm_data;
+}
+
+static uint32_t read_qp_num(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.qp_num;
+}
+
+static uint32_t read_src_qp(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.src_qp;
+}
+
+static unsigned read_wc_flags(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.wc_flags;
+}
+
+static uint32_t read_slid(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.slid;
+}
+
+static uint8_t read_sl(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.sl;
+}
+
+static uint8_t read_dlid_path_bits(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current.dlid_path_bits;
+}
+
+static uint64_t read_timestamp(struct ibv_cq_ex *ex)
+{
+	return owner(ex)->current_time;
+}
+
+static uint64_t read_wall_clock(struct ibv_cq_ex *ex)
+{
+	struct timespec wall;
+
+	clock_gettime(CLOCK_REALTIME, &wall);
+	return wall.tv_sec * RDMUX_SECOND + wall.tv_nsec - (rdmux_now() - read_timestamp(ex));
+}
+
+void rdmux_cq_iterator_init(struct ibv_cq_ex *cq)
+{
+	cq->start_poll = start_poll;
+	cq->next_poll = next_poll;
+	cq->end_poll = end_poll;
+	cq->read_opcode = read_opcode;
+	cq->read_vendor_err = read_vendor_err;
+	cq->read_byte_len = read_byte_len;
+	cq->read_imm_data = read_imm_data;
+	cq->read_qp_num = read_qp_num;
+	cq->read_src_qp = read_src_qp;
+	cq->read_wc_flags = read_wc_flags;
+	cq->read_slid = read_slid;
+	cq->read_completion_ts = read_timestamp;
+	cq->read_completion_wallclock_ns = read_wall_clock;
+	cq->read_sl = read_sl;
+	cq->read_dlid_path_bits = read_dlid_path_bits;
+}

@@ -1,0 +1,162 @@
+/* check.c: the checking forms of the calls that programs make through function pointers. */
+#include <stdlib.h>
+
+#include "runtime/engine.h"
+#include "verbs/memory/mr.h"
+#include "verbs/objects/objects.h"
+#include "verbs/post/post.h"
+#include "verbs/qp/qp.h"
+#include "verbs/rq/srq.h"
+
+/* For how long a completion may lie in an armed CQ before we look for a sleeper. */
+#define NEGLECT RDMUX_SECOND
+
+/* What is kept for a CQ. */
+struct rdmux_cq_check {
+	struct rdmux_cq *cq;
+	struct ibv_cq_ex plain; /* the operations that ours call */
+	struct rdmux_call arming;
+	uint32_t polled; /* when the timer was started */
+	struct rdmux_timer timer;
+};
+
+static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
+{
+	int found = rdmux_cq_poll(cq, count, wc);
+
+	if (found > 0)
+		rdmux_check_polled(wc, found);
+	return found;
+}
+
+static struct rdmux_cq *cq_of(struct ibv_cq_ex *ex)
+{
+	return rdmux_cq(ibv_cq_ex_to_cq(ex));
+}
+
+static int step_taken(struct ibv_cq_ex *ex, int error)
+{
+	if (!error)
+		rdmux_check_polled(&cq_of(ex)->current, 1);
+	return error;
+}
+
+static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
+{
+	return step_taken(ex, cq_of(ex)->check->plain.start_poll(ex, attr));
+}
+
+static int next_poll(struct ibv_cq_ex *ex)
+{
+	return step_taken(ex, cq_of(ex)->check->plain.next_poll(ex));
+}
+
+/* A new completion disarms the CQ, so all that an armed one holds came before the arming. */
+static bool holds_missed_completion(struct rdmux_cq *cq)
+{
+	rdmux_lock(&cq->lock);
+
+	bool missed = cq->arming == RDMUX_CQ_ARMED_FOR_ANY && !rdmux_cq_empty(cq);
+
+	rdmux_unlock(&cq->lock);
+	return missed;
+}
+
+static void watch_for_sleeper(struct rdmux_cq_check *check)
+{
+	check->polled = check->cq->polled;
+	rdmux_timer_start(&check->timer, NEGLECT);
+}
+
+static void look_for_sleeper(struct rdmux_timer *timer)
+{
+	struct rdmux_cq_check *check = rdmux_container_of(timer, struct rdmux_cq_check, timer);
+	struct rdmux_cq *cq = check->cq;
+
+	if (!holds_missed_completion(cq))
+		return;
+	if (check->polled != cq->polled || !rdmux_check_has_sleeper(cq->ibv.channel->fd))
+		watch_for_sleeper(check);
+	else
+		rdmux_check_report(
+			&check->arming, NULL,
+			"the program is asleep on a completion channel, but CQ %p holds a "
+			"completion that came before it was armed, and so raises no "
+			"event; poll until the CQ is empty after ibv_req_notify_cq, and "
+			"only then sleep",
+			(void *)&cq->ibv);
+}
+
+static int arm(struct ibv_cq *cq, int solicited_only)
+{
+	struct rdmux_cq_check *check = rdmux_cq(cq)->check;
+	int error = rdmux_cq_arm(cq, solicited_only);
+	struct rdmux_call call;
+
+	if (error || !check || !holds_missed_completion(check->cq))
+		return error;
+	rdmux_call_capture(&call, "ibv_req_notify_cq");
+	rdmux_engine_lock();
+	check->arming = call;
+	watch_for_sleeper(check);
+	rdmux_engine_unlock();
+	return 0;
+}
+
+/* Without memory the CQ goes unchecked. */
+void rdmux_check_cq(struct rdmux_cq *cq)
+{
+	if (!rdmux_checking() || !(cq->check = calloc(1, sizeof(*cq->check))))
+		return;
+	cq->check->cq = cq;
+	cq->check->plain = cq->ex;
+	rdmux_timer_init(&cq->check->timer, look_for_sleeper);
+	cq->ex.start_poll = start_poll;
+	cq->ex.next_poll = next_poll;
+}
+
+void rdmux_check_cq_gone(struct rdmux_cq *cq)
+{
+	if (!cq->check)
+		return;
+	rdmux_engine_lock();
+	rdmux_timer_stop(&cq->check->timer);
+	rdmux_engine_unlock();
+	free(cq->check);
+}
+
+/* So that the report has the post's stack. The buffers are looked at again when they are used. */
+static void check_receives(const struct ibv_recv_wr *wr, uint32_t domain, const char *name)
+{
+	struct iovec iov[RDMUX_MAX_SGE];
+	struct rdmux_call call = { .name = name };
+
+	rdmux_engine_lock();
+	for (; wr; wr = wr->next)
+		if ((unsigned)wr->num_sge <= RDMUX_MAX_SGE)
+			rdmux_check_buffers(wr->sg_list, wr->num_sge, domain, name, &call, iov);
+	rdmux_engine_unlock();
+}
+
+static int post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	check_receives(wr, rdmux_qp(qp)->domain, "ibv_post_recv");
+	return rdmux_post_receive(qp, wr, bad_wr);
+}
+
+static int post_shared(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+{
+	check_receives(wr, rdmux_srq(srq)->queue.domain, "ibv_post_srq_recv");
+	return rdmux_srq_post(srq, wr, bad_wr);
+}
+
+void rdmux_check_context(struct ibv_context *context)
+{
+	if (!rdmux_checking())
+		return;
+	context->ops.poll_cq = poll_cq;
+	context->ops.req_notify_cq = arm;
+
+	context->ops.post_recv = post_receive;
+	context->ops.post_srq_recv = post_shared;
+}

@@ -1,0 +1,164 @@
+/* srq.c: shared receive queues. */
+#include "verbs/rq/srq.h"
+
+#include <stdlib.h>
+
+#include "debug/check/objects.h"
+#include "init/start.h"
+#include "runtime/engine.h"
+#include "verbs/base/pd.h"
+#include "verbs/base/result.h"
+#include "verbs/objects/objects.h"
+#include "verbs/xrc/target.h"
+
+#define XRC_FIELDS                                                                                 \
+	(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |                  \
+	 IBV_SRQ_INIT_ATTR_CQ)
+
+static int check(const struct ibv_srq_attr *attr)
+{
+	if (!attr->max_wr || attr->max_wr > RDMUX_MAX_WR)
+		return rdmux_refusal(EINVAL,
+				     "ibv_create_srq: max_wr is %u, but must be from 1 to %u",
+				     attr->max_wr, RDMUX_MAX_WR);
+	if (attr->max_sge > RDMUX_MAX_SGE)
+		return rdmux_refusal(EINVAL, "ibv_create_srq: max_sge is %u, but the most is %u",
+				     attr->max_sge, RDMUX_MAX_SGE);
+	return 0;
+}
+
+RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+{
+	struct ibv_srq_attr *attr = &srq_init_attr->attr;
+	int err = check(attr);
+
+	if (!err)
+		err = rdmux_engine_start();
+	if (err)
+		return rdmux_as_null(err);
+
+	struct rdmux_srq *srq = calloc(1, sizeof(*srq));
+
+	if (!srq)
+		return NULL;
+	err = rdmux_receive_queue_init(&srq->queue, pd, attr->max_wr, RDMUX_MAX(attr->max_sge, 1));
+	if (err) {
+		free(srq);
+		return rdmux_as_null(err);
+	}
+	srq->queue.returns.shared = true;
+	srq->ibv = (struct ibv_srq){
+		.context = pd->context,
+		.srq_context = srq_init_attr->srq_context,
+		.pd = pd,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.cond = PTHREAD_COND_INITIALIZER,
+	};
+	srq->events = RDMUX_EVENT_TALLY(&srq->ibv, events_completed);
+	attr->max_sge = srq->queue.max_sge;
+	rdmux_pd(pd)->users++;
+	rdmux_object_made(&srq->ibv, "an SRQ", "ibv_create_srq");
+	srq->shown = rdmux_status_endpoint_open();
+	srq->queue.returns.shown = &srq->shown->queues[RDMUX_STATUS_RECEIVES];
+	rdmux_queue_show(srq->shown, "SRQ", &srq->ibv, RDMUX_STATUS_RECEIVES, srq->queue.depth);
+	return &srq->ibv;
+}
+
+static int check_extended(const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type type)
+{
+	if (attr->comp_mask & ~XRC_FIELDS || (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC))
+		return -EOPNOTSUPP;
+	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
+		return rdmux_refusal(EINVAL, "ibv_create_srq_ex: there is no PD; set pd, and "
+					     "IBV_SRQ_INIT_ATTR_PD in comp_mask");
+	if (type == IBV_SRQT_XRC && (attr->comp_mask != XRC_FIELDS || !attr->xrcd || !attr->cq))
+		return rdmux_refusal(EINVAL, "ibv_create_srq_ex: an XRC SRQ needs xrcd and cq, and "
+					     "their bits in comp_mask");
+	return 0;
+}
+
+struct ibv_srq *rdmux_srq_create_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
+{
+	enum ibv_srq_type type =
+		attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
+	struct ibv_srq_init_attr plain = { attr->srq_context, attr->attr };
+	int err = check_extended(attr, type);
+	struct ibv_srq *srq = err ? rdmux_as_null(err) : ibv_create_srq(attr->pd, &plain);
+
+	if (!srq)
+		return NULL;
+	err = type == IBV_SRQT_XRC ? rdmux_xrc_srq_open(rdmux_srq(srq), attr->xrcd, attr->cq) : 0;
+	if (err) {
+		ibv_destroy_srq(srq);
+		return rdmux_as_null(err);
+	}
+	attr->attr = plain.attr;
+	return srq;
+}
+
+RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
+{
+	struct rdmux_srq *srq = rdmux_srq(ibv_srq);
+	int err = rdmux_check_unused(&srq->users, "ibv_destroy_srq", "QPs");
+
+	if (err)
+		return rdmux_as_errno(err);
+	if (srq->xrcd)
+		rdmux_xrc_srq_close(srq);
+	rdmux_event_queue_settle(&rdmux_context(ibv_srq->context)->events, &srq->events,
+				 "ibv_destroy_srq", "ibv_ack_async_event");
+	rdmux_object_gone(ibv_srq);
+	rdmux_receive_queue_destroy(&srq->queue);
+	rdmux_pd(ibv_srq->pd)->users--;
+	rdmux_status_endpoint_close(srq->shown);
+	free(srq);
+	return 0;
+}
+
+static int modify(struct rdmux_srq *srq, const struct ibv_srq_attr *attr, int mask)
+{
+	if (mask & ~IBV_SRQ_LIMIT)
+		return rdmux_refusal(EINVAL, "ibv_modify_srq: only IBV_SRQ_LIMIT can be changed; "
+					     "the device cannot resize an SRQ");
+	if (!mask)
+		return 0;
+	if (attr->srq_limit > srq->queue.depth)
+		return rdmux_refusal(EINVAL,
+				     "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
+				     attr->srq_limit, srq->queue.depth);
+	rdmux_engine_lock();
+	srq->limit = attr->srq_limit;
+	rdmux_engine_unlock();
+	return 0;
+}
+
+RDMUX_API int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
+{
+	return rdmux_as_errno(modify(rdmux_srq(srq), srq_attr, srq_attr_mask));
+}
+
+RDMUX_API int ibv_query_srq(struct ibv_srq *ibv_srq, struct ibv_srq_attr *srq_attr)
+{
+	const struct rdmux_srq *srq = rdmux_srq(ibv_srq);
+
+	rdmux_engine_lock();
+	*srq_attr = (struct ibv_srq_attr){ srq->queue.depth, srq->queue.max_sge, srq->limit };
+	rdmux_engine_unlock();
+	return 0;
+}
+
+/* DC programs ask for the number of a plain SRQ too, though no request can name one. */
+int rdmux_srq_number(struct ibv_srq *srq, uint32_t *number)
+{
+	*number = srq->handle;
+	return 0;
+}
+
+RDMUX_FLAT int rdmux_srq_post(struct ibv_srq *srq, struct ibv_recv_wr *wr,
+			      struct ibv_recv_wr **bad_wr)
+{
+	if (rdmux_likely(rdmux_receive_queue_try_post(&rdmux_srq(srq)->queue, wr)))
+		return 0;
+	return rdmux_as_errno(
+		rdmux_receive_queue_post(&rdmux_srq(srq)->queue, wr, bad_wr, "ibv_post_srq_recv"));
+}

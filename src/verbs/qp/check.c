@@ -1,0 +1,199 @@
+/* check.c: watches each send request's buffers, from its post to the poll that covers it. */
+#include <inttypes.h>
+
+#include "debug/check/inflight.h"
+#include "debug/check/terms.h"
+#include "runtime/engine.h"
+#include "verbs/base/port.h"
+#include "verbs/memory/keys.h"
+#include "verbs/memory/mr.h"
+#include "verbs/qp/qp.h"
+#include "verbs/qp/wqe.h"
+
+#define ID_NAME "wr_id"
+
+/* On many adapters the two keys of an MR are equal, so that either passes for the other. */
+static void check_keys(const struct rdmux_qp *qp, struct rdmux_wqe *wqe,
+		       const struct rdmux_call *call)
+{
+	const struct rdmux_opcode *opcode = wqe->opcode;
+	uint32_t rkey = (uint32_t)wqe->request.key;
+	bool remote = opcode->operation != RDMUX_SEND && opcode->operation != RDMUX_LOCAL &&
+		      wqe->request.length;
+	uint32_t index = remote ? rkey >> RDMUX_KEY_INDEX_SHIFT : 0;
+
+	if (index && index < RDMUX_KEYS)
+		rdmux_check_report(
+			call, NULL,
+			"QP %#x: the %s with wr_id %#" PRIx64
+			" has the lkey %#x as its rkey; have the peer send its MR's rkey",
+			qp->ibv.qp_num, opcode->name, wqe->wr_id, rkey);
+	for (unsigned i = 0; i < wqe->lkey_count; i++) {
+		uint32_t key = rdmux_wqe_lkeys(wqe)[i];
+
+		if (wqe->iov[i].iov_len && key > RDMUX_RKEY_BIT &&
+		    rdmux_lkey_live(key - RDMUX_RKEY_BIT))
+			rdmux_check_report(call, NULL,
+					   "QP %#x: the %s with wr_id %#" PRIx64
+					   " has the rkey %#x as an lkey; give the MR's lkey",
+					   qp->ibv.qp_num, opcode->name, wqe->wr_id, key);
+	}
+}
+
+static void check_terms(const struct rdmux_qp *qp, bool fetches, const struct rdmux_call *call)
+{
+	if (!qp->type->addressed)
+		rdmux_terms_check_peer(&qp->channel, fetches, call);
+}
+
+static void watch(struct rdmux_qp *qp, struct rdmux_wqe *wqe, const struct rdmux_call *call,
+		  struct rdmux_list *inflights)
+{
+	const struct rdmux_opcode *opcode = wqe->opcode;
+	struct ibv_sge sges[RDMUX_MAX_SGE];
+	struct iovec iov[RDMUX_MAX_SGE];
+
+	for (unsigned i = 0; i < wqe->lkey_count; i++)
+		sges[i] = rdmux_wqe_sge(wqe, i);
+	check_keys(qp, wqe, call);
+	check_terms(qp, opcode->fetches, call);
+
+	/* Completions that overrun their CQ are never polled. */
+	bool watched =
+		rdmux_check_buffers(sges, wqe->lkey_count, qp->domain, call->name, call, iov) &&
+		(opcode->fetches || !rdmux_cq(qp->ibv.send_cq)->ignores_overrun);
+	struct rdmux_inflight *inflight =
+		rdmux_inflight_begin(call, iov, watched ? wqe->lkey_count : 0, opcode->fetches);
+
+	if (!inflight)
+		return;
+	inflight->id = wqe->wr_id;
+	inflight->serial = qp->sends.posted;
+	inflight->what = opcode->name;
+	rdmux_list_append(inflights, &inflight->node);
+}
+
+/* Stops watching the requests whose slots have come back. Those that failed are not checked. */
+static void settle(struct rdmux_qp *qp, bool success)
+{
+	uint32_t returned = qp->sends.returns.slots;
+
+	rdmux_list_for_each(node, &qp->sends.inflights) {
+		struct rdmux_inflight *inflight = rdmux_inflight_of(node);
+
+		if ((int32_t)(inflight->serial - returned) >= 0)
+			return;
+		if (!success) {
+			rdmux_inflight_cancel(inflight);
+			continue;
+		}
+		/* The link may not have been up at the post. */
+		if (inflight->call.depth)
+			check_terms(qp, inflight->fills, &inflight->call);
+		rdmux_inflight_end(inflight, ID_NAME);
+	}
+}
+
+/* Where the adapter acknowledges nothing, a program may take the peer's answer for a completion. */
+static void settle_by_answer(struct rdmux_qp *qp)
+{
+	rdmux_list_for_each(node, &qp->sends.inflights)
+		rdmux_inflight_end(rdmux_inflight_of(node), ID_NAME);
+}
+
+void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
+			const char *name)
+{
+	struct rdmux_list inflights = RDMUX_LIST_INIT(inflights);
+	struct rdmux_call call = { .name = name };
+	bool has_source = false;
+
+	if (rdmux_cq(qp->ibv.send_cq)->ignores_overrun)
+		settle(qp, false);
+	for (struct rdmux_wqe *wqe = first; count--; wqe = rdmux_send_after(&qp->sends, wqe)) {
+		has_source |= wqe->lkey_count && !wqe->opcode->fetches;
+		if (rdmux_qp_state(qp) == IBV_QPS_RTS)
+			watch(qp, wqe, &call, &inflights);
+		rdmux_send_submit(qp, wqe, rdmux_form_of(wqe));
+	}
+	/*
+	 * Only now, so that the request travels meanwhile, and only if it may be reported later: a
+	 * stack trace takes many times as long as a read or an inline write on the direct path.
+	 */
+	if (has_source || rdmux_send_queued(&qp->sends))
+		rdmux_call_capture(&call, name);
+	rdmux_list_for_each(node, &inflights)
+		rdmux_inflight_of(node)->call = call;
+	rdmux_list_splice(&qp->sends.inflights, &inflights);
+}
+
+void rdmux_check_polled(const struct ibv_wc *wc, int count)
+{
+	rdmux_engine_lock();
+	for (int i = 0; i < count; i++) {
+		struct rdmux_qp *qp = rdmux_qp_find(wc[i].qp_num);
+
+		if (!qp)
+			continue;
+		rdmux_lock(&qp->lock);
+		settle(qp, wc[i].status == IBV_WC_SUCCESS);
+		if (!qp->type->reliable && wc[i].status == IBV_WC_SUCCESS &&
+		    wc[i].opcode & IBV_WC_RECV)
+			settle_by_answer(qp);
+		rdmux_unlock(&qp->lock);
+	}
+	rdmux_engine_unlock();
+}
+
+/* The first record from @node on that could be that of @wqe. */
+static struct rdmux_inflight *find_inflight(struct rdmux_qp *qp, struct rdmux_list *node,
+					    const struct rdmux_wqe *wqe)
+{
+	uint32_t oldest = qp->sends.posted - rdmux_send_queued(&qp->sends);
+
+	for (; node != &qp->sends.inflights; node = node->next) {
+		struct rdmux_inflight *inflight = rdmux_inflight_of(node);
+
+		if ((int32_t)(inflight->serial - oldest) >= 0 && inflight->id == wqe->wr_id)
+			return inflight;
+	}
+	return NULL;
+}
+
+/* The engine is about to read the buffers of requests that were posted some time ago. */
+static void check_still_mapped(struct rdmux_qp *qp, struct rdmux_request *request,
+			       struct rdmux_inflight *inflight)
+{
+	while (inflight) {
+		struct rdmux_wqe *wqe = rdmux_wqe_of(request);
+
+		if (!rdmux_inflight_is_mapped(inflight, ID_NAME))
+			for (unsigned i = 0; i < wqe->lkey_count; i++)
+				rdmux_check_invalidate(rdmux_wqe_lkeys(wqe)[i]);
+		request = request->next;
+		inflight = request ? find_inflight(qp, inflight->node.next, rdmux_wqe_of(request))
+				   : NULL;
+	}
+}
+
+void rdmux_check_repeating(struct rdmux_channel *channel, bool unready)
+{
+	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
+	struct rdmux_inflight *inflight =
+		find_inflight(qp, qp->sends.inflights.next, rdmux_wqe_of(channel->head));
+	uint64_t now = rdmux_now();
+
+	if (!inflight)
+		return;
+	check_still_mapped(qp, channel->head, inflight);
+	if (!unready || !inflight->refused_at)
+		inflight->refused_at = unready ? now : 0;
+	else if (now - inflight->refused_at >= RDMUX_CHECK_PATIENCE_SECONDS * RDMUX_SECOND)
+		rdmux_check_report(&inflight->call, NULL,
+				   "QP %#x: the %s with wr_id %#" PRIx64
+				   " has been stuck for %d seconds, because QP %#x has no receive "
+				   "posted; post one there before sending",
+				   qp->ibv.qp_num, inflight->what, inflight->id,
+				   RDMUX_CHECK_PATIENCE_SECONDS,
+				   rdmux_qp_number(channel->peer.slot, channel->endpoint));
+}

@@ -1,0 +1,37 @@
+/*
+ * destinations.h: the channels of an addressed QP, one for each QP that it has lately sent to.
+ * Threading: hold the QP's lock.
+ */
+#ifndef RDMUX_VERBS_QP_DESTINATIONS_H
+#define RDMUX_VERBS_QP_DESTINATIONS_H
+
+#include "core/channel.h"
+#include "util/hash_table.h"
+#include "verbs/base/ah.h"
+
+struct rdmux_qp;
+
+struct rdmux_destinations {
+	struct rdmux_hash_table hash;
+	size_t sweep_at; /* the count at which idle destinations are reclaimed */
+	struct rdmux_task sweep;
+};
+
+void rdmux_destinations_init(struct rdmux_destinations *table);
+
+/* The open channel to a QP, or NULL if there is no memory for one. */
+struct rdmux_channel *
+rdmux_destination_channel(struct rdmux_qp *qp, const struct rdmux_route *route, uint32_t qp_number);
+
+/* Of a channel from a table: has its QP carried out a request, and was the last with @token? */
+bool rdmux_destination_took(struct rdmux_channel *channel, uint64_t token);
+void rdmux_destination_note_taken(struct rdmux_channel *channel, uint64_t token);
+
+/* @visit may close a channel, which stays in the table, but add none. */
+void rdmux_destinations_visit(struct rdmux_destinations *table,
+			      void (*visit)(struct rdmux_channel *channel));
+
+/* Hold the engine lock too, and not within a channel's callback. Closes and frees them all. */
+void rdmux_destinations_clear(struct rdmux_destinations *table);
+
+#endif

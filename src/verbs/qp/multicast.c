@@ -1,0 +1,163 @@
+/* multicast.c: attaching QPs to groups, and taking a datagram round a group's members. */
+#include "verbs/qp/multicast.h"
+
+#include <stdlib.h>
+
+#include "cm/group.h"
+#include "init/start.h"
+#include "runtime/engine.h"
+#include "util/hash.h"
+#include "verbs/base/port.h"
+#include "verbs/base/result.h"
+
+struct attachment {
+	struct rdmux_list node;
+	struct in6_addr group;
+	uint16_t lid;
+	struct rdmux_membership membership;
+};
+
+static unsigned attachment_count;
+
+static struct attachment *attachment_at(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct attachment, node);
+}
+
+/* Only members are sent a datagram, so this need only tell one QP's groups apart. */
+static uint64_t tag_of(const struct in6_addr *group)
+{
+	return (uint64_t)rdmux_hash(RDMUX_HASH_START, group, sizeof(*group))
+	       << RDMUX_TAG_GROUP_SHIFT;
+}
+
+const struct in6_addr *rdmux_multicast_group(struct rdmux_qp *qp,
+					     const struct rdmux_message *message)
+{
+	rdmux_list_for_each(node, &qp->attachments) {
+		const struct in6_addr *group = &attachment_at(node)->group;
+
+		if (!((tag_of(group) ^ message->tag) >> RDMUX_TAG_GROUP_SHIFT))
+			return group;
+	}
+	return NULL;
+}
+
+static struct attachment *find(struct rdmux_qp *qp, const struct in6_addr *group)
+{
+	rdmux_list_for_each(node, &qp->attachments) {
+		if (IN6_ARE_ADDR_EQUAL(&attachment_at(node)->group, group))
+			return attachment_at(node);
+	}
+	return NULL;
+}
+
+static int attach(struct rdmux_qp *qp, const struct in6_addr *group, uint16_t lid)
+{
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		return rdmux_refusal(EINVAL, "ibv_attach_mcast: QP %#x is of type %s, not UD",
+				     qp->ibv.qp_num, qp->type->name);
+	if (!IN6_IS_ADDR_MULTICAST(group))
+		return rdmux_refusal(EINVAL, "ibv_attach_mcast: a multicast GID starts with 0xff");
+	if (find(qp, group))
+		return 0;
+	if (attachment_count == RDMUX_MAX_ATTACHMENTS)
+		return rdmux_refusal(ENOMEM, "ibv_attach_mcast: a process can have %u attachments",
+				     RDMUX_MAX_ATTACHMENTS);
+
+	struct attachment *attachment = malloc(sizeof(*attachment));
+
+	if (!attachment)
+		return -ENOMEM;
+
+	int err = rdmux_group_join(&attachment->membership, group, qp->ibv.qp_num);
+
+	if (err) {
+		free(attachment);
+		return rdmux_refusal(-err, "ibv_attach_mcast: cannot announce QP %#x: %s",
+				     qp->ibv.qp_num, strerror(-err));
+	}
+	attachment->group = *group;
+	attachment->lid = lid;
+	rdmux_list_append(&qp->attachments, &attachment->node);
+	attachment_count++;
+	return 0;
+}
+
+static void forget(struct attachment *attachment)
+{
+	rdmux_group_leave(&attachment->membership);
+	rdmux_list_remove(&attachment->node);
+	attachment_count--;
+	free(attachment);
+}
+
+static int detach(struct rdmux_qp *qp, const struct in6_addr *group, uint16_t lid)
+{
+	struct attachment *attachment = find(qp, group);
+
+	if (!attachment || attachment->lid != lid)
+		return rdmux_refusal(
+			EINVAL, "ibv_detach_mcast: QP %#x is not attached with that GID and LID",
+			qp->ibv.qp_num);
+	forget(attachment);
+	return 0;
+}
+
+void rdmux_multicast_detach_all(struct rdmux_qp *qp)
+{
+	rdmux_list_for_each(node, &qp->attachments)
+		forget(attachment_at(node));
+}
+
+static int change(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid,
+		  int (*how)(struct rdmux_qp *qp, const struct in6_addr *group, uint16_t lid))
+{
+	struct in6_addr group;
+	int err = rdmux_engine_start();
+
+	if (err)
+		return rdmux_as_errno(err);
+	memcpy(&group, gid->raw, sizeof(group));
+	rdmux_engine_lock();
+	err = how(rdmux_qp(qp), &group, lid);
+	rdmux_engine_unlock();
+	return rdmux_as_errno(err);
+}
+
+RDMUX_API int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return change(qp, gid, lid, attach);
+}
+
+RDMUX_API int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+{
+	return change(qp, gid, lid, detach);
+}
+
+static void visit_next(struct rdmux_qp *qp, struct rdmux_wqe *wqe, uint32_t visited)
+{
+	const struct rdmux_route here = { .host = rdmux_engine_identity()->address.host,
+					  .exists = true };
+	uint32_t member = rdmux_group_next(&wqe->route.host, visited);
+	struct rdmux_channel *channel =
+		member ? rdmux_destination_channel(qp, &here, member) : NULL;
+
+	if (channel)
+		rdmux_channel_post(channel, &wqe->request);
+	else
+		rdmux_send_finish(qp, wqe, member ? IBV_WC_GENERAL_ERR : IBV_WC_SUCCESS);
+}
+
+void rdmux_multicast_send(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
+{
+	wqe->request.marks |= RDMUX_MARK_MULTICAST;
+	wqe->request.tag |= tag_of(&wqe->route.host);
+	visit_next(qp, wqe, 0);
+}
+
+void rdmux_multicast_sent(struct rdmux_channel *channel, struct rdmux_wqe *wqe)
+{
+	visit_next(rdmux_qp_of_channel(channel), wqe,
+		   rdmux_qp_number(channel->peer.slot, channel->endpoint));
+}

@@ -1,0 +1,456 @@
+/* responder.c: matches messages with receives, and fails the QP as an adapter's responder does. */
+#include "verbs/qp/qp.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "runtime/engine.h"
+#include "util/clock.h"
+#include "util/iov.h"
+#include "verbs/base/port.h"
+#include "verbs/base/result.h"
+#include "verbs/memory/keys.h"
+#include "verbs/memory/mr.h"
+#include "verbs/qp/multicast.h"
+#include "verbs/qp/window.h"
+#include "verbs/rq/srq.h"
+
+#define GRH_VERSION (6u << 28)
+#define GRH_FLOW_MASK ((1u << 28) - 1)
+#define GRH_NEXT_HEADER_IBA 0x1b
+/* What a GRH's length counts besides the payload: BTH, DETH and the invariant CRC. */
+#define DATAGRAM_OVERHEAD (12 + 8 + 4)
+
+#define RARE_MARKS (RDMUX_MARK_MULTICAST | RDMUX_MARK_INVALIDATE)
+
+static struct rdmux_receive *receive_of(uintptr_t cookie)
+{
+	return (struct rdmux_receive *)cookie;
+}
+
+static uint32_t sender(const struct rdmux_message *message)
+{
+	return rdmux_qp_number(message->from->slot, message->source);
+}
+
+/* Ends a receive with @completion, of which the caller has set what depends on the message. */
+static RDMUX_TEMPLATE void report(struct rdmux_qp *qp, uint64_t wr_id,
+				  struct rdmux_completion *completion, bool solicited)
+{
+	completion->wc.wr_id = wr_id;
+	completion->wc.qp_num = qp->ibv.qp_num;
+	completion->returns = &qp->receives->returns;
+	completion->slots = 1;
+	rdmux_qp_report(qp, qp->receive_cq, completion, &qp->last_receive, solicited);
+}
+
+static void report_error(struct rdmux_qp *qp, uint64_t wr_id, enum ibv_wc_status status)
+{
+	report(qp, wr_id,
+	       &(struct rdmux_completion){ .wc.status = status, .wc.opcode = IBV_WC_RECV }, false);
+}
+
+/* A receive was taken, which may have left fewer than the limit. */
+static RDMUX_APART void check_limit(struct rdmux_srq *srq)
+{
+	if (rdmux_receive_queue_count(&srq->queue) >= srq->limit)
+		return;
+	srq->limit = 0;
+	rdmux_context_raise(srq->ibv.context, &srq->events,
+			    (struct ibv_async_event){ .element.srq = &srq->ibv,
+						      .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
+}
+
+/* Each returns the receive's wr_id. */
+static uint64_t take(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe)
+{
+	uint64_t wr_id = wqe->wr_id;
+
+	rdmux_receive_take_off(qp->receives);
+	if (qp->srq && rdmux_unlikely(qp->srq->limit))
+		check_limit(qp->srq);
+	return wr_id;
+}
+
+static uint64_t finish(struct rdmux_receive *receive)
+{
+	uint64_t wr_id = receive->wqe->wr_id;
+
+	rdmux_receive_free(receive);
+	return wr_id;
+}
+
+/* A message that is too long is its sender's fault, and an unreliable QP outlives that. */
+static RDMUX_COLD void fail_receive(struct rdmux_qp *qp, uint64_t wr_id, enum ibv_wc_status status,
+				    const char *cause)
+{
+	rdmux_explain("QP %#x: receive with wr_id %#" PRIx64 " failed with \"%s\": %s",
+		      qp->ibv.qp_num, wr_id, ibv_wc_status_str(status), cause);
+	rdmux_status_error(qp->shown, ibv_wc_status_str(status));
+
+	/* Whoever polls the error must find the QP in ERR when posting. */
+	rdmux_lock(&qp->lock);
+	report_error(qp, wr_id, status);
+	if (!qp->type->refused && (qp->type->reliable || status != IBV_WC_LOC_LEN_ERR))
+		rdmux_qp_enter(qp, IBV_QPS_ERR);
+	rdmux_unlock(&qp->lock);
+}
+
+/* min_rnr_timer counts 10, 20, 30, 40, 60, 80, 120... microseconds, and 0 comes after 31. */
+static uint64_t rnr_delay(unsigned code)
+{
+	uint64_t unit = 10 * RDMUX_MICROSECOND;
+
+	if (code == 1)
+		return unit;
+	code = code ? code : 32;
+	return unit * (2 + code % 2) << (code / 2 - 1);
+}
+
+static RDMUX_COLD bool refuse_unready(struct rdmux_qp *qp, struct rdmux_syndrome *refusal)
+{
+	if (!rdmux_engine_is_exclusive())
+		return false;
+	if (qp->type->reliable)
+		rdmux_receive_queue_await(qp->receives, &qp->starved);
+	/* No wire paces the sender, so a receiver that is only behind must not lose datagrams. */
+	if (!qp->type->reliable && rdmux_cq_behind(rdmux_cq(qp->receive_cq)))
+		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
+	return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, rnr_delay(qp->attr.min_rnr_timer));
+}
+
+static RDMUX_COLD bool refuse_buffer(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
+				     const struct ibv_sge *sge, struct rdmux_syndrome *refusal)
+{
+	char text[RDMUX_KEY_TEXT];
+
+	if (!rdmux_engine_is_exclusive())
+		return false;
+
+	const char *cause = rdmux_sge_fault_text(sge, qp->receives->domain, true, text);
+
+	fail_receive(qp, take(qp, wqe), IBV_WC_LOC_PROT_ERR, cause);
+	return rdmux_refuse(refusal, RDMUX_REASON_BAD_RECEIVE, 0);
+}
+
+static RDMUX_COLD bool refuse_length(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
+				     const struct rdmux_message *message, uint64_t room,
+				     struct rdmux_syndrome *refusal)
+{
+	char text[RDMUX_KEY_TEXT];
+
+	if (!rdmux_engine_is_exclusive())
+		return false;
+	snprintf(text, sizeof(text),
+		 "QP %#x sent %" PRIu64 " bytes%s, but it has room for %" PRIu64
+		 "; post larger receives",
+		 sender(message), message->length,
+		 qp->type->grh_room ? ", which come after 40 for a GRH" : "", room);
+	fail_receive(qp, take(qp, wqe), IBV_WC_LOC_LEN_ERR, text);
+	return rdmux_refuse(refusal, RDMUX_REASON_RECEIVE_TOO_SMALL, message->length, room);
+}
+
+/* NULL for a multicast datagram that was under way when the QP left its group. */
+static const struct in6_addr *destination_of(struct rdmux_qp *qp,
+					     const struct rdmux_message *message)
+{
+	if (message->marks & RDMUX_MARK_MULTICAST)
+		return rdmux_multicast_group(qp, message);
+	return &rdmux_engine_identity()->address.host;
+}
+
+static void build_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
+		      uint8_t bytes[sizeof(struct ibv_grh)])
+{
+	size_t immediate = message->marks & RDMUX_MARK_IMMEDIATE ? sizeof(uint32_t) : 0;
+	struct ibv_grh grh = {
+		.version_tclass_flow = htobe32(GRH_VERSION | (message->tag & GRH_FLOW_MASK)),
+		.paylen = htobe16(DATAGRAM_OVERHEAD + immediate + (message->length + 3) / 4 * 4),
+		.next_hdr = GRH_NEXT_HEADER_IBA,
+		.hop_limit = (uint8_t)(message->tag >> RDMUX_TAG_HOP_LIMIT_SHIFT),
+	};
+
+	memcpy(&grh.sgid, &message->from->host, sizeof(grh.sgid));
+	memcpy(&grh.dgid, destination_of(qp, message), sizeof(grh.dgid));
+	memcpy(bytes, &grh, sizeof(grh));
+}
+
+/* Writes the GRH, if the datagram has one, and leaves the scatter list with what comes after it. */
+static RDMUX_APART void place_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
+				  struct rdmux_scatter_list *scatter)
+{
+	uint8_t grh[sizeof(struct ibv_grh)];
+
+	if (message->marks & RDMUX_MARK_GRH) {
+		build_grh(qp, message, grh);
+		rdmux_iov_scatter(scatter->iov, scatter->iov_count, 0, grh, sizeof(grh));
+	}
+	scatter->iov_count = rdmux_iov_slice(scatter->iov, scatter->iov_count, sizeof(grh),
+					     message->length, scatter->iov);
+}
+
+/* Returns how many scatter entries that takes, or -1. */
+static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
+			const struct rdmux_message *message, struct rdmux_scatter_list *scatter,
+			struct rdmux_syndrome *refusal)
+{
+	uint64_t needed = qp->type->grh_room + message->length;
+	uint64_t room = 0;
+	unsigned count = 0;
+
+	/* An adapter looks only at the scatter entries that it writes to. */
+	while (count < wqe->sge_count && room < needed)
+		room += wqe->sges[count++].length;
+	if (rdmux_unlikely(room < needed)) {
+		refuse_length(qp, wqe, message, room, refusal);
+		return -1;
+	}
+	if (rdmux_checking())
+		rdmux_check_scatter(wqe->sges, count, qp->receives->domain, qp->type->grh_room);
+
+	const struct ibv_sge *refused =
+		rdmux_sges_resolve(wqe->sges, count, qp->receives->domain, true, scatter->iov);
+
+	if (rdmux_unlikely(refused)) {
+		refuse_buffer(qp, wqe, refused, refusal);
+		return -1;
+	}
+	scatter->iov_count = count;
+	if (qp->type->grh_room)
+		place_grh(qp, message, scatter);
+	return (int)count;
+}
+
+static RDMUX_COLD bool may_invalidate(struct rdmux_endpoint *endpoint,
+				      const struct rdmux_message *message,
+				      struct rdmux_syndrome *refusal)
+{
+	if (!rdmux_engine_is_exclusive())
+		return false;
+	if (rdmux_window_of_peer(rdmux_qp_of_endpoint(endpoint), (uint32_t)message->data))
+		return true;
+	*refusal = (struct rdmux_syndrome){ RDMUX_REASON_NOT_INVALIDABLE,
+					    { (uint32_t)message->data } };
+	rdmux_responder_refused(endpoint, message, refusal);
+	return false;
+}
+
+static RDMUX_APART bool passes_rare_checks(struct rdmux_qp *qp, const struct rdmux_message *message,
+					   struct rdmux_syndrome *refusal)
+{
+	if (message->length > qp->type->max_message || message->operation == RDMUX_ATOMIC)
+		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
+	if (message->marks & RDMUX_MARK_MULTICAST && !destination_of(qp, message))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, qp->endpoint.number);
+	if (message->marks & RDMUX_MARK_INVALIDATE &&
+	    !may_invalidate(&qp->endpoint, message, refusal))
+		return false;
+	if (rdmux_qp_state(qp) == IBV_QPS_RTR && !qp->type->addressed && !qp->established)
+		rdmux_qp_raise(qp, IBV_EVENT_COMM_EST);
+	qp->established = true;
+
+	return true;
+}
+
+static RDMUX_APART bool keep(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
+			     int sges_in_use, struct rdmux_scatter_list *scatter,
+			     struct rdmux_syndrome *refusal)
+{
+	struct rdmux_receive *receive = rdmux_receive_copy(wqe);
+
+	if (!receive)
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_MEMORY, 0);
+	take(qp, wqe);
+	receive->sges_in_use = (uint32_t)sges_in_use;
+	rdmux_list_append(&qp->arriving, &receive->node);
+	scatter->cookie = (uintptr_t)receive;
+	return true;
+}
+
+/* Unless @rare, it is a send with no room for a GRH and none of the marks above. */
+static RDMUX_TEMPLATE void complete(struct rdmux_qp *qp, const struct rdmux_message *message,
+				    uint8_t operation, bool rare, uint64_t wr_id)
+{
+	struct rdmux_completion completion = {
+		.wc.opcode = operation == RDMUX_SEND ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM,
+		.wc.byte_len = (rare ? qp->type->grh_room : 0) + message->length,
+		.wc.imm_data = (__be32)message->data,
+		.wc.src_qp = qp->attr.dest_qp_num,
+		.wc.wc_flags = (message->marks & RDMUX_MARK_IMMEDIATE ? IBV_WC_WITH_IMM : 0) |
+			       (rare && message->marks & RDMUX_MARK_GRH ? IBV_WC_GRH : 0),
+		.wc.slid = qp->attr.ah_attr.dlid,
+		.wc.sl = qp->attr.ah_attr.sl,
+	};
+
+	if (qp->routes && qp->type->addressed) {
+		completion.wc.src_qp = sender(message);
+		completion.wc.slid = (uint16_t)(message->data >> RDMUX_DATA_LID_SHIFT);
+		completion.wc.sl = (uint8_t)(message->data >> RDMUX_DATA_SL_SHIFT);
+	}
+	if (rare && message->marks & RDMUX_MARK_INVALIDATE) {
+		rdmux_window_unbind(rdmux_window_of_peer(qp, (uint32_t)message->data));
+		completion.wc.wc_flags |= IBV_WC_WITH_INV;
+	}
+	report(qp, wr_id, &completion, message->marks & RDMUX_MARK_SOLICITED);
+}
+
+/* The cookie of a whole message is its receive's wr_id. */
+static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			       uintptr_t cookie)
+{
+	complete(rdmux_qp_of_endpoint(endpoint), message, message->operation, true,
+		 message->whole ? cookie : finish(receive_of(cookie)));
+}
+
+static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
+				      const struct rdmux_message *message,
+				      struct rdmux_scatter_list *scatter,
+				      struct rdmux_syndrome *refusal)
+{
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
+
+	if (rdmux_unlikely(message->length > qp->type->max_message ||
+			   message->operation == RDMUX_ATOMIC || message->marks & RARE_MARKS ||
+			   !qp->established) &&
+	    !passes_rare_checks(qp, message, refusal))
+		return false;
+
+	const struct rdmux_receive_wqe *wqe = rdmux_receive_peek(qp->receives);
+
+	if (rdmux_unlikely(!wqe))
+		return refuse_unready(qp, refusal);
+
+	int in_use = message->operation == RDMUX_SEND
+			     ? find_buffers(qp, wqe, message, scatter, refusal)
+			     : 0;
+
+	if (rdmux_unlikely(in_use < 0))
+		return false;
+	if (!message->whole)
+		return keep(qp, wqe, in_use, scatter, refusal);
+	scatter->cookie = take(qp, wqe);
+	return true;
+}
+
+static RDMUX_APART RDMUX_FLAT bool receive_any(struct rdmux_endpoint *endpoint,
+					       const struct rdmux_message *message,
+					       struct rdmux_syndrome *refusal)
+{
+	struct rdmux_scatter_list scatter;
+
+	scatter.iov_count = 0;
+	if (!accept_message(endpoint, message, &scatter, refusal))
+		return false;
+	rdmux_iov_scatter(scatter.iov, scatter.iov_count, 0, message->payload, message->length);
+	deliver(endpoint, message, scatter.cookie);
+	return true;
+}
+
+/* Most sends fit the first buffer of the next receive. */
+static RDMUX_FLAT bool receive_message(struct rdmux_endpoint *endpoint,
+				       const struct rdmux_message *message,
+				       struct rdmux_syndrome *refusal)
+{
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
+	const struct rdmux_receive_wqe *wqe = rdmux_receive_peek(qp->receives);
+	size_t length = message->length;
+	struct iovec buffer;
+
+	if (rdmux_unlikely(message->marks & RARE_MARKS || !qp->established || qp->type->grh_room ||
+			   !wqe || length > wqe->sges->length ||
+			   !rdmux_sge_resolve(wqe->sges, qp->receives->domain, true, &buffer)))
+		return receive_any(endpoint, message, refusal);
+	rdmux_copy_in_order(buffer.iov_base, message->payload, length);
+	complete(qp, message, RDMUX_SEND, false, take(qp, wqe));
+	return true;
+}
+
+void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie)
+{
+	if (cookie)
+		rdmux_receive_put_back(rdmux_qp_of_endpoint(endpoint)->receives,
+				       receive_of(cookie));
+}
+
+bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
+{
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
+	struct rdmux_receive *receive = receive_of(cookie);
+
+	for (unsigned i = 0; receive && i < receive->sges_in_use; i++) {
+		struct iovec bytes;
+
+		if (rdmux_sges_resolve(&receive->wqe->sges[i], 1, qp->receives->domain, true,
+				       &bytes)) {
+			fail_receive(
+				qp, finish(receive), IBV_WC_LOC_PROT_ERR,
+				"its MR was deregistered or changed while a message was arriving; "
+				"keep it until the completion");
+			return false;
+		}
+	}
+	return true;
+}
+
+/* Senders of unreliable messages hear nothing, so the cause can be told only here. */
+void rdmux_responder_refused(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
+			     const struct rdmux_syndrome *refusal)
+{
+	static const uint8_t event_of_class[] = {
+		[RDMUX_CLASS_ACCESS] = IBV_EVENT_QP_ACCESS_ERR,
+		[RDMUX_CLASS_INVALID] = IBV_EVENT_QP_REQ_ERR,
+		[RDMUX_CLASS_OPERATION] = IBV_EVENT_QP_FATAL,
+		[RDMUX_CLASS_LOCAL] = IBV_EVENT_QP_FATAL,
+	};
+	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
+	enum rdmux_reason_class class = rdmux_reason_class(refusal->reason);
+	bool retried = class == RDMUX_CLASS_SILENT || class == RDMUX_CLASS_NOT_READY;
+	char text[RDMUX_SYNDROME_TEXT];
+
+	if (qp->type->reliable && retried)
+		return;
+	if (qp->type->refused) {
+		qp->type->refused(qp, sender(message), refusal);
+		return;
+	}
+	rdmux_explain("QP %#x %s a request from QP %#x: %s", qp->ibv.qp_num,
+		      qp->type->reliable ? "went to ERR on refusing" : "dropped", sender(message),
+		      rdmux_syndrome_text(refusal, text));
+	if (qp->type->reliable) {
+		rdmux_qp_raise(qp, event_of_class[class]);
+		rdmux_qp_shut(qp, IBV_QPS_ERR);
+	}
+}
+
+const struct rdmux_endpoint_ops rdmux_responder_ops = {
+	.accept = accept_message,
+	.deliver = deliver,
+	.receive = receive_message,
+	.abandon = rdmux_responder_take_back,
+	.verify = rdmux_responder_verify,
+	.refused = rdmux_responder_refused,
+	.resumes = true,
+};
+
+RDMUX_APART void rdmux_responder_flush(struct rdmux_qp *qp)
+{
+	rdmux_list_for_each(node, &qp->arriving)
+		report_error(qp, finish(rdmux_container_of(node, struct rdmux_receive, node)),
+			     IBV_WC_WR_FLUSH_ERR);
+
+	/* Whoever posts after this sees ERR, and flushes again. */
+	rdmux_lock(&qp->own_receives.lock);
+	rdmux_unlock(&qp->own_receives.lock);
+	for (const struct rdmux_receive_wqe *wqe; (wqe = rdmux_receive_peek(&qp->own_receives));)
+		report_error(qp, take(qp, wqe), IBV_WC_WR_FLUSH_ERR);
+}
+
+void rdmux_responder_reset(struct rdmux_qp *qp)
+{
+	rdmux_list_for_each(node, &qp->arriving)
+		rdmux_receive_put_back(qp->receives,
+				       rdmux_container_of(node, struct rdmux_receive, node));
+	rdmux_receive_queue_reset(&qp->own_receives);
+	rdmux_list_remove(&qp->starved.node);
+	qp->established = false;
+}
