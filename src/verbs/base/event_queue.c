@@ -148,6 +148,9 @@ void rdmux_event_queue_withdraw(struct rdmux_event_queue *queue,
 		}
 	}
 	rdmux_unlock(&queue->lock);
+	/* The program may have closed the descriptor, and opened a file in its place. */
+	if (rdmux_list_empty(taken) || !rdmux_descriptor_is_marked(queue->fd))
+		return;
 	/* Takes one from the count for each, unless a reader has already. */
 	rdmux_list_for_each(node, taken)
 		preadv2(queue->fd, &(struct iovec){ &count, sizeof(count) }, 1, -1, RWF_NOWAIT);
