@@ -1,12 +1,25 @@
 #include "cm/connection.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <search.h>
+#include <stdlib.h>
 
 #include "cm/dialogue.h"
-#include "net/name.h"
 #include "runtime/engine.h"
 #include "runtime/status.h"
+#include "util/clock.h"
+
+/* A request that finds a full backlog, or no listener, rests ever longer, and then gives up. */
+#define REST_SHORTEST RDMUX_MILLISECOND
+#define REST_LONGEST (100 * RDMUX_MILLISECOND)
+#define BACKLOG_PATIENCE (60 * RDMUX_SECOND)
+
+/* Closed dialogues whose peers have yet to take the last step. Beyond this the oldest go. */
+#define LINGERING_MAX 4096
+
+/* The longest dialogue is request, establish, disconnect. */
+#define LETTERS 3
 
 enum state {
 	OUT_OF_TURN,
@@ -55,12 +68,43 @@ static const enum rdmux_connection_event event_of[RDMUX_STEPS] = {
 	[RDMUX_STEP_ABANDON] = RDMUX_CONNECTION_ABANDONED,
 };
 
+struct letter {
+	struct rdmux_request request;
+	struct iovec iov;
+	uint8_t bytes[RDMUX_CONNECTION_DATA_MAX];
+};
+
+/* The engine's part of a connection. It outlives the close until its last step has arrived. */
+struct rdmux_dialogue {
+	struct rdmux_connection *connection; /* NULL once that is closed */
+	enum state state;
+	struct rdmux_listener *listener; /* whose backlog it is in */
+	struct rdmux_list backlog, lingering;
+	uint64_t number, incarnation;
+	bool active, listed, resting;
+	bool over; /* it has failed, or its RDMUX_STEP_DISCONNECT has arrived */
+	enum rdmux_connection_event why;
+	uint64_t rested;
+	struct in6_addr host;
+	struct rdmux_resolver resolver;
+	struct rdmux_channel channel;
+	struct rdmux_task task;
+	struct rdmux_timer timer;
+	unsigned letter_count;
+	struct letter letters[LETTERS];
+};
+
 static const struct rdmux_connection_data no_data = { "", 0 };
 
 static struct rdmux_list listeners = RDMUX_LIST_INIT(listeners);
 static void *listeners_by_name;
 static struct rdmux_endpoint door;
 static uint64_t door_incarnation;
+static struct rdmux_lock channels_lock;
+static void *listed;
+static struct rdmux_list lingering = RDMUX_LIST_INIT(lingering);
+static unsigned lingering_count;
+static uint64_t begun;
 
 static int compare_listeners(const void *left, const void *right)
 {
@@ -104,21 +148,242 @@ static void leave_backlog(struct rdmux_dialogue *dialogue)
 	}
 }
 
-static void ended(struct rdmux_dialogue *dialogue, enum rdmux_connection_event why)
+static int compare_dialogues(const void *left, const void *right)
 {
-	if (dialogue->state == ENDED)
-		return;
-	dialogue->state = ENDED;
-	dialogue->connection->event(dialogue->connection, why, no_data);
+	const struct rdmux_dialogue *a = left;
+	const struct rdmux_dialogue *b = right;
+
+	if (a->number != b->number)
+		return a->number < b->number ? -1 : 1;
+	if (a->incarnation != b->incarnation)
+		return a->incarnation < b->incarnation ? -1 : 1;
+	if (a->active != b->active)
+		return a->active - b->active;
+	return rdmux_address_compare(&a->channel.peer, &b->channel.peer);
 }
 
-static void attach(struct rdmux_connection *connection, struct rdmux_dialogue *dialogue,
-		   enum state state)
+static struct rdmux_dialogue *find_dialogue(const struct rdmux_message *message)
 {
-	connection->dialogue = dialogue;
-	dialogue->connection = connection;
-	dialogue->state = state;
-	dialogue->ended = ended;
+	static struct rdmux_dialogue key;
+
+	key.number = message->data;
+	key.incarnation = rdmux_engine_identity()->incarnation;
+	key.active = !(message->marks & RDMUX_STEP_FROM_ACTIVE);
+	key.channel.peer = *message->from;
+
+	struct rdmux_dialogue **found = tfind(&key, &listed, compare_dialogues);
+	return found ? *found : NULL;
+}
+
+static void part(struct rdmux_dialogue *dialogue)
+{
+	if (dialogue->listed) {
+		dialogue->listed = false;
+		tdelete(dialogue, &listed, compare_dialogues);
+		rdmux_lock(&channels_lock);
+		rdmux_channel_close(&dialogue->channel);
+		rdmux_unlock(&channels_lock);
+	}
+}
+
+static void destroy(struct rdmux_dialogue *dialogue)
+{
+	if (!rdmux_list_empty(&dialogue->lingering)) {
+		rdmux_list_remove(&dialogue->lingering);
+		lingering_count--;
+	}
+	part(dialogue);
+	rdmux_name_cancel(&dialogue->resolver);
+	rdmux_timer_stop(&dialogue->timer);
+	rdmux_task_cancel(&dialogue->task);
+	free(dialogue);
+}
+
+static void post(struct rdmux_dialogue *dialogue, struct letter *letter)
+{
+	rdmux_lock(&channels_lock);
+	rdmux_channel_post(&dialogue->channel, &letter->request);
+	rdmux_unlock(&channels_lock);
+}
+
+/* The channel's callbacks hold its lock, so what they find out is acted on here. */
+static void follow_up(struct rdmux_task *task)
+{
+	struct rdmux_dialogue *dialogue = rdmux_container_of(task, struct rdmux_dialogue, task);
+
+	if (!dialogue->connection) {
+		if (rdmux_channel_idle(&dialogue->channel))
+			destroy(dialogue);
+		return;
+	}
+	rdmux_timer_stop(&dialogue->timer);
+	rdmux_name_cancel(&dialogue->resolver);
+	if (dialogue->state != ENDED) {
+		dialogue->state = ENDED;
+		dialogue->connection->event(dialogue->connection, dialogue->why, no_data);
+	}
+}
+
+static void end(struct rdmux_dialogue *dialogue, enum rdmux_connection_event why)
+{
+	if (!dialogue->over) {
+		dialogue->over = true;
+		dialogue->why = why;
+		rdmux_task_defer(&dialogue->task);
+	}
+}
+
+static int look_up(struct rdmux_dialogue *dialogue)
+{
+	uint64_t name = dialogue->letters[0].request.tag;
+
+	return rdmux_name_resolve(&dialogue->resolver, &dialogue->host, name >> 16, (uint16_t)name);
+}
+
+/* From the start, since the name may have changed hands. */
+static void repeat_request(struct rdmux_timer *timer)
+{
+	struct rdmux_dialogue *dialogue = rdmux_container_of(timer, struct rdmux_dialogue, timer);
+
+	dialogue->resting = false;
+	part(dialogue);
+	if (look_up(dialogue))
+		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
+}
+
+static void rest(struct rdmux_dialogue *dialogue, enum rdmux_connection_event why)
+{
+	uint64_t delay = RDMUX_MIN(REST_SHORTEST + dialogue->rested / 2, REST_LONGEST);
+
+	if (dialogue->rested >= (why == RDMUX_CONNECTION_NO_LISTENER
+					 ? dialogue->connection->patience
+					 : BACKLOG_PATIENCE)) {
+		end(dialogue, why);
+		return;
+	}
+	dialogue->rested += delay;
+	dialogue->resting = true;
+	rdmux_timer_start(&dialogue->timer, delay);
+}
+
+static void request_failed(struct rdmux_dialogue *dialogue, enum rdmux_reason reason)
+{
+	switch (reason) {
+	case RDMUX_REFUSAL_BACKLOG_FULL:
+	case RDMUX_REASON_NO_MEMORY:
+		rest(dialogue, RDMUX_CONNECTION_BACKLOG_FULL);
+		break;
+	case RDMUX_REASON_UNREACHABLE:
+	case RDMUX_REASON_LINK_SILENT:
+	case RDMUX_REASON_PORT_DOWN:
+	case RDMUX_REASON_PEER_PORT_DOWN:
+	case RDMUX_REASON_CUT:
+		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
+		break;
+	case RDMUX_REASON_PEER_GONE:
+		end(dialogue, RDMUX_CONNECTION_PEER_GONE);
+		break;
+	default:
+		rest(dialogue, RDMUX_CONNECTION_NO_LISTENER);
+	}
+}
+
+static void letter_done(struct rdmux_channel *channel, struct rdmux_request *request,
+			const struct rdmux_syndrome *failure)
+{
+	struct rdmux_dialogue *dialogue =
+		rdmux_container_of(channel, struct rdmux_dialogue, channel);
+	enum rdmux_step step = request->marks & ~RDMUX_STEP_FROM_ACTIVE;
+	/* The peer may wait for it with no time-out, and drops a step that it hears twice. */
+	bool again = failure && failure->reason == RDMUX_REASON_LINK_SILENT &&
+		     step != RDMUX_STEP_REQUEST;
+
+	if (again) {
+		channel->steadfast = true;
+		rdmux_channel_post(channel, request);
+	}
+	if (!dialogue->connection)
+		rdmux_task_defer(&dialogue->task);
+	else if (step == RDMUX_STEP_DISCONNECT)
+		end(dialogue, RDMUX_CONNECTION_DISCONNECTED);
+	else if (failure && step == RDMUX_STEP_REQUEST)
+		request_failed(dialogue, failure->reason);
+	else if (failure && !again)
+		end(dialogue, RDMUX_CONNECTION_PEER_GONE);
+}
+
+static void peer_lost(struct rdmux_channel *channel)
+{
+	end(rdmux_container_of(channel, struct rdmux_dialogue, channel),
+	    RDMUX_CONNECTION_PEER_GONE);
+}
+
+static struct rdmux_dialogue *create(bool active, uint64_t number)
+{
+	static const struct rdmux_channel_ops ops = { .complete = letter_done,
+						      .peer_lost = peer_lost };
+	struct rdmux_dialogue *dialogue = calloc(1, sizeof(*dialogue));
+
+	if (!dialogue)
+		return NULL;
+	dialogue->active = active;
+	dialogue->state = active ? CONNECTING : REQUESTED;
+	dialogue->number = number;
+	dialogue->incarnation = rdmux_engine_identity()->incarnation;
+	dialogue->channel.ops = &ops;
+	dialogue->channel.lock = &channels_lock;
+	dialogue->channel.endpoint = RDMUX_ENDPOINT_CONNECTIONS;
+	dialogue->channel.source = RDMUX_ENDPOINT_CONNECTIONS;
+	dialogue->channel.service = RDMUX_SERVICE_CONNECTION;
+	rdmux_list_init(&dialogue->backlog);
+	rdmux_list_init(&dialogue->lingering);
+	rdmux_task_init(&dialogue->task, follow_up);
+	rdmux_timer_init(&dialogue->timer, repeat_request);
+	return dialogue;
+}
+
+static bool meet(struct rdmux_dialogue *dialogue, const struct rdmux_address *peer)
+{
+	dialogue->channel.peer = *peer;
+	if (!tsearch(dialogue, &listed, compare_dialogues))
+		return false;
+	dialogue->listed = true;
+	rdmux_channel_open(&dialogue->channel);
+	return true;
+}
+
+static struct letter *write_letter(struct rdmux_dialogue *dialogue, enum rdmux_step step,
+				   const void *data, size_t length)
+{
+	assert(dialogue->letter_count < LETTERS);
+	struct letter *letter = &dialogue->letters[dialogue->letter_count++];
+
+	if (length)
+		memcpy(letter->bytes, data, length);
+	letter->iov = (struct iovec){ letter->bytes, length };
+	letter->request = (struct rdmux_request){
+		.operation = RDMUX_SEND,
+		.marks = step | (dialogue->active ? RDMUX_STEP_FROM_ACTIVE : 0),
+		.iov = &letter->iov,
+		.iov_count = length ? 1 : 0,
+		.length = length,
+		.data = dialogue->number,
+	};
+	return letter;
+}
+
+static void resolved(struct rdmux_resolver *resolver, int error,
+		     const struct rdmux_address *address)
+{
+	struct rdmux_dialogue *dialogue =
+		rdmux_container_of(resolver, struct rdmux_dialogue, resolver);
+
+	if (!error && meet(dialogue, address))
+		post(dialogue, &dialogue->letters[0]);
+	else if (error == -ECONNREFUSED)
+		rest(dialogue, RDMUX_CONNECTION_NO_LISTENER);
+	else
+		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
 }
 
 static bool hear_request(const struct rdmux_message *message, struct rdmux_connection_data data,
@@ -126,15 +391,21 @@ static bool hear_request(const struct rdmux_message *message, struct rdmux_conne
 {
 	struct rdmux_listener *listener = find_listener(message->tag);
 
-	if (!listener || !(message->marks & RDMUX_STEP_FROM_ACTIVE) || rdmux_dialogue_find(message))
+	if (!listener || !(message->marks & RDMUX_STEP_FROM_ACTIVE) || find_dialogue(message))
 		return rdmux_refuse(refusal, RDMUX_REFUSAL_NO_LISTENER, 0);
 	if (listener->unanswered_count >= RDMUX_BACKLOG_MAX ||
 	    (listener->backlog && listener->unanswered_count >= listener->backlog))
 		return rdmux_refuse(refusal, RDMUX_REFUSAL_BACKLOG_FULL, 0);
 
-	struct rdmux_dialogue *dialogue = rdmux_dialogue_join(message);
-	if (!dialogue)
+	struct rdmux_dialogue *dialogue = create(false, message->data);
+	if (!dialogue || !meet(dialogue, message->from)) {
+		free(dialogue);
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_MEMORY, 0);
+	}
+	/* So that we hear of the peer's death while the request waits for its answer. */
+	rdmux_lock(&channels_lock);
+	rdmux_channel_connect(&dialogue->channel);
+	rdmux_unlock(&channels_lock);
 	/* Before the callback, which may close the listener. */
 	dialogue->listener = listener;
 	rdmux_list_append(&listener->unanswered, &dialogue->backlog);
@@ -143,11 +414,12 @@ static bool hear_request(const struct rdmux_message *message, struct rdmux_conne
 	struct rdmux_connection *connection = listener->request(listener, message->from, data);
 	if (!connection) {
 		leave_backlog(dialogue);
-		rdmux_dialogue_release(dialogue);
+		destroy(dialogue);
 		return rdmux_refuse(refusal, RDMUX_REFUSAL_NO_LISTENER, 0);
 	}
 	connection->peer = *message->from;
-	attach(connection, dialogue, REQUESTED);
+	connection->dialogue = dialogue;
+	dialogue->connection = connection;
 	return true;
 }
 
@@ -155,7 +427,7 @@ static bool hear_request(const struct rdmux_message *message, struct rdmux_conne
 static void hear_step(const struct rdmux_message *message, enum rdmux_step step,
 		      struct rdmux_connection_data data)
 {
-	struct rdmux_dialogue *dialogue = rdmux_dialogue_find(message);
+	struct rdmux_dialogue *dialogue = find_dialogue(message);
 
 	if (!dialogue || after_hearing[dialogue->state][step] == OUT_OF_TURN)
 		return;
@@ -164,7 +436,7 @@ static void hear_step(const struct rdmux_message *message, enum rdmux_step step,
 	dialogue->connection->event(dialogue->connection, event_of[step], data);
 }
 
-/* Every step is small enough to be at hand, so it is dealt with here and lands nowhere. */
+/* Every step is small enough to be at hand, so it is dealt with here, with no scatter list. */
 static bool hear(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 		 struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
@@ -271,13 +543,26 @@ int rdmux_connection_connect(struct rdmux_connection *connection, const struct i
 	if (error)
 		return error;
 
-	struct rdmux_dialogue *dialogue =
-		rdmux_dialogue_begin(host, space, port, connection->patience,
-				     (struct rdmux_connection_data){ data, length });
+	/* Counting from the incarnation keeps clear of the slot's earlier holders. */
+	struct rdmux_dialogue *dialogue = create(true, door_incarnation + ++begun);
 	if (!dialogue)
 		return -ENOMEM;
-	attach(connection, dialogue, CONNECTING);
+	write_letter(dialogue, RDMUX_STEP_REQUEST, data, length)->request.tag =
+		rdmux_dialogue_name(space, port);
+	dialogue->connection = connection;
+	dialogue->resolver.done = resolved;
+	dialogue->host = *host;
+	if (look_up(dialogue)) {
+		free(dialogue);
+		return -ENOMEM;
+	}
+	connection->dialogue = dialogue;
 	return 0;
+}
+
+static bool is_inherited(const struct rdmux_dialogue *dialogue)
+{
+	return dialogue->incarnation != rdmux_engine_identity()->incarnation;
 }
 
 static int say(struct rdmux_connection *connection, enum rdmux_step step, const void *data,
@@ -287,13 +572,15 @@ static int say(struct rdmux_connection *connection, enum rdmux_step step, const 
 
 	if (length > RDMUX_CONNECTION_DATA_MAX)
 		return -EMSGSIZE;
-	if (!dialogue || dialogue->state == ENDED || rdmux_dialogue_is_inherited(dialogue))
+	if (!dialogue || dialogue->state == ENDED || is_inherited(dialogue))
 		return -ENOTCONN;
 	if (after_sending[dialogue->state][step] == OUT_OF_TURN)
 		return -EINVAL;
 	dialogue->state = after_sending[dialogue->state][step];
 	leave_backlog(dialogue);
-	rdmux_dialogue_send(dialogue, step, (struct rdmux_connection_data){ data, length });
+	/* Otherwise the peer cannot have heard of the dialogue, or will hear no more. */
+	if (dialogue->listed && !dialogue->resting && !dialogue->over)
+		post(dialogue, write_letter(dialogue, step, data, length));
 	return 0;
 }
 
@@ -336,7 +623,13 @@ void rdmux_connection_close(struct rdmux_connection *connection)
 	dialogue->state = ENDED;
 	dialogue->connection = NULL;
 	connection->dialogue = NULL;
-	rdmux_dialogue_release(dialogue);
+	if (!dialogue->listed || is_inherited(dialogue) || rdmux_channel_idle(&dialogue->channel)) {
+		destroy(dialogue);
+		return;
+	}
+	rdmux_list_append(&lingering, &dialogue->lingering);
+	if (++lingering_count > LINGERING_MAX)
+		destroy(rdmux_container_of(lingering.next, struct rdmux_dialogue, lingering));
 }
 
 const char *rdmux_connection_event_text(enum rdmux_connection_event event)

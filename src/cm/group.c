@@ -9,7 +9,6 @@
 #include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
-#include "util/lock.h"
 #include "util/log.h"
 
 /* With the longest fabric name, a socket's name has room for no more than these. */
@@ -79,9 +78,8 @@ static int open_socket(struct rdmux_watch *watch, const char *name,
 static void knock(const char *name)
 {
 	pid_t pid;
-	int fd = rdmux_local_dial(name, &pid);
 
-	rdmux_descriptor_close(fd);
+	rdmux_descriptor_close(rdmux_local_dial(name, &pid));
 }
 
 int rdmux_group_join(struct rdmux_membership *membership, const struct in6_addr *group,
