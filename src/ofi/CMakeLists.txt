@@ -17,20 +17,18 @@ rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	data/trigger.c
 	domain/av.c
 	domain/av_share.c
-	domain/domain.c
 	domain/mr.c
 	endpoint/connection.c
-	endpoint/contexts.c
 	endpoint/control.c
 	endpoint/datagram.c
 	endpoint/drain.c
 	endpoint/endpoint.c
 	endpoint/passive.c
 	endpoint/peer.c
-	endpoint/port.c
 	endpoint/status.c
 	info.c
 	name.c
+	object.c
 	pool.c
 	provider.c
 	queues/counter.c

@@ -1,12 +1,7 @@
 /* info.c: fi_getinfo. libfabric checks no hints, so each is held against our offer here. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "net/address.h"
-#include "ofi/endpoint/connection.h"
-#include "ofi/name.h"
-#include "ofi/provider.h"
-#include "util/log.h"
+#include "ofi/endpoint/setup.h"
 #include "util/settings.h"
 
 /* Marks a query from ofi_rxm or ofi_rxd, which would stack on us and be listed first. */

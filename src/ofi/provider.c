@@ -1,37 +1,88 @@
-/* provider.c: what libfabric loads, and the fabric object. Neither starts the engine. */
-#include "ofi/provider.h"
-
+/* provider.c: what libfabric loads, and the fabrics and domains that all else is opened from. */
 #include <rdma/providers/fi_prov.h>
-#include <stdio.h>
-#include <stdlib.h>
 
-#include "ofi/domain/domain.h"
-#include "ofi/endpoint/connection.h"
-#include "ofi/queues/eq.h"
-#include "ofi/queues/wait.h"
-#include "util/log.h"
+#include "ofi/data/calls.h"
+#include "ofi/data/transfer.h"
+#include "ofi/domain/mr.h"
+#include "ofi/endpoint/setup.h"
 
-int ofi_no_bind(struct fid *fid, struct fid *other, uint64_t flags)
+static int domain_close(struct fid *fid)
 {
-	return -FI_ENOSYS;
+	struct ofi_domain *domain = ofi_domain_of(fid);
+
+	if (domain->users)
+		return rdmux_refusal(FI_EBUSY,
+				     "fi_close: the domain is still in use by endpoints, queues, "
+				     "counters, MRs or address vectors; close them first");
+	rdmux_engine_lock();
+	rdmux_endpoint_close(&domain->transfers);
+	rdmux_engine_unlock();
+	ofi_eq_unbind(domain->eq, fid);
+	domain->fabric->users--;
+	free(domain);
+	return 0;
 }
 
-int ofi_no_control(struct fid *fid, int command, void *argument)
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	return -FI_ENOSYS;
+	struct ofi_domain *domain = ofi_domain_of(fid);
+
+	if (!ofi_eq_bind(&domain->eq, other))
+		return rdmux_refusal(FI_EINVAL,
+				     "fi_domain_bind: a domain takes one EQ and nothing else");
+	domain->reports_registrations = flags & FI_REG_MR;
+	return 0;
 }
 
-int ofi_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+static int no_collectives(struct fid_domain *domain, enum fi_collective_op operation,
+			  struct fi_collective_attr *attr, uint64_t flags)
 {
-	return -FI_ENOSYS;
+	return rdmux_quiet_refusal(FI_ENOSYS,
+				   "fi_query_collective: the provider has no collectives");
 }
 
-const char *ofi_return_text(const char *text, char *buffer, size_t length)
+static struct fi_ops domain_fid_ops = OFI_FID_OPS(domain_close, domain_bind, ofi_no_control);
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(domain_ops),
+	.av_open = ofi_av_open,
+	.cq_open = ofi_cq_open,
+	.endpoint = ofi_endpoint_open,
+	.scalable_ep = ofi_scalable_open,
+	.cntr_open = ofi_counter_open,
+	.poll_open = ofi_poll_set_open,
+	.stx_ctx = ofi_shared_tx_open,
+	.srx_ctx = ofi_shared_rx_open,
+	.query_atomic = ofi_atomic_query,
+	.query_collective = no_collectives,
+};
+
+static int domain_open(struct fid_fabric *fabric, struct fi_info *info,
+		       struct fid_domain **domain_out, void *context)
 {
-	if (!buffer || !length)
-		return text;
-	snprintf(buffer, length, "%s", text);
-	return buffer;
+	struct ofi_domain *domain = calloc(1, sizeof(*domain));
+	int err = domain ? ofi_qpc_open(&domain->transfers, &ofi_transfer_qpc_ops,
+					rdmux_domain_allocate(), RDMUX_RIGHTS_ALL)
+			 : -FI_ENOMEM;
+
+	if (err) {
+		free(domain);
+		return err;
+	}
+
+	int mr_mode = info->domain_attr ? info->domain_attr->mr_mode : 0;
+
+	ofi_fid_init(&domain->fid.fid, FI_CLASS_DOMAIN, &domain_fid_ops, context);
+	domain->fid.ops = &domain_ops;
+	domain->fid.mr = &ofi_mr_ops;
+	domain->number = rdmux_domain_allocate();
+	domain->address_format = info->addr_format;
+	domain->virtual_addresses = mr_mode & (FI_MR_BASIC | FI_MR_VIRT_ADDR);
+	domain->chooses_keys = mr_mode & (FI_MR_BASIC | FI_MR_PROV_KEY);
+	domain->fabric = ofi_fabric_of(fabric);
+	domain->fabric->users++;
+	*domain_out = &domain->fid;
+	return 0;
 }
 
 static int fabric_close(struct fid *fid)
@@ -51,7 +102,7 @@ static struct fi_ops fabric_fid_ops = OFI_FID_OPS(fabric_close, ofi_no_bind, ofi
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(fabric_ops),
-	.domain = ofi_domain_open,
+	.domain = domain_open,
 	.passive_ep = ofi_passive_open,
 	.eq_open = ofi_eq_open,
 	.wait_open = ofi_wait_set_open,

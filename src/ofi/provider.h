@@ -11,11 +11,12 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
-#include <stdatomic.h>
-#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "util/compiler.h"
-#include "util/list.h"
+#include "core/endpoint.h"
+#include "runtime/engine.h"
+#include "util/log.h"
 
 #define OFI_NAME "rdmux"
 #define OFI_PROTOCOL_VERSION 1
@@ -45,21 +46,38 @@ static inline struct ofi_fabric *ofi_fabric_of(struct fid_fabric *fid)
 	return rdmux_container_of(fid, struct ofi_fabric, fid);
 }
 
+/* A space of memory keys. Opening the first starts the engine. */
+struct ofi_domain {
+	struct fid_domain fid;
+	atomic_uint users;
+	struct ofi_fabric *fabric;
+	uint32_t number; /* the engine's domain for the program's keys */
+	uint32_t address_format;
+	bool virtual_addresses, chooses_keys;
+	_Atomic uint64_t last_key;
+	struct ofi_eq *eq;
+	bool reports_registrations;
+	/* Where peers take part in large messages, with keys of its own: see transfer.h. */
+	struct rdmux_endpoint transfers;
+};
+
+static inline struct ofi_domain *ofi_domain_of(struct fid *fid)
+{
+	return rdmux_container_of(fid, struct ofi_domain, fid.fid);
+}
+
 /* Do the program's error entries end in err_data_size? */
 static inline bool ofi_has_error_sizes(const struct ofi_fabric *fabric)
 {
 	return FI_VERSION_GE(fabric->fid.api_version, FI_VERSION(1, 5));
 }
 
-/* Has --leaks list the object, unless it is closed. */
-void ofi_check_list(struct fid *fid);
-
 /* From here on only fi_close may free the object, even if its making then fails. */
-static inline void ofi_fid_init(struct fid *fid, size_t class, struct fi_ops *ops, void *context)
-{
-	*fid = (struct fid){ .fclass = class, .context = context, .ops = ops };
-	ofi_check_list(fid);
-}
+void ofi_fid_init(struct fid *fid, size_t class, struct fi_ops *ops, void *context);
+
+/* With no lock held. Opens an endpoint of the engine, and its QPC, to the keys of @domain. */
+int ofi_qpc_open(struct rdmux_endpoint *qpc, const struct rdmux_endpoint_ops *ops, uint32_t domain,
+		 uint8_t rights);
 
 int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		const struct fi_info *hints, struct fi_info **info_out);

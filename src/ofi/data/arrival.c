@@ -1,11 +1,8 @@
 /* arrival.c: what the engine brings to an endpoint's QPC, and the messages that must wait. */
-#include <stdlib.h>
 
-#include "ofi/data/receive.h"
 #include "ofi/data/transfer.h"
 #include "ofi/domain/mr.h"
 #include "util/clock.h"
-#include "util/iov.h"
 
 #define THROTTLE_ABOVE ((size_t)32 << 20)
 #define RETRY_DELAY RDMUX_MILLISECOND
@@ -144,8 +141,9 @@ void ofi_receiver_forget(struct ofi_peer *peer)
 		arrival_free(rdmux_container_of(node, struct ofi_arrival, node));
 }
 
-static void land_in(struct rdmux_scatter_list *scatter, const struct ofi_envelope *envelope,
-		    struct ofi_receive *receive, struct ofi_arrival *arrival)
+static void begin_reassembly(struct rdmux_scatter_list *scatter,
+			     const struct ofi_envelope *envelope, struct ofi_receive *receive,
+			     struct ofi_arrival *arrival)
 {
 	envelope->peer->reassembly =
 		(struct ofi_reassembly){ receive, arrival, .envelope = *envelope };
@@ -172,7 +170,7 @@ static RDMUX_APART bool accept_unexpected(const struct ofi_envelope *envelope,
 	if (message->payload || !message->length)
 		rdmux_copy_in_order(arrival->bytes, message->payload, message->length);
 	else
-		land_in(scatter, envelope, NULL, arrival);
+		begin_reassembly(scatter, envelope, NULL, arrival);
 	return true;
 }
 
@@ -219,7 +217,7 @@ static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *qpc,
 		fill(receive, message->payload, message->length);
 		ofi_receive_complete(receive, &envelope, NULL);
 	} else {
-		land_in(scatter, &envelope, receive, NULL);
+		begin_reassembly(scatter, &envelope, receive, NULL);
 	}
 	return true;
 }

@@ -1,8 +1,6 @@
-#include "ofi/data/atomic.h"
-
+/* atomic.c: the calls of fi_atomic(3). */
 #include "mem/atomic.h"
 #include "ofi/data/calls.h"
-#include "util/log.h"
 
 static const uint8_t engine_ops[] = {
 	[FI_MIN] = RDMUX_ATOMIC_MINIMUM,
@@ -44,6 +42,9 @@ static const uint8_t engine_types[] = {
 	[FI_INT128] = RDMUX_ATOMIC_INT128,
 	[FI_UINT128] = RDMUX_ATOMIC_UINT128,
 };
+
+_Static_assert(2 * RDMUX_ATOMIC_MAX <= OFI_INJECT_MAX,
+	       "the operands must fit an operation's block");
 
 /* The three families of calls, by the flags with which fi_query_atomic asks about them. */
 #define PLAIN 0

@@ -1,16 +1,19 @@
-/* calls.h: the many forms of fi_msg(3), fi_tagged(3) and fi_rma(3), which come down to a few. */
+/* calls.h: the many forms of the calls that move data, which come down to a few. */
 #ifndef RDMUX_OFI_DATA_CALLS_H
 #define RDMUX_OFI_DATA_CALLS_H
 
+#include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
-#include <rdma/fi_tagged.h>
 
 #include "ofi/data/transmit.h"
-#include "util/log.h"
 
 extern struct fi_ops_msg ofi_message_ops;
 extern struct fi_ops_tagged ofi_tagged_ops;
 extern struct fi_ops_rma ofi_rma_ops;
+extern struct fi_ops_atomic ofi_atomic_ops;
+
+int ofi_atomic_query(struct fid_domain *domain, enum fi_datatype type, enum fi_op op,
+		     struct fi_atomic_attr *attr, uint64_t flags);
 
 /* The flags of the inject calls. */
 #define OFI_INJECTED (FI_INJECT | OFI_SILENT)

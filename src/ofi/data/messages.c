@@ -1,57 +1,41 @@
 /* messages.c: the calls of fi_msg(3) and fi_tagged(3). */
 #include "ofi/data/calls.h"
 
-static RDMUX_APART ssize_t send_slowly(struct fid_ep *fid, const struct fi_msg_tagged *message,
-				       const struct ofi_report *report)
+/* @kind is FI_MSG or FI_TAGGED. */
+static RDMUX_APART ssize_t send_slowly(uint64_t kind, struct fid_ep *fid, const struct iovec *iov,
+				       size_t count, fi_addr_t address, uint64_t tag, uint64_t data,
+				       void *context, uint64_t flags)
 {
 	struct ofi_work work;
 
-	ofi_work_init(&work, RDMUX_SEND, message->addr, message->tag, *report);
-	work.request.marks = report->kind & FI_TAGGED ? OFI_MARK_TAGGED : 0;
-	return ofi_call(fid, &work, message->msg_iov, message->iov_count, message->data);
+	ofi_work_init(&work, RDMUX_SEND, address, tag,
+		      (struct ofi_report){ context, kind | FI_SEND, flags });
+	work.request.marks = kind == FI_TAGGED ? OFI_MARK_TAGGED : 0;
+	return ofi_call(fid, &work, iov, count, data);
 }
 
-/* @kind is FI_MSG or FI_TAGGED. */
-static RDMUX_FLAT RDMUX_APART ssize_t send_as(uint64_t kind, struct fid_ep *fid,
-					      const struct fi_msg_tagged *message, uint64_t flags)
-{
-	struct ofi_report report = { message->context, kind | FI_SEND, flags };
-
-	if (rdmux_likely(ofi_transmit_short(ofi_endpoint_of(&fid->fid), message, &report)))
-		return 0;
-	return send_slowly(fid, message, &report);
-}
-
-static ssize_t send_vector(uint64_t kind, struct fid_ep *fid, const struct iovec *iov, size_t count,
-			   fi_addr_t address, uint64_t tag, uint64_t data, void *context,
-			   uint64_t flags)
-{
-	struct fi_msg_tagged message = { .msg_iov = iov,
-					 .iov_count = count,
-					 .addr = address,
-					 .tag = tag,
-					 .context = context,
-					 .data = data };
-
-	return send_as(kind, fid, &message, flags);
-}
-
-/* The same with constants, for the calls that MPI libraries use for short messages. */
+/* Made anew for each of the calls that MPI libraries use for short messages. */
 static RDMUX_TEMPLATE ssize_t send_buffer(uint64_t kind, struct fid_ep *fid, const void *buffer,
 					  size_t length, fi_addr_t address, uint64_t tag,
 					  uint64_t data, void *context, uint64_t flags)
 {
-	const struct fi_msg_tagged message = { .msg_iov = OFI_ONE_BUFFER(buffer, length),
-					       .iov_count = 1,
-					       .addr = address,
-					       .tag = tag,
-					       .data = data };
-	const struct ofi_report report = { context, kind | FI_SEND, flags };
-
-	if (rdmux_likely(ofi_transmit_short(ofi_endpoint_of(&fid->fid), &message, &report)))
+	if (rdmux_likely(ofi_transmit_short(
+		    ofi_endpoint_of(&fid->fid), *OFI_ONE_BUFFER(buffer, length), address, tag, data,
+		    &(struct ofi_report){ context, kind | FI_SEND, flags })))
 		return 0;
-	return send_vector(kind, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, data,
+	return send_slowly(kind, fid, OFI_ONE_BUFFER(buffer, length), 1, address, tag, data,
 			   context, flags);
+}
+
+static RDMUX_FLAT RDMUX_APART ssize_t send_vector(uint64_t kind, struct fid_ep *fid,
+						  const struct iovec *iov, size_t count,
+						  fi_addr_t address, uint64_t tag, uint64_t data,
+						  void *context, uint64_t flags)
+{
+	if (count == 1)
+		return send_buffer(kind, fid, iov->iov_base, iov->iov_len, address, tag, data,
+				   context, flags);
+	return send_slowly(kind, fid, iov, count, address, tag, data, context, flags);
 }
 
 static ssize_t receive_vector(struct fid_ep *fid, const struct iovec *iov, size_t count,
@@ -185,7 +169,8 @@ static ssize_t tagged_sendv(struct fid_ep *fid, const struct iovec *iov, void **
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *message,
 			      uint64_t flags)
 {
-	return send_as(FI_TAGGED, fid, message, flags);
+	return send_vector(FI_TAGGED, fid, message->msg_iov, message->iov_count, message->addr,
+			   message->tag, message->data, message->context, flags);
 }
 
 static RDMUX_FLAT ssize_t tagged_inject(struct fid_ep *fid, const void *buffer, size_t length,

@@ -3,53 +3,38 @@
 #include <inttypes.h>
 
 #include "ofi/data/transfer.h"
-#include "util/log.h"
 
-static void count(struct ofi_endpoint *endpoint, uint64_t kind, bool success)
+void ofi_report(struct ofi_endpoint *endpoint, const struct ofi_report *report,
+		const struct ofi_failure *failure)
 {
-	struct ofi_counter *counter = endpoint->counters[kind & FI_SEND    ? OFI_COUNT_SEND
-							 : kind & FI_WRITE ? OFI_COUNT_WRITE
-									   : OFI_COUNT_READ];
+	const struct fi_cq_tagged_entry entry = { report->context, .flags = report->kind };
+	struct ofi_cq *cq = endpoint->tx.cq;
+
+	if (cq && failure)
+		ofi_cq_add_failure(cq, &entry, failure);
+	else if (cq && !(report->flags & OFI_SILENT) && ofi_is_wanted(&endpoint->tx, report->flags))
+		ofi_cq_add(cq, &entry, FI_ADDR_NOTAVAIL);
+
+	struct ofi_counter *counter =
+		endpoint->counters[report->kind & FI_SEND    ? OFI_COUNT_SEND
+				   : report->kind & FI_WRITE ? OFI_COUNT_WRITE
+							     : OFI_COUNT_READ];
 
 	if (counter)
-		ofi_counter_count(counter, success);
-}
-
-void ofi_report_success(struct ofi_endpoint *endpoint, const struct ofi_report *report)
-{
-	if (!(report->flags & OFI_SILENT) && endpoint->tx.cq &&
-	    (!endpoint->tx.selective || report->flags & FI_COMPLETION))
-		ofi_cq_add(endpoint->tx.cq,
-			   &(struct fi_cq_tagged_entry){ report->context, .flags = report->kind },
-			   FI_ADDR_NOTAVAIL);
-	count(endpoint, report->kind, true);
-}
-
-void ofi_report_failure(struct ofi_endpoint *endpoint, const struct ofi_report *report,
-			const struct ofi_failure *failure)
-{
-	if (endpoint->tx.cq)
-		ofi_cq_add_failure(
-			endpoint->tx.cq,
-			&(struct fi_cq_tagged_entry){ report->context, .flags = report->kind },
-			failure);
-	count(endpoint, report->kind, false);
+		ofi_counter_count(counter, !failure);
 }
 
 /* It may succeed over another connection, so its failure stands for all later requests. */
-static bool ends_stream(const struct ofi_peer *peer, const struct rdmux_syndrome *syndrome)
-{
-	return peer->endpoint->type != FI_EP_DGRAM &&
-	       rdmux_reason_class(syndrome->reason) == RDMUX_CLASS_SILENT &&
-	       !rdmux_reason_is_injected(syndrome->reason);
-}
-
-void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome)
+bool ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome)
 {
 	struct ofi_failure failure;
 
-	if (ends_stream(peer, syndrome))
-		ofi_peer_break(peer, ofi_failure_from_syndrome(&failure, syndrome));
+	if (peer->endpoint->type == FI_EP_DGRAM ||
+	    rdmux_reason_class(syndrome->reason) != RDMUX_CLASS_SILENT ||
+	    rdmux_reason_is_injected(syndrome->reason))
+		return false;
+	ofi_peer_break(peer, ofi_failure_from_syndrome(&failure, syndrome));
+	return true;
 }
 
 static void note_gap(struct ofi_peer *peer)
@@ -72,7 +57,6 @@ static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *o
 		[RDMUX_ATOMIC] = "an atomic operation",
 	};
 	struct ofi_endpoint *endpoint = peer->endpoint;
-
 	char name[OFI_NAME_TEXT];
 
 	rdmux_status_error(endpoint->shown, fi_strerror(failure->error));
@@ -82,7 +66,7 @@ static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *o
 		rdmux_explain("%s of %" PRIu64 " bytes to %s failed: %s",
 			      names[operation->request.operation], operation->request.length,
 			      ofi_name_text(&peer->name, name), failure->text);
-	ofi_report_failure(endpoint, &operation->report, failure);
+	ofi_report(endpoint, &operation->report, failure);
 	note_gap(peer);
 }
 
@@ -100,9 +84,9 @@ void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation
 	if (failure)
 		fail(peer, operation, failure);
 	else if (!operation->reported)
-		ofi_report_success(endpoint, &operation->report);
+		ofi_report(endpoint, &operation->report, NULL);
 	if (operation->block)
-		ofi_pool_put(operation->pool, operation->block);
+		ofi_pool_put(&endpoint->block_pool, operation->block);
 	release(endpoint, operation);
 	ofi_peer_let_go(peer);
 }
@@ -118,7 +102,6 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
 	struct ofi_operation *operation =
 		rdmux_container_of(request, struct ofi_operation, request);
-
 	struct ofi_failure failure;
 
 	peer->queued--;
@@ -130,10 +113,8 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 		return;
 	}
 	ofi_failure_from_syndrome(&failure, syndrome);
-	if (ends_stream(peer, syndrome)) {
-		ofi_peer_break(peer, &failure);
+	if (ofi_peer_note_failure(peer, syndrome))
 		rdmux_channel_give_up(channel, syndrome);
-	}
 	if (operation->transfer)
 		ofi_transfer_refused(peer, operation->transfer, &failure);
 	ofi_operation_finish(peer, operation, &failure);
@@ -158,8 +139,8 @@ static void on_lost(struct rdmux_channel *channel, uint64_t count,
 	if (failure.error == FI_ECONNRESET)
 		return;
 	while (count--)
-		ofi_report_failure(peer->endpoint,
-				   &(struct ofi_report){ .kind = peer->injected_kind }, &failure);
+		ofi_report(peer->endpoint, &(struct ofi_report){ .kind = peer->injected_kind },
+			   &failure);
 	note_gap(peer);
 }
 
@@ -196,52 +177,37 @@ static struct ofi_operation *allocate(struct ofi_endpoint *endpoint,
 	return operation;
 }
 
-static uint8_t *storage(struct ofi_endpoint *endpoint, struct ofi_operation *operation,
-			size_t length)
-{
-	if (length <= sizeof(operation->small))
-		return operation->small;
-	operation->pool =
-		length <= OFI_INJECT_MAX ? &endpoint->short_block_pool : &endpoint->block_pool;
-	return operation->block = ofi_pool_get(operation->pool);
-}
-
-/* Makes a send or write independent of the program's buffers. False if memory ran out. */
-static bool copy_payload(struct ofi_endpoint *endpoint, struct ofi_operation *operation)
+/* Makes it independent of the program's operands or payload. False if memory ran out. */
+static bool copy(struct ofi_endpoint *endpoint, struct ofi_operation *operation,
+		 const struct ofi_operands *operands)
 {
 	struct rdmux_request *request = &operation->request;
-	uint8_t *copy = storage(endpoint, operation, request->length);
+	size_t length = operands ? operands->length : request->length;
+	uint8_t *bytes = operation->small;
 
-	if (!copy)
+	if (length > sizeof(operation->small))
+		bytes = operation->block = ofi_pool_get(&endpoint->block_pool);
+	if (!bytes)
 		return false;
-	rdmux_iov_gather(request->iov, request->iov_count, 0, copy, request->length);
-	operation->iov[0] = (struct iovec){ copy, request->length };
-	request->iov_count = 1;
+	if (operands) {
+		request->operands = memcpy(bytes, request->operands, length);
+	} else {
+		rdmux_iov_gather(request->iov, request->iov_count, 0, bytes, length);
+		operation->iov[0] = (struct iovec){ bytes, length };
+		request->iov_count = 1;
+	}
 	return true;
 }
 
-static bool copy_operands(struct ofi_endpoint *endpoint, struct ofi_operation *operation,
-			  size_t length)
+struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint,
+					   const struct rdmux_request *send)
 {
-	uint8_t *copy = storage(endpoint, operation, length);
-
-	if (copy)
-		operation->request.operands = memcpy(copy, operation->request.operands, length);
-	return copy;
-}
-
-struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, size_t length)
-{
-	struct ofi_operation *operation =
-		allocate(endpoint, &(struct rdmux_request){ .operation = RDMUX_SEND,
-							    .flags = RDMUX_UNAWAITED,
-							    .length = length });
+	struct ofi_operation *operation = allocate(endpoint, send);
 
 	if (!operation)
 		return NULL;
 	operation->request.iov_count = 1;
-	operation->iov[0] = (struct iovec){ operation->small, length };
-	operation->report.kind = 0;
+	operation->iov[0] = (struct iovec){ operation->small, send->length };
 	operation->reported = true;
 	return operation;
 }
@@ -250,22 +216,20 @@ struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work)
 {
 	struct ofi_operation *operation = allocate(endpoint, &work->request);
-	bool datagram = endpoint->type == FI_EP_DGRAM, whole = true;
+	bool datagram = endpoint->type == FI_EP_DGRAM;
+	bool copies = work->operands ||
+		      (!reads(&work->request) && (work->report.flags & FI_INJECT || datagram));
 
 	if (!operation)
 		return NULL;
 	operation->report = work->report;
-	if (work->operands)
-		whole = copy_operands(endpoint, operation, work->operands->length);
-	else if (!reads(&work->request) && (work->report.flags & FI_INJECT || datagram))
-		whole = copy_payload(endpoint, operation);
-	if (!whole) {
+	if (copies && !copy(endpoint, operation, work->operands)) {
 		release(endpoint, operation);
 		return NULL;
 	}
 	/* A datagram has been sent, whatever becomes of it. */
 	if (datagram) {
-		ofi_report_success(endpoint, &operation->report);
+		ofi_report(endpoint, &operation->report, NULL);
 		operation->reported = true;
 		operation->request.flags |= RDMUX_DATAGRAM;
 	}

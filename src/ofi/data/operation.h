@@ -11,9 +11,6 @@
 #include "ofi/endpoint/peer.h"
 #include "util/iov.h"
 
-/* The longest send that is copied so that it can complete at once. */
-#define OFI_COPY_MAX 16384
-
 /* Among a work's flags, in bits that libfabric leaves to providers: no entry for a success. */
 #define OFI_SILENT (UINT64_C(1) << 60)
 
@@ -48,33 +45,33 @@ struct ofi_work {
 struct ofi_operation {
 	struct rdmux_request request;
 	struct ofi_report report;
-	bool reported;         /* or there is nothing to tell */
-	uint64_t transfer;     /* the id of the one that this offers, or 0 */
-	uint8_t *block;        /* holds a copy that does not fit @small */
-	struct ofi_pool *pool; /* of the block */
+	bool reported;     /* or there is nothing to tell */
+	uint64_t transfer; /* the id of the one that this offers, or 0 */
+	uint8_t *block;    /* holds a copy that does not fit @small */
 	struct rdmux_list node;
 	struct iovec iov[OFI_IOV_MAX];
 	uint8_t small[96];
 };
 
-void ofi_report_success(struct ofi_endpoint *endpoint, const struct ofi_report *report);
-RDMUX_COLD void ofi_report_failure(struct ofi_endpoint *endpoint, const struct ofi_report *report,
-				   const struct ofi_failure *failure);
+/* Gives the program its completion, and counts it. @failure may be NULL. */
+void ofi_report(struct ofi_endpoint *endpoint, const struct ofi_report *report,
+		const struct ofi_failure *failure);
 
-/* An operation that needs nothing of @work's caller but the buffers it lends; or NULL. */
+/* An operation that needs nothing of @work's caller but its in-flight buffers; or NULL. */
 struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work);
 
-/* A send of the provider's own, or NULL. The caller fills @small, and sets marks, tag and data. */
-struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint, size_t length);
+/* A send of the provider's own, or NULL. The caller puts its payload in @small. */
+struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint,
+					   const struct rdmux_request *send);
 void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation);
 
 /* Tells the program, unless that has been done, and frees the operation. @failure may be NULL. */
 void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation,
 			  const struct ofi_failure *failure);
 
-/* A request of the provider's own has failed. Ends the connection if that is the cause. */
-RDMUX_COLD void ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome);
+/* A request has failed. If the connection is the cause, ends that and is true. */
+RDMUX_COLD bool ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome);
 
 extern const struct rdmux_channel_ops ofi_message_channel_ops;
 

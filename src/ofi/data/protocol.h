@@ -26,8 +26,7 @@ enum ofi_step {
 	OFI_STEP_STREAM, /* send a struct ofi_span as OFI_STEP_BYTES, with the data as its tag */
 	OFI_STEP_BYTES,
 	OFI_STEP_DONE,     /* the speaker's part is over; the data is 0, or its error */
-	OFI_STEP_THROTTLE, /* the tag is a peer's number, and the data says whether to begin or end
-			    */
+	OFI_STEP_THROTTLE, /* the tag is a peer's number, and the data is 1 to begin, 0 to end */
 };
 
 struct ofi_span {

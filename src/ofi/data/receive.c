@@ -6,9 +6,7 @@
 #include "core/progress.h"
 #include "debug/check/inflight.h"
 #include "ofi/endpoint/peer.h"
-#include "runtime/engine.h"
 #include "util/iov.h"
-#include "util/log.h"
 
 #define MULTI_RECEIVE_MIN 64
 #define SEARCH_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD)
@@ -134,18 +132,13 @@ static RDMUX_COLD void report_failure(const struct ofi_envelope *envelope,
 		ofi_cq_add_failure(cq, entry, failure);
 }
 
-static bool is_wanted(const struct ofi_endpoint *endpoint, const struct ofi_receive *receive)
-{
-	return !endpoint->rx.selective || receive->flags & FI_COMPLETION;
-}
-
 void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope *envelope,
 			  const struct ofi_failure *failure)
 {
 	struct ofi_endpoint *endpoint = envelope->peer->endpoint;
 	struct fi_cq_tagged_entry entry = entry_for(envelope, receive->posted.context);
 	bool success = !failure && envelope->length <= receive->room;
-	bool wanted = is_wanted(endpoint, receive);
+	bool wanted = ofi_is_wanted(&endpoint->rx, receive->flags);
 
 	entry.buf = receive->iov_count ? receive->iov[0].iov_base : NULL;
 	entry.len = failure ? 0 : RDMUX_MIN(envelope->length, receive->room);
@@ -180,7 +173,7 @@ bool ofi_receive_at_once(struct ofi_peer *peer, const struct rdmux_message *mess
 
 	if (receive->iov_count != 1 || receive->flags & FI_MULTI_RECV ||
 	    message->length > receive->room || endpoint->counters[OFI_COUNT_RECEIVE] ||
-	    !is_wanted(endpoint, receive) || !endpoint->rx.cq)
+	    !ofi_is_wanted(&endpoint->rx, receive->flags) || !endpoint->rx.cq)
 		return false;
 	rdmux_copy_in_order(receive->iov[0].iov_base, message->payload, message->length);
 
@@ -427,7 +420,7 @@ static bool cancel_in(struct ofi_endpoint *endpoint, struct ofi_matcher *matcher
 	struct ofi_receive *receive = receive_of(posted);
 
 	ofi_matcher_remove_posted(matcher, posted);
-	/* A buffer that messages are landing in is given back with the last of them. */
+	/* A buffer that messages are being scattered into is given back with the last of them. */
 	if (receive->parts)
 		return true;
 	report_unmatched(

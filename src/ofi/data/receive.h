@@ -12,15 +12,9 @@
 
 #include <rdma/fi_tagged.h>
 
-#include "core/endpoint.h"
-#include "ofi/data/match.h"
 #include "ofi/data/protocol.h"
-#include "ofi/pool.h"
+#include "ofi/endpoint/endpoint.h"
 #include "ofi/queues/cq.h"
-#include "runtime/status.h"
-
-struct ofi_endpoint;
-struct ofi_peer;
 
 /* What is known of a message before its bytes. */
 struct ofi_envelope {
@@ -53,22 +47,12 @@ struct ofi_arrival {
 	};
 };
 
-/* A message in fragments goes to a receive or an arrival. It has both if it was matched meanwhile.
- */
+/* A message in fragments goes to a receive or an arrival, or both if that is matched meanwhile. */
 struct ofi_reassembly {
 	struct ofi_receive *receive;
 	struct ofi_arrival *arrival;
 	struct ofi_envelope envelope;
 	bool discarded;
-};
-
-struct ofi_receiver {
-	struct ofi_matcher matchers[2]; /* untagged, tagged */
-	struct ofi_pool receive_pool, arrival_pool;
-	size_t arrivals, buffered; /* their number, and the bytes that they hold elsewhere */
-	struct rdmux_list throttled;
-	size_t multi_receive_min;
-	struct rdmux_status_queue *shown; /* its endpoint's queues, in the status page */
 };
 
 static inline struct ofi_matcher *ofi_receiver_matcher(struct ofi_receiver *receiver,

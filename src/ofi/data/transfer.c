@@ -95,7 +95,7 @@ static void finish_if_over(struct ofi_transfer *transfer)
 		}
 	}
 	withdraw(transfer);
-	/* Some of a stream may have landed; the rest must not. */
+	/* Some of a stream may have been written; the rest must not. */
 	if (failure)
 		rdmux_buffers_revoked();
 	if (sending)
@@ -133,8 +133,10 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 	if (peer->state != OFI_PEER_UP)
 		return;
 
-	struct ofi_operation *operation =
-		ofi_operation_create(peer->endpoint, span ? sizeof(*span) : 0);
+	const struct rdmux_request send = { RDMUX_SEND, RDMUX_INTERNAL,
+					    step,       .length = span ? sizeof(*span) : 0,
+					    .tag = id,  .data = data };
+	struct ofi_operation *operation = ofi_operation_create(peer->endpoint, &send);
 	struct ofi_failure failure;
 
 	if (!operation) {
@@ -143,10 +145,6 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 	}
 	if (span)
 		memcpy(operation->small, span, sizeof(*span));
-	operation->request.flags = RDMUX_INTERNAL;
-	operation->request.marks = step;
-	operation->request.tag = id;
-	operation->request.data = data;
 	rdmux_channel_post(&peer->steps, &operation->request);
 }
 
@@ -204,7 +202,13 @@ void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send, bool 
 {
 	const struct rdmux_request *message = &send->request;
 	struct ofi_offer offer = { .length = message->length };
-	struct ofi_operation *header = ofi_operation_create(peer->endpoint, sizeof(offer));
+	const struct rdmux_request request = { RDMUX_SEND,
+					       message->flags,
+					       message->marks | OFI_MARK_OFFER,
+					       .length = sizeof(offer),
+					       .tag = message->tag,
+					       .data = message->data };
+	struct ofi_operation *header = ofi_operation_create(peer->endpoint, &request);
 	struct ofi_transfer *transfer = header ? create(peer) : NULL;
 	struct ofi_failure failure;
 
@@ -222,10 +226,6 @@ void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send, bool 
 		engine_locked && message->iov_count == 1 && rdmux_channel_has_cma(&peer->bulk) &&
 		publish(transfer, message->iov->iov_base, message->length, RDMUX_RIGHT_READ);
 	memcpy(header->small, &offer, sizeof(offer));
-	header->request.flags = message->flags;
-	header->request.marks = message->marks | OFI_MARK_OFFER;
-	header->request.tag = message->tag;
-	header->request.data = message->data;
 	ofi_operation_post(peer, header);
 }
 
@@ -261,12 +261,18 @@ static size_t ask_for_half(struct ofi_transfer *transfer, size_t length)
 }
 
 static RDMUX_APART void decline(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
-				struct ofi_receive *receive, const struct ofi_failure *failure)
+				struct ofi_receive *receive, bool wanted)
 {
-	tell(envelope->peer, OFI_STEP_DONE, offer->transfer, failure ? (uint64_t)failure->error : 0,
-	     NULL);
+	struct ofi_failure failure = { 0 };
+
+	if (wanted && envelope->peer->state == OFI_PEER_UP)
+		no_memory(&failure);
+	else if (wanted)
+		ofi_failure_from_text(&failure, FI_ECONNRESET,
+				      "the sender went away before a receive matched its message");
+	tell(envelope->peer, OFI_STEP_DONE, offer->transfer, (uint64_t)failure.error, NULL);
 	if (receive)
-		ofi_receive_complete(receive, envelope, failure);
+		ofi_receive_complete(receive, envelope, wanted ? &failure : NULL);
 }
 
 static void fetch(const struct ofi_envelope *envelope, const struct ofi_offer *offer,
@@ -275,16 +281,9 @@ static void fetch(const struct ofi_envelope *envelope, const struct ofi_offer *o
 	struct ofi_peer *peer = envelope->peer;
 	size_t length = receive ? RDMUX_MIN(envelope->length, receive->room) : 0;
 	struct ofi_transfer *transfer = length && peer->state == OFI_PEER_UP ? create(peer) : NULL;
-	struct ofi_failure failure;
 
 	if (!transfer) {
-		if (peer->state == OFI_PEER_UP)
-			no_memory(&failure);
-		else
-			ofi_failure_from_text(
-				&failure, FI_ECONNRESET,
-				"the sender went away before a receive matched its message");
-		decline(envelope, offer, receive, length ? &failure : NULL);
+		decline(envelope, offer, receive, length);
 		return;
 	}
 	transfer->remote_id = offer->transfer;

@@ -52,8 +52,7 @@ RDMUX_APART void ofi_transfer_fetch(const struct ofi_envelope *envelope,
 /* Asks @peer to offer all but small messages, or to stop doing so. */
 void ofi_transfer_throttle(struct ofi_peer *peer, bool on);
 
-/* For an endpoint that is closing: ends the peer's transfers in silence, and moves them to @list.
- */
+/* For a closing endpoint: ends the peer's transfers in silence, and moves them to @list. */
 void ofi_transfers_withdraw(struct ofi_peer *peer, struct rdmux_list *list);
 
 /* With no lock held: waits until no peer is copying to or from those in @list. */

@@ -3,16 +3,13 @@
 #include <inttypes.h>
 
 #include "core/progress.h"
-#include "ofi/check.h"
 #include "ofi/data/transfer.h"
-#include "ofi/data/trigger.h"
-#include "ofi/endpoint/datagram.h"
-#include "runtime/engine.h"
 #include "runtime/hook.h"
-#include "util/log.h"
 
 /* Up to here, two copies that overlap are quicker than a round trip and cross-memory attach. */
 #define EAGER_MAX ((size_t)128 << 10)
+/* The longest send that is copied so that it can complete at once. */
+#define COPY_MAX 16384
 /* A program that only sends must still take its acknowledgements in now and then. */
 #define PROGRESS_INTERVAL 64
 
@@ -46,43 +43,22 @@ static bool may_start(const struct ofi_peer *peer, uint64_t flags)
 	return peer->state == OFI_PEER_UP && !peer->broken && !(flags & FI_FENCE && peer->offers);
 }
 
-static struct ofi_operation *first_held(const struct ofi_peer *peer)
-{
-	if (rdmux_list_empty(&peer->held))
-		return NULL;
-	return rdmux_container_of(peer->held.next, struct ofi_operation, node);
-}
-
-static void stop_holding(struct ofi_peer *peer, struct ofi_operation *operation)
-{
-	rdmux_list_remove(&operation->node);
-	peer->queued--;
-}
-
 void ofi_transmit_resume(struct ofi_peer *peer)
 {
-	for (struct ofi_operation *operation;
-	     (operation = first_held(peer)) && may_start(peer, operation->report.flags);) {
-		stop_holding(peer, operation);
-		start(peer, operation, true);
-	}
-}
+	while (!rdmux_list_empty(&peer->held)) {
+		struct ofi_operation *operation =
+			rdmux_container_of(peer->held.next, struct ofi_operation, node);
+		bool ended = peer->state == OFI_PEER_ENDED;
 
-void ofi_transmit_fail_held(struct ofi_peer *peer, const struct ofi_failure *failure)
-{
-	for (struct ofi_operation *operation; (operation = first_held(peer));) {
-		stop_holding(peer, operation);
-		ofi_operation_finish(peer, operation, failure);
+		if (!ended && !may_start(peer, operation->report.flags))
+			return;
+		rdmux_list_remove(&operation->node);
+		peer->queued--;
+		if (ended)
+			ofi_operation_finish(peer, operation, &peer->failure);
+		else
+			start(peer, operation, true);
 	}
-}
-
-static bool try_direct(struct ofi_peer *peer, const struct ofi_work *work)
-{
-	if (work->request.operation == RDMUX_SEND || work->request.flags ||
-	    !rdmux_channel_try_direct(&peer->messages, &work->request))
-		return false;
-	ofi_report_success(peer->endpoint, &work->report);
-	return true;
 }
 
 static int find_peer(struct ofi_endpoint *endpoint, fi_addr_t address, struct ofi_peer **peer)
@@ -125,8 +101,11 @@ static int submit(struct ofi_endpoint *endpoint, const struct ofi_work *work, un
 
 	bool now = may_start(peer, work->report.flags) && rdmux_list_empty(&peer->held);
 
-	if (now && try_direct(peer, work))
+	if (now && work->request.operation != RDMUX_SEND && !work->request.flags &&
+	    rdmux_channel_try_direct(&peer->messages, &work->request)) {
+		ofi_report(endpoint, &work->report, NULL);
 		return 0;
+	}
 
 	struct ofi_operation *operation = ofi_operation_prepare(endpoint, work);
 
@@ -181,7 +160,7 @@ RDMUX_FLAT RDMUX_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint,
 	if (rdmux_unlikely(work->report.flags & FI_TRIGGER))
 		return ofi_trigger_add(endpoint, work);
 
-	bool lent = rdmux_checking() && ofi_check_lend(endpoint, work);
+	bool followed = rdmux_checking() && ofi_check_begin(endpoint, work);
 
 	if (engine_locked)
 		rdmux_engine_lock();
@@ -190,20 +169,19 @@ RDMUX_FLAT RDMUX_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint,
 	rdmux_unlock(&endpoint->lock);
 	if (engine_locked)
 		rdmux_engine_unlock();
-	if (rdmux_unlikely(lent) && result < 0)
-		ofi_check_take_back(endpoint, work);
+	if (rdmux_unlikely(followed) && result < 0)
+		ofi_check_cancel(endpoint, work);
 	if (result == -FI_EAGAIN || (result > 0 && result % PROGRESS_INTERVAL == 0))
 		rdmux_progress(0);
 	return RDMUX_MIN(result, 0);
 }
 
 /* A send that has been reported could not be checked, failed or delayed. */
-static bool is_short(const struct fi_msg_tagged *message, uint64_t flags)
+static bool is_short(size_t length, uint64_t flags)
 {
 	return !rdmux_hooked_for(RDMUX_HOOK_CHECK | RDMUX_HOOK_FAULT) &&
-	       rdmux_likely(message->iov_count == 1) && rdmux_likely(!(flags & NOT_AT_ONCE)) &&
-	       rdmux_likely(message->msg_iov->iov_len <=
-			    (flags & FI_INJECT ? OFI_INJECT_MAX : OFI_COPY_MAX));
+	       rdmux_likely(!(flags & NOT_AT_ONCE)) &&
+	       rdmux_likely(length <= (flags & FI_INJECT ? OFI_INJECT_MAX : COPY_MAX));
 }
 
 /*
@@ -217,37 +195,27 @@ static bool is_clear(const struct ofi_peer *peer)
 	       rdmux_likely(!peer->queued);
 }
 
-static bool inject(struct ofi_peer *peer, const struct fi_msg_tagged *message,
-		   const struct ofi_report *report)
+bool ofi_transmit_short(struct ofi_endpoint *endpoint, struct iovec payload, fi_addr_t address,
+			uint64_t tag, uint64_t data, const struct ofi_report *report)
 {
 	bool has_data = report->flags & FI_REMOTE_CQ_DATA;
 	uint16_t marks = OFI_MARK_COMPLETED | (report->kind & FI_TAGGED ? OFI_MARK_TAGGED : 0) |
 			 (has_data ? OFI_MARK_DATA : 0);
-
-	if (!rdmux_channel_inject(&peer->messages, *message->msg_iov, marks, message->tag,
-				  has_data ? message->data : 0))
-		return false;
-	peer->injected_kind = report->kind;
-	ofi_report_success(peer->endpoint, report);
-	return true;
-}
-
-bool ofi_transmit_short(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
-			const struct ofi_report *report)
-{
-	if (!is_short(message, report->flags) ||
-	    rdmux_unlikely(!atomic_load_explicit(&endpoint->can_send, memory_order_acquire)))
-		return false;
-
 	struct ofi_peer *peer;
 
+	if (!is_short(payload.iov_len, report->flags) ||
+	    rdmux_unlikely(!atomic_load_explicit(&endpoint->can_send, memory_order_acquire)))
+		return false;
 	rdmux_lock(&endpoint->lock);
 
-	bool sent = rdmux_likely(!find_peer(endpoint, message->addr, &peer)) && is_clear(peer) &&
-		    inject(peer, message, report);
+	bool sent = rdmux_likely(!find_peer(endpoint, address, &peer)) && is_clear(peer) &&
+		    rdmux_channel_inject(&peer->messages, payload, marks, tag, has_data ? data : 0);
 
+	if (sent) {
+		peer->injected_kind = report->kind;
+		ofi_report(endpoint, report, NULL);
+	}
 	rdmux_unlock(&endpoint->lock);
-
 	return sent;
 }
 
@@ -260,7 +228,7 @@ void ofi_transmit_triggered(struct ofi_endpoint *endpoint, const struct ofi_work
 	int result = submit(endpoint, work, UINT_MAX, true);
 
 	if (result < 0)
-		ofi_report_failure(endpoint, &work->report,
-				   ofi_failure_from_text(&failure, -result, fi_strerror(-result)));
+		ofi_report(endpoint, &work->report,
+			   ofi_failure_from_text(&failure, -result, fi_strerror(-result)));
 	rdmux_unlock(&endpoint->lock);
 }

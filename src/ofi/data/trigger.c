@@ -1,11 +1,7 @@
-#include "ofi/data/trigger.h"
-
+/* trigger.c: transmissions that wait for a counter. */
 #include <rdma/fi_trigger.h>
-#include <stdlib.h>
 
-#include "runtime/engine.h"
-#include "util/iov.h"
-#include "util/log.h"
+#include "ofi/data/transmit.h"
 
 struct waiting_work {
 	struct ofi_trigger trigger;

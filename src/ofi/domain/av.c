@@ -4,13 +4,9 @@
 #include <ctype.h>
 #include <netdb.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 
-#include "ofi/domain/domain.h"
 #include "ofi/queues/eq.h"
-#include "util/log.h"
 
 /* Address space is reserved for this many entries, or for as many as the program expects. */
 #define CAPACITY_MIN (UINT64_C(1) << 20)
@@ -30,7 +26,6 @@ static fi_addr_t *address_map(const struct ofi_av *av)
 
 fi_addr_t ofi_av_search(const struct ofi_av *av, uint64_t key, struct ofi_av_hint *hint)
 {
-
 	uint64_t insertions = av->memory->insertions, end = av->memory->end;
 
 	if (hint->address == FI_ADDR_NOTAVAIL && hint->insertions == insertions)
@@ -244,10 +239,9 @@ static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ofi_av *av = ofi_av_of(fid);
 
-	if (other->fclass != FI_CLASS_EQ || av->eq)
+	if (!ofi_eq_bind(&av->eq, other))
 		return rdmux_refusal(FI_EINVAL,
 				     "fi_av_bind: an address vector takes one EQ and nothing else");
-	av->eq = ofi_eq_bind(other);
 	return 0;
 }
 
@@ -258,8 +252,7 @@ static int av_close(struct fid *fid)
 	if (av->users)
 		return rdmux_refusal(FI_EBUSY, "fi_close: the address vector is still in use by "
 					       "endpoints; close them first");
-	if (av->eq)
-		ofi_eq_unbind(av->eq, fid);
+	ofi_eq_unbind(av->eq, fid);
 	if (av->share)
 		ofi_av_share_close(av->share);
 	munmap(av->memory, memory_size(av->capacity));

@@ -7,9 +7,7 @@
 #ifndef RDMUX_OFI_DOMAIN_AV_H
 #define RDMUX_OFI_DOMAIN_AV_H
 
-#include "ofi/domain/av_share.h"
 #include "ofi/name.h"
-#include "ofi/provider.h"
 
 struct ofi_av_entry {
 	_Atomic uint64_t key; /* ofi_name_key, stored after the name; 0 if there is none */
@@ -82,5 +80,13 @@ static inline fi_addr_t ofi_av_find(const struct ofi_av *av, uint64_t key, struc
 	return rdmux_likely(ofi_av_key(av, hint->address) == key) ? hint->address
 								  : ofi_av_search(av, key, hint);
 }
+
+/*
+ * With no lock held. Returns the descriptor of a named vector's memory, which stays the share's, or
+ * -errno. *size is the size to make it with, and becomes the size that it has.
+ */
+int ofi_av_share_open(const char *name, bool may_create, size_t *size,
+		      struct ofi_av_share **share_out);
+void ofi_av_share_close(struct ofi_av_share *share);
 
 #endif

@@ -1,19 +1,17 @@
-#include "ofi/domain/av_share.h"
-
-#include <errno.h>
+/*
+ * av_share.c: the memory of a named address vector, found by its name with nothing in the file
+ * system. All who have it open hold one abstract socket, and hand that and the memory to whoever
+ * of the same user connects. The name goes with the last of them.
+ */
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "net/local.h"
-#include "runtime/engine.h"
+#include "ofi/domain/av.h"
 #include "runtime/watch.h"
 #include "util/descriptor.h"
-#include "util/lock.h"
-#include "util/log.h"
 
 /* Between a creator's bind and its listen, the name can be neither joined nor taken. */
 #define ATTEMPTS 10000

@@ -1,16 +1,12 @@
 #include "ofi/domain/mr.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "debug/check/registration.h"
 #include "debug/fault/fault.h"
 #include "mem/mappings.h"
-#include "ofi/domain/domain.h"
 #include "ofi/queues/counter.h"
 #include "ofi/queues/eq.h"
-#include "runtime/engine.h"
-#include "util/log.h"
 
 static struct ofi_mr *mr_of(struct fid *fid)
 {

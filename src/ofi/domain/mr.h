@@ -2,7 +2,6 @@
 #ifndef RDMUX_OFI_DOMAIN_MR_H
 #define RDMUX_OFI_DOMAIN_MR_H
 
-#include "mem/region.h"
 #include "ofi/provider.h"
 
 struct ofi_mr {

@@ -1,28 +1,10 @@
-#include "ofi/endpoint/connection.h"
-
-#include "ofi/endpoint/control.h"
-#include "ofi/endpoint/drain.h"
-#include "ofi/queues/eq.h"
-#include "runtime/engine.h"
-#include "util/log.h"
-
-static void announce(struct ofi_endpoint *endpoint, uint32_t kind,
-		     struct rdmux_connection_data data)
-{
-	if (ofi_eq_add_connection(ofi_endpoint_eq(endpoint), kind, &endpoint->handle.fid.fid, NULL,
-				  data))
-		rdmux_complain("out of memory: an event queue lost a connection's event");
-}
-
-void ofi_connection_announce_end(struct ofi_endpoint *endpoint)
-{
-	announce(endpoint, FI_SHUTDOWN, OFI_NO_DATA);
-}
+/* connection.c: the calls of fi_cm(3): names, and FI_EP_MSG's connections. */
+#include "ofi/endpoint/setup.h"
 
 static void come_up(struct ofi_peer *peer, struct rdmux_connection_data data)
 {
 	ofi_peer_up(peer);
-	announce(peer->endpoint, FI_CONNECTED, data);
+	ofi_peer_announce(peer, FI_CONNECTED, data);
 }
 
 static void fail_to_connect(struct ofi_peer *peer, enum rdmux_connection_event event,
@@ -36,7 +18,7 @@ static void fail_to_connect(struct ofi_peer *peer, enum rdmux_connection_event e
 		rdmux_explain("no connection with %s: %s", ofi_name_text(&peer->name, name), why);
 	ofi_eq_add_error(ofi_endpoint_eq(peer->endpoint),
 			 &(struct fi_eq_entry){ .fid = fid, .context = fid->context },
-			 ofi_connection_error(event), why, data);
+			 peer->failure.error, why, data);
 }
 
 void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
@@ -62,7 +44,7 @@ void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connec
 	}
 	ofi_peer_end_by(peer, event);
 	if (was_up)
-		ofi_connection_announce_end(peer->endpoint);
+		ofi_peer_announce(peer, FI_SHUTDOWN, OFI_NO_DATA);
 	else
 		fail_to_connect(peer, event,
 				event == RDMUX_CONNECTION_REJECTED ? data : OFI_NO_DATA);
@@ -114,16 +96,14 @@ static int call(struct ofi_endpoint *endpoint, const struct ofi_name *name,
 		return rdmux_refusal(FI_EISCONN,
 				     "fi_connect: an endpoint connects only once; open another");
 
-	struct ofi_peer *peer = ofi_peer_create();
+	struct ofi_peer *peer = ofi_peer_create(*name);
 
 	if (!peer)
 		return -FI_ENOMEM;
-	peer->name = *name;
-	peer->key = ofi_name_key(name);
 	peer->connection.event = ofi_connection_event;
 	pair(endpoint, peer);
 
-	int err = ofi_peer_call(peer, data);
+	int err = ofi_peer_greet(peer, data);
 
 	if (err) {
 		endpoint->connected = NULL;
@@ -165,7 +145,7 @@ static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data da
 				     "fi_accept: no request waits on this endpoint; open it with "
 				     "the FI_CONNREQ event's info");
 
-	int err = ofi_peer_answer(peer, data);
+	int err = ofi_peer_greet(peer, data);
 
 	if (err && err != -ENOTCONN)
 		return err;

@@ -1,13 +1,5 @@
-#include "ofi/endpoint/control.h"
-
-#include <stdlib.h>
-
-#include "ofi/endpoint/contexts.h"
-#include "ofi/endpoint/drain.h"
-#include "ofi/endpoint/peer.h"
-#include "ofi/queues/eq.h"
-#include "runtime/engine.h"
-#include "util/log.h"
+/* control.c: how a program sets an endpoint up: bindings, flags, options, aliases and enabling. */
+#include "ofi/endpoint/setup.h"
 
 #define DIRECTIONS (FI_TRANSMIT | FI_RECV)
 
@@ -110,10 +102,9 @@ static int bind_any(struct ofi_endpoint *endpoint, struct fid *other, uint64_t f
 		endpoint->shared_tx->users++;
 		return 0;
 	case FI_CLASS_EQ:
-		if (endpoint->eq)
+		if (!ofi_eq_bind(&endpoint->eq, other))
 			return rdmux_refusal(FI_EINVAL,
 					     "fi_ep_bind: the endpoint has an EQ already");
-		endpoint->eq = ofi_eq_bind(other);
 		return 0;
 	default:
 		return rdmux_refusal(
@@ -173,26 +164,6 @@ static uint64_t *flags_of(struct ofi_handle *handle, uint64_t flags)
 	return (flags & DIRECTIONS) == FI_RECV ? &handle->rx_flags : NULL;
 }
 
-static int set_flags(struct ofi_handle *handle, uint64_t flags)
-{
-	uint64_t *defaults = flags_of(handle, flags);
-
-	if (!defaults)
-		return -FI_EINVAL;
-	*defaults = flags & ~DIRECTIONS;
-	return 0;
-}
-
-static int get_flags(struct ofi_handle *handle, uint64_t *flags)
-{
-	const uint64_t *defaults = flags_of(handle, *flags);
-
-	if (!defaults)
-		return -FI_EINVAL;
-	*flags = *defaults;
-	return 0;
-}
-
 static int alias_close(struct fid *fid)
 {
 	ofi_endpoint_of(fid)->users--;
@@ -203,18 +174,18 @@ static int alias_close(struct fid *fid)
 static struct fi_ops alias_fid_ops =
 	OFI_FID_OPS(alias_close, ofi_endpoint_bind, ofi_endpoint_control);
 
-static int alias_open(const struct ofi_handle *handle, const struct fi_alias *request)
+static int alias_open(struct ofi_handle *handle, const struct fi_alias *request)
 {
+	if (!flags_of(handle, request->flags))
+		return -FI_EINVAL;
+
 	struct ofi_handle *alias = malloc(sizeof(*alias));
 
 	if (!alias)
 		return -FI_ENOMEM;
 	*alias = *handle;
 	alias->fid.fid.ops = &alias_fid_ops;
-	if (set_flags(alias, request->flags)) {
-		free(alias);
-		return -FI_EINVAL;
-	}
+	*flags_of(alias, request->flags) = request->flags & ~DIRECTIONS;
 	alias->endpoint->users++;
 	*request->fid = &alias->fid.fid;
 	return 0;
@@ -224,18 +195,22 @@ int ofi_endpoint_control(struct fid *fid, int command, void *argument)
 {
 	struct ofi_handle *handle = ofi_handle_of(fid);
 
-	switch (command) {
-	case FI_ENABLE:
+	if (command == FI_ENABLE)
 		return ofi_endpoint_enable(handle->endpoint);
-	case FI_GETOPSFLAG:
-		return get_flags(handle, argument);
-	case FI_SETOPSFLAG:
-		return set_flags(handle, *(const uint64_t *)argument);
-	case FI_ALIAS:
+	if (command == FI_ALIAS)
 		return alias_open(handle, argument);
-	default:
+	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
 		return -FI_ENOSYS;
-	}
+
+	uint64_t *flags = argument, *defaults = flags_of(handle, *flags);
+
+	if (!defaults)
+		return -FI_EINVAL;
+	if (command == FI_GETOPSFLAG)
+		*flags = *defaults;
+	else
+		*defaults = *flags & ~DIRECTIONS;
+	return 0;
 }
 
 static bool is_active(const struct fid *fid)

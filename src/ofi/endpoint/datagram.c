@@ -1,28 +1,21 @@
-#include "ofi/endpoint/datagram.h"
-
-#include "ofi/queues/eq.h"
+/* datagram.c: the connections that FI_EP_RDM and FI_EP_DGRAM make behind the program's back. */
+#include "ofi/endpoint/peer.h"
 #include "util/clock.h"
 
 /* A reliable endpoint waits about four seconds, in doubling steps, for a name to appear. */
 #define FIRST_DELAY (4 * RDMUX_MILLISECOND)
 #define RETRIES 10
 
-static void call(struct ofi_peer *peer)
+/* The side that was called has both greetings once it has answered. */
+static void greet(struct rdmux_task *task)
 {
-	int err = ofi_peer_call(peer, OFI_NO_DATA);
+	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, greeting);
+	int err = ofi_peer_greet(peer, OFI_NO_DATA);
 
 	if (err)
 		ofi_peer_end(peer, -err, fi_strerror(-err));
-}
-
-static void call_first(struct rdmux_task *task)
-{
-	call(rdmux_container_of(task, struct ofi_peer, greeting));
-}
-
-static void call_again(struct rdmux_timer *timer)
-{
-	call(rdmux_container_of(timer, struct ofi_peer, timer));
+	else if (peer->remote.version)
+		ofi_peer_up(peer);
 }
 
 static void on_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
@@ -44,34 +37,34 @@ static void on_event(struct rdmux_connection *connection, enum rdmux_connection_
 	}
 }
 
-struct ofi_peer *ofi_datagram_dial(struct ofi_endpoint *endpoint, fi_addr_t address, uint64_t key,
-				   uint64_t destination)
+static RDMUX_COLD struct ofi_peer *dial(struct ofi_endpoint *endpoint, fi_addr_t address,
+					uint64_t destination)
 {
-	struct ofi_peer *peer = ofi_peer_create();
+	struct ofi_peer *peer = ofi_peer_create(*ofi_av_name(endpoint->av, address));
 
 	if (!peer)
 		return NULL;
-	peer->name = *ofi_av_name(endpoint->av, address);
-	peer->key = key;
 	peer->context = (uint16_t)RDMUX_MIN(ofi_av_context(endpoint->av, address), UINT16_MAX);
 	peer->connection.event = on_event;
-	peer->timer.fire = call_again;
-	peer->greeting.run = call_first;
+	peer->greeting.run = greet;
 	ofi_peer_attach(peer, endpoint);
 	rdmux_hash_table_add(&endpoint->destinations, &peer->destination, destination);
 	rdmux_task_defer(&peer->greeting);
 	return peer;
 }
 
-static void answer(struct rdmux_task *task)
+struct ofi_peer *ofi_datagram_peer(struct ofi_endpoint *endpoint, fi_addr_t address, uint64_t key)
 {
-	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, greeting);
-	int err = ofi_peer_answer(peer, OFI_NO_DATA);
+	/* The key of an IPv4 name leaves these bits clear. */
+	uint64_t destination = key ^ (uint64_t)ofi_av_context(endpoint->av, address) << 48;
+	struct rdmux_hash_entry *entry =
+		rdmux_hash_table_find(&endpoint->destinations, destination);
+	struct ofi_peer *peer =
+		entry ? rdmux_container_of(entry, struct ofi_peer, destination) : NULL;
 
-	if (err)
-		ofi_peer_end(peer, -err, fi_strerror(-err));
-	else
-		ofi_peer_up(peer);
+	if (rdmux_likely(peer && (peer->state != OFI_PEER_ENDED || !ofi_peer_make_way(peer))))
+		return peer;
+	return dial(endpoint, address, destination);
 }
 
 static struct ofi_endpoint *receive_context(struct ofi_endpoint *endpoint, size_t index)
@@ -93,13 +86,14 @@ struct rdmux_connection *ofi_datagram_request(struct rdmux_listener *listener,
 		return NULL;
 	endpoint = receive_context(endpoint, greeting.context);
 
-	struct ofi_peer *peer = endpoint ? ofi_peer_create() : NULL;
+	struct ofi_peer *peer =
+		endpoint ? ofi_peer_create((struct ofi_name){ from->host, greeting.port }) : NULL;
 
 	if (!peer)
 		return NULL;
-	ofi_peer_identify(peer, from, &greeting);
+	peer->remote = greeting;
 	peer->connection.event = on_event;
-	peer->greeting.run = answer;
+	peer->greeting.run = greet;
 	rdmux_lock(&endpoint->lock);
 	ofi_peer_attach(peer, endpoint);
 	rdmux_unlock(&endpoint->lock);

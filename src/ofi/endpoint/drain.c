@@ -1,10 +1,10 @@
-#include "ofi/endpoint/drain.h"
-
+/*
+ * drain.c: an inject's buffer is free before it has left, so closing an endpoint, shutting it down
+ * and exiting all wait, for a bounded time, until its peers have taken what is queued.
+ */
 #include "core/progress.h"
-#include "ofi/endpoint/peer.h"
-#include "runtime/engine.h"
+#include "ofi/endpoint/setup.h"
 #include "util/clock.h"
-#include "util/log.h"
 
 #define CLOSE_SECONDS 10
 #define EXIT_SECONDS 3
@@ -70,8 +70,7 @@ static bool any_may_be_sending(void)
 	return sending;
 }
 
-/* Runs before the engine's own, which this library depends on. The progress thread does the work.
- */
+/* Runs before the engine's own, which this library needs. The progress thread does the work. */
 static __attribute__((destructor)) void drain_at_exit(void)
 {
 	uint64_t start = rdmux_now();

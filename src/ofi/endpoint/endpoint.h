@@ -8,14 +8,10 @@
 #ifndef RDMUX_OFI_ENDPOINT_ENDPOINT_H
 #define RDMUX_OFI_ENDPOINT_ENDPOINT_H
 
-#include "ofi/data/receive.h"
-#include "ofi/domain/av.h"
-#include "ofi/domain/domain.h"
-#include "ofi/endpoint/port.h"
+#include "ofi/data/match.h"
+#include "ofi/name.h"
 #include "ofi/pool.h"
-#include "ofi/queues/counter.h"
-#include "ofi/queues/cq.h"
-#include "util/hash_table.h"
+#include "runtime/status.h"
 
 /* What the program holds: the endpoint's own handle, or an alias with other default flags. */
 struct ofi_handle {
@@ -39,6 +35,15 @@ struct ofi_reporting {
 	bool selective;
 };
 
+struct ofi_receiver {
+	struct ofi_matcher matchers[2]; /* untagged, tagged */
+	struct ofi_pool receive_pool, arrival_pool;
+	size_t arrivals, buffered; /* their number, and the bytes that they hold elsewhere */
+	struct rdmux_list throttled;
+	size_t multi_receive_min;
+	struct rdmux_status_queue *shown; /* its endpoint's queues, in the status page */
+};
+
 struct ofi_endpoint {
 	struct ofi_handle handle;
 	enum fi_ep_type type;
@@ -60,7 +65,7 @@ struct ofi_endpoint {
 	/* The lock of all its channels, and of the rest of this group. */
 	struct rdmux_lock lock;
 	struct rdmux_hash_table destinations, transfers;
-	struct ofi_pool operation_pool, short_block_pool, block_pool, transfer_pool;
+	struct ofi_pool operation_pool, block_pool, transfer_pool;
 	struct rdmux_list peers;
 	struct ofi_peer *recent; /* the destination that was last looked up, or NULL */
 	fi_addr_t recent_address;
@@ -79,6 +84,12 @@ struct ofi_endpoint {
 	size_t rx_contexts, tx_contexts;
 	size_t index; /* in the parent's contexts */
 };
+
+/* Does a call with @flags get a completion if it succeeds? */
+static inline bool ofi_is_wanted(const struct ofi_reporting *reporting, uint64_t flags)
+{
+	return !reporting->selective || flags & FI_COMPLETION;
+}
 
 static inline struct ofi_handle *ofi_handle_of(struct fid *fid)
 {
@@ -105,12 +116,5 @@ static inline struct ofi_eq *ofi_endpoint_eq(const struct ofi_endpoint *endpoint
 {
 	return endpoint->eq ? endpoint->eq : endpoint->domain->eq;
 }
-
-/* With no lock held. Makes one of any class, without a name; fi_close frees it. */
-int ofi_endpoint_create(struct ofi_domain *domain, size_t class, const struct fi_info *info,
-			void *context, struct ofi_endpoint **endpoint_out);
-
-/* Hold the engine lock, unless it is new. Brings its record in the status page up to date. */
-void ofi_endpoint_show(struct ofi_endpoint *endpoint);
 
 #endif

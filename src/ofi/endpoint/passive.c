@@ -2,14 +2,9 @@
  * passive.c: passive endpoints. A request belongs to the fabric until it is answered, so it can
  * still be accepted after its passive endpoint has closed.
  */
-#include <stdlib.h>
 
 #include "init/start.h"
-#include "ofi/endpoint/connection.h"
-#include "ofi/endpoint/control.h"
-#include "ofi/queues/eq.h"
-#include "runtime/engine.h"
-#include "util/log.h"
+#include "ofi/endpoint/setup.h"
 
 static int request_close(struct fid *fid)
 {
@@ -54,11 +49,13 @@ static struct rdmux_connection *on_request(struct rdmux_listener *listener,
 		rdmux_container_of(listener, struct ofi_passive, port.listener);
 	struct ofi_greeting greeting;
 	struct ofi_peer *peer =
-		ofi_greeting_read(&greeting, FI_EP_MSG, &data) ? ofi_peer_create() : NULL;
+		ofi_greeting_read(&greeting, FI_EP_MSG, &data)
+			? ofi_peer_create((struct ofi_name){ from->host, greeting.port })
+			: NULL;
 
 	if (!peer)
 		return NULL;
-	ofi_peer_identify(peer, from, &greeting);
+	peer->remote = greeting;
 	ofi_fid_init(&peer->request, FI_CLASS_CONNREQ, &request_fid_ops, NULL);
 	peer->asked_for = passive->port.name;
 	peer->connection.event = ofi_connection_event;
@@ -92,15 +89,24 @@ int ofi_passive_listen(struct fid_pep *fid)
 }
 
 /* Programs also reject on their error paths, so the handle may be one that has been answered. */
-static struct ofi_peer *find_request(struct ofi_fabric *fabric, const struct fid *handle)
+static int reject(struct ofi_fabric *fabric, fid_t handle, const void *data, size_t length)
 {
 	rdmux_list_for_each(node, &fabric->requests) {
 		struct ofi_peer *peer = rdmux_container_of(node, struct ofi_peer, unanswered);
 
-		if (handle == &peer->request)
-			return peer;
+		if (handle != &peer->request)
+			continue;
+		/* If this fails the caller has gone, or is refused all the same by the close. */
+		rdmux_connection_reject(&peer->connection, data, length);
+		rdmux_list_remove(&peer->unanswered);
+		if (peer->endpoint)
+			ofi_peer_end_by(peer, RDMUX_CONNECTION_REJECTED);
+		else
+			ofi_peer_destroy(peer);
+		return 0;
 	}
-	return NULL;
+	return rdmux_refusal(FI_EINVAL,
+			     "fi_reject: the handle is not that of a request that is waiting");
 }
 
 int ofi_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t length)
@@ -112,21 +118,8 @@ int ofi_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, size
 			OFI_CM_DATA_MAX);
 	rdmux_engine_lock();
 
-	struct ofi_peer *peer = find_request(ofi_passive_of(&fid->fid)->fabric, handle);
-	int err = peer ? 0
-		       : rdmux_refusal(
-				 FI_EINVAL,
-				 "fi_reject: the handle is not that of a request that is waiting");
+	int err = reject(ofi_passive_of(&fid->fid)->fabric, handle, data, length);
 
-	if (peer) {
-		/* If this fails the caller has gone, or is refused all the same by the close. */
-		rdmux_connection_reject(&peer->connection, data, length);
-		rdmux_list_remove(&peer->unanswered);
-		if (peer->endpoint)
-			ofi_peer_end_by(peer, RDMUX_CONNECTION_REJECTED);
-		else
-			ofi_peer_destroy(peer);
-	}
 	rdmux_engine_unlock();
 	return err;
 }
@@ -146,8 +139,7 @@ static int passive_close(struct fid *fid)
 	rdmux_engine_lock();
 	ofi_port_close(&passive->port);
 	rdmux_engine_unlock();
-	if (passive->eq)
-		ofi_eq_unbind(passive->eq, fid);
+	ofi_eq_unbind(passive->eq, fid);
 	passive->fabric->users--;
 	fi_freeinfo(passive->info);
 	free(passive);
@@ -158,10 +150,9 @@ static int passive_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ofi_passive *passive = ofi_passive_of(fid);
 
-	if (other->fclass != FI_CLASS_EQ || passive->eq)
+	if (!ofi_eq_bind(&passive->eq, other))
 		return rdmux_refusal(
 			FI_EINVAL, "fi_pep_bind: a passive endpoint takes one EQ and nothing else");
-	passive->eq = ofi_eq_bind(other);
 	return 0;
 }
 

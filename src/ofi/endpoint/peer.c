@@ -1,12 +1,8 @@
 #include "ofi/endpoint/peer.h"
 
-#include <stdlib.h>
-
+#include "net/name.h"
 #include "ofi/data/transfer.h"
-#include "ofi/data/transmit.h"
-#include "ofi/endpoint/connection.h"
 #include "util/clock.h"
-#include "util/log.h"
 
 /* How often a peer looks whether the program has read of its failure. */
 #define TIME_TO_READ (100 * RDMUX_MILLISECOND)
@@ -58,6 +54,15 @@ bool ofi_peer_make_way(struct ofi_peer *peer)
 	return true;
 }
 
+void ofi_peer_announce(struct ofi_peer *peer, uint32_t kind, struct rdmux_connection_data data)
+{
+	struct ofi_endpoint *endpoint = peer->endpoint;
+
+	if (ofi_eq_add_connection(ofi_endpoint_eq(endpoint), kind, &endpoint->handle.fid.fid, NULL,
+				  data))
+		rdmux_complain("out of memory: an event queue lost a connection's event");
+}
+
 static void tidy(struct rdmux_task *task)
 {
 	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, task);
@@ -67,7 +72,7 @@ static void tidy(struct rdmux_task *task)
 
 	bool ended = peer->state == OFI_PEER_ENDED, broken = peer->broken && !ended;
 	bool in_the_way = ended && !ofi_peer_make_way(peer);
-	bool needed = !ended || in_the_way || peer->queued || ofi_peer_is_sending(peer) ||
+	bool needed = !ended || in_the_way || ofi_peer_is_sending(peer) ||
 		      peer == endpoint->connected || !rdmux_list_empty(&peer->transfers) ||
 		      !rdmux_list_empty(&peer->arrivals) || peer->reassembly.receive;
 
@@ -77,22 +82,27 @@ static void tidy(struct rdmux_task *task)
 	if (broken)
 		ofi_peer_end(peer, peer->failure.error, peer->failure.text);
 	if (broken && peer == endpoint->connected)
-		ofi_connection_announce_end(endpoint);
+		ofi_peer_announce(peer, FI_SHUTDOWN, OFI_NO_DATA);
 	if (!needed)
 		ofi_peer_destroy(peer);
 }
 
-static void tidy_again(struct rdmux_timer *timer)
+static void try_again(struct rdmux_timer *timer)
 {
-	tidy(&rdmux_container_of(timer, struct ofi_peer, timer)->task);
+	struct ofi_peer *peer = rdmux_container_of(timer, struct ofi_peer, timer);
+	struct rdmux_task *task = peer->state == OFI_PEER_ENDED ? &peer->task : &peer->greeting;
+
+	task->run(task);
 }
 
-struct ofi_peer *ofi_peer_create(void)
+struct ofi_peer *ofi_peer_create(struct ofi_name name)
 {
 	struct ofi_peer *peer = calloc(1, sizeof(*peer));
 
 	if (!peer)
 		return NULL;
+	peer->name = name;
+	peer->key = ofi_name_key(&name);
 	rdmux_list_init(&peer->destination.node);
 	rdmux_list_init(&peer->held);
 	rdmux_list_init(&peer->transfers);
@@ -102,7 +112,7 @@ struct ofi_peer *ofi_peer_create(void)
 	rdmux_list_init(&peer->unanswered);
 	rdmux_task_init(&peer->task, tidy);
 	rdmux_task_init(&peer->greeting, NULL);
-	rdmux_timer_init(&peer->timer, NULL);
+	rdmux_timer_init(&peer->timer, try_again);
 	return peer;
 }
 
@@ -121,25 +131,20 @@ void ofi_peer_break(struct ofi_peer *peer, const struct ofi_failure *failure)
 	rdmux_task_defer(&peer->task);
 }
 
-struct speech {
-	struct ofi_greeting greeting;
-	uint8_t data[OFI_CM_DATA_MAX];
-};
-
-/* Returns its length, or a negative error. */
-static int compose(struct ofi_peer *peer, struct rdmux_connection_data data, struct speech *speech)
+int ofi_peer_greet(struct ofi_peer *peer, struct rdmux_connection_data data)
 {
 	const struct ofi_endpoint *endpoint = peer->endpoint;
-	int err = data.length > sizeof(speech->data)
-			  ? rdmux_refusal(FI_EINVAL,
-					  "the connection data has %zu bytes, but "
-					  "FI_OPT_CM_DATA_SIZE is %u",
-					  (size_t)data.length, OFI_CM_DATA_MAX)
-			  : take_number(peer);
+	uint8_t bytes[sizeof(struct ofi_greeting) + OFI_CM_DATA_MAX];
 
-	if (err)
-		return err;
-	speech->greeting = (struct ofi_greeting){
+	if (data.length > OFI_CM_DATA_MAX)
+		return rdmux_refusal(
+			FI_EINVAL,
+			"the connection data has %zu bytes, but FI_OPT_CM_DATA_SIZE is %u",
+			data.length, OFI_CM_DATA_MAX);
+	if (take_number(peer))
+		return -FI_ENOSPC;
+
+	const struct ofi_greeting greeting = {
 		.version = OFI_PROTOCOL_VERSION,
 		.type = endpoint->type,
 		.context = peer->context,
@@ -148,29 +153,15 @@ static int compose(struct ofi_peer *peer, struct rdmux_connection_data data, str
 		.transfers = endpoint->domain->transfers.number,
 		.number = peer->number,
 	};
+	size_t length = sizeof(greeting) + data.length;
+
+	memcpy(bytes, &greeting, sizeof(greeting));
 	if (data.length)
-		memcpy(speech->data, data.bytes, data.length);
-	return (int)(sizeof(speech->greeting) + data.length);
-}
-
-int ofi_peer_call(struct ofi_peer *peer, struct rdmux_connection_data data)
-{
-	struct speech speech;
-	int length = compose(peer, data, &speech);
-
-	return length < 0 ? length
-			  : rdmux_connection_connect(&peer->connection, &peer->name.host,
-						     RDMUX_SPACE_LIBFABRIC, peer->name.port,
-						     &speech, (size_t)length);
-}
-
-int ofi_peer_answer(struct ofi_peer *peer, struct rdmux_connection_data data)
-{
-	struct speech speech;
-	int length = compose(peer, data, &speech);
-
-	return length < 0 ? length
-			  : rdmux_connection_accept(&peer->connection, &speech, (size_t)length);
+		memcpy(bytes + sizeof(greeting), data.bytes, data.length);
+	if (peer->remote.version)
+		return rdmux_connection_accept(&peer->connection, bytes, length);
+	return rdmux_connection_connect(&peer->connection, &peer->name.host, RDMUX_SPACE_LIBFABRIC,
+					peer->name.port, bytes, length);
 }
 
 bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
@@ -183,14 +174,6 @@ bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
 	data->length -= sizeof(*greeting);
 	return greeting->version == OFI_PROTOCOL_VERSION && greeting->type == type &&
 	       greeting->qpc < RDMUX_ENDPOINTS && greeting->transfers < RDMUX_ENDPOINTS;
-}
-
-void ofi_peer_identify(struct ofi_peer *peer, const struct rdmux_address *from,
-		       const struct ofi_greeting *greeting)
-{
-	peer->remote = *greeting;
-	peer->name = (struct ofi_name){ from->host, greeting->port };
-	peer->key = ofi_name_key(&peer->name);
 }
 
 static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
@@ -229,34 +212,24 @@ void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 	ofi_failure_from_text(&failure, error, why);
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	peer->timer.fire = tidy_again;
 	rdmux_task_cancel(&peer->greeting);
 	rdmux_lock(&peer->endpoint->lock);
 	peer->state = OFI_PEER_ENDED;
 	peer->failure = failure;
 	ofi_endpoint_show(peer->endpoint);
-	ofi_transmit_fail_held(peer, &failure);
+	ofi_transmit_resume(peer);
 	ofi_transfers_fail(peer, &failure);
 	rdmux_unlock(&peer->endpoint->lock);
 	ofi_peer_let_go(peer);
 }
 
-int ofi_connection_error(enum rdmux_connection_event event)
-{
-	switch (event) {
-	case RDMUX_CONNECTION_DISCONNECTED:
-	case RDMUX_CONNECTION_PEER_GONE:
-		return FI_ECONNRESET;
-	case RDMUX_CONNECTION_UNREACHABLE:
-		return FI_EHOSTUNREACH;
-	default:
-		return FI_ECONNREFUSED;
-	}
-}
-
 void ofi_peer_end_by(struct ofi_peer *peer, enum rdmux_connection_event event)
 {
-	ofi_peer_end(peer, ofi_connection_error(event), rdmux_connection_event_text(event));
+	int error = event == RDMUX_CONNECTION_UNREACHABLE ? FI_EHOSTUNREACH : FI_ECONNREFUSED;
+
+	if (event == RDMUX_CONNECTION_DISCONNECTED || event == RDMUX_CONNECTION_PEER_GONE)
+		error = FI_ECONNRESET;
+	ofi_peer_end(peer, error, rdmux_connection_event_text(event));
 }
 
 static void detach(struct ofi_peer *peer)

@@ -10,7 +10,10 @@
 #define RDMUX_OFI_ENDPOINT_PEER_H
 
 #include "core/channel.h"
-#include "ofi/endpoint/endpoint.h"
+#include "ofi/data/receive.h"
+#include "ofi/domain/av.h"
+#include "ofi/queues/counter.h"
+#include "ofi/queues/eq.h"
 
 #define OFI_PEER_BITS 16
 
@@ -69,7 +72,7 @@ struct ofi_peer {
 	struct rdmux_connection connection;
 	struct rdmux_task task;     /* ends or frees it */
 	struct rdmux_task greeting; /* calls or answers */
-	struct rdmux_timer timer;
+	struct rdmux_timer timer;   /* repeats one of those */
 	unsigned attempts;
 	struct fid request; /* the handle of FI_CONNREQ */
 	struct rdmux_list unanswered;
@@ -78,23 +81,18 @@ struct ofi_peer {
 
 extern struct ofi_peer *ofi_peers[1 << OFI_PEER_BITS];
 
-/* Needs no lock. */
-struct ofi_peer *ofi_peer_create(void);
+/* Needs no lock. @name is the other endpoint's. */
+struct ofi_peer *ofi_peer_create(struct ofi_name name);
 
 /* Hold the endpoint's lock too, or instead. */
 void ofi_peer_attach(struct ofi_peer *peer, struct ofi_endpoint *endpoint);
 
-/* Connects to peer->name, or answers; either with a greeting before the program's @data. */
-int ofi_peer_call(struct ofi_peer *peer, struct rdmux_connection_data data);
-int ofi_peer_answer(struct ofi_peer *peer, struct rdmux_connection_data data);
+/* Answers the greeting in peer->remote, or else calls peer->name. The program's @data follows. */
+int ofi_peer_greet(struct ofi_peer *peer, struct rdmux_connection_data data);
 
 /* Takes the other end's greeting off @data. False if it is none, or from another @type. */
 bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
 		       struct rdmux_connection_data *data);
-
-/* For the side that was called: notes who is calling. */
-void ofi_peer_identify(struct ofi_peer *peer, const struct rdmux_address *from,
-		       const struct ofi_greeting *greeting);
 
 /* Opens the channels, once the greetings are exchanged, and starts what was held. */
 void ofi_peer_up(struct ofi_peer *peer);
@@ -102,7 +100,6 @@ void ofi_peer_up(struct ofi_peer *peer);
 /* Closes the connection, and fails all that waited for it. What is on a channel runs its course. */
 void ofi_peer_end(struct ofi_peer *peer, int error, const char *why);
 void ofi_peer_end_by(struct ofi_peer *peer, enum rdmux_connection_event event);
-int ofi_connection_error(enum rdmux_connection_event event);
 
 /* With any locks held: something has let go of the peer, which may be free to go. */
 static inline void ofi_peer_let_go(struct ofi_peer *peer)
@@ -118,6 +115,9 @@ bool ofi_peer_is_sending(const struct ofi_peer *peer);
 /* For one that has ended: true if the next send to its name may begin a new stream. */
 RDMUX_COLD bool ofi_peer_make_way(struct ofi_peer *peer);
 
+/* For FI_EP_MSG: tells the program that its connection is up, or is over. */
+void ofi_peer_announce(struct ofi_peer *peer, uint32_t kind, struct rdmux_connection_data data);
+
 /* Frees it now, with no completions. It must have no transfers. */
 void ofi_peer_destroy(struct ofi_peer *peer);
 
@@ -128,5 +128,19 @@ static inline struct ofi_peer *ofi_peer_find(uint16_t number, const struct rdmux
 
 	return peer && !rdmux_address_compare(&peer->connection.peer, message->from) ? peer : NULL;
 }
+
+/* For the listener of an endpoint that is not FI_EP_MSG. */
+struct rdmux_connection *ofi_datagram_request(struct rdmux_listener *listener,
+					      const struct rdmux_address *from,
+					      struct rdmux_connection_data data);
+
+/*
+ * Hold the endpoint's lock instead. The peer for @address, whose name has @key, or NULL without
+ * memory. A new one connects; an old one may have ended.
+ */
+struct ofi_peer *ofi_datagram_peer(struct ofi_endpoint *endpoint, fi_addr_t address, uint64_t key);
+
+/* Hold the engine lock, unless it is new. Brings its record in the status page up to date. */
+void ofi_endpoint_show(struct ofi_endpoint *endpoint);
 
 #endif

@@ -3,20 +3,16 @@
 
 static const char *type_of(const struct ofi_endpoint *endpoint)
 {
-	switch (ofi_endpoint_class(endpoint)) {
-	case FI_CLASS_SEP:
-		return "SEP";
-	case FI_CLASS_TX_CTX:
-		return "TX_CTX";
-	case FI_CLASS_RX_CTX:
-		return "RX_CTX";
-	case FI_CLASS_SRX_CTX:
-		return "SRX_CTX";
-	default:
-		if (endpoint->type == FI_EP_MSG)
-			return "MSG";
-		return endpoint->type == FI_EP_RDM ? "RDM" : "DGRAM";
-	}
+	static const char *const classes[] = {
+		[FI_CLASS_SEP] = "SEP",
+		[FI_CLASS_TX_CTX] = "TX_CTX",
+		[FI_CLASS_RX_CTX] = "RX_CTX",
+		[FI_CLASS_SRX_CTX] = "SRX_CTX",
+	};
+
+	if (ofi_endpoint_class(endpoint) != FI_CLASS_EP)
+		return classes[ofi_endpoint_class(endpoint)];
+	return endpoint->type == FI_EP_MSG ? "MSG" : endpoint->type == FI_EP_RDM ? "RDM" : "DGRAM";
 }
 
 static const char *state_of(const struct ofi_endpoint *endpoint)

@@ -1,11 +1,6 @@
 #include "ofi/queues/counter.h"
 
-#include <stdlib.h>
-
 #include "core/progress.h"
-#include "ofi/domain/domain.h"
-#include "runtime/engine.h"
-#include "util/log.h"
 
 static uint64_t total_of(const struct ofi_counter *counter)
 {

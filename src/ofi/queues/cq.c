@@ -1,13 +1,9 @@
 #include "ofi/queues/cq.h"
 
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "core/progress.h"
-#include "ofi/check.h"
-#include "ofi/domain/domain.h"
-#include "util/log.h"
+#include "debug/check/inflight.h"
 
 #define FIRST_SIZE 64
 
@@ -121,7 +117,7 @@ static void copy_entry(uint8_t *bytes, const struct fi_cq_tagged_entry *entry, s
 static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source,
 		struct ofi_failure *failure)
 {
-	rdmux_lock(&cq->lock);
+	rdmux_lock(&cq->waitable.lock);
 
 	size_t count = length_of(cq);
 	bool room = count <= cq->mask || grow(cq);
@@ -134,7 +130,7 @@ static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_ad
 		to->failure = failure;
 		atomic_store_explicit(&cq->count, count + 1, memory_order_relaxed);
 	}
-	rdmux_unlock(&cq->lock);
+	rdmux_unlock(&cq->waitable.lock);
 	ofi_waitable_notify(&cq->waitable);
 	return room;
 }
@@ -169,6 +165,28 @@ void ofi_cq_add_failure(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entr
 		free(copy);
 }
 
+/* Of requests that share a context, the program can assume no more than that the oldest is done. */
+static RDMUX_COLD void settle(struct ofi_cq *cq, const void *entry, bool success)
+{
+	uintptr_t context;
+
+	/* Every format of entry begins with it. */
+	memcpy(&context, entry, sizeof(context));
+	rdmux_engine_lock();
+	rdmux_list_for_each(node, &cq->inflights) {
+		struct rdmux_inflight *inflight = rdmux_inflight_of(node);
+
+		if (inflight->id != context)
+			continue;
+		if (success)
+			rdmux_inflight_end(inflight, "context");
+		else
+			rdmux_inflight_cancel(inflight);
+		break;
+	}
+	rdmux_engine_unlock();
+}
+
 static void drop_first(struct ofi_cq *cq)
 {
 	struct ofi_failure *failure = cq->ring[cq->head].failure;
@@ -179,11 +197,11 @@ static void drop_first(struct ofi_cq *cq)
 	atomic_store_explicit(&cq->count, length_of(cq) - 1, memory_order_relaxed);
 }
 
-/* Adds to the @taken entries that the program's arrays hold already. */
+/* Adds to the @taken entries that the program's arrays hold already; --check sees them all. */
 static RDMUX_APART ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t taken, size_t room,
 				fi_addr_t *sources)
 {
-	rdmux_lock(&cq->lock);
+	rdmux_lock(&cq->waitable.lock);
 
 	size_t head = cq->head, left = length_of(cq), size = cq->entry_size;
 
@@ -200,30 +218,30 @@ static RDMUX_APART ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t take
 
 	if (!taken)
 		result = !length_of(cq) ? -FI_EAGAIN : cq->ring[cq->head].failure ? -FI_EAVAIL : 0;
-	rdmux_unlock(&cq->lock);
+	rdmux_unlock(&cq->waitable.lock);
+	if (rdmux_checking())
+		for (size_t i = 0; i < taken; i++)
+			settle(cq, entries + i * size, true);
 	return result;
-}
-
-/* Returns how many entries that gave. */
-static size_t progress_into(const struct ofi_cq *cq, uint8_t *entries, size_t room,
-			    fi_addr_t *sources)
-{
-	reader.cq = room ? cq : NULL;
-	reader.entry = entries;
-	reader.source = sources;
-	reader.room = room;
-	rdmux_progress(0);
-	reader.cq = NULL;
-	return room - reader.room;
 }
 
 static RDMUX_FLAT ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t room,
 				      fi_addr_t *sources)
 {
 	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
-	size_t taken = length_of(cq) && room ? 0 : progress_into(cq, entries, room, sources);
 
-	if (rdmux_likely(!length_of(cq)))
+	if (length_of(cq) && room)
+		return take(cq, entries, 0, room, sources);
+	reader.cq = room ? cq : NULL;
+	reader.entry = entries;
+	reader.source = sources;
+	reader.room = room;
+	rdmux_progress(0);
+	reader.cq = NULL;
+
+	size_t taken = room - reader.room;
+
+	if (rdmux_likely(!length_of(cq)) && !(taken && rdmux_checking()))
 		return taken ? (ssize_t)taken : -FI_EAGAIN;
 	return take(cq, entries, taken, room, sources);
 }
@@ -237,7 +255,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 {
 	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
 
-	rdmux_lock(&cq->lock);
+	rdmux_lock(&cq->waitable.lock);
 
 	const struct ofi_completion *first = &cq->ring[cq->head];
 	bool failed = length_of(cq) && first->failure;
@@ -256,7 +274,9 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *out, uint6
 		cq->failures_read++;
 		drop_first(cq);
 	}
-	rdmux_unlock(&cq->lock);
+	rdmux_unlock(&cq->waitable.lock);
+	if (failed && rdmux_checking())
+		settle(cq, out, false);
 	return failed ? 1 : -FI_EAGAIN;
 }
 
@@ -300,24 +320,17 @@ static const char *cq_strerror(struct fid_cq *fid, int reason, const void *data,
 	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
 	const char *text = "the cause is kept only for the last error that was read";
 
-	rdmux_lock(&cq->lock);
+	rdmux_lock(&cq->waitable.lock);
 	if (cq->last_failure.error && reason == (int)cq->last_failure.reason)
 		text = cq->last_failure.text;
 	text = ofi_return_text(text, buffer, length);
-	rdmux_unlock(&cq->lock);
+	rdmux_unlock(&cq->waitable.lock);
 	return text;
 }
 
 static bool cq_ready(struct ofi_waitable *waitable)
 {
-	struct ofi_cq *cq = rdmux_container_of(waitable, struct ofi_cq, waitable);
-
-	rdmux_lock(&cq->lock);
-
-	bool ready = length_of(cq);
-
-	rdmux_unlock(&cq->lock);
-	return ready;
+	return length_of(rdmux_container_of(waitable, struct ofi_cq, waitable));
 }
 
 static int cq_close(struct fid *fid)
@@ -338,8 +351,8 @@ static int cq_close(struct fid *fid)
 
 static struct fi_ops cq_fid_ops = OFI_FID_OPS(cq_close, ofi_no_bind, ofi_waitable_control);
 
-struct fi_ops_cq ofi_cq_ops = {
-	.size = sizeof(ofi_cq_ops),
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(cq_ops),
 	.read = cq_read,
 	.readfrom = cq_readfrom,
 	.readerr = cq_readerr,
@@ -368,8 +381,8 @@ int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 		return err;
 	}
 	ofi_fid_init(&cq->fid.fid, FI_CLASS_CQ, &cq_fid_ops, context);
-	cq->fid.ops = &ofi_cq_ops;
-	ofi_check_cq(cq);
+	cq->fid.ops = &cq_ops;
+	rdmux_list_init(&cq->inflights);
 	cq->ring = ring;
 	cq->mask = FIRST_SIZE - 1;
 	cq->entry_size = entry_sizes[attr->format];

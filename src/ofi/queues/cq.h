@@ -7,7 +7,6 @@
 
 #include "ofi/queues/wait.h"
 #include "proto/reason.h"
-#include "util/lock.h"
 
 /* Why an operation failed. */
 struct ofi_failure {
@@ -25,8 +24,7 @@ struct ofi_completion {
 
 struct ofi_cq {
 	struct fid_cq fid;
-	struct rdmux_lock lock;
-	atomic_size_t count; /* may be read without the lock */
+	atomic_size_t count; /* may be read without the waitable's lock */
 	size_t head, mask;
 	struct ofi_completion *ring;
 	size_t entry_size;
@@ -35,16 +33,13 @@ struct ofi_cq {
 	struct ofi_domain *domain;
 	atomic_uint failures_added, failures_read;
 	struct ofi_failure last_failure; /* for fi_cq_strerror */
-	struct rdmux_list inflights;     /* these two are for --check */
-	struct fi_ops_cq checking_ops;
+	struct rdmux_list inflights;     /* for --check, under the engine lock */
 };
 
 static inline struct ofi_cq *ofi_cq_of(struct fid *fid)
 {
 	return rdmux_container_of(fid, struct ofi_cq, fid.fid);
 }
-
-extern struct fi_ops_cq ofi_cq_ops;
 
 int ofi_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq_out,
 		void *context);

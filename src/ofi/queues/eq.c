@@ -1,10 +1,6 @@
 #include "ofi/queues/eq.h"
 
-#include <stdlib.h>
-#include <string.h>
-
 #include "core/progress.h"
-#include "util/log.h"
 
 struct ofi_event {
 	struct rdmux_list node;
@@ -29,9 +25,9 @@ static int add(struct ofi_eq *eq, const struct ofi_event *header, const void *en
 	memcpy(event->bytes, entry, event->entry_length);
 	if (data.length)
 		memcpy(event->bytes + event->entry_length, data.bytes, data.length);
-	rdmux_lock(&eq->lock);
+	rdmux_lock(&eq->waitable.lock);
 	rdmux_list_append(&eq->events, &event->node);
-	rdmux_unlock(&eq->lock);
+	rdmux_unlock(&eq->waitable.lock);
 	ofi_waitable_notify(&eq->waitable);
 	return 0;
 }
@@ -77,23 +73,28 @@ static struct ofi_event *first_event(struct ofi_eq *eq)
 	return rdmux_list_empty(&eq->events) ? NULL : event_of(eq->events.next);
 }
 
-struct ofi_eq *ofi_eq_bind(struct fid *fid)
+bool ofi_eq_bind(struct ofi_eq **eq, struct fid *fid)
 {
-	ofi_eq_of(fid)->waitable.users++;
-	return ofi_eq_of(fid);
+	if (*eq || fid->fclass != FI_CLASS_EQ)
+		return false;
+	*eq = ofi_eq_of(fid);
+	(*eq)->waitable.users++;
+	return true;
 }
 
 void ofi_eq_unbind(struct ofi_eq *eq, const struct fid *fid)
 {
 	struct rdmux_list dropped = RDMUX_LIST_INIT(dropped);
 
-	rdmux_lock(&eq->lock);
+	if (!eq)
+		return;
+	rdmux_lock(&eq->waitable.lock);
 	rdmux_list_for_each(node, &eq->events)
 		if (event_of(node)->subject == fid) {
 			rdmux_list_remove(node);
 			rdmux_list_append(&dropped, node);
 		}
-	rdmux_unlock(&eq->lock);
+	rdmux_unlock(&eq->waitable.lock);
 	rdmux_list_for_each(node, &dropped) {
 		struct ofi_event *event = event_of(node);
 
@@ -109,7 +110,7 @@ static ssize_t take(struct ofi_eq *eq, uint32_t *kind, void *buffer, size_t room
 {
 	ssize_t result;
 
-	rdmux_lock(&eq->lock);
+	rdmux_lock(&eq->waitable.lock);
 
 	struct ofi_event *event = first_event(eq);
 
@@ -128,7 +129,7 @@ static ssize_t take(struct ofi_eq *eq, uint32_t *kind, void *buffer, size_t room
 			free(event);
 		}
 	}
-	rdmux_unlock(&eq->lock);
+	rdmux_unlock(&eq->waitable.lock);
 	return result;
 }
 
@@ -177,7 +178,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint6
 {
 	struct ofi_eq *eq = ofi_eq_of(&fid->fid);
 
-	rdmux_lock(&eq->lock);
+	rdmux_lock(&eq->waitable.lock);
 
 	struct ofi_event *event = first_event(eq);
 	bool failed = event && event->error;
@@ -189,7 +190,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint6
 		free(eq->last_error);
 		eq->last_error = event;
 	}
-	rdmux_unlock(&eq->lock);
+	rdmux_unlock(&eq->waitable.lock);
 	if (!failed)
 		return -FI_EAGAIN;
 	return ofi_has_error_sizes(eq->fabric) ? sizeof(*out)
@@ -211,23 +212,16 @@ static const char *eq_strerror(struct fid_eq *fid, int error, const void *data, 
 	struct ofi_eq *eq = ofi_eq_of(&fid->fid);
 	const char *text = fi_strerror(error);
 
-	rdmux_lock(&eq->lock);
+	rdmux_lock(&eq->waitable.lock);
 	if (eq->last_error && eq->last_error->error == error)
 		text = eq->last_error->error_text;
-	rdmux_unlock(&eq->lock);
+	rdmux_unlock(&eq->waitable.lock);
 	return ofi_return_text(text, buffer, length);
 }
 
 static bool eq_ready(struct ofi_waitable *waitable)
 {
-	struct ofi_eq *eq = rdmux_container_of(waitable, struct ofi_eq, waitable);
-
-	rdmux_lock(&eq->lock);
-
-	bool ready = first_event(eq);
-
-	rdmux_unlock(&eq->lock);
-	return ready;
+	return first_event(rdmux_container_of(waitable, struct ofi_eq, waitable));
 }
 
 static int eq_close(struct fid *fid)

@@ -7,14 +7,12 @@
 
 #include "cm/connection.h"
 #include "ofi/queues/wait.h"
-#include "util/lock.h"
 
 #define OFI_NO_DATA ((struct rdmux_connection_data){ 0 })
 
 struct ofi_eq {
 	struct fid_eq fid;
 	struct ofi_waitable waitable;
-	struct rdmux_lock lock;
 	struct rdmux_list events;
 	struct ofi_event *last_error; /* holds the err_data that the program was lent */
 	struct ofi_fabric *fabric;
@@ -36,10 +34,10 @@ int ofi_eq_add_connection(struct ofi_eq *eq, uint32_t kind, struct fid *fid, str
 int ofi_eq_add_error(struct ofi_eq *eq, const struct fi_eq_entry *entry, int error,
 		     const char *text, struct rdmux_connection_data data);
 
-/* Takes a use of the queue behind @fid, for an object that binds to it. */
-struct ofi_eq *ofi_eq_bind(struct fid *fid);
+/* Sets an object's *eq and takes a use of it. False if it is set, or @fid is no event queue. */
+bool ofi_eq_bind(struct ofi_eq **eq, struct fid *fid);
 
-/* With no lock held: drops the events of an object that is closing, and its use of the queue. */
+/* With no lock held: drops the events of an object that is closing, and its use of @eq, if any. */
 void ofi_eq_unbind(struct ofi_eq *eq, const struct fid *fid);
 
 #endif

@@ -1,12 +1,7 @@
-#include "ofi/queues/poll.h"
-
-#include <stdlib.h>
+/* poll.c: poll sets. */
 
 #include "core/progress.h"
-#include "ofi/domain/domain.h"
 #include "ofi/queues/wait.h"
-#include "util/lock.h"
-#include "util/log.h"
 
 struct poll_set {
 	struct fid_poll fid;
@@ -33,7 +28,7 @@ static int set_poll(struct fid_poll *fid, void **contexts, int room)
 		struct fid *member = set->members[set->next++ % set->count];
 		struct ofi_waitable *waitable = ofi_waitable_of(member);
 
-		if (waitable->ready(waitable))
+		if (ofi_waitable_ready(waitable))
 			contexts[found++] = member->context;
 	}
 	rdmux_unlock(&set->lock);

@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <linux/futex.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "core/progress.h"
@@ -11,8 +10,6 @@
 #include "ofi/queues/eq.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
-#include "util/lock.h"
-#include "util/log.h"
 
 #define ARMED 1u
 #define SLEEPER 2u
@@ -23,7 +20,6 @@ struct ofi_wait_set {
 	struct fid_wait fid;
 	struct ofi_waitable waitable;
 	struct ofi_fabric *fabric;
-	struct rdmux_lock lock; /* taken before the members' */
 	struct rdmux_list members;
 };
 
@@ -64,9 +60,9 @@ int ofi_waitable_init(struct ofi_waitable *waitable, bool (*ready)(struct ofi_wa
 	if (kind == FI_WAIT_SET) {
 		waitable->set = set_of(&set->fid);
 		waitable->set->waitable.users++;
-		rdmux_lock(&waitable->set->lock);
+		rdmux_lock(&waitable->set->waitable.lock);
 		rdmux_list_append(&waitable->set->members, &waitable->member);
-		rdmux_unlock(&waitable->set->lock);
+		rdmux_unlock(&waitable->set->waitable.lock);
 	}
 	return 0;
 }
@@ -74,13 +70,23 @@ int ofi_waitable_init(struct ofi_waitable *waitable, bool (*ready)(struct ofi_wa
 void ofi_waitable_destroy(struct ofi_waitable *waitable)
 {
 	if (waitable->set) {
-		rdmux_lock(&waitable->set->lock);
+		rdmux_lock(&waitable->set->waitable.lock);
 		rdmux_list_remove(&waitable->member);
-		rdmux_unlock(&waitable->set->lock);
+		rdmux_unlock(&waitable->set->waitable.lock);
 		waitable->set->waitable.users--;
 	}
 	if (waitable->fd >= 0)
 		close(waitable->fd);
+}
+
+bool ofi_waitable_ready(struct ofi_waitable *waitable)
+{
+	rdmux_lock(&waitable->lock);
+
+	bool ready = waitable->ready(waitable);
+
+	rdmux_unlock(&waitable->lock);
+	return ready;
 }
 
 static void wake_one(struct ofi_waitable *waitable)
@@ -112,7 +118,7 @@ static int make_descriptor(struct ofi_waitable *waitable)
 	if (!atomic_compare_exchange_strong(&waitable->fd, &none, fd))
 		close(fd);
 	waitable->interest |= ARMED;
-	if (waitable->ready(waitable))
+	if (ofi_waitable_ready(waitable))
 		wake_one(waitable);
 	return 0;
 }
@@ -156,7 +162,7 @@ int ofi_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
 			eventfd_read(waitable->fd, &stale);
 			waitable->interest |= ARMED;
 		}
-		if (waitable->ready(waitable))
+		if (ofi_waitable_ready(waitable))
 			return -FI_EAGAIN;
 	}
 	rdmux_progress_hand_over(0);
@@ -217,13 +223,8 @@ static bool set_ready(struct ofi_waitable *waitable)
 	struct ofi_wait_set *set = rdmux_container_of(waitable, struct ofi_wait_set, waitable);
 	bool ready = false;
 
-	rdmux_lock(&set->lock);
-	rdmux_list_for_each(node, &set->members) {
-		struct ofi_waitable *member = rdmux_container_of(node, struct ofi_waitable, member);
-
-		ready |= member->ready(member);
-	}
-	rdmux_unlock(&set->lock);
+	rdmux_list_for_each(node, &set->members)
+		ready |= ofi_waitable_ready(rdmux_container_of(node, struct ofi_waitable, member));
 	return ready;
 }
 
@@ -234,7 +235,7 @@ static int set_wait(struct fid_wait *fid, int timeout)
 	bool ready;
 
 	do
-		ready = set_ready(waitable);
+		ready = ofi_waitable_ready(waitable);
 	while (!ready && ofi_wait_more(&wait));
 	ofi_wait_end(&wait);
 	return ready ? 0 : wait.interrupted ? -FI_EINTR : -FI_ETIMEDOUT;

@@ -4,8 +4,8 @@
  * Blocking calls sleep on a futex. The descriptor of FI_WAIT_FD is made when it is first asked
  * for, and written once after each fi_trywait, so a program that polls causes no system call.
  *
- * Threading: safe from any thread. To lose no wake-up, an owner changes its state under the lock
- *            that its ready() takes, or with a sequentially consistent store, and then notifies.
+ * Threading: safe from any thread. To lose no wake-up, an owner changes its state under the
+ *            waitable's lock, or with a sequentially consistent store, and then notifies.
  */
 #ifndef RDMUX_OFI_QUEUES_WAIT_H
 #define RDMUX_OFI_QUEUES_WAIT_H
@@ -18,7 +18,8 @@ struct ofi_wait_set;
 
 /* Part of every object that can be waited for. */
 struct ofi_waitable {
-	/* Is there something for the program? Takes no engine lock. */
+	struct rdmux_lock lock; /* also its owner's; a wait set's is taken before its members' */
+	/* Under that lock: is there something for the program? Takes no engine lock. */
 	bool (*ready)(struct ofi_waitable *waitable);
 	atomic_uint users;
 	enum fi_wait_obj kind;
@@ -35,6 +36,8 @@ struct ofi_waitable *ofi_waitable_of(struct fid *fid);
 int ofi_waitable_init(struct ofi_waitable *waitable, bool (*ready)(struct ofi_waitable *waitable),
 		      enum fi_wait_obj kind, struct fid_wait *set);
 void ofi_waitable_destroy(struct ofi_waitable *waitable);
+
+bool ofi_waitable_ready(struct ofi_waitable *waitable);
 
 /* fi_control for all of them. */
 int ofi_waitable_control(struct fid *fid, int command, void *argument);
@@ -66,6 +69,9 @@ void ofi_wait_end(struct ofi_wait *wait);
 
 int ofi_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
 		      struct fid_wait **set_out);
+/* A poll set tells which of its queues and counters have news. */
+int ofi_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
+		      struct fid_poll **set_out);
 int ofi_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
 
 #endif
