@@ -73,20 +73,17 @@ struct ofi_receive *ofi_receive_take(struct ofi_receiver *receiver, struct ofi_m
 	return receive_of(posted);
 }
 
-static bool is_last_part(const struct ofi_receive *receive)
-{
-	return receive->whole && receive->whole->parts == 1 && !is_posted(receive->whole);
-}
-
 void ofi_receive_drop(struct ofi_receiver *receiver, struct ofi_receive *receive)
 {
-	if (!receive->whole || is_last_part(receive))
-		rdmux_status_step(&receiver->shown[RDMUX_STATUS_RECEIVES].left);
-	if (is_last_part(receive))
-		ofi_pool_put(&receiver->receive_pool, receive->whole);
-	else if (receive->whole)
-		receive->whole->parts--;
+	struct ofi_receive *whole = receive->whole;
+
 	ofi_pool_put(&receiver->receive_pool, receive);
+	if (rdmux_unlikely(whole)) {
+		if (--whole->parts || is_posted(whole))
+			return;
+		ofi_pool_put(&receiver->receive_pool, whole);
+	}
+	rdmux_status_step(&receiver->shown[RDMUX_STATUS_RECEIVES].left);
 }
 
 fi_addr_t ofi_receive_source(struct ofi_peer *peer)
@@ -100,10 +97,16 @@ fi_addr_t ofi_receive_source(struct ofi_peer *peer)
 
 static struct fi_cq_tagged_entry entry_for(const struct ofi_envelope *envelope, void *context)
 {
+	static const uint64_t flags[] = {
+		[0] = FI_RECV | FI_MSG,
+		[OFI_MARK_DATA] = FI_RECV | FI_MSG | FI_REMOTE_CQ_DATA,
+		[OFI_MARK_TAGGED] = FI_RECV | FI_TAGGED,
+		[OFI_MARK_TAGGED | OFI_MARK_DATA] = FI_RECV | FI_TAGGED | FI_REMOTE_CQ_DATA,
+	};
+
 	return (struct fi_cq_tagged_entry){
 		.op_context = context,
-		.flags = FI_RECV | (envelope->marks & OFI_MARK_TAGGED ? FI_TAGGED : FI_MSG) |
-			 (envelope->marks & OFI_MARK_DATA ? FI_REMOTE_CQ_DATA : 0),
+		.flags = flags[envelope->marks & (OFI_MARK_TAGGED | OFI_MARK_DATA)],
 		.len = envelope->length,
 		.data = envelope->data,
 		.tag = envelope->tag,
@@ -144,7 +147,7 @@ void ofi_receive_complete(struct ofi_receive *receive, const struct ofi_envelope
 	entry.len = failure ? 0 : RDMUX_MIN(envelope->length, receive->room);
 	if (rdmux_checking())
 		rdmux_inflights_excuse_slice(receive->iov, receive->iov_count, 0, entry.len);
-	if (is_last_part(receive)) {
+	if (receive->whole && receive->whole->parts == 1 && !is_posted(receive->whole)) {
 		entry.flags |= FI_MULTI_RECV;
 		wanted = true;
 	}
@@ -277,9 +280,13 @@ static RDMUX_APART void fill_buffer(struct ofi_receiver *receiver, struct ofi_ma
 	}
 }
 
-static int post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message, uint64_t flags,
-		const struct ofi_pattern *pattern)
+static int post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message, uint64_t flags)
 {
+	struct ofi_pattern pattern;
+
+	if (make_pattern(endpoint, message, &pattern))
+		return -FI_EINVAL;
+
 	struct ofi_receiver *receiver = endpoint->receiver;
 	struct ofi_matcher *matcher =
 		ofi_receiver_matcher(receiver, flags & FI_TAGGED ? OFI_MARK_TAGGED : 0);
@@ -287,15 +294,15 @@ static int post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *messa
 
 	if (!receive)
 		return -FI_ENOMEM;
+	receive->posted.pattern = pattern;
 
-	struct ofi_arrival *arrival = find_arrival(matcher, pattern);
+	struct ofi_arrival *arrival = find_arrival(matcher, &receive->posted.pattern);
 
 	if (arrival && !(flags & FI_MULTI_RECV)) {
 		ofi_matcher_remove_unexpected(matcher, &arrival->unexpected);
 		ofi_arrival_consume(arrival, receive);
 		return 0;
 	}
-	receive->posted.pattern = *pattern;
 	ofi_matcher_add_posted(matcher, &receive->posted);
 	if (arrival)
 		fill_buffer(receiver, matcher, receive);
@@ -311,8 +318,8 @@ static void report_found(const struct ofi_arrival *arrival, void *context)
 		ofi_cq_add(peer->endpoint->rx.cq, &entry, ofi_receive_source(peer));
 }
 
-static RDMUX_APART int peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
-			    uint64_t flags, const struct ofi_pattern *pattern)
+static void peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message, uint64_t flags,
+		 const struct ofi_pattern *pattern)
 {
 	struct ofi_matcher *matcher = ofi_receiver_matcher(endpoint->receiver, OFI_MARK_TAGGED);
 	struct ofi_arrival *arrival = find_arrival(matcher, pattern);
@@ -324,7 +331,7 @@ static RDMUX_APART int peek(struct ofi_endpoint *endpoint, const struct fi_msg_t
 							       .flags = FI_RECV | FI_TAGGED,
 							       .tag = message->tag },
 				 FI_ENOMSG, "no such message has come");
-		return 0;
+		return;
 	}
 	if (flags & (FI_CLAIM | FI_DISCARD))
 		ofi_matcher_remove_unexpected(matcher, &arrival->unexpected);
@@ -333,11 +340,10 @@ static RDMUX_APART int peek(struct ofi_endpoint *endpoint, const struct fi_msg_t
 	report_found(arrival, message->context);
 	if (flags & FI_DISCARD)
 		ofi_arrival_consume(arrival, NULL);
-	return 0;
 }
 
-static RDMUX_APART int receive_claimed(struct ofi_receiver *receiver,
-				       const struct fi_msg_tagged *message, uint64_t flags)
+static int receive_claimed(struct ofi_receiver *receiver, const struct fi_msg_tagged *message,
+			   uint64_t flags)
 {
 	struct fi_context *claim = message->context;
 	struct ofi_arrival *arrival = claim->internal[0];
@@ -386,26 +392,40 @@ static int check(const struct ofi_endpoint *endpoint, const struct fi_msg_tagged
 	return 0;
 }
 
+static RDMUX_APART int search(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
+			      uint64_t flags)
+{
+	struct ofi_pattern pattern;
+	int err;
+
+	/* A peek always leaves an entry, so the read that follows it would make no progress. */
+	if (flags & FI_PEEK)
+		rdmux_progress(0);
+	rdmux_engine_lock_quickly();
+	if (!(flags & FI_PEEK))
+		err = receive_claimed(endpoint->receiver, message, flags);
+	else if (!(err = make_pattern(endpoint, message, &pattern)))
+		peek(endpoint, message, flags, &pattern);
+	rdmux_engine_unlock();
+	return err;
+}
+
 RDMUX_FLAT ssize_t ofi_receive_post(struct ofi_endpoint *endpoint,
 				    const struct fi_msg_tagged *message, uint64_t flags)
 {
-	struct ofi_pattern pattern;
 	int err = check(endpoint, message, flags);
 
 	if (err)
 		return err;
-	/* A peek always leaves an entry, so the read that follows it would make no progress. */
-	if (rdmux_unlikely(flags & FI_PEEK))
-		rdmux_progress(0);
+	/* A copy by fields, so that the usual path need not put the message together in memory. */
+	if (rdmux_unlikely(flags & SEARCH_FLAGS))
+		return search(endpoint,
+			      &(struct fi_msg_tagged){ message->msg_iov, NULL, message->iov_count,
+						       message->addr, message->tag, message->ignore,
+						       message->context, 0 },
+			      flags);
 	rdmux_engine_lock_quickly();
-	if (rdmux_unlikely((flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM))
-		err = receive_claimed(endpoint->receiver, message, flags);
-	else if (make_pattern(endpoint, message, &pattern))
-		err = -FI_EINVAL;
-	else if (rdmux_unlikely(flags & FI_PEEK))
-		err = peek(endpoint, message, flags, &pattern);
-	else
-		err = post(endpoint, message, flags, &pattern);
+	err = post(endpoint, message, flags);
 	rdmux_engine_unlock();
 	return err;
 }

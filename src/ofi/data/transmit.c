@@ -181,7 +181,8 @@ static bool is_short(size_t length, uint64_t flags)
 {
 	return !rdmux_hooked_for(RDMUX_HOOK_CHECK | RDMUX_HOOK_FAULT) &&
 	       rdmux_likely(!(flags & NOT_AT_ONCE)) &&
-	       rdmux_likely(length <= (flags & FI_INJECT ? OFI_INJECT_MAX : COPY_MAX));
+	       (rdmux_likely(length <= OFI_INJECT_MAX) ||
+		(length <= COPY_MAX && !(flags & FI_INJECT)));
 }
 
 /*

@@ -96,22 +96,24 @@ static RDMUX_COLD bool grow(struct ofi_cq *cq)
 	return true;
 }
 
-/* Field by field: a wider load of what was just stored would stall.  */
+/* Field by field: a wider load of what was just stored would stall. */
 static void copy_entry(uint8_t *bytes, const struct fi_cq_tagged_entry *entry, size_t size)
 {
 	struct fi_cq_tagged_entry *to = (struct fi_cq_tagged_entry *)(void *)bytes;
 
-	to->op_context = entry->op_context;
-	if (size == sizeof(struct fi_cq_entry))
-		return;
-	to->flags = entry->flags;
-	to->len = entry->len;
-	if (size == sizeof(struct fi_cq_msg_entry))
-		return;
-	to->buf = entry->buf;
-	to->data = entry->data;
-	if (size == sizeof(struct fi_cq_tagged_entry))
+	switch (__builtin_expect(size, sizeof(*to))) {
+	case sizeof(struct fi_cq_tagged_entry):
 		to->tag = entry->tag;
+		/* fall through */
+	case sizeof(struct fi_cq_data_entry):
+		to->buf = entry->buf;
+		to->data = entry->data;
+		/* fall through */
+	case sizeof(struct fi_cq_msg_entry):
+		to->flags = entry->flags;
+		to->len = entry->len;
+	}
+	to->op_context = entry->op_context;
 }
 
 static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_addr_t source,
