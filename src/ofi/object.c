@@ -29,8 +29,8 @@ const char *ofi_return_text(const char *text, char *buffer, size_t length)
 	return buffer;
 }
 
-int ofi_qpc_open(struct rdmux_endpoint *qpc, const struct rdmux_endpoint_ops *ops, uint32_t domain,
-		 uint8_t rights)
+int ofi_target_open(struct rdmux_endpoint *target, const struct rdmux_endpoint_ops *ops,
+		    uint32_t domain, uint8_t rights)
 {
 	const struct rdmux_qpc open = {
 		.domain = domain,
@@ -44,9 +44,9 @@ int ofi_qpc_open(struct rdmux_endpoint *qpc, const struct rdmux_endpoint_ops *op
 	if (err)
 		return err;
 	rdmux_engine_lock();
-	err = rdmux_endpoint_open(qpc, ops, RDMUX_ENDPOINT_ANY);
+	err = rdmux_endpoint_open(target, ops, RDMUX_ENDPOINT_ANY);
 	if (!err)
-		rdmux_endpoint_set_qpc(qpc, &open);
+		rdmux_endpoint_set_qpc(target, &open);
 	rdmux_engine_unlock();
 	return err;
 }

@@ -61,8 +61,8 @@ static int domain_open(struct fid_fabric *fabric, struct fi_info *info,
 		       struct fid_domain **domain_out, void *context)
 {
 	struct ofi_domain *domain = calloc(1, sizeof(*domain));
-	int err = domain ? ofi_qpc_open(&domain->transfers, &ofi_transfer_qpc_ops,
-					rdmux_domain_allocate(), RDMUX_RIGHTS_ALL)
+	int err = domain ? ofi_target_open(&domain->transfers, &ofi_transfer_target_ops,
+					   rdmux_domain_allocate(), RDMUX_RIGHTS_ALL)
 			 : -FI_ENOMEM;
 
 	if (err) {

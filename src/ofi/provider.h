@@ -76,8 +76,8 @@ static inline bool ofi_has_error_sizes(const struct ofi_fabric *fabric)
 void ofi_fid_init(struct fid *fid, size_t class, struct fi_ops *ops, void *context);
 
 /* With no lock held. Opens an endpoint of the engine, and its QPC, to the keys of @domain. */
-int ofi_qpc_open(struct rdmux_endpoint *qpc, const struct rdmux_endpoint_ops *ops, uint32_t domain,
-		 uint8_t rights);
+int ofi_target_open(struct rdmux_endpoint *target, const struct rdmux_endpoint_ops *ops,
+		    uint32_t domain, uint8_t rights);
 
 int ofi_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		const struct fi_info *hints, struct fi_info **info_out);

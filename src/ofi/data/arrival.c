@@ -1,4 +1,4 @@
-/* arrival.c: what the engine brings to an endpoint's QPC, and the messages that must wait. */
+/* arrival.c: what the engine brings to an endpoint's target, and the messages that must wait. */
 
 #include "ofi/data/transfer.h"
 #include "ofi/domain/mr.h"
@@ -7,16 +7,17 @@
 #define THROTTLE_ABOVE ((size_t)32 << 20)
 #define RETRY_DELAY RDMUX_MILLISECOND
 
-static struct ofi_endpoint *endpoint_of(struct rdmux_endpoint *qpc)
+static struct ofi_endpoint *endpoint_of(struct rdmux_endpoint *target)
 {
-	return rdmux_container_of(qpc, struct ofi_endpoint, qpc);
+	return rdmux_container_of(target, struct ofi_endpoint, target);
 }
 
-static struct ofi_peer *sender_of(struct rdmux_endpoint *qpc, const struct rdmux_message *message)
+static struct ofi_peer *sender_of(struct rdmux_endpoint *target,
+				  const struct rdmux_message *message)
 {
 	struct ofi_peer *peer = ofi_peer_find(message->source, message);
 
-	return peer && peer->endpoint == endpoint_of(qpc) ? peer : NULL;
+	return peer && peer->endpoint == endpoint_of(target) ? peer : NULL;
 }
 
 static size_t bytes_elsewhere(const struct ofi_envelope *envelope)
@@ -175,7 +176,7 @@ static RDMUX_APART bool accept_unexpected(const struct ofi_envelope *envelope,
 }
 
 /* A message that is at hand is dealt with here, and needs no scatter list. */
-static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *qpc,
+static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *target,
 					     const struct rdmux_message *message,
 					     struct rdmux_scatter_list *scatter,
 					     struct rdmux_syndrome *refusal)
@@ -183,15 +184,15 @@ static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *qpc,
 	if (message->operation != RDMUX_SEND)
 		return true;
 
-	struct ofi_receiver *receiver = endpoint_of(qpc)->receiver;
+	struct ofi_receiver *receiver = endpoint_of(target)->receiver;
 	struct ofi_matcher *matcher = ofi_receiver_matcher(receiver, message->marks);
-	struct ofi_peer *peer = sender_of(qpc, message);
+	struct ofi_peer *peer = sender_of(target, message);
 	struct ofi_envelope envelope = { peer, message->tag, message->data, message->length,
 					 message->marks };
 	struct ofi_offer offer;
 
 	if (rdmux_unlikely(!peer || peer->reassembly.envelope.peer))
-		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, qpc->number);
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, target->number);
 	/* Until it is enabled, an endpoint may still be bound to a shared context. */
 	if (rdmux_unlikely(!peer->endpoint->enabled))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
@@ -222,16 +223,17 @@ static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *qpc,
 	return true;
 }
 
-static RDMUX_FLAT bool on_receive(struct rdmux_endpoint *qpc, const struct rdmux_message *message,
+static RDMUX_FLAT bool on_receive(struct rdmux_endpoint *target,
+				  const struct rdmux_message *message,
 				  struct rdmux_syndrome *refusal)
 {
-	struct ofi_peer *peer = sender_of(qpc, message);
+	struct ofi_peer *peer = sender_of(target, message);
 
 	if (rdmux_likely(!(message->marks & OFI_MARK_OFFER) && peer &&
 			 !peer->reassembly.envelope.peer && peer->endpoint->enabled &&
 			 ofi_receive_at_once(peer, message)))
 		return true;
-	return on_accept(qpc, message, NULL, refusal);
+	return on_accept(target, message, NULL, refusal);
 }
 
 static RDMUX_APART void end_reassembly(struct ofi_peer *peer, bool whole)
@@ -252,11 +254,11 @@ static RDMUX_APART void end_reassembly(struct ofi_peer *peer, bool whole)
 	ofi_peer_let_go(peer);
 }
 
-static RDMUX_APART void report_remote_data(struct rdmux_endpoint *qpc,
+static RDMUX_APART void report_remote_data(struct rdmux_endpoint *target,
 					   const struct rdmux_message *message)
 {
-	struct ofi_cq *cq = endpoint_of(qpc)->rx.cq;
-	struct ofi_peer *peer = sender_of(qpc, message);
+	struct ofi_cq *cq = endpoint_of(target)->rx.cq;
+	struct ofi_peer *peer = sender_of(target, message);
 	struct fi_cq_tagged_entry entry = {
 		.flags = FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA |
 			 (message->operation == RDMUX_ATOMIC ? FI_ATOMIC : FI_RMA),
@@ -268,36 +270,37 @@ static RDMUX_APART void report_remote_data(struct rdmux_endpoint *qpc,
 		ofi_cq_add(cq, &entry, peer ? ofi_receive_source(peer) : FI_ADDR_NOTAVAIL);
 }
 
-static void on_deliver(struct rdmux_endpoint *qpc, const struct rdmux_message *message,
+static void on_deliver(struct rdmux_endpoint *target, const struct rdmux_message *message,
 		       uintptr_t cookie)
 {
 	if (cookie)
 		end_reassembly(ofi_peers[cookie], true);
 	else if (message->operation != RDMUX_SEND)
-		report_remote_data(qpc, message);
+		report_remote_data(target, message);
 }
 
-static void on_abandon(struct rdmux_endpoint *qpc, uintptr_t cookie)
+static void on_abandon(struct rdmux_endpoint *target, uintptr_t cookie)
 {
 	if (cookie)
 		end_reassembly(ofi_peers[cookie], false);
 }
 
-static void on_access(struct rdmux_endpoint *qpc, const struct rdmux_message *message)
+static void on_access(struct rdmux_endpoint *target, const struct rdmux_message *message)
 {
 	bool reads = message->operation == RDMUX_READ || message->marks & OFI_MARK_FETCH;
 	bool writes = message->operation != RDMUX_READ && !(message->marks & OFI_MARK_READ_ONLY);
 	struct ofi_counter *counter =
-		endpoint_of(qpc)->counters[reads ? OFI_COUNT_REMOTE_READ : OFI_COUNT_REMOTE_WRITE];
+		endpoint_of(target)
+			->counters[reads ? OFI_COUNT_REMOTE_READ : OFI_COUNT_REMOTE_WRITE];
 
-	if (counter && qpc->qpc.watched)
+	if (counter && target->qpc.watched)
 		ofi_counter_count(counter, true);
 	if (writes && message->region && message->region->watched)
 		ofi_counter_count(
 			rdmux_container_of(message->region, struct ofi_mr, region)->writes, true);
 }
 
-const struct rdmux_endpoint_ops ofi_receive_qpc_ops = {
+const struct rdmux_endpoint_ops ofi_receive_target_ops = {
 	.accept = on_accept,
 	.deliver = on_deliver,
 	.receive = on_receive,

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-/* The marks of a request to an endpoint's QPC. Its tag and data are the program's. */
+/* The marks of a request to an endpoint's target. Its tag and data are the program's. */
 enum ofi_mark {
 	OFI_MARK_TAGGED = 1 << 0,
 	OFI_MARK_DATA = 1 << 1,
@@ -20,7 +20,7 @@ struct ofi_offer {
 	uint64_t readable; /* if not 0, the message is a region whose key is the id */
 };
 
-/* The marks of a send to a domain's QPC for transfers. Its tag is the target's id of one. */
+/* The marks of a send to a domain's target for transfers. Its tag is the target's id of one. */
 enum ofi_step {
 	OFI_STEP_WRITE,  /* write a struct ofi_span into the region whose key is the data */
 	OFI_STEP_STREAM, /* send a struct ofi_span as OFI_STEP_BYTES, with the data as its tag */

@@ -86,7 +86,7 @@ bool ofi_receive_at_once(struct ofi_peer *peer, const struct rdmux_message *mess
 /* The program's address for @peer, if it asked for FI_SOURCE and has one. */
 fi_addr_t ofi_receive_source(struct ofi_peer *peer);
 
-extern const struct rdmux_endpoint_ops ofi_receive_qpc_ops;
+extern const struct rdmux_endpoint_ops ofi_receive_target_ops;
 
 /* Puts an arrival that is off its queue into @receive, or discards it if that is NULL. */
 RDMUX_APART void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receive);

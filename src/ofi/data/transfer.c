@@ -388,14 +388,14 @@ static void take_step(struct ofi_transfer *transfer, const struct rdmux_message 
 }
 
 /* A step for a transfer that is no more is taken, and has no effect. */
-static bool on_accept(struct rdmux_endpoint *qpc, const struct rdmux_message *message,
+static bool on_accept(struct rdmux_endpoint *target, const struct rdmux_message *message,
 		      struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	struct ofi_peer *peer = ofi_peer_find((uint16_t)message->tag, message);
 
 	scatter->cookie = 0;
 	if (!peer || message->operation != RDMUX_SEND)
-		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, qpc->number);
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, target->number);
 	rdmux_lock(&peer->endpoint->lock);
 
 	struct ofi_transfer *transfer = find(peer, message->tag);
@@ -408,7 +408,7 @@ static bool on_accept(struct rdmux_endpoint *qpc, const struct rdmux_message *me
 	return true;
 }
 
-static void on_deliver(struct rdmux_endpoint *qpc, const struct rdmux_message *message,
+static void on_deliver(struct rdmux_endpoint *target, const struct rdmux_message *message,
 		       uintptr_t id)
 {
 	struct ofi_peer *peer = ofi_peers[(uint16_t)id];
@@ -420,7 +420,7 @@ static void on_deliver(struct rdmux_endpoint *qpc, const struct rdmux_message *m
 	rdmux_unlock(&peer->endpoint->lock);
 }
 
-static bool on_verify(struct rdmux_endpoint *qpc, uintptr_t id)
+static bool on_verify(struct rdmux_endpoint *target, uintptr_t id)
 {
 	struct ofi_peer *peer = ofi_peers[(uint16_t)id];
 
@@ -434,7 +434,7 @@ static bool on_verify(struct rdmux_endpoint *qpc, uintptr_t id)
 	return exists;
 }
 
-const struct rdmux_endpoint_ops ofi_transfer_qpc_ops = {
+const struct rdmux_endpoint_ops ofi_transfer_target_ops = {
 	.internal = true,
 	.accept = on_accept,
 	.deliver = on_deliver,

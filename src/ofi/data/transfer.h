@@ -58,7 +58,7 @@ void ofi_transfers_withdraw(struct ofi_peer *peer, struct rdmux_list *list);
 /* With no lock held: waits until no peer is copying to or from those in @list. */
 void ofi_transfers_release(struct rdmux_list *list);
 
-extern const struct rdmux_endpoint_ops ofi_transfer_qpc_ops;
+extern const struct rdmux_endpoint_ops ofi_transfer_target_ops;
 extern const struct rdmux_channel_ops ofi_step_channel_ops, ofi_bulk_channel_ops;
 
 #endif

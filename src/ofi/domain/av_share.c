@@ -47,31 +47,24 @@ static void close_socket(struct rdmux_watch *watch)
 	watch->fd = -1;
 }
 
-static int receive(struct ofi_av_share *share, int connection)
-{
-	struct pollfd answer = { .fd = connection, .events = POLLIN };
-	int fds[FD_COUNT];
-	char byte;
-
-	if (TEMP_FAILURE_RETRY(poll(&answer, 1, -1)) < 0)
-		return -errno;
-	if (rdmux_local_receive(connection, &byte, 1, fds, FD_COUNT) != 1)
-		return -ENOENT;
-	share->watch.fd = fds[SOCKET];
-	share->memory = fds[MEMORY];
-	return share->memory < 0 ? -EMFILE : 0;
-}
-
 static int join(struct ofi_av_share *share, const char *name)
 {
 	pid_t pid;
-	int connection = rdmux_local_dial(name, &pid);
+	int connection = rdmux_local_dial(name, &pid), fds[FD_COUNT], err;
+	struct pollfd answer = { .fd = connection, .events = POLLIN };
+	char byte;
 
 	if (connection < 0)
 		return connection == -ECONNREFUSED ? -ENOENT : connection;
-
-	int err = receive(share, connection);
-
+	if (TEMP_FAILURE_RETRY(poll(&answer, 1, -1)) < 0) {
+		err = -errno;
+	} else if (rdmux_local_receive(connection, &byte, 1, fds, FD_COUNT) != 1) {
+		err = -ENOENT;
+	} else {
+		share->watch.fd = fds[SOCKET];
+		share->memory = fds[MEMORY];
+		err = share->memory < 0 ? -EMFILE : 0;
+	}
 	rdmux_descriptor_close(connection);
 	return err;
 }

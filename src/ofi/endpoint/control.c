@@ -49,11 +49,11 @@ static int bind_counter(struct ofi_endpoint *endpoint, struct ofi_counter *count
 		}
 	/* Peers' accesses can be counted only if none takes the direct path. */
 	if (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE) && endpoint->caps & FI_RMA_EVENT &&
-	    endpoint->qpc.ops) {
-		struct rdmux_qpc qpc = endpoint->qpc.qpc;
+	    endpoint->target.ops) {
+		struct rdmux_qpc qpc = endpoint->target.qpc;
 
 		qpc.watched = true;
-		rdmux_endpoint_set_qpc(&endpoint->qpc, &qpc);
+		rdmux_endpoint_set_qpc(&endpoint->target, &qpc);
 	}
 	return 0;
 }

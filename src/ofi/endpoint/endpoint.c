@@ -8,15 +8,15 @@
 static void disconnect(struct ofi_endpoint *endpoint)
 {
 	struct rdmux_list transfers = RDMUX_LIST_INIT(transfers);
-	bool has_qpc = endpoint->qpc.ops;
+	bool has_target = endpoint->target.ops;
 
 	rdmux_engine_lock();
 	ofi_drain_at_exit(endpoint, false);
 	ofi_port_close(&endpoint->port);
 	if (endpoint->parent)
 		endpoint->parent->contexts[endpoint->index] = NULL;
-	if (has_qpc)
-		rdmux_endpoint_close(&endpoint->qpc);
+	if (has_target)
+		rdmux_endpoint_close(&endpoint->target);
 	ofi_triggers_cancel(endpoint);
 	rdmux_list_for_each(node, &endpoint->peers) {
 		struct ofi_peer *peer = rdmux_container_of(node, struct ofi_peer, node);
@@ -29,8 +29,8 @@ static void disconnect(struct ofi_endpoint *endpoint)
 		rdmux_inflights_cancel(&endpoint->tx.cq->inflights);
 	rdmux_list_remove(&endpoint->sharing);
 	rdmux_engine_unlock();
-	if (has_qpc)
-		rdmux_endpoint_quiesce(&endpoint->qpc);
+	if (has_target)
+		rdmux_endpoint_quiesce(&endpoint->target);
 	ofi_transfers_release(&transfers);
 }
 
@@ -126,8 +126,8 @@ static int create(struct ofi_domain *domain, size_t class, const struct fi_info 
 	ofi_receiver_init(endpoint->receiver);
 
 	bool receives = class == FI_CLASS_EP || class == FI_CLASS_RX_CTX;
-	int err = receives ? ofi_qpc_open(&endpoint->qpc, &ofi_receive_qpc_ops, domain->number,
-					  remote_rights(endpoint->caps))
+	int err = receives ? ofi_target_open(&endpoint->target, &ofi_receive_target_ops,
+					     domain->number, remote_rights(endpoint->caps))
 			   : 0;
 
 	if (err) {
@@ -213,25 +213,31 @@ int ofi_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fi
 		      fid_out);
 }
 
-static int open_context(struct ofi_endpoint *parent, size_t index, struct fi_info *info,
+static int open_context(struct fid_ep *scalable, size_t class, int number, struct fi_info info,
 			struct fid_ep **fid_out, void *context)
 {
-	size_t class = index < parent->rx_contexts ? FI_CLASS_RX_CTX : FI_CLASS_TX_CTX;
-	struct fi_ep_attr attr = { .type = parent->type };
 	struct ofi_endpoint *endpoint;
+	struct ofi_endpoint *parent =
+		scalable->fid.fclass == FI_CLASS_SEP ? ofi_endpoint_of(&scalable->fid) : NULL;
+	bool receives = class == FI_CLASS_RX_CTX;
 
-	info->caps = parent->caps;
-	info->ep_attr = &attr;
+	if (!parent || (size_t)number >= (receives ? parent->rx_contexts : parent->tx_contexts))
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_%s_context: index %d is not below a scalable endpoint's %s_ctx_cnt",
+			receives ? "rx" : "tx", number, receives ? "rx" : "tx");
+	info.caps = parent->caps;
+	info.ep_attr = &(struct fi_ep_attr){ .type = parent->type };
 
-	int err = create(parent->domain, class, info, context, &endpoint);
+	size_t index = (receives ? 0 : parent->rx_contexts) + (size_t)number;
+	int err = create(parent->domain, class, &info, context, &endpoint);
 
-	info->ep_attr = NULL;
 	if (err)
 		return err;
 	endpoint->order |= parent->order;
-	if (!info->tx_attr)
+	if (!info.tx_attr)
 		endpoint->handle.tx_flags = parent->handle.tx_flags;
-	if (!info->rx_attr)
+	if (!info.rx_attr)
 		endpoint->handle.rx_flags = parent->handle.rx_flags;
 	rdmux_engine_lock();
 	if (parent->contexts[index]) {
@@ -250,31 +256,15 @@ static int open_context(struct ofi_endpoint *parent, size_t index, struct fi_inf
 int ofi_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
 			struct fid_ep **fid_out, void *context)
 {
-	struct ofi_endpoint *parent =
-		scalable->fid.fclass == FI_CLASS_SEP ? ofi_endpoint_of(&scalable->fid) : NULL;
-
-	if (!parent || (size_t)index >= parent->tx_contexts)
-		return rdmux_refusal(
-			FI_EINVAL,
-			"fi_tx_context: index %d is not below a scalable endpoint's tx_ctx_cnt",
-			index);
-	return open_context(parent, parent->rx_contexts + (size_t)index,
-			    &(struct fi_info){ .tx_attr = attr }, fid_out, context);
+	return open_context(scalable, FI_CLASS_TX_CTX, index, (struct fi_info){ .tx_attr = attr },
+			    fid_out, context);
 }
 
 int ofi_rx_context_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
 			struct fid_ep **fid_out, void *context)
 {
-	struct ofi_endpoint *parent =
-		scalable->fid.fclass == FI_CLASS_SEP ? ofi_endpoint_of(&scalable->fid) : NULL;
-
-	if (!parent || (size_t)index >= parent->rx_contexts)
-		return rdmux_refusal(
-			FI_EINVAL,
-			"fi_rx_context: index %d is not below a scalable endpoint's rx_ctx_cnt",
-			index);
-	return open_context(parent, (size_t)index, &(struct fi_info){ .rx_attr = attr }, fid_out,
-			    context);
+	return open_context(scalable, FI_CLASS_RX_CTX, index, (struct fi_info){ .rx_attr = attr },
+			    fid_out, context);
 }
 
 int ofi_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **fid_out,

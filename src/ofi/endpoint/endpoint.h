@@ -72,7 +72,7 @@ struct ofi_endpoint {
 	struct ofi_peer *connected; /* the one peer of FI_EP_MSG */
 
 	/* Under the engine lock. */
-	struct rdmux_endpoint qpc;
+	struct rdmux_endpoint target;  /* the engine's endpoint, which peers' channels lead to */
 	struct ofi_receiver *receiver; /* its own, or a shared context's */
 	struct ofi_receiver own_receiver;
 	struct rdmux_list sharing; /* a shared context's endpoints, or its place among them */

@@ -149,7 +149,7 @@ int ofi_peer_greet(struct ofi_peer *peer, struct rdmux_connection_data data)
 		.type = endpoint->type,
 		.context = peer->context,
 		.port = ofi_endpoint_name(endpoint)->port,
-		.qpc = endpoint->qpc.number,
+		.target = endpoint->target.number,
 		.transfers = endpoint->domain->transfers.number,
 		.number = peer->number,
 	};
@@ -173,17 +173,17 @@ bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
 	data->bytes = (const uint8_t *)data->bytes + sizeof(*greeting);
 	data->length -= sizeof(*greeting);
 	return greeting->version == OFI_PROTOCOL_VERSION && greeting->type == type &&
-	       greeting->qpc < RDMUX_ENDPOINTS && greeting->transfers < RDMUX_ENDPOINTS;
+	       greeting->target < RDMUX_ENDPOINTS && greeting->transfers < RDMUX_ENDPOINTS;
 }
 
 static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
-			 const struct rdmux_channel_ops *ops, uint16_t qpc)
+			 const struct rdmux_channel_ops *ops, uint16_t target)
 {
 	*channel = (struct rdmux_channel){
 		.ops = ops,
 		.lock = &peer->endpoint->lock,
 		.peer = peer->connection.peer,
-		.endpoint = qpc,
+		.endpoint = target,
 		.source = peer->remote.number,
 		.service = RDMUX_SERVICE_LIBFABRIC,
 		.not_ready_retries = RDMUX_RETRY_FOREVER,
@@ -196,7 +196,7 @@ static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
 void ofi_peer_up(struct ofi_peer *peer)
 {
 	rdmux_lock(&peer->endpoint->lock);
-	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.qpc);
+	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.target);
 	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.transfers);
 	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.transfers);
 	peer->state = OFI_PEER_UP;

@@ -29,8 +29,8 @@ struct ofi_greeting {
 	uint16_t type;    /* enum fi_ep_type */
 	uint16_t context; /* the receive context that the caller wants */
 	uint16_t port;
-	uint16_t qpc, transfers; /* numbers of the engine's endpoints */
-	uint16_t number;         /* of the speaker's peer, which its messages must name as source */
+	uint16_t target, transfers; /* numbers of the engine's endpoints */
+	uint16_t number; /* of the speaker's peer, which its messages must name as source */
 };
 
 struct ofi_peer {

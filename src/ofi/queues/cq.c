@@ -31,23 +31,19 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 
 static int error_of(enum rdmux_reason reason)
 {
-	switch (reason) {
-	case RDMUX_REASON_PORT_DOWN:
-		return FI_ENETDOWN;
-	case RDMUX_REASON_INJECTED_NOT_READY:
-		return FI_ENORX;
-	case RDMUX_REASON_PEER_PORT_DOWN:
-	case RDMUX_REASON_CUT:
-	case RDMUX_REASON_UNREACHABLE:
-		return FI_EHOSTUNREACH;
-	case RDMUX_REASON_INJECTED_SILENCE:
-	case RDMUX_REASON_LINK_SILENT:
-		return FI_ETIMEDOUT;
-	case RDMUX_REASON_NO_MEMORY:
-		return FI_ENOMEM;
-	default:
-		break;
-	}
+	static const int by_reason[] = {
+		[RDMUX_REASON_PORT_DOWN] = FI_ENETDOWN,
+		[RDMUX_REASON_INJECTED_NOT_READY] = FI_ENORX,
+		[RDMUX_REASON_PEER_PORT_DOWN] = FI_EHOSTUNREACH,
+		[RDMUX_REASON_CUT] = FI_EHOSTUNREACH,
+		[RDMUX_REASON_UNREACHABLE] = FI_EHOSTUNREACH,
+		[RDMUX_REASON_INJECTED_SILENCE] = FI_ETIMEDOUT,
+		[RDMUX_REASON_LINK_SILENT] = FI_ETIMEDOUT,
+		[RDMUX_REASON_NO_MEMORY] = FI_ENOMEM,
+	};
+
+	if (reason < RDMUX_COUNT(by_reason) && by_reason[reason])
+		return by_reason[reason];
 	switch (rdmux_reason_class(reason)) {
 	case RDMUX_CLASS_SILENT:
 		return FI_ECONNRESET;
