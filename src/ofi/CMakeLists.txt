@@ -4,14 +4,20 @@ pkg_check_modules(LIBFABRIC REQUIRED IMPORTED_TARGET libfabric)
 rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	LIBRARIES rdmux_engine PkgConfig::LIBFABRIC
 	SOURCES
-	check.c
+	base/match.c
+	base/name.c
+	base/object.c
+	base/pool.c
+	calls/atomic.c
+	calls/messages.c
+	calls/rma.c
 	data/arrival.c
-	data/atomic.c
-	data/match.c
-	data/messages.c
+	data/check.c
+	data/datagram.c
 	data/operation.c
+	data/peer.c
 	data/receive.c
-	data/rma.c
+	data/status.c
 	data/transfer.c
 	data/transmit.c
 	data/trigger.c
@@ -20,17 +26,11 @@ rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	domain/mr.c
 	endpoint/connection.c
 	endpoint/control.c
-	endpoint/datagram.c
 	endpoint/drain.c
 	endpoint/endpoint.c
 	endpoint/passive.c
-	endpoint/peer.c
-	endpoint/status.c
-	info.c
-	name.c
-	object.c
-	pool.c
-	provider.c
+	provider/info.c
+	provider/provider.c
 	queues/counter.c
 	queues/cq.c
 	queues/eq.c

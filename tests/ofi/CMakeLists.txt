@@ -15,7 +15,7 @@ rdmux_add_test(ofi_messages SOURCES messages_test.c LIBRARIES ofi_fixture VARIAN
 rdmux_add_test(ofi_objects SOURCES objects_test.c LIBRARIES ofi_fixture VARIANTS auto tcp
 	LABELS threaded)
 rdmux_add_test(ofi_match SOURCES match_test.c
-	${PROJECT_SOURCE_DIR}/src/ofi/data/match.c ${PROJECT_SOURCE_DIR}/src/util/hash_table.c)
+	${PROJECT_SOURCE_DIR}/src/ofi/base/match.c ${PROJECT_SOURCE_DIR}/src/util/hash_table.c)
 rdmux_add_test(ofi_reports_host SOURCES reports_host_test.c reports_child.c LIBRARIES ofi_fixture
 	VARIANTS auto tcp PRIVILEGED)
 rdmux_add_test(ofi_reports_peers SOURCES reports_peers_test.c reports_child.c LIBRARIES ofi_fixture

@@ -1,5 +1,5 @@
 /* The matcher against the definition: the oldest entry that matches. */
-#include "ofi/data/match.h"
+#include "ofi/base/match.h"
 #include "ofi/fixture.h"
 
 #define ENTRIES 6000

@@ -8,7 +8,7 @@
 #ifndef RDMUX_OFI_DATA_OPERATION_H
 #define RDMUX_OFI_DATA_OPERATION_H
 
-#include "ofi/endpoint/peer.h"
+#include "ofi/data/peer.h"
 #include "util/iov.h"
 
 /* Among a work's flags, in bits that libfabric leaves to providers: no entry for a success. */

@@ -5,7 +5,7 @@
 
 #include "core/progress.h"
 #include "debug/check/inflight.h"
-#include "ofi/endpoint/peer.h"
+#include "ofi/data/peer.h"
 #include "util/iov.h"
 
 #define MULTI_RECEIVE_MIN 64

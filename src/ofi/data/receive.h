@@ -12,8 +12,8 @@
 
 #include <rdma/fi_tagged.h>
 
+#include "ofi/base/endpoint.h"
 #include "ofi/data/protocol.h"
-#include "ofi/endpoint/endpoint.h"
 #include "ofi/queues/cq.h"
 
 /* What is known of a message before its bytes. */

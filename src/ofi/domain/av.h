@@ -7,7 +7,7 @@
 #ifndef RDMUX_OFI_DOMAIN_AV_H
 #define RDMUX_OFI_DOMAIN_AV_H
 
-#include "ofi/name.h"
+#include "ofi/base/name.h"
 
 struct ofi_av_entry {
 	_Atomic uint64_t key; /* ofi_name_key, stored after the name; 0 if there is none */

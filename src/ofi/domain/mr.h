@@ -2,7 +2,7 @@
 #ifndef RDMUX_OFI_DOMAIN_MR_H
 #define RDMUX_OFI_DOMAIN_MR_H
 
-#include "ofi/provider.h"
+#include "ofi/base/provider.h"
 
 struct ofi_mr {
 	struct fid_mr fid;

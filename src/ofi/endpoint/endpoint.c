@@ -1,6 +1,6 @@
 /* endpoint.c: opens and closes each kind of active endpoint and context. */
 #include "debug/check/inflight.h"
-#include "ofi/data/calls.h"
+#include "ofi/calls/calls.h"
 #include "ofi/data/transfer.h"
 #include "ofi/endpoint/setup.h"
 

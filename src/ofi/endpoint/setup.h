@@ -7,7 +7,7 @@
 
 #include <rdma/fi_cm.h>
 
-#include "ofi/endpoint/peer.h"
+#include "ofi/data/peer.h"
 
 /* An endpoint's transmit side takes nothing until it is used, so there is nothing to share. */
 struct ofi_shared_tx {

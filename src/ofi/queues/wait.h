@@ -12,7 +12,7 @@
 
 #include <rdma/fi_eq.h>
 
-#include "ofi/provider.h"
+#include "ofi/base/provider.h"
 
 struct ofi_wait_set;
 

@@ -1,4 +1,4 @@
-#include "ofi/data/match.h"
+#include "ofi/base/match.h"
 
 /* This many unexpected messages are quicker to try than to index. */
 #define SHORT_SEARCH 8

@@ -1,5 +1,5 @@
 /* rma.c: the calls of fi_rma(3). */
-#include "ofi/data/calls.h"
+#include "ofi/calls/calls.h"
 
 /* @direction is FI_READ or FI_WRITE. */
 static inline ssize_t access_vector(uint64_t direction, struct fid_ep *fid, const struct iovec *iov,

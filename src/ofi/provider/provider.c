@@ -1,7 +1,7 @@
 /* provider.c: what libfabric loads, and the fabrics and domains that all else is opened from. */
 #include <rdma/providers/fi_prov.h>
 
-#include "ofi/data/calls.h"
+#include "ofi/calls/calls.h"
 #include "ofi/data/transfer.h"
 #include "ofi/domain/mr.h"
 #include "ofi/endpoint/setup.h"

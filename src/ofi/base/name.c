@@ -1,4 +1,4 @@
-#include "ofi/name.h"
+#include "ofi/base/name.h"
 
 #include <netdb.h>
 #include <stdio.h>

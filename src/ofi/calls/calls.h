@@ -1,6 +1,6 @@
 /* calls.h: the many forms of the calls that move data, which come down to a few. */
-#ifndef RDMUX_OFI_DATA_CALLS_H
-#define RDMUX_OFI_DATA_CALLS_H
+#ifndef RDMUX_OFI_CALLS_CALLS_H
+#define RDMUX_OFI_CALLS_CALLS_H
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>

@@ -2,11 +2,11 @@
  * name.h: an endpoint's name is a host and a port in the engine's name space for libfabric.
  * Programs see it as a sockaddr_in or sockaddr_in6. The calls on names are safe from any thread.
  */
-#ifndef RDMUX_OFI_NAME_H
-#define RDMUX_OFI_NAME_H
+#ifndef RDMUX_OFI_BASE_NAME_H
+#define RDMUX_OFI_BASE_NAME_H
 
 #include "cm/connection.h"
-#include "ofi/provider.h"
+#include "ofi/base/provider.h"
 
 struct ofi_name {
 	struct in6_addr host; /* IPv4 addresses are mapped */

@@ -6,8 +6,8 @@
  * Ownership: the endpoint owns its peers. One that has ended frees itself when nothing needs it.
  * Threading: hold the engine lock and not the endpoint's, unless a call says otherwise.
  */
-#ifndef RDMUX_OFI_ENDPOINT_PEER_H
-#define RDMUX_OFI_ENDPOINT_PEER_H
+#ifndef RDMUX_OFI_DATA_PEER_H
+#define RDMUX_OFI_DATA_PEER_H
 
 #include "core/channel.h"
 #include "ofi/data/receive.h"

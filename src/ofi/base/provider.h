@@ -4,8 +4,8 @@
  * libfabric's error numbers are errno's, with a few more, so the engine's pass through unchanged.
  * The locks are taken in this order: the engine's, an endpoint's, a queue's or counter's.
  */
-#ifndef RDMUX_OFI_PROVIDER_H
-#define RDMUX_OFI_PROVIDER_H
+#ifndef RDMUX_OFI_BASE_PROVIDER_H
+#define RDMUX_OFI_BASE_PROVIDER_H
 
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>

@@ -1,4 +1,4 @@
-#include "ofi/pool.h"
+#include "ofi/base/pool.h"
 
 #include <stdint.h>
 #include <stdlib.h>

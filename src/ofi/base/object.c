@@ -3,7 +3,7 @@
 
 #include "debug/check/objects.h"
 #include "init/start.h"
-#include "ofi/provider.h"
+#include "ofi/base/provider.h"
 #include "util/settings.h"
 
 int ofi_no_bind(struct fid *fid, struct fid *other, uint64_t flags)

@@ -1,5 +1,5 @@
 /* datagram.c: the connections that FI_EP_RDM and FI_EP_DGRAM make behind the program's back. */
-#include "ofi/endpoint/peer.h"
+#include "ofi/data/peer.h"
 #include "util/clock.h"
 
 /* A reliable endpoint waits about four seconds, in doubling steps, for a name to appear. */

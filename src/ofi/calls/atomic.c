@@ -1,6 +1,6 @@
 /* atomic.c: the calls of fi_atomic(3). */
 #include "mem/atomic.h"
-#include "ofi/data/calls.h"
+#include "ofi/calls/calls.h"
 
 static const uint8_t engine_ops[] = {
 	[FI_MIN] = RDMUX_ATOMIC_MINIMUM,

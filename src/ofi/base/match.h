@@ -6,8 +6,8 @@
  *
  * Ownership: the caller owns the entries, and locks the matcher.
  */
-#ifndef RDMUX_OFI_DATA_MATCH_H
-#define RDMUX_OFI_DATA_MATCH_H
+#ifndef RDMUX_OFI_BASE_MATCH_H
+#define RDMUX_OFI_BASE_MATCH_H
 
 #include "util/hash_table.h"
 

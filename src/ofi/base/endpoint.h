@@ -5,12 +5,12 @@
  * Threading: what a program binds is fixed once the endpoint is enabled. Sending takes the
  *            endpoint's lock, and receiving the engine's.
  */
-#ifndef RDMUX_OFI_ENDPOINT_ENDPOINT_H
-#define RDMUX_OFI_ENDPOINT_ENDPOINT_H
+#ifndef RDMUX_OFI_BASE_ENDPOINT_H
+#define RDMUX_OFI_BASE_ENDPOINT_H
 
-#include "ofi/data/match.h"
-#include "ofi/name.h"
-#include "ofi/pool.h"
+#include "ofi/base/match.h"
+#include "ofi/base/name.h"
+#include "ofi/base/pool.h"
 #include "runtime/status.h"
 
 /* What the program holds: the endpoint's own handle, or an alias with other default flags. */

@@ -1,4 +1,4 @@
-#include "ofi/endpoint/peer.h"
+#include "ofi/data/peer.h"
 
 #include "net/name.h"
 #include "ofi/data/transfer.h"

@@ -1,5 +1,5 @@
 /* messages.c: the calls of fi_msg(3) and fi_tagged(3). */
-#include "ofi/data/calls.h"
+#include "ofi/calls/calls.h"
 
 /* @kind is FI_MSG or FI_TAGGED. */
 static RDMUX_APART ssize_t send_slowly(uint64_t kind, struct fid_ep *fid, const struct iovec *iov,

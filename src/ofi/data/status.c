@@ -1,5 +1,5 @@
 /* status.c: how an endpoint appears in `rdmux status`. */
-#include "ofi/endpoint/peer.h"
+#include "ofi/data/peer.h"
 
 static const char *type_of(const struct ofi_endpoint *endpoint)
 {

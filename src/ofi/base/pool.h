@@ -2,8 +2,8 @@
  * pool.h: objects of one size, which are reused and freed only all together, so that the fast
  * paths allocate nothing. The last one put back is the next one out. The owner locks it.
  */
-#ifndef RDMUX_OFI_POOL_H
-#define RDMUX_OFI_POOL_H
+#ifndef RDMUX_OFI_BASE_POOL_H
+#define RDMUX_OFI_BASE_POOL_H
 
 #include <string.h>
 
