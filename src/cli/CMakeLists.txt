@@ -5,12 +5,8 @@ add_executable(rdmux
 	environment.c
 	fault.c
 	main.c
-	options.c
-	probes.c
-	run.c
 	status.c
 	status_json.c
-	status_paths.c
 	status_reader.c
 	status_text.c
 )

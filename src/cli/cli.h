@@ -6,6 +6,7 @@
 #ifndef RDMUX_CLI_CLI_H
 #define RDMUX_CLI_CLI_H
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 #include "util/log.h"
@@ -19,6 +20,14 @@ enum cli_exit {
 
 #define cli_fail(status, ...) (rdmux_complain(__VA_ARGS__), exit(status))
 
+/* Returns @memory, which a call has just allocated, or exits if there was none. */
+static inline void *cli_need(void *memory)
+{
+	if (!memory)
+		cli_fail(EXIT_FAILURE, "out of memory");
+	return memory;
+}
+
 /* Each takes the words after its options, which end with NULL, and returns the exit status. */
 int cli_run(char **words);
 int cli_env(char **words);
@@ -30,5 +39,17 @@ int cli_fault(char **words);
 /* If words[0] is that command's own option, applies it and returns the words taken; else 0. */
 int cli_status_option(char **words);
 int cli_top_option(char **words);
+
+/* The libraries that `run` preloads, then NULL. */
+extern const char *const cli_preloads[];
+
+/* The path of one of our libraries, found from the command's own. The caller frees it. */
+char *cli_library_path(const char *name);
+
+/* Sets a variable, and notes it for `env` to print. */
+RDMUX_PRINTF(2, 3) void cli_variable_set(const char *name, const char *format, ...);
+
+/* By this command, and not by whoever started it. */
+bool cli_variable_was_set(const char *name);
 
 #endif

@@ -1,44 +1,309 @@
-/* doctor.c: `rdmux doctor` runs the probes, and fails if the options need what is missing. */
+/*
+ * doctor.c: `rdmux doctor` tries each thing that rdmux needs from the system, and fails if the
+ * options need what is missing. No probe leaves anything behind or opens a port.
+ */
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/probes.h"
+#include "mem/share.h"
+#include "net/address.h"
+#include "proto/status_page.h"
 #include "util/settings.h"
+
+/* Linux's defaults. rdmux is made to work within them. */
+#define USUAL_DESCRIPTORS 1024
+#define USUAL_MAPPINGS 65530
+
+enum verdict {
+	WORKS,
+	LIMITED,
+	MISSING,
+};
+
+struct finding {
+	enum verdict verdict;
+	char text[512]; /* what was found and, if it is not all well, the cause and the remedy */
+};
+
+RDMUX_PRINTF(2, 3)
+static struct finding found(enum verdict verdict, const char *format, ...)
+{
+	struct finding finding = { .verdict = verdict };
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(finding.text, sizeof(finding.text), format, arguments);
+	va_end(arguments);
+	return finding;
+}
+
+/* The number in a file under /proc/sys, or -1. */
+static long read_kernel_setting(const char *path)
+{
+	FILE *file = fopen(path, "re");
+	char text[32];
+
+	if (!file)
+		return -1;
+
+	long value = fgets(text, sizeof(text), file) ? strtol(text, NULL, 10) : -1;
+
+	fclose(file);
+	return value;
+}
+
+static rlim_t limit_of(int resource)
+{
+	struct rlimit limit = { .rlim_cur = RLIM_INFINITY };
+
+	getrlimit(resource, &limit);
+	return limit.rlim_cur;
+}
+
+static struct finding probe_libraries(void)
+{
+	for (const char *const *name = cli_preloads; *name; name++) {
+		char *path = cli_library_path(*name);
+		void *library = dlopen(path, RTLD_NOW);
+
+		free(path);
+		if (!library)
+			return found(MISSING, "%s; build or install rdmux again", dlerror());
+	}
+	return found(WORKS, "the verbs libraries load");
+}
+
+/* Returns NULL, or the step that failed, with errno set. */
+static const char *try_page_file(int file)
+{
+	size_t length = sizeof(struct rdmux_status_page); /* the largest that every process makes */
+
+	if (limit_of(RLIMIT_FSIZE) < length) {
+		errno = EFBIG; /* ftruncate would raise a signal as well */
+		return "sizing a memfd";
+	}
+	if (ftruncate(file, (off_t)length))
+		return "sizing a memfd";
+	if (fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK))
+		return "sealing a memfd";
+
+	void *page = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+
+	if (page == MAP_FAILED)
+		return "mapping a memfd";
+	munmap(page, length);
+	return NULL;
+}
+
+static struct finding probe_shared_memory(void)
+{
+	int file = memfd_create("rdmux-doctor", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+	if (file < 0)
+		return found(MISSING, "memfd_create: %m; allow it in the seccomp profile");
+
+	const char *failed = try_page_file(file);
+	struct finding finding =
+		failed ? found(MISSING, "%s: %m", failed)
+		       : found(WORKS, "messages on this host go through shared memory");
+
+	close(file);
+	return finding;
+}
+
+static struct finding probe_page_guard(void)
+{
+	if (probe_shared_memory().verdict == MISSING)
+		return found(MISSING, "needs shared memory");
+
+	switch (rdmux_share_best_guard()) {
+	case RDMUX_GUARD_FULL:
+		return found(WORKS, "with --direct map, peers map registered pages; "
+				    "userfaultfd guards other threads meanwhile");
+	case RDMUX_GUARD_USER_MODE:
+		return found(LIMITED, "with --direct map, peers map registered pages; "
+				      "userfaultfd guards other threads' stores, but not their "
+				      "system calls without vm.unprivileged_userfaultfd=1");
+	default:
+		return found(LIMITED,
+			     "with --direct map, peers map the registered pages of single-threaded "
+			     "programs; threaded ones need userfaultfd with write protection, "
+			     "which the kernel or a seccomp profile refuses");
+	}
+}
+
+/* Writes to the other process and reads that back. Returns 0 or an errno value. */
+static int try_cross_memory(pid_t target)
+{
+	static int word; /* at the same address in both */
+	int written = 1, read_back = 0;
+	struct iovec remote = { &word, sizeof(word) };
+
+	if (process_vm_writev(target, &(struct iovec){ &written, sizeof(word) }, 1, &remote, 1, 0) <
+		    0 ||
+	    process_vm_readv(target, &(struct iovec){ &read_back, sizeof(word) }, 1, &remote, 1,
+			     0) < 0)
+		return errno;
+	return read_back == written ? 0 : EIO;
+}
+
+/* Yama lets a parent reach its child, so only siblings show what two ranks of a job may do. */
+static int try_cross_memory_between_children(void)
+{
+	int lifeline[2], status = 0;
+
+	if (pipe2(lifeline, O_CLOEXEC))
+		cli_fail(EXIT_FAILURE, "cannot make a pipe: %m");
+
+	pid_t target = fork();
+
+	if (!target) {
+		close(lifeline[1]);
+		_exit((int)read(lifeline[0], &status, 1));
+	}
+
+	pid_t initiator = target < 0 ? -1 : fork();
+
+	if (initiator < 0)
+		cli_fail(EXIT_FAILURE, "cannot start a process: %m");
+	if (!initiator)
+		_exit(try_cross_memory(target));
+	waitpid(initiator, &status, 0);
+	close(lifeline[0]);
+	close(lifeline[1]);
+	waitpid(target, NULL, 0);
+	return WIFEXITED(status) ? WEXITSTATUS(status) : ENOSYS; /* seccomp may kill the caller */
+}
+
+static struct finding probe_cross_memory(void)
+{
+	signal(SIGCHLD, SIG_DFL); /* if it came ignored, the children's status would be lost */
+
+	int err = try_cross_memory_between_children();
+	long yama = read_kernel_setting("/proc/sys/kernel/yama/ptrace_scope");
+
+	if (!err)
+		return found(WORKS,
+			     "by default, the kernel copies writes and reads between processes");
+	if (err == EPERM && yama > 0)
+		return found(MISSING,
+			     "process_vm_writev: %s, as kernel.yama.ptrace_scope is %ld; without "
+			     "--direct map, writes and reads go by message",
+			     strerror(err), yama);
+	return found(MISSING,
+		     "process_vm_writev: %s, most likely from a container's seccomp profile; "
+		     "without --direct map, writes and reads go by message",
+		     strerror(err));
+}
+
+static struct finding probe_tcp(void)
+{
+	const char *listen = rdmux_settings()->listen;
+	const char *wanted = listen ? listen : "127.0.0.1";
+	const char *obstacle = rdmux_host_obstacle();
+
+	if (obstacle)
+		return found(MISSING, "%s: %s; see ip address", wanted, obstacle);
+	return found(WORKS, "%s is up%s", wanted,
+		     listen ? "" : "; add --listen to reach other hosts");
+}
+
+static struct finding probe_cores(void)
+{
+	cpu_set_t allowed;
+	long count = sched_getaffinity(0, sizeof(allowed), &allowed) ? sysconf(_SC_NPROCESSORS_ONLN)
+								     : CPU_COUNT(&allowed);
+
+	if (count < 2)
+		return found(LIMITED, "1; processes that poll take turns, so latency is high");
+	return found(WORKS, "%ld", count);
+}
+
+static struct finding probe_descriptors(void)
+{
+	unsigned long long limit = limit_of(RLIMIT_NOFILE);
+
+	if (limit < USUAL_DESCRIPTORS)
+		return found(LIMITED, "%llu, and each peer needs some; raise ulimit -n", limit);
+	return found(WORKS, "%llu", limit);
+}
+
+static struct finding probe_sizes(void)
+{
+	unsigned long long file = limit_of(RLIMIT_FSIZE), space = limit_of(RLIMIT_AS);
+
+	if (file != RLIM_INFINITY)
+		return found(
+			LIMITED,
+			"files, and so shared memory, are limited to %llu KiB; raise ulimit -f",
+			file / 1024);
+	if (space != RLIM_INFINITY)
+		return found(LIMITED,
+			     "address space is limited to %llu KiB, peers' pages included; raise "
+			     "ulimit -v",
+			     space / 1024);
+	return found(WORKS, "files and address space are unlimited");
+}
+
+static struct finding probe_mappings(void)
+{
+	long limit = read_kernel_setting("/proc/sys/vm/max_map_count");
+
+	if (limit < 0)
+		return found(LIMITED, "cannot read /proc/sys/vm/max_map_count: %m");
+	if (limit < USUAL_MAPPINGS)
+		return found(LIMITED,
+			     "%ld, and each shared region needs some; raise vm.max_map_count",
+			     limit);
+	return found(WORKS, "%ld", limit);
+}
 
 struct check {
 	const char *name;
-	struct cli_finding (*probe)(void);
+	struct finding (*probe)(void);
 	bool needed;
 };
 
 static const char *const verdict_words[] = {
-	[CLI_WORKS] = "ok",
-	[CLI_LIMITED] = "limited",
-	[CLI_MISSING] = "no",
+	[WORKS] = "ok",
+	[LIMITED] = "limited",
+	[MISSING] = "no",
 };
 
 int cli_doctor(char **words)
 {
 	const struct rdmux_settings *settings = rdmux_settings();
 	const struct check checks[] = {
-		{ "libraries", cli_probe_libraries, true },
-		{ "shm", cli_probe_shared_memory, true },
-		{ "map", cli_probe_page_guard, false },
-		{ "cma", cli_probe_cross_memory, settings->direct == RDMUX_DIRECT_CMA },
-		{ "tcp", cli_probe_tcp, rdmux_settings_use_tcp(settings) },
-		{ "cores", cli_probe_cores, false },
-		{ "descriptors", cli_probe_descriptors, false },
-		{ "sizes", cli_probe_sizes, false },
-		{ "mappings", cli_probe_mappings, false },
+		{ "libraries", probe_libraries, true },
+		{ "shm", probe_shared_memory, true },
+		{ "map", probe_page_guard, false },
+		{ "cma", probe_cross_memory, settings->direct == RDMUX_DIRECT_CMA },
+		{ "tcp", probe_tcp, rdmux_settings_use_tcp(settings) },
+		{ "cores", probe_cores, false },
+		{ "descriptors", probe_descriptors, false },
+		{ "sizes", probe_sizes, false },
+		{ "mappings", probe_mappings, false },
 	};
 	bool usable = true;
 
 	for (const struct check *check = checks; check < checks + RDMUX_COUNT(checks); check++) {
-		struct cli_finding finding = check->probe();
+		struct finding finding = check->probe();
 
 		printf("%-12s %-8s %s\n", check->name, verdict_words[finding.verdict],
 		       finding.text);
-		if (check->needed && finding.verdict == CLI_MISSING)
+		if (check->needed && finding.verdict == MISSING)
 			usable = false;
 	}
 	puts(usable ? "\nrdmux works here." : "\nrdmux cannot work here as it is set up.");

@@ -1,9 +1,9 @@
 /* environment.c: edits this process's environment, which `run` passes on and `env` prints. */
-#include "cli/environment.h"
-
+#include <argz.h>
+#include <envz.h>
+#include <errno.h>
 #include <libgen.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -16,28 +16,13 @@ const char *const cli_preloads[] = {
 	"libibverbs.so.1", "librdmacm.so.1", "libmlx5.so.1", "libefa.so.1", "libibverbs.so", NULL,
 };
 
-static const char **changed;
-static size_t changed_count;
+/* The names of the variables that were set, in order, each ended by a zero. */
+static char *changed;
+static size_t changed_length;
 
 bool cli_variable_was_set(const char *name)
 {
-	for (size_t i = 0; i < changed_count; i++)
-		if (!strcmp(changed[i], name))
-			return true;
-	return false;
-}
-
-static void note_change(const char *name)
-{
-	if (cli_variable_was_set(name))
-		return;
-
-	const char **longer = reallocarray(changed, changed_count + 1, sizeof(*changed));
-
-	if (!longer)
-		cli_fail(EXIT_FAILURE, "cannot set %s: %m", name);
-	changed = longer;
-	changed[changed_count++] = name;
+	return envz_entry(changed, changed_length, name);
 }
 
 void cli_variable_set(const char *name, const char *format, ...)
@@ -46,24 +31,11 @@ void cli_variable_set(const char *name, const char *format, ...)
 	char *value;
 
 	va_start(arguments, format);
-	if (vasprintf(&value, format, arguments) < 0 || setenv(name, value, 1))
+	if (vasprintf(&value, format, arguments) < 0 || setenv(name, value, 1) ||
+	    (!cli_variable_was_set(name) && argz_add(&changed, &changed_length, name)))
 		cli_fail(EXIT_FAILURE, "cannot set %s: %m", name);
 	va_end(arguments);
 	free(value);
-	note_change(name);
-}
-
-void cli_variables_print(void)
-{
-	for (size_t i = 0; i < changed_count; i++) {
-		printf("export %s='", changed[i]);
-		for (const char *c = getenv(changed[i]); c && *c; c++)
-			if (*c == '\'')
-				fputs("'\\''", stdout);
-			else
-				putchar(*c);
-		puts("'");
-	}
 }
 
 /* A variable that holds a list. We join its items with the first of the separators. */
@@ -91,14 +63,12 @@ static const char *item_identity(const struct list *list, const char *item)
 static void list_add(const struct list *list, const char *item)
 {
 	const char *before = getenv(list->variable);
-	char *copy = strdup(before ? before : "");
+	char *copy = cli_need(strdup(before ? before : ""));
 	const char joint[] = { list->separators[0], '\0' };
 	char *kept = NULL;
 	size_t length = 0;
-	FILE *others = open_memstream(&kept, &length);
+	FILE *others = cli_need(open_memstream(&kept, &length));
 
-	if (!copy || !others)
-		cli_fail(EXIT_FAILURE, "out of memory");
 	for (char *rest = copy[0] ? copy : NULL, *other; (other = strsep(&rest, list->separators));)
 		if (strcmp(item_identity(list, other), item_identity(list, item)))
 			fprintf(others, "%s%s", list->ours_first ? joint : other,
@@ -136,17 +106,6 @@ static void preload(const char *name)
 	free(path);
 }
 
-/* Left alone, each MPI prefers its own shared memory and sockets to any provider. */
-static const struct {
-	const char *variable, *value;
-} mpi_choices
-	[] = {
-		{ "FI_PROVIDER", "rdmux" },        { "OMPI_MCA_pml", "cm" },
-		{ "OMPI_MCA_mtl", "ofi" },         { "OMPI_MCA_btl", "self,ofi" },
-		{ "OMPI_MCA_osc", "sm,rdma" }, /* only sm has MPI_Win_allocate_shared */
-		{ "MPIR_CVAR_CH4_NETMOD", "ofi" }, { "MPIR_CVAR_NOLOCAL", "1" },
-	};
-
 /*
  * MPICH gives ranks on other hosts the whole environment; Open MPI only its own variables and
  * those that are listed. Version 4 refuses mpirun's -x beside its public list, and the public list
@@ -171,12 +130,18 @@ static void forward_to_ranks(const char *name)
 	list_add(&version_5, name);
 }
 
+/* Left alone, each MPI prefers its own shared memory and sockets to any provider. */
 static void attach_mpi(void)
 {
 	const struct rdmux_setting *setting;
 
-	for (size_t i = 0; i < RDMUX_COUNT(mpi_choices); i++)
-		cli_variable_set(mpi_choices[i].variable, "%s", mpi_choices[i].value);
+	cli_variable_set("FI_PROVIDER", "rdmux");
+	cli_variable_set("OMPI_MCA_pml", "cm");
+	cli_variable_set("OMPI_MCA_mtl", "ofi");
+	cli_variable_set("OMPI_MCA_btl", "self,ofi");
+	cli_variable_set("OMPI_MCA_osc", "sm,rdma"); /* only sm has MPI_Win_allocate_shared */
+	cli_variable_set("MPIR_CVAR_CH4_NETMOD", "ofi");
+	cli_variable_set("MPIR_CVAR_NOLOCAL", "1");
 	forward_to_ranks("FI_PROVIDER");
 	forward_to_ranks(provider_path.variable);
 	forward_to_ranks(search_path.variable);
@@ -186,7 +151,8 @@ static void attach_mpi(void)
 		forward_to_ranks(setting->variable);
 }
 
-void cli_environment_attach(void)
+/* Sets what makes a program load our libraries. Doing it twice changes nothing more. */
+static void attach(void)
 {
 	char *engine = cli_library_path("librdmux.so");
 	const char *folder = dirname(engine);
@@ -204,4 +170,30 @@ void cli_environment_attach(void)
 	list_add(&asan_options, "verify_asan_link_order=0");
 	if (rdmux_settings()->mpi)
 		attach_mpi();
+}
+
+int cli_run(char **words)
+{
+	if (!words[0])
+		cli_fail(CLI_EXIT_USAGE, "run needs a program, as in: rdmux run ib_write_bw");
+	attach();
+	execvp(words[0], words);
+	rdmux_complain("cannot run %s: %m", words[0]);
+	return errno == ENOENT ? CLI_EXIT_NOT_FOUND : CLI_EXIT_CANNOT_EXECUTE;
+}
+
+/* Prints the variables that were set, as commands for a POSIX shell. */
+int cli_env(char **words)
+{
+	attach();
+	for (const char *name = NULL; (name = argz_next(changed, changed_length, name));) {
+		printf("export %s='", name);
+		for (const char *c = getenv(name); c && *c; c++)
+			if (*c == '\'')
+				fputs("'\\''", stdout);
+			else
+				putchar(*c);
+		puts("'");
+	}
+	return EXIT_SUCCESS;
 }

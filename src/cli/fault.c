@@ -1,6 +1,6 @@
 /* fault.c: `rdmux fault`, which hands faults to a running process. */
+#include <argz.h>
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "cli/cli.h"
@@ -19,22 +19,11 @@ static pid_t read_pid(const char *word)
 	return (pid_t)pid;
 }
 
-/* The caller frees it. */
-static char *join(char **specs)
+static int hand_over(pid_t pid, const char *faults)
 {
-	char *text;
-	size_t length;
-	FILE *stream = open_memstream(&text, &length);
+	char why[RDMUX_FAULT_TEXT] = "";
+	int err = rdmux_control_send(pid, faults, why);
 
-	for (char **spec = specs; stream && *spec; spec++)
-		fprintf(stream, "%s%s", spec == specs ? "" : ";", *spec);
-	if (!stream || fclose(stream))
-		cli_fail(EXIT_FAILURE, "cannot read the faults: %m");
-	return text;
-}
-
-static void report(pid_t pid, int err, const char *why)
-{
 	if (err == -ESRCH)
 		rdmux_complain("process %d is not on fabric \"%s\"; it must be yours, run through "
 			       "rdmux in this network namespace, and have made its first RDMA call",
@@ -43,28 +32,30 @@ static void report(pid_t pid, int err, const char *why)
 		rdmux_complain("process %d does not answer; if it is stopped, it takes the fault "
 			       "when it resumes",
 			       pid);
-	else
+	else if (err)
 		rdmux_complain("process %d did not take the fault: %s", pid,
 			       err == -EINVAL ? why : strerror(-err));
+	return err ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int cli_fault(char **words)
 {
 	static struct rdmux_fault_list parsed;
-	char why[RDMUX_FAULT_TEXT] = "";
 
 	if (!words[0] || !words[1])
 		cli_fail(CLI_EXIT_USAGE, "fault needs a process id and a fault, as in: " EXAMPLE);
 
 	pid_t pid = read_pid(words[0]);
-	char *faults = join(words + 1);
-	bool is_bad = rdmux_faults_parse(faults, "fault", &parsed);
-	int err = is_bad ? 0 : rdmux_control_send(pid, faults, why);
+	char *faults;
+	size_t length;
+
+	if (argz_create(words + 1, &faults, &length))
+		cli_fail(EXIT_FAILURE, "cannot read the faults: %m");
+	argz_stringify(faults, length, ';');
+
+	int status = rdmux_faults_parse(faults, "fault", &parsed) ? CLI_EXIT_USAGE
+								  : hand_over(pid, faults);
 
 	free(faults);
-	if (err)
-		report(pid, err, why);
-	if (is_bad)
-		return CLI_EXIT_USAGE;
-	return err ? EXIT_FAILURE : EXIT_SUCCESS;
+	return status;
 }

@@ -1,9 +1,11 @@
 /* main.c: finds the subcommand, applies the options and runs it. */
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/options.h"
+#include "util/settings.h"
+#include "util/words.h"
 
 struct command {
 	const char *name;
@@ -28,22 +30,101 @@ static const struct command commands[] = {
 	{ "fault", "PID SPEC...", "Inject faults into a running process.", cli_fault, NULL, NULL },
 };
 
-static void print_help(void)
+static _Noreturn void finish(int status)
 {
+	if (fflush(stdout) || ferror(stdout))
+		cli_fail(EXIT_FAILURE, "cannot write the output: %m");
+	exit(status);
+}
+
+static _Noreturn void show_help(void)
+{
+	const struct rdmux_setting *setting;
+
 	puts("rdmux: RDMA without the hardware\n\nUsage:");
 	for (const struct command *c = commands; c < commands + RDMUX_COUNT(commands); c++)
 		printf("  rdmux %s %s%s[OPTIONS]%s%s\n      %s\n", c->name,
 		       c->own_options ? c->own_options : "", c->own_options ? " " : "",
 		       c->operands ? " " : "", c->operands ? c->operands : "", c->help);
 	puts("  rdmux --help, rdmux --version\n\nOptions, each also an environment variable:");
-	cli_options_print_help();
+	for (size_t i = 0; (setting = rdmux_setting_at(i)); i++)
+		printf("  %s%s%s  (%s)\n      %s\n", setting->option, setting->value ? " " : "",
+		       setting->value ? setting->value : "", setting->variable, setting->help);
+	finish(EXIT_SUCCESS);
 }
 
-static _Noreturn void finish(int status)
+static const struct rdmux_setting *find_option(const char *word, size_t length)
 {
-	if (fflush(stdout) || ferror(stdout))
-		cli_fail(EXIT_FAILURE, "cannot write the output: %m");
-	exit(status);
+	const struct rdmux_setting *setting;
+
+	for (size_t i = 0; (setting = rdmux_setting_at(i)); i++)
+		if (strlen(setting->option) == length && !strncmp(setting->option, word, length))
+			return setting;
+	cli_fail(CLI_EXIT_USAGE, "there is no option %.*s; see rdmux --help", (int)length, word);
+}
+
+/*
+ * An option sets its variable, so the libraries have one place to look. Returns how many words it
+ * took, with its value.
+ */
+static int apply_setting(char **words)
+{
+	const char *equals = strchrnul(words[0], '=');
+	const struct rdmux_setting *setting = find_option(words[0], (size_t)(equals - words[0]));
+	bool takes_next_word = !*equals && setting->value;
+	const char *value = "1";
+
+	if (takes_next_word)
+		value = words[1];
+	else if (*equals)
+		value = equals + 1;
+	/* An empty value is most often a shell variable that was never set. */
+	if (!value || !value[0] || (takes_next_word && !strncmp(value, "--", 2)))
+		cli_fail(CLI_EXIT_USAGE, "%s needs a value: %s", setting->option,
+			 setting->value ? setting->value : "yes|no");
+	if (rdmux_setting_check(setting, setting->option, value))
+		exit(CLI_EXIT_USAGE);
+	if (setting->repeats && cli_variable_was_set(setting->variable))
+		cli_variable_set(setting->variable, "%s;%s", getenv(setting->variable), value);
+	else
+		cli_variable_set(setting->variable, "%s", value);
+	return takes_next_word ? 2 : 1;
+}
+
+/* The program may change its folder, and a shell leaves the tilde in --stats=~/file alone. */
+static void make_absolute(const char *variable)
+{
+	const char *path = getenv(variable);
+	const char *home = getenv("HOME");
+
+	if (!path)
+		return;
+	path += strspn(path, RDMUX_BLANKS);
+	if (!path[0] || path[0] == '/')
+		return;
+	if (home && !strncmp(path, "~/", 2)) {
+		cli_variable_set(variable, "%s%s", home, path + 1);
+		return;
+	}
+
+	char *folder = getcwd(NULL, 0);
+
+	if (!folder)
+		cli_fail(EXIT_FAILURE, "cannot tell where %s is: the working folder: %m", path);
+	cli_variable_set(variable, "%s/%s", folder, path);
+	free(folder);
+}
+
+/* Checks the variables that no option replaced, and makes the paths among them absolute. */
+static void finish_options(void)
+{
+	const struct rdmux_setting *setting;
+
+	for (size_t i = 0; (setting = rdmux_setting_at(i)); i++)
+		if (setting->is_path)
+			make_absolute(setting->variable);
+	if (!rdmux_settings())
+		exit(CLI_EXIT_USAGE);
 }
 
 /* Returns the words after the options. */
@@ -52,10 +133,8 @@ static char **apply_options(char **words, int (*apply_own)(char **words))
 	while (words[0] && words[0][0] == '-') {
 		if (!strcmp(words[0], "--"))
 			return words + 1;
-		if (!strcmp(words[0], "--help") || !strcmp(words[0], "-h")) {
-			print_help();
-			finish(EXIT_SUCCESS);
-		}
+		if (!strcmp(words[0], "--help") || !strcmp(words[0], "-h"))
+			show_help();
 		if (!strcmp(words[0], "--version") || !strcmp(words[0], "-V")) {
 			puts("rdmux " RDMUX_VERSION);
 			finish(EXIT_SUCCESS);
@@ -63,7 +142,7 @@ static char **apply_options(char **words, int (*apply_own)(char **words))
 
 		int taken = apply_own ? apply_own(words) : 0;
 
-		words += taken ? taken : cli_option_apply(words);
+		words += taken ? taken : apply_setting(words);
 	}
 	return words;
 }
@@ -72,10 +151,8 @@ static const struct command *find_command(const char *name)
 {
 	if (!name)
 		cli_fail(CLI_EXIT_USAGE, "a command is missing; see rdmux --help");
-	if (!strcmp(name, "help")) {
-		print_help();
-		finish(EXIT_SUCCESS);
-	}
+	if (!strcmp(name, "help"))
+		show_help();
 	for (size_t i = 0; i < RDMUX_COUNT(commands); i++)
 		if (!strcmp(commands[i].name, name))
 			return &commands[i];
@@ -91,6 +168,6 @@ int main(int argc, char **argv)
 	words = apply_options(words + 1, command->apply_own_option);
 	if (words[0] && !command->operands)
 		cli_fail(CLI_EXIT_USAGE, "%s takes only options, not %s", command->name, words[0]);
-	cli_options_finish();
+	finish_options();
 	finish(command->run(words));
 }

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "cli/status_report.h"
+#include "cli/status.h"
 #include "util/clock.h"
 
 #define STATUS_ROWS 16
@@ -132,11 +132,10 @@ static void redraw(const json_t *report, size_t rows)
 	struct winsize window = { 0 };
 	char *text = NULL;
 	size_t length;
-	FILE *frame = open_memstream(&text, &length);
+	FILE *frame = cli_need(open_memstream(&text, &length));
 
-	if (frame)
-		print_frame(frame, report, rows);
-	if (!frame || fclose(frame))
+	print_frame(frame, report, rows);
+	if (fclose(frame))
 		cli_fail(EXIT_FAILURE, "out of memory");
 	ioctl(STDOUT_FILENO, TIOCGWINSZ, &window);
 

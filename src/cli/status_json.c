@@ -1,8 +1,9 @@
 /* status_json.c: makes the report from two snapshots. Text is printed from it too. */
+#include <errno.h>
 #include <inttypes.h>
 
 #include "cli/cli.h"
-#include "cli/status_report.h"
+#include "cli/status.h"
 #include "mem/region.h"
 #include "net/address.h"
 #include "util/clock.h"
@@ -41,7 +42,8 @@ static size_t character_length(const char *text)
 	return 0;
 }
 
-json_t *cli_json_text(const char *text)
+/* Any bytes as a JSON string, with U+FFFD for each that is not UTF-8. */
+static json_t *any_text(const char *text)
 {
 	static const char replacement[] = "\uFFFD";
 	json_t *string = json_string(text);
@@ -49,10 +51,8 @@ json_t *cli_json_text(const char *text)
 	if (string)
 		return string;
 
-	char *mended = malloc(strlen(text) * strlen(replacement) + 1), *end = mended;
+	char *mended = cli_need(malloc(strlen(text) * strlen(replacement) + 1)), *end = mended;
 
-	if (!mended)
-		return NULL;
 	while (*text) {
 		size_t length = character_length(text);
 
@@ -66,7 +66,7 @@ json_t *cli_json_text(const char *text)
 
 static json_t *text_or_null(const char *text)
 {
-	return text[0] ? cli_json_text(text) : json_null();
+	return text[0] ? any_text(text) : json_null();
 }
 
 static void put(json_t *object, const char *key, json_t *value)
@@ -139,6 +139,123 @@ static json_t *address_of(const struct rdmux_address *address, const struct cli_
 			 address->slot, "pid", process ? json_integer(process->pid) : json_null());
 }
 
+static const char *cause_text(const struct cli_process *process, unsigned cause)
+{
+	const char *text = process->header.causes[cause % RDMUX_STATUS_CAUSES];
+
+	return text[0] ? text : "the cause was not recorded";
+}
+
+/* How many of a process's regions are shared, and why the others are not. */
+struct sharing {
+	size_t shared;
+	size_t unshared[RDMUX_STATUS_CAUSES];
+	unsigned commonest;
+};
+
+static struct sharing survey(const struct cli_process *process)
+{
+	struct sharing sharing = { 0 };
+
+	for (size_t i = 0; i < process->region_count; i++) {
+		unsigned cause = process->regions[i].cause % RDMUX_STATUS_CAUSES;
+
+		if (process->regions[i].shared_length)
+			sharing.shared++;
+		else if (++sharing.unshared[cause] > sharing.unshared[sharing.commonest])
+			sharing.commonest = cause;
+	}
+	return sharing;
+}
+
+static json_t *describe_sharing(const struct cli_process *process)
+{
+	struct sharing sharing = survey(process);
+	json_t *causes = json_array();
+
+	for (unsigned cause = 0; cause < RDMUX_STATUS_CAUSES; cause++)
+		if (sharing.unshared[cause])
+			json_array_append_new(causes,
+					      json_pack("{soso}", "regions",
+							number(sharing.unshared[cause]), "why",
+							any_text(cause_text(process, cause))));
+	return json_pack("{sososo}", "regions", number(process->region_count), "shared",
+			 number(sharing.shared), "not_shared", causes);
+}
+
+/* @usable is JSON's true, false or, where we cannot tell, null. */
+static json_t *verdict(json_t *usable, const char *why)
+{
+	return json_pack("{soso}", "usable", usable, "why", any_text(why));
+}
+
+static const char *why_tcp(const struct cli_process *process, const struct rdmux_status_link *link)
+{
+	if (!IN6_ARE_ADDR_EQUAL(&link->peer.address.host, &process->header.identity.address.host))
+		return "the peer is on another host";
+	return process->header.transport == RDMUX_TRANSPORT_TCP ? "--transport tcp is set"
+								: "the peer has --transport tcp";
+}
+
+/* What rules out both forms of the direct path, or NULL. */
+static const char *obstacle(const struct cli_process *process, const struct rdmux_status_link *link,
+			    const struct cli_process *peer)
+{
+	if (link->tcp)
+		return why_tcp(process, link);
+	if (!link->up)
+		return "the link is not up yet";
+	if (process->header.direct == RDMUX_DIRECT_NONE)
+		return "--direct none is set";
+	if (peer && peer->header.direct == RDMUX_DIRECT_NONE)
+		return "the peer has --direct none";
+	return link->direct ? NULL : "the peer's table of keys could not be mapped";
+}
+
+static json_t *describe_map(const struct cli_process *peer)
+{
+	if (!peer)
+		return verdict(json_null(), "the peer's regions are out of sight");
+	if (!peer->region_count)
+		return verdict(json_false(), "the peer has no region with remote access");
+
+	struct sharing sharing = survey(peer);
+	bool all = sharing.shared == peer->region_count;
+	char why[256];
+
+	snprintf(why, sizeof(why), "the peer shares the pages of %zu of its %zu regions%s%s",
+		 sharing.shared, peer->region_count, all ? "" : "; not shared because ",
+		 all ? "" : cause_text(peer, sharing.commonest));
+	return verdict(json_boolean(sharing.shared), why);
+}
+
+static json_t *describe_cma(uint32_t error)
+{
+	const char *cause = strerrordesc_np((int)error);
+	char why[256];
+
+	if (!error)
+		return verdict(json_true(), "the kernel allows cross-memory attach");
+	if (error == ESRCH)
+		return verdict(json_false(), "the peer is in a PID namespace out of sight");
+	snprintf(why, sizeof(why), "cross-memory attach was refused: %s; see rdmux doctor",
+		 cause ? cause : "an unknown error");
+	return verdict(json_false(), why);
+}
+
+/* Which paths a link uses, and why. @peer is NULL if its page is out of sight. */
+static json_t *describe_paths(const struct cli_process *process,
+			      const struct rdmux_status_link *link, const struct cli_process *peer)
+{
+	const char *why_not = obstacle(process, link, peer);
+
+	return json_pack("{sososo}", link->tcp ? "tcp" : "shm",
+			 verdict(json_true(), link->tcp ? why_not : "the peer is on this host"),
+			 "map", why_not ? verdict(json_false(), why_not) : describe_map(peer),
+			 "cma",
+			 why_not ? verdict(json_false(), why_not) : describe_cma(link->cma_error));
+}
+
 static json_t *describe_link(const struct view *view, const struct cli_link *link)
 {
 	static const struct rdmux_counters none;
@@ -151,7 +268,7 @@ static json_t *describe_link(const struct view *view, const struct cli_link *lin
 			before = &view->before->links[i].counters;
 	put(object, "peer", address_of(&link->record.peer.address, peer));
 	put(object, "state", json_string(link->record.up ? "up" : "connecting"));
-	put(object, "paths", cli_report_paths(view->now, &link->record, peer));
+	put(object, "paths", describe_paths(view->now, &link->record, peer));
 	put(object, "traffic", traffic(view, &link->counters, before));
 	put(object, "direct_counted", json_boolean(link->complete));
 	return object;
@@ -208,7 +325,7 @@ static json_t *describe_queues(const struct view *view, const struct rdmux_statu
 static json_t *tally(uint64_t count, const char *last)
 {
 	return json_pack("{soso}", "count", number(count), "last",
-			 count ? cli_json_text(last) : json_null());
+			 count ? any_text(last) : json_null());
 }
 
 static json_t *describe_endpoint(const struct view *view, const struct rdmux_status_endpoint *now,
@@ -221,8 +338,8 @@ static json_t *describe_endpoint(const struct view *view, const struct rdmux_sta
 
 	cli_stream_add_counts(&now->stream, &moved);
 	cli_stream_add_counts(&before->stream, &moved_before);
-	put(object, "interface", cli_json_text(description->interface));
-	put(object, "type", cli_json_text(description->type));
+	put(object, "interface", any_text(description->interface));
+	put(object, "type", any_text(description->type));
 	put(object, "name", text_or_null(description->name));
 	put(object, "state", text_or_null(description->state));
 	put(object, "peer", text_or_null(description->peer));
@@ -248,11 +365,10 @@ static json_t *describe_endpoints(const struct view *view)
 {
 	static const struct rdmux_status_endpoint unborn;
 	size_t count = view->before->endpoint_count;
-	const struct rdmux_status_endpoint **earlier = calloc(count + 1, sizeof(*earlier));
+	const struct rdmux_status_endpoint **earlier =
+		cli_need(calloc(count + 1, sizeof(*earlier)));
 	json_t *list = json_array();
 
-	if (!earlier)
-		cli_fail(EXIT_FAILURE, "out of memory");
 	for (size_t i = 0; i < count; i++)
 		earlier[i] = &view->before->endpoints[i];
 	qsort(earlier, count, sizeof(*earlier), compare_serials);
@@ -285,7 +401,7 @@ static json_t *describe_region(const struct cli_process *process,
 			 region->rights & RDMUX_RIGHT_ATOMIC ? 'a' : '-'));
 	put(object, "shared_bytes", number(region->shared_length));
 	put(object, "why_not_shared",
-	    region->shared_length ? json_null() : cli_json_text(cli_region_cause(process, region)));
+	    region->shared_length ? json_null() : any_text(cause_text(process, region->cause)));
 	return object;
 }
 
@@ -299,13 +415,13 @@ static void add_page(json_t *object, const struct view *view, size_t most_region
 		json_array_append_new(links, describe_link(view, &process->links[i]));
 	for (size_t i = 0; i < RDMUX_MIN(process->region_count, most_regions); i++)
 		json_array_append_new(regions, describe_region(process, &process->regions[i]));
-	put(object, "fabric", cli_json_text(header->fabric));
+	put(object, "fabric", any_text(header->fabric));
 	put(object, "address", address_of(&header->identity.address, process));
 	put(object, "traffic", traffic(view, &process->counters, &view->before->counters));
 	put(object, "errors", tally(header->errors, header->last_error));
 	put(object, "links", links);
 	put(object, "endpoints", describe_endpoints(view));
-	put(object, "sharing", cli_report_sharing(process));
+	put(object, "sharing", describe_sharing(process));
 	put(object, "regions", regions);
 	put(object, "unlisted",
 	    json_pack("{sososo}", "links", number(header->unlisted[RDMUX_STATUS_LINK_TABLE]),
@@ -326,7 +442,7 @@ static json_t *describe_process(const struct view *view, size_t most_regions)
 	json_t *object = json_object(), *command = json_array();
 
 	for (size_t at = 0; at < process->command_length; at += strlen(process->command + at) + 1)
-		json_array_append_new(command, cli_json_text(process->command + at));
+		json_array_append_new(command, any_text(process->command + at));
 	put(object, "pid", json_integer(process->pid));
 	put(object, "command", command);
 	put(object, "state", json_string(state_name(process->state)));

@@ -1,12 +1,12 @@
-#include "cli/status_reader.h"
-
+/* status_reader.c: finds the status pages, and copies them into a snapshot. */
 #include <dirent.h>
 #include <fcntl.h>
-#include <stdio.h>
 
 #include "cli/cli.h"
+#include "cli/status.h"
 #include "core/direct.h"
 #include "util/clock.h"
+#include "util/system.h"
 
 /* A process that is stopped in the middle of a change never finishes it. */
 #define TRIES 4
@@ -16,11 +16,7 @@
 
 static void *allocate(void *old, size_t count, size_t size)
 {
-	void *memory = reallocarray(old, count + 1, size);
-
-	if (!memory)
-		cli_fail(EXIT_FAILURE, "out of memory");
-	return memory;
+	return cli_need(reallocarray(old, count + 1, size));
 }
 
 static bool read_whole(int file, void *to, size_t length, size_t offset)
@@ -32,10 +28,9 @@ static bool read_whole(int file, void *to, size_t length, size_t offset)
 static size_t read_text(int folder, const char *name, char *text, size_t room)
 {
 	int file = openat(folder, name, O_RDONLY | O_CLOEXEC);
-	ssize_t length = file < 0 ? 0 : read(file, text, room - 1);
+	ssize_t length = read(file, text, room - 1);
 
-	if (file >= 0)
-		close(file);
+	rdmux_system_close(file);
 	length = RDMUX_MAX(length, 0);
 	text[length] = 0;
 	return (size_t)length;

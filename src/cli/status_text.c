@@ -2,7 +2,7 @@
 #include <wchar.h>
 #include <wctype.h>
 
-#include "cli/status_report.h"
+#include "cli/status.h"
 
 #define at json_object_get
 
@@ -91,10 +91,11 @@ static void print_peer(FILE *out, const json_t *address)
 		print_address(out, address);
 }
 
-static bool has_moved(const json_t *figures)
+static void print_if_moved(FILE *out, const char *before, const json_t *figures)
 {
-	return integer_at(figures, "operations") || integer_at(figures, "bytes_sent") ||
-	       integer_at(figures, "bytes_received");
+	if (integer_at(figures, "operations") || integer_at(figures, "bytes_sent") ||
+	    integer_at(figures, "bytes_received"))
+		print_figures(out, before, figures);
 }
 
 static void print_link(FILE *out, const json_t *link)
@@ -117,15 +118,14 @@ static void print_link(FILE *out, const json_t *link)
 			: json_is_true(usable) ? "yes"
 					       : "no");
 		print_text(out, " ", at(path, "why"));
-		if (has_moved(figures))
-			print_figures(out, "\n            ", figures);
+		print_if_moved(out, "\n            ", figures);
 		fputc('\n', out);
 	}
 }
 
 static void print_endpoint(FILE *out, const json_t *endpoint)
 {
-	const json_t *traffic = at(endpoint, "traffic"), *queue;
+	const json_t *queue;
 	const char *name;
 
 	print_text(out, "  ", at(endpoint, "interface"));
@@ -144,8 +144,7 @@ static void print_endpoint(FILE *out, const json_t *endpoint)
 		if (number_at(queue, "entries_per_second") > 0)
 			print_amount(out, " (", number_at(queue, "entries_per_second"), "/s)");
 	}
-	if (has_moved(traffic))
-		print_figures(out, "\n    ", traffic);
+	print_if_moved(out, "\n    ", at(endpoint, "traffic"));
 	fputc('\n', out);
 	print_tally(out, "    ", endpoint, "errors");
 	print_tally(out, "    ", endpoint, "refusals");
@@ -160,6 +159,14 @@ static void print_region(FILE *out, const json_t *region)
 	fputs(integer_at(region, "shared_bytes") ? ", shared\n" : "\n", out);
 }
 
+static bool is_busy(const json_t *owner)
+{
+	const json_t *traffic = at(owner, "traffic");
+
+	return number_at(traffic, "bytes_sent_per_second") > 0 ||
+	       number_at(traffic, "bytes_received_per_second") > 0;
+}
+
 enum interest {
 	TROUBLED,
 	BUSY,
@@ -170,14 +177,13 @@ enum interest {
 
 static enum interest interest_of(const json_t *row)
 {
-	const json_t *traffic = at(row, "traffic"), *queue;
+	const json_t *queue;
 	enum interest interest = IDLE;
 	const char *name;
 
 	if (integer_at(at(row, "errors"), "count") || integer_at(at(row, "refusals"), "count"))
 		return TROUBLED;
-	if (number_at(traffic, "bytes_sent_per_second") > 0 ||
-	    number_at(traffic, "bytes_received_per_second") > 0)
+	if (is_busy(row))
 		return BUSY;
 	json_object_foreach(at(row, "queues"), name, queue) {
 		if (number_at(queue, "entries_per_second") > 0)
@@ -254,14 +260,6 @@ static void print_process(FILE *out, const json_t *process, size_t most_rows)
 	print_rows(out, process, "regions", most_rows, print_region);
 }
 
-static double load_of(const json_t *process)
-{
-	const json_t *traffic = at(process, "traffic");
-
-	return number_at(traffic, "bytes_sent_per_second") +
-	       number_at(traffic, "bytes_received_per_second");
-}
-
 void cli_report_print(FILE *out, const json_t *report, size_t most_rows)
 {
 	const json_t *processes = at(report, "processes"), *process;
@@ -289,7 +287,7 @@ void cli_report_print_summary(FILE *out, const json_t *report)
 		json_array_foreach(processes, index, process) {
 			const json_t *traffic = at(process, "traffic");
 
-			if ((load_of(process) > 0) != busy)
+			if (is_busy(process) != busy)
 				continue;
 			fprintf(out, "%7lld %-8s %12.0f %12.1f %13.1f %8lld",
 				integer_at(process, "pid"), json_string_value(at(process, "state")),

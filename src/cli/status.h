@@ -1,12 +1,15 @@
 /*
- * status_reader.h: finds the status pages that this user may open, and copies them.
+ * status.h: a snapshot is a copy of the status pages that this user may open. Two of them make a
+ * report, which is the JSON that docs/status.md describes, and from which the text is printed.
  *
  * Pages are read, never mapped, so a hole costs their process no memory. Each record in a copy is
  * whole and its texts end, but its numbers are whatever the process left there.
  */
-#ifndef RDMUX_CLI_STATUS_READER_H
-#define RDMUX_CLI_STATUS_READER_H
+#ifndef RDMUX_CLI_STATUS_H
+#define RDMUX_CLI_STATUS_H
 
+#include <jansson.h>
+#include <stdio.h>
 #include <sys/types.h>
 
 #include "proto/status_page.h"
@@ -45,5 +48,15 @@ void cli_snapshot_free(struct cli_snapshot *snapshot);
 /* What a SCIF endpoint's stream adds to @counters. */
 void cli_stream_add_counts(const struct rdmux_status_stream *stream,
 			   struct rdmux_counters *counters);
+
+/* Rates are those since @before. Of each process's regions, at most @most_regions are listed. */
+json_t *cli_report_build(const struct cli_snapshot *now, const struct cli_snapshot *before,
+			 size_t most_regions);
+
+/* Lists at most @most_rows of each kind of object for a process, the most telling ones first. */
+void cli_report_print(FILE *out, const json_t *report, size_t most_rows);
+
+/* A table with a line for each process. */
+void cli_report_print_summary(FILE *out, const json_t *report);
 
 #endif
