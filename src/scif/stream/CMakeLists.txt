@@ -3,8 +3,7 @@ target_sources(rdmux_core PRIVATE
 	byte_ring.c
 	bytes.c
 	dedicated.c
-	gateway_in.c
-	gateway_out.c
+	gateway.c
 	linger.c
 	port.c
 )

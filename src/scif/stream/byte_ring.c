@@ -1,8 +1,8 @@
 /*
- * byte_ring.c: the bell and the ballast follow one rule. The sender raises a word and then looks at
- * the receiver's progress; the receiver shows its progress and then looks at the word. All four
- * are sequentially consistent, so one of the two sees the other, and whoever swaps the word back
- * to 0 decides: if it is the sender nothing is sent, and if it is the receiver it reads the signal.
+ * byte_ring.c: the doorbell and the ballast follow one rule. The sender raises a word and then
+ * looks at the receiver's progress; the receiver shows its progress and then looks at the word. All
+ * four are sequentially consistent, so one of the two sees the other, and whoever swaps the word
+ * back to 0 decides: the sender then sends nothing, and the receiver reads the signal.
  */
 #include "scif/stream/byte_ring.h"
 
@@ -18,8 +18,8 @@
 #define BALLAST (SOCKET_BUFFER / 2)
 
 /*
- * How long a sender waits for a claim before it rings. It outlasts the system calls of one bell,
- * or two processes that had once rung would each keep the other late, and ringing, for good.
+ * How long a sender waits for a claim before it rings. It outlasts a doorbell's system calls, or
+ * two processes that had once rung would each keep the other late, and ringing, for good.
  */
 #define LINGER (3 * RDMUX_MICROSECOND)
 
@@ -72,7 +72,7 @@ void rdmux_ballast_prepare(int socket)
 
 /*
  * Linux charges for a message until all of it has been read. So a byte follows by itself, to stand
- * in for a bell that lies before the ballast and is read with it.
+ * in for a doorbell that lies before the ballast and is read with it.
  */
 int rdmux_ballast_send(int socket)
 {
@@ -139,14 +139,14 @@ bool rdmux_byte_ring_has_room(const struct rdmux_byte_ring *ring,
 	return room_between(head, position_of(sender));
 }
 
-static RDMUX_COLD int ring_bell(struct rdmux_byte_ring *ring, int socket, uint64_t tail)
+static RDMUX_COLD int ring_doorbell(struct rdmux_byte_ring *ring, int socket, uint64_t tail)
 {
-	if (!atomic_load(&ring->bell))
+	if (!atomic_load(&ring->doorbell))
 		for (uint64_t end = rdmux_now() + LINGER; rdmux_now() < end; rdmux_cpu_relax())
 			if (atomic_load(&ring->claimed) >= tail)
 				return 0;
 	/* Sending no byte still tells whether the receiver is there. */
-	return send_filler(socket, raise_signal(&ring->bell, tail, &ring->claimed) ? 1 : 0);
+	return send_filler(socket, raise_signal(&ring->doorbell, tail, &ring->claimed) ? 1 : 0);
 }
 
 /* A copy of a constant size is a few moves, which cost less than a call. */
@@ -183,7 +183,7 @@ int rdmux_byte_ring_put(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *
 
 	/* Paired with claim: we see that a claim was taken back, or the receiver sees the bytes. */
 	atomic_thread_fence(memory_order_seq_cst);
-	int err = atomic_load(&ring->claimed) >= tail ? 0 : ring_bell(ring, socket, tail);
+	int err = atomic_load(&ring->claimed) >= tail ? 0 : ring_doorbell(ring, socket, tail);
 
 	/* A receiver that took the bytes and left did get them. */
 	return err && atomic_load(&ring->head) < tail ? err : (int)length;
@@ -247,7 +247,7 @@ size_t rdmux_byte_ring_take(struct rdmux_byte_ring *ring, struct rdmux_byte_curs
 	/* If the sender has gone, the next call learns it. */
 	if (lower_signal(&ring->ballast, head))
 		rdmux_ballast_discard(socket);
-	if (lower_signal(&ring->bell, head))
+	if (lower_signal(&ring->doorbell, head))
 		discard_filler(socket, 1);
 	return count;
 }

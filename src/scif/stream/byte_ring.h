@@ -5,9 +5,9 @@
  * Each cache line holds its bytes and the position at which they end: data and news travel
  * together. A receiver claims the bytes that it is about to take, before they come if it waits.
  * Those will never lie unread, so the sender leaves the socket alone. For any others it sends one
- * byte, the bell, which the receiver reads when it has emptied the ring. A sender that fills the
- * ring sends ballast, enough to make its socket unwritable, which the receiver reads once there is
- * room. Positions count bytes from the start of the stream.
+ * byte, the doorbell, which the receiver reads when it has emptied the ring. A sender that fills
+ * the ring sends ballast, enough to make its socket unwritable, which the receiver reads once there
+ * is room. Positions count bytes from the start of the stream.
  *
  * Threading: one sender and one receiver at a time, each with its own cursor.
  * Trust:     the peer can rewrite the ring at any moment. That garbles the stream, and no more.
@@ -37,7 +37,7 @@ struct rdmux_byte_ring {
 	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t claimed;
 	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t head;
 	/* Each is 0, or the head at which the receiver takes that signal out of the socket. */
-	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t bell;
+	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t doorbell;
 	_Atomic uint64_t ballast;
 	_Alignas(2 * RDMUX_CACHE_LINE) struct rdmux_byte_line lines[RDMUX_BYTE_RING_LINES];
 };
@@ -48,7 +48,7 @@ struct rdmux_byte_cursor {
 	uint64_t known_head; /* the sender's last look at the head */
 };
 
-/* Sizes a socket's buffer, so that ballast makes it unwritable and a bell does not. */
+/* Sizes a socket's buffer, so that ballast makes it unwritable and a doorbell does not. */
 void rdmux_ballast_prepare(int socket);
 int rdmux_ballast_send(int socket);
 int rdmux_ballast_discard(int socket);

@@ -23,20 +23,24 @@ enum rdmux_leg {
 /* The one byte that a listener sends on the stream of a caller from another host. */
 #define RDMUX_PORT_ACCEPTED 'A'
 
+/* The answer is an int32_t: 0 or -errno. */
 struct rdmux_port_request {
 	uint32_t version;
 	struct rdmux_port_id caller;
-};
-
-struct rdmux_port_answer {
-	int32_t error;
 };
 
 /* Puts @fd in the queue of the listener at @target, without waiting, and sends the request. */
 int rdmux_port_knock(int fd, struct rdmux_port_id caller, struct rdmux_port_id target,
 		     const int *legs, unsigned leg_count);
 
-int rdmux_port_reply(int fd, int error, const int *fds, unsigned fd_count);
+int rdmux_port_reply(int fd, int32_t error, const int *fds, unsigned fd_count);
+
+/* Engine lock. Lets other hosts call @id for as long as the name is held. */
+int rdmux_gateway_listen(struct rdmux_port_id id, struct rdmux_name **name_out);
+
+/* Engine lock. Answers on @fd, and owns it unless this fails. A hang-up withdraws the call. */
+int rdmux_gateway_call(int fd, const struct in6_addr *host, struct rdmux_port_id caller,
+		       struct rdmux_port_id target);
 
 /* Closes those of @fds that are not -1, and sets them to that. */
 void rdmux_close_all(int *fds, unsigned count);

@@ -7,7 +7,6 @@
 #include "net/tcp/socket.h"
 #include "runtime/engine.h"
 #include "runtime/timer.h"
-#include "scif/stream/await.h"
 #include "scif/stream/private.h"
 #include "util/clock.h"
 #include "util/descriptor.h"

@@ -2,16 +2,13 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/un.h>
 
-#include "net/address.h"
 #include "net/local.h"
 #include "net/name.h"
 #include "net/tcp/socket.h"
 #include "runtime/engine.h"
 #include "scif/stream/await.h"
 #include "scif/stream/byte_ring.h"
-#include "scif/stream/gateway.h"
 #include "scif/stream/handshake.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
@@ -113,7 +110,7 @@ int rdmux_port_bind(struct rdmux_port *port, int fd, struct rdmux_port_id id)
 }
 
 /* If another process of this host has the name, its gateway leads here as well as ours would. */
-static int advertise(struct rdmux_port *port)
+int rdmux_port_advertise(struct rdmux_port *port)
 {
 	uint64_t self = rdmux_engine_identity()->incarnation;
 
@@ -129,11 +126,6 @@ static int advertise(struct rdmux_port *port)
 	return err == -EADDRINUSE ? 0 : err;
 }
 
-void rdmux_port_advertise(struct rdmux_port *port)
-{
-	advertise(port);
-}
-
 /* Linux lets one caller wait at any listener, so one that takes none has a name nobody calls. */
 static int listen_to_nobody(struct rdmux_port *port, int fd)
 {
@@ -145,7 +137,7 @@ static int listen_to_nobody(struct rdmux_port *port, int fd)
 
 int rdmux_port_listen(struct rdmux_port *port, int fd, int backlog)
 {
-	int err = backlog > 0 ? advertise(port) : listen_to_nobody(port, fd);
+	int err = backlog > 0 ? rdmux_port_advertise(port) : listen_to_nobody(port, fd);
 
 	if (err)
 		return err;
@@ -203,10 +195,9 @@ static int hear_request(int fd, struct rdmux_port_id *caller, int legs[RDMUX_LEG
 	return 0;
 }
 
-int rdmux_port_reply(int fd, int error, const int *fds, unsigned fd_count)
+int rdmux_port_reply(int fd, int32_t error, const int *fds, unsigned fd_count)
 {
-	struct rdmux_port_answer answer = { .error = error };
-	int err = rdmux_local_send(fd, &answer, sizeof(answer), fds, fd_count);
+	int err = rdmux_local_send(fd, &error, sizeof(error), fds, fd_count);
 
 	return err ? err : rdmux_ballast_discard(fd);
 }
@@ -358,15 +349,15 @@ void rdmux_port_withdraw(struct rdmux_port *port, int fd)
 
 int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_dedicated **link_out)
 {
-	struct rdmux_port_answer answer;
+	int32_t answer;
 	int fds[RDMUX_LEGS], err;
 
 	if (!rdmux_descriptor_events(fd, POLLIN))
 		return -EAGAIN;
 	if (rdmux_local_receive(fd, &answer, sizeof(answer), fds, RDMUX_LEGS) != sizeof(answer))
 		err = -ECONNREFUSED;
-	else if (answer.error)
-		err = answer.error;
+	else if (answer)
+		err = answer;
 	else if (port->holder >= 0)
 		err = adopt_legs(fd, fds, link_out);
 	else

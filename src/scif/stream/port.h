@@ -2,7 +2,7 @@
  * port.h: makes dedicated links. A port is a Unix socket of the program's, bound to an abstract
  * name, so the kernel keeps the queue of callers, wakes poll, and frees the port at the last close.
  * A caller's socket is unwritable until it has been answered. Calls between hosts pass through a
- * gateway at each end (gateway.h), and leave the program with a TCP socket under the same number.
+ * gateway at each end (gateway.c), and leave the program with a TCP socket under the same number.
  *
  * Ownership: the caller owns the structure and the descriptor. Calls that take both may put another
  *            socket behind the descriptor.
@@ -40,7 +40,7 @@ RDMUX_API int rdmux_port_bind(struct rdmux_port *port, int fd, struct rdmux_port
 RDMUX_API int rdmux_port_listen(struct rdmux_port *port, int fd, int backlog);
 
 /* Makes sure that other hosts still find a listener, whose maker may have left. */
-RDMUX_API void rdmux_port_advertise(struct rdmux_port *port);
+RDMUX_API int rdmux_port_advertise(struct rdmux_port *port);
 /* Before the close, since the port's next holder would count on a name that is about to go. */
 RDMUX_API void rdmux_port_unadvertise(struct rdmux_port *port);
 
