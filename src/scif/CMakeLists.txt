@@ -7,11 +7,9 @@ rdmux_add_library(rdmux_scif FILE libscif.so.0 VERSION_SCRIPT libscif.map LIBRAR
 		listen.c
 		map.c
 		message.c
-		node.c
 		poll.c
 		remote.c
 		space.c
-		status.c
 		window.c
 )
 target_include_directories(rdmux_scif PUBLIC ${PROJECT_SOURCE_DIR}/include)

@@ -1,4 +1,4 @@
-/* connect.c: the side that calls. An attempt ends when somebody looks at the endpoint. */
+/* connect.c: the side that calls, and the nodes that it may call. */
 #include <fcntl.h>
 
 #include "scif/descriptor.h"
@@ -8,6 +8,37 @@
 #include "util/settings.h"
 
 #define PATIENCE_SECONDS 30
+
+/* The host exists, and so does the node that we are. */
+static bool node_exists(unsigned node)
+{
+	const struct rdmux_settings *settings = rdmux_settings();
+
+	return node <= RDMUX_NODE_MAX &&
+	       (!node || node == settings->node || settings->nodes[node].listed);
+}
+
+int scif_get_nodeIDs(uint16_t *nodes, int len, uint16_t *self)
+{
+	int before = errno;
+	int count = 0;
+
+	if (!rdmux_settings())
+		return rdmux_scif_result(-EINVAL, before);
+	if (len < 0)
+		return rdmux_scif_result(-ENOMEM, before);
+	if (!self || (len && !nodes))
+		return rdmux_scif_result(-EFAULT, before);
+	for (unsigned node = 0; node <= RDMUX_NODE_MAX; node++) {
+		if (!node_exists(node))
+			continue;
+		if (count < len)
+			nodes[count] = node;
+		count++;
+	}
+	*self = rdmux_settings()->node;
+	return rdmux_scif_result(count, before);
+}
 
 static void end_attempt(const struct rdmux_scif_call *call, int err)
 {
@@ -28,6 +59,7 @@ static void end_attempt(const struct rdmux_scif_call *call, int err)
 	rdmux_scif_show(endpoint);
 }
 
+/* An attempt ends when somebody looks at the endpoint. */
 void rdmux_scif_settle(const struct rdmux_scif_call *call)
 {
 	struct rdmux_scif_endpoint *endpoint = call->endpoint;
@@ -131,15 +163,17 @@ static int collect_outcome(struct rdmux_scif_endpoint *endpoint)
 	return outcome;
 }
 
-static int connect_to(const struct rdmux_scif_call *call, const struct scif_portID *target)
+static int64_t connect_to(const struct rdmux_scif_call *call, void *argument)
 {
+	const struct scif_portID *target = argument;
 	struct rdmux_scif_endpoint *endpoint = call->endpoint;
 
-	if (!rdmux_scif_node_exists(target->node)) {
-		rdmux_explain("scif_connect: there is no node %u; list it in --nodes",
-			      target->node);
-		return -ENODEV;
-	}
+	if (!target)
+		return rdmux_refusal(EINVAL, "scif_connect: dst is NULL");
+	if (!node_exists(target->node))
+		return rdmux_refusal(ENODEV,
+				     "scif_connect: there is no node %u; list it in --nodes",
+				     target->node);
 	rdmux_scif_settle(call);
 	if (endpoint->outcome)
 		return collect_outcome(endpoint);
@@ -177,16 +211,5 @@ static int connect_to(const struct rdmux_scif_call *call, const struct scif_port
 
 int scif_connect(scif_epd_t epd, struct scif_portID *dst)
 {
-	int before = errno;
-	struct rdmux_scif_call call;
-	int result = rdmux_scif_enter(&call, epd);
-
-	if (!result) {
-		rdmux_scif_lock();
-		result = dst ? connect_to(&call, dst)
-			     : rdmux_refusal(EINVAL, "scif_connect: dst is NULL");
-		rdmux_scif_unlock();
-		rdmux_scif_leave(&call);
-	}
-	return rdmux_scif_result(result, before);
+	return rdmux_scif_run(epd, connect_to, dst, true);
 }

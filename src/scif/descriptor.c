@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <search.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,7 +30,7 @@ struct rdmux_scif_slot {
 };
 
 static struct rdmux_scif_slot *_Atomic chunks[CHUNKS];
-static void *by_inode;
+static struct rdmux_hash_table by_inode;
 static struct rdmux_list adrift = RDMUX_LIST_INIT(adrift);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int cancel_state; /* of the lock's holder */
@@ -78,18 +77,21 @@ static int next_known(int fd)
 	return -1;
 }
 
-/* The inode of the socket at @fd, or 0 with *err. Unlike fstat, it waits for no file server. */
-static ino_t inode_of(int fd, int *err)
+/* The inode of the socket at @fd, or -errno. Unlike fstat, it waits for no file server. */
+static int64_t inode_of(int fd)
 {
 	struct statx status;
 
 	if (fd < 0)
-		*err = -EBADF;
-	else if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status))
-		*err = -errno;
-	else
-		*err = S_ISSOCK(status.stx_mode) ? 0 : -ENOTTY;
-	return *err ? 0 : status.stx_ino;
+		return -EBADF;
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status))
+		return -errno;
+	return S_ISSOCK(status.stx_mode) ? (int64_t)status.stx_ino : -ENOTTY;
+}
+
+static bool has_inode(const struct rdmux_scif_endpoint *endpoint, int64_t inode)
+{
+	return endpoint->inode.key == (uint64_t)inode;
 }
 
 static int attach(struct rdmux_scif_endpoint *endpoint, int fd)
@@ -115,34 +117,25 @@ static int attach(struct rdmux_scif_endpoint *endpoint, int fd)
 	return 0;
 }
 
-static int compare_inodes(const void *left, const void *right)
+static struct rdmux_scif_endpoint *endpoint_with(int64_t inode)
 {
-	const struct rdmux_scif_endpoint *a = left, *b = right;
+	struct rdmux_hash_entry *found = rdmux_hash_table_find(&by_inode, inode);
 
-	return (a->inode > b->inode) - (a->inode < b->inode);
-}
-
-static struct rdmux_scif_endpoint *endpoint_with(ino_t inode)
-{
-	struct rdmux_scif_endpoint **found =
-		tfind(&(struct rdmux_scif_endpoint){ .inode = inode }, &by_inode, compare_inodes);
-
-	return found ? *found : NULL;
+	return found ? rdmux_container_of(found, struct rdmux_scif_endpoint, inode) : NULL;
 }
 
 static void destroy(struct rdmux_scif_endpoint *endpoint)
 {
 	rdmux_list_remove(&endpoint->node);
-	tdelete(endpoint, &by_inode, compare_inodes);
+	rdmux_hash_table_remove(&by_inode, &endpoint->inode);
 	rdmux_scif_endpoint_destroy(endpoint);
 }
 
 static void attach_if_copy(int fd)
 {
 	const struct rdmux_scif_slot *slot = slot_of(fd);
-	int err;
 	struct rdmux_scif_endpoint *endpoint =
-		slot && slot->endpoint ? NULL : endpoint_with(inode_of(fd, &err));
+		slot && slot->endpoint ? NULL : endpoint_with(inode_of(fd));
 
 	if (!endpoint || endpoint->descriptors ||
 	    (endpoint->link && rdmux_dedicated_is_lingering(endpoint->link, fd)))
@@ -181,10 +174,10 @@ static void detach(struct rdmux_scif_slot *slot)
 		rdmux_list_append(&adrift, &endpoint->node);
 }
 
-static bool detach_if_stale(int fd, ino_t inode)
+static bool detach_if_stale(int fd, int64_t inode)
 {
 	struct rdmux_scif_slot *slot = slot_of(fd);
-	bool stale = slot && slot->endpoint && slot->endpoint->inode != inode;
+	bool stale = slot && slot->endpoint && !has_inode(slot->endpoint, inode);
 
 	if (stale)
 		detach(slot);
@@ -194,11 +187,10 @@ static bool detach_if_stale(int fd, ino_t inode)
 bool rdmux_scif_sweep(void)
 {
 	bool found = !rdmux_list_empty(&adrift);
-	int err;
 
 	sweep_credit = 0;
 	for (int fd = next_known(0); fd >= 0; fd = next_known(fd + 1)) {
-		if (detach_if_stale(fd, inode_of(fd, &err)))
+		if (detach_if_stale(fd, inode_of(fd)))
 			found = true;
 		else
 			sweep_credit++;
@@ -210,14 +202,13 @@ bool rdmux_scif_sweep(void)
 /* Brings the slot of @fd up to date. 0 if it holds an endpoint. */
 static int refresh(int fd)
 {
-	int err;
-	ino_t inode = inode_of(fd, &err);
+	int64_t inode = inode_of(fd);
 	struct rdmux_scif_slot *slot = slot_of(fd);
 
 	if (detach_if_stale(fd, inode))
 		settle_adrift();
-	if (err)
-		return err;
+	if (inode < 0)
+		return (int)inode;
 	if (slot && slot->endpoint) {
 		slot->checked = era;
 		return slot->state & OPEN ? 0 : -EBADF;
@@ -230,7 +221,7 @@ static int refresh(int fd)
 
 int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 {
-	int err;
+	int64_t inode = inode_of(fd);
 
 	rdmux_scif_lock();
 	era++;
@@ -238,10 +229,12 @@ int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 		rdmux_scif_sweep();
 	else
 		sweep_credit -= SWEEP_SHARE;
-	endpoint->inode = inode_of(fd, &err);
 	rdmux_list_init(&endpoint->node);
-	detach_if_stale(fd, endpoint->inode);
-	err = tsearch(endpoint, &by_inode, compare_inodes) ? attach(endpoint, fd) : -ENOMEM;
+	detach_if_stale(fd, inode);
+	rdmux_hash_table_add(&by_inode, &endpoint->inode, inode);
+
+	int err = attach(endpoint, fd);
+
 	if (err) {
 		close(fd);
 		destroy(endpoint);
@@ -252,16 +245,13 @@ int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 	return err ? err : fd;
 }
 
-/* Without memory for the tree, only copies of the descriptor go unrecognised. */
 void rdmux_scif_note_socket(const struct rdmux_scif_call *call)
 {
-	int err;
-	ino_t inode = inode_of(call->fd, &err);
+	int64_t inode = inode_of(call->fd);
 
-	if (!err && inode != call->endpoint->inode) {
-		tdelete(call->endpoint, &by_inode, compare_inodes);
-		call->endpoint->inode = inode;
-		tsearch(call->endpoint, &by_inode, compare_inodes);
+	if (inode >= 0 && !has_inode(call->endpoint, inode)) {
+		rdmux_hash_table_remove(&by_inode, &call->endpoint->inode);
+		rdmux_hash_table_add(&by_inode, &call->endpoint->inode, inode);
 		era++;
 	}
 }
@@ -309,11 +299,12 @@ int rdmux_scif_enter_quickly(struct rdmux_scif_call *call, int fd)
 
 int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
 {
-	int other;
-
 	rdmux_scif_lock();
-	if (inode_of(call->fd, &other) != call->endpoint->inode) {
-		err = other ? other : -ENOTTY;
+
+	int64_t inode = inode_of(call->fd);
+
+	if (!has_inode(call->endpoint, inode)) {
+		err = inode < 0 ? (int)inode : -ENOTTY;
 		era++;
 	} else if (err == -ECONNRESET && rdmux_hooked_for(RDMUX_HOOK_FAULT) &&
 		   call->endpoint->link) {
@@ -348,12 +339,10 @@ static bool close_and_see_it_go(int fd)
 
 static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot, int fd)
 {
-	int err;
-
 	rdmux_scif_lock();
 	if (slot->state == CLOSING) {
 		struct rdmux_scif_endpoint *endpoint = slot->endpoint;
-		bool is_open = inode_of(fd, &err) == endpoint->inode;
+		bool is_open = has_inode(endpoint, inode_of(fd));
 
 		if (is_open && endpoint->link)
 			rdmux_dedicated_prepare_close(endpoint->link, fd);
@@ -377,13 +366,27 @@ void rdmux_scif_leave(const struct rdmux_scif_call *call)
 		finish_closing(call->slot, call->fd);
 }
 
-void rdmux_scif_leave_and_close(const struct rdmux_scif_call *call)
+int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument, bool locked)
 {
-	rdmux_scif_lock();
+	int before = errno;
+	struct rdmux_scif_call call;
+	int64_t result = rdmux_scif_enter(&call, fd);
+
+	if (result)
+		return rdmux_scif_result(result, before);
+	if (locked)
+		rdmux_scif_lock();
+	result = work(&call, argument);
+	if (locked)
+		rdmux_scif_unlock();
+	rdmux_scif_leave(&call);
+	return rdmux_scif_result(result, before);
+}
+
+void rdmux_scif_close_later(const struct rdmux_scif_call *call)
+{
 	if (call->slot->state & OPEN)
 		atomic_fetch_xor(&call->slot->state, OPEN | CLOSING);
-	rdmux_scif_unlock();
-	rdmux_scif_leave(call);
 }
 
 /* The calls of other threads do not exist here. */
@@ -403,7 +406,8 @@ static void after_fork_in_child(void)
 }
 
 /* After the engine's, so that a fork takes our lock before the engine's. */
-static __attribute__((constructor)) void prepare_for_fork(void)
+static __attribute__((constructor)) void prepare(void)
 {
+	rdmux_hash_table_init(&by_inode);
 	pthread_atfork(rdmux_scif_lock, rdmux_scif_unlock, after_fork_in_child);
 }

@@ -30,8 +30,15 @@ RDMUX_COLD int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, in
 
 void rdmux_scif_leave(const struct rdmux_scif_call *call);
 
-/* Ends the call, and closes its descriptor as soon as no other call is using it. */
-void rdmux_scif_leave_and_close(const struct rdmux_scif_call *call);
+/*
+ * A whole call: enters, does @work, under the table's lock if @locked, and leaves. The work returns
+ * a count or -errno, and this what the program gets.
+ */
+typedef int64_t rdmux_scif_work(const struct rdmux_scif_call *call, void *argument);
+int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument, bool locked);
+
+/* Table lock. The descriptor is closed when the last call that is using it leaves. */
+void rdmux_scif_close_later(const struct rdmux_scif_call *call);
 
 /* Table lock. The port may have put another socket behind the descriptor. */
 void rdmux_scif_note_socket(const struct rdmux_scif_call *call);

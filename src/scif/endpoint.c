@@ -1,4 +1,4 @@
-/* endpoint.c: opening, binding and closing. */
+/* endpoint.c: an endpoint's life: opening, binding and closing, as `rdmux status` shows it. */
 #include "scif/endpoint.h"
 
 #include <linux/capability.h>
@@ -7,6 +7,7 @@
 
 #include "debug/check/objects.h"
 #include "init/start.h"
+#include "runtime/engine.h"
 #include "scif/descriptor.h"
 #include "scif/remote.h"
 #include "scif/space.h"
@@ -42,6 +43,33 @@ void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint)
 	free(endpoint);
 }
 
+void rdmux_scif_show(struct rdmux_scif_endpoint *endpoint)
+{
+	static const char *const states[] = {
+		[RDMUX_SCIF_IDLE] = "open",
+		[RDMUX_SCIF_LISTENING] = "listening",
+		[RDMUX_SCIF_CONNECTING] = "connecting",
+		[RDMUX_SCIF_CONNECTED] = "connected",
+	};
+	struct rdmux_status_description description = { .interface = "scif", .type = "endpoint" };
+	enum rdmux_scif_state state = endpoint->state;
+	struct rdmux_port_id id = endpoint->port.id;
+
+	if (!endpoint->shown)
+		endpoint->shown = rdmux_status_endpoint_open();
+	endpoint->shown_by = rdmux_engine_identity()->incarnation;
+	rdmux_status_text(description.state, "%s",
+			  state == RDMUX_SCIF_IDLE && id.port ? "bound" : states[state]);
+	if (id.port)
+		rdmux_status_text(description.name, "%u:%u", id.node, id.port);
+	if (state == RDMUX_SCIF_CONNECTING || state == RDMUX_SCIF_CONNECTED)
+		rdmux_status_text(description.peer, "%u:%u", endpoint->target.node,
+				  endpoint->target.port);
+	if (state == RDMUX_SCIF_CONNECTED)
+		rdmux_dedicated_show(endpoint->link, endpoint->shown);
+	rdmux_status_describe(endpoint->shown, &description);
+}
+
 static int open_endpoint(void)
 {
 	int err = rdmux_engine_start();
@@ -69,23 +97,23 @@ scif_epd_t scif_open(void)
 	return rdmux_scif_result(open_endpoint(), before);
 }
 
+static int64_t begin_closing(const struct rdmux_scif_call *call, void *argument)
+{
+	if (call->endpoint->accepter == getpid())
+		rdmux_port_stop(call->fd);
+	rdmux_scif_close_later(call);
+	return 0;
+}
+
 int scif_close(scif_epd_t epd)
 {
 	int before = errno;
-	struct rdmux_scif_call call;
-	int err = rdmux_scif_enter(&call, epd);
+	int result = rdmux_scif_run(epd, begin_closing, NULL, true);
 
 	/* Such as an endpoint that came through exec. */
-	if (err == -ENOTTY)
+	if (result && errno == ENOTTY)
 		return rdmux_scif_result(close(epd) ? -errno : 0, before);
-	if (err)
-		return rdmux_scif_result(err, before);
-	rdmux_scif_lock();
-	if (call.endpoint->accepter == getpid())
-		rdmux_port_stop(epd);
-	rdmux_scif_unlock();
-	rdmux_scif_leave_and_close(&call);
-	return rdmux_scif_result(0, before);
+	return result;
 }
 
 int scif_get_fd(scif_epd_t epd)
@@ -145,8 +173,10 @@ static bool is_administrator(void)
 	       sets[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective & CAP_TO_MASK(CAP_SYS_ADMIN);
 }
 
-static int check_and_bind(const struct rdmux_scif_call *call, uint16_t port)
+static int64_t check_and_bind(const struct rdmux_scif_call *call, void *argument)
 {
+	uint16_t port = *(uint16_t *)argument;
+
 	if (port && port < SCIF_ADMIN_PORT_END && !rdmux_settings()->low_ports &&
 	    !is_administrator()) {
 		rdmux_explain(
@@ -166,15 +196,5 @@ static int check_and_bind(const struct rdmux_scif_call *call, uint16_t port)
 
 int scif_bind(scif_epd_t epd, uint16_t pn)
 {
-	int before = errno;
-	struct rdmux_scif_call call;
-	int result = rdmux_scif_enter(&call, epd);
-
-	if (!result) {
-		rdmux_scif_lock();
-		result = check_and_bind(&call, pn);
-		rdmux_scif_unlock();
-		rdmux_scif_leave(&call);
-	}
-	return rdmux_scif_result(result, before);
+	return rdmux_scif_run(epd, check_and_bind, &pn, true);
 }

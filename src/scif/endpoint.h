@@ -9,13 +9,21 @@
 #ifndef RDMUX_SCIF_ENDPOINT_H
 #define RDMUX_SCIF_ENDPOINT_H
 
+#include <errno.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/select.h>
+#include <unistd.h>
+
+/* The public header's functions are the ones that we export. */
+#pragma GCC visibility push(default)
+#include <scif.h>
+#pragma GCC visibility pop
 
 #include "runtime/status.h"
-#include "scif/api.h"
 #include "scif/stream/port.h"
-#include "util/list.h"
+#include "util/hash_table.h"
 
 /* Whether the peer is still there is for the link to say. */
 enum rdmux_scif_state {
@@ -48,8 +56,8 @@ struct rdmux_scif_endpoint {
 	uint64_t shown_by; /* the incarnation, which fork changes */
 
 	/* The table's own. */
-	struct rdmux_list node; /* among those that have no descriptor that we know of */
-	ino_t inode;
+	struct rdmux_list node;        /* among those that have no descriptor that we know of */
+	struct rdmux_hash_entry inode; /* its key is that of the socket */
 	unsigned descriptors;
 };
 
@@ -59,6 +67,16 @@ struct rdmux_scif_call {
 	struct rdmux_scif_slot *slot;
 	int fd;
 };
+
+/*
+ * Turns a count or -errno into what a call returns. Each call of the original library was one
+ * system call, so programs count on a success to leave errno as it was @before.
+ */
+static inline int64_t rdmux_scif_result(int64_t result, int before)
+{
+	errno = rdmux_likely(result >= 0) ? before : (int)-result;
+	return RDMUX_MAX(result, -1);
+}
 
 struct rdmux_scif_endpoint *rdmux_scif_endpoint_create(void);
 void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint);
@@ -90,8 +108,5 @@ int rdmux_scif_need_peer(const struct rdmux_scif_call *call);
 
 /* Table lock. Had the endpoint a peer, which has gone? */
 bool rdmux_scif_is_disconnected(const struct rdmux_scif_call *call);
-
-/* Is there such a node? */
-bool rdmux_scif_node_exists(unsigned node);
 
 #endif

@@ -4,8 +4,9 @@
 #include "scif/stream/await.h"
 #include "util/log.h"
 
-static int start_listening(const struct rdmux_scif_call *call, int backlog)
+static int64_t start_listening(const struct rdmux_scif_call *call, void *argument)
 {
+	int backlog = *(int *)argument;
 	struct rdmux_scif_endpoint *endpoint = call->endpoint;
 
 	rdmux_scif_settle(call);
@@ -33,17 +34,7 @@ static int start_listening(const struct rdmux_scif_call *call, int backlog)
 
 int scif_listen(scif_epd_t epd, int backlog)
 {
-	int before = errno;
-	struct rdmux_scif_call call;
-	int err = rdmux_scif_enter(&call, epd);
-
-	if (!err) {
-		rdmux_scif_lock();
-		err = start_listening(&call, backlog);
-		rdmux_scif_unlock();
-		rdmux_scif_leave(&call);
-	}
-	return rdmux_scif_result(err, before);
+	return rdmux_scif_run(epd, start_listening, &backlog, true);
 }
 
 static int take_caller(int listener, bool block, struct rdmux_port_id *caller,
@@ -67,7 +58,6 @@ static int take_caller(int listener, bool block, struct rdmux_port_id *caller,
 static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portID *peer, bool block)
 {
 	struct rdmux_scif_endpoint *listener = call->endpoint;
-	struct rdmux_port_id caller;
 
 	if (listener->state != RDMUX_SCIF_LISTENING)
 		return rdmux_refusal(
@@ -85,7 +75,7 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 		return -ENOMEM;
 
 	struct rdmux_dedicated *link;
-	int fd = take_caller(call->fd, block, &caller, &link);
+	int fd = take_caller(call->fd, block, &endpoint->target, &link);
 
 	if (fd < 0) {
 		rdmux_scif_endpoint_destroy(endpoint);
@@ -93,9 +83,9 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 	}
 	endpoint->port.id = listener->port.id;
 	endpoint->link = link;
-	endpoint->target = caller;
 	endpoint->state = RDMUX_SCIF_CONNECTED;
-	*peer = (struct scif_portID){ .node = caller.node, .port = caller.port };
+	*peer = (struct scif_portID){ .node = endpoint->target.node,
+				      .port = endpoint->target.port };
 	return rdmux_scif_install(endpoint, fd);
 }
 

@@ -6,14 +6,9 @@
 #include "scif/remote.h"
 #include "scif/window.h"
 #include "util/log.h"
+#include "util/system.h"
 
-struct mapping {
-	uint8_t *start;
-	uint64_t length, offset;
-	int protection, flags;
-};
-
-static int find_piece(struct rdmux_scif_remote *remote, const struct mapping *mapping,
+static int find_piece(struct rdmux_scif_remote *remote, const struct rdmux_scif_request *mapping,
 		      uint64_t done, struct rdmux_scif_answer *piece)
 {
 	unsigned needed = rdmux_scif_rights(mapping->protection);
@@ -30,20 +25,19 @@ static int find_piece(struct rdmux_scif_remote *remote, const struct mapping *ma
 				     "scif_mmap: the peer's window at offset %#jx lacks a right "
 				     "that prot_flags asks for",
 				     (uintmax_t)piece->offset);
-	if (!piece->file_length) {
-		rdmux_explain(
+	if (!piece->file_length)
+		return rdmux_refusal(
+			EOPNOTSUPP,
 			"scif_mmap: the peer could not share the pages of its window at offset "
 			"%#jx, and says why; copies still work, and a peer with threads needs "
 			"--direct map",
 			(uintmax_t)piece->offset);
-		return -EOPNOTSUPP;
-	}
 	piece->file_length = RDMUX_MIN(piece->file_length, mapping->length - done);
 	return 0;
 }
 
 /* Comes first, so that a range that is refused replaces nothing. */
-static int check_pieces(struct rdmux_scif_remote *remote, const struct mapping *mapping)
+static int check_pieces(struct rdmux_scif_remote *remote, const struct rdmux_scif_request *mapping)
 {
 	struct rdmux_scif_answer piece;
 
@@ -57,8 +51,8 @@ static int check_pieces(struct rdmux_scif_remote *remote, const struct mapping *
 }
 
 /* The window must still be there once we hold its pages, or they may be another's by then. */
-static int map_piece(struct rdmux_scif_remote *remote, int file, const struct mapping *mapping,
-		     uint64_t *done)
+static int map_piece(struct rdmux_scif_remote *remote, int file,
+		     const struct rdmux_scif_request *mapping, uint64_t *done)
 {
 	struct rdmux_scif_answer piece, again;
 	int err = find_piece(remote, mapping, *done, &piece);
@@ -78,7 +72,8 @@ static int map_piece(struct rdmux_scif_remote *remote, int file, const struct ma
 	return err;
 }
 
-static int map_pieces(struct rdmux_scif_remote *remote, int file, struct mapping *mapping)
+static int map_pieces(struct rdmux_scif_remote *remote, int file,
+		      struct rdmux_scif_request *mapping)
 {
 	int placement = mapping->flags & (MAP_FIXED | MAP_FIXED_NOREPLACE);
 	int err = 0;
@@ -96,7 +91,7 @@ static int map_pieces(struct rdmux_scif_remote *remote, int file, struct mapping
 	return err;
 }
 
-static int map_windows(struct rdmux_scif_endpoint *endpoint, struct mapping *mapping)
+static int map_windows(struct rdmux_scif_endpoint *endpoint, struct rdmux_scif_request *mapping)
 {
 	int err = rdmux_scif_remote_reach(endpoint);
 
@@ -112,9 +107,10 @@ static int map_windows(struct rdmux_scif_endpoint *endpoint, struct mapping *map
 	return err;
 }
 
-static int map(const struct rdmux_scif_call *call, struct mapping *mapping)
+static int64_t map(const struct rdmux_scif_call *call, void *argument)
 {
-	uint64_t page = rdmux_scif_page_size();
+	struct rdmux_scif_request *mapping = argument;
+	uint64_t page = rdmux_system_page_size();
 
 	if (!mapping->length || mapping->offset % page ||
 	    (mapping->flags & SCIF_MAP_FIXED && (uintptr_t)mapping->start % page))
@@ -145,16 +141,9 @@ static int map(const struct rdmux_scif_call *call, struct mapping *mapping)
 
 void *scif_mmap(void *addr, size_t len, int prot_flags, int map_flags, scif_epd_t epd, off_t offset)
 {
-	int before = errno;
-	struct mapping mapping = { addr, len, offset, prot_flags, map_flags };
-	struct rdmux_scif_call call;
-	int err = rdmux_scif_enter(&call, epd);
+	struct rdmux_scif_request mapping = { addr, len, offset, prot_flags, map_flags };
 
-	if (!err) {
-		err = map(&call, &mapping);
-		rdmux_scif_leave(&call);
-	}
-	return rdmux_scif_result(err, before) ? SCIF_MMAP_FAILED : mapping.start;
+	return rdmux_scif_run(epd, map, &mapping, false) ? SCIF_MMAP_FAILED : mapping.start;
 }
 
 int scif_munmap(void *addr, size_t len)

@@ -108,8 +108,10 @@ static int poll_once(const struct polling *polling, uint64_t deadline)
 	return ready;
 }
 
-static int poll_until(const struct polling *polling, uint64_t deadline)
+static int poll_for(const struct polling *polling, int milliseconds)
 {
+	uint64_t deadline =
+		milliseconds < 0 ? RDMUX_FOREVER : rdmux_now() + milliseconds * RDMUX_MILLISECOND;
 	int ready;
 
 	for (unsigned i = 0; i < polling->count; i++)
@@ -145,12 +147,7 @@ static int poll_with_cleanup(struct polling *polling, int milliseconds)
 	int result;
 
 	pthread_cleanup_push(finish, polling);
-	if (!polling->asked || !polling->calls)
-		result = -ENOMEM;
-	else if (milliseconds < 0)
-		result = poll_until(polling, RDMUX_FOREVER);
-	else
-		result = poll_until(polling, rdmux_now() + milliseconds * RDMUX_MILLISECOND);
+	result = polling->asked && polling->calls ? poll_for(polling, milliseconds) : -ENOMEM;
 	pthread_cleanup_pop(true);
 	return result;
 }

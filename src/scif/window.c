@@ -6,12 +6,7 @@
 #include "scif/descriptor.h"
 #include "scif/space.h"
 #include "util/log.h"
-
-struct registration {
-	uint8_t *start;
-	uint64_t length, offset;
-	int protection, flags;
-};
+#include "util/system.h"
 
 unsigned rdmux_scif_rights(int protection)
 {
@@ -29,34 +24,31 @@ int rdmux_scif_not_the_owner(const char *function)
 
 static bool is_whole_pages(uint64_t start, uint64_t length)
 {
-	return length && (start | length) % rdmux_scif_page_size() == 0;
+	return length && (start | length) % rdmux_system_page_size() == 0;
 }
 
-static bool is_valid(const struct registration *asked)
+static int check(const struct rdmux_scif_request *asked)
 {
 	if (asked->flags & ~SCIF_MAP_FIXED ||
-	    asked->protection & ~(SCIF_PROT_READ | SCIF_PROT_WRITE)) {
-		rdmux_explain("scif_register: prot_flags may have SCIF_PROT_READ and "
-			      "SCIF_PROT_WRITE, and map_flags SCIF_MAP_FIXED, and nothing else");
-		return false;
-	}
-	if (!is_whole_pages((uintptr_t)asked->start, asked->length)) {
-		rdmux_explain("scif_register: %ju bytes at %p are not whole pages of %ju bytes",
-			      (uintmax_t)asked->length, (void *)asked->start,
-			      (uintmax_t)rdmux_scif_page_size());
-		return false;
-	}
+	    asked->protection & ~(SCIF_PROT_READ | SCIF_PROT_WRITE))
+		return rdmux_refusal(
+			EINVAL, "scif_register: prot_flags may have SCIF_PROT_READ and "
+				"SCIF_PROT_WRITE, and map_flags SCIF_MAP_FIXED, and nothing else");
+	if (!is_whole_pages((uintptr_t)asked->start, asked->length))
+		return rdmux_refusal(
+			EINVAL, "scif_register: %ju bytes at %p are not whole pages of %zu bytes",
+			(uintmax_t)asked->length, (void *)asked->start, rdmux_system_page_size());
 	if (!asked->flags ||
 	    (is_whole_pages(asked->offset, asked->length) && asked->offset <= INT64_MAX &&
 	     asked->length <= INT64_MAX - asked->offset))
-		return true;
-	rdmux_explain(
+		return 0;
+	return rdmux_refusal(
+		EINVAL,
 		"scif_register: the fixed offset %#jx is not that of a page, or is out of range",
 		(uintmax_t)asked->offset);
-	return false;
 }
 
-static int64_t place(struct rdmux_scif_space *space, const struct registration *asked)
+static int64_t place(struct rdmux_scif_space *space, const struct rdmux_scif_request *asked)
 {
 	if (asked->flags & SCIF_MAP_FIXED) {
 		bool is_free = asked->offset < RDMUX_SCIF_CHOSEN_OFFSETS &&
@@ -77,7 +69,8 @@ static int64_t place(struct rdmux_scif_space *space, const struct registration *
 	return offset <= INT64_MAX - asked->length ? (int64_t)offset : -ENOMEM;
 }
 
-static int64_t add_window(struct rdmux_scif_endpoint *endpoint, const struct registration *asked)
+static int64_t add_window(struct rdmux_scif_endpoint *endpoint,
+			  const struct rdmux_scif_request *asked)
 {
 	int err = endpoint->space ? 0 : rdmux_scif_space_create(endpoint->link, &endpoint->space);
 
@@ -102,24 +95,24 @@ static int64_t add_window(struct rdmux_scif_endpoint *endpoint, const struct reg
 	return err ? err : offset;
 }
 
+static int64_t register_window(const struct rdmux_scif_call *call, void *argument)
+{
+	int64_t result = check(argument);
+
+	if (result || (result = rdmux_scif_need_peer(call)))
+		return result;
+	pthread_mutex_lock(&call->endpoint->lock);
+	result = add_window(call->endpoint, argument);
+	pthread_mutex_unlock(&call->endpoint->lock);
+	return result;
+}
+
 off_t scif_register(scif_epd_t epd, void *addr, size_t len, off_t offset, int prot_flags,
 		    int map_flags)
 {
-	int before = errno;
-	const struct registration asked = { addr, len, offset, prot_flags, map_flags };
-	struct rdmux_scif_call call;
-	int64_t result = rdmux_scif_enter(&call, epd);
+	struct rdmux_scif_request asked = { addr, len, offset, prot_flags, map_flags };
 
-	if (result)
-		return rdmux_scif_result(result, before);
-	result = is_valid(&asked) ? rdmux_scif_need_peer(&call) : -EINVAL;
-	if (!result) {
-		pthread_mutex_lock(&call.endpoint->lock);
-		result = add_window(call.endpoint, &asked);
-		pthread_mutex_unlock(&call.endpoint->lock);
-	}
-	rdmux_scif_leave(&call);
-	return rdmux_scif_result(result, before);
+	return rdmux_scif_run(epd, register_window, &asked, false);
 }
 
 /* The range may start inside a window, but must have no hole and end where a window does. */
@@ -146,8 +139,12 @@ static int remove_windows(struct rdmux_scif_space *space, uint64_t start, uint64
 }
 
 /* Programs race this call with the peer's close, so a valid range succeeds even after that. */
-static int unregister(const struct rdmux_scif_call *call, off_t offset, uint64_t length)
+static int64_t unregister(const struct rdmux_scif_call *call, void *argument)
 {
+	const struct rdmux_scif_request *asked = argument;
+	off_t offset = (off_t)asked->offset;
+	uint64_t length = asked->length;
+
 	if (!is_whole_pages(offset, length) || length > INT64_MAX ||
 	    (offset > 0 && length > (uint64_t)(INT64_MAX - offset)))
 		return rdmux_refusal(
@@ -173,13 +170,7 @@ static int unregister(const struct rdmux_scif_call *call, off_t offset, uint64_t
 
 int scif_unregister(scif_epd_t epd, off_t offset, size_t len)
 {
-	int before = errno;
-	struct rdmux_scif_call call;
-	int err = rdmux_scif_enter(&call, epd);
+	struct rdmux_scif_request asked = { .length = len, .offset = offset };
 
-	if (!err) {
-		err = unregister(&call, offset, len);
-		rdmux_scif_leave(&call);
-	}
-	return rdmux_scif_result(err, before);
+	return rdmux_scif_run(epd, unregister, &asked, false);
 }

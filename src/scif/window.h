@@ -4,6 +4,13 @@
 
 #include "scif/endpoint.h"
 
+/* What the program asks to register, unregister or map. */
+struct rdmux_scif_request {
+	uint8_t *start;
+	uint64_t length, offset;
+	int protection, flags;
+};
+
 /* The engine's rights for SCIF_PROT_READ and SCIF_PROT_WRITE. */
 unsigned rdmux_scif_rights(int protection);
 
