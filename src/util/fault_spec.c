@@ -289,7 +289,7 @@ static int refuse_part(const struct parser *parser, enum place place, const char
 	return point_at(parser, parser->parts[place].span, advice, "");
 }
 
-/* Parts that make sense alone, but that could never strike together. */
+/* Parts that make sense alone, but that could never apply together. */
 static int check_whole(const struct parser *parser)
 {
 	const struct rdmux_fault *fault = parser->fault;

@@ -73,7 +73,7 @@ struct rdmux_fault {
 	bool has_peer_host;
 	struct in6_addr peer_host;
 
-	/* Which of those it strikes. */
+	/* Which of those get the fault. */
 	uint64_t after, every, rate, seed, count;
 };
 

@@ -12,7 +12,7 @@
 
 #define PARTS_OF_A_BUFFER 32
 #define SMALLEST_PART 8
-#define HAZARDS 4
+#define LANES 4
 
 static struct rdmux_list sources = RDMUX_LIST_INIT(sources);
 static struct rdmux_list sinks = RDMUX_LIST_INIT(sinks);
@@ -24,20 +24,20 @@ static uint64_t mix(uint64_t state, uint64_t word)
 	return state << 29 | state >> 35;
 }
 
-/* Several hazard slots, to keep up with a copy. */
+/* Several lanes, to keep up with a copy. */
 static uint64_t digest_of(const uint8_t *bytes, size_t length)
 {
-	uint64_t hazards[HAZARDS] = { 0 }, word, digest = 0;
+	uint64_t lanes[LANES] = { 0 }, word, digest = 0;
 
-	for (; length >= sizeof(hazards); length -= sizeof(hazards)) {
+	for (; length >= sizeof(lanes); length -= sizeof(lanes)) {
 #pragma GCC unroll 4
-		for (unsigned i = 0; i < HAZARDS; i++, bytes += sizeof(word)) {
+		for (unsigned i = 0; i < LANES; i++, bytes += sizeof(word)) {
 			memcpy(&word, bytes, sizeof(word));
-			hazards[i] = mix(hazards[i], word);
+			lanes[i] = mix(lanes[i], word);
 		}
 	}
-	for (unsigned i = 0; i < HAZARDS; i++)
-		digest = mix(digest, hazards[i]);
+	for (unsigned i = 0; i < LANES; i++)
+		digest = mix(digest, lanes[i]);
 	while (length--)
 		digest = mix(digest, *bytes++);
 	return digest;

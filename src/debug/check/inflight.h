@@ -1,10 +1,10 @@
 /*
- * inflight.h: the buffers of a request, which the program has lent until it polls the completion.
+ * inflight.h: a request's buffers, which are in flight until the program polls its completion.
  *
- * An in-flight buffer keeps a digest of each part of its buffers. A part in which rdmux itself
- * delivers something is excused; any other must be the same at the end.
+ * An inflight keeps a digest of each part of its buffers. A part in which rdmux itself delivers
+ * something is excused; any other must be the same at the end.
  *
- * Ownership: the front end keeps its in-flight buffers on lists of its own, and ends each one.
+ * Ownership: the front end keeps its inflights on lists of its own, and ends each one.
  * Threading: hold the engine lock for every call.
  */
 #ifndef RDMUX_DEBUG_CHECK_INFLIGHT_H
@@ -45,9 +45,8 @@ static inline struct rdmux_inflight *rdmux_inflight_of(struct rdmux_list *node)
 }
 
 /*
- * Starts an in-flight buffer of buffers that are mapped, or returns NULL for lack of memory. A
- * request that
- * @fills its buffers is not checked, and excuses the others that use them.
+ * Starts an inflight for buffers that are mapped, or returns NULL for lack of memory. A request
+ * that @fills its buffers is not checked, and excuses the others that use them.
  */
 RDMUX_API struct rdmux_inflight *rdmux_inflight_begin(const struct rdmux_call *call,
 						      const struct iovec *iov, unsigned count,
@@ -60,8 +59,7 @@ RDMUX_API void rdmux_inflights_cancel(struct rdmux_list *inflights);
 /* Reports, and is false, if some of its memory has been unmapped. @id_name is "wr_id", say. */
 RDMUX_API bool rdmux_inflight_is_mapped(const struct rdmux_inflight *inflight, const char *id_name);
 
-/* The program has polled the completion: reports any change, and then cancels the in-flight buffer.
- */
+/* The program has polled the completion: reports any change, and then cancels it. */
 RDMUX_API void rdmux_inflight_end(struct rdmux_inflight *inflight, const char *id_name);
 
 /* rdmux is writing to these buffers, or to @length bytes of them from @offset on. */

@@ -6,7 +6,7 @@
  *
  * A peer's direct access is invisible to this process. So a region starts guarded, with all access
  * through the responder, and is opened to the direct path once it proves busy. It is guarded again
- * when its memory has gone, or when a lent buffer within it changes and the writer is unknown.
+ * when its memory has gone, or when an in-flight buffer in it changes and the writer is unknown.
  *
  * Ownership: the front end opens a registration before it registers the region, and closes it
  *            after deregistering.

@@ -33,7 +33,7 @@ static void destroy(struct rdmux_channel *channel)
 	channel->held = NULL;
 }
 
-/* The front end may close the channel from any completion, which frees the hold. */
+/* The front end may close the channel from any completion, which frees channel->held. */
 static void complete_due(struct rdmux_channel *channel, uint64_t now)
 {
 	for (struct rdmux_request *request; channel->held &&
@@ -149,7 +149,7 @@ void rdmux_delay_enqueue(struct rdmux_channel *channel, struct rdmux_request *re
 		return;
 	}
 	rdmux_channel_enqueue(channel, late);
-	/* For the hold, which may be empty now. */
+	/* To free channel->held, which may be empty now. */
 	if (channel->held)
 		rdmux_task_defer(&channel->held->task);
 }

@@ -22,7 +22,7 @@ _Static_assert(RDMUX_OP_ATOMIC == 1 << RDMUX_ATOMIC && RDMUX_ON_VERBS >> RDMUX_S
 struct rule {
 	struct rdmux_fault fault;
 	struct rdmux_peers peers;
-	uint64_t matched, struck;
+	uint64_t matched, injected;
 };
 
 /* An operation, as rules see it. */
@@ -99,13 +99,13 @@ static const struct rdmux_fault *consult(const struct occasion *occasion)
 		const struct rdmux_fault *fault = &rule->fault;
 		bool is_outage = OUTAGES & 1u << fault->action;
 
-		if (rule->struck == fault->count || !matches(rule, occasion))
+		if (rule->injected == fault->count || !matches(rule, occasion))
 			continue;
 		rule->matched++;
 		if (!is_due(rule) || (chosen && !is_outage))
 			continue;
 		/* A failure has a line of its own. */
-		if (!rule->struck++ && fault->action >= RDMUX_FAULT_DELAY)
+		if (!rule->injected++ && fault->action >= RDMUX_FAULT_DELAY)
 			rdmux_explain(
 				"injected the fault \"%s\", first at matching operation %" PRIu64,
 				fault->text, rule->matched);
@@ -193,14 +193,14 @@ bool rdmux_fault_ends_stream(const struct rdmux_address *peer, bool sending)
 		.actions = OUTAGES | ACTION(STATUS),
 		.peer = peer,
 	};
-	bool struck = false;
+	bool injected = false;
 
 	if (sending) {
 		rdmux_lock(&lock);
-		struck = consult(&occasion);
+		injected = consult(&occasion);
 		rdmux_unlock(&lock);
 	}
-	return struck || rdmux_outage_between(peer);
+	return injected || rdmux_outage_between(peer);
 }
 
 static int find_peers(const struct rdmux_fault *fault, struct rdmux_peers *peers)
@@ -222,7 +222,7 @@ static void drop_spent_rules(void)
 	unsigned kept = 0;
 
 	for (unsigned i = 0; i < rule_count; i++)
-		if (rules[i].struck < rules[i].fault.count)
+		if (rules[i].injected < rules[i].fault.count)
 			rules[kept++] = rules[i];
 	rule_count = kept;
 }

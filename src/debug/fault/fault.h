@@ -1,5 +1,5 @@
 /*
- * fault.h: the faults that this process was given, and which operations they strike.
+ * fault.h: the faults that this process was given, and which operations get them.
  *
  * Threading: the rules have a lock of their own, which is taken last. Unless it says otherwise,
  *            a call is safe with any locks held.

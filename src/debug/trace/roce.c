@@ -53,7 +53,8 @@ enum opcode {
 	TRANSPORT_UD = 0x60,
 };
 
-enum syndrome {
+/* The syndrome field of the acknowledgement header. */
+enum {
 	ACK_WITHOUT_CREDITS = 0x1f,
 	NAK_NOT_READY = 0x20,
 	NAK_PSN = 0x60,
@@ -384,7 +385,7 @@ static unsigned timer_code(uint64_t nanoseconds)
 }
 
 /* 0 if an adapter says nothing. */
-static unsigned syndrome_of(const struct rdmux_syndrome *refusal)
+static unsigned nak_for(const struct rdmux_syndrome *refusal)
 {
 	switch (rdmux_reason_class(refusal->reason)) {
 	case RDMUX_CLASS_NOT_READY:
@@ -404,7 +405,7 @@ void rdmux_roce_refusal(const struct rdmux_roce_exchange *exchange,
 			const struct rdmux_syndrome *refusal)
 {
 	struct packet packet = { exchange, .opcode = ACKNOWLEDGE };
-	unsigned syndrome = syndrome_of(refusal);
+	unsigned syndrome = nak_for(refusal);
 	char text[RDMUX_SYNDROME_TEXT];
 
 	if (!syndrome)

@@ -107,7 +107,7 @@ static struct iovec bytes_touched(const struct rdmux_intake *in)
 	return bytes;
 }
 
-/* A message is recorded once: when its last frame lands, or when it is refused. */
+/* A message is recorded once: when its last packet lands, or when it is refused. */
 static bool ends_message(const struct rdmux_responder *responder, const struct rdmux_intake *in)
 {
 	uint8_t flags = in->packet.flags;

@@ -21,7 +21,7 @@ void rdmux_trace_refused(struct rdmux_channel *channel, const struct rdmux_syndr
 void rdmux_trace_completed(const struct rdmux_channel *channel, const struct rdmux_request *request,
 			   const struct rdmux_syndrome *failure);
 
-/* The responder has carried out or refused the link's incoming frame. */
+/* The responder has carried out or refused the link's incoming packet. */
 void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in);
 
 #endif

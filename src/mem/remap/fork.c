@@ -219,7 +219,7 @@ static void prepare_aside(void *argument)
 	step->err = err;
 }
 
-/* Reads whole packets, red zones and all. */
+/* Reads whole stack frames, red zones and all. */
 __attribute__((no_sanitize("address", "thread"))) static int
 write_changes(int file, struct rdmux_span span, const uint8_t *before)
 {

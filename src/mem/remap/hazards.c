@@ -135,7 +135,7 @@ bool rdmux_hazards_call_for_guard(const struct rdmux_hazards *hazards,
 {
 	if (hazards->guard == RDMUX_GUARD_NONE || rdmux_stack_holds_thread_data(span))
 		return false;
-	/* The kernel kills a process when it cannot write a thread's signal packet or rseq area. */
+	/* The kernel kills a process when it cannot write a thread's signal frame or rseq area. */
 	return hazards->guard == RDMUX_GUARD_FULL || rdmux_stack_is_live(span, hazards->frame, 0) ||
 	       !rdmux_hazards_is_stack(hazards, mapping, span);
 }

@@ -12,8 +12,8 @@ struct rdmux_side_stack {
 void rdmux_stack_call_aside(struct rdmux_side_stack *stack, void (*work)(void *), void *argument);
 
 /*
- * Whether a span overlaps the calling thread's live packets, or the @margin below them. @packet is
- * an address in the newest packet on the thread's own stack.
+ * Whether a span overlaps the calling thread's live frames, or the @margin below them. @frame is
+ * an address in the newest frame on the thread's own stack.
  */
 bool rdmux_stack_is_live(struct rdmux_span span, uintptr_t frame, size_t margin);
 

@@ -56,7 +56,7 @@ struct rdmux_share_survey {
 	struct rdmux_hazards hazards; /* assessed only if there are private bytes */
 };
 
-/* The rest runs on the side stack. @packet is the caller's newest on its own. */
+/* The rest runs on the side stack. @frame is the caller's newest on its own. */
 
 /* Decides whether a request can be met, changing nothing. Returns 0, or -errno and *why. */
 int rdmux_share_survey(const struct rdmux_share_state *state,
@@ -69,7 +69,7 @@ void rdmux_share_undo(struct rdmux_share_state *state, uint64_t offset, uint64_t
 
 /*
  * Goes through all of the process's mappings for the pieces that wait, and sets next_sweep so that
- * this takes a small part of the time. Without a @packet, which allows the engine lock to be held,
+ * this takes a small part of the time. Without a @frame, which allows the engine lock to be held,
  * it only frees those that are no longer mapped.
  */
 void rdmux_share_sweep(struct rdmux_share_state *state, uintptr_t frame);

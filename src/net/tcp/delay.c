@@ -24,7 +24,7 @@ static bool is_between_packets(const struct rdmux_stream *stream)
 }
 
 /* After a quiet spell: 1 if the bytes that wait came late, 0 if not, or the error of a read. */
-static RDMUX_APART int validate_arrival(struct rdmux_stream *stream)
+static RDMUX_APART int came_late(struct rdmux_stream *stream)
 {
 	uint8_t prefix[RDMUX_STREAM_PREFIX];
 	long got = rdmux_socket_result(syscall(SYS_recvfrom, stream->conn.fd, prefix,
@@ -79,7 +79,7 @@ static ssize_t read_socket(struct rdmux_stream *stream, struct iovec *into, unsi
 	struct rdmux_stream_delayed *delayed = &stream->delayed;
 	uint64_t now = rdmux_coarse_now();
 	bool quiet = now - delayed->heard_at >= LATE;
-	int late = quiet ? validate_arrival(stream) : 0;
+	int late = quiet ? came_late(stream) : 0;
 
 	if (late < 0)
 		return late;

@@ -181,7 +181,7 @@ static const struct rdmux_greeting_step caller_steps[] = {
 	{ send_proof }, { await_proof }, { NULL },
 };
 
-/* The answer goes out before the hello is validated, so that both sides can name a mismatch. */
+/* The answer goes out before the hello is checked, so that both sides can name a mismatch. */
 static const struct rdmux_greeting_step answerer_steps[] = {
 	{ await_magic }, { send_hello }, { await_hello }, { check_hello },
 	{ await_proof }, { send_proof }, { NULL },
