@@ -4,7 +4,6 @@ target_sources(rdmux_core PRIVATE
 	hash_table.c
 	lock.c
 	log.c
-	nodes.c
 	segment.c
 	settings.c
 )

@@ -8,6 +8,7 @@
  */
 #include "util/settings.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <net/if.h>
 #include <pthread.h>
@@ -62,6 +63,16 @@ static const char *parse_fabric(const struct rdmux_setting *setting, char *text,
 	return parse_text(setting, text, field);
 }
 
+static char *without_brackets(char *text)
+{
+	size_t length = strlen(text);
+
+	if (text[0] != '[' || text[length - 1] != ']')
+		return text;
+	text[length - 1] = '\0';
+	return text + 1;
+}
+
 static bool is_interface_name(const char *text)
 {
 	bool is_bad_address = strchr(DIGITS, text[strspn(text, DIGITS ".")]) || text[0] == '[';
@@ -72,31 +83,69 @@ static bool is_interface_name(const char *text)
 /* Whether this host has the address or interface is for the TCP transport to say. */
 static const char *parse_listen(const struct rdmux_setting *setting, char *text, void *field)
 {
-	size_t length = strlen(text);
-
-	if (text[0] == '[' && text[length - 1] == ']') {
-		memmove(text, text + 1, length - 2);
-		text[length - 2] = '\0';
-	}
+	text = without_brackets(text);
 	if (!rdmux_host_parse(text, &(struct in6_addr){ 0 }) && !is_interface_name(text))
 		return "one IPv4 or IPv6 address of this host, without port, prefix length or "
 		       "zone, or the name of an interface";
 	return parse_text(setting, text, field);
 }
 
+static char *trim_spaces(char *text)
+{
+	size_t length = strlen(text);
+
+	while (length && isblank((unsigned char)text[length - 1]))
+		text[--length] = '\0';
+	return text + strspn(text, " \t");
+}
+
+static bool read_node(const char *text, uint16_t *number)
+{
+	char *end;
+	unsigned long value = strtoul(text, &end, 10);
+
+	if (!isdigit((unsigned char)text[0]) || *end || value > RDMUX_NODE_MAX)
+		return false;
+	*number = (uint16_t)value;
+	return true;
+}
+
+/* One entry of a list such as "0-2,3=10.0.0.2". */
+static bool read_nodes_entry(char *text, struct rdmux_node *nodes)
+{
+	struct rdmux_node node = { .listed = true };
+	char *range = strsep(&text, "=");
+	char *start = strsep(&range, "-");
+	uint16_t first, last;
+
+	if (!read_node(trim_spaces(start), &first) ||
+	    !read_node(trim_spaces(range ? range : start), &last) || last < first ||
+	    (text && !rdmux_host_parse(without_brackets(trim_spaces(text)), &node.host)))
+		return false;
+	for (unsigned number = first; number <= last; number++) {
+		if (nodes[number].listed)
+			return false;
+		nodes[number] = node;
+	}
+	return true;
+}
+
 static const char *parse_node(const struct rdmux_setting *setting, char *text, void *field)
 {
 	_Static_assert(RDMUX_NODE_MAX == 256, "the messages state the limit");
 
-	return rdmux_node_parse(text, field) ? NULL : "a number from 0 to 256";
+	return read_node(text, field) ? NULL : "a number from 0 to 256";
 }
 
 static const char *parse_nodes(const struct rdmux_setting *setting, char *text, void *field)
 {
-	if (rdmux_nodes_parse(text, field))
-		return NULL;
-	return "numbers or ranges from 0 to 256, each once, with the IP address of any that is on "
-	       "another host: 0-2,3=10.0.0.2";
+	memset(field, 0, (RDMUX_NODE_MAX + 1) * sizeof(struct rdmux_node));
+	while (text)
+		if (!read_nodes_entry(strsep(&text, ","), field))
+			return "numbers or ranges from 0 to 256, each once, with the IP address of "
+			       "any "
+			       "that is on another host: 0-2,3=10.0.0.2";
+	return NULL;
 }
 
 static const char *parse_faults(const struct rdmux_setting *setting, char *text, void *field)
@@ -246,30 +295,21 @@ const struct rdmux_setting *rdmux_setting_at(size_t index)
 	return index < RDMUX_COUNT(table) ? &table[index] : NULL;
 }
 
-/* Drops the blanks that scripts and files with DOS line ends leave around a value. */
-static char *copy_trimmed(const char *text)
-{
-	text += strspn(text, RDMUX_BLANKS);
-	size_t length = strlen(text);
-
-	while (length && strchr(RDMUX_BLANKS, text[length - 1]))
-		length--;
-	return strndup(text, length);
-}
-
 /* An empty value leaves the default. The caller owns *copy_out, even after a failure. */
 static int parse(const struct rdmux_setting *setting, const char *name, const char *text,
 		 struct rdmux_settings *settings, char **copy_out)
 {
-	char *copy = copy_trimmed(text);
-
-	*copy_out = copy;
-	if (!copy)
+	*copy_out = strdup(text);
+	if (!*copy_out)
 		return -ENOMEM;
-	if (!copy[0])
+
+	/* Scripts and files with DOS line ends leave blanks around a value. */
+	char *value = rdmux_trim(*copy_out);
+
+	if (!value[0])
 		return 0;
 
-	const char *allowed = setting->parse(setting, copy, (char *)settings + setting->offset);
+	const char *allowed = setting->parse(setting, value, (char *)settings + setting->offset);
 
 	if (!allowed)
 		return 0;

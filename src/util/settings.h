@@ -2,12 +2,19 @@
 #ifndef RDMUX_UTIL_SETTINGS_H
 #define RDMUX_UTIL_SETTINGS_H
 
+#include <netinet/in.h>
 #include <stdbool.h>
 
 #include "util/compiler.h"
-#include "util/nodes.h"
 
 #define RDMUX_FABRIC_NAME_MAX 48
+#define RDMUX_NODE_MAX 256
+
+/* Whether a SCIF node exists, and on which host. */
+struct rdmux_node {
+	bool listed;
+	struct in6_addr host; /* unspecified for this host; IPv4 addresses are mapped */
+};
 
 enum rdmux_direct_mode {
 	RDMUX_DIRECT_AUTO,
