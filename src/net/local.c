@@ -37,12 +37,6 @@ size_t rdmux_local_name_max(void)
 	return sizeof(address) - rdmux_local_address("", &address) - 1;
 }
 
-static int close_with(int fd, int err)
-{
-	rdmux_descriptor_close(fd);
-	return err;
-}
-
 /* An abstract name has no permissions, so this check is all that keeps other users out. */
 int rdmux_local_check_user(int fd, pid_t *pid_out)
 {
@@ -55,37 +49,36 @@ int rdmux_local_check_user(int fd, pid_t *pid_out)
 	return peer.uid == geteuid() ? 0 : -EACCES;
 }
 
+/* Takes over @fd, which may be the error that came instead of one. */
 static int check_user(int fd, pid_t *pid_out)
 {
-	int err = rdmux_local_check_user(fd, pid_out);
+	int err = fd < 0 ? fd : rdmux_local_check_user(fd, pid_out);
 
-	return err ? close_with(fd, err) : fd;
+	return err ? rdmux_descriptor_abandon(fd, err) : fd;
+}
+
+static int open_at(const char *name, bool listening)
+{
+	struct sockaddr_un address;
+	socklen_t length = rdmux_local_address(name, &address);
+	int fd = rdmux_descriptor_keep(socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0));
+
+	if (fd < 0)
+		return fd;
+	if (listening ? bind(fd, (struct sockaddr *)&address, length) || listen(fd, SOMAXCONN)
+		      : connect(fd, (struct sockaddr *)&address, length))
+		return rdmux_descriptor_abandon(fd, -errno);
+	return fd;
 }
 
 int rdmux_local_listen(const char *name)
 {
-	struct sockaddr_un address;
-	socklen_t length = rdmux_local_address(name, &address);
-	int fd = rdmux_descriptor_keep(socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0));
-
-	if (fd < 0)
-		return fd;
-	if (bind(fd, (struct sockaddr *)&address, length) || listen(fd, SOMAXCONN))
-		return close_with(fd, -errno);
-	return fd;
+	return open_at(name, true);
 }
 
 int rdmux_local_dial(const char *name, pid_t *pid_out)
 {
-	struct sockaddr_un address;
-	socklen_t length = rdmux_local_address(name, &address);
-	int fd = rdmux_descriptor_keep(socket(AF_UNIX, SOCK_SEQPACKET | SOCKET_FLAGS, 0));
-
-	if (fd < 0)
-		return fd;
-	if (connect(fd, (struct sockaddr *)&address, length))
-		return close_with(fd, -errno);
-	return check_user(fd, pid_out);
+	return check_user(open_at(name, false), pid_out);
 }
 
 int rdmux_local_accept(int listener, pid_t *pid_out)

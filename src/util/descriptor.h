@@ -55,4 +55,11 @@ bool rdmux_descriptors_are_lost(void);
 /* While they are lost, only if @fd has the mark. Harmless for a negative one. Keeps errno. */
 RDMUX_API void rdmux_descriptor_close(int fd);
 
+/* Closes @fd and returns @err, for a function that cannot finish setting it up. */
+static inline int rdmux_descriptor_abandon(int fd, int err)
+{
+	rdmux_descriptor_close(fd);
+	return err;
+}
+
 #endif

@@ -23,12 +23,8 @@ int rdmux_segment_create(const char *name, size_t size)
 	if (fd < 0)
 		return fd;
 	if (ftruncate(fd, (off_t)size) ||
-	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)) {
-		int err = -errno;
-
-		rdmux_descriptor_close(fd);
-		return err;
-	}
+	    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
+		return rdmux_descriptor_abandon(fd, -errno);
 	return fd;
 }
 

@@ -47,14 +47,6 @@ static int open_for(const struct in6_addr *host, uint16_t port, union rdmux_sock
 		socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
-static int close_failed(int fd)
-{
-	int err = -errno;
-
-	rdmux_descriptor_close(fd);
-	return err;
-}
-
 int rdmux_socket_listen(const struct in6_addr *host, uint16_t port)
 {
 	union rdmux_socket_address address;
@@ -64,7 +56,7 @@ int rdmux_socket_listen(const struct in6_addr *host, uint16_t port)
 		return fd;
 	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
 	if (bind(fd, &address.any, sizeof(address)) || listen(fd, SOMAXCONN))
-		return close_failed(fd);
+		return rdmux_descriptor_abandon(fd, -errno);
 	return fd;
 }
 
@@ -77,7 +69,7 @@ int rdmux_socket_dial(const struct in6_addr *host, uint16_t port)
 		return fd;
 	tune(fd);
 	if (syscall(SYS_connect, fd, &address, sizeof(address)) && errno != EINPROGRESS)
-		return close_failed(fd);
+		return rdmux_descriptor_abandon(fd, -errno);
 	return fd;
 }
 

@@ -68,10 +68,8 @@ static int open_stream(int fd, const struct rdmux_identity *self, const struct r
 	struct rdmux_stream *stream =
 		malloc(sizeof(*stream) + RDMUX_STREAM_BATCH + RDMUX_STREAM_OUTPUT);
 
-	if (!stream) {
-		rdmux_descriptor_close(fd);
-		return -ENOMEM;
-	}
+	if (!stream)
+		return rdmux_descriptor_abandon(fd, -ENOMEM);
 	*stream = (struct rdmux_stream){
 		.conn.ops = &stream_ops,
 		.conn.fd = fd,
