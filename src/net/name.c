@@ -86,31 +86,6 @@ static void caller_ready(struct rdmux_watch *watch, uint32_t events)
 	caller_free(caller);
 }
 
-static void caller_admit(int fd, const struct rdmux_address *from, const struct rdmux_name *name)
-{
-	struct caller *caller = calloc(1, sizeof(*caller));
-
-	if (!caller) {
-		rdmux_descriptor_close(fd);
-		return;
-	}
-	caller->watch = (struct rdmux_watch){
-		.fd = fd,
-		.ready = caller_ready,
-		.inherited = caller_inherited,
-	};
-	caller->conn.fd = fd;
-	caller->arrival = rdmux_now();
-	caller->admit = name->admit;
-	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), name->subject, from, false);
-	rdmux_timer_init(&caller->patience, caller_expired);
-	rdmux_timer_start(&caller->patience, CALLER_PATIENCE);
-	rdmux_list_append(&callers, &caller->node);
-	caller_count++;
-	if (rdmux_watch_add(&caller->watch, EPOLLIN))
-		caller_free(caller);
-}
-
 static bool make_room_for_caller(void)
 {
 	if (caller_count < CALLERS_MAX)
@@ -144,7 +119,28 @@ static int answer_over_tcp(struct rdmux_door *door)
 
 	if (fd < 0)
 		return fd;
-	caller_admit(fd, &from, rdmux_container_of(door, struct rdmux_name, tcp));
+
+	const struct rdmux_name *name = rdmux_container_of(door, struct rdmux_name, tcp);
+	struct caller *caller = calloc(1, sizeof(*caller));
+
+	if (!caller)
+		return rdmux_descriptor_abandon(fd, 0);
+	caller->watch = (struct rdmux_watch){
+		.fd = fd,
+		.ready = caller_ready,
+		.inherited = caller_inherited,
+	};
+	caller->conn.fd = fd;
+	caller->arrival = rdmux_now();
+	caller->admit = name->admit;
+	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), name->subject, &from,
+			    false);
+	rdmux_timer_init(&caller->patience, caller_expired);
+	rdmux_timer_start(&caller->patience, CALLER_PATIENCE);
+	rdmux_list_append(&callers, &caller->node);
+	caller_count++;
+	if (rdmux_watch_add(&caller->watch, EPOLLIN))
+		caller_free(caller);
 	return 0;
 }
 

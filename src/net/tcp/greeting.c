@@ -18,9 +18,7 @@ static_assert(sizeof(struct rdmux_hello) == 128, "the hello's layout is part of 
 
 static const char magic[sizeof(((struct rdmux_hello *)NULL)->magic)] = "rdmux";
 
-struct rdmux_greeting_step {
-	int (*take)(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
-};
+typedef int (*step_function)(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
 
 struct transcript {
 	uint8_t role; /* of the prover: 'C' for the caller, 'A' for the side that answers */
@@ -176,15 +174,13 @@ static int await_proof(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
 		      rdmux_key_path());
 }
 
-static const struct rdmux_greeting_step caller_steps[] = {
-	{ send_hello }, { await_magic }, { await_hello }, { check_hello },
-	{ send_proof }, { await_proof }, { NULL },
+static const step_function caller_steps[] = {
+	send_hello, await_magic, await_hello, check_hello, send_proof, await_proof, NULL,
 };
 
 /* The answer goes out before the hello is checked, so that both sides can name a mismatch. */
-static const struct rdmux_greeting_step answerer_steps[] = {
-	{ await_magic }, { send_hello }, { await_hello }, { check_hello },
-	{ await_proof }, { send_proof }, { NULL },
+static const step_function answerer_steps[] = {
+	await_magic, send_hello, await_hello, check_hello, await_proof, send_proof, NULL,
 };
 
 void rdmux_greeting_init(struct rdmux_greeting *greeting, const struct rdmux_identity *self,
@@ -209,8 +205,8 @@ void rdmux_greeting_init(struct rdmux_greeting *greeting, const struct rdmux_ide
 
 int rdmux_greeting_advance(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
 {
-	for (; greeting->step->take; greeting->step++) {
-		int err = greeting->step->take(greeting, conn);
+	for (; *greeting->step; greeting->step++) {
+		int err = (*greeting->step)(greeting, conn);
 
 		if (err)
 			return err;

@@ -9,10 +9,10 @@
 #define RDMUX_NET_TCP_GREETING_H
 
 #include "net/conn.h"
-#include "net/tcp/key.h"
 #include "util/settings.h"
 
 #define RDMUX_WIRE_VERSION 3
+#define RDMUX_KEY_PROOF_BYTES 32
 
 /* What a connection is for: a link, or the look-up of the name that any other value stands for. */
 #define RDMUX_SUBJECT_LINK 0
@@ -31,7 +31,7 @@ struct rdmux_hello {
 };
 
 struct rdmux_greeting {
-	const struct rdmux_greeting_step *step;
+	int (*const *step)(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
 	bool dialled;
 	struct rdmux_address other; /* whom we dialled, or the host that called */
 	struct rdmux_hello ours, theirs;
@@ -51,5 +51,11 @@ void rdmux_greeting_init(struct rdmux_greeting *greeting, const struct rdmux_ide
  *   -EACCES           it holds another key
  */
 int rdmux_greeting_advance(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
+
+/* key.c: the fabric's key, which rdmux_tcp_prepare reads once. Safe from any thread after that. */
+const char *rdmux_key_path(void);
+void rdmux_key_prove(const void *message, size_t length, uint8_t proof[RDMUX_KEY_PROOF_BYTES]);
+bool rdmux_key_verify(const void *message, size_t length,
+		      const uint8_t proof[RDMUX_KEY_PROOF_BYTES]);
 
 #endif

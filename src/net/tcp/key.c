@@ -1,6 +1,4 @@
 /* key.c: finds, makes and reads the key file. The key is the SHA-256 hash of its text. */
-#include "net/tcp/key.h"
-
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "net/tcp/greeting.h"
 #include "net/tcp/tcp.h"
 #include "util/log.h"
 #include "util/settings.h"
