@@ -9,7 +9,6 @@ target_sources(rdmux_core PRIVATE
 	shm/payload.c
 	shm/ring.c
 	shm/wire.c
-	tcp/delay.c
 	tcp/greeting.c
 	tcp/input.c
 	tcp/key.c

@@ -69,28 +69,6 @@ static inline struct rdmux_stream *rdmux_stream_of(struct rdmux_conn *conn)
 	return rdmux_container_of(conn, struct rdmux_stream, conn);
 }
 
-static inline uint32_t rdmux_stream_prefix(const uint8_t *bytes)
-{
-	uint32_t prefix;
-
-	memcpy(&prefix, bytes, sizeof(prefix));
-	return le32toh(prefix);
-}
-
-static inline uint32_t rdmux_stream_length(const uint8_t *bytes)
-{
-	return rdmux_stream_prefix(bytes) % (UINT32_C(1) << RDMUX_STREAM_LENGTH_BITS);
-}
-
-/* input.c. These note what has ended the connection, unless @result is -EAGAIN, and return it. */
-int rdmux_stream_read_failed(struct rdmux_stream *stream, int result);
-int rdmux_stream_check_length(struct rdmux_stream *stream, uint32_t length);
-
-/* delay.c. Reads as from the socket, except that late bytes are held and give -EAGAIN. */
-ssize_t rdmux_stream_read(struct rdmux_stream *stream, struct iovec *into, unsigned count);
-int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
-void rdmux_stream_go_on(struct rdmux_conn *conn);
-
 /* output.c and input.c: the operations of conn.h that have these names. */
 uint8_t *rdmux_stream_reserve(struct rdmux_conn *conn, size_t length);
 void rdmux_stream_commit(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
@@ -100,6 +78,8 @@ bool rdmux_stream_flush(struct rdmux_conn *conn);
 int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
 ssize_t rdmux_stream_pull(struct rdmux_conn *conn, const struct iovec *into, unsigned count);
 void rdmux_stream_consume(struct rdmux_conn *conn);
+int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
+void rdmux_stream_go_on(struct rdmux_conn *conn);
 bool rdmux_stream_park(struct rdmux_conn *conn);
 void rdmux_stream_ready(struct rdmux_conn *conn, uint32_t events);
 
