@@ -7,7 +7,6 @@ target_sources(rdmux_core PRIVATE
 	check/sleepers.c
 	check/terms.c
 	control.c
-	fault/delay.c
 	fault/fault.c
 	fault/inject.c
 	fault/outage.c

@@ -9,7 +9,6 @@
 #include "debug/check/registration.h"
 #include "debug/check/terms.h"
 #include "debug/control.h"
-#include "debug/fault/delay.h"
 #include "debug/fault/fault.h"
 #include "debug/fault/inject.h"
 #include "debug/fault/outage.h"

@@ -1,11 +1,207 @@
 #include "debug/fault/inject.h"
 
+#include <stdlib.h>
+
 #include "core/link.h"
 #include "core/state.h"
-#include "debug/fault/delay.h"
+#include "core/traffic.h"
 #include "debug/fault/outage.h"
 #include "debug/trace/trace.h"
 #include "util/fault_spec.h"
+#include "util/iov.h"
+
+/* A datagram that is sent late, after its own request has completed. */
+struct copy {
+	struct rdmux_request request;
+	struct iovec iov;
+	uint8_t bytes[];
+};
+
+/* In each request here, notes.time is when it is due. */
+struct rdmux_delay {
+	struct rdmux_channel *channel;
+	struct rdmux_request *first_done, *last_done;
+	struct rdmux_request *late;
+	uint64_t stalled_until;
+	struct rdmux_task task; /* sets the timer, which takes the engine lock */
+	struct rdmux_timer timer;
+};
+
+static void destroy(struct rdmux_channel *channel)
+{
+	rdmux_task_cancel(&channel->held->task);
+	rdmux_timer_stop(&channel->held->timer);
+	free(channel->held->late);
+	free(channel->held);
+	channel->held = NULL;
+}
+
+/* The front end may close the channel from any completion, which frees channel->held. */
+static void complete_due(struct rdmux_channel *channel, uint64_t now)
+{
+	for (struct rdmux_request *request; channel->held &&
+					    (request = channel->held->first_done) &&
+					    request->notes.time <= now;) {
+		channel->held->first_done = request->next;
+		rdmux_hook_deliver(channel, request, NULL);
+	}
+}
+
+static struct rdmux_request *take_late(struct rdmux_channel *channel, uint64_t now)
+{
+	struct rdmux_request *late = channel->held ? channel->held->late : NULL;
+
+	if (!late || late->notes.time > now)
+		return NULL;
+	channel->held->late = NULL;
+	return late;
+}
+
+static uint64_t next_due(const struct rdmux_delay *held)
+{
+	uint64_t next = held->stalled_until ? held->stalled_until : RDMUX_FOREVER;
+
+	if (held->first_done)
+		next = RDMUX_MIN(next, held->first_done->notes.time);
+	return held->late ? RDMUX_MIN(next, held->late->notes.time) : next;
+}
+
+static void attend(struct rdmux_channel *channel)
+{
+	struct rdmux_lock *lock = channel->lock;
+	uint64_t now = rdmux_now();
+
+	rdmux_lock(lock);
+	if (channel->held->stalled_until && channel->held->stalled_until <= now) {
+		channel->held->stalled_until = 0;
+		rdmux_requester_pump(channel);
+	}
+	complete_due(channel, now);
+
+	struct rdmux_request *late = take_late(channel, now);
+
+	if (late)
+		rdmux_channel_enqueue(channel, late);
+	if (channel->held) {
+		uint64_t next = next_due(channel->held);
+
+		if (next == RDMUX_FOREVER)
+			destroy(channel);
+		else
+			rdmux_timer_start(&channel->held->timer, next - RDMUX_MIN(next, now));
+	}
+	rdmux_unlock(lock);
+}
+
+static void run_task(struct rdmux_task *task)
+{
+	attend(rdmux_container_of(task, struct rdmux_delay, task)->channel);
+}
+
+static void fire_timer(struct rdmux_timer *timer)
+{
+	attend(rdmux_container_of(timer, struct rdmux_delay, timer)->channel);
+}
+
+/* For a caller that is about to keep something back. */
+static struct rdmux_delay *open_delay(struct rdmux_channel *channel)
+{
+	if (!channel->held) {
+		channel->held = calloc(1, sizeof(*channel->held));
+		if (!channel->held)
+			return NULL;
+		channel->held->channel = channel;
+		rdmux_task_init(&channel->held->task, run_task);
+		rdmux_timer_init(&channel->held->timer, fire_timer);
+	}
+	rdmux_task_defer(&channel->held->task);
+	return channel->held;
+}
+
+/* The program may wait for this completion before it sends the next, so a copy does the waiting. */
+static void keep_copy(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	struct copy *copy = open_delay(channel) ? malloc(sizeof(*copy) + request->length) : NULL;
+
+	if (!copy)
+		return;
+	rdmux_iov_gather(request->iov, request->iov_count, 0, copy->bytes, request->length);
+	copy->iov = (struct iovec){ copy->bytes, request->length };
+	copy->request = *request;
+	copy->request.iov = &copy->iov;
+	copy->request.iov_count = 1;
+	copy->request.notes = (struct rdmux_request_notes){
+		.is_copy = true,
+		.time = rdmux_now() + request->notes.time,
+	};
+	channel->held->late = &copy->request;
+	request->notes = (struct rdmux_request_notes){ .fault = RDMUX_FAULT_DROP, .traced = true };
+}
+
+void rdmux_delay_enqueue(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	struct rdmux_request *late = take_late(channel, RDMUX_FOREVER);
+
+	if (!late && request->notes.fault == RDMUX_FAULT_REORDER)
+		keep_copy(channel, request);
+	rdmux_channel_enqueue(channel, request);
+	if (!late)
+		return;
+	if (channel->state == RDMUX_CHANNEL_CLOSED) {
+		free(late);
+		return;
+	}
+	rdmux_channel_enqueue(channel, late);
+	/* To free channel->held, which may be empty now. */
+	if (channel->held)
+		rdmux_task_defer(&channel->held->task);
+}
+
+/* Must the request wait before it starts? The channel is pumped when that is over. */
+static bool stalls(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	if (request->notes.fault == RDMUX_FAULT_STALL) {
+		request->notes.fault = RDMUX_FAULT_NONE;
+		if (open_delay(channel))
+			channel->held->stalled_until = rdmux_now() + request->notes.time;
+	}
+	return channel->held && channel->held->stalled_until;
+}
+
+bool rdmux_delay_completion(struct rdmux_channel *channel, struct rdmux_request *request)
+{
+	bool delayed = request->notes.fault == RDMUX_FAULT_DELAY;
+	struct rdmux_delay *held = channel->held;
+
+	if (held && held->first_done)
+		held->last_done->next = request;
+	else if (delayed && (held = open_delay(channel)))
+		held->first_done = request;
+	else
+		return false;
+	held->last_done = request;
+	request->next = NULL;
+	request->notes.time = delayed ? rdmux_now() + request->notes.time : 0;
+	return true;
+}
+
+void rdmux_delay_flush(struct rdmux_channel *channel)
+{
+	complete_due(channel, RDMUX_FOREVER);
+	if (channel->held)
+		rdmux_task_defer(&channel->held->task);
+}
+
+void rdmux_delay_discard(struct rdmux_channel *channel)
+{
+	for (struct rdmux_request *request = channel->head, *next; request; request = next) {
+		next = request->next;
+		if (request->notes.is_copy)
+			free(request);
+	}
+	if (channel->held)
+		destroy(channel);
+}
 
 static enum rdmux_reason reason_for(enum rdmux_fault_status status)
 {
@@ -53,7 +249,7 @@ enum rdmux_hook_step rdmux_inject_request(struct rdmux_channel *channel,
 	struct rdmux_request_notes *notes = &request->notes;
 	struct rdmux_syndrome syndrome = { 0 };
 
-	if (rdmux_delay_stalls(channel, request))
+	if (stalls(channel, request))
 		return RDMUX_HOOK_WAIT;
 	if (notes->fault == RDMUX_FAULT_DROP)
 		syndrome.reason = RDMUX_REASON_INJECTED_SILENCE;
