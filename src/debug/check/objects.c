@@ -1,18 +1,17 @@
 #include "debug/check/objects.h"
 
 #include <pthread.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "debug/check.h"
-#include "util/list.h"
+#include "util/hash_table.h"
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/settings.h"
 
 struct record {
-	uintptr_t object;
+	struct rdmux_hash_entry entry; /* its key is the object's address */
 	const char *kind;
 	struct rdmux_call call;
 	struct rdmux_list node;
@@ -21,55 +20,39 @@ struct record {
 
 static struct rdmux_lock lock;
 static struct rdmux_list records = RDMUX_LIST_INIT(records); /* oldest first */
-static void *by_object;
+static struct rdmux_hash_table by_object;
 static atomic_size_t record_count;
-
-static bool wanted(void)
-{
-	const struct rdmux_settings *settings = rdmux_settings();
-
-	return settings && settings->leaks;
-}
-
-static int compare(const void *one, const void *other)
-{
-	uintptr_t a = ((const struct record *)one)->object;
-	uintptr_t b = ((const struct record *)other)->object;
-
-	return (a > b) - (a < b);
-}
 
 /* What a child inherits is its parent's to destroy. Another thread may have been changing it. */
 static void forget_all(void)
 {
 	rdmux_list_init(&records);
-	by_object = NULL;
+	rdmux_hash_table_init(&by_object);
 	record_count = 0;
 }
 
-static void watch_for_forks(void)
+static void start(void)
 {
+	rdmux_hash_table_init(&by_object);
 	pthread_atfork(NULL, NULL, forget_all);
 }
 
 void rdmux_object_made(const void *object, const char *kind, const char *call)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	struct record *record = wanted() ? malloc(sizeof(*record)) : NULL;
+	const struct rdmux_settings *settings = rdmux_settings();
+	struct record *record = settings && settings->leaks ? malloc(sizeof(*record)) : NULL;
 
 	if (!record)
 		return;
-	pthread_once(&once, watch_for_forks);
-	*record = (struct record){ .object = (uintptr_t)object, .kind = kind };
+	pthread_once(&once, start);
+	*record = (struct record){ .kind = kind };
 	rdmux_call_capture(&record->call, call);
 	rdmux_object_gone(object);
 	rdmux_lock(&lock);
-	if (tsearch(record, &by_object, compare)) {
-		rdmux_list_append(&records, &record->node);
-		record_count++;
-	} else {
-		free(record);
-	}
+	rdmux_hash_table_add(&by_object, &record->entry, (uintptr_t)object);
+	rdmux_list_append(&records, &record->node);
+	record_count++;
 	rdmux_unlock(&lock);
 }
 
@@ -79,13 +62,12 @@ void rdmux_object_gone(const void *object)
 		return;
 	rdmux_lock(&lock);
 
-	struct record **found =
-		tfind(&(struct record){ .object = (uintptr_t)object }, &by_object, compare);
+	struct rdmux_hash_entry *entry = rdmux_hash_table_find(&by_object, (uintptr_t)object);
 
-	if (found) {
-		struct record *record = *found;
+	if (entry) {
+		struct record *record = rdmux_container_of(entry, struct record, entry);
 
-		tdelete(record, &by_object, compare);
+		rdmux_hash_table_remove(&by_object, entry);
 		rdmux_list_remove(&record->node);
 		record_count--;
 		free(record);
