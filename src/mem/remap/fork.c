@@ -11,7 +11,6 @@
 #include <string.h>
 #include <sys/auxv.h>
 
-#include "mem/remap/guard.h"
 #include "mem/remap/move.h"
 #include "mem/remap/state.h"
 #include "util/log.h"

@@ -1,4 +1,4 @@
-#include "mem/remap/guard.h"
+#include "mem/remap/move.h"
 
 #include <linux/ioctl.h>
 #include <linux/userfaultfd.h>

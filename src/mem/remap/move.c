@@ -1,11 +1,11 @@
 #include "mem/remap/move.h"
 
-#include "mem/remap/guard.h"
-#include "mem/remap/pause.h"
 #include "mem/remap/stack.h"
 #include "util/sparse.h"
 #include "util/system.h"
 
+/* The most that moves in one pause. It takes a few milliseconds. */
+#define PAUSE_BYTES ((size_t)2 << 20)
 /* Without pagemap every page is copied, touched or not, which is bearable up to here. */
 #define LARGEST_BLIND_COPY ((size_t)64 << 20)
 
@@ -30,7 +30,7 @@ static void unlock(struct rdmux_span span)
 static struct rdmux_move step_of(struct rdmux_move move, size_t offset)
 {
 	move.span = rdmux_span_part(move.span, offset,
-				    RDMUX_MIN(move.span.length, offset + RDMUX_PAUSE_BYTES));
+				    RDMUX_MIN(move.span.length, offset + PAUSE_BYTES));
 	move.parked += move.parked ? offset : 0;
 	return move;
 }

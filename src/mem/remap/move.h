@@ -48,4 +48,24 @@ void rdmux_move_finish(struct rdmux_span span, int protection, unsigned advice);
 bool rdmux_move_is_locked(struct rdmux_span span);
 int rdmux_move_lock(struct rdmux_span span);
 
+/* guard.c makes other threads wait, with userfaultfd, when they store to pages that are moving. */
+
+/*
+ * Freezes a span with the best guard there is, and returns the guard or -errno. In @anonymous
+ * memory, any access to an absent page waits too. Nobody serves the faults, so the caller itself
+ * must cause none.
+ */
+int rdmux_guard_freeze(struct rdmux_span span, bool anonymous);
+
+/* Lets the waiting threads retry, on whatever is mapped there now. @guard may be negative. */
+void rdmux_guard_thaw(int guard, struct rdmux_span span);
+
+/*
+ * pause.c keeps the engine and its peers away from the program's addresses while pages move. Hold
+ * the share lock, and no other. Beginning takes the engine lock, and is false, without it, if a
+ * peer is stopped in the middle of a copy.
+ */
+bool rdmux_pause_begin(void);
+void rdmux_pause_end(void);
+
 #endif

@@ -1,4 +1,4 @@
-#include "mem/remap/pause.h"
+#include "mem/remap/move.h"
 
 #include "mem/hazard.h"
 #include "mem/table.h"
