@@ -143,8 +143,7 @@ static const char *parse_nodes(const struct rdmux_setting *setting, char *text, 
 	while (text)
 		if (!read_nodes_entry(strsep(&text, ","), field))
 			return "numbers or ranges from 0 to 256, each once, with the IP address of "
-			       "any "
-			       "that is on another host: 0-2,3=10.0.0.2";
+			       "any that is on another host: 0-2,3=10.0.0.2";
 	return NULL;
 }
 

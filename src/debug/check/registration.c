@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "core/link.h"
 #include "debug/check/inflight.h"
 #include "mem/mappings.h"
 #include "mem/remap/move.h"
 #include "runtime/engine.h"
+#include "runtime/timer.h"
 
 /* Accesses after which a guarded region is opened. */
 #define PROBATION 32

@@ -4,7 +4,6 @@
 
 #include "core/link.h"
 #include "core/state.h"
-#include "core/traffic.h"
 #include "debug/fault/outage.h"
 #include "debug/trace/trace.h"
 #include "util/fault_spec.h"
@@ -27,7 +26,7 @@ struct rdmux_delay {
 	struct rdmux_timer timer;
 };
 
-static void destroy(struct rdmux_channel *channel)
+static void close_delay(struct rdmux_channel *channel)
 {
 	rdmux_task_cancel(&channel->held->task);
 	rdmux_timer_stop(&channel->held->timer);
@@ -86,7 +85,7 @@ static void attend(struct rdmux_channel *channel)
 		uint64_t next = next_due(channel->held);
 
 		if (next == RDMUX_FOREVER)
-			destroy(channel);
+			close_delay(channel);
 		else
 			rdmux_timer_start(&channel->held->timer, next - RDMUX_MIN(next, now));
 	}
@@ -200,7 +199,7 @@ void rdmux_delay_discard(struct rdmux_channel *channel)
 			free(request);
 	}
 	if (channel->held)
-		destroy(channel);
+		close_delay(channel);
 }
 
 static enum rdmux_reason reason_for(enum rdmux_fault_status status)

@@ -5,9 +5,9 @@
 #include <net/ethernet.h>
 #include <stdio.h>
 
-#include "core/endpoint.h"
 #include "debug/trace/capture.h"
 #include "mem/atomic.h"
+#include "proto/qpc.h"
 #include "util/clock.h"
 #include "util/iov.h"
 
