@@ -1,4 +1,4 @@
-/* churn.c: verbs under the loads that perftest lacks: short registrations, and idle neighbours. */
+/* churn.c: verbs under loads that perftest lacks: short registrations, memfds, idle neighbours. */
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -11,6 +11,7 @@
 #include "queue_pair.h"
 #include "require.h"
 #include "util/clock.h"
+#include "util/compiler.h"
 
 #define IDLE_PEERS 100
 #define IDLE_QUEUE_PAIRS 1000
@@ -118,6 +119,59 @@ static double register_each_time(struct bare_job job)
 	return seconds / (double)job.count;
 }
 
+static void *map_memfd(size_t size)
+{
+	int file = memfd_create("target", MFD_CLOEXEC);
+	void *start;
+
+	REQUIRE(file >= 0 && !ftruncate(file, (off_t)size));
+	start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file, 0);
+	REQUIRE(start != MAP_FAILED);
+	return start;
+}
+
+static double write_to_peer(struct bare_job job, bool into_memfd)
+{
+	struct board *board = bare_map(sizeof(*board), MAP_SHARED);
+	bool is_peer = bare_fork_peer();
+	struct side side = join(board, is_peer, job.size);
+	size_t size = RDMUX_MAX(job.size, (size_t)getpagesize());
+
+	if (is_peer) {
+		struct ibv_mr *region = ibv_reg_mr(
+			side.qp->pd, into_memfd ? map_memfd(size) : bare_map(size, MAP_PRIVATE),
+			size, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+
+		REQUIRE(region);
+		board->address = (uintptr_t)region->addr;
+		for (board->offered_key = region->rkey; board->offered_key;)
+			usleep(1000);
+		_exit(0);
+	}
+
+	uint32_t key = await_number(&board->offered_key);
+	uint64_t start = 0;
+
+	for (uint64_t i = 0; i < WARM_UP + job.count; i++) {
+		if (i == WARM_UP)
+			start = rdmux_now();
+		post(&side, IBV_WR_RDMA_WRITE, board->address, key);
+		await_completion(&side, IBV_WC_RDMA_WRITE);
+	}
+	board->offered_key = 0;
+	return bare_seconds_since(start) / (double)job.count;
+}
+
+static double write_to_private(struct bare_job job)
+{
+	return write_to_peer(job, false);
+}
+
+static double write_to_memfd(struct bare_job job)
+{
+	return write_to_peer(job, true);
+}
+
 static void fork_idle_peer(_Atomic uint32_t *number)
 {
 	pid_t pid = fork();
@@ -186,8 +240,7 @@ static double among_idle(struct bare_job job)
 }
 
 const struct bare_measurement bare_measurements[] = {
-	{ "register", register_each_time },
-	{ "alone", alone },
-	{ "among-idle", among_idle },
-	{ NULL, NULL },
+	{ "register", register_each_time }, { "private", write_to_private },
+	{ "memfd", write_to_memfd },        { "alone", alone },
+	{ "among-idle", among_idle },       { NULL, NULL },
 };

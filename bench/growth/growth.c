@@ -17,6 +17,7 @@ const struct bare_measurement bare_measurements[] = {
 	{ "register", growth_register },
 	{ "register-among-descriptors", growth_register_among_descriptors },
 	{ "deregister-freed", growth_deregister_freed },
+	{ "destroy-qps", growth_destroy_qps },
 	{ "locked-memory", growth_locked_memory },
 	{ "stall", growth_stall },
 	{ "cancel", growth_cancel },

@@ -14,6 +14,8 @@ double growth_register(struct bare_job job);
 /* The items are open descriptors, and the result is for one registration. */
 double growth_register_among_descriptors(struct bare_job job);
 double growth_deregister_freed(struct bare_job job);
+/* They share a CQ, in which each has a completion. */
+double growth_destroy_qps(struct bare_job job);
 /* The bytes that become resident, in all. */
 double growth_locked_memory(struct bare_job job);
 /* Another thread's longest send, while all of the items are registered as one region. */

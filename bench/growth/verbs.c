@@ -1,4 +1,4 @@
-/* verbs.c: what registration costs for each of many regions, and what it costs the bystanders. */
+/* verbs.c: what each of many regions or QPs costs, and what registration costs the bystanders. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -138,6 +138,34 @@ double growth_locked_memory(struct bare_job job)
 	}
 	free(buffers);
 	return resident_bytes() - before;
+}
+
+double growth_destroy_qps(struct bare_job job)
+{
+	struct ibv_pd *domain = open_domain();
+	struct ibv_cq *cq = ibv_create_cq(domain->context, (int)job.count, NULL, NULL, 0);
+	struct ibv_qp_init_attr wanted = {
+		.send_cq = cq, .recv_cq = cq, .cap = { 1, 1, 1, 1, 0 }, .qp_type = IBV_QPT_RC
+	};
+	struct ibv_qp **qps = calloc(job.count, sizeof(struct ibv_qp *));
+
+	REQUIRE(cq && qps);
+	for (uint64_t i = 0; i < job.count; i++) {
+		struct ibv_recv_wr receive = { 0 }, *refused;
+
+		REQUIRE(qps[i] = ibv_create_qp(domain, &wanted));
+		connect_queue_pair(qps[i], qps[i]->qp_num);
+		REQUIRE(!ibv_post_recv(qps[i], &receive, &refused));
+		REQUIRE(!ibv_modify_qp(qps[i], &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
+				       IBV_QP_STATE));
+	}
+
+	uint64_t start = rdmux_now();
+
+	for (uint64_t i = 0; i < job.count; i++)
+		REQUIRE(!ibv_destroy_qp(qps[i]));
+	free(qps);
+	return bare_seconds_since(start) / (double)job.count;
 }
 
 static atomic_bool stop;

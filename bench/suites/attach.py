@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from model import BANDWIDTH, KIB, MIB, RATE, TIME, Machine, Suite, Target, Transfer
-from tools import bare, perftest
+from tools import bare, perftest, ucx_perftest
 
 PING, SLOW_PING = Transfer(8, 20_000), Transfer(8, 2000)
-FLOOD = Transfer(8, 500_000)
+FLOOD = Transfer(8, 5_000_000)
 BULK = ((Transfer(64 * KIB, 10_000), 1.0), (Transfer(8 * MIB, 30), 1.5))
 
 
@@ -18,15 +18,16 @@ def targets(machine: Machine) -> Iterator[Target]:
     yield Target(perftest(machine, "ib_write_lat", SLOW_PING, TIME, confined=refusing), [latency])
     for transfer, bound in BULK:
         stream = perftest(machine, "ib_write_bw", transfer, BANDWIDTH)
-        yield Target(stream, [bare(machine, "attach-stream", transfer, BANDWIDTH)], bound)
+        attach = bare(machine, "attach-stream", transfer, BANDWIDTH)
+        yield Target(stream, [attach], bound)
         yield Target(
             perftest(machine, "ib_write_bw", transfer, BANDWIDTH, confined=refusing), [stream]
         )
-    yield Target(
-        perftest(machine, "ib_write_bw", FLOOD, RATE, confined=refusing),
-        [perftest(machine, "ib_write_bw", FLOOD, RATE)],
-    )
+        yield Target(perftest(machine, "ib_read_bw", transfer, BANDWIDTH), [attach])
+    flood = perftest(machine, "ib_write_bw", FLOOD, RATE)
+    yield Target(flood, ucx_perftest(machine, "ucp_put_bw", FLOOD, RATE), 0.5)
+    yield Target(perftest(machine, "ib_write_bw", FLOOD, RATE, confined=refusing), [flood])
 
 
 def suite(machine: Machine) -> Suite:
-    return Suite("Writes by default", list(targets(machine)))
+    return Suite("Writes and reads by default", list(targets(machine)))

@@ -1,10 +1,11 @@
-"""Verbs with short-lived registrations, and among idle neighbours."""
+"""Verbs with short-lived registrations, into a memfd, and among idle neighbours."""
 
-from model import MIB, TIME, Machine, Measurement, Suite, Target, Transfer
+from model import KIB, MIB, TIME, Machine, Measurement, Suite, Target, Transfer
 from tools import MAP, own_program
 
 ONCE = Transfer(MIB, 2000)
 PING = Transfer(8, 500_000)
+WRITES = (Transfer(8, 5_000_000), Transfer(64 * KIB, 100_000))
 
 
 def suite(machine: Machine) -> Suite:
@@ -20,5 +21,13 @@ def suite(machine: Machine) -> Suite:
         [
             Target(churn(loop, "register", ONCE, *MAP), [churn(loop, "register", ONCE)], 1.5),
             Target(crowd, [churn("send with none", "alone", PING)], 1.2),
+            *(
+                Target(
+                    churn("write into a memfd", "memfd", transfer),
+                    [churn("write into private memory", "private", transfer, *MAP)],
+                    1.1,
+                )
+                for transfer in WRITES
+            ),
         ],
     )

@@ -24,6 +24,7 @@ JOBS = (
     Job("the same without PROCMAP_QUERY, {} regions", "register", BUFFER, 200, old_kernel=True),
     Job("the same among {} descriptors", "register-among-descriptors", BUFFER, 300),
     Job("deregister after munmap, {} regions", "deregister-freed", BUFFER, 200),
+    Job("destroy {} QPs that share a CQ", "destroy-qps", 8, 1000),
     Job("fi_cancel, newest of {} first", "cancel", 8, 1000),
     Job("scif_connect and scif_close, {} connections", "connect-and-close", 1, 300),
     Job("scif_register and scif_close, {} mapped windows", "close-mapped", 64 * KIB, 200),

@@ -17,9 +17,9 @@ def suite(machine: Machine) -> Suite:
     return Suite(
         "libfabric on one host",
         [
-            target(Transfer(8, 1_000_000), 0.7),
+            target(Transfer(8, 1_000_000), 0.5),
             target(Transfer(4 * KIB, 300_000), 0.8),
-            target(Transfer(64 * KIB, 50_000), 0.7),
+            target(Transfer(64 * KIB, 50_000), 0.9),
             target(LARGE, 0.7),
             target(LARGE, 1.2, ("--direct", "none")),
         ],

@@ -10,8 +10,12 @@ from model import KIB, MIB, RATE, TIME, Machine, Measurement, Suite, Target, Tra
 from stock.processes import Command, run_alone
 from tools import column, timed, version
 
-SHORT = (Transfer(8, 1_000_000), Transfer(4 * KIB, 300_000))
-LONG = (Transfer(64 * KIB, 50_000), Transfer(4 * MIB, 1000))
+SHORT = Transfer(8, 1_000_000)
+LONGER = (
+    (Transfer(4 * KIB, 300_000), 1.0),
+    (Transfer(64 * KIB, 50_000), 0.9),
+    (Transfer(4 * MIB, 1000), 0.6),
+)
 FLOOD, TCP_FLOOD = Transfer(8, 5_000_000), Transfer(8, 300_000)
 CROWD = 16
 COLLECTIVES = (("allreduce", Transfer(8, 3000)), ("all-to-all", Transfer(KIB, 1000)))
@@ -84,15 +88,18 @@ class OpenMpi:
 
 
 def targets_of(mpi: OpenMpi) -> Iterator[Target]:
-    for transfer in (*SHORT, *LONG):
-        ours, own, ucx = (mpi.pair(way, "ping-pong", transfer, TIME) for way in (RDMUX, OWN, UCX))
-        if transfer in SHORT:
-            yield from (Target(ours, [own], 1), Target(ours, [ucx]))
-        else:
-            yield Target(ours, [own, ucx], 0.7)
-    for routes, transfer, bound in (((RDMUX, OWN), FLOOD, 1), ((RDMUX_TCP, OFI_TCP), TCP_FLOOD, 5)):
-        ours, theirs = (mpi.pair(route, "stream", transfer, RATE) for route in routes)
-        yield Target(ours, [theirs], bound)
+    def on_one_host(pattern: str, transfer: Transfer, unit: Unit) -> list[Measurement]:
+        return [mpi.pair(route, pattern, transfer, unit) for route in (RDMUX, OWN, UCX)]
+
+    ours, own, ucx = on_one_host("ping-pong", SHORT, TIME)
+    yield from (Target(ours, [own], 1), Target(ours, [ucx], 1.3))
+    for transfer, bound in LONGER:
+        ours, *peers = on_one_host("ping-pong", transfer, TIME)
+        yield Target(ours, peers, bound)
+    ours, own, ucx = on_one_host("stream", FLOOD, RATE)
+    yield from (Target(ours, [own], 1), Target(ours, [ucx], 0.7))
+    ours, theirs = (mpi.pair(route, "stream", TCP_FLOOD, RATE) for route in (RDMUX_TCP, OFI_TCP))
+    yield Target(ours, [theirs], 5)
     for pattern, transfer in COLLECTIVES:
         yield Target(mpi.crowd(RDMUX, pattern, transfer), [mpi.crowd(OWN, pattern, transfer)], 1)
 

@@ -13,7 +13,7 @@
 /* A request that finds a full backlog, or no listener, rests ever longer, and then gives up. */
 #define REST_SHORTEST RDMUX_MILLISECOND
 #define REST_LONGEST (100 * RDMUX_MILLISECOND)
-#define BACKLOG_PATIENCE (60 * RDMUX_SECOND)
+#define BACKLOG_TIMEOUT (60 * RDMUX_SECOND)
 
 /* Closed dialogues whose peers have yet to take the last step. Beyond this the oldest go. */
 #define LINGERING_MAX 4096
@@ -255,9 +255,8 @@ static void rest(struct rdmux_dialogue *dialogue, enum rdmux_connection_event wh
 {
 	uint64_t delay = RDMUX_MIN(REST_SHORTEST + dialogue->rested / 2, REST_LONGEST);
 
-	if (dialogue->rested >= (why == RDMUX_CONNECTION_NO_LISTENER
-					 ? dialogue->connection->patience
-					 : BACKLOG_PATIENCE)) {
+	if (dialogue->rested >= (why == RDMUX_CONNECTION_NO_LISTENER ? dialogue->connection->timeout
+								     : BACKLOG_TIMEOUT)) {
 		end(dialogue, why);
 		return;
 	}

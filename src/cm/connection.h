@@ -55,7 +55,7 @@ struct rdmux_connection {
 	void (*event)(struct rdmux_connection *connection, enum rdmux_connection_event event,
 		      struct rdmux_connection_data data);
 	/* And may set this: for how many nanoseconds connecting waits for a listener to appear. */
-	uint64_t patience;
+	uint64_t timeout;
 
 	/* For the owner to read, from request() or RDMUX_CONNECTION_ACCEPTED on. */
 	struct rdmux_address peer;

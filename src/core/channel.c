@@ -70,7 +70,7 @@ static uint64_t growing_pause(const struct rdmux_channel *channel, uint64_t long
 	return RDMUX_MIN(FIRST_PAUSE << RDMUX_MIN(channel->refusals, 16), longest);
 }
 
-/* What is left of @time-out, which runs from the first refusal of the oldest request. */
+/* What is left of @timeout, which runs from the first refusal of the oldest request. */
 static uint64_t timeout_left(struct rdmux_channel *channel, uint64_t timeout)
 {
 	uint64_t now = rdmux_now();

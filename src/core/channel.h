@@ -47,8 +47,7 @@ struct rdmux_channel_ops {
 	 */
 	void (*complete)(struct rdmux_channel *channel, struct rdmux_request *request,
 			 const struct rdmux_syndrome *failure);
-	/* Optional, in place of so many calls of that: the oldest @count requests have succeeded.
-	 */
+	/* Optional, in place of that: the oldest @count requests have succeeded. */
 	void (*succeed)(struct rdmux_channel *channel, uint32_t count);
 	/* Optional. May the request's buffers still be used? See rdmux_buffers_revoked. */
 	bool (*verify)(struct rdmux_channel *channel, struct rdmux_request *request);
@@ -62,8 +61,7 @@ struct rdmux_channel_ops {
 	 * again, because the peer had no receive posted if @unready.
 	 */
 	void (*repeating)(struct rdmux_channel *channel, bool unready);
-	/* For rdmux_channel_inject, under the engine lock: the latest @count of those will not
-	 * arrive. */
+	/* Under the engine lock. The latest @count injected sends will not arrive. */
 	void (*lost)(struct rdmux_channel *channel, uint64_t count,
 		     const struct rdmux_syndrome *failure);
 };
@@ -113,19 +111,16 @@ struct rdmux_channel {
 	/* What a poll looks at without the channel's lock. It changes the first under both. */
 	uint64_t acked;
 	_Atomic uint64_t kept, awaited; /* the MSNs after the last such requests */
-	_Atomic uint64_t
-		stuck_at;      /* the reader's place plus one, while it waits for that to move */
-	atomic_bool one_sided; /* the latest request: nobody may be polling for it */
+	_Atomic uint64_t stuck_at;      /* the reader's place plus one, while it waits for it */
+	atomic_bool one_sided;          /* the latest request: nobody may be polling for it */
 	/* Under its poll set's lock. */
-	bool answered; /* a packet has come from the peer, so the next may bring the acknowledgement
-			*/
+	bool answered; /* the peer sends too, and so may bring the acknowledgement */
 	unsigned idle_polls;
 	uint64_t heard; /* the latest that has come so */
 	struct rdmux_source polling;
 
 	struct rdmux_rkey_cache rkey_cache;
-	/* Its latest writes by cross-memory attach: times, and how long the last and all of them
-	 * took. */
+	/* Its latest writes by cross-memory attach: when, and how long they took. */
 	struct rdmux_burst {
 		uint64_t ended, asked;
 		uint64_t last, length;
@@ -133,8 +128,8 @@ struct rdmux_channel {
 	/* Guesses, or 0: where the next packet will go, and what makes a peer's address ours. */
 	_Atomic uintptr_t next_packet, displacement;
 
-	uint64_t offset,
-		fetched; /* how much has gone of the first unsent request, and come of the oldest */
+	uint64_t offset;      /* how much has gone of the first unsent request */
+	uint64_t fetched;     /* and come of the oldest */
 	uint32_t fetches;     /* requests that wait for a response */
 	uint64_t bytes_asked; /* by those */
 	unsigned refusals, not_ready_count;
@@ -158,8 +153,7 @@ RDMUX_API void rdmux_channel_open(struct rdmux_channel *channel);
 /* Hold the engine lock too. Forgets all requests, with no completions. Harmless if repeated. */
 RDMUX_API void rdmux_channel_close(struct rdmux_channel *channel);
 
-/* Hold the engine lock too. Completes what the peer has acknowledged, before the rest is flushed.
- */
+/* Hold the engine lock too. Completes what the peer has acknowledged. */
 RDMUX_API void rdmux_channel_harvest(struct rdmux_channel *channel);
 
 /* From the completion of a failure: all other requests fail with it, and none is sent again. */

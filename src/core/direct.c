@@ -6,6 +6,7 @@
 #include "core/link.h"
 #include "mem/atomic.h"
 #include "util/iov.h"
+#include "util/settings.h"
 
 /* Between chunks of this size the initiator looks whether it has lost its right. */
 #define CHUNK ((uint64_t)16 << 20)
@@ -393,7 +394,7 @@ static bool may_stream(const struct rdmux_channel *channel, const struct way *wa
 {
 	return way->request->operation == RDMUX_WRITE &&
 	       !(way->request->flags & (RDMUX_NOTIFY | RDMUX_INTERNAL)) && way->request->length &&
-	       !way->mapped && channel->out.wire;
+	       !way->mapped && channel->out.wire && rdmux_settings()->direct != RDMUX_DIRECT_CMA;
 }
 
 /*

@@ -126,8 +126,7 @@ RDMUX_API bool rdmux_endpoint_resume(struct rdmux_endpoint *endpoint, unsigned m
 RDMUX_API void rdmux_endpoint_set_psn(struct rdmux_endpoint *endpoint, uint32_t psn);
 RDMUX_API uint32_t rdmux_endpoint_psn(const struct rdmux_endpoint *endpoint);
 
-/* No lock. After the QPC was shut or the endpoint closed: waits for direct operations under way.
- */
+/* No lock. Once the QPC is shut: waits for the direct operations under way. */
 RDMUX_API void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint);
 
 /* For a responder that has found no receive. @node is on no list. */

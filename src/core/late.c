@@ -1,7 +1,7 @@
 /*
  * late.c: requests that failed during an outage, and that TCP delivers when it ends.
  *
- * The connection cannot be reset to be rid of them, since other requests on it may have more
+ * The connection cannot be reset to be rid of them, since other requests on it may have a longer
  * time-out. So packets that come late are held, and the sender is asked to answer. It has closed
  * the connection of each request that it gave up, and all that comes before such a CLOSE is
  * dropped.

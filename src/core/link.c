@@ -240,8 +240,7 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 		return err;
 	(*link_out)->address = name;
 	(*link_out)->dialed = true;
-	/* The peer may use the direct path as soon as it has our hello, before we have its answer.
-	 */
+	/* The peer may use the direct path as soon as it has our hello. */
 	if (!(*link_out)->conn->stream)
 		(*link_out)->direct.their_hazards =
 			(struct rdmux_hazard_slot *)(void *)rdmux_shm_their_annex(
@@ -445,8 +444,7 @@ void rdmux_link_greet(struct rdmux_link *link)
 
 bool rdmux_links_in_use(uint64_t mask, uint64_t value)
 {
-	/* Paired with an initiator marking its hazard slot: what we withdrew is seen, or the mark
-	 * is. */
+	/* Paired with an initiator's mark: it sees what we withdrew, or we see the mark. */
 	atomic_thread_fence(memory_order_seq_cst);
 	rdmux_list_for_each(node, &links)
 		if (rdmux_hazards_have(link_of(node)->direct.their_hazards, mask, value))

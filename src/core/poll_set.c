@@ -11,8 +11,7 @@
 #include "util/sparse.h"
 #include "util/system.h"
 
-/* By the set's clock: a source that is rung again so soon is polled, until it has been idle so
- * long. */
+/* By the set's clock: a source is polled if rung again so soon, until it is idle so long. */
 #define HOT 16
 #define COLD 128
 /* The first finds what came last, and the second that nothing is left. */
@@ -246,7 +245,6 @@ static void set_asleep(unsigned index, bool asleep)
 
 void rdmux_poll_sets_sleep(uint32_t sets)
 {
-
 	rdmux_for_each_set(index, sets) {
 		set_asleep(index, true);
 		rdmux_list_for_each(node, &rdmux_poll_sets[index].ready) {

@@ -35,8 +35,7 @@ struct rdmux_source {
 };
 
 struct rdmux_poll_set {
-	_Alignas(2 * RDMUX_CACHE_LINE) struct rdmux_list
-		ready; /* polled, or rung and not yet drained */
+	_Alignas(2 * RDMUX_CACHE_LINE) struct rdmux_list ready; /* polled, or not yet drained */
 	struct rdmux_list *cursor;
 	uint32_t clock;    /* counts the serves that did something */
 	atomic_uint polls; /* by the program */

@@ -49,9 +49,7 @@ static bool was_switched_out(void)
 
 static RDMUX_COLD void give_way(unsigned interval)
 {
-	/* Where the core seems free, earlier switches, such as for the progress thread's tick, do
-	 * not count.
-	 */
+	/* Where the core seems free, earlier switches, as for our own tick, do not count. */
 	if (interval > POLLS_WHEN_CROWDED)
 		was_switched_out();
 	sched_yield();
@@ -97,8 +95,7 @@ static void count_poll(unsigned index)
 			      memory_order_relaxed);
 }
 
-/* For @sets that need the lock exclusively, and for those that the progress thread is on duty for.
- */
+/* For @sets that have escalated, or that the progress thread is on duty for. */
 static RDMUX_APART bool poll_exclusively(uint32_t sets)
 {
 	rdmux_engine_exclude();

@@ -29,8 +29,7 @@
 #define ABSENT_TICK (8 * RDMUX_MILLISECOND)
 /* Among more processes than cores, every tick delays all of them. */
 #define CROWDED_TICK (32 * RDMUX_MILLISECOND)
-/* How long after a packet the progress thread of an idle program looks for the next before it
- * sleeps. */
+/* How long after a packet an idle program's thread looks for the next before it sleeps. */
 #define LINGER (50 * RDMUX_MICROSECOND)
 /* The same for a peer that has asked, which may be in the middle of a long system call. */
 #define LINGER_TO_HELP (200 * RDMUX_MICROSECOND)
@@ -229,8 +228,7 @@ static uint64_t round_of_work(void)
 			 rdmux_on_duty(RDMUX_ENGINE_SET) ? rdmux_timers_next() : RDMUX_FOREVER);
 }
 
-/* A short time slice lets the progress thread preempt a thread that spins. Older kernels ignore it.
- */
+/* A short time slice lets it preempt a thread that spins. Older kernels ignore this. */
 static void ask_for_short_slice(void)
 {
 	struct {

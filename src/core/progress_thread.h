@@ -24,8 +24,7 @@ void rdmux_progress_thread_take_over(uint32_t sets);
 /* The program has polled them, which may relieve it. */
 void rdmux_progress_thread_note_poll(uint32_t sets);
 
-/* progress.c. Needs no lock. Did the latest polls that gave way find others waiting for the core?
- */
+/* progress.c. Needs no lock. Did the latest yields find others waiting for the core? */
 bool rdmux_cores_are_crowded(void);
 /* Needs no lock. Offers this thread's core to others, and is true if none takes it. */
 bool rdmux_core_is_free(void);

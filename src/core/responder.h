@@ -5,8 +5,8 @@
  * inbound.c has its life, and reads its ring; response.c sends what it owes on the link.
  *
  * Threading: packets are carried out under the endpoint's poll set's lock, or the engine's. One
- *            that needs more is left untouched, with RDMUX_FATE_ESCALATED. All else needs the
- * engine lock exclusively.
+ *            that needs more is left untouched, with RDMUX_FATE_ESCALATED. All else needs
+ *            the engine lock exclusively.
  */
 #ifndef RDMUX_CORE_RESPONDER_H
 #define RDMUX_CORE_RESPONDER_H
@@ -122,8 +122,7 @@ void rdmux_responder_force(struct rdmux_responder *responder, struct rdmux_intak
 			   uint32_t offset, const uint8_t *bytes, size_t length);
 /* The payload is in. Returns 0, or -EPROTO for a requester that has asked for too much. */
 int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *in);
-/* Carries out a packet in a wire that is a whole send on the terms of the last. False if it is not.
- */
+/* Carries out a packet in a wire if it is a whole send on the terms of the last. */
 bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_intake *in,
 			    const uint8_t *bytes, uint32_t length);
 /* The rest of its request in fragments will never come. */

@@ -1,5 +1,4 @@
-/* traffic.c: takes a link's packets in, hands each to its side, and sends what is owed in return.
- */
+/* traffic.c: takes a link's packets in, hands each to its side, and sends what is owed. */
 #include "core/state.h"
 #include "util/iov.h"
 

@@ -18,8 +18,7 @@ struct rdmux_direct;
 struct rdmux_views {
 	struct rdmux_lock lock;
 	int page_file;
-	/* Of the page file, from its start. Smaller ones stay mapped, as a thread may be using one.
-	 */
+	/* Of the page file. Smaller ones stay mapped, as a thread may be using one. */
 	struct rdmux_view *_Atomic pages;
 	struct rdmux_hash_table of_memfds; /* one for each region, until that goes */
 	struct rdmux_task task;

@@ -12,8 +12,7 @@
 #define STRANGER_TIMEOUT (10 * RDMUX_SECOND)
 /* A silent link ends after this long, unless a request at either end would wait for longer. */
 #define LINK_TIMEOUT (2 * RDMUX_MINUTE)
-/* A request that waits for a receive on another host asks this often whether that is still there.
- */
+/* A request that waits for a receive on another host asks again this often. */
 #define STARVED_TIMEOUT RDMUX_SECOND
 
 struct round {
@@ -47,7 +46,7 @@ static uint64_t silence_of(struct round *round)
 	return round->silence;
 }
 
-/* The link itself stays: the peer's own requests may have more time-out. */
+/* The link itself stays: the peer's own requests may have a longer time-out. */
 static void time_out(struct round *round, struct rdmux_channel *channel)
 {
 	uint64_t progress = channel->acked + channel->offset + channel->fetched;

@@ -198,7 +198,7 @@ static int assemble(void)
 	if (!err)
 		err = failed("making the status page", rdmux_status_start());
 	if (!err)
-		err = failed("making the helper thread", rdmux_progress_thread_start());
+		err = failed("making the progress thread", rdmux_progress_thread_start());
 	return err;
 }
 

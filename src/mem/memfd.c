@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "mem/mappings.h"
@@ -21,6 +22,16 @@ static bool is_descriptor_of(int fd, const struct rdmux_memfd *memfd, struct sta
 	return !fstat(fd, status) && is_file(status, memfd) && fcntl(fd, F_GET_SEALS) >= 0;
 }
 
+/* Pages that we have moved into a file move back, whoever else maps them. */
+static bool is_our_own(DIR *folder, const char *number)
+{
+	static const char prefix[] = "/memfd:rdmux-";
+	char name[sizeof(prefix)] = "";
+
+	return readlinkat(dirfd(folder), number, name, sizeof(name) - 1) < 0 ||
+	       !strcmp(name, prefix);
+}
+
 static int search_descriptors(const struct rdmux_memfd *memfd)
 {
 	DIR *folder = opendir("/proc/self/fd");
@@ -30,7 +41,8 @@ static int search_descriptors(const struct rdmux_memfd *memfd)
 	for (const struct dirent *entry; folder && found < 0 && (entry = readdir(folder));) {
 		int fd = entry->d_name[0] == '.' ? -1 : (int)strtol(entry->d_name, NULL, 10);
 
-		found = is_descriptor_of(fd, memfd, &status) ? fd : -1;
+		if (is_descriptor_of(fd, memfd, &status) && !is_our_own(folder, entry->d_name))
+			found = fd;
 	}
 	if (folder)
 		closedir(folder);

@@ -11,7 +11,7 @@
 /* The sequence numbers come first: their size is a multiple of any page size. */
 #define TABLE_OFFSET sizeof(struct rdmux_psns)
 
-_Static_assert(sizeof(struct rdmux_qpc) % sizeof(uint64_t) == 0, "a gate is whole words");
+_Static_assert(sizeof(struct rdmux_qpc) % sizeof(uint64_t) == 0, "a QPC is whole words");
 _Static_assert(sizeof(struct rdmux_entry) % sizeof(uint64_t) == 0, "an entry is whole words");
 
 struct rdmux_table_view rdmux_own_table;

@@ -31,8 +31,7 @@
 struct rdmux_entry {
 	struct rdmux_bounds bounds;
 	uint64_t address; /* of its first byte in the owner, for cross-memory attach */
-	/* The part that can be mapped: from so many bytes into the region, and where in the file.
-	 */
+	/* The part that can be mapped: where it is in the region, and in the file. */
 	uint64_t map_start, map_length, file_offset;
 	struct rdmux_memfd memfd; /* that file, unless it is the page file */
 };

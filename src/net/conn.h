@@ -39,8 +39,7 @@ struct rdmux_conn_ops {
 	 */
 	int (*greet)(struct rdmux_conn *conn);
 
-	/* Room for a packet of @length bytes in all: where its head goes, or NULL if it must wait.
-	 */
+	/* Room for a packet of @length bytes: where its head goes, or NULL for now. */
 	uint8_t *(*reserve)(struct rdmux_conn *conn, size_t length);
 	/*
 	 * Sends the reserved packet: the @head bytes written there, then @payload, which is not
@@ -87,8 +86,7 @@ struct rdmux_conn_ops {
 	 */
 	uint64_t (*silence)(struct rdmux_conn *conn);
 
-	/* Frees the connection. @inherited: it is a copy made by fork, so the peer must not notice.
-	 */
+	/* Frees it. If @inherited through fork, the peer must not notice. */
 	void (*close)(struct rdmux_conn *conn, bool inherited);
 };
 

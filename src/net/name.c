@@ -18,7 +18,7 @@
 
 /* Callers from other hosts that have yet to prove themselves, for all names together. */
 #define CALLERS_MAX 64
-#define CALLER_PATIENCE (10 * RDMUX_SECOND)
+#define CALLER_TIMEOUT (10 * RDMUX_SECOND)
 /* After this long, a caller gives up its place to one that is waiting. */
 #define CALLER_TENURE RDMUX_SECOND
 #define REST (20 * RDMUX_MILLISECOND)
@@ -33,7 +33,7 @@ struct rdmux_name {
 struct caller {
 	struct rdmux_list node;
 	struct rdmux_watch watch;
-	struct rdmux_timer patience;
+	struct rdmux_timer timeout;
 	uint64_t arrival;
 	void (*admit)(int fd);
 	struct rdmux_conn conn;
@@ -46,7 +46,7 @@ static unsigned caller_count;
 static void caller_free(struct caller *caller)
 {
 	rdmux_watch_remove(&caller->watch);
-	rdmux_timer_stop(&caller->patience);
+	rdmux_timer_stop(&caller->timeout);
 	rdmux_descriptor_close(caller->watch.fd);
 	rdmux_list_remove(&caller->node);
 	caller_count--;
@@ -60,7 +60,7 @@ static void caller_inherited(struct rdmux_watch *watch)
 
 static void caller_expired(struct rdmux_timer *timer)
 {
-	caller_free(rdmux_container_of(timer, struct caller, patience));
+	caller_free(rdmux_container_of(timer, struct caller, timeout));
 }
 
 static void caller_ready(struct rdmux_watch *watch, uint32_t events)
@@ -135,8 +135,8 @@ static int answer_over_tcp(struct rdmux_door *door)
 	caller->admit = name->admit;
 	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), name->subject, &from,
 			    false);
-	rdmux_timer_init(&caller->patience, caller_expired);
-	rdmux_timer_start(&caller->patience, CALLER_PATIENCE);
+	rdmux_timer_init(&caller->timeout, caller_expired);
+	rdmux_timer_start(&caller->timeout, CALLER_TIMEOUT);
 	rdmux_list_append(&callers, &caller->node);
 	caller_count++;
 	if (rdmux_watch_add(&caller->watch, EPOLLIN))

@@ -51,8 +51,7 @@ enum rdmux_packet_flag {
 	RDMUX_PACKET_NOTIFY = 1 << 3,
 	RDMUX_PACKET_FETCH = 1 << 4, /* an atomic that wants the old values */
 	RDMUX_PACKET_RESTART = 1 << 5,
-	RDMUX_PACKET_HURRIED =
-		1 << 6, /* a datagram to be dropped even if the receiver is only busy */
+	RDMUX_PACKET_HURRIED = 1 << 6,  /* a datagram to drop even if the receiver is busy */
 	RDMUX_PACKET_INJECTED = 1 << 7, /* its sender has no copy, and awaits no acknowledgement */
 
 	/* Of an OPEN. */

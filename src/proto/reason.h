@@ -11,7 +11,7 @@
 
 /* What an adapter would make of a reason. A front end maps these to its own errors. */
 enum rdmux_reason_class {
-	RDMUX_CLASS_SILENT,    /* no answer: tried again until the channel's patience ends */
+	RDMUX_CLASS_SILENT,    /* no answer: tried again until the channel's time-out ends */
 	RDMUX_CLASS_NOT_READY, /* tried again up to the channel's not_ready_retries */
 	RDMUX_CLASS_ACCESS,
 	RDMUX_CLASS_INVALID,

@@ -3,8 +3,7 @@
  *
  * Locks, in the order they are taken. None is recursive.
  *   0. The share lock, while pages move (mem/share.h).
- *   1. The engine lock: objects, links, timers, and all progress but that of verbs on shared
- * memory.
+ *   1. The engine lock: objects, links, timers, and all progress but that of the CQs' poll sets.
  *   2. A poll set's lock: the receiving sides of its QPs, and their acknowledgements. Whoever holds
  *      the engine lock exclusively, as rdmux_engine_lock does, has all of these too.
  *   3. A channel's lock, which belongs to the front end (core/channel.h).
@@ -43,15 +42,13 @@ bool rdmux_engine_lock_by(uint64_t deadline);
 /* In the child of a fork, which has no thread that waits. */
 void rdmux_engine_forget_waiters(void);
 
-/* What lower layers need of higher ones. The hooks of runtime/hook.h are the only other calls up.
- */
+/* What lower layers need of higher ones. Only the hooks (hook.h) also call up. */
 extern const struct rdmux_upcalls {
 	/* No lock. Stops the engine if the program has closed its descriptors. */
 	void (*check_descriptors)(void);
 	/* Engine lock. The program waits for events, in a child of fork that has no engine. */
 	void (*waiting_in_vain)(void);
-	/* Engine lock. Has a peer a direct operation under way whose mark, under @mask, is @value?
-	 */
+	/* Engine lock. Has a peer a hazard slot whose mark, under @mask, is @value? */
 	bool (*peers_use)(uint64_t mask, uint64_t value);
 } rdmux_upcalls;
 

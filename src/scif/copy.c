@@ -105,7 +105,6 @@ static int survey_remote(struct rdmux_scif_endpoint *endpoint, const struct copy
 			 range->rights & remote_right(copy)))
 		return 0;
 	while (!err && at - copy->remote < copy->length) {
-
 		if (copy->in_one_window && at != copy->remote)
 			err = -ENXIO;
 		else if (!(err = rdmux_scif_remote_find(endpoint->remote, at))) {

@@ -2,7 +2,7 @@
  * lock.h: the lock of the fast paths. Zero is unlocked.
  *
  * Taking it costs one atomic exchange and releasing it one plain store, where a mutex costs two
- * atomics; the second would stall until the frame just written had reached the peer's cache.
+ * atomics; the second would stall until the packet just written had reached the peer's cache.
  * The price is that waiters are not woken: they spin, then yield, then sleep in short steps.
  * None of those is a cancellation point.
  *

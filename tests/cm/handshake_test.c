@@ -148,7 +148,7 @@ static void the_backlog_bounds_what_a_listener_holds(void **state)
 
 static void a_patient_request_waits_for_a_listener(void **state)
 {
-	struct side hasty = { 0 }, patient = { .connection.patience = RDMUX_FOREVER };
+	struct side hasty = { 0 }, patient = { .connection.timeout = RDMUX_FOREVER };
 
 	assert_int_equal(rdmux_engine_start(), 0);
 	assert_int_equal(call(&patient, NULL, 0), 0);

@@ -41,7 +41,7 @@ static void a_write_to_mapped_pages(void **state)
 
 static void a_tagged_send_and_its_receive(void **state)
 {
-	expect_within(&tagged_send, 875);
+	expect_within(&tagged_send, 800);
 }
 
 int main(void)

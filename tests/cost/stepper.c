@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Enough to take the work from the helper thread. */
+/* Enough to take the work from the progress thread. */
 #define WARM_ROUNDS 300
 
 static _Noreturn void be_stepped(const struct workload *workload)

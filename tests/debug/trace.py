@@ -90,7 +90,8 @@ class Trace(unittest.TestCase):
 
     def test_the_requester_records_every_operation_on_the_direct_path_too(self):
         place = folder()
-        (scene,) = self.play("reliable", "--trace", place / "%p-%%p", "--stats", place / "stats")
+        options = ["--direct", "cma", "--trace", place / "%p-%%p", "--stats", place / "stats"]
+        (scene,) = self.play("reliable", *options)
         packets = decode(place / f"{scene.pids[0]}-%p")
         self.assert_packets(packets, reliable_packets(scene))
         for packet in packets:

@@ -307,6 +307,35 @@ static void a_peer_that_is_killed_ends_a_run_of_copies(void **state)
 	scif_close(pair.a);
 }
 
+static void offer_two_windows_and_sleep(scif_epd_t epd)
+{
+	fill(window_new(epd, 1001, 37, READ_WRITE), 37 * PAGE, 1);
+	offer_window_and_sleep(epd);
+}
+
+static void a_first_copy_does_not_wait_for_the_owner_of_the_window(void **state)
+{
+	if (variant_is("tcp") || variant_is("none"))
+		return;
+
+	struct pair pair = pair_new();
+	pid_t child = child_new(offer_two_windows_and_sleep, pair.b);
+	uint8_t *here = window_new(pair.a, 0, 37, READ_WRITE);
+
+	scif_close(pair.b);
+	receive_word(pair.a);
+	/* This makes the link. */
+	assert_int_equal(scif_readfrom(pair.a, 0, PAGE, 0, 0), 0);
+	kill(child, SIGSTOP);
+	waitpid(child, NULL, WUNTRACED);
+	assert_int_equal(scif_readfrom(pair.a, PAGES(36), PAGE, PAGES(1001 + 36), 0), 0);
+	assert_int_equal(scif_readfrom(pair.a, 0, 36 * PAGE, PAGES(1001), 0), 0);
+	assert_true(is_filled(here, 37 * PAGE, 1));
+	kill(child, SIGKILL);
+	waitpid(child, NULL, 0);
+	scif_close(pair.a);
+}
+
 static void memory_cannot_be_mapped_over_tcp(void **state)
 {
 	struct pair pair = pair_new();
@@ -329,6 +358,7 @@ int main(void)
 		cmocka_unit_test(a_signal_stores_eight_bytes_at_a_multiple_of_four),
 		cmocka_unit_test(a_peer_that_only_watches_its_memory_sees_the_data_before_the_news),
 		cmocka_unit_test(a_peer_that_is_killed_ends_a_run_of_copies),
+		cmocka_unit_test(a_first_copy_does_not_wait_for_the_owner_of_the_window),
 		cmocka_unit_test(memory_cannot_be_mapped_over_tcp),
 	};
 

@@ -134,8 +134,7 @@ static void ranks_connect_through_automatic_ports(void **state)
 
 static _Atomic bool exiting;
 
-/* As Open MPI's, which stops on anything but exactly SCIF_POLLIN. Returns the calls that it took.
- */
+/* As Open MPI's, which stops on anything but SCIF_POLLIN. Returns the calls that it took. */
 static int listener_thread(scif_epd_t listener)
 {
 	struct scif_pollepd entry = { .epd = listener, .events = SCIF_POLLIN };

@@ -21,6 +21,7 @@ PAGE = os.sysconf("SC_PAGESIZE")
 # The path of sends, of reads and writes in whole pages, and of atomics in whole pages.
 MESSAGE_PATH, COPY_PATH, ATOMIC_PATH = {
     "auto": ("shm", "cma", "shm"),
+    "cma": ("shm", "cma", "shm"),
     "map": ("shm", "map", "map"),
     "none": ("shm", "shm", "shm"),
     "tcp": ("tcp", "tcp", "tcp"),
@@ -105,8 +106,15 @@ class StockTest(unittest.TestCase):
         """That many bytes left `source` and reached `sink` by that path, or by any if None."""
         for side, counter in ((source, "bytes_sent"), (sink, "bytes_received")):
             report = f"{counter}, path {path}:{source}{sink}"
-            for keys in (("paths", path) if path else (), ("front_ends", self.front_end)):
-                self.assertGreaterEqual(side.count(*keys, counter), at_least, report)
+            carried = side.count(*(("paths", path) if path else ()), counter)
+            if path == "cma" and VARIANT == "auto":
+                # A burst of writes goes on through the ring.
+                self.assertGreater(carried, 0, report)
+                carried += side.count("paths", "shm", counter)
+            self.assertGreaterEqual(carried, at_least, report)
+            self.assertGreaterEqual(
+                side.count("front_ends", self.front_end, counter), at_least, report
+            )
             self.assert_sound(side)
 
     def assert_initiated(self, side, path, at_least):

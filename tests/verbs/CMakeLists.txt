@@ -22,7 +22,7 @@ function(rdmux_add_verbs_test name)
 endfunction()
 
 foreach(name atomic events extended fork leaks local_errors model peers remote_errors revocation
-	srq transfer unreliable)
+	srq unreliable)
 	rdmux_add_verbs_test(${name})
 endforeach()
 foreach(name domains drain queues xrc)
@@ -31,5 +31,9 @@ endforeach()
 foreach(name memory windows)
 	rdmux_add_test(verbs_${name} SOURCES ${name}.c LIBRARIES verbs_fixture VARIANTS auto map tcp)
 endforeach()
+rdmux_add_test(verbs_transfer SOURCES transfer.c LIBRARIES verbs_fixture
+	VARIANTS auto cma map none tcp)
+rdmux_add_test(verbs_rings SOURCES rings.c LIBRARIES verbs_fixture VARIANTS auto tcp LABELS stock)
+rdmux_add_test(verbs_memfd SOURCES memfd.c LIBRARIES verbs_fixture VARIANTS auto map)
 rdmux_add_verbs_test(paths VARIANTS cma)
 rdmux_add_verbs_test(threads LABELS threaded)

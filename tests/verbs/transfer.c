@@ -341,7 +341,7 @@ static void a_target_in_rtr_that_never_polls_is_served(void **state)
 	qp_move(&pair.b, IBV_QPS_RTR);
 	qp_move(&pair.a, IBV_QPS_RTS);
 	post_receive(&pair.b, 1, remote);
-	/* After each pause the target's helper thread has gone to sleep as well. */
+	/* After each pause the target's progress thread has gone to sleep as well. */
 	for (int round = 0; round < 2; round++) {
 		buffer_fill(local, 1 + round);
 		pause_microseconds(3 * A_WHILE);

@@ -20,8 +20,7 @@
 #define RDMUX_DOORBELLS (RDMUX_LINK_DOORBELL + 1)
 
 struct rdmux_doorbell {
-	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t
-		summary;    /* bit n: words[n] may have a bit set */
+	_Alignas(2 * RDMUX_CACHE_LINE) _Atomic uint64_t summary; /* bit n: words[n] is not 0 */
 	atomic_uint asleep; /* nobody polls, so a ringer must also write to the socket */
 	_Atomic uint64_t words[RDMUX_DOORBELL_WORDS];
 };

@@ -103,8 +103,7 @@ static inline uint8_t *rdmux_ring_commit(struct rdmux_ring_writer *writer, size_
 	uint32_t stamp = writer->tail.stamp;
 
 	rdmux_ring_defuse(next, stamp);
-	/* Release, paired with rdmux_ring_length: the packet is complete before its word is seen.
-	 */
+	/* Release, paired with rdmux_ring_length: the packet is whole when it is seen. */
 	atomic_store_explicit(rdmux_ring_word(at), stamp | (uint32_t)length, memory_order_release);
 	return writer->tail.at = next;
 }

@@ -37,8 +37,7 @@ struct rdmux_shm_extras {
 	uint8_t *our_pool, *their_pool; /* of wires; they last as long as the connection */
 };
 
-/* A socket that listens for @slot of this user and fabric, or -errno: -EADDRINUSE if it is taken.
- */
+/* A socket that listens for @slot of this user and fabric, or -errno, such as -EADDRINUSE. */
 int rdmux_shm_listen(uint16_t slot);
 
 /*

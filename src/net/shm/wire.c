@@ -1,10 +1,11 @@
 /* wire.c: where a wire's ring is, and when it moves. */
 #include "net/shm/wire.h"
 
+#include <string.h>
+
 #define OWN_RING_BYTES ((uint32_t)sizeof(((struct rdmux_wire *)NULL)->ring))
 /* A size of area suits packets of which it holds this many. */
 #define PACKETS_PER_AREA 8
-#include <string.h>
 
 /* A pool is its wires, and then these. */
 static const struct {
@@ -48,8 +49,7 @@ struct rdmux_wire *rdmux_wire_start_reading(struct rdmux_ring_cursor *head, uint
 	return wire;
 }
 
-/* The lowest that is free, so that few pages are ever touched. Returns its number plus one, or 0.
- */
+/* The lowest that is free, so that few pages are touched: its number plus one, or 0. */
 static uint16_t take_area(struct rdmux_wire_pool *pool, unsigned size)
 {
 	uint64_t *taken = pool->taken[size];
@@ -122,8 +122,7 @@ uint32_t rdmux_wire_fit(struct rdmux_wire_writer *writer, size_t length)
 
 bool rdmux_wire_make_room(struct rdmux_wire_writer *writer, size_t length)
 {
-	/* The end of a lap costs two more cache misses, so one that is polled should have long
-	 * ones. */
+	/* The end of a lap costs two cache misses, so a ring that is polled gets long ones. */
 	if (writer->ring.size == OWN_RING_BYTES && writer->ring.tail.lap > writer->ring.first_lap &&
 	    !atomic_load_explicit(&writer->wire->responder_doorbell, memory_order_relaxed))
 		grow(writer, length);

@@ -26,8 +26,7 @@ struct rdmux_wire {
 	/* Written by the responder after each run of packets. The head comes last. */
 	_Alignas(RDMUX_SHM_APART) _Atomic uint64_t ack;
 	_Atomic uint64_t head;
-	/* Read after each packet or run, and seldom written. A doorbell is 0 while its owner polls.
-	 */
+	/* Often read and seldom written. A doorbell is 0 while its owner polls. */
 	_Alignas(RDMUX_SHM_APART) _Atomic uint32_t responder_doorbell;
 	_Atomic uint32_t requester_doorbell;
 	atomic_uint wants_news; /* the requester waits for the head to move */

@@ -201,7 +201,7 @@ static int check_length(struct rdmux_stream *stream, uint32_t length)
 	if (rdmux_likely(is_packet_length(length)))
 		return 0;
 	snprintf(stream->conn.why, sizeof(stream->conn.why),
-		 "it sent a frame of %u bytes, and the protocol allows 1 to %zu", length,
+		 "it sent a packet of %u bytes, and the protocol allows 1 to %zu", length,
 		 RDMUX_STREAM_PACKET_MAX);
 	return stream->input.error = -EPROTO;
 }

@@ -17,7 +17,7 @@
 #include "util/clock.h"
 #include "util/descriptor.h"
 
-#define PARTNER_PATIENCE (30 * RDMUX_SECOND)
+#define PARTNER_TIMEOUT (30 * RDMUX_SECOND)
 
 /* What a caller sends first on each leg. Numbers are little-endian. */
 struct introduction {
@@ -36,7 +36,7 @@ static struct rdmux_port_id swapped(struct rdmux_port_id id)
 /* A leg from another host, which has proved the key. */
 struct arrival {
 	struct rdmux_watch watch;
-	struct rdmux_timer patience;
+	struct rdmux_timer timeout;
 	struct rdmux_list node; /* among the lonely, once it is introduced */
 	struct introduction introduction;
 	size_t received;
@@ -49,7 +49,7 @@ static void arrival_free(struct rdmux_watch *watch)
 	struct arrival *arrival = rdmux_container_of(watch, struct arrival, watch);
 
 	rdmux_watch_remove(watch);
-	rdmux_timer_stop(&arrival->patience);
+	rdmux_timer_stop(&arrival->timeout);
 	rdmux_list_remove(&arrival->node);
 	rdmux_descriptor_close(watch->fd);
 	free(arrival);
@@ -57,7 +57,7 @@ static void arrival_free(struct rdmux_watch *watch)
 
 static void arrival_expired(struct rdmux_timer *timer)
 {
-	arrival_free(&rdmux_container_of(timer, struct arrival, patience)->watch);
+	arrival_free(&rdmux_container_of(timer, struct arrival, timeout)->watch);
 }
 
 static struct arrival *partner_of(const struct introduction *introduction)
@@ -129,8 +129,8 @@ static void admit(int fd)
 	arrival->watch =
 		(struct rdmux_watch){ .fd = fd, .ready = arrival_ready, .inherited = arrival_free };
 	rdmux_list_init(&arrival->node);
-	rdmux_timer_init(&arrival->patience, arrival_expired);
-	rdmux_timer_start(&arrival->patience, PARTNER_PATIENCE);
+	rdmux_timer_init(&arrival->timeout, arrival_expired);
+	rdmux_timer_start(&arrival->timeout, PARTNER_TIMEOUT);
 	if (rdmux_watch_add(&arrival->watch, EPOLLIN))
 		arrival_free(&arrival->watch);
 }

@@ -8,13 +8,13 @@
 #include "verbs/base/device.h"
 #include "verbs/cm/port.h"
 
-#define NOTICE_PATIENCE (250 * RDMUX_MILLISECOND)
+#define NOTICE_TIMEOUT (250 * RDMUX_MILLISECOND)
 #define TIME_WAIT (2 * RDMUX_SECOND)
 /*
  * Programs start to listen and to connect at the same moment, and get away with it because an
  * adapter takes milliseconds to resolve a route. Ours takes none, on cores that may be shared.
  */
-#define LISTENER_PATIENCE (500 * RDMUX_MILLISECOND)
+#define LISTENER_TIMEOUT (500 * RDMUX_MILLISECOND)
 #define IPOIB_QKEY 0x0b1b
 
 /* The status of RDMA_CM_EVENT_UNREACHABLE for a datagram id that was refused. */
@@ -233,7 +233,7 @@ static void ended(struct rdmux_cm_id *id, enum rdmux_connection_event why,
 	if (id->state == RDMUX_CM_ESTABLISHED || id->state == RDMUX_CM_ANSWERED ||
 	    why == RDMUX_CONNECTION_DISCONNECTED) {
 		id->state = RDMUX_CM_DISCONNECTED;
-		id->notice_deadline = rdmux_now() + NOTICE_PATIENCE;
+		id->notice_deadline = rdmux_now() + NOTICE_TIMEOUT;
 		give_notice(&id->notice);
 		rdmux_cm_handshake_time_wait(id);
 	} else if (!rdmux_cm_is_datagram(id) || id->state == RDMUX_CM_CONNECTING) {
@@ -263,7 +263,7 @@ void rdmux_cm_handshake_init(struct rdmux_cm_id *id)
 	uint64_t seed = rdmux_engine_identity()->incarnation + ++count;
 
 	id->connection.event = heard;
-	id->connection.patience = LISTENER_PATIENCE;
+	id->connection.timeout = LISTENER_TIMEOUT;
 	id->terms.psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_PSN_MASK;
 	rdmux_timer_init(&id->notice, give_notice);
 	rdmux_timer_init(&id->time_wait, time_wait_over);
