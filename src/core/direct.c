@@ -16,6 +16,7 @@
 #define SMALLEST_PART 8192
 /* After this long in cross-memory attach with hardly a pause, a writer asks the peer for help. */
 #define BURST (30 * RDMUX_MICROSECOND)
+#define ASKING_INTERVAL (500 * RDMUX_MICROSECOND)
 /* Within a long write, it looks this often whether that has come. */
 #define BURST_CHUNK ((uint64_t)256 << 10)
 
@@ -406,7 +407,7 @@ static uint64_t write_until_helped(struct rdmux_channel *channel, const struct w
 	struct rdmux_burst *burst = &channel->burst;
 	uint64_t length = way->request->length, done = 0, now = rdmux_now();
 
-	if (2 * (now - burst->ended) > burst->last)
+	if (4 * (now - burst->ended) > burst->last)
 		burst->length = 0;
 	while (done < length && has_cma(way)) {
 		uint64_t end = RDMUX_MIN(length, done + BURST_CHUNK);
@@ -414,7 +415,7 @@ static uint64_t write_until_helped(struct rdmux_channel *channel, const struct w
 		if ((burst->length || channel->streaming) &&
 		    rdmux_shm_is_helping(channel->link->conn, now))
 			break;
-		if (burst->length >= BURST && now - burst->asked >= RDMUX_MILLISECOND) {
+		if (burst->length >= BURST && now - burst->asked >= ASKING_INTERVAL) {
 			burst->asked = now;
 			rdmux_shm_ask_for_help(channel->link->conn);
 		}

@@ -33,6 +33,7 @@
 #define LINGER (50 * RDMUX_MICROSECOND)
 /* The same for a peer that has asked, which may be in the middle of a long system call. */
 #define LINGER_TO_HELP (200 * RDMUX_MICROSECOND)
+#define MOMENT (10 * RDMUX_MILLISECOND)
 #define TIME_TO_ANSWER (200 * RDMUX_MICROSECOND)
 /* No event says that the program's threads have ended, or that it has closed our descriptors. */
 #define LONGEST_SLEEP RDMUX_SECOND
@@ -156,19 +157,43 @@ static bool work(bool thorough)
 	return worked;
 }
 
+static uint64_t cpu_time(clockid_t clock)
+{
+	struct timespec time;
+
+	clock_gettime(clock, &time);
+	return (uint64_t)time.tv_sec * RDMUX_SECOND + (uint64_t)time.tv_nsec;
+}
+
+/* Have its threads slept since the last call, a moment ago? One that spins may be on our core. */
+static bool program_sleeps(void)
+{
+	static uint64_t asked_at, used_by_then;
+	uint64_t now = rdmux_now(), elapsed = now - asked_at;
+	uint64_t used = cpu_time(CLOCK_PROCESS_CPUTIME_ID) - cpu_time(CLOCK_THREAD_CPUTIME_ID);
+	bool sleeps = elapsed < MOMENT && (int64_t)(used - used_by_then) < (int64_t)elapsed / 8;
+
+	asked_at = now;
+	used_by_then = used;
+	return sleeps;
+}
+
 /* Spinning is for a core that no other thread wants. */
+static bool has_core(void)
+{
+	rdmux_engine_unlock();
+
+	bool is_free = program_sleeps() && rdmux_core_is_free();
+
+	rdmux_engine_lock();
+	return is_free;
+}
+
 static bool is_asked_to_help(void)
 {
 	atomic_uint *wanted = &rdmux_own_doorbells->help_wanted;
 
-	if (!*wanted || !atomic_exchange(wanted, 0) || !rdmux_on_duty(RDMUX_ENGINE_SET))
-		return false;
-	rdmux_engine_unlock();
-
-	bool free_core = rdmux_core_is_free();
-
-	rdmux_engine_lock();
-	return free_core;
+	return *wanted && atomic_exchange(wanted, 0) && rdmux_on_duty(RDMUX_ENGINE_SET);
 }
 
 /*
@@ -215,7 +240,7 @@ static uint64_t round_of_work(void)
 	 */
 	uint64_t now = rdmux_now();
 	bool due = rdmux_on_duty(RDMUX_ENGINE_SET) || now >= self.next_look;
-	bool worked = work(due), helping = self.helping || is_asked_to_help();
+	bool worked = work(due), helping = (self.helping || is_asked_to_help()) && has_core();
 
 	self.helping = (helping || (worked && program_idle)) && rdmux_on_duty(RDMUX_ENGINE_SET) &&
 		       linger(helping) && helping;

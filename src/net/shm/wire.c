@@ -15,7 +15,7 @@ static const struct {
 	{ 24u << 20, 256u << 10, 32 },
 };
 
-_Static_assert(RDMUX_WIRES * sizeof(struct rdmux_wire) == 16u << 20, "the areas follow the wires");
+_Static_assert(RDMUX_WIRES * sizeof(struct rdmux_wire) <= 16u << 20, "the areas follow the wires");
 
 static uint32_t own_ring(const uint8_t *pool, const struct rdmux_wire *wire)
 {

@@ -30,7 +30,7 @@ struct rdmux_wire {
 	_Alignas(RDMUX_SHM_APART) _Atomic uint32_t responder_doorbell;
 	_Atomic uint32_t requester_doorbell;
 	atomic_uint wants_news; /* the requester waits for the head to move */
-	_Alignas(RDMUX_SHM_APART) uint8_t ring[768];
+	_Alignas(RDMUX_SHM_APART) uint8_t ring[640];
 };
 
 struct rdmux_wire_pool {

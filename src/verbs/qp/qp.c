@@ -155,7 +155,8 @@ int rdmux_qp_build(const struct rdmux_qp_type *type, struct ibv_context *context
 	if (err)
 		return err;
 
-	struct rdmux_qp *qp = calloc(1, sizeof(*qp));
+	struct rdmux_qp *qp = calloc(1, sizeof(*qp) + (type->service == RDMUX_SERVICE_XRC) *
+							      sizeof(*qp->xrc_probe));
 
 	if (!qp)
 		return -ENOMEM;

@@ -108,8 +108,8 @@ struct rdmux_qp {
 		struct ibv_xrcd *xrcd;           /* of a handle */
 		struct rdmux_xrc_domain *domain; /* of a target */
 		struct rdmux_list node;          /* in that */
-		struct rdmux_request probe;      /* of a sender */
 	} xrc;
+	struct rdmux_request xrc_probe[]; /* a sender has one */
 };
 
 static inline struct rdmux_qp *rdmux_qp(struct ibv_qp *qp)

@@ -19,12 +19,12 @@ struct rdmux_channel *rdmux_xrc_route(struct rdmux_qp *qp, struct rdmux_wqe *wqe
 		return &qp->channel;
 	wqe->request.token = srq_number;
 	wqe->request.data |= (uint64_t)qp->attr.dest_qp_num << RDMUX_XRC_TARGET_SHIFT;
-	qp->xrc.probe = (struct rdmux_request){
+	*qp->xrc_probe = (struct rdmux_request){
 		.operation = RDMUX_SEND,
 		.token = qp->token,
 		.data = wqe->request.operation,
 	};
-	rdmux_channel_post(&qp->channel, &qp->xrc.probe);
+	rdmux_channel_post(&qp->channel, qp->xrc_probe);
 	return NULL;
 }
 
@@ -46,7 +46,7 @@ static void complete(struct rdmux_channel *channel, struct rdmux_request *reques
 	struct rdmux_qp *qp = rdmux_qp_of_channel(channel);
 	struct rdmux_wqe *oldest = qp->sends.oldest;
 
-	if (request != &qp->xrc.probe)
+	if (request != qp->xrc_probe)
 		rdmux_send_channel_ops.complete(channel, request, failure);
 	else if (failure)
 		rdmux_send_channel_ops.complete(channel, &oldest->request, failure);
@@ -56,7 +56,7 @@ static void complete(struct rdmux_channel *channel, struct rdmux_request *reques
 
 static bool verify(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	return request == &rdmux_qp_of_channel(channel)->xrc.probe ||
+	return request == rdmux_qp_of_channel(channel)->xrc_probe ||
 	       rdmux_send_channel_ops.verify(channel, request);
 }
 
