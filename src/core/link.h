@@ -27,6 +27,7 @@ enum rdmux_link_state {
 	RDMUX_LINK_UP,
 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it keeps the two parts apart */
 struct rdmux_link {
 	/* Read by every poll set. */
 	struct rdmux_conn *conn;

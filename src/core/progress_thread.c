@@ -377,8 +377,7 @@ int rdmux_progress_thread_start(void)
 void rdmux_progress_thread_forget(void)
 {
 	rdmux_duty = 0;
-	self.exists = false;
-
+	self.exists = self.helping = false;
 	self.next_tick = 0;
 	rdmux_threads_note_progress_thread(false);
 }

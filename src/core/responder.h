@@ -55,7 +55,9 @@ struct rdmux_intake {
 	uint64_t skip;
 	struct iovec span;
 	bool forced; /* the span is protected, so the payload goes to rdmux_responder_force */
-	struct rdmux_reached reached; /* in this batch */
+	struct rdmux_reached reached;
+	unsigned reached_until; /* of a ring: the first packet of the batch that it does not hold
+				   for */
 
 	const uint8_t *old; /* what an atomic has fetched, or NULL */
 	struct rdmux_syndrome syndrome;
@@ -116,7 +118,7 @@ struct rdmux_responder {
 bool rdmux_responder_check(struct rdmux_packet *packet, uint32_t size);
 /* Decides the packet's fate, and where its payload goes. */
 void rdmux_responder_begin(struct rdmux_responder *responder, struct rdmux_intake *in);
-/* The same after a pause, in which anything may have happened.  */
+/* The same after a pause, in which anything may have happened. */
 void rdmux_responder_continue(struct rdmux_responder *responder, struct rdmux_intake *in);
 void rdmux_responder_force(struct rdmux_responder *responder, struct rdmux_intake *in,
 			   uint32_t offset, const uint8_t *bytes, size_t length);

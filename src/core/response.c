@@ -2,6 +2,7 @@
  * response.c: what responders send on the link: the bytes that were asked for, NAKs, and the rest.
  * A read's bytes are taken only as they are sent.
  */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "core/activity.h"
@@ -51,6 +52,7 @@ static struct response *first_of(const struct rdmux_responder *responder)
 static void drop(struct rdmux_responder *responder, struct response *response)
 {
 	rdmux_list_remove(&response->node);
+	assert(first_of(responder) != response);
 	responder->response_count--;
 	free(response);
 }

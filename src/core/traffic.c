@@ -90,7 +90,7 @@ static int end(struct rdmux_link *link)
 	return err;
 }
 
-/* Reads on in a packet, straight into its buffers.  */
+/* Reads on in a packet, straight into its buffers. */
 static int pull(struct rdmux_link *link)
 {
 	static uint8_t nowhere[16384];
@@ -155,6 +155,9 @@ static int take_packet(struct rdmux_link *link)
 	intake->payload = raw.present == raw.length ? raw.bytes + header : NULL;
 	intake->iov_count = 0;
 	intake->forced = false;
+	if (!link->conn->stream || in->reads != link->conn->reads)
+		intake->reached.end = 0;
+	in->reads = link->conn->reads;
 	if ((err = begin(link)))
 		return err;
 	rdmux_iov_scatter(intake->iov, intake->iov_count, intake->skip, raw.bytes + header,
@@ -172,7 +175,7 @@ static int take_batch(struct rdmux_link *link)
 			  : 0;
 	int packets = 0;
 
-	link->in.intake.reached.end = 0;
+	link->in.intake.reached = (struct rdmux_reached){ 0 };
 	while (!err && packets < RDMUX_BATCH && !(err = take_packet(link)))
 		packets++;
 	return err && err != -EAGAIN ? err : packets;

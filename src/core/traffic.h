@@ -50,6 +50,7 @@ struct rdmux_inbound {
 	uint8_t *pool; /* the peer's, or NULL */
 	struct rdmux_list owing;
 	_Atomic uint32_t packets; /* so far */
+	uint32_t reads;           /* the transport's, when the last packet began */
 	bool one_sided;           /* the latest request: the program may not be polling for it */
 
 	/* late.c's. */

@@ -101,11 +101,13 @@ static uint8_t *widen(struct rdmux_views *views, uint64_t end)
 	for (view->length = SMALLEST_VIEW; view->length < end;)
 		view->length *= 2;
 	view->smaller = old;
-	if ((view->start =
-		     rdmux_sparse_map(view->length, PROT_READ | PROT_WRITE, views->page_file, 0)))
-		return (views->pages = view)->start;
-	free(view);
-	return NULL;
+	view->start = rdmux_sparse_map(view->length, PROT_READ | PROT_WRITE, views->page_file, 0);
+	if (!view->start) {
+		free(view);
+		return NULL;
+	}
+	views->pages = view;
+	return view->start;
 }
 
 static struct rdmux_view *map_memfd(struct rdmux_direct *direct, const struct rdmux_entry *entry)

@@ -1,7 +1,5 @@
 /* start.c: start, fork and exit. */
 #include "init/start.h"
-#include "net/address.h"
-#include "runtime/engine.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -20,8 +18,10 @@
 #include "mem/region.h"
 #include "mem/share.h"
 #include "mem/table.h"
+#include "net/address.h"
 #include "net/name.h"
 #include "proto/counters.h"
+#include "runtime/engine.h"
 #include "runtime/hook.h"
 #include "runtime/status.h"
 #include "runtime/task.h"
@@ -60,7 +60,6 @@ static void forget(void)
 	rdmux_status_forget();
 	if (atomic_exchange(&started, false)) {
 		rdmux_endpoints_forget();
-
 		rdmux_lingering_forget();
 		dismantle();
 		rdmux_lookups_forget();
@@ -248,7 +247,6 @@ static __attribute__((destructor)) void at_exit(void)
 	}
 	if (rdmux_settings()->stats)
 		rdmux_counters_report(rdmux_settings()->stats);
-
 	if (locked)
 		rdmux_engine_unlock();
 }

@@ -72,7 +72,7 @@ uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_me
 			  uint64_t *offset)
 {
 	uintptr_t first = (uintptr_t)start;
-	struct rdmux_mapping mapping;
+	struct rdmux_mapping mapping = { 0 };
 	struct rdmux_mappings walk;
 	int saved_errno = errno;
 	bool shared = !rdmux_mappings_open(&walk, first, first + length) &&

@@ -19,7 +19,10 @@ enum rdmux_reach {
 	RDMUX_REACH_FORCED, /* it is protected, and only the calls below get through */
 };
 
-/* Pages that were in plain reach a moment ago, so that a run of short requests asks only once. */
+/*
+ * Pages that were in plain reach a moment ago, so that a run of short requests asks only once. It
+ * holds only for those that had come by then: a later one may have been sent after an munmap.
+ */
 struct rdmux_reached {
 	uintptr_t start, end;
 	bool writable;

@@ -95,6 +95,7 @@ struct rdmux_conn {
 	int fd;
 	uint32_t events;   /* the epoll events that greet waits for */
 	uint32_t fragment; /* the most payload in one packet */
+	uint32_t reads;    /* of the socket; until this grows, no packet is new */
 	uint16_t delays;
 	bool stream; /* packets come through fd; otherwise shm/packets.h applies */
 	struct rdmux_identity peer;

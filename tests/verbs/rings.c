@@ -1,6 +1,7 @@
 /* rings.c: many connections to one peer: what they cost, and that none holds up another. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 
 #include "verbs/fixture/fixture.h"
@@ -90,8 +91,9 @@ static size_t memory_in_use(void)
 	size_t kib = 0;
 	char line[256];
 
-	while (fgets(line, sizeof(line), file) && sscanf(line, "Pss: %zu", &kib) != 1)
-		;
+	while (fgets(line, sizeof(line), file))
+		if (!strncmp(line, "Pss:", strlen("Pss:")))
+			kib = strtoul(line + strlen("Pss:"), NULL, 10);
 	fclose(file);
 	assert_int_not_equal(kib, 0);
 	return kib * KIB;

@@ -118,6 +118,7 @@ static ssize_t read_socket(struct rdmux_stream *stream, struct iovec *into, unsi
 			      ? rdmux_socket_receive(stream->conn.fd, into->iov_base, into->iov_len)
 			      : rdmux_socket_receive_list(stream->conn.fd, into, count);
 
+	stream->conn.reads++;
 	if (got > 0 && !quiet)
 		delayed->heard_at = now;
 	return got;

@@ -1,4 +1,5 @@
 /* arrival.c: what the engine brings to an endpoint's target, and the messages that must wait. */
+#include <assert.h>
 
 #include "ofi/data/transfer.h"
 #include "ofi/domain/mr.h"
@@ -229,6 +230,7 @@ static RDMUX_FLAT bool on_receive(struct rdmux_endpoint *target,
 {
 	struct ofi_peer *peer = sender_of(target, message);
 
+	assert(message->payload);
 	if (rdmux_likely(!(message->marks & OFI_MARK_OFFER) && peer &&
 			 !peer->reassembly.envelope.peer && peer->endpoint->enabled &&
 			 ofi_receive_at_once(peer, message)))

@@ -100,11 +100,11 @@ static void copy_entry(uint8_t *bytes, const struct fi_cq_tagged_entry *entry, s
 	switch (__builtin_expect(size, sizeof(*to))) {
 	case sizeof(struct fi_cq_tagged_entry):
 		to->tag = entry->tag;
-		/* fall through */
+		__attribute__((fallthrough));
 	case sizeof(struct fi_cq_data_entry):
 		to->buf = entry->buf;
 		to->data = entry->data;
-		/* fall through */
+		__attribute__((fallthrough));
 	case sizeof(struct fi_cq_msg_entry):
 		to->flags = entry->flags;
 		to->len = entry->len;

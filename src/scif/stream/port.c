@@ -91,10 +91,16 @@ void rdmux_port_unadvertise(struct rdmux_port *port)
 	rdmux_engine_unlock();
 }
 
+/* The program may have closed it, and have the number for something else. */
+static bool has_holder(const struct rdmux_port *port)
+{
+	return port->holder >= 0 && rdmux_descriptor_socket(port->holder) == port->holder_inode;
+}
+
 void rdmux_port_release(struct rdmux_port *port)
 {
 	rdmux_port_unadvertise(port);
-	if (port->holder >= 0 && rdmux_descriptor_socket(port->holder) == port->holder_inode)
+	if (has_holder(port))
 		rdmux_close_all(&port->holder, 1);
 }
 
@@ -340,7 +346,7 @@ int rdmux_port_call(struct rdmux_port *port, int fd, const struct in6_addr *host
 void rdmux_port_withdraw(struct rdmux_port *port, int fd)
 {
 	shutdown(fd, SHUT_RDWR);
-	if (port->holder >= 0)
+	if (has_holder(port))
 		replace(fd, port->holder);
 	else if (replace(fd, new_socket()) || rdmux_port_bind(port, fd, port->id))
 		port->id.port = 0;

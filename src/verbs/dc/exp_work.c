@@ -94,7 +94,7 @@ static int poll_round(struct ibv_cq *cq, int wanted, uint8_t *to, size_t stride)
 
 	if (count <= 0)
 		return count;
-	rdmux_engine_lock();
+	rdmux_engine_lock_quickly();
 	for (int i = 0; i < count; i++) {
 		struct ibv_exp_wc wide = widen(&found[i]);
 

@@ -1,5 +1,4 @@
 /* batch.c: ibv_wr_start and the calls that go with it. */
-
 #include "verbs/base/result.h"
 #include "verbs/post/post.h"
 #include "verbs/qp/qp.h"

@@ -99,7 +99,6 @@ static RDMUX_TEMPLATE void rdmux_wqe_begin(struct rdmux_wqe *wqe, uint32_t opcod
 	wqe->status = IBV_WC_SUCCESS;
 	wqe->reason = RDMUX_REASON_NONE;
 	wqe->done = wqe->has_route = false;
-
 	wqe->lkey_count = 0;
 	wqe->remote_qp = 0;
 }
