@@ -52,7 +52,7 @@ static inline void rdmux_copy_in_order(uint8_t *to, const uint8_t *from, size_t 
 		length -= sizeof(last);
 		memcpy(&last, from + length, sizeof(last));
 		if (length)
-			memmove(to, from, length);
+			rdmux_copy(to, from, length);
 		__atomic_store_n((uint64_t *)(void *)(to + length), last, __ATOMIC_RELEASE);
 	} else if (length) {
 		uint8_t last = from[--length];
