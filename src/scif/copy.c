@@ -363,10 +363,13 @@ static int signal_here(const struct rdmux_scif_space *space, off_t offset, uint6
 		return err;
 	if (!(rights & RDMUX_RIGHT_WRITE))
 		return forbidden(&copy, "this endpoint's", offset, RDMUX_RIGHT_WRITE);
+
+	uint8_t *to =
+		rdmux_scif_window_bytes(rdmux_scif_ranges_find(&space->windows, offset), offset);
+
 	atomic_thread_fence(memory_order_release);
-	rdmux_copy_in_order(
-		rdmux_scif_window_bytes(rdmux_scif_ranges_find(&space->windows, offset), offset),
-		(const uint8_t *)&value, sizeof(value));
+	rdmux_iov_scatter(&(struct iovec){ to, sizeof(value) }, 1, 0, (const uint8_t *)&value,
+			  sizeof(value));
 	return 0;
 }
 

@@ -44,7 +44,7 @@ static RDMUX_TEMPLATE void rdmux_copy(uint8_t *to, const uint8_t *from, size_t l
  * Like memcpy, but the last byte lands last, and once: programs spin on it. An aligned last word
  * goes in one store, so that the spinner cannot take the cache line away between two.
  */
-static inline void rdmux_copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
+static RDMUX_TEMPLATE void rdmux_copy_in_order(uint8_t *to, const uint8_t *from, size_t length)
 {
 	if (length >= sizeof(uint64_t) && (uintptr_t)(to + length) % sizeof(uint64_t) == 0) {
 		uint64_t last;
