@@ -115,7 +115,7 @@ static void forget_progress(struct rdmux_channel *channel)
 	channel->kept = channel->acked;
 	channel->awaited = channel->acked;
 	channel->offset = channel->fetched = channel->bytes_asked = 0;
-	channel->fetches = 0;
+	channel->fetches = channel->idle_polls = 0;
 	channel->spoiled = channel->clear = false;
 	channel->unsent = channel->head;
 }

@@ -151,7 +151,11 @@ static bool work(bool thorough)
 {
 	bool worked = rdmux_links_poll(thorough);
 
-	worked |= rdmux_poll_sets_serve(rdmux_sets_in_use);
+	if (rdmux_poll_sets_serve(rdmux_sets_in_use)) {
+		/* It may have left a NAK to send. */
+		rdmux_links_poll(thorough);
+		worked = true;
+	}
 	rdmux_timers_run();
 	rdmux_tasks_run();
 	return worked;

@@ -190,18 +190,29 @@ int rdmux_scif_remote_ask(struct rdmux_scif_remote *remote, uint64_t offset, uin
 						      .rights = (unsigned)answer->rights });
 }
 
+/* Hold the lock. */
+static bool find_in_table(const struct rdmux_scif_remote *remote, uint64_t offset,
+			  struct rdmux_bounds *window)
+{
+	for (unsigned size = RDMUX_SCIF_SMALLEST_CLASS; size < RDMUX_SCIF_CLASSES; size++)
+		for (unsigned back = 0; back <= RDMUX_SCIF_BLOCKS_BACK; back++)
+			if (rdmux_channel_find_region(
+				    &remote->channel, remote->token,
+				    rdmux_scif_place(size, (offset >> size) - back), offset,
+				    window))
+				return true;
+	return false;
+}
+
 int rdmux_scif_remote_find(struct rdmux_scif_remote *remote, uint64_t offset)
 {
 	struct rdmux_scif_answer answer;
 	struct rdmux_bounds window;
-	bool found = false;
 
 	rdmux_lock(&remote->lock);
-	for (unsigned size = RDMUX_SCIF_SMALLEST_CLASS; size < RDMUX_SCIF_CLASSES && !found; size++)
-		for (unsigned back = 0; back <= RDMUX_SCIF_BLOCKS_BACK && !found; back++)
-			found = rdmux_channel_find_region(
-				&remote->channel, remote->token,
-				rdmux_scif_place(size, (offset >> size) - back), offset, &window);
+
+	bool found = find_in_table(remote, offset, &window);
+
 	rdmux_unlock(&remote->lock);
 	if (!found)
 		return rdmux_scif_remote_ask(remote, offset, 0, &answer);
@@ -230,8 +241,14 @@ int rdmux_scif_remote_copy(struct rdmux_scif_remote *remote, enum rdmux_operatio
 		return 0;
 	}
 
-	int err = carry_out(remote, &request, 1);
+	struct rdmux_bounds window;
+	int err = -ESTALE;
 
+	/* The owner need not be asked to refuse a window that another has replaced. */
+	if (find_in_table(remote, offset, &window) && window.key != key)
+		rdmux_unlock(&remote->lock);
+	else
+		err = carry_out(remote, &request, 1);
 	if (err == -ESTALE)
 		rdmux_scif_ranges_remove(&remote->known, offset, offset + 1);
 	return err;

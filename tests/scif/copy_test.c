@@ -307,8 +307,12 @@ static void a_peer_that_is_killed_ends_a_run_of_copies(void **state)
 	scif_close(pair.a);
 }
 
-static void offer_two_windows_and_sleep(scif_epd_t epd)
+static void replace_a_window_and_sleep(scif_epd_t epd)
 {
+	window_new(epd, 1000, 2, READ_WRITE);
+	send_word(epd, 0);
+	receive_word(epd);
+	require(!scif_unregister(epd, PAGES(1000), 2 * PAGE));
 	fill(window_new(epd, 1001, 37, READ_WRITE), 37 * PAGE, 1);
 	offer_window_and_sleep(epd);
 }
@@ -319,17 +323,20 @@ static void a_first_copy_does_not_wait_for_the_owner_of_the_window(void **state)
 		return;
 
 	struct pair pair = pair_new();
-	pid_t child = child_new(offer_two_windows_and_sleep, pair.b);
+	pid_t child = child_new(replace_a_window_and_sleep, pair.b);
 	uint8_t *here = window_new(pair.a, 0, 37, READ_WRITE);
 
 	scif_close(pair.b);
 	receive_word(pair.a);
-	/* This makes the link. */
-	assert_int_equal(scif_readfrom(pair.a, 0, PAGE, 0, 0), 0);
+	/* This makes the link, and learns of a window that is about to be replaced. */
+	assert_int_equal(scif_readfrom(pair.a, 0, PAGE, PAGES(1001), 0), 0);
+	send_word(pair.a, 0);
+	receive_word(pair.a);
 	kill(child, SIGSTOP);
 	waitpid(child, NULL, WUNTRACED);
-	assert_int_equal(scif_readfrom(pair.a, PAGES(36), PAGE, PAGES(1001 + 36), 0), 0);
-	assert_int_equal(scif_readfrom(pair.a, 0, 36 * PAGE, PAGES(1001), 0), 0);
+	assert_int_equal(scif_readfrom(pair.a, 0, PAGE, 0, 0), 0);
+	assert_int_equal(scif_readfrom(pair.a, 0, PAGE, PAGES(1001), 0), 0);
+	assert_int_equal(scif_readfrom(pair.a, PAGES(1), 36 * PAGE, PAGES(1002), 0), 0);
 	assert_true(is_filled(here, 37 * PAGE, 1));
 	kill(child, SIGKILL);
 	waitpid(child, NULL, 0);
