@@ -82,7 +82,8 @@ struct rdmux_channel {
 	 * the receiver is busy, and a peer that does not answer holds them up only that long.
 	 */
 	bool unreliable;
-	uint32_t psn; /* the next packet sequence number, of 24 bits, for a sequenced QPC */
+	bool interleaved; /* a request on another channel may be waiting for any of its own */
+	uint32_t psn;     /* the next packet sequence number, of 24 bits, for a sequenced QPC */
 	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
 	uint64_t timeout;
 	bool steadfast; /* its requests outlast any silence that the link does; set at any time */

@@ -134,7 +134,7 @@ void rdmux_completer_hear(struct rdmux_channel *channel, uint64_t receipt)
 
 static bool is_time_to_look(const struct rdmux_channel *channel)
 {
-	if (is_awaited(channel))
+	if (is_awaited(channel) || channel->interleaved)
 		return !channel->answered || in_flight(channel) > FEW_IN_FLIGHT ||
 		       channel->idle_polls >= POLLS_BEFORE_LOOK;
 	return in_flight(channel) > FEW_UNAWAITED ||

@@ -125,6 +125,7 @@ void rdmux_qp_open_channel(struct rdmux_qp *qp, struct rdmux_channel *channel,
 		.mtu_shift = mtu_shift(qp),
 		.read_depth = qp->attr.max_rd_atomic,
 		.unreliable = !qp->type->reliable,
+		.interleaved = qp->routes,
 		.psn = qp->attr.sq_psn,
 		.shown = qp->shown,
 	};
