@@ -123,10 +123,10 @@ static json_t *traffic(const struct view *view, const struct rdmux_counters *now
 }
 
 static const struct cli_process *find_process(const struct cli_snapshot *snapshot,
-					      uint64_t incarnation)
+					      uint64_t generation)
 {
-	for (size_t i = 0; incarnation && i < snapshot->count; i++)
-		if (snapshot->processes[i].header.identity.incarnation == incarnation)
+	for (size_t i = 0; generation && i < snapshot->count; i++)
+		if (snapshot->processes[i].header.identity.generation == generation)
 			return &snapshot->processes[i];
 	return NULL;
 }
@@ -259,7 +259,7 @@ static json_t *describe_paths(const struct cli_process *process,
 static json_t *describe_link(const struct view *view, const struct cli_link *link)
 {
 	static const struct rdmux_counters none;
-	const struct cli_process *peer = find_process(view->all, link->record.peer.incarnation);
+	const struct cli_process *peer = find_process(view->all, link->record.peer.generation);
 	const struct rdmux_counters *before = &none;
 	json_t *object = json_object();
 
@@ -284,7 +284,7 @@ static json_t *describe_peer(const struct view *view, const struct rdmux_address
 		const struct rdmux_identity *end = &view->now->links[i].record.peer;
 
 		if (!rdmux_address_compare(&end->address, address))
-			peer = find_process(view->all, end->incarnation);
+			peer = find_process(view->all, end->generation);
 	}
 	return address_of(address, peer);
 }
@@ -461,7 +461,7 @@ json_t *cli_report_build(const struct cli_snapshot *now, const struct cli_snapsh
 	for (size_t i = 0; i < now->count; i++) {
 		struct view view = { .all = now, .now = &now->processes[i] };
 
-		view.before = find_process(before, view.now->header.identity.incarnation);
+		view.before = find_process(before, view.now->header.identity.generation);
 		if (!view.before)
 			view.before = view.now;
 		view.seconds = (double)(view.now->read_at - view.before->read_at) / RDMUX_SECOND;

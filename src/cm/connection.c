@@ -80,7 +80,7 @@ struct rdmux_dialogue {
 	enum state state;
 	struct rdmux_listener *listener; /* whose backlog it is in */
 	struct rdmux_list backlog, lingering;
-	uint64_t number, incarnation;
+	uint64_t number, generation;
 	bool active, listed, resting;
 	bool over; /* it has failed, or its RDMUX_STEP_DISCONNECT has arrived */
 	enum rdmux_connection_event why;
@@ -98,8 +98,8 @@ static const struct rdmux_connection_data no_data = { "", 0 };
 
 static struct rdmux_list listeners = RDMUX_LIST_INIT(listeners);
 static void *listeners_by_name;
-static struct rdmux_endpoint door;
-static uint64_t door_incarnation;
+static struct rdmux_endpoint gsi;
+static uint64_t gsi_generation;
 static struct rdmux_lock channels_lock;
 static void *listed;
 static struct rdmux_list lingering = RDMUX_LIST_INIT(lingering);
@@ -114,14 +114,14 @@ static int compare_listeners(const void *left, const void *right)
 
 	if (name_a != name_b)
 		return name_a < name_b ? -1 : 1;
-	return (a->incarnation > b->incarnation) - (a->incarnation < b->incarnation);
+	return (a->generation > b->generation) - (a->generation < b->generation);
 }
 
 static struct rdmux_listener *find_listener(uint64_t name)
 {
 	const struct rdmux_listener key = { .space = (uint32_t)(name >> 16),
 					    .port = (uint16_t)name,
-					    .incarnation = door_incarnation };
+					    .generation = gsi_generation };
 	struct rdmux_listener **found = tfind(&key, &listeners_by_name, compare_listeners);
 
 	return found ? *found : NULL;
@@ -133,7 +133,7 @@ const struct rdmux_listener *rdmux_listener_oldest(void)
 		const struct rdmux_listener *listener =
 			rdmux_container_of(node, struct rdmux_listener, node);
 
-		if (listener->incarnation == rdmux_engine_identity()->incarnation)
+		if (listener->generation == rdmux_engine_identity()->generation)
 			return listener;
 	}
 	return NULL;
@@ -155,8 +155,8 @@ static int compare_dialogues(const void *left, const void *right)
 
 	if (a->number != b->number)
 		return a->number < b->number ? -1 : 1;
-	if (a->incarnation != b->incarnation)
-		return a->incarnation < b->incarnation ? -1 : 1;
+	if (a->generation != b->generation)
+		return a->generation < b->generation ? -1 : 1;
 	if (a->active != b->active)
 		return a->active - b->active;
 	return rdmux_address_compare(&a->channel.peer, &b->channel.peer);
@@ -167,7 +167,7 @@ static struct rdmux_dialogue *find_dialogue(const struct rdmux_message *message)
 	static struct rdmux_dialogue key;
 
 	key.number = message->data;
-	key.incarnation = rdmux_engine_identity()->incarnation;
+	key.generation = rdmux_engine_identity()->generation;
 	key.active = !(message->marks & RDMUX_STEP_FROM_ACTIVE);
 	key.channel.peer = *message->from;
 
@@ -328,7 +328,7 @@ static struct rdmux_dialogue *create(bool active, uint64_t number)
 	dialogue->active = active;
 	dialogue->state = active ? CONNECTING : REQUESTED;
 	dialogue->number = number;
-	dialogue->incarnation = rdmux_engine_identity()->incarnation;
+	dialogue->generation = rdmux_engine_identity()->generation;
 	dialogue->channel.ops = &ops;
 	dialogue->channel.lock = &channels_lock;
 	dialogue->channel.endpoint = RDMUX_ENDPOINT_CONNECTIONS;
@@ -464,26 +464,26 @@ static void heard(struct rdmux_endpoint *endpoint, const struct rdmux_message *m
 {
 }
 
-static int open_door(void)
+static int open_gsi(void)
 {
 	static const struct rdmux_endpoint_ops ops = { .accept = hear, .deliver = heard };
 	static const struct rdmux_qpc qpc = { .state = RDMUX_QPC_OPEN,
 					      .service = RDMUX_SERVICE_CONNECTION };
-	uint64_t incarnation = rdmux_engine_identity()->incarnation;
+	uint64_t generation = rdmux_engine_identity()->generation;
 
-	if (!incarnation)
+	if (!generation)
 		return -ENOTCONN;
-	if (door_incarnation == incarnation)
+	if (gsi_generation == generation)
 		return 0;
-	if (door_incarnation)
-		rdmux_endpoint_close(&door);
-	door_incarnation = 0;
+	if (gsi_generation)
+		rdmux_endpoint_close(&gsi);
+	gsi_generation = 0;
 
-	int error = rdmux_endpoint_open(&door, &ops, RDMUX_ENDPOINT_CONNECTIONS);
+	int error = rdmux_endpoint_open(&gsi, &ops, RDMUX_ENDPOINT_CONNECTIONS);
 	if (error)
 		return error;
-	rdmux_endpoint_set_qpc(&door, &qpc);
-	door_incarnation = incarnation;
+	rdmux_endpoint_set_qpc(&gsi, &qpc);
+	gsi_generation = generation;
 	return 0;
 }
 
@@ -500,15 +500,15 @@ static void show_listener(struct rdmux_listener *listener)
 
 int rdmux_listener_open(struct rdmux_listener *listener)
 {
-	int error = open_door();
+	int error = open_gsi();
 
 	if (error)
 		return error;
 	if (find_listener(rdmux_dialogue_name(listener->space, listener->port)))
 		return -EADDRINUSE;
-	listener->incarnation = door_incarnation;
+	listener->generation = gsi_generation;
 	if (!tsearch(listener, &listeners_by_name, compare_listeners)) {
-		listener->incarnation = 0;
+		listener->generation = 0;
 		return -ENOMEM;
 	}
 	listener->unanswered_count = 0;
@@ -520,10 +520,10 @@ int rdmux_listener_open(struct rdmux_listener *listener)
 
 void rdmux_listener_close(struct rdmux_listener *listener)
 {
-	if (!listener->incarnation)
+	if (!listener->generation)
 		return;
 	tdelete(listener, &listeners_by_name, compare_listeners);
-	listener->incarnation = 0;
+	listener->generation = 0;
 	rdmux_list_remove(&listener->node);
 	rdmux_status_endpoint_close(listener->shown);
 	rdmux_list_for_each(node, &listener->unanswered)
@@ -538,12 +538,12 @@ int rdmux_connection_connect(struct rdmux_connection *connection, const struct i
 	if (connection->dialogue)
 		return -EINVAL;
 
-	int error = open_door();
+	int error = open_gsi();
 	if (error)
 		return error;
 
-	/* Counting from the incarnation keeps clear of the slot's earlier holders. */
-	struct rdmux_dialogue *dialogue = create(true, door_incarnation + ++begun);
+	/* Counting from the generation keeps clear of the slot's earlier holders. */
+	struct rdmux_dialogue *dialogue = create(true, gsi_generation + ++begun);
 	if (!dialogue)
 		return -ENOMEM;
 	write_letter(dialogue, RDMUX_STEP_REQUEST, data, length)->request.tag =
@@ -561,7 +561,7 @@ int rdmux_connection_connect(struct rdmux_connection *connection, const struct i
 
 static bool is_inherited(const struct rdmux_dialogue *dialogue)
 {
-	return dialogue->incarnation != rdmux_engine_identity()->incarnation;
+	return dialogue->generation != rdmux_engine_identity()->generation;
 }
 
 static int say(struct rdmux_connection *connection, enum rdmux_step step, const void *data,

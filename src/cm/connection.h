@@ -83,7 +83,7 @@ struct rdmux_listener {
 	struct rdmux_list node;
 	struct rdmux_list unanswered;
 	unsigned unanswered_count;
-	uint64_t incarnation;
+	uint64_t generation;
 };
 
 /* Returns -EADDRINUSE if the name has a listener. */

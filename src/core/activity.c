@@ -58,8 +58,8 @@ static void socket_ready(struct rdmux_watch *watch, uint32_t events)
 {
 	struct rdmux_link *link = rdmux_container_of(watch, struct rdmux_link, watch);
 
-	if (link->state == RDMUX_LINK_GREETING) {
-		rdmux_link_greet(link);
+	if (link->state == RDMUX_LINK_HANDSHAKE) {
+		rdmux_link_handshake(link);
 		return;
 	}
 	link->conn->ops->ready(link->conn, events);
@@ -72,8 +72,8 @@ static void attend(struct rdmux_task *task)
 {
 	struct rdmux_link *link = rdmux_container_of(task, struct rdmux_link, task);
 
-	if (link->state == RDMUX_LINK_GREETING) {
-		rdmux_link_greet(link);
+	if (link->state == RDMUX_LINK_HANDSHAKE) {
+		rdmux_link_handshake(link);
 		return;
 	}
 	if (link->error) {
@@ -103,7 +103,7 @@ void rdmux_activity_remove(struct rdmux_link *link)
 
 static void bit_rung(unsigned doorbell, unsigned bit)
 {
-	if (by_bit[bit] && by_bit[bit]->state != RDMUX_LINK_GREETING)
+	if (by_bit[bit] && by_bit[bit]->state != RDMUX_LINK_HANDSHAKE)
 		rdmux_activity_wake(by_bit[bit]);
 }
 

@@ -61,7 +61,7 @@ int rdmux_connect_prepare(struct rdmux_channel *channel)
 	uint32_t id = out->pool.memory && channel->service != RDMUX_SERVICE_CONNECTION
 			      ? take_id(out, true)
 			      : 0;
-	uint64_t msn = id ? rdmux_engine_identity()->incarnation + ++connections * MSN_SPACING : 0;
+	uint64_t msn = id ? rdmux_engine_identity()->generation + ++connections * MSN_SPACING : 0;
 
 	if (!id && !(id = take_id(out, false)))
 		return -ENOMEM;

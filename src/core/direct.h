@@ -41,7 +41,7 @@ struct rdmux_direct {
 
 /* Takes the extras' descriptors. What cannot be set up is left to the message path. */
 void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
-		       uint64_t incarnation);
+		       uint64_t generation);
 void rdmux_direct_close(struct rdmux_direct *direct);
 
 /* Is one of these, which may be NULL, in use with a mark that is @value under @mask? */

@@ -8,8 +8,8 @@
 _Static_assert(RDMUX_HAZARD_SLOTS * sizeof(struct rdmux_hazard_slot) <= RDMUX_SHM_ANNEX_BYTES,
 	       "the slots fit in the annex");
 
-/* Reading the incarnation shows both that the kernel allows it and that the pid is the peer's. */
-static bool probe_cma(const struct rdmux_direct *direct, uint64_t incarnation)
+/* Reading the generation shows both that the kernel allows it and that the pid is the peer's. */
+static bool probe_cma(const struct rdmux_direct *direct, uint64_t generation)
 {
 	uint64_t found = 0;
 	struct iovec here = { &found, sizeof(found) };
@@ -18,13 +18,13 @@ static bool probe_cma(const struct rdmux_direct *direct, uint64_t incarnation)
 
 	bool refused = direct->pid && process_vm_readv(direct->pid, &here, 1, &there, 1, 0) < 0;
 
-	if (found != incarnation)
+	if (found != generation)
 		atomic_store(direct->cma_error, refused ? errno : ESRCH);
-	return found == incarnation;
+	return found == generation;
 }
 
 void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
-		       uint64_t incarnation)
+		       uint64_t generation)
 {
 	int table = extras->attachments[RDMUX_ATTACHED_TABLE];
 
@@ -34,7 +34,7 @@ void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extra
 	direct->pid = extras->pid;
 	direct->annexes = extras->annexes;
 	if (rdmux_settings()->direct != RDMUX_DIRECT_NONE && !rdmux_table_map(table, &direct->peer))
-		atomic_store(&direct->cma, probe_cma(direct, incarnation));
+		atomic_store(&direct->cma, probe_cma(direct, generation));
 	rdmux_descriptor_close(table);
 }
 

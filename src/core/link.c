@@ -80,7 +80,7 @@ static void show(struct rdmux_link *link)
 	struct rdmux_status_link *record = link->shown;
 
 	rdmux_status_begin(&record->stamp);
-	record->peer = (struct rdmux_identity){ link->address, link->conn->peer.incarnation };
+	record->peer = (struct rdmux_identity){ link->address, link->conn->peer.generation };
 	record->up = link->state == RDMUX_LINK_UP;
 	record->tcp = link->unlisted.tcp = link->conn->stream;
 	record->dialed = link->dialed;
@@ -181,7 +181,7 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	rdmux_watchdog_start(link);
 	if (conn->stream && rdmux_list_empty(&watchdog.node))
 		rdmux_timer_start(&watchdog, RDMUX_SECOND);
-	/* The greeting starts from there, where no channel's lock is held. */
+	/* The handshake starts from there, where no channel's lock is held. */
 	rdmux_task_defer(&link->task);
 	*link_out = link;
 	return 0;
@@ -224,7 +224,7 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 	const struct rdmux_identity *self = rdmux_engine_identity();
 	struct rdmux_address name = *address;
 
-	if (!self->incarnation)
+	if (!self->generation)
 		return -ESHUTDOWN;
 	*link_out = find_chosen(&name);
 	if (!*link_out) {
@@ -272,7 +272,7 @@ bool rdmux_links_admit_stranger(void)
 	rdmux_list_for_each(node, &links) {
 		struct rdmux_link *link = link_of(node);
 
-		if (link->state == RDMUX_LINK_GREETING && link->conn->stream && !link->dialed &&
+		if (link->state == RDMUX_LINK_HANDSHAKE && link->conn->stream && !link->dialed &&
 		    !count++)
 			oldest = link;
 	}
@@ -347,7 +347,7 @@ static void explain_break(const struct rdmux_link *link, int err)
 
 	if (err == -ECONNRESET || err == -ECONNREFUSED || err == -EPIPE || err == -ETIMEDOUT)
 		return;
-	if (link->state == RDMUX_LINK_GREETING && !link->dialed)
+	if (link->state == RDMUX_LINK_HANDSHAKE && !link->dialed)
 		rdmux_explain("refused a connection from %s: %s",
 			      link->conn->stream
 				      ? rdmux_host_text(&link->conn->peer.address.host, text)
@@ -392,7 +392,7 @@ static void consider(struct rdmux_link *link)
 	link->address = link->conn->peer.address;
 	rdmux_address_normalise(&link->address);
 	/* The far end of our link to ourselves only responds. */
-	if (link->conn->peer.incarnation == self->incarnation) {
+	if (link->conn->peer.generation == self->generation) {
 		welcome(link);
 		return;
 	}
@@ -406,17 +406,17 @@ static void consider(struct rdmux_link *link)
 	} else if (rival->state == RDMUX_LINK_UP) {
 		/* Within a host the old link is about to hang up, after its last packets. */
 		if (rival->conn->stream &&
-		    rival->conn->peer.incarnation != link->conn->peer.incarnation)
+		    rival->conn->peer.generation != link->conn->peer.generation)
 			rdmux_link_break(rival, -ECONNRESET);
 	} else if (rdmux_address_compare(&link->address, &self->address) < 0) {
 		rdmux_link_break(rival, -ECONNRESET);
 	}
 }
 
-void rdmux_link_greet(struct rdmux_link *link)
+void rdmux_link_handshake(struct rdmux_link *link)
 {
 	struct rdmux_conn *conn = link->conn;
-	int err = conn->ops->greet(conn);
+	int err = conn->ops->handshake(conn);
 
 	if (err == -EAGAIN) {
 		rdmux_watch_change(&link->watch, conn->events);
@@ -430,7 +430,7 @@ void rdmux_link_greet(struct rdmux_link *link)
 		struct rdmux_shm_extras extras;
 
 		rdmux_shm_take_extras(conn, &extras);
-		rdmux_direct_open(&link->direct, &extras, conn->peer.incarnation);
+		rdmux_direct_open(&link->direct, &extras, conn->peer.generation);
 		link->out.pool.memory = extras.our_pool;
 		link->in.pool = extras.their_pool;
 	}

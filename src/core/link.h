@@ -21,8 +21,8 @@
 #include "util/clock.h"
 
 enum rdmux_link_state {
-	RDMUX_LINK_GREETING,
-	RDMUX_LINK_CALLING, /* greeted, and waiting to be welcomed */
+	RDMUX_LINK_HANDSHAKE,
+	RDMUX_LINK_CALLING, /* past the handshake, and waiting to be welcomed */
 	RDMUX_LINK_SPARE,
 	RDMUX_LINK_UP,
 };
@@ -81,7 +81,7 @@ int rdmux_link_accept(int listener, bool stream);
 bool rdmux_links_admit_stranger(void);
 
 /* These two may free the link. */
-void rdmux_link_greet(struct rdmux_link *link);
+void rdmux_link_handshake(struct rdmux_link *link);
 void rdmux_link_break(struct rdmux_link *link, int err);
 
 void rdmux_link_welcomed(struct rdmux_link *link);

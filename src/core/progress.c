@@ -235,7 +235,7 @@ void rdmux_progress_hand_over(uint32_t sets)
 	rdmux_for_each_set(index, self.sets)
 		sets |= (uint32_t)is_ours(index) << index;
 	rdmux_engine_lock();
-	if (rdmux_engine_identity()->incarnation)
+	if (rdmux_engine_identity()->generation)
 		rdmux_progress_thread_take_over(sets | RDMUX_ENGINE_SET);
 	else
 		rdmux_upcalls.waiting_in_vain();

@@ -281,7 +281,7 @@ static bool outlasts_closing(void)
 	rdmux_engine_unlock();
 	rdmux_upcalls.check_descriptors();
 	rdmux_engine_lock();
-	return rdmux_engine_identity()->incarnation;
+	return rdmux_engine_identity()->generation;
 }
 
 static bool program_has_ended(void)
@@ -297,12 +297,12 @@ static bool program_has_ended(void)
 /* Returns whether it is because the program has no thread left. */
 static bool serve(void)
 {
-	uint64_t served = rdmux_engine_identity()->incarnation;
+	uint64_t served = rdmux_engine_identity()->generation;
 	uint64_t next_count = rdmux_now() + LONGEST_SLEEP;
 
 	for (;;) {
-		if (served != rdmux_engine_identity()->incarnation) {
-			served = rdmux_engine_identity()->incarnation;
+		if (served != rdmux_engine_identity()->generation) {
+			served = rdmux_engine_identity()->generation;
 			rdmux_table_tie_to_this_thread();
 		}
 
@@ -325,7 +325,7 @@ static void serve_exit_handlers(void)
 {
 	rdmux_upcalls.check_descriptors();
 	rdmux_engine_lock();
-	if (rdmux_engine_identity()->incarnation)
+	if (rdmux_engine_identity()->generation)
 		rdmux_progress_thread_start();
 	rdmux_engine_unlock();
 }
@@ -339,7 +339,7 @@ static void *run(void *unused)
 	sem_post(&self.running);
 	rdmux_engine_lock();
 
-	bool last = rdmux_engine_identity()->incarnation && serve();
+	bool last = rdmux_engine_identity()->generation && serve();
 	sigset_t mask = self.programs_mask;
 
 	rdmux_progress_thread_forget();

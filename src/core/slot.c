@@ -1,7 +1,7 @@
 #include "core/slot.h"
 
 #include "core/link.h"
-#include "net/door.h"
+#include "net/acceptor.h"
 #include "net/tcp/tcp.h"
 #include "util/clock.h"
 #include "util/log.h"
@@ -10,9 +10,9 @@
 /* How long callers are left in the backlog when we cannot take them. */
 #define REST (50 * RDMUX_MILLISECOND)
 
-static int take_call(const struct rdmux_door *door, bool stream)
+static int take_call(const struct rdmux_acceptor *acceptor, bool stream)
 {
-	int err = rdmux_link_accept(door->watch.fd, stream);
+	int err = rdmux_link_accept(acceptor->watch.fd, stream);
 
 	if (!err || err == -EAGAIN || err == -ECONNABORTED)
 		return 0;
@@ -20,32 +20,32 @@ static int take_call(const struct rdmux_door *door, bool stream)
 	return err;
 }
 
-static int answer_locally(struct rdmux_door *door)
+static int answer_locally(struct rdmux_acceptor *acceptor)
 {
-	return take_call(door, false);
+	return take_call(acceptor, false);
 }
 
-static int answer_over_tcp(struct rdmux_door *door)
+static int answer_over_tcp(struct rdmux_acceptor *acceptor)
 {
-	return rdmux_links_admit_stranger() ? take_call(door, true) : -EBUSY;
+	return rdmux_links_admit_stranger() ? take_call(acceptor, true) : -EBUSY;
 }
 
-static struct rdmux_door local = { .answer = answer_locally, .rest = REST, .watch.fd = -1 };
-static struct rdmux_door remote = { .answer = answer_over_tcp, .rest = REST, .watch.fd = -1 };
+static struct rdmux_acceptor local = { .answer = answer_locally, .rest = REST, .watch.fd = -1 };
+static struct rdmux_acceptor remote = { .answer = answer_over_tcp, .rest = REST, .watch.fd = -1 };
 
 void rdmux_slot_release(void)
 {
-	rdmux_door_close(&local);
-	rdmux_door_close(&remote);
+	rdmux_acceptor_close(&local);
+	rdmux_acceptor_close(&remote);
 }
 
 /* Both or neither. */
 static int bind_slot(const struct rdmux_address *address, bool tcp)
 {
-	int err = rdmux_door_open(&local, rdmux_shm_listen(address->slot));
+	int err = rdmux_acceptor_open(&local, rdmux_shm_listen(address->slot));
 
 	if (!err && tcp)
-		err = rdmux_door_open(&remote, rdmux_tcp_listen(address));
+		err = rdmux_acceptor_open(&remote, rdmux_tcp_listen(address));
 	if (err)
 		rdmux_slot_release();
 	return err;
@@ -62,7 +62,7 @@ int rdmux_slot_claim(struct rdmux_identity *self)
 	/* From a random one, so that a stale address seldom finds a new process. */
 	err = -EADDRINUSE;
 	for (unsigned tried = 0; tried < RDMUX_SLOTS && err == -EADDRINUSE; tried++) {
-		self->address.slot = (uint16_t)(((self->incarnation >> 32) + tried) % RDMUX_SLOTS);
+		self->address.slot = (uint16_t)(((self->generation >> 32) + tried) % RDMUX_SLOTS);
 		err = bind_slot(&self->address, tcp);
 	}
 	if (err == -EADDRINUSE)

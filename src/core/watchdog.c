@@ -161,12 +161,12 @@ static void look(struct rdmux_timer *timer)
 	}
 	if (again)
 		rdmux_timer_start(timer, INTERVAL);
-	if (link->state != RDMUX_LINK_GREETING)
+	if (link->state != RDMUX_LINK_HANDSHAKE)
 		return;
 	if (link->conn->stream && !link->dialed && round.now - link->created >= STRANGER_TIMEOUT)
 		rdmux_link_break(link, -ETIMEDOUT);
 	else if (!link->conn->events)
-		rdmux_link_greet(link);
+		rdmux_link_handshake(link);
 }
 
 void rdmux_watchdog_check_silence(struct rdmux_link *link)

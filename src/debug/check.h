@@ -15,7 +15,7 @@
 
 #define RDMUX_CHECK_STATUS 66
 /* A wait is taken for a hang after this long. */
-#define RDMUX_CHECK_PATIENCE_SECONDS 2
+#define RDMUX_CHECK_TIMEOUT_SECONDS 2
 #define RDMUX_CALL_FRAMES 20
 
 /*

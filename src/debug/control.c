@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "debug/fault/fault.h"
-#include "net/door.h"
+#include "net/acceptor.h"
 #include "net/local.h"
 #include "runtime/engine.h"
 #include "util/clock.h"
@@ -17,7 +17,7 @@
 #define PREFIX "control/"
 #define TAKEN "ok"
 #define LONGEST_MESSAGE ((size_t)RDMUX_FAULTS_MAX * RDMUX_FAULT_TEXT)
-#define PATIENCE_MILLISECONDS 10000
+#define TIMEOUT_MILLISECONDS 10000
 #define REST (100 * RDMUX_MILLISECOND)
 
 /* The state of dial_process, for its callback. */
@@ -66,7 +66,7 @@ int rdmux_control_find(pid_t pid, uint16_t *slot_out)
 
 static int await_answer(int fd, char why[RDMUX_FAULT_TEXT])
 {
-	if (!poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, PATIENCE_MILLISECONDS))
+	if (!poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, TIMEOUT_MILLISECONDS))
 		return -ETIMEDOUT;
 
 	ssize_t length = rdmux_local_receive(fd, why, RDMUX_FAULT_TEXT - 1, NULL, 0);
@@ -120,10 +120,10 @@ static void hear(struct rdmux_watch *caller, uint32_t events)
 	hang_up(caller);
 }
 
-static int take_call(struct rdmux_door *door)
+static int take_call(struct rdmux_acceptor *acceptor)
 {
 	pid_t pid;
-	int fd = rdmux_local_accept(door->watch.fd, &pid);
+	int fd = rdmux_local_accept(acceptor->watch.fd, &pid);
 
 	if (fd < 0)
 		return fd;
@@ -141,12 +141,14 @@ static int take_call(struct rdmux_door *door)
 
 void rdmux_control_open(void)
 {
-	static struct rdmux_door door = { .answer = take_call, .rest = REST, .watch.fd = -1 };
+	static struct rdmux_acceptor acceptor = { .answer = take_call,
+						  .rest = REST,
+						  .watch.fd = -1 };
 	char name[sizeof(PREFIX "65535")];
 
 	snprintf(name, sizeof(name), PREFIX "%u", rdmux_engine_identity()->address.slot);
 
-	int err = rdmux_door_open(&door, rdmux_local_listen(name));
+	int err = rdmux_acceptor_open(&acceptor, rdmux_local_listen(name));
 
 	if (err)
 		rdmux_explain("this process cannot be sent faults: %s", strerrordesc_np(-err));

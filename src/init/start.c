@@ -27,8 +27,8 @@
 #include "runtime/task.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
-#include "scif/stream/dedicated.h"
 #include "scif/stream/linger.h"
+#include "scif/stream/stream.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
 #include "util/lock.h"
@@ -36,7 +36,7 @@
 #include "util/settings.h"
 
 /* How long exit waits for the lock, which a signal handler's thread may hold, and for sockets. */
-#define EXIT_PATIENCE RDMUX_SECOND
+#define EXIT_TIMEOUT RDMUX_SECOND
 
 static atomic_bool started;
 static atomic_bool has_run; /* in this process, so that there are statistics */
@@ -51,7 +51,7 @@ static void dismantle(void)
 	rdmux_slot_release();
 	rdmux_table_destroy();
 	rdmux_descriptors_watch(-1);
-	rdmux_self.incarnation = 0;
+	rdmux_self.generation = 0;
 }
 
 /* The same for an engine that has run. The program's objects stay, and can be closed. */
@@ -124,7 +124,7 @@ static void before_fork(void)
 	check_descriptors();
 	lock_all();
 	rdmux_bequest_before_fork();
-	rdmux_dedicated_note_fork();
+	rdmux_stream_note_fork();
 	rdmux_share_fork_prepare();
 	rdmux_tasks_freeze();
 	errno = saved_errno;
@@ -145,7 +145,7 @@ static void after_fork_in_child(void)
 	rdmux_share_fork_child();
 	rdmux_progress_thread_forget();
 	forget();
-	rdmux_dedicated_forget_counts();
+	rdmux_stream_forget_counts();
 	has_run = false;
 	rdmux_engine_forget_waiters();
 	unlock_all();
@@ -175,9 +175,9 @@ static int failed(const char *step, int err)
 
 static int assemble(void)
 {
-	if (getentropy(&rdmux_self.incarnation, sizeof(rdmux_self.incarnation)))
+	if (getentropy(&rdmux_self.generation, sizeof(rdmux_self.generation)))
 		return failed("getting random bytes", -errno);
-	rdmux_self.incarnation |= 1;
+	rdmux_self.generation |= 1;
 
 	int err = rdmux_host_self(&rdmux_self.address.host);
 
@@ -185,7 +185,7 @@ static int assemble(void)
 		err = failed("making an epoll set", rdmux_watches_open());
 	if (!err)
 		err = failed("making the table of keys",
-			     rdmux_table_create(&rdmux_self.incarnation));
+			     rdmux_table_create(&rdmux_self.generation));
 	if (!err)
 		err = failed("making the page file", rdmux_share_start());
 	if (!err)
@@ -234,7 +234,7 @@ static __attribute__((destructor)) void at_exit(void)
 	if (!has_run)
 		return;
 
-	uint64_t deadline = rdmux_now() + EXIT_PATIENCE;
+	uint64_t deadline = rdmux_now() + EXIT_TIMEOUT;
 	unsigned round = 0;
 
 	bool locked = rdmux_engine_lock_by(deadline);

@@ -9,7 +9,7 @@
 #include "core/link.h"
 #include "runtime/engine.h"
 #include "runtime/status.h"
-#include "scif/stream/dedicated.h"
+#include "scif/stream/stream.h"
 #include "util/log.h"
 
 static const char *const front_end_names[RDMUX_FRONT_END_ENGINE] = { "verbs", "libfabric", "scif" };
@@ -17,7 +17,7 @@ static const char *const front_end_names[RDMUX_FRONT_END_ENGINE] = { "verbs", "l
 static void add_up(struct rdmux_counters *counters)
 {
 	*counters = *rdmux_status_settled();
-	rdmux_dedicated_add_counts(counters);
+	rdmux_stream_add_counts(counters);
 	rdmux_links_add_counts(counters);
 }
 

@@ -45,14 +45,14 @@ int rdmux_table_map(int fd, struct rdmux_table_view *view)
 	return map(fd, false, view);
 }
 
-int rdmux_table_create(const uint64_t *incarnation)
+int rdmux_table_create(const uint64_t *generation)
 {
 	own_fd = rdmux_segment_create("rdmux-table", TABLE_OFFSET + sizeof(struct rdmux_table));
 
 	int err = own_fd < 0 ? own_fd : map(own_fd, true, &rdmux_own_table);
 
 	if (rdmux_own_table.table)
-		rdmux_own_table.table->probe_address = (uintptr_t)incarnation;
+		rdmux_own_table.table->probe_address = (uintptr_t)generation;
 	return err;
 }
 

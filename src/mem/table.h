@@ -52,7 +52,7 @@ struct rdmux_table {
 	/* A robust futex of the progress thread: the kernel marks it before a death can be seen. */
 	_Atomic uint32_t owner;
 	atomic_uint moving_pages; /* cross-memory attach must keep away */
-	uint64_t probe_address;   /* where the owner keeps its incarnation */
+	uint64_t probe_address;   /* where the owner keeps its generation */
 	_Alignas(RDMUX_CACHE_LINE) struct rdmux_qpc_record qpcs[RDMUX_ENDPOINTS];
 	struct rdmux_entry_record entries[RDMUX_TABLE_ENTRIES + RDMUX_TABLE_PROBES];
 };
@@ -72,7 +72,7 @@ struct rdmux_table_view {
 /* Our own. Its pointers are NULL while the engine is not started. */
 extern struct rdmux_table_view rdmux_own_table;
 
-int rdmux_table_create(const uint64_t *incarnation);
+int rdmux_table_create(const uint64_t *generation);
 void rdmux_table_destroy(void);
 int rdmux_table_fd(void);
 /* Called by the progress thread, which lives as long as the program does. */

@@ -1,15 +1,15 @@
 target_sources(rdmux_core PRIVATE
 	address.c
-	door.c
+	acceptor.c
 	local.c
 	name.c
 	name_lookup.c
-	shm/greeting.c
+	shm/handshake.c
 	shm/packets.c
 	shm/payload.c
 	shm/ring.c
 	shm/wire.c
-	tcp/greeting.c
+	tcp/handshake.c
 	tcp/input.c
 	tcp/key.c
 	tcp/output.c

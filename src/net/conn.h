@@ -37,7 +37,7 @@ struct rdmux_conn_ops {
 	 * Takes the opening exchange as far as it can go. Returns 0 once conn->peer is known and
 	 * trusted, -EAGAIN to be called again on conn->events, or another error with conn->why.
 	 */
-	int (*greet)(struct rdmux_conn *conn);
+	int (*handshake)(struct rdmux_conn *conn);
 
 	/* Room for a packet of @length bytes: where its head goes, or NULL for now. */
 	uint8_t *(*reserve)(struct rdmux_conn *conn, size_t length);
@@ -93,7 +93,7 @@ struct rdmux_conn_ops {
 struct rdmux_conn {
 	const struct rdmux_conn_ops *ops;
 	int fd;
-	uint32_t events;   /* the epoll events that greet waits for */
+	uint32_t events;   /* the epoll events that the handshake waits for */
 	uint32_t fragment; /* the most payload in one packet */
 	uint32_t reads;    /* of the socket; until this grows, no packet is new */
 	uint16_t delays;

@@ -1,16 +1,16 @@
 /*
  * name.c: holding a name. Whoever calls its local socket is sent our address. With --listen it
- * has a TCP port too, where the greeting, which carries our address, is the whole answer.
+ * has a TCP port too, where the handshake, which carries our address, is the whole answer.
  */
 #include "net/name.h"
 
 #include <stdlib.h>
 
+#include "net/acceptor.h"
 #include "net/address.h"
-#include "net/door.h"
 #include "net/local.h"
 #include "net/name_places.h"
-#include "net/tcp/greeting.h"
+#include "net/tcp/handshake.h"
 #include "runtime/engine.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
@@ -24,10 +24,10 @@
 #define REST (20 * RDMUX_MILLISECOND)
 
 struct rdmux_name {
-	struct rdmux_door local, tcp;
+	struct rdmux_acceptor local, tcp;
 	uint16_t port;
 	uint64_t subject;
-	void (*admit)(int fd); /* takes those who have been greeted over TCP, or is NULL */
+	void (*admit)(int fd); /* takes those who pass the handshake over TCP, or is NULL */
 };
 
 struct caller {
@@ -37,7 +37,7 @@ struct caller {
 	uint64_t arrival;
 	void (*admit)(int fd);
 	struct rdmux_conn conn;
-	struct rdmux_greeting greeting;
+	struct rdmux_handshake handshake;
 };
 
 static struct rdmux_list callers = RDMUX_LIST_INIT(callers); /* oldest first */
@@ -66,7 +66,7 @@ static void caller_expired(struct rdmux_timer *timer)
 static void caller_ready(struct rdmux_watch *watch, uint32_t events)
 {
 	struct caller *caller = rdmux_container_of(watch, struct caller, watch);
-	int err = rdmux_greeting_advance(&caller->greeting, &caller->conn);
+	int err = rdmux_handshake_advance(&caller->handshake, &caller->conn);
 	char host[INET6_ADDRSTRLEN];
 
 	if (err == -EAGAIN) {
@@ -81,7 +81,7 @@ static void caller_ready(struct rdmux_watch *watch, uint32_t events)
 	/* Calls for other names and fabrics are routine: they are probing. */
 	if (err == -EACCES || err == -EPROTONOSUPPORT)
 		rdmux_explain("refused a look-up from %s: %s",
-			      rdmux_host_text(&caller->greeting.other.host, host),
+			      rdmux_host_text(&caller->handshake.other.host, host),
 			      caller->conn.why);
 	caller_free(caller);
 }
@@ -99,11 +99,11 @@ static bool make_room_for_caller(void)
 	return true;
 }
 
-static int answer_locally(struct rdmux_door *door)
+static int answer_locally(struct rdmux_acceptor *acceptor)
 {
 	const struct rdmux_address *self = &rdmux_engine_identity()->address;
 	pid_t pid;
-	int fd = rdmux_local_accept(door->watch.fd, &pid);
+	int fd = rdmux_local_accept(acceptor->watch.fd, &pid);
 
 	if (fd < 0)
 		return fd;
@@ -112,15 +112,16 @@ static int answer_locally(struct rdmux_door *door)
 	return 0;
 }
 
-static int answer_over_tcp(struct rdmux_door *door)
+static int answer_over_tcp(struct rdmux_acceptor *acceptor)
 {
 	struct rdmux_address from = { 0 };
-	int fd = make_room_for_caller() ? rdmux_socket_accept(door->watch.fd, &from.host) : -EBUSY;
+	int fd = make_room_for_caller() ? rdmux_socket_accept(acceptor->watch.fd, &from.host)
+					: -EBUSY;
 
 	if (fd < 0)
 		return fd;
 
-	const struct rdmux_name *name = rdmux_container_of(door, struct rdmux_name, tcp);
+	const struct rdmux_name *name = rdmux_container_of(acceptor, struct rdmux_name, tcp);
 	struct caller *caller = calloc(1, sizeof(*caller));
 
 	if (!caller)
@@ -133,8 +134,8 @@ static int answer_over_tcp(struct rdmux_door *door)
 	caller->conn.fd = fd;
 	caller->arrival = rdmux_now();
 	caller->admit = name->admit;
-	rdmux_greeting_init(&caller->greeting, rdmux_engine_identity(), name->subject, &from,
-			    false);
+	rdmux_handshake_init(&caller->handshake, rdmux_engine_identity(), name->subject, &from,
+			     false);
 	rdmux_timer_init(&caller->timeout, caller_expired);
 	rdmux_timer_start(&caller->timeout, CALLER_TIMEOUT);
 	rdmux_list_append(&callers, &caller->node);
@@ -160,19 +161,19 @@ static int take_port(struct rdmux_name *name, uint32_t space, bool is_only_choic
 
 	name->subject = rdmux_name_subject(space, name->port);
 
-	int err = rdmux_door_open(&name->local,
-				  rdmux_local_listen(rdmux_name_socket(name->subject, text)));
+	int err = rdmux_acceptor_open(&name->local,
+				      rdmux_local_listen(rdmux_name_socket(name->subject, text)));
 
 	if (err || !(rdmux_settings()->listen || name->admit))
 		return err;
-	err = rdmux_door_open(&name->tcp, listen_on_tcp(name->subject));
+	err = rdmux_acceptor_open(&name->tcp, listen_on_tcp(name->subject));
 	if (err == -EADDRINUSE && is_only_choice)
 		rdmux_explain(
 			"cannot offer port %u to other hosts: all %u TCP ports that could stand "
 			"for it are taken",
 			name->port, RDMUX_NAME_PROBES);
 	if (err)
-		rdmux_door_close(&name->local);
+		rdmux_acceptor_close(&name->local);
 	return err;
 }
 
@@ -227,7 +228,7 @@ uint16_t rdmux_name_port(const struct rdmux_name *name)
 
 void rdmux_name_unbind(struct rdmux_name *name)
 {
-	rdmux_door_close(&name->tcp);
-	rdmux_door_close(&name->local);
+	rdmux_acceptor_close(&name->tcp);
+	rdmux_acceptor_close(&name->local);
 	free(name);
 }

@@ -12,7 +12,7 @@
 #include "net/local.h"
 #include "net/name.h"
 #include "net/name_places.h"
-#include "net/tcp/greeting.h"
+#include "net/tcp/handshake.h"
 #include "runtime/engine.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
@@ -31,7 +31,7 @@ struct probe {
 	struct rdmux_lookup *lookup;
 	struct rdmux_watch watch; /* its fd is -1 while closed */
 	struct rdmux_conn conn;
-	struct rdmux_greeting greeting;
+	struct rdmux_handshake handshake;
 	struct rdmux_silence silence;
 };
 
@@ -42,7 +42,7 @@ struct rdmux_lookup {
 	struct rdmux_timer timer;
 	struct rdmux_list node;   /* among those that wait */
 	uint64_t turn, turn_ends; /* the second is 0 unless it runs */
-	uint64_t incarnation;
+	uint64_t generation;
 	unsigned started;
 	bool keeps_socket;
 	const char *refusal; /* of a probe that might have been the holder */
@@ -108,7 +108,7 @@ static void stop(struct rdmux_lookup *lookup)
 	}
 	rdmux_timer_stop(&lookup->timer);
 	rdmux_list_remove(&lookup->node);
-	running -= lookup->turn_ends && lookup->incarnation == rdmux_engine_identity()->incarnation;
+	running -= lookup->turn_ends && lookup->generation == rdmux_engine_identity()->generation;
 	lookup->turn_ends = 0;
 	lookup->started = 0;
 }
@@ -197,8 +197,8 @@ static void remote_advance(struct rdmux_lookup *lookup)
 		if (err)
 			fail(lookup, is_unreachable(err) ? -EHOSTUNREACH : err, strerror(-err));
 		else
-			rdmux_greeting_init(&probe->greeting, rdmux_engine_identity(),
-					    lookup->subject, &lookup->target, true);
+			rdmux_handshake_init(&probe->handshake, rdmux_engine_identity(),
+					     lookup->subject, &lookup->target, true);
 		return;
 	}
 	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++)
@@ -211,7 +211,7 @@ static void remote_ready(struct rdmux_watch *watch, uint32_t events)
 {
 	struct probe *probe = rdmux_container_of(watch, struct probe, watch);
 	struct rdmux_lookup *lookup = probe->lookup;
-	int err = rdmux_greeting_advance(&probe->greeting, &probe->conn);
+	int err = rdmux_handshake_advance(&probe->handshake, &probe->conn);
 
 	if (!err) {
 		if (lookup->keeps_socket) {
@@ -296,7 +296,7 @@ static int begin(struct rdmux_resolver *resolver, const struct in6_addr *host, u
 	lookup->subject = subject;
 	lookup->keeps_socket = keeps_socket;
 	lookup->turn = local ? FIRST_LOCAL_TURN : FIRST_REMOTE_TURN;
-	lookup->incarnation = rdmux_engine_identity()->incarnation;
+	lookup->generation = rdmux_engine_identity()->generation;
 	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++) {
 		lookup->probes[i].lookup = lookup;
 		lookup->probes[i].watch.fd = -1;

@@ -11,14 +11,14 @@ rdmux_add_library(rdmux_ofi FILE librdmux-fi.so VERSION_SCRIPT librdmux-fi.map
 	calls/atomic.c
 	calls/messages.c
 	calls/rma.c
-	data/arrival.c
+	data/target.c
 	data/check.c
 	data/datagram.c
 	data/operation.c
 	data/peer.c
 	data/receive.c
 	data/status.c
-	data/transfer.c
+	data/rendezvous.c
 	data/transmit.c
 	data/trigger.c
 	domain/av.c

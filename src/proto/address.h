@@ -22,7 +22,7 @@ struct rdmux_address {
 /* Tells a process from those that held its slot before. */
 struct rdmux_identity {
 	struct rdmux_address address;
-	uint64_t incarnation;
+	uint64_t generation;
 };
 
 static inline int rdmux_address_compare(const struct rdmux_address *a,

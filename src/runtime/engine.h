@@ -17,7 +17,7 @@
 #include "proto/counters.h"
 #include "util/lock.h"
 
-/* Who we are, once started. The incarnation is 0 in a child of fork that has not started. */
+/* Who we are, once started. The generation is 0 in a child of fork that has not started. */
 RDMUX_API const struct rdmux_identity *rdmux_engine_identity(void);
 /* For starting and stopping. */
 extern struct rdmux_identity rdmux_self;

@@ -7,7 +7,7 @@
 #include "util/log.h"
 #include "util/settings.h"
 
-#define PATIENCE_SECONDS 30
+#define TIMEOUT_SECONDS 30
 
 /* The host exists, and so does the node that we are. */
 static bool node_exists(unsigned node)
@@ -54,7 +54,7 @@ static void end_attempt(const struct rdmux_scif_call *call, int err)
 	if (err)
 		rdmux_status_error(endpoint->shown, strerrordesc_np(-err));
 	else
-		rdmux_dedicated_show(endpoint->link, endpoint->shown);
+		rdmux_stream_show(endpoint->link, endpoint->shown);
 	endpoint->state = err ? RDMUX_SCIF_IDLE : RDMUX_SCIF_CONNECTED;
 	rdmux_scif_show(endpoint);
 }
@@ -72,7 +72,7 @@ void rdmux_scif_settle(const struct rdmux_scif_call *call)
 	if (err == -EAGAIN && rdmux_now() >= endpoint->deadline) {
 		rdmux_explain(
 			"scif_connect: port %u of node %u did not call scif_accept within %d s",
-			endpoint->target.port, endpoint->target.node, PATIENCE_SECONDS);
+			endpoint->target.port, endpoint->target.node, TIMEOUT_SECONDS);
 		rdmux_port_withdraw(&endpoint->port, call->fd);
 		err = -ENODEV;
 	}
@@ -98,7 +98,7 @@ int rdmux_scif_need_peer(const struct rdmux_scif_call *call)
 	int err = rdmux_scif_need_link(call);
 
 	if (!err)
-		err = rdmux_dedicated_check(call->endpoint->link, call->fd);
+		err = rdmux_stream_check(call->endpoint->link, call->fd);
 	if (err == -ECONNRESET)
 		rdmux_explain(RDMUX_SCIF_PEER_GONE, call->fd);
 	return err;
@@ -107,7 +107,7 @@ int rdmux_scif_need_peer(const struct rdmux_scif_call *call)
 bool rdmux_scif_is_disconnected(const struct rdmux_scif_call *call)
 {
 	return call->endpoint->state == RDMUX_SCIF_CONNECTED &&
-	       rdmux_dedicated_check(call->endpoint->link, call->fd);
+	       rdmux_stream_check(call->endpoint->link, call->fd);
 }
 
 static int begin_attempt(const struct rdmux_scif_call *call, const struct scif_portID *target)
@@ -118,7 +118,7 @@ static int begin_attempt(const struct rdmux_scif_call *call, const struct scif_p
 	if (port < 0)
 		return port;
 	endpoint->target = (struct rdmux_port_id){ .node = target->node, .port = target->port };
-	endpoint->deadline = rdmux_now() + PATIENCE_SECONDS * RDMUX_SECOND;
+	endpoint->deadline = rdmux_now() + TIMEOUT_SECONDS * RDMUX_SECOND;
 
 	int err = rdmux_port_call(&endpoint->port, call->fd,
 				  &rdmux_settings()->nodes[target->node].host, endpoint->target);

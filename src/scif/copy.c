@@ -227,7 +227,7 @@ static int need_peer_quickly(const struct rdmux_scif_call *call)
 {
 	int err = rdmux_scif_need_link(call);
 
-	return err ? err : rdmux_dedicated_check_quickly(call->endpoint->link, call->fd);
+	return err ? err : rdmux_stream_check_quickly(call->endpoint->link, call->fd);
 }
 
 static int run(scif_epd_t epd, const struct copy *copy)

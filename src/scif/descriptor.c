@@ -138,7 +138,7 @@ static void attach_if_copy(int fd)
 		slot && slot->endpoint ? NULL : endpoint_with(inode_of(fd));
 
 	if (!endpoint || endpoint->descriptors ||
-	    (endpoint->link && rdmux_dedicated_is_lingering(endpoint->link, fd)))
+	    (endpoint->link && rdmux_stream_is_lingering(endpoint->link, fd)))
 		return;
 	if (!attach(endpoint, fd) && endpoint->state == RDMUX_SCIF_LISTENING)
 		rdmux_port_advertise(&endpoint->port);
@@ -169,7 +169,7 @@ static void detach(struct rdmux_scif_slot *slot)
 		endpoint->descriptors++;
 	slot->endpoint = NULL;
 	if (endpoint->state == RDMUX_SCIF_CONNECTED)
-		rdmux_dedicated_note_close(endpoint->link);
+		rdmux_stream_note_close(endpoint->link);
 	if (!--endpoint->descriptors)
 		rdmux_list_append(&adrift, &endpoint->node);
 }
@@ -267,7 +267,7 @@ int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
 	if (!err) {
 		struct rdmux_scif_slot *slot = slot_of(fd);
 
-		if (slot->endpoint->shown_by != rdmux_engine_identity()->incarnation)
+		if (slot->endpoint->shown_by != rdmux_engine_identity()->generation)
 			rdmux_scif_show(slot->endpoint);
 		slot->state++;
 		*call = (struct rdmux_scif_call){ .endpoint = slot->endpoint,
@@ -310,7 +310,7 @@ int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
 		   call->endpoint->link) {
 		/* If it was injected, this makes it true, for the peer as well. */
 		shutdown(call->fd, SHUT_RDWR);
-		rdmux_dedicated_note_close(call->endpoint->link);
+		rdmux_stream_note_close(call->endpoint->link);
 	}
 	rdmux_scif_unlock();
 	return err;
@@ -345,7 +345,7 @@ static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot, int fd)
 		bool is_open = has_inode(endpoint, inode_of(fd));
 
 		if (is_open && endpoint->link)
-			rdmux_dedicated_prepare_close(endpoint->link, fd);
+			rdmux_stream_prepare_close(endpoint->link, fd);
 		if (endpoint->descriptors == 1)
 			rdmux_port_unadvertise(&endpoint->port);
 

@@ -36,7 +36,7 @@ void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint)
 	if (endpoint->space)
 		rdmux_scif_space_destroy(endpoint->space);
 	if (endpoint->link)
-		rdmux_dedicated_free(endpoint->link);
+		rdmux_stream_free(endpoint->link);
 	rdmux_status_endpoint_close(endpoint->shown);
 	pthread_mutex_destroy(&endpoint->lock);
 	rdmux_object_gone(endpoint);
@@ -57,7 +57,7 @@ void rdmux_scif_show(struct rdmux_scif_endpoint *endpoint)
 
 	if (!endpoint->shown)
 		endpoint->shown = rdmux_status_endpoint_open();
-	endpoint->shown_by = rdmux_engine_identity()->incarnation;
+	endpoint->shown_by = rdmux_engine_identity()->generation;
 	rdmux_status_text(description.state, "%s",
 			  state == RDMUX_SCIF_IDLE && id.port ? "bound" : states[state]);
 	if (id.port)
@@ -66,7 +66,7 @@ void rdmux_scif_show(struct rdmux_scif_endpoint *endpoint)
 		rdmux_status_text(description.peer, "%u:%u", endpoint->target.node,
 				  endpoint->target.port);
 	if (state == RDMUX_SCIF_CONNECTED)
-		rdmux_dedicated_show(endpoint->link, endpoint->shown);
+		rdmux_stream_show(endpoint->link, endpoint->shown);
 	rdmux_status_describe(endpoint->shown, &description);
 }
 

@@ -35,7 +35,7 @@ enum rdmux_scif_state {
 
 struct rdmux_scif_endpoint {
 	_Atomic enum rdmux_scif_state state;
-	struct rdmux_dedicated *link;
+	struct rdmux_stream *link;
 	struct rdmux_port port;
 
 	/* Connecting. */
@@ -53,7 +53,7 @@ struct rdmux_scif_endpoint {
 	struct rdmux_scif_remote *remote;
 
 	struct rdmux_status_endpoint *shown;
-	uint64_t shown_by; /* the incarnation, which fork changes */
+	uint64_t shown_by; /* the generation, which fork changes */
 
 	/* The table's own. */
 	struct rdmux_list node;        /* among those that have no descriptor that we know of */

@@ -38,7 +38,7 @@ int scif_listen(scif_epd_t epd, int backlog)
 }
 
 static int take_caller(int listener, bool block, struct rdmux_port_id *caller,
-		       struct rdmux_dedicated **link)
+		       struct rdmux_stream **link)
 {
 	for (;;) {
 		int fd = rdmux_port_accept(listener, caller, link);
@@ -74,7 +74,7 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 	if (!endpoint)
 		return -ENOMEM;
 
-	struct rdmux_dedicated *link;
+	struct rdmux_stream *link;
 	int fd = take_caller(call->fd, block, &endpoint->target, &link);
 
 	if (fd < 0) {

@@ -126,7 +126,7 @@ static int64_t map(const struct rdmux_scif_call *call, void *argument)
 
 	if (err)
 		return err;
-	if (rdmux_dedicated_is_tcp(call->endpoint->link))
+	if (rdmux_stream_is_tcp(call->endpoint->link))
 		err = -EXDEV;
 	pthread_mutex_lock(&call->endpoint->lock);
 	err = err ? err : map_windows(call->endpoint, mapping);

@@ -11,8 +11,8 @@ _Static_assert(SCIF_SEND_BLOCK == SCIF_RECV_BLOCK, "one check serves both");
 
 static RDMUX_COLD int meet_faults(const struct rdmux_scif_call *call, bool sending)
 {
-	struct rdmux_dedicated_owner peer;
-	bool known = rdmux_dedicated_peer(call->endpoint->link, &peer);
+	struct rdmux_stream_owner peer;
+	bool known = rdmux_stream_peer(call->endpoint->link, &peer);
 
 	if (!rdmux_fault_ends_stream(known ? &peer.address : NULL, sending))
 		return 0;
@@ -48,10 +48,10 @@ static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bo
 		return rdmux_scif_result(result, before);
 	if (length && !(result = check(&call, bytes, length, flags)) &&
 	    !(rdmux_hooked_for(RDMUX_HOOK_FAULT) && (result = meet_faults(&call, sending)))) {
-		struct rdmux_dedicated *link = call.endpoint->link;
+		struct rdmux_stream *link = call.endpoint->link;
 
-		result = sending ? rdmux_dedicated_send(link, epd, bytes, length, flags)
-				 : rdmux_dedicated_receive(link, epd, bytes, length, flags);
+		result = sending ? rdmux_stream_send(link, epd, bytes, length, flags)
+				 : rdmux_stream_receive(link, epd, bytes, length, flags);
 	}
 	if (result < 0)
 		result = rdmux_scif_explain_failure(&call, result);

@@ -37,19 +37,19 @@ void rdmux_scif_remote_destroy(struct rdmux_scif_remote *remote)
 
 static RDMUX_COLD int create(struct rdmux_scif_endpoint *endpoint)
 {
-	struct rdmux_dedicated_owner owner;
+	struct rdmux_stream_owner owner;
 
 	if (endpoint->remote)
 		rdmux_scif_remote_destroy(endpoint->remote);
 	endpoint->remote = NULL;
-	if (!rdmux_dedicated_peer(endpoint->link, &owner))
+	if (!rdmux_stream_peer(endpoint->link, &owner))
 		return -ENXIO;
 
 	struct rdmux_scif_remote *remote = calloc(1, sizeof(*remote));
 
 	if (!remote)
 		return -ENOMEM;
-	remote->incarnation = rdmux_engine_identity()->incarnation;
+	remote->generation = rdmux_engine_identity()->generation;
 	remote->token = owner.token;
 	remote->channel = (struct rdmux_channel){
 		.ops = &channel_ops,
@@ -68,7 +68,7 @@ int rdmux_scif_remote_reach(struct rdmux_scif_endpoint *endpoint)
 {
 	const struct rdmux_scif_remote *remote = endpoint->remote;
 
-	if (rdmux_likely(remote && remote->incarnation == rdmux_engine_identity()->incarnation))
+	if (rdmux_likely(remote && remote->generation == rdmux_engine_identity()->generation))
 		return 0;
 	return create(endpoint);
 }

@@ -14,7 +14,7 @@
 
 struct rdmux_scif_remote {
 	struct rdmux_scif_ranges known; /* windows that the peer had when we asked */
-	uint64_t incarnation, token;
+	uint64_t generation, token;
 	struct rdmux_lock lock;
 	struct rdmux_channel channel;
 	atomic_uint pending;           /* requests */

@@ -89,16 +89,16 @@ static int open_door(struct rdmux_scif_space *space, uint64_t token)
 	return err;
 }
 
-int rdmux_scif_space_create(struct rdmux_dedicated *link, struct rdmux_scif_space **space_out)
+int rdmux_scif_space_create(struct rdmux_stream *link, struct rdmux_scif_space **space_out)
 {
-	struct rdmux_dedicated_owner owner = { .address = rdmux_engine_identity()->address };
+	struct rdmux_stream_owner owner = { .address = rdmux_engine_identity()->address };
 	struct rdmux_scif_space *space = calloc(1, sizeof(*space));
 
 	if (!space || getrandom(&owner.token, sizeof(owner.token), 0) < 0) {
 		free(space);
 		return -ENOMEM;
 	}
-	space->incarnation = rdmux_engine_identity()->incarnation;
+	space->generation = rdmux_engine_identity()->generation;
 	space->last_key = RDMUX_SCIF_ANSWER_KEY;
 	space->first_unchosen = RDMUX_SCIF_CHOSEN_OFFSETS;
 	rdmux_engine_lock();
@@ -111,7 +111,7 @@ int rdmux_scif_space_create(struct rdmux_dedicated *link, struct rdmux_scif_spac
 		return -ENOMEM;
 	}
 	owner.endpoint = space->door.number;
-	err = rdmux_dedicated_own(link, &owner);
+	err = rdmux_stream_own(link, &owner);
 	if (err)
 		rdmux_scif_space_destroy(space);
 	else
@@ -121,7 +121,7 @@ int rdmux_scif_space_create(struct rdmux_dedicated *link, struct rdmux_scif_spac
 
 bool rdmux_scif_space_is_ours(const struct rdmux_scif_space *space)
 {
-	return space->incarnation == rdmux_engine_identity()->incarnation;
+	return space->generation == rdmux_engine_identity()->generation;
 }
 
 static void window_free(struct rdmux_scif_window *window)

@@ -12,7 +12,7 @@
 #include "core/endpoint.h"
 #include "scif/directory.h"
 #include "scif/ranges.h"
-#include "scif/stream/dedicated.h"
+#include "scif/stream/stream.h"
 
 /* Fixed offsets lie below this, and chosen ones from here on. */
 #define RDMUX_SCIF_CHOSEN_OFFSETS (UINT64_C(1) << 62)
@@ -28,14 +28,14 @@ struct rdmux_scif_space {
 	size_t lingering_looked_at;
 	uint64_t first_unchosen; /* no offset that we would choose is free below this */
 	uint64_t last_key;
-	uint64_t incarnation;
+	uint64_t generation;
 	struct rdmux_endpoint door;
 	struct rdmux_region answer_region;
 	struct rdmux_scif_answer answer;
 };
 
 /* Makes this process the owner of its end of @link. -EBUSY if another is. */
-int rdmux_scif_space_create(struct rdmux_dedicated *link, struct rdmux_scif_space **space_out);
+int rdmux_scif_space_create(struct rdmux_stream *link, struct rdmux_scif_space **space_out);
 void rdmux_scif_space_destroy(struct rdmux_scif_space *space);
 bool rdmux_scif_space_is_ours(const struct rdmux_scif_space *space);
 

@@ -70,7 +70,7 @@ class Strangers:
             self.assertEqual(wire.receive(connection, 100), bytes(wire.PROOF_BYTES))
 
     def test_an_impossible_identity_is_dropped(self):
-        for fields in ({"slot": 1024}, {"incarnation": 0}):
+        for fields in ({"slot": 1024}, {"generation": 0}):
             self.assert_dropped(self.say_hello(**fields)[0])
 
     def test_idle_callers_are_limited_in_number_and_keep_nobody_out(self):

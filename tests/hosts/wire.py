@@ -32,9 +32,9 @@ def default_key_file():
     return Path.home() / ".config/rdmux/default.key"
 
 
-def hello(version=3, subject=0, slot=0, incarnation=1, fabric=b"default"):
+def hello(version=3, subject=0, slot=0, generation=1, fabric=b"default"):
     return HELLO.pack(
-        b"rdmux", version, subject, incarnation, LOOPBACK, slot, os.urandom(32), fabric
+        b"rdmux", version, subject, generation, LOOPBACK, slot, os.urandom(32), fabric
     )
 
 

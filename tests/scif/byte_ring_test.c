@@ -1,4 +1,4 @@
-/* When the ring of a dedicated link touches its socket, with both ends driven by hand. */
+/* When the ring of a stream touches its socket, with both ends driven by hand. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>

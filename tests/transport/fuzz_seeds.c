@@ -12,7 +12,7 @@
 
 #include <cmocka.h>
 
-#include "net/tcp/greeting.h"
+#include "net/tcp/handshake.h"
 #include "proto/packet.h"
 #include "proto/reason.h"
 #include "transport/fuzz_wire.h"
@@ -157,12 +157,12 @@ static void append_answer(unsigned number)
 	}
 }
 
-static void append_greeting(void)
+static void append_handshake(void)
 {
 	struct rdmux_hello hello = {
 		.magic = "rdmux",
 		.version = htole16(mostly(RDMUX_WIRE_VERSION)),
-		.incarnation = mostly(1),
+		.generation = mostly(1),
 		.slot = mostly(0),
 		.fabric = "default",
 	};
@@ -176,7 +176,7 @@ static void make_input(void)
 	input[0] = one_in(10) ? FUZZ_STRANGER : one_in(3) ? FUZZ_ASKED : 0;
 	used = 1;
 	if (input[0] == FUZZ_STRANGER)
-		append_greeting();
+		append_handshake();
 	for (uint32_t i = 0; i < CONNECTIONS; i++)
 		append_open(1 + 2 * i);
 	for (unsigned left = 1 + random() % MOST_PACKETS, answers = 0; left; left--) {

@@ -145,7 +145,7 @@ static void set_up(void)
 	require(!rdmux_engine_start());
 	peer = *rdmux_engine_identity();
 	peer.address.slot ^= 1;
-	peer.incarnation = ~peer.incarnation;
+	peer.generation = ~peer.generation;
 
 	struct rdmux_qpc qpc = {
 		.token = FUZZ_TOKEN,
@@ -178,11 +178,11 @@ static short await(int fd, short events)
 	return wanted.revents;
 }
 
-static void greet(struct rdmux_conn *conn)
+static void shake_hands(struct rdmux_conn *conn)
 {
 	int err;
 
-	while ((err = conn->ops->greet(conn)) == -EAGAIN)
+	while ((err = conn->ops->handshake(conn)) == -EAGAIN)
 		await(conn->fd, conn->events);
 	require(!err);
 
@@ -278,7 +278,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
 {
 	struct rdmux_conn *conn;
 
-	if (!peer.incarnation)
+	if (!peer.generation)
 		set_up();
 	if (!length)
 		return 0;
@@ -287,7 +287,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
 
 	require(!rdmux_tcp_dial(&peer, &rdmux_engine_identity()->address, &conn));
 	if (!(input[0] & FUZZ_STRANGER))
-		greet(conn);
+		shake_hands(conn);
 	if (asked)
 		ask_peer(conn->fd);
 	converse(conn->fd, input + 1, length - 1);

@@ -7,7 +7,7 @@
 
 /* Bits of an input's first byte. The other bytes go to the socket as they are. */
 enum fuzz_mode {
-	FUZZ_STRANGER = 1 << 0, /* in place of the greeting, and not after it */
+	FUZZ_STRANGER = 1 << 0, /* in place of the handshake, and not after it */
 	FUZZ_ASKED = 1 << 1, /* the engine has a read, an atomic and a send in flight to the peer */
 };
 

@@ -43,17 +43,17 @@ static void call(struct ends *ends, const char *host)
 }
 
 /* Greets from both ends in turn, until the caller has its result. */
-static int greet(struct ends *ends)
+static int shake_hands(struct ends *ends)
 {
 	for (;;) {
 		await(ends->from->fd, ends->from->events);
 
-		int err = ends->from->ops->greet(ends->from);
+		int err = ends->from->ops->handshake(ends->from);
 
 		if (err != -EAGAIN)
 			return err;
 		await(ends->to->fd, ends->to->events);
-		err = ends->to->ops->greet(ends->to);
+		err = ends->to->ops->handshake(ends->to);
 		assert_true(!err || err == -EAGAIN);
 	}
 }
@@ -65,7 +65,7 @@ static int connect_on(void **state, const char *host)
 	*state = ends;
 	call(ends, host);
 	assert_int_equal(rdmux_tcp_accept(&ends->answerer, ends->listener, &ends->to), 0);
-	return greet(ends);
+	return shake_hands(ends);
 }
 
 static int connect_ipv4(void **state)
@@ -180,7 +180,7 @@ static unsigned send_until_full(struct ends *ends)
 static void expect_identity(const struct rdmux_identity *got, const struct rdmux_identity *wanted)
 {
 	assert_int_equal(rdmux_address_compare(&got->address, &wanted->address), 0);
-	assert_int_equal(got->incarnation, wanted->incarnation);
+	assert_int_equal(got->generation, wanted->generation);
 }
 
 static void each_end_learns_who_the_other_is(void **state)
@@ -308,7 +308,7 @@ static void another_slot_than_the_one_called_is_refused(void **state)
 	call(ends, "::ffff:127.0.0.1");
 	ends->answerer.address.slot--;
 	assert_int_equal(rdmux_tcp_accept(&ends->answerer, ends->listener, &ends->to), 0);
-	assert_int_equal(greet(ends), -ENXIO);
+	assert_int_equal(shake_hands(ends), -ENXIO);
 	assert_non_null(strstr(ends->from->why, "answered instead"));
 }
 

@@ -15,13 +15,13 @@
 /* A program whose peers do write to its send buffers pays for a probation only this often. */
 #define DOUBT_INTERVAL RDMUX_SECOND
 /* A peer that is stopped in the middle of a copy is not waited for. */
-#define GUARD_PATIENCE (100 * RDMUX_MILLISECOND)
+#define GUARD_TIMEOUT (100 * RDMUX_MILLISECOND)
 
 struct rdmux_registration {
 	struct rdmux_region *region;
 	struct rdmux_span pages;
 	struct rdmux_call call;
-	uint64_t locked_in; /* the incarnation, since a child inherits no lock; or 0 */
+	uint64_t locked_in; /* the generation, since a child inherits no lock; or 0 */
 	bool keep_lock;     /* the program had locked the pages itself */
 	bool replaced;      /* found so before a later registration locked them again */
 	bool unmapped;
@@ -72,7 +72,7 @@ static bool ends_are_locked(struct rdmux_span pages)
 static bool holds_lock(const struct rdmux_registration *registration)
 {
 	return registration->locked_in && !registration->replaced &&
-	       registration->locked_in == rdmux_engine_identity()->incarnation;
+	       registration->locked_in == rdmux_engine_identity()->generation;
 }
 
 static bool is_intact(const struct rdmux_registration *registration, struct rdmux_span pages)
@@ -87,7 +87,7 @@ static void lock_pages(struct rdmux_registration *registration)
 {
 	bool locked = !rdmux_move_lock(registration->pages) && ends_are_locked(registration->pages);
 
-	registration->locked_in = locked ? rdmux_engine_identity()->incarnation : 0;
+	registration->locked_in = locked ? rdmux_engine_identity()->generation : 0;
 }
 
 static struct rdmux_span overlap(struct rdmux_span a, struct rdmux_span b)
@@ -147,7 +147,7 @@ static void excuse_direct_writes(const struct rdmux_region *region)
 static void guard(struct rdmux_registration *registration)
 {
 	struct rdmux_region *region = registration->region;
-	uint64_t deadline = rdmux_now() + GUARD_PATIENCE;
+	uint64_t deadline = rdmux_now() + GUARD_TIMEOUT;
 
 	excuse_direct_writes(region);
 	rdmux_timer_stop(&registration->audit);
@@ -204,7 +204,7 @@ void rdmux_registration_close(struct rdmux_region *region)
 	excuse_direct_writes(region);
 	rdmux_timer_stop(&registration->audit);
 	rdmux_list_remove(&registration->node);
-	if (registration->locked_in == rdmux_engine_identity()->incarnation &&
+	if (registration->locked_in == rdmux_engine_identity()->generation &&
 	    !registration->keep_lock)
 		unlock_pages(registration);
 	region->registration = NULL;

@@ -5,7 +5,7 @@
 #include "runtime/engine.h"
 #include "util/clock.h"
 
-#define PEER_PATIENCE (100 * RDMUX_MILLISECOND)
+#define PEER_TIMEOUT (100 * RDMUX_MILLISECOND)
 /* After a pause this long, the next lets those who waited for the lock wake up and have a turn. */
 #define LONG_PAUSE RDMUX_MILLISECOND
 #define TURN_OF_OTHERS (200 * RDMUX_MICROSECOND)
@@ -27,7 +27,7 @@ bool rdmux_pause_begin(void)
 	began = rdmux_now();
 	tell_peers(true);
 	for (unsigned round = 0; rdmux_upcalls.peers_use(RDMUX_MARK_CMA, RDMUX_MARK_CMA); round++) {
-		if (rdmux_now() - began > PEER_PATIENCE) {
+		if (rdmux_now() - began > PEER_TIMEOUT) {
 			rdmux_pause_end();
 			return false;
 		}

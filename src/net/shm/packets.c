@@ -165,7 +165,7 @@ static void ready(struct rdmux_conn *conn, uint32_t events)
 }
 
 const struct rdmux_conn_ops rdmux_shm_ops = {
-	.greet = rdmux_shm_greet,
+	.handshake = rdmux_shm_handshake,
 	.reserve = reserve,
 	.commit = commit,
 	.peek = peek,

@@ -42,7 +42,7 @@ struct rdmux_shm_conn {
 	uint32_t unshown; /* bytes that have been consumed since the peer was told */
 	bool hung_up;
 
-	/* The greeting. */
+	/* The handshake. */
 	const struct rdmux_shm_self *self;
 	struct rdmux_shm_segment *segment;
 	int segment_fd, pool_fd;
@@ -58,7 +58,7 @@ static inline struct rdmux_shm_conn *rdmux_shm_conn(struct rdmux_conn *conn)
 
 extern const struct rdmux_conn_ops rdmux_shm_ops;
 
-int rdmux_shm_greet(struct rdmux_conn *conn);
+int rdmux_shm_handshake(struct rdmux_conn *conn);
 void rdmux_shm_close(struct rdmux_conn *conn, bool inherited);
 
 #endif

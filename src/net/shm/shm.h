@@ -1,6 +1,6 @@
 /*
  * shm.h: connections within a host. Packets go through two rings in shared memory; an abstract
- * Unix socket carries the greeting, wakes a sleeper and, by hanging up, reports a death.
+ * Unix socket carries the handshake, wakes a sleeper and, by hanging up, reports a death.
  *
  * Trust: both ends check that the other belongs to the same user.
  */
@@ -28,7 +28,7 @@ struct rdmux_shm_annexes {
 	uint32_t ours, theirs;
 };
 
-/* What a greeted connection has besides packets. */
+/* What an open connection has besides packets. */
 struct rdmux_shm_extras {
 	pid_t pid; /* 0 if the peer is in a PID namespace out of our sight */
 	int attachments[RDMUX_SHM_ATTACHMENTS]; /* the caller's to close */
@@ -41,7 +41,7 @@ struct rdmux_shm_extras {
 int rdmux_shm_listen(uint16_t slot);
 
 /*
- * Both give a connection that has yet to be greeted, whose peer will ring @bit of our doorbell.
+ * Both give a connection that awaits its handshake, whose peer will ring @bit of our doorbell.
  * Accepting returns -EAGAIN if none waits.
  */
 int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bit,
@@ -52,7 +52,7 @@ int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned b
 /* The peer's annex, which a dialer has from the start. */
 uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn);
 
-/* Once, after the greeting. */
+/* Once, after the handshake. */
 void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras);
 
 /* These two are safe from any thread. Ring after a fence; the number comes from the peer. */

@@ -36,14 +36,14 @@ static uint32_t length_at(const uint8_t *bytes)
 	return prefix_at(bytes) % (UINT32_C(1) << RDMUX_STREAM_LENGTH_BITS);
 }
 
-static size_t buffered(const struct rdmux_stream_input *input)
+static size_t buffered(const struct rdmux_tcp_input *input)
 {
 	return input->end - input->start;
 }
 
-static bool is_between_packets(const struct rdmux_stream *stream)
+static bool is_between_packets(const struct rdmux_tcp *stream)
 {
-	const struct rdmux_stream_delayed *delayed = &stream->delayed;
+	const struct rdmux_tcp_delayed *delayed = &stream->delayed;
 
 	if (delayed->holding)
 		return delayed->next_packet == delayed->end;
@@ -51,7 +51,7 @@ static bool is_between_packets(const struct rdmux_stream *stream)
 }
 
 /* After a quiet spell: 1 if the bytes that wait came late, 0 if not, or the error of a read. */
-static RDMUX_APART int came_late(struct rdmux_stream *stream)
+static RDMUX_APART int came_late(struct rdmux_tcp *stream)
 {
 	uint8_t prefix[RDMUX_STREAM_PREFIX];
 	long got = rdmux_socket_result(syscall(SYS_recvfrom, stream->conn.fd, prefix,
@@ -69,7 +69,7 @@ static RDMUX_APART int came_late(struct rdmux_stream *stream)
 	return stream->delayed.heard_at > expected + LATE;
 }
 
-static int make_room(struct rdmux_stream_delayed *delayed)
+static int make_room(struct rdmux_tcp_delayed *delayed)
 {
 	if (delayed->room - delayed->end >= RDMUX_STREAM_BATCH)
 		return 0;
@@ -85,10 +85,10 @@ static int make_room(struct rdmux_stream_delayed *delayed)
 }
 
 /* The start of a packet, which is all that the input can have left, moves over. */
-static RDMUX_COLD int begin_holding(struct rdmux_stream *stream)
+static RDMUX_COLD int begin_holding(struct rdmux_tcp *stream)
 {
-	struct rdmux_stream_delayed *delayed = &stream->delayed;
-	struct rdmux_stream_input *input = &stream->input;
+	struct rdmux_tcp_delayed *delayed = &stream->delayed;
+	struct rdmux_tcp_input *input = &stream->input;
 	int err = make_room(delayed);
 
 	if (err)
@@ -101,9 +101,9 @@ static RDMUX_COLD int begin_holding(struct rdmux_stream *stream)
 	return -EAGAIN;
 }
 
-static ssize_t read_socket(struct rdmux_stream *stream, struct iovec *into, unsigned count)
+static ssize_t read_socket(struct rdmux_tcp *stream, struct iovec *into, unsigned count)
 {
-	struct rdmux_stream_delayed *delayed = &stream->delayed;
+	struct rdmux_tcp_delayed *delayed = &stream->delayed;
 	uint64_t now = rdmux_coarse_now();
 	bool quiet = now - delayed->heard_at >= LATE;
 	int late = quiet ? came_late(stream) : 0;
@@ -124,7 +124,7 @@ static ssize_t read_socket(struct rdmux_stream *stream, struct iovec *into, unsi
 	return got;
 }
 
-static RDMUX_COLD ssize_t read_held(struct rdmux_stream_delayed *delayed, const struct iovec *into,
+static RDMUX_COLD ssize_t read_held(struct rdmux_tcp_delayed *delayed, const struct iovec *into,
 				    unsigned count)
 {
 	size_t length = RDMUX_MIN(delayed->end - delayed->start, rdmux_iov_length(into, count));
@@ -135,13 +135,13 @@ static RDMUX_COLD ssize_t read_held(struct rdmux_stream_delayed *delayed, const 
 	delayed->start += length;
 	if (delayed->start == delayed->end) {
 		free(delayed->bytes);
-		*delayed = (struct rdmux_stream_delayed){ .heard_at = delayed->heard_at };
+		*delayed = (struct rdmux_tcp_delayed){ .heard_at = delayed->heard_at };
 	}
 	return length ? (ssize_t)length : -EAGAIN;
 }
 
 /* Reads as from the socket, except that late bytes are held and give -EAGAIN. */
-static ssize_t read_stream(struct rdmux_stream *stream, struct iovec *into, unsigned count)
+static ssize_t read_stream(struct rdmux_tcp *stream, struct iovec *into, unsigned count)
 {
 	if (rdmux_unlikely(stream->delayed.bytes))
 		return read_held(&stream->delayed, into, count);
@@ -149,7 +149,7 @@ static ssize_t read_stream(struct rdmux_stream *stream, struct iovec *into, unsi
 }
 
 /* Notes what has ended the connection, unless @result is -EAGAIN, and returns it. */
-static int read_failed(struct rdmux_stream *stream, int result)
+static int read_failed(struct rdmux_tcp *stream, int result)
 {
 	if (result == -EAGAIN)
 		return result;
@@ -170,9 +170,9 @@ static int read_failed(struct rdmux_stream *stream, int result)
 }
 
 /* Reads more into the buffer, which holds less than a packet's visible part. */
-static int fill(struct rdmux_stream *stream)
+static int fill(struct rdmux_tcp *stream)
 {
-	struct rdmux_stream_input *input = &stream->input;
+	struct rdmux_tcp_input *input = &stream->input;
 	size_t held = buffered(input);
 	size_t room = (input->after_large ? GLIMPSE : RDMUX_STREAM_BATCH) - held;
 
@@ -197,7 +197,7 @@ static bool is_packet_length(uint32_t length)
 	return length && length <= RDMUX_STREAM_PACKET_MAX;
 }
 
-static int check_length(struct rdmux_stream *stream, uint32_t length)
+static int check_length(struct rdmux_tcp *stream, uint32_t length)
 {
 	if (rdmux_likely(is_packet_length(length)))
 		return 0;
@@ -208,7 +208,7 @@ static int check_length(struct rdmux_stream *stream, uint32_t length)
 }
 
 /* Whether the buffer holds enough of the next packet to hand it out, or to refuse it. */
-static bool packet_is_visible(const struct rdmux_stream_input *input)
+static bool packet_is_visible(const struct rdmux_tcp_input *input)
 {
 	if (buffered(input) < RDMUX_STREAM_PREFIX)
 		return false;
@@ -219,9 +219,9 @@ static bool packet_is_visible(const struct rdmux_stream_input *input)
 	       !is_packet_length(length);
 }
 
-static int open_packet(struct rdmux_stream *stream)
+static int open_packet(struct rdmux_tcp *stream)
 {
-	struct rdmux_stream_input *input = &stream->input;
+	struct rdmux_tcp_input *input = &stream->input;
 
 	while (!packet_is_visible(input)) {
 		/* Asking again at once would only delay the packets that the last read brought. */
@@ -252,9 +252,9 @@ static int open_packet(struct rdmux_stream *stream)
 	return 0;
 }
 
-int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
+int rdmux_tcp_peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
 {
-	struct rdmux_stream *stream = rdmux_stream_of(conn);
+	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
 	int err = stream->input.packet.length ? 0 : open_packet(stream);
 
 	if (!err)
@@ -263,10 +263,10 @@ int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
 }
 
 /* Reads up to @length bytes @into place, and a glimpse of what follows into the empty buffer. */
-static ssize_t read_through(struct rdmux_stream *stream, const struct iovec *into, unsigned count,
+static ssize_t read_through(struct rdmux_tcp *stream, const struct iovec *into, unsigned count,
 			    size_t length)
 {
-	struct rdmux_stream_input *input = &stream->input;
+	struct rdmux_tcp_input *input = &stream->input;
 	size_t ahead = input->after_large ? GLIMPSE : RDMUX_STREAM_BATCH;
 	struct iovec list[RDMUX_CONN_IOV_MAX + 1];
 
@@ -289,10 +289,10 @@ static ssize_t read_through(struct rdmux_stream *stream, const struct iovec *int
 	return placed;
 }
 
-ssize_t rdmux_stream_pull(struct rdmux_conn *conn, const struct iovec *into, unsigned count)
+ssize_t rdmux_tcp_pull(struct rdmux_conn *conn, const struct iovec *into, unsigned count)
 {
-	struct rdmux_stream *stream = rdmux_stream_of(conn);
-	struct rdmux_stream_input *input = &stream->input;
+	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
+	struct rdmux_tcp_input *input = &stream->input;
 	size_t wanted = rdmux_iov_length(into, count);
 	ssize_t placed = 0;
 
@@ -310,15 +310,15 @@ ssize_t rdmux_stream_pull(struct rdmux_conn *conn, const struct iovec *into, uns
 	return placed + copied;
 }
 
-void rdmux_stream_consume(struct rdmux_conn *conn)
+void rdmux_tcp_consume(struct rdmux_conn *conn)
 {
-	rdmux_stream_of(conn)->input.packet.length = 0;
+	rdmux_tcp_of(conn)->input.packet.length = 0;
 }
 
 /* 0, -EAGAIN if more has to be read first, or -EPROTO. */
-static int next_held_packet(struct rdmux_stream *stream, struct rdmux_conn_packet *packet)
+static int next_held_packet(struct rdmux_tcp *stream, struct rdmux_conn_packet *packet)
 {
-	struct rdmux_stream_delayed *delayed = &stream->delayed;
+	struct rdmux_tcp_delayed *delayed = &stream->delayed;
 	size_t start = delayed->next_packet + RDMUX_STREAM_PREFIX;
 
 	if (start > delayed->end)
@@ -334,10 +334,10 @@ static int next_held_packet(struct rdmux_stream *stream, struct rdmux_conn_packe
 	return 0;
 }
 
-int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
+int rdmux_tcp_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
 {
-	struct rdmux_stream *stream = rdmux_stream_of(conn);
-	struct rdmux_stream_delayed *delayed = &stream->delayed;
+	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
+	struct rdmux_tcp_delayed *delayed = &stream->delayed;
 	int err = stream->input.error;
 
 	while (!err && (err = next_held_packet(stream, packet)) == -EAGAIN) {
@@ -360,16 +360,16 @@ int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *p
 	return err;
 }
 
-void rdmux_stream_go_on(struct rdmux_conn *conn)
+void rdmux_tcp_go_on(struct rdmux_conn *conn)
 {
-	rdmux_stream_of(conn)->delayed.holding = false;
-	rdmux_stream_of(conn)->input.drained = false;
+	rdmux_tcp_of(conn)->delayed.holding = false;
+	rdmux_tcp_of(conn)->input.drained = false;
 }
 
-bool rdmux_stream_park(struct rdmux_conn *conn)
+bool rdmux_tcp_park(struct rdmux_conn *conn)
 {
-	struct rdmux_stream *stream = rdmux_stream_of(conn);
-	const struct rdmux_stream_input *input = &stream->input;
+	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
+	const struct rdmux_tcp_input *input = &stream->input;
 	bool sending = atomic_load_explicit(&stream->output.waiting, memory_order_relaxed);
 
 	conn->events = EPOLLIN | (sending ? EPOLLOUT : 0);
@@ -382,7 +382,7 @@ bool rdmux_stream_park(struct rdmux_conn *conn)
 	return input->packet.present < input->packet.length && !buffered(input);
 }
 
-void rdmux_stream_ready(struct rdmux_conn *conn, uint32_t events)
+void rdmux_tcp_ready(struct rdmux_conn *conn, uint32_t events)
 {
-	rdmux_stream_of(conn)->input.drained = false;
+	rdmux_tcp_of(conn)->input.drained = false;
 }

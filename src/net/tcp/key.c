@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "net/tcp/greeting.h"
+#include "net/tcp/handshake.h"
 #include "net/tcp/tcp.h"
 #include "util/log.h"
 #include "util/settings.h"

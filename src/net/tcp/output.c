@@ -11,9 +11,9 @@
  * Notes that the socket answered @result when offered the buffer and @extra bytes after it.
  * Returns how many of those extra bytes are dealt with.
  */
-static size_t account(struct rdmux_stream *stream, ssize_t result, size_t extra)
+static size_t account(struct rdmux_tcp *stream, ssize_t result, size_t extra)
 {
-	struct rdmux_stream_output *output = &stream->output;
+	struct rdmux_tcp_output *output = &stream->output;
 	size_t held = output->end - output->start;
 	size_t sent = result > 0 ? result : 0;
 
@@ -34,15 +34,15 @@ static size_t account(struct rdmux_stream *stream, ssize_t result, size_t extra)
 	return sent - held;
 }
 
-static void publish(struct rdmux_stream_output *output)
+static void publish(struct rdmux_tcp_output *output)
 {
 	atomic_store_explicit(&output->waiting, output->end != 0, memory_order_relaxed);
 }
 
-bool rdmux_stream_flush(struct rdmux_conn *conn)
+bool rdmux_tcp_flush(struct rdmux_conn *conn)
 {
-	struct rdmux_stream *stream = rdmux_stream_of(conn);
-	struct rdmux_stream_output *output = &stream->output;
+	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
+	struct rdmux_tcp_output *output = &stream->output;
 
 	if (!output->end)
 		return true;
@@ -54,24 +54,23 @@ bool rdmux_stream_flush(struct rdmux_conn *conn)
 	return !output->end;
 }
 
-uint8_t *rdmux_stream_reserve(struct rdmux_conn *conn, size_t length)
+uint8_t *rdmux_tcp_reserve(struct rdmux_conn *conn, size_t length)
 {
-	struct rdmux_stream_output *output = &rdmux_stream_of(conn)->output;
+	struct rdmux_tcp_output *output = &rdmux_tcp_of(conn)->output;
 	bool fits = output->end + RDMUX_STREAM_PREFIX + length <= RDMUX_STREAM_OUTPUT;
 
 	assert(length <= RDMUX_STREAM_PACKET_MAX);
 	/* Behind a full socket a large packet would only be copied, so it waits where it is. */
-	if ((!fits || (output->refused && length >= RDMUX_STREAM_LARGE)) &&
-	    !rdmux_stream_flush(conn))
+	if ((!fits || (output->refused && length >= RDMUX_STREAM_LARGE)) && !rdmux_tcp_flush(conn))
 		return NULL;
 	return output->bytes + output->end + RDMUX_STREAM_PREFIX;
 }
 
 /* Offers the socket the buffer and then @payload. Returns how much of the payload it took. */
-static size_t send_through(struct rdmux_stream *stream, const struct iovec *payload, unsigned count,
+static size_t send_through(struct rdmux_tcp *stream, const struct iovec *payload, unsigned count,
 			   size_t length)
 {
-	struct rdmux_stream_output *output = &stream->output;
+	struct rdmux_tcp_output *output = &stream->output;
 	struct iovec list[1 + RDMUX_CONN_IOV_MAX];
 
 	assert(count <= RDMUX_CONN_IOV_MAX);
@@ -81,7 +80,7 @@ static size_t send_through(struct rdmux_stream *stream, const struct iovec *payl
 }
 
 /* In units of the prefix. Anything that is still on its way counts as no idle time at all. */
-static uint32_t idle_time(struct rdmux_stream *stream)
+static uint32_t idle_time(struct rdmux_tcp *stream)
 {
 	uint64_t now = rdmux_coarse_now(), before = stream->output.committed_at;
 
@@ -94,11 +93,11 @@ static uint32_t idle_time(struct rdmux_stream *stream)
 	return (uint32_t)RDMUX_MIN(units, UINT32_MAX >> RDMUX_STREAM_LENGTH_BITS);
 }
 
-void rdmux_stream_commit(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
-			 unsigned count)
+void rdmux_tcp_commit(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
+		      unsigned count)
 {
-	struct rdmux_stream *stream = rdmux_stream_of(conn);
-	struct rdmux_stream_output *output = &stream->output;
+	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
+	struct rdmux_tcp_output *output = &stream->output;
 	size_t length = rdmux_iov_length(payload, count), taken = 0;
 	uint32_t prefix = htole32((head + length) | idle_time(stream) << RDMUX_STREAM_LENGTH_BITS);
 
@@ -110,5 +109,5 @@ void rdmux_stream_commit(struct rdmux_conn *conn, size_t head, const struct iove
 	output->end += length - taken;
 	publish(output);
 	if (output->end >= RDMUX_STREAM_BATCH && !output->refused)
-		rdmux_stream_flush(conn);
+		rdmux_tcp_flush(conn);
 }

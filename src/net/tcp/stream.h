@@ -12,7 +12,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "net/tcp/greeting.h"
+#include "net/tcp/handshake.h"
 #include "net/tcp/socket.h"
 #include "util/clock.h"
 
@@ -27,7 +27,7 @@
 #define RDMUX_STREAM_LARGE ((size_t)16 << 10)
 #define RDMUX_STREAM_OUTPUT (RDMUX_STREAM_BATCH + RDMUX_STREAM_PREFIX + RDMUX_STREAM_PACKET_MAX)
 
-struct rdmux_stream_output {
+struct rdmux_tcp_output {
 	uint8_t *bytes;
 	size_t start, end;   /* what the socket has yet to take */
 	bool refused;        /* it took less than it was last offered */
@@ -36,7 +36,7 @@ struct rdmux_stream_output {
 	uint64_t committed_at;
 };
 
-struct rdmux_stream_input {
+struct rdmux_tcp_input {
 	uint8_t *bytes;
 	size_t start, end;               /* what has been read, but not handed out */
 	struct rdmux_conn_packet packet; /* its length is 0 between packets */
@@ -47,7 +47,7 @@ struct rdmux_stream_input {
 };
 
 /* What has been read ahead after a delay. It comes before all that is still in the socket. */
-struct rdmux_stream_delayed {
+struct rdmux_tcp_delayed {
 	uint64_t heard_at; /* when bytes last arrived */
 	bool holding;
 	uint8_t *bytes; /* NULL unless there are some */
@@ -55,32 +55,32 @@ struct rdmux_stream_delayed {
 	size_t next_packet; /* for look_ahead */
 };
 
-struct rdmux_stream {
+struct rdmux_tcp {
 	struct rdmux_conn conn;
-	struct rdmux_stream_input input;
-	struct rdmux_stream_output output;
-	struct rdmux_stream_delayed delayed;
+	struct rdmux_tcp_input input;
+	struct rdmux_tcp_output output;
+	struct rdmux_tcp_delayed delayed;
 	struct rdmux_silence silence;
-	struct rdmux_greeting greeting;
+	struct rdmux_handshake handshake;
 };
 
-static inline struct rdmux_stream *rdmux_stream_of(struct rdmux_conn *conn)
+static inline struct rdmux_tcp *rdmux_tcp_of(struct rdmux_conn *conn)
 {
-	return rdmux_container_of(conn, struct rdmux_stream, conn);
+	return rdmux_container_of(conn, struct rdmux_tcp, conn);
 }
 
 /* output.c and input.c: the operations of conn.h that have these names. */
-uint8_t *rdmux_stream_reserve(struct rdmux_conn *conn, size_t length);
-void rdmux_stream_commit(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
-			 unsigned count);
-bool rdmux_stream_flush(struct rdmux_conn *conn);
+uint8_t *rdmux_tcp_reserve(struct rdmux_conn *conn, size_t length);
+void rdmux_tcp_commit(struct rdmux_conn *conn, size_t head, const struct iovec *payload,
+		      unsigned count);
+bool rdmux_tcp_flush(struct rdmux_conn *conn);
 
-int rdmux_stream_peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
-ssize_t rdmux_stream_pull(struct rdmux_conn *conn, const struct iovec *into, unsigned count);
-void rdmux_stream_consume(struct rdmux_conn *conn);
-int rdmux_stream_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
-void rdmux_stream_go_on(struct rdmux_conn *conn);
-bool rdmux_stream_park(struct rdmux_conn *conn);
-void rdmux_stream_ready(struct rdmux_conn *conn, uint32_t events);
+int rdmux_tcp_peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
+ssize_t rdmux_tcp_pull(struct rdmux_conn *conn, const struct iovec *into, unsigned count);
+void rdmux_tcp_consume(struct rdmux_conn *conn);
+int rdmux_tcp_look_ahead(struct rdmux_conn *conn, struct rdmux_conn_packet *packet);
+void rdmux_tcp_go_on(struct rdmux_conn *conn);
+bool rdmux_tcp_park(struct rdmux_conn *conn);
+void rdmux_tcp_ready(struct rdmux_conn *conn, uint32_t events);
 
 #endif

@@ -12,10 +12,10 @@ static_assert(RDMUX_TCP_SLOT_PORT_BASE + RDMUX_SLOTS <= RDMUX_TCP_NAME_PORT_BASE
 	      "slots and names have ports of their own");
 static_assert(RDMUX_STREAM_PACKET_MAX >> RDMUX_STREAM_LENGTH_BITS == 0, "a length fits the prefix");
 
-static int greet(struct rdmux_conn *conn)
+static int shake_hands(struct rdmux_conn *conn)
 {
-	struct rdmux_stream *stream = rdmux_stream_of(conn);
-	int err = rdmux_greeting_advance(&stream->greeting, conn);
+	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
+	int err = rdmux_handshake_advance(&stream->handshake, conn);
 
 	if (!err) {
 		rdmux_socket_persevere(conn->fd);
@@ -26,33 +26,33 @@ static int greet(struct rdmux_conn *conn)
 
 static uint64_t silence(struct rdmux_conn *conn)
 {
-	return rdmux_socket_silence(conn->fd, &rdmux_stream_of(conn)->silence);
+	return rdmux_socket_silence(conn->fd, &rdmux_tcp_of(conn)->silence);
 }
 
 static void close_stream(struct rdmux_conn *conn, bool inherited)
 {
 	if (!inherited) {
-		rdmux_stream_flush(conn);
+		rdmux_tcp_flush(conn);
 		shutdown(conn->fd, SHUT_WR);
 		rdmux_socket_discard_input(conn->fd);
 	}
 	rdmux_descriptor_close(conn->fd);
-	free(rdmux_stream_of(conn)->delayed.bytes);
-	free(rdmux_stream_of(conn));
+	free(rdmux_tcp_of(conn)->delayed.bytes);
+	free(rdmux_tcp_of(conn));
 }
 
 static const struct rdmux_conn_ops stream_ops = {
-	.greet = greet,
-	.reserve = rdmux_stream_reserve,
-	.commit = rdmux_stream_commit,
-	.flush = rdmux_stream_flush,
-	.peek = rdmux_stream_peek,
-	.pull = rdmux_stream_pull,
-	.consume = rdmux_stream_consume,
-	.look_ahead = rdmux_stream_look_ahead,
-	.go_on = rdmux_stream_go_on,
-	.park = rdmux_stream_park,
-	.ready = rdmux_stream_ready,
+	.handshake = shake_hands,
+	.reserve = rdmux_tcp_reserve,
+	.commit = rdmux_tcp_commit,
+	.flush = rdmux_tcp_flush,
+	.peek = rdmux_tcp_peek,
+	.pull = rdmux_tcp_pull,
+	.consume = rdmux_tcp_consume,
+	.look_ahead = rdmux_tcp_look_ahead,
+	.go_on = rdmux_tcp_go_on,
+	.park = rdmux_tcp_park,
+	.ready = rdmux_tcp_ready,
 	.silence = silence,
 	.close = close_stream,
 };
@@ -65,12 +65,12 @@ static int open_stream(int fd, const struct rdmux_identity *self, const struct r
 		return fd;
 
 	/* The buffers are not cleared: their pages cost nothing until traffic needs them. */
-	struct rdmux_stream *stream =
+	struct rdmux_tcp *stream =
 		malloc(sizeof(*stream) + RDMUX_STREAM_BATCH + RDMUX_STREAM_OUTPUT);
 
 	if (!stream)
 		return rdmux_descriptor_abandon(fd, -ENOMEM);
-	*stream = (struct rdmux_stream){
+	*stream = (struct rdmux_tcp){
 		.conn.ops = &stream_ops,
 		.conn.fd = fd,
 		.conn.events = dialled ? EPOLLOUT : EPOLLIN,
@@ -80,7 +80,7 @@ static int open_stream(int fd, const struct rdmux_identity *self, const struct r
 		.input.bytes = (uint8_t *)(stream + 1),
 		.output.bytes = (uint8_t *)(stream + 1) + RDMUX_STREAM_BATCH,
 	};
-	rdmux_greeting_init(&stream->greeting, self, RDMUX_SUBJECT_LINK, other, dialled);
+	rdmux_handshake_init(&stream->handshake, self, RDMUX_SUBJECT_LINK, other, dialled);
 	*conn_out = &stream->conn;
 	return 0;
 }

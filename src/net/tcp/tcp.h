@@ -10,7 +10,7 @@ int rdmux_tcp_prepare(void);
 /* A socket that listens on the port of @self's slot, or -errno: -EADDRINUSE if it is taken. */
 int rdmux_tcp_listen(const struct rdmux_address *self);
 
-/* Both give a connection that has yet to be greeted. Accepting returns -EAGAIN if none waits. */
+/* Both give a connection that awaits its handshake. Accepting returns -EAGAIN if none waits. */
 int rdmux_tcp_dial(const struct rdmux_identity *self, const struct rdmux_address *peer,
 		   struct rdmux_conn **conn_out);
 int rdmux_tcp_accept(const struct rdmux_identity *self, int listener, struct rdmux_conn **conn_out);

@@ -37,8 +37,8 @@ struct ofi_reporting {
 
 struct ofi_receiver {
 	struct ofi_matcher matchers[2]; /* untagged, tagged */
-	struct ofi_pool receive_pool, arrival_pool;
-	size_t arrivals, buffered; /* their number, and the bytes that they hold elsewhere */
+	struct ofi_pool receive_pool, unexpected_pool;
+	size_t unexpected, buffered; /* their number, and the bytes that they hold elsewhere */
 	struct rdmux_list throttled;
 	size_t multi_receive_min;
 	struct rdmux_status_queue *shown; /* its endpoint's queues, in the status page */
@@ -57,15 +57,15 @@ struct ofi_endpoint {
 	struct ofi_reporting tx, rx;
 	struct ofi_counter *counters[OFI_COUNTS];
 	struct ofi_shared_tx *shared_tx;
-	atomic_uint users;    /* aliases, contexts, and endpoints that share this one's receives */
-	uint64_t incarnation; /* of the engine that made it: a forked child's is another */
+	atomic_uint users;   /* aliases, contexts, and endpoints that share this one's receives */
+	uint64_t generation; /* of the engine that made it: a forked child's is another */
 
 	struct rdmux_status_endpoint *shown;
 
 	/* The lock of all its channels, and of the rest of this group. */
 	struct rdmux_lock lock;
-	struct rdmux_hash_table destinations, transfers;
-	struct ofi_pool operation_pool, block_pool, transfer_pool;
+	struct rdmux_hash_table destinations, rendezvous;
+	struct ofi_pool operation_pool, block_pool, rendezvous_pool;
 	struct rdmux_list peers;
 	struct ofi_peer *recent; /* the destination that was last looked up, or NULL */
 	fi_addr_t recent_address;

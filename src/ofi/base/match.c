@@ -191,20 +191,20 @@ struct ofi_posted *ofi_matcher_find_context(struct ofi_matcher *matcher, const v
 }
 
 static void add_to_index(struct ofi_matcher *matcher, unsigned index,
-			 struct ofi_unexpected *message)
+			 struct ofi_match_node *message)
 {
 	rdmux_hash_table_add(&matcher->indexes[index].table, &message->entries[index],
 			     key_of(matcher->indexes[index].shape, message->tag, message->source));
 }
 
-void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message)
+void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_match_node *message)
 {
 	rdmux_list_append(&matcher->unexpected, &message->order);
 	for (unsigned i = 0; i < matcher->index_count; i++)
 		add_to_index(matcher, i, message);
 }
 
-void ofi_matcher_remove_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message)
+void ofi_matcher_remove_unexpected(struct ofi_matcher *matcher, struct ofi_match_node *message)
 {
 	rdmux_list_remove(&message->order);
 	for (unsigned i = 0; i < matcher->index_count; i++)
@@ -228,11 +228,11 @@ static unsigned index_for(struct ofi_matcher *matcher, struct ofi_shape shape)
 	rdmux_hash_table_clear(&matcher->indexes[index].table);
 	rdmux_list_for_each(node, &matcher->unexpected)
 		add_to_index(matcher, index,
-			     rdmux_container_of(node, struct ofi_unexpected, order));
+			     rdmux_container_of(node, struct ofi_match_node, order));
 	return index;
 }
 
-static RDMUX_APART struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
+static RDMUX_APART struct ofi_match_node *look_up(struct ofi_matcher *matcher,
 						  const struct ofi_pattern *pattern)
 {
 	struct ofi_shape shape = shape_of(pattern);
@@ -243,8 +243,8 @@ static RDMUX_APART struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
 	rdmux_list_for_each(node, bucket) {
 		struct rdmux_hash_entry *first =
 			rdmux_container_of(node, struct rdmux_hash_entry, node) - index;
-		struct ofi_unexpected *message =
-			rdmux_container_of(first, struct ofi_unexpected, entries);
+		struct ofi_match_node *message =
+			rdmux_container_of(first, struct ofi_match_node, entries);
 
 		if (matches(pattern, message->tag, message->source))
 			return message;
@@ -252,14 +252,14 @@ static RDMUX_APART struct ofi_unexpected *look_up(struct ofi_matcher *matcher,
 	return NULL;
 }
 
-struct ofi_unexpected *ofi_matcher_find_unexpected(struct ofi_matcher *matcher,
+struct ofi_match_node *ofi_matcher_find_unexpected(struct ofi_matcher *matcher,
 						   const struct ofi_pattern *pattern)
 {
 	unsigned tried = 0;
 
 	rdmux_list_for_each(node, &matcher->unexpected) {
-		struct ofi_unexpected *message =
-			rdmux_container_of(node, struct ofi_unexpected, order);
+		struct ofi_match_node *message =
+			rdmux_container_of(node, struct ofi_match_node, order);
 
 		if (matches(pattern, message->tag, message->source))
 			return message;

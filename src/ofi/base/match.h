@@ -36,7 +36,7 @@ struct ofi_posted {
 	struct rdmux_hash_entry by_context;
 };
 
-struct ofi_unexpected {
+struct ofi_match_node {
 	struct rdmux_list order;
 	uint64_t tag, source;
 	struct rdmux_hash_entry entries[OFI_MATCH_INDEXES];
@@ -74,9 +74,9 @@ struct ofi_posted *ofi_matcher_oldest_if_matching(struct ofi_matcher *matcher, u
 struct ofi_posted *ofi_matcher_find_context(struct ofi_matcher *matcher, const void *context);
 
 /* Set the message's tag and source first. */
-void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message);
-void ofi_matcher_remove_unexpected(struct ofi_matcher *matcher, struct ofi_unexpected *message);
-struct ofi_unexpected *ofi_matcher_find_unexpected(struct ofi_matcher *matcher,
+void ofi_matcher_add_unexpected(struct ofi_matcher *matcher, struct ofi_match_node *message);
+void ofi_matcher_remove_unexpected(struct ofi_matcher *matcher, struct ofi_match_node *message);
+struct ofi_match_node *ofi_matcher_find_unexpected(struct ofi_matcher *matcher,
 						   const struct ofi_pattern *pattern);
 
 #endif

@@ -57,8 +57,8 @@ struct ofi_domain {
 	_Atomic uint64_t last_key;
 	struct ofi_eq *eq;
 	bool reports_registrations;
-	/* Where peers take part in large messages, with keys of its own: see transfer.h. */
-	struct rdmux_endpoint transfers;
+	/* Where peers take part in large messages, with keys of its own: see rendezvous.h. */
+	struct rdmux_endpoint rendezvous;
 };
 
 static inline struct ofi_domain *ofi_domain_of(struct fid *fid)

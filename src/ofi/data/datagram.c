@@ -6,11 +6,11 @@
 #define FIRST_DELAY (4 * RDMUX_MILLISECOND)
 #define RETRIES 10
 
-/* The side that was called has both greetings once it has answered. */
-static void greet(struct rdmux_task *task)
+/* The side that was called has both hellos once it has answered. */
+static void shake_hands(struct rdmux_task *task)
 {
-	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, greeting);
-	int err = ofi_peer_greet(peer, OFI_NO_DATA);
+	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, handshake);
+	int err = ofi_peer_send_hello(peer, OFI_NO_DATA);
 
 	if (err)
 		ofi_peer_end(peer, -err, fi_strerror(-err));
@@ -24,7 +24,7 @@ static void on_event(struct rdmux_connection *connection, enum rdmux_connection_
 	struct ofi_peer *peer = rdmux_container_of(connection, struct ofi_peer, connection);
 	enum fi_ep_type type = peer->endpoint->type;
 
-	if (event == RDMUX_CONNECTION_ACCEPTED && ofi_greeting_read(&peer->remote, type, &data)) {
+	if (event == RDMUX_CONNECTION_ACCEPTED && ofi_hello_read(&peer->remote, type, &data)) {
 		ofi_peer_up(peer);
 	} else if (event == RDMUX_CONNECTION_ACCEPTED) {
 		ofi_peer_end(peer, FI_ECONNREFUSED, "the peer speaks another protocol");
@@ -46,10 +46,10 @@ static RDMUX_COLD struct ofi_peer *dial(struct ofi_endpoint *endpoint, fi_addr_t
 		return NULL;
 	peer->context = (uint16_t)RDMUX_MIN(ofi_av_context(endpoint->av, address), UINT16_MAX);
 	peer->connection.event = on_event;
-	peer->greeting.run = greet;
+	peer->handshake.run = shake_hands;
 	ofi_peer_attach(peer, endpoint);
 	rdmux_hash_table_add(&endpoint->destinations, &peer->destination, destination);
-	rdmux_task_defer(&peer->greeting);
+	rdmux_task_defer(&peer->handshake);
 	return peer;
 }
 
@@ -80,23 +80,23 @@ struct rdmux_connection *ofi_datagram_request(struct rdmux_listener *listener,
 {
 	struct ofi_endpoint *endpoint =
 		rdmux_container_of(listener, struct ofi_endpoint, port.listener);
-	struct ofi_greeting greeting;
+	struct ofi_hello hello;
 
-	if (!ofi_greeting_read(&greeting, endpoint->type, &data))
+	if (!ofi_hello_read(&hello, endpoint->type, &data))
 		return NULL;
-	endpoint = receive_context(endpoint, greeting.context);
+	endpoint = receive_context(endpoint, hello.context);
 
 	struct ofi_peer *peer =
-		endpoint ? ofi_peer_create((struct ofi_name){ from->host, greeting.port }) : NULL;
+		endpoint ? ofi_peer_create((struct ofi_name){ from->host, hello.port }) : NULL;
 
 	if (!peer)
 		return NULL;
-	peer->remote = greeting;
+	peer->remote = hello;
 	peer->connection.event = on_event;
-	peer->greeting.run = greet;
+	peer->handshake.run = shake_hands;
 	rdmux_lock(&endpoint->lock);
 	ofi_peer_attach(peer, endpoint);
 	rdmux_unlock(&endpoint->lock);
-	rdmux_task_defer(&peer->greeting);
+	rdmux_task_defer(&peer->handshake);
 	return &peer->connection;
 }

@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "ofi/data/transfer.h"
+#include "ofi/data/rendezvous.h"
 
 void ofi_report(struct ofi_endpoint *endpoint, const struct ofi_report *report,
 		const struct ofi_failure *failure)
@@ -115,8 +115,8 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 	ofi_failure_from_syndrome(&failure, syndrome);
 	if (ofi_peer_note_failure(peer, syndrome))
 		rdmux_channel_give_up(channel, syndrome);
-	if (operation->transfer)
-		ofi_transfer_refused(peer, operation->transfer, &failure);
+	if (operation->rendezvous)
+		ofi_rendezvous_refused(peer, operation->rendezvous, &failure);
 	ofi_operation_finish(peer, operation, &failure);
 }
 
@@ -172,7 +172,7 @@ static struct ofi_operation *allocate(struct ofi_endpoint *endpoint,
 		operation->iov[i] = request->iov[i];
 	operation->request.iov = operation->iov;
 	operation->reported = false;
-	operation->transfer = 0;
+	operation->rendezvous = 0;
 	operation->block = NULL;
 	return operation;
 }

@@ -45,9 +45,9 @@ struct ofi_work {
 struct ofi_operation {
 	struct rdmux_request request;
 	struct ofi_report report;
-	bool reported;     /* or there is nothing to tell */
-	uint64_t transfer; /* the id of the one that this offers, or 0 */
-	uint8_t *block;    /* holds a copy that does not fit @small */
+	bool reported;       /* or there is nothing to tell */
+	uint64_t rendezvous; /* the id of the one that this announces, or 0 */
+	uint8_t *block;      /* holds a copy that does not fit @small */
 	struct rdmux_list node;
 	struct iovec iov[OFI_IOV_MAX];
 	uint8_t small[96];

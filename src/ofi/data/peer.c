@@ -1,7 +1,7 @@
 #include "ofi/data/peer.h"
 
 #include "net/name.h"
-#include "ofi/data/transfer.h"
+#include "ofi/data/rendezvous.h"
 #include "util/clock.h"
 
 /* How often a peer looks whether the program has read of its failure. */
@@ -73,8 +73,8 @@ static void tidy(struct rdmux_task *task)
 	bool ended = peer->state == OFI_PEER_ENDED, broken = peer->broken && !ended;
 	bool in_the_way = ended && !ofi_peer_make_way(peer);
 	bool needed = !ended || in_the_way || ofi_peer_is_sending(peer) ||
-		      peer == endpoint->connected || !rdmux_list_empty(&peer->transfers) ||
-		      !rdmux_list_empty(&peer->arrivals) || peer->reassembly.receive;
+		      peer == endpoint->connected || !rdmux_list_empty(&peer->rendezvous) ||
+		      !rdmux_list_empty(&peer->unexpected) || peer->reassembly.receive;
 
 	rdmux_unlock(&endpoint->lock);
 	if (in_the_way)
@@ -90,7 +90,7 @@ static void tidy(struct rdmux_task *task)
 static void try_again(struct rdmux_timer *timer)
 {
 	struct ofi_peer *peer = rdmux_container_of(timer, struct ofi_peer, timer);
-	struct rdmux_task *task = peer->state == OFI_PEER_ENDED ? &peer->task : &peer->greeting;
+	struct rdmux_task *task = peer->state == OFI_PEER_ENDED ? &peer->task : &peer->handshake;
 
 	task->run(task);
 }
@@ -105,13 +105,13 @@ struct ofi_peer *ofi_peer_create(struct ofi_name name)
 	peer->key = ofi_name_key(&name);
 	rdmux_list_init(&peer->destination.node);
 	rdmux_list_init(&peer->held);
-	rdmux_list_init(&peer->transfers);
+	rdmux_list_init(&peer->rendezvous);
 	rdmux_list_init(&peer->node);
-	rdmux_list_init(&peer->arrivals);
+	rdmux_list_init(&peer->unexpected);
 	rdmux_list_init(&peer->throttling);
 	rdmux_list_init(&peer->unanswered);
 	rdmux_task_init(&peer->task, tidy);
-	rdmux_task_init(&peer->greeting, NULL);
+	rdmux_task_init(&peer->handshake, NULL);
 	rdmux_timer_init(&peer->timer, try_again);
 	return peer;
 }
@@ -131,10 +131,10 @@ void ofi_peer_break(struct ofi_peer *peer, const struct ofi_failure *failure)
 	rdmux_task_defer(&peer->task);
 }
 
-int ofi_peer_greet(struct ofi_peer *peer, struct rdmux_connection_data data)
+int ofi_peer_send_hello(struct ofi_peer *peer, struct rdmux_connection_data data)
 {
 	const struct ofi_endpoint *endpoint = peer->endpoint;
-	uint8_t bytes[sizeof(struct ofi_greeting) + OFI_CM_DATA_MAX];
+	uint8_t bytes[sizeof(struct ofi_hello) + OFI_CM_DATA_MAX];
 
 	if (data.length > OFI_CM_DATA_MAX)
 		return rdmux_refusal(
@@ -144,36 +144,36 @@ int ofi_peer_greet(struct ofi_peer *peer, struct rdmux_connection_data data)
 	if (take_number(peer))
 		return -FI_ENOSPC;
 
-	const struct ofi_greeting greeting = {
+	const struct ofi_hello hello = {
 		.version = OFI_PROTOCOL_VERSION,
 		.type = endpoint->type,
 		.context = peer->context,
 		.port = ofi_endpoint_name(endpoint)->port,
 		.target = endpoint->target.number,
-		.transfers = endpoint->domain->transfers.number,
+		.rendezvous = endpoint->domain->rendezvous.number,
 		.number = peer->number,
 	};
-	size_t length = sizeof(greeting) + data.length;
+	size_t length = sizeof(hello) + data.length;
 
-	memcpy(bytes, &greeting, sizeof(greeting));
+	memcpy(bytes, &hello, sizeof(hello));
 	if (data.length)
-		memcpy(bytes + sizeof(greeting), data.bytes, data.length);
+		memcpy(bytes + sizeof(hello), data.bytes, data.length);
 	if (peer->remote.version)
 		return rdmux_connection_accept(&peer->connection, bytes, length);
 	return rdmux_connection_connect(&peer->connection, &peer->name.host, RDMUX_SPACE_LIBFABRIC,
 					peer->name.port, bytes, length);
 }
 
-bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
-		       struct rdmux_connection_data *data)
+bool ofi_hello_read(struct ofi_hello *hello, enum fi_ep_type type,
+		    struct rdmux_connection_data *data)
 {
-	if (data->length < sizeof(*greeting))
+	if (data->length < sizeof(*hello))
 		return false;
-	memcpy(greeting, data->bytes, sizeof(*greeting));
-	data->bytes = (const uint8_t *)data->bytes + sizeof(*greeting);
-	data->length -= sizeof(*greeting);
-	return greeting->version == OFI_PROTOCOL_VERSION && greeting->type == type &&
-	       greeting->target < RDMUX_ENDPOINTS && greeting->transfers < RDMUX_ENDPOINTS;
+	memcpy(hello, data->bytes, sizeof(*hello));
+	data->bytes = (const uint8_t *)data->bytes + sizeof(*hello);
+	data->length -= sizeof(*hello);
+	return hello->version == OFI_PROTOCOL_VERSION && hello->type == type &&
+	       hello->target < RDMUX_ENDPOINTS && hello->rendezvous < RDMUX_ENDPOINTS;
 }
 
 static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
@@ -197,8 +197,8 @@ void ofi_peer_up(struct ofi_peer *peer)
 {
 	rdmux_lock(&peer->endpoint->lock);
 	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.target);
-	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.transfers);
-	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.transfers);
+	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.rendezvous);
+	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.rendezvous);
 	peer->state = OFI_PEER_UP;
 	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
@@ -212,13 +212,13 @@ void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 	ofi_failure_from_text(&failure, error, why);
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	rdmux_task_cancel(&peer->greeting);
+	rdmux_task_cancel(&peer->handshake);
 	rdmux_lock(&peer->endpoint->lock);
 	peer->state = OFI_PEER_ENDED;
 	peer->failure = failure;
 	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
-	ofi_transfers_fail(peer, &failure);
+	ofi_rendezvous_fail_all(peer, &failure);
 	rdmux_unlock(&peer->endpoint->lock);
 	ofi_peer_let_go(peer);
 }
@@ -252,7 +252,7 @@ void ofi_peer_destroy(struct ofi_peer *peer)
 		detach(peer);
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	rdmux_task_cancel(&peer->greeting);
+	rdmux_task_cancel(&peer->handshake);
 	rdmux_task_cancel(&peer->task);
 	rdmux_list_remove(&peer->unanswered);
 	ofi_peers[peer->number] = NULL;

@@ -24,12 +24,12 @@ enum ofi_peer_state {
 };
 
 /* What each end tells the other when connecting. The program's own data follows it. */
-struct ofi_greeting {
+struct ofi_hello {
 	uint16_t version;
 	uint16_t type;    /* enum fi_ep_type */
 	uint16_t context; /* the receive context that the caller wants */
 	uint16_t port;
-	uint16_t target, transfers; /* numbers of the engine's endpoints */
+	uint16_t target, rendezvous; /* numbers of the engine's endpoints */
 	uint16_t number; /* of the speaker's peer, which its messages must name as source */
 };
 
@@ -40,13 +40,13 @@ struct ofi_peer {
 	uint16_t context;
 	uint64_t key; /* of the other endpoint's name */
 	struct ofi_name name;
-	struct ofi_greeting remote;
+	struct ofi_hello remote;
 
 	/* Under the endpoint's lock. */
 	struct rdmux_hash_entry destination;
 	unsigned queued;        /* operations that are held, or on the channel for messages */
 	unsigned reads;         /* those of them on the channel that read */
-	unsigned offers;        /* transfers that are ours to send */
+	unsigned announced;     /* rendezvous that are ours to send */
 	bool throttled;         /* the other end has too many unexpected bytes */
 	uint64_t injected_kind; /* of the latest send that completed at once */
 	bool answered;          /* it has taken a message */
@@ -55,9 +55,9 @@ struct ofi_peer {
 	bool lost_a_send;
 	unsigned failure_to_read;
 	struct ofi_failure failure; /* why it broke or ended */
-	struct rdmux_list held, transfers;
+	struct rdmux_list held, rendezvous;
 	/*
-	 * All that the program posts goes on @messages. The steps of transfers have channels of
+	 * All that the program posts goes on @messages. The steps of rendezvous have channels of
 	 * their own, so that they never wait behind a refused message, and so that the copies on
 	 * @bulk have nothing ahead of them that would keep them off the direct path.
 	 */
@@ -66,13 +66,13 @@ struct ofi_peer {
 
 	/* Under the engine lock. */
 	struct ofi_av_hint address;
-	struct rdmux_list arrivals;       /* its unexpected messages */
+	struct rdmux_list unexpected;     /* its unexpected messages */
 	struct ofi_reassembly reassembly; /* of the message that is arriving in fragments */
 	struct rdmux_list throttling;     /* in the receiver's list */
 	struct rdmux_connection connection;
-	struct rdmux_task task;     /* ends or frees it */
-	struct rdmux_task greeting; /* calls or answers */
-	struct rdmux_timer timer;   /* repeats one of those */
+	struct rdmux_task task;      /* ends or frees it */
+	struct rdmux_task handshake; /* calls or answers */
+	struct rdmux_timer timer;    /* repeats one of those */
 	unsigned attempts;
 	struct fid request; /* the handle of FI_CONNREQ */
 	struct rdmux_list unanswered;
@@ -87,14 +87,14 @@ struct ofi_peer *ofi_peer_create(struct ofi_name name);
 /* Hold the endpoint's lock too, or instead. */
 void ofi_peer_attach(struct ofi_peer *peer, struct ofi_endpoint *endpoint);
 
-/* Answers the greeting in peer->remote, or else calls peer->name. The program's @data follows. */
-int ofi_peer_greet(struct ofi_peer *peer, struct rdmux_connection_data data);
+/* Answers the hello in peer->remote, or else calls peer->name. The program's @data follows. */
+int ofi_peer_send_hello(struct ofi_peer *peer, struct rdmux_connection_data data);
 
-/* Takes the other end's greeting off @data. False if it is none, or from another @type. */
-bool ofi_greeting_read(struct ofi_greeting *greeting, enum fi_ep_type type,
-		       struct rdmux_connection_data *data);
+/* Takes the other end's hello off @data. False if it is none, or from another @type. */
+bool ofi_hello_read(struct ofi_hello *hello, enum fi_ep_type type,
+		    struct rdmux_connection_data *data);
 
-/* Opens the channels, once the greetings are exchanged, and starts what was held. */
+/* Opens the channels, once the hellos are exchanged, and starts what was held. */
 void ofi_peer_up(struct ofi_peer *peer);
 
 /* Closes the connection, and fails all that waited for it. What is on a channel runs its course. */
@@ -118,7 +118,7 @@ RDMUX_COLD bool ofi_peer_make_way(struct ofi_peer *peer);
 /* For FI_EP_MSG: tells the program that its connection is up, or is over. */
 void ofi_peer_announce(struct ofi_peer *peer, uint32_t kind, struct rdmux_connection_data data);
 
-/* Frees it now, with no completions. It must have no transfers. */
+/* Frees it now, with no completions. It must have no rendezvous. */
 void ofi_peer_destroy(struct ofi_peer *peer);
 
 /* The peer that sent @message, if @number is truly its own. */

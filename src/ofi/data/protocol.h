@@ -8,19 +8,19 @@
 enum ofi_mark {
 	OFI_MARK_TAGGED = 1 << 0,
 	OFI_MARK_DATA = 1 << 1,
-	OFI_MARK_OFFER = 1 << 2, /* the payload is a struct ofi_offer, in place of the message */
+	OFI_MARK_RTS = 1 << 2,   /* the payload is a struct ofi_rts, in place of the message */
 	OFI_MARK_FETCH = 1 << 3, /* an atomic counts as a read */
 	OFI_MARK_READ_ONLY = 1 << 4,
 	OFI_MARK_COMPLETED = 1 << 5, /* its sender may be gone by now, so do not turn it away */
 };
 
-struct ofi_offer {
-	uint64_t transfer; /* the sender's id for it */
+struct ofi_rts {
+	uint64_t rendezvous; /* the sender's id for it */
 	uint64_t length;
 	uint64_t readable; /* if not 0, the message is a region whose key is the id */
 };
 
-/* The marks of a send to a domain's target for transfers. Its tag is the target's id of one. */
+/* The marks of a send to a domain's target for rendezvous. Its tag is the target's id of one. */
 enum ofi_step {
 	OFI_STEP_WRITE,  /* write a struct ofi_span into the region whose key is the data */
 	OFI_STEP_STREAM, /* send a struct ofi_span as OFI_STEP_BYTES, with the data as its tag */

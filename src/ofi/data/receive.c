@@ -16,7 +16,7 @@ void ofi_receiver_init(struct ofi_receiver *receiver)
 	for (size_t i = 0; i < RDMUX_COUNT(receiver->matchers); i++)
 		ofi_matcher_init(&receiver->matchers[i]);
 	receiver->receive_pool.size = sizeof(struct ofi_receive);
-	receiver->arrival_pool.size = sizeof(struct ofi_arrival);
+	receiver->unexpected_pool.size = sizeof(struct ofi_unexpected);
 	rdmux_list_init(&receiver->throttled);
 	receiver->multi_receive_min = MULTI_RECEIVE_MIN;
 }
@@ -26,7 +26,7 @@ void ofi_receiver_destroy(struct ofi_receiver *receiver)
 	for (size_t i = 0; i < RDMUX_COUNT(receiver->matchers); i++)
 		ofi_matcher_destroy(&receiver->matchers[i]);
 	ofi_pool_destroy(&receiver->receive_pool);
-	ofi_pool_destroy(&receiver->arrival_pool);
+	ofi_pool_destroy(&receiver->unexpected_pool);
 }
 
 static struct ofi_receive *receive_of(struct ofi_posted *posted)
@@ -251,32 +251,33 @@ static struct ofi_receive *make_receive(struct ofi_receiver *receiver,
 	return receive;
 }
 
-static struct ofi_arrival *find_arrival(struct ofi_matcher *matcher,
-					const struct ofi_pattern *pattern)
+static struct ofi_unexpected *find_unexpected(struct ofi_matcher *matcher,
+					      const struct ofi_pattern *pattern)
 {
 	if (rdmux_list_empty(&matcher->unexpected))
 		return NULL;
 
-	struct ofi_unexpected *found = ofi_matcher_find_unexpected(matcher, pattern);
+	struct ofi_match_node *found = ofi_matcher_find_unexpected(matcher, pattern);
 
-	return found ? rdmux_container_of(found, struct ofi_arrival, unexpected) : NULL;
+	return found ? rdmux_container_of(found, struct ofi_unexpected, match) : NULL;
 }
 
 /* The last part may complete, and so free the buffer's receive, as soon as it is taken. */
 static RDMUX_APART void fill_buffer(struct ofi_receiver *receiver, struct ofi_matcher *matcher,
 				    struct ofi_receive *whole)
 {
-	struct ofi_arrival *arrival;
+	struct ofi_unexpected *unexpected;
 
-	for (bool more = true; more && (arrival = find_arrival(matcher, &whole->posted.pattern));) {
+	for (bool more = true;
+	     more && (unexpected = find_unexpected(matcher, &whole->posted.pattern));) {
 		struct ofi_receive *part =
-			take_part(receiver, matcher, whole, arrival->envelope.length);
+			take_part(receiver, matcher, whole, unexpected->envelope.length);
 
 		if (!part)
 			return;
 		more = is_posted(whole);
-		ofi_matcher_remove_unexpected(matcher, &arrival->unexpected);
-		ofi_arrival_consume(arrival, part);
+		ofi_matcher_remove_unexpected(matcher, &unexpected->match);
+		ofi_unexpected_consume(unexpected, part);
 	}
 }
 
@@ -296,23 +297,23 @@ static int post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *messa
 		return -FI_ENOMEM;
 	receive->posted.pattern = pattern;
 
-	struct ofi_arrival *arrival = find_arrival(matcher, &receive->posted.pattern);
+	struct ofi_unexpected *unexpected = find_unexpected(matcher, &receive->posted.pattern);
 
-	if (arrival && !(flags & FI_MULTI_RECV)) {
-		ofi_matcher_remove_unexpected(matcher, &arrival->unexpected);
-		ofi_arrival_consume(arrival, receive);
+	if (unexpected && !(flags & FI_MULTI_RECV)) {
+		ofi_matcher_remove_unexpected(matcher, &unexpected->match);
+		ofi_unexpected_consume(unexpected, receive);
 		return 0;
 	}
 	ofi_matcher_add_posted(matcher, &receive->posted);
-	if (arrival)
+	if (unexpected)
 		fill_buffer(receiver, matcher, receive);
 	return 0;
 }
 
-static void report_found(const struct ofi_arrival *arrival, void *context)
+static void report_found(const struct ofi_unexpected *unexpected, void *context)
 {
-	struct ofi_peer *peer = arrival->envelope.peer;
-	struct fi_cq_tagged_entry entry = entry_for(&arrival->envelope, context);
+	struct ofi_peer *peer = unexpected->envelope.peer;
+	struct fi_cq_tagged_entry entry = entry_for(&unexpected->envelope, context);
 
 	if (peer->endpoint->rx.cq)
 		ofi_cq_add(peer->endpoint->rx.cq, &entry, ofi_receive_source(peer));
@@ -322,10 +323,10 @@ static void peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *mess
 		 const struct ofi_pattern *pattern)
 {
 	struct ofi_matcher *matcher = ofi_receiver_matcher(endpoint->receiver, OFI_MARK_TAGGED);
-	struct ofi_arrival *arrival = find_arrival(matcher, pattern);
+	struct ofi_unexpected *unexpected = find_unexpected(matcher, pattern);
 	struct fi_context *claim = message->context;
 
-	if (!arrival) {
+	if (!unexpected) {
 		report_unmatched(endpoint,
 				 &(struct fi_cq_tagged_entry){ .op_context = message->context,
 							       .flags = FI_RECV | FI_TAGGED,
@@ -334,30 +335,30 @@ static void peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *mess
 		return;
 	}
 	if (flags & (FI_CLAIM | FI_DISCARD))
-		ofi_matcher_remove_unexpected(matcher, &arrival->unexpected);
+		ofi_matcher_remove_unexpected(matcher, &unexpected->match);
 	if (flags & FI_CLAIM)
-		claim->internal[0] = flags & FI_DISCARD ? NULL : arrival;
-	report_found(arrival, message->context);
+		claim->internal[0] = flags & FI_DISCARD ? NULL : unexpected;
+	report_found(unexpected, message->context);
 	if (flags & FI_DISCARD)
-		ofi_arrival_consume(arrival, NULL);
+		ofi_unexpected_consume(unexpected, NULL);
 }
 
 static int receive_claimed(struct ofi_receiver *receiver, const struct fi_msg_tagged *message,
 			   uint64_t flags)
 {
 	struct fi_context *claim = message->context;
-	struct ofi_arrival *arrival = claim->internal[0];
+	struct ofi_unexpected *unexpected = claim->internal[0];
 	struct ofi_receive *receive = NULL;
 
-	if (!arrival)
+	if (!unexpected)
 		return rdmux_refusal(FI_EINVAL, "FI_CLAIM: no message was claimed with this "
 						"context; use FI_PEEK and FI_CLAIM first");
 	if (!(flags & FI_DISCARD) && !(receive = make_receive(receiver, message, flags)))
 		return -FI_ENOMEM;
 	claim->internal[0] = NULL;
 	if (!receive)
-		report_found(arrival, claim);
-	ofi_arrival_consume(arrival, receive);
+		report_found(unexpected, claim);
+	ofi_unexpected_consume(unexpected, receive);
 	return 0;
 }
 

@@ -1,7 +1,7 @@
 /*
- * receive.h: posted receives (receive.c), and the messages that come for them (arrival.c).
+ * receive.h: posted receives (receive.c), and the messages that come for them (target.c).
  *
- * Unexpected messages are kept. When their bytes pass a threshold, senders are told to offer all
+ * Unexpected messages are kept. When their bytes pass a threshold, senders are told to announce all
  * but small messages, so that only headers pile up. Only at OFI_UNEXPECTED_MAX are messages
  * refused, and their senders then try again until there is room.
  *
@@ -35,22 +35,22 @@ struct ofi_receive {
 };
 
 /* A message that found no receive. */
-struct ofi_arrival {
-	struct ofi_unexpected unexpected;
+struct ofi_unexpected {
+	struct ofi_match_node match;
 	struct ofi_envelope envelope;
 	struct rdmux_list node; /* in its peer's list */
 	uint8_t *bytes;
 	bool broken; /* only some of them came */
 	union {
-		struct ofi_offer offer;
+		struct ofi_rts rts;
 		uint8_t small[88];
 	};
 };
 
-/* A message in fragments goes to a receive or an arrival, or both if that is matched meanwhile. */
+/* A message in fragments goes to a receive, is kept, or both if it is matched meanwhile. */
 struct ofi_reassembly {
 	struct ofi_receive *receive;
-	struct ofi_arrival *arrival;
+	struct ofi_unexpected *unexpected;
 	struct ofi_envelope envelope;
 	bool discarded;
 };
@@ -88,8 +88,9 @@ fi_addr_t ofi_receive_source(struct ofi_peer *peer);
 
 extern const struct rdmux_endpoint_ops ofi_receive_target_ops;
 
-/* Puts an arrival that is off its queue into @receive, or discards it if that is NULL. */
-RDMUX_APART void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receive);
+/* Puts a message that is off its queue into @receive, or discards it if that is NULL. */
+RDMUX_APART void ofi_unexpected_consume(struct ofi_unexpected *unexpected,
+					struct ofi_receive *receive);
 
 /* Drops all that came from @peer and is not yet received. */
 void ofi_receiver_forget(struct ofi_peer *peer);

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "core/progress.h"
-#include "ofi/data/transfer.h"
+#include "ofi/data/rendezvous.h"
 #include "runtime/hook.h"
 
 /* Up to here, two copies that overlap are quicker than a round trip and cross-memory attach. */
@@ -18,7 +18,7 @@
 	(FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_FENCE | FI_TRIGGER | \
 	 UNSUPPORTED_FLAGS)
 
-static bool should_offer(const struct ofi_peer *peer, const struct ofi_operation *operation)
+static bool should_announce(const struct ofi_peer *peer, const struct ofi_operation *operation)
 {
 	size_t length = operation->request.length;
 
@@ -31,16 +31,17 @@ static bool should_offer(const struct ofi_peer *peer, const struct ofi_operation
 
 static void start(struct ofi_peer *peer, struct ofi_operation *operation, bool engine_locked)
 {
-	if (operation->request.operation == RDMUX_SEND && should_offer(peer, operation))
-		ofi_transfer_offer(peer, operation, engine_locked);
+	if (operation->request.operation == RDMUX_SEND && should_announce(peer, operation))
+		ofi_rendezvous_announce(peer, operation, engine_locked);
 	else
 		ofi_operation_post(peer, operation);
 }
 
-/* The channel can fence an operation from all that went before it, except transfers. */
+/* The channel can fence an operation from all that went before it, except rendezvous. */
 static bool may_start(const struct ofi_peer *peer, uint64_t flags)
 {
-	return peer->state == OFI_PEER_UP && !peer->broken && !(flags & FI_FENCE && peer->offers);
+	return peer->state == OFI_PEER_UP && !peer->broken &&
+	       !(flags & FI_FENCE && peer->announced);
 }
 
 void ofi_transmit_resume(struct ofi_peer *peer)
@@ -150,7 +151,7 @@ static int check(const struct ofi_endpoint *endpoint, const struct ofi_work *wor
 RDMUX_FLAT RDMUX_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work)
 {
-	/* An offer that the peer can read publishes a region. */
+	/* An RTS that the peer can read publishes a region. */
 	bool engine_locked =
 		work->request.operation == RDMUX_SEND && work->request.length > EAGER_MAX;
 	int result = check(endpoint, work);

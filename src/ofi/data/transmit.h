@@ -2,7 +2,7 @@
  * transmit.h: sends, reads, writes and atomics, from the program's call to their completion.
  *
  * A short send is injected and completes at once, if it would arrive even though we died. A long
- * one is offered, and becomes a transfer (transfer.h). An operation is held while its peer
+ * one is announced, and becomes a rendezvous (rendezvous.h). An operation is held while its peer
  * connects.
  *
  * Threading: hold the endpoint's lock, unless a call says otherwise.

@@ -35,7 +35,7 @@ void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connec
 		return;
 	}
 	if (event == RDMUX_CONNECTION_ACCEPTED) {
-		if (ofi_greeting_read(&peer->remote, FI_EP_MSG, &data) &&
+		if (ofi_hello_read(&peer->remote, FI_EP_MSG, &data) &&
 		    !rdmux_connection_establish(connection, NULL, 0)) {
 			come_up(peer, data);
 			return;
@@ -103,7 +103,7 @@ static int call(struct ofi_endpoint *endpoint, const struct ofi_name *name,
 	peer->connection.event = ofi_connection_event;
 	pair(endpoint, peer);
 
-	int err = ofi_peer_greet(peer, data);
+	int err = ofi_peer_send_hello(peer, data);
 
 	if (err) {
 		endpoint->connected = NULL;
@@ -145,7 +145,7 @@ static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data da
 				     "fi_accept: no request waits on this endpoint; open it with "
 				     "the FI_CONNREQ event's info");
 
-	int err = ofi_peer_greet(peer, data);
+	int err = ofi_peer_send_hello(peer, data);
 
 	if (err && err != -ENOTCONN)
 		return err;

@@ -18,7 +18,7 @@ static bool may_be_sending(struct ofi_endpoint *endpoint)
 {
 	bool sending = false;
 
-	if (endpoint->incarnation != rdmux_engine_identity()->incarnation)
+	if (endpoint->generation != rdmux_engine_identity()->generation)
 		return false;
 	if (!rdmux_trylock(&endpoint->lock))
 		return true;

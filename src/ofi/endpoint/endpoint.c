@@ -1,13 +1,13 @@
 /* endpoint.c: opens and closes each kind of active endpoint and context. */
 #include "debug/check/inflight.h"
 #include "ofi/calls/calls.h"
-#include "ofi/data/transfer.h"
+#include "ofi/data/rendezvous.h"
 #include "ofi/endpoint/setup.h"
 
 /* After this the engine knows nothing of the endpoint, and no peer touches the program's memory. */
 static void disconnect(struct ofi_endpoint *endpoint)
 {
-	struct rdmux_list transfers = RDMUX_LIST_INIT(transfers);
+	struct rdmux_list rendezvous = RDMUX_LIST_INIT(rendezvous);
 	bool has_target = endpoint->target.ops;
 
 	rdmux_engine_lock();
@@ -21,7 +21,7 @@ static void disconnect(struct ofi_endpoint *endpoint)
 	rdmux_list_for_each(node, &endpoint->peers) {
 		struct ofi_peer *peer = rdmux_container_of(node, struct ofi_peer, node);
 
-		ofi_transfers_withdraw(peer, &transfers);
+		ofi_rendezvous_withdraw_all(peer, &rendezvous);
 		ofi_peer_destroy(peer);
 	}
 	/* For --check: their completions may never come. */
@@ -31,7 +31,7 @@ static void disconnect(struct ofi_endpoint *endpoint)
 	rdmux_engine_unlock();
 	if (has_target)
 		rdmux_endpoint_quiesce(&endpoint->target);
-	ofi_transfers_release(&transfers);
+	ofi_rendezvous_release_all(&rendezvous);
 }
 
 static void unbind(struct ofi_endpoint *endpoint)
@@ -68,10 +68,10 @@ static int endpoint_close(struct fid *fid)
 	unbind(endpoint);
 	ofi_receiver_destroy(&endpoint->own_receiver);
 	rdmux_hash_table_clear(&endpoint->destinations);
-	rdmux_hash_table_clear(&endpoint->transfers);
+	rdmux_hash_table_clear(&endpoint->rendezvous);
 	ofi_pool_destroy(&endpoint->operation_pool);
 	ofi_pool_destroy(&endpoint->block_pool);
-	ofi_pool_destroy(&endpoint->transfer_pool);
+	ofi_pool_destroy(&endpoint->rendezvous_pool);
 	rdmux_status_endpoint_close(endpoint->shown);
 	free(endpoint->contexts);
 	free(endpoint);
@@ -112,12 +112,12 @@ static int create(struct ofi_domain *domain, size_t class, const struct fi_info 
 	endpoint->order = info->tx_attr ? info->tx_attr->msg_order : 0;
 	endpoint->message_max = type == FI_EP_DGRAM ? OFI_DATAGRAM_MAX : OFI_MESSAGE_MAX;
 	endpoint->domain = domain;
-	endpoint->incarnation = rdmux_engine_identity()->incarnation;
+	endpoint->generation = rdmux_engine_identity()->generation;
 	rdmux_hash_table_init(&endpoint->destinations);
-	rdmux_hash_table_init(&endpoint->transfers);
+	rdmux_hash_table_init(&endpoint->rendezvous);
 	endpoint->operation_pool.size = sizeof(struct ofi_operation);
 	endpoint->block_pool.size = type == FI_EP_DGRAM ? OFI_DATAGRAM_MAX : OFI_INJECT_MAX;
-	endpoint->transfer_pool.size = sizeof(struct ofi_transfer);
+	endpoint->rendezvous_pool.size = sizeof(struct ofi_rendezvous);
 	rdmux_list_init(&endpoint->peers);
 	rdmux_list_init(&endpoint->sharing);
 	rdmux_list_init(&endpoint->triggered);

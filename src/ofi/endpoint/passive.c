@@ -47,15 +47,15 @@ static struct rdmux_connection *on_request(struct rdmux_listener *listener,
 {
 	struct ofi_passive *passive =
 		rdmux_container_of(listener, struct ofi_passive, port.listener);
-	struct ofi_greeting greeting;
+	struct ofi_hello hello;
 	struct ofi_peer *peer =
-		ofi_greeting_read(&greeting, FI_EP_MSG, &data)
-			? ofi_peer_create((struct ofi_name){ from->host, greeting.port })
+		ofi_hello_read(&hello, FI_EP_MSG, &data)
+			? ofi_peer_create((struct ofi_name){ from->host, hello.port })
 			: NULL;
 
 	if (!peer)
 		return NULL;
-	peer->remote = greeting;
+	peer->remote = hello;
 	ofi_fid_init(&peer->request, FI_CLASS_CONNREQ, &request_fid_ops, NULL);
 	peer->asked_for = passive->port.name;
 	peer->connection.event = ofi_connection_event;

@@ -2,7 +2,7 @@
 #include <rdma/providers/fi_prov.h>
 
 #include "ofi/calls/calls.h"
-#include "ofi/data/transfer.h"
+#include "ofi/data/rendezvous.h"
 #include "ofi/domain/mr.h"
 #include "ofi/endpoint/setup.h"
 
@@ -15,7 +15,7 @@ static int domain_close(struct fid *fid)
 				     "fi_close: the domain is still in use by endpoints, queues, "
 				     "counters, MRs or address vectors; close them first");
 	rdmux_engine_lock();
-	rdmux_endpoint_close(&domain->transfers);
+	rdmux_endpoint_close(&domain->rendezvous);
 	rdmux_engine_unlock();
 	ofi_eq_unbind(domain->eq, fid);
 	domain->fabric->users--;
@@ -61,7 +61,7 @@ static int domain_open(struct fid_fabric *fabric, struct fi_info *info,
 		       struct fid_domain **domain_out, void *context)
 {
 	struct ofi_domain *domain = calloc(1, sizeof(*domain));
-	int err = domain ? ofi_target_open(&domain->transfers, &ofi_transfer_target_ops,
+	int err = domain ? ofi_target_open(&domain->rendezvous, &ofi_rendezvous_target_ops,
 					   rdmux_domain_allocate(), RDMUX_RIGHTS_ALL)
 			 : -FI_ENOMEM;
 

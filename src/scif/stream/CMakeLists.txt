@@ -2,7 +2,7 @@ target_sources(rdmux_core PRIVATE
 	await.c
 	byte_ring.c
 	bytes.c
-	dedicated.c
+	stream.c
 	gateway.c
 	linger.c
 	port.c

@@ -1,4 +1,4 @@
-/* bytes.c: the byte streams of a dedicated link. A wait polls for a moment, and then sleeps. */
+/* bytes.c: sending and receiving on a stream. A wait polls for a moment, and then sleeps. */
 #include "core/progress.h"
 #include "net/tcp/socket.h"
 #include "runtime/timer.h"
@@ -8,7 +8,7 @@
 
 /* One call's work. Each step below returns 0 or the error that stopped it. */
 struct transfer {
-	struct rdmux_dedicated *link;
+	struct rdmux_stream *link;
 	int fd;
 	bool block;
 	size_t length, done;
@@ -23,7 +23,7 @@ static int await_room(const struct transfer *transfer)
 {
 	int events = rdmux_await(transfer->fd, POLLOUT | POLLRDHUP, RDMUX_FOREVER);
 
-	return events < 0 ? events : rdmux_dedicated_check(transfer->link, transfer->fd);
+	return events < 0 ? events : rdmux_stream_check(transfer->link, transfer->fd);
 }
 
 /* A blocking socket does by itself what rdmux_await has to prepare for. */
@@ -67,16 +67,16 @@ static int send_to_ring(struct transfer *transfer, const uint8_t *from)
 		}
 	}
 	rdmux_byte_ring_show_full(ring, cursor, transfer->fd);
-	return transfer->done ? 0 : rdmux_dedicated_check(transfer->link, transfer->fd);
+	return transfer->done ? 0 : rdmux_stream_check(transfer->link, transfer->fd);
 }
 
 static int send_to_socket(struct transfer *transfer, const uint8_t *from)
 {
 	/* TCP itself would take one more message for a peer that has closed. */
-	int err = rdmux_dedicated_check(transfer->link, transfer->fd);
+	int err = rdmux_stream_check(transfer->link, transfer->fd);
 
 	while (!err) {
-		if (rdmux_dedicated_heard_goodbye(transfer->link))
+		if (rdmux_stream_heard_goodbye(transfer->link))
 			return -ECONNRESET;
 
 		long sent =
@@ -101,7 +101,7 @@ static int receive_what_waits(struct transfer *transfer, uint8_t *to)
 
 	/* Bytes that were sent before the end come first, so count them after asking. */
 	if (!rdmux_byte_ring_waiting(ring, cursor, 1))
-		err = rdmux_dedicated_check(transfer->link, transfer->fd);
+		err = rdmux_stream_check(transfer->link, transfer->fd);
 
 	size_t waiting = rdmux_byte_ring_waiting(ring, cursor, transfer->length);
 
@@ -139,7 +139,7 @@ static int receive_from_ring(struct transfer *transfer, uint8_t *to)
 		int err = await_bytes(transfer);
 
 		if (!err && !rdmux_byte_ring_waiting(ring, cursor, 1))
-			err = rdmux_dedicated_check(transfer->link, transfer->fd);
+			err = rdmux_stream_check(transfer->link, transfer->fd);
 		if (err && (err != -ECONNRESET || !rdmux_byte_ring_waiting(ring, cursor, 1)))
 			return err;
 	}
@@ -168,7 +168,7 @@ static int receive_from_socket(struct transfer *transfer, uint8_t *to)
 	return err;
 }
 
-static void enter(struct rdmux_dedicated_direction *direction)
+static void enter(struct rdmux_stream_direction *direction)
 {
 	if (rdmux_unlikely(pthread_mutex_lock(&direction->lock) == EOWNERDEAD))
 		pthread_mutex_consistent(&direction->lock);
@@ -185,12 +185,12 @@ static void count(_Atomic uint64_t *counter, _Atomic uint64_t *shown, uint64_t a
 static int outcome_of(const struct transfer *transfer, int err)
 {
 	if (rdmux_unlikely(err))
-		err = rdmux_dedicated_failed(transfer->link, err);
+		err = rdmux_stream_failed(transfer->link, err);
 	return transfer->done ? (int)transfer->done : err;
 }
 
-int rdmux_dedicated_send(struct rdmux_dedicated *link, int fd, const uint8_t *from, int length,
-			 bool block)
+int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_t *from, int length,
+		      bool block)
 {
 	struct transfer transfer = { .link = link, .fd = fd, .block = block, .length = length };
 	int err = atomic_load_explicit(&link->end->ended, memory_order_relaxed);
@@ -205,8 +205,7 @@ int rdmux_dedicated_send(struct rdmux_dedicated *link, int fd, const uint8_t *fr
 	return outcome_of(&transfer, err);
 }
 
-int rdmux_dedicated_receive(struct rdmux_dedicated *link, int fd, uint8_t *to, int length,
-			    bool block)
+int rdmux_stream_receive(struct rdmux_stream *link, int fd, uint8_t *to, int length, bool block)
 {
 	struct transfer transfer = { .link = link, .fd = fd, .block = block, .length = length };
 	int err;

@@ -1,7 +1,7 @@
 /*
  * gateway.c: carries a port's call between hosts, in the progress thread, and then steps aside.
  *
- * The calling gateway opens both legs to the TCP port of the listener's name, where the greeting
+ * The calling gateway opens both legs to the TCP port of the listener's name, where the handshake
  * proves the fabric's key, and introduces each. The listening gateway pairs them, and joins the
  * listener's queue like any local caller. A refusal is a hang-up.
  */

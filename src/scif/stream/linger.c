@@ -16,7 +16,7 @@
 #define SLOWEST_LOOK (64 * RDMUX_MILLISECOND)
 
 struct lingering {
-	struct rdmux_dedicated *link; /* NULL once this process is done with it */
+	struct rdmux_stream *link; /* NULL once this process is done with it */
 	int fd;
 	ino_t inode;
 	bool abandoned; /* by every process */
@@ -75,7 +75,7 @@ static void look(struct rdmux_timer *timer)
 	rdmux_timer_start(timer, lingering->interval);
 }
 
-static void begin(struct rdmux_dedicated *link, int fd)
+static void begin(struct rdmux_stream *link, int fd)
 {
 	struct lingering *lingering = malloc(sizeof(*lingering));
 	int copy = lingering ? rdmux_descriptor_copy(fd) : -1;
@@ -93,7 +93,7 @@ static void begin(struct rdmux_dedicated *link, int fd)
 }
 
 /* Bytes that are on the wire arrive unless they are lost there, so a send leaves them be. */
-void rdmux_linger_if_needed(struct rdmux_dedicated *link, int fd, bool closing)
+void rdmux_linger_if_needed(struct rdmux_stream *link, int fd, bool closing)
 {
 	if (link->lingering || !rdmux_socket_queued(fd, closing ? SIOCOUTQ : SIOCOUTQNSD))
 		return;
@@ -103,7 +103,7 @@ void rdmux_linger_if_needed(struct rdmux_dedicated *link, int fd, bool closing)
 	rdmux_engine_unlock();
 }
 
-bool rdmux_dedicated_is_lingering(const struct rdmux_dedicated *link, int fd)
+bool rdmux_stream_is_lingering(const struct rdmux_stream *link, int fd)
 {
 	rdmux_engine_lock();
 
@@ -114,7 +114,7 @@ bool rdmux_dedicated_is_lingering(const struct rdmux_dedicated *link, int fd)
 	return ours;
 }
 
-void rdmux_linger_leave(struct rdmux_dedicated *link)
+void rdmux_linger_leave(struct rdmux_stream *link)
 {
 	struct lingering *lingering = link->lingering;
 	bool last = !link->left && !--link->end->holders;
@@ -127,13 +127,13 @@ void rdmux_linger_leave(struct rdmux_dedicated *link)
 	lingering->abandoned = last;
 	if (!last || !is_ours(lingering))
 		return;
-	rdmux_dedicated_say_goodbye(link);
+	rdmux_stream_say_goodbye(link);
 	shutdown(lingering->fd, SHUT_WR);
 }
 
 void rdmux_lingering_finish(uint64_t deadline)
 {
-	rdmux_dedicated_leave_all();
+	rdmux_stream_leave_all();
 	for (unsigned round = 0; !rdmux_list_empty(&all); round++) {
 		bool late = rdmux_now() >= deadline;
 

@@ -13,13 +13,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct rdmux_dedicated;
+struct rdmux_stream;
 
 /* After a send over TCP, or before @fd is closed. */
-void rdmux_linger_if_needed(struct rdmux_dedicated *link, int fd, bool closing);
+void rdmux_linger_if_needed(struct rdmux_stream *link, int fd, bool closing);
 
 /* This process is done with the link. */
-void rdmux_linger_leave(struct rdmux_dedicated *link);
+void rdmux_linger_leave(struct rdmux_stream *link);
 
 /* At exit: waits for the bytes until @deadline, and then leaves them to the kernel. */
 void rdmux_lingering_finish(uint64_t deadline);

@@ -16,7 +16,7 @@
 #include "util/settings.h"
 
 /* A caller sends its request straight after it connects. */
-#define REQUEST_PATIENCE (5 * RDMUX_SECOND)
+#define REQUEST_TIMEOUT (5 * RDMUX_SECOND)
 
 static socklen_t address_of(struct rdmux_port_id id, struct sockaddr_un *address)
 {
@@ -118,7 +118,7 @@ int rdmux_port_bind(struct rdmux_port *port, int fd, struct rdmux_port_id id)
 /* If another process of this host has the name, its gateway leads here as well as ours would. */
 int rdmux_port_advertise(struct rdmux_port *port)
 {
-	uint64_t self = rdmux_engine_identity()->incarnation;
+	uint64_t self = rdmux_engine_identity()->generation;
 
 	if (!rdmux_settings_use_tcp(rdmux_settings()) || (port->name && port->name_owner == self))
 		return 0;
@@ -183,7 +183,7 @@ static bool has_hung_up(int fd)
 
 static int hear_request(int fd, struct rdmux_port_id *caller, int legs[RDMUX_LEGS])
 {
-	uint64_t deadline = rdmux_now() + REQUEST_PATIENCE;
+	uint64_t deadline = rdmux_now() + REQUEST_TIMEOUT;
 	struct rdmux_port_request request;
 
 	if (!is_our_users(fd))
@@ -208,34 +208,34 @@ int rdmux_port_reply(int fd, int32_t error, const int *fds, unsigned fd_count)
 	return err ? err : rdmux_ballast_discard(fd);
 }
 
-static int accept_here(int fd, int segment, struct rdmux_dedicated **link_out)
+static int accept_here(int fd, int segment, struct rdmux_stream **link_out)
 {
-	int err = has_hung_up(fd) ? -EAGAIN : rdmux_dedicated_on_segment(segment, false, link_out);
+	int err = has_hung_up(fd) ? -EAGAIN : rdmux_stream_on_segment(segment, false, link_out);
 
 	if (err)
 		return err;
 	rdmux_ballast_prepare(fd);
 	err = rdmux_port_reply(fd, 0, &segment, 1);
 	if (err)
-		rdmux_dedicated_free(*link_out);
+		rdmux_stream_free(*link_out);
 	return err == -EPIPE || err == -ECONNRESET ? -EAGAIN : err;
 }
 
 /* Takes the legs out of @legs as it uses them. */
-static int adopt_legs(int fd, int legs[RDMUX_LEGS], struct rdmux_dedicated **link_out)
+static int adopt_legs(int fd, int legs[RDMUX_LEGS], struct rdmux_stream **link_out)
 {
 	int err = legs[RDMUX_LEG_ASIDE] < 0 ? -EMFILE : replace(fd, legs[RDMUX_LEG_STREAM]);
 
 	if (err == -EMFILE)
 		return err;
 	legs[RDMUX_LEG_STREAM] = -1;
-	err = err ? err : rdmux_dedicated_on_tcp(legs[RDMUX_LEG_ASIDE], link_out);
+	err = err ? err : rdmux_stream_on_tcp(legs[RDMUX_LEG_ASIDE], link_out);
 	if (!err)
 		legs[RDMUX_LEG_ASIDE] = -1;
 	return err;
 }
 
-static int accept_from_afar(int fd, int legs[RDMUX_LEGS], struct rdmux_dedicated **link_out)
+static int accept_from_afar(int fd, int legs[RDMUX_LEGS], struct rdmux_stream **link_out)
 {
 	int err = has_hung_up(legs[RDMUX_LEG_STREAM]) ? -EAGAIN : adopt_legs(fd, legs, link_out);
 
@@ -245,13 +245,13 @@ static int accept_from_afar(int fd, int legs[RDMUX_LEGS], struct rdmux_dedicated
 	return err;
 }
 
-int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_dedicated **link_out)
+int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_stream **link_out)
 {
 	if (!(rdmux_descriptor_events(listener, POLLIN) & POLLIN))
 		return -EAGAIN;
 
 	/* This comes first, so that for want of descriptors the caller stays in the queue. */
-	int segment = rdmux_dedicated_segment();
+	int segment = rdmux_stream_segment();
 
 	if (segment < 0)
 		return segment;
@@ -353,7 +353,7 @@ void rdmux_port_withdraw(struct rdmux_port *port, int fd)
 	port->holder = -1;
 }
 
-int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_dedicated **link_out)
+int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **link_out)
 {
 	int32_t answer;
 	int fds[RDMUX_LEGS], err;
@@ -367,7 +367,7 @@ int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_dedicated *
 	else if (port->holder >= 0)
 		err = adopt_legs(fd, fds, link_out);
 	else
-		err = fds[0] < 0 ? -EMFILE : rdmux_dedicated_on_segment(fds[0], true, link_out);
+		err = fds[0] < 0 ? -EMFILE : rdmux_stream_on_segment(fds[0], true, link_out);
 	rdmux_close_all(fds, RDMUX_LEGS);
 	if (err)
 		rdmux_port_withdraw(port, fd);

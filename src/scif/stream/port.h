@@ -1,5 +1,5 @@
 /*
- * port.h: makes dedicated links. A port is a Unix socket of the program's, bound to an abstract
+ * port.h: makes streams. A port is a Unix socket of the program's, bound to an abstract
  * name, so the kernel keeps the queue of callers, wakes poll, and frees the port at the last close.
  * A caller's socket is unwritable until it has been answered. Calls between hosts pass through a
  * gateway at each end (gateway.c), and leave the program with a TCP socket under the same number.
@@ -12,7 +12,7 @@
 #ifndef RDMUX_SCIF_STREAM_PORT_H
 #define RDMUX_SCIF_STREAM_PORT_H
 
-#include "scif/stream/dedicated.h"
+#include "scif/stream/stream.h"
 
 /* Each node has ports of its own. */
 struct rdmux_port_id {
@@ -24,7 +24,7 @@ struct rdmux_port {
 	int holder;              /* the bound socket, while the descriptor is another; or -1 */
 	ino_t holder_inode;
 	struct rdmux_name *name; /* by which other hosts find a listener */
-	uint64_t name_owner;     /* the incarnation that took it */
+	uint64_t name_owner;     /* the generation that took it */
 };
 
 /* Returns the descriptor, which is closed on exec. */
@@ -49,7 +49,7 @@ RDMUX_API void rdmux_port_stop(int listener);
 
 /* The descriptor of a new link: blocking, and kept on exec. -EAGAIN if no caller is still there. */
 RDMUX_API int rdmux_port_accept(int listener, struct rdmux_port_id *caller,
-				struct rdmux_dedicated **link_out);
+				struct rdmux_stream **link_out);
 
 /*
  * Calls @target from a bound port; @host is unspecified for our own. After 0 the descriptor becomes
@@ -62,8 +62,7 @@ RDMUX_API int rdmux_port_call(struct rdmux_port *port, int fd, const struct in6_
  * The outcome of a call: a link, -EAGAIN, -ECONNREFUSED, or -ENODEV for a host out of reach. After
  * a failure the port is ready for another call, and still bound unless a copy of @fd prevents it.
  */
-RDMUX_API int rdmux_port_collect(struct rdmux_port *port, int fd,
-				 struct rdmux_dedicated **link_out);
+RDMUX_API int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **link_out);
 
 /* Gives up a call, and leaves the port as a failure does. */
 RDMUX_API void rdmux_port_withdraw(struct rdmux_port *port, int fd);

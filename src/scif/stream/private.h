@@ -1,4 +1,4 @@
-/* private.h: the inside of a dedicated link. */
+/* private.h: the inside of a stream. */
 #ifndef RDMUX_SCIF_STREAM_PRIVATE_H
 #define RDMUX_SCIF_STREAM_PRIVATE_H
 
@@ -6,42 +6,42 @@
 
 #include "runtime/status.h"
 #include "scif/stream/byte_ring.h"
-#include "scif/stream/dedicated.h"
+#include "scif/stream/stream.h"
 #include "util/list.h"
 
 /* What one end shows to the other. */
-struct rdmux_dedicated_board {
+struct rdmux_stream_board {
 	_Alignas(RDMUX_CACHE_LINE) atomic_uint closes;
 	atomic_bool has_owner;
-	struct rdmux_dedicated_owner owner;
+	struct rdmux_stream_owner owner;
 };
 
 /* The caller is end 0, and sends into ring 0. */
-struct rdmux_dedicated_segment {
-	struct rdmux_dedicated_board boards[2];
+struct rdmux_stream_segment {
+	struct rdmux_stream_board boards[2];
 	struct rdmux_byte_ring rings[2];
 };
 
-struct rdmux_dedicated_direction {
+struct rdmux_stream_direction {
 	_Alignas(RDMUX_CACHE_LINE) pthread_mutex_t lock; /* held for a whole call */
 	struct rdmux_byte_cursor cursor;
 };
 
 /* What the processes that hold one end have in common, through fork. The peer does not map it. */
-struct rdmux_dedicated_end {
-	struct rdmux_dedicated_direction sending, receiving;
+struct rdmux_stream_end {
+	struct rdmux_stream_direction sending, receiving;
 	_Alignas(RDMUX_CACHE_LINE) atomic_bool owned;
 	atomic_int ended;    /* 0, or the error */
 	atomic_uint holders; /* processes; one that is killed or calls exec is never taken off */
 };
 
-struct rdmux_dedicated {
-	struct rdmux_dedicated_end *end;
+struct rdmux_stream {
+	struct rdmux_stream_end *end;
 
 	/* On a host. */
-	struct rdmux_dedicated_segment *segment;
+	struct rdmux_stream_segment *segment;
 	struct rdmux_byte_ring *out, *in;
-	struct rdmux_dedicated_board *ours, *theirs;
+	struct rdmux_stream_board *ours, *theirs;
 	_Atomic uint64_t checked_at; /* the tick and the peer's closes, at the last check */
 
 	/* Between hosts: a second connection, in which each owner leaves its address. */
@@ -59,13 +59,13 @@ struct rdmux_dedicated {
 };
 
 /* Translates a socket's error, and remembers it if it is the end of the link. */
-int rdmux_dedicated_failed(struct rdmux_dedicated *link, int err);
+int rdmux_stream_failed(struct rdmux_stream *link, int err);
 
 /* For linger.c, under the engine lock. A byte beside the stream says that nobody reads it. */
-void rdmux_dedicated_say_goodbye(const struct rdmux_dedicated *link);
-void rdmux_dedicated_leave_all(void);
+void rdmux_stream_say_goodbye(const struct rdmux_stream *link);
+void rdmux_stream_leave_all(void);
 
 /* Has the peer said so, while its own last bytes keep the stream open? */
-bool rdmux_dedicated_heard_goodbye(const struct rdmux_dedicated *link);
+bool rdmux_stream_heard_goodbye(const struct rdmux_stream *link);
 
 #endif

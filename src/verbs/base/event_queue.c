@@ -175,13 +175,13 @@ static int32_t unacknowledged(const struct rdmux_event_tally *tally)
 
 void rdmux_events_await(const struct rdmux_event_tally *tally, const char *call, const char *cure)
 {
-	struct timespec patience;
+	struct timespec deadline;
 
-	clock_gettime(CLOCK_REALTIME, &patience);
-	patience.tv_sec += RDMUX_CHECK_PATIENCE_SECONDS;
+	clock_gettime(CLOCK_REALTIME, &deadline);
+	deadline.tv_sec += RDMUX_CHECK_TIMEOUT_SECONDS;
 	pthread_mutex_lock(tally->mutex);
 	while (unacknowledged(tally) > 0 &&
-	       !pthread_cond_timedwait(tally->changed, tally->mutex, &patience))
+	       !pthread_cond_timedwait(tally->changed, tally->mutex, &deadline))
 		continue;
 	if (unacknowledged(tally) > 0)
 		explain_wait(call, unacknowledged(tally), cure);

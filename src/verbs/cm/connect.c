@@ -97,39 +97,39 @@ static void propose(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
 	id->terms.peer_rnr_retry_count = RDMUX_MIN(param->rnr_retry_count, RETRY_MAX);
 }
 
-static struct rdmux_cm_greeting with_private_data(const struct rdma_conn_param *param)
+static struct rdmux_cm_message with_private_data(const struct rdma_conn_param *param)
 {
-	struct rdmux_cm_greeting greeting = { 0 };
+	struct rdmux_cm_message message = { 0 };
 
 	if (param->private_data)
-		memcpy(greeting.private_data, param->private_data, param->private_data_len);
-	return greeting;
+		memcpy(message.private_data, param->private_data, param->private_data_len);
+	return message;
 }
 
-static struct rdmux_cm_greeting compose(const struct rdmux_cm_id *id,
-					const struct rdma_conn_param *param)
+static struct rdmux_cm_message compose(const struct rdmux_cm_id *id,
+				       const struct rdma_conn_param *param)
 {
-	struct rdmux_cm_greeting greeting = with_private_data(param);
+	struct rdmux_cm_message message = with_private_data(param);
 	struct rdmux_cm_address source = rdmux_cm_source(id);
 	const struct ibv_qp *qp = id->id.qp;
 
-	greeting.source = source.host;
-	greeting.source_port = htobe16(source.port);
-	greeting.destination = rdmux_cm_destination(id).host;
-	greeting.ipv6 = source.family == AF_INET6;
-	greeting.datagram = rdmux_cm_is_datagram(id);
-	greeting.lid = htobe16(rdmux_host_lid());
-	greeting.qp_number = htobe32(id->terms.qp_number);
-	greeting.srq = qp ? qp->srq != NULL : param->srq != 0;
-	greeting.psn = htobe32(id->terms.psn);
-	greeting.responder_resources = id->terms.responder_resources;
-	greeting.initiator_depth = id->terms.initiator_depth;
-	greeting.flow_control = param->flow_control != 0;
-	greeting.retry_count = id->terms.retry_count;
-	greeting.rnr_retry_count = id->terms.peer_rnr_retry_count;
-	greeting.ece_vendor = htobe32(id->local_ece.vendor_id);
-	greeting.ece_options = htobe32(id->local_ece.options);
-	return greeting;
+	message.source = source.host;
+	message.source_port = htobe16(source.port);
+	message.destination = rdmux_cm_destination(id).host;
+	message.ipv6 = source.family == AF_INET6;
+	message.datagram = rdmux_cm_is_datagram(id);
+	message.lid = htobe16(rdmux_host_lid());
+	message.qp_number = htobe32(id->terms.qp_number);
+	message.srq = qp ? qp->srq != NULL : param->srq != 0;
+	message.psn = htobe32(id->terms.psn);
+	message.responder_resources = id->terms.responder_resources;
+	message.initiator_depth = id->terms.initiator_depth;
+	message.flow_control = param->flow_control != 0;
+	message.retry_count = id->terms.retry_count;
+	message.rnr_retry_count = id->terms.peer_rnr_retry_count;
+	message.ece_vendor = htobe32(id->local_ece.vendor_id);
+	message.ece_options = htobe32(id->local_ece.options);
+	return message;
 }
 
 static int send_request(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
@@ -149,9 +149,9 @@ static int send_request(struct rdmux_cm_id *id, const struct rdma_conn_param *pa
 	id->terms.retry_count = RDMUX_MIN(param->retry_count, RETRY_MAX);
 	propose(id, param);
 
-	struct rdmux_cm_greeting greeting = compose(id, param);
+	struct rdmux_cm_message message = compose(id, param);
 	error = rdmux_connection_connect(&id->connection, &to.host, rdmux_cm_name_space(id->id.ps),
-					 to.port, &greeting, sizeof(greeting));
+					 to.port, &message, sizeof(message));
 	if (!error)
 		id->state = RDMUX_CM_CONNECTING;
 	return error;
@@ -180,8 +180,8 @@ static int send_accept(struct rdmux_cm_id *id, const struct rdma_conn_param *par
 	if (error)
 		return error;
 
-	struct rdmux_cm_greeting greeting = compose(id, param);
-	rdmux_connection_accept(&id->connection, &greeting, sizeof(greeting));
+	struct rdmux_cm_message message = compose(id, param);
+	rdmux_connection_accept(&id->connection, &message, sizeof(message));
 	id->state = RDMUX_CM_ACCEPTED;
 	if (rdmux_cm_is_datagram(id))
 		rdmux_connection_close(&id->connection);
@@ -224,9 +224,9 @@ static int send_reject(struct rdmux_cm_id *id, const struct rdma_conn_param *par
 	if (error)
 		return error;
 
-	struct rdmux_cm_greeting greeting = with_private_data(param);
-	greeting.rejection = rejection;
-	rdmux_connection_reject(&id->connection, &greeting, sizeof(greeting));
+	struct rdmux_cm_message message = with_private_data(param);
+	message.rejection = rejection;
+	rdmux_connection_reject(&id->connection, &message, sizeof(message));
 	id->state = RDMUX_CM_FAILED;
 	return 0;
 }

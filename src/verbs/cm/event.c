@@ -11,7 +11,7 @@
 struct channel {
 	struct rdma_event_channel channel;
 	unsigned holders;
-	uint64_t incarnation;
+	uint64_t generation;
 	struct rdmux_event_queue events;
 };
 
@@ -27,7 +27,7 @@ static struct rdmux_cm_event *event_at(struct rdmux_list *node)
 
 static bool is_inherited(const struct channel *channel)
 {
-	return channel->incarnation != rdmux_engine_identity()->incarnation;
+	return channel->generation != rdmux_engine_identity()->generation;
 }
 
 int rdmux_cm_channel_check(struct rdma_event_channel *channel, const char *call)
@@ -60,7 +60,7 @@ RDMUX_API struct rdma_event_channel *rdma_create_event_channel(void)
 		return NULL;
 	}
 	channel->holders = 1;
-	channel->incarnation = rdmux_engine_identity()->incarnation;
+	channel->generation = rdmux_engine_identity()->generation;
 	channel->channel.fd = channel->events.fd;
 	rdmux_object_made(&channel->channel, "an event channel", "rdma_create_event_channel");
 	return &channel->channel;

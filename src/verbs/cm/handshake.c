@@ -21,7 +21,7 @@
 #define LOOKUP_NO_LISTENER 1
 #define LOOKUP_REJECTED 2
 
-static_assert(sizeof(struct rdmux_cm_greeting) == 64 + RDMUX_CM_PRIVATE_DATA_MAX, "no padding");
+static_assert(sizeof(struct rdmux_cm_message) == 64 + RDMUX_CM_PRIVATE_DATA_MAX, "no padding");
 
 uint8_t rdmux_cm_private_data_size(const struct rdmux_cm_id *id, enum rdmux_cm_step step)
 {
@@ -40,33 +40,33 @@ uint32_t rdmux_cm_qkey(const struct rdmux_cm_id *id)
 	return id->id.ps == RDMA_PS_IPOIB ? IPOIB_QKEY : RDMA_UDP_QKEY;
 }
 
-static bool read_greeting(struct rdmux_connection_data data, struct rdmux_cm_greeting *greeting)
+static bool read_message(struct rdmux_connection_data data, struct rdmux_cm_message *message)
 {
-	if (data.length != sizeof(*greeting))
+	if (data.length != sizeof(*message))
 		return false;
-	memcpy(greeting, data.bytes, sizeof(*greeting));
+	memcpy(message, data.bytes, sizeof(*message));
 	return true;
 }
 
 static void learn_peer(struct rdmux_cm_id *id, const struct rdmux_address *peer,
-		       const struct rdmux_cm_greeting *greeting)
+		       const struct rdmux_cm_message *message)
 {
 	struct rdmux_cm_terms *terms = &id->terms;
 
-	terms->peer_qp_number = be32toh(greeting->qp_number);
-	terms->peer_psn = be32toh(greeting->psn);
-	terms->responder_resources = RDMUX_MIN(greeting->initiator_depth, RDMUX_MAX_READS);
-	terms->initiator_depth = RDMUX_MIN(greeting->responder_resources, RDMUX_MAX_READS);
-	terms->rnr_retry_count = greeting->rnr_retry_count;
+	terms->peer_qp_number = be32toh(message->qp_number);
+	terms->peer_psn = be32toh(message->psn);
+	terms->responder_resources = RDMUX_MIN(message->initiator_depth, RDMUX_MAX_READS);
+	terms->initiator_depth = RDMUX_MIN(message->responder_resources, RDMUX_MAX_READS);
+	terms->rnr_retry_count = message->rnr_retry_count;
 	terms->agreed = true;
-	id->remote_ece.vendor_id = be32toh(greeting->ece_vendor);
-	id->remote_ece.options = be32toh(greeting->ece_options);
-	rdmux_cm_path_set(id, &peer->host, be16toh(greeting->lid));
+	id->remote_ece.vendor_id = be32toh(message->ece_vendor);
+	id->remote_ece.options = be32toh(message->ece_options);
+	rdmux_cm_path_set(id, &peer->host, be16toh(message->lid));
 }
 
 /* Fills in what the peer said, from the point of view of the side that hears it. */
 static void describe(struct rdmux_cm_event *event, enum rdmux_cm_step step,
-		     const struct rdmux_cm_greeting *greeting)
+		     const struct rdmux_cm_message *message)
 {
 	if (!event)
 		return;
@@ -74,18 +74,18 @@ static void describe(struct rdmux_cm_event *event, enum rdmux_cm_step step,
 	const struct rdmux_cm_id *id = rdmux_cm_id(event->event.id);
 	uint8_t size = rdmux_cm_private_data_size(id, step);
 
-	memcpy(event->private_data, greeting->private_data, size);
+	memcpy(event->private_data, message->private_data, size);
 	if (!rdmux_cm_is_datagram(id)) {
 		event->event.param.conn = (struct rdma_conn_param){
 			.private_data = event->private_data,
 			.private_data_len = size,
-			.responder_resources = greeting->initiator_depth,
-			.initiator_depth = greeting->responder_resources,
-			.flow_control = greeting->flow_control,
-			.retry_count = greeting->retry_count,
-			.rnr_retry_count = greeting->rnr_retry_count,
-			.srq = greeting->srq,
-			.qp_num = be32toh(greeting->qp_number),
+			.responder_resources = message->initiator_depth,
+			.initiator_depth = message->responder_resources,
+			.flow_control = message->flow_control,
+			.retry_count = message->retry_count,
+			.rnr_retry_count = message->rnr_retry_count,
+			.srq = message->srq,
+			.qp_num = be32toh(message->qp_number),
 		};
 		return;
 	}
@@ -95,7 +95,7 @@ static void describe(struct rdmux_cm_event *event, enum rdmux_cm_step step,
 	param->private_data_len = size;
 	if (step == RDMUX_CM_ACCEPT) {
 		param->ah_attr = rdmux_cm_path_vector(id);
-		param->qp_num = be32toh(greeting->qp_number);
+		param->qp_num = be32toh(message->qp_number);
 		param->qkey = rdmux_cm_qkey(id);
 	}
 }
@@ -104,16 +104,16 @@ struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_listener *por
 						      const struct rdmux_address *from,
 						      struct rdmux_connection_data data)
 {
-	struct rdmux_cm_greeting greeting;
+	struct rdmux_cm_message message;
 
-	if (!read_greeting(data, &greeting))
+	if (!read_message(data, &message))
 		return NULL;
 
-	sa_family_t family = greeting.ipv6 ? AF_INET6 : AF_INET;
-	struct rdmux_cm_address local = { family, port->port, greeting.destination };
-	struct rdmux_cm_address remote = { family, be16toh(greeting.source_port), greeting.source };
+	sa_family_t family = message.ipv6 ? AF_INET6 : AF_INET;
+	struct rdmux_cm_address local = { family, port->port, message.destination };
+	struct rdmux_cm_address remote = { family, be16toh(message.source_port), message.source };
 	struct rdmux_cm_id *listener = rdmux_cm_port_listener(port, &local);
-	if (!listener || rdmux_cm_is_datagram(listener) != greeting.datagram)
+	if (!listener || rdmux_cm_is_datagram(listener) != message.datagram)
 		return NULL;
 
 	struct rdmux_cm_id *id = rdmux_cm_id_spawn(listener);
@@ -122,8 +122,8 @@ struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_listener *por
 	rdmux_cm_address_store(&local, &id->id.route.addr.src_storage);
 	rdmux_cm_address_store(&remote, &id->id.route.addr.dst_storage);
 	id->state = RDMUX_CM_REQUESTED;
-	id->terms.retry_count = greeting.retry_count;
-	learn_peer(id, from, &greeting);
+	id->terms.retry_count = message.retry_count;
+	learn_peer(id, from, &message);
 
 	struct rdmux_cm_event *event = rdmux_cm_event_post(id, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
 	if (!event) {
@@ -132,30 +132,30 @@ struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_listener *por
 	}
 	event->event.listen_id = &listener->id;
 	event->queued.tally = &listener->events;
-	describe(event, RDMUX_CM_REQUEST, &greeting);
+	describe(event, RDMUX_CM_REQUEST, &message);
 	return &id->connection;
 }
 
 static void accepted(struct rdmux_cm_id *id, struct rdmux_connection_data data)
 {
-	struct rdmux_cm_greeting greeting;
+	struct rdmux_cm_message message;
 	enum rdma_cm_event_type type = RDMA_CM_EVENT_CONNECT_RESPONSE;
 
-	if (!read_greeting(data, &greeting)) {
+	if (!read_message(data, &message)) {
 		rdmux_explain("rdma_connect: the peer's answer is not rdma_cm's");
 		id->state = RDMUX_CM_FAILED;
 		rdmux_connection_close(&id->connection);
 		rdmux_cm_event_post(id, RDMA_CM_EVENT_CONNECT_ERROR, -EPROTO);
 		return;
 	}
-	learn_peer(id, &id->connection.peer, &greeting);
+	learn_peer(id, &id->connection.peer, &message);
 	id->state = RDMUX_CM_ANSWERED;
 	if (rdmux_cm_is_datagram(id)) {
 		rdmux_connection_close(&id->connection);
 		id->state = RDMUX_CM_ESTABLISHED;
 		type = RDMA_CM_EVENT_ESTABLISHED;
 	}
-	describe(rdmux_cm_event_post(id, type, 0), RDMUX_CM_ACCEPT, &greeting);
+	describe(rdmux_cm_event_post(id, type, 0), RDMUX_CM_ACCEPT, &message);
 }
 
 static void time_wait_over(struct rdmux_timer *timer)
@@ -173,14 +173,14 @@ void rdmux_cm_handshake_time_wait(struct rdmux_cm_id *id)
 }
 
 static int rejection_of(const struct rdmux_cm_id *id, enum rdmux_connection_event why,
-			const struct rdmux_cm_greeting *greeting)
+			const struct rdmux_cm_message *message)
 {
 	if (why == RDMUX_CONNECTION_NO_LISTENER)
 		return rdmux_cm_is_datagram(id) ? LOOKUP_NO_LISTENER
 						: RDMUX_CM_REJECTED_NO_LISTENER;
 	if (rdmux_cm_is_datagram(id))
 		return LOOKUP_REJECTED;
-	if (greeting->rejection == RDMUX_CM_REJECTED_ECE)
+	if (message->rejection == RDMUX_CM_REJECTED_ECE)
 		return RDMUX_CM_REJECTED_ECE;
 	return id->state == RDMUX_CM_REQUESTED ? RDMUX_CM_REJECTED_TIMEOUT
 					       : RDMUX_CM_REJECTED_BY_PROGRAM;
@@ -191,7 +191,7 @@ static void failed(struct rdmux_cm_id *id, enum rdmux_connection_event why,
 		   struct rdmux_connection_data data)
 {
 	struct rdmux_cm_address peer = rdmux_cm_destination(id);
-	struct rdmux_cm_greeting greeting = { 0 };
+	struct rdmux_cm_message message = { 0 };
 	char text[RDMUX_CM_ADDRESS_TEXT];
 
 	/* A rejection is the programs' own business. */
@@ -201,12 +201,12 @@ static void failed(struct rdmux_cm_id *id, enum rdmux_connection_event why,
 	if (why == RDMUX_CONNECTION_UNREACHABLE || why == RDMUX_CONNECTION_BACKLOG_FULL) {
 		rdmux_cm_event_post(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT);
 	} else {
-		read_greeting(data, &greeting);
+		read_message(data, &message);
 		describe(rdmux_cm_event_post(id,
 					     rdmux_cm_is_datagram(id) ? RDMA_CM_EVENT_UNREACHABLE
 								      : RDMA_CM_EVENT_REJECTED,
-					     rejection_of(id, why, &greeting)),
-			 RDMUX_CM_REJECT, &greeting);
+					     rejection_of(id, why, &message)),
+			 RDMUX_CM_REJECT, &message);
 	}
 	id->state = RDMUX_CM_FAILED;
 }
@@ -260,7 +260,7 @@ static void heard(struct rdmux_connection *connection, enum rdmux_connection_eve
 void rdmux_cm_handshake_init(struct rdmux_cm_id *id)
 {
 	static uint64_t count;
-	uint64_t seed = rdmux_engine_identity()->incarnation + ++count;
+	uint64_t seed = rdmux_engine_identity()->generation + ++count;
 
 	id->connection.event = heard;
 	id->connection.timeout = LISTENER_TIMEOUT;

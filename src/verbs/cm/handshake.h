@@ -3,7 +3,7 @@
  * are those of InfiniBand's connection manager, which programs know.
  *
  * Threading: hold the engine lock, except where noted.
- * Trust:     a greeting is the peer's. Its numbers reach only ibv_modify_qp, which checks them.
+ * Trust:     a message is the peer's. Its numbers reach only ibv_modify_qp, which checks them.
  */
 #ifndef RDMUX_VERBS_CM_HANDSHAKE_H
 #define RDMUX_VERBS_CM_HANDSHAKE_H
@@ -25,7 +25,7 @@ enum rdmux_cm_rejection {
 };
 
 /* The data of every step. It has no padding. */
-struct rdmux_cm_greeting {
+struct rdmux_cm_message {
 	struct in6_addr source, destination;
 	__be32 qp_number, psn;
 	__be32 ece_vendor, ece_options;

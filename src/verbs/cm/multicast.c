@@ -36,7 +36,7 @@ static struct in6_addr gid_of(const struct rdmux_cm_id *id, const struct rdmux_c
 		return gid;
 	if (rdmux_cm_address_is_any(address)) {
 		gid.s6_addr32[0] = htonl(PREFIX_ALLOTTED);
-		gid.s6_addr32[2] = (uint32_t)rdmux_engine_identity()->incarnation;
+		gid.s6_addr32[2] = (uint32_t)rdmux_engine_identity()->generation;
 		gid.s6_addr32[3] = htonl(++allotted);
 	} else if (address->family == AF_INET) {
 		gid.s6_addr32[0] = htonl(PREFIX_IPV4);

@@ -16,7 +16,7 @@
 struct rdmux_cm_port {
 	struct rdmux_list node;
 	struct rdmux_name *name;
-	uint64_t incarnation;
+	uint64_t generation;
 	struct rdmux_list ids;
 	struct rdmux_listener listener;
 };
@@ -25,7 +25,7 @@ struct rdmux_cm_port {
 struct rdmux_cm_block {
 	struct rdmux_list node;
 	struct rdmux_name *name;
-	uint64_t incarnation;
+	uint64_t generation;
 	uint32_t used;
 };
 
@@ -98,7 +98,7 @@ static struct rdmux_cm_port *find_port(uint32_t space, uint16_t number)
 		struct rdmux_cm_port *port = rdmux_container_of(node, struct rdmux_cm_port, node);
 
 		if (port->listener.space == space && port->listener.port == number &&
-		    port->incarnation == rdmux_engine_identity()->incarnation)
+		    port->generation == rdmux_engine_identity()->generation)
 			return port;
 	}
 	return NULL;
@@ -117,7 +117,7 @@ static int open_port(uint32_t space, uint16_t number, struct rdmux_cm_port **por
 		free(port);
 		return error;
 	}
-	port->incarnation = rdmux_engine_identity()->incarnation;
+	port->generation = rdmux_engine_identity()->generation;
 	port->listener.request = rdmux_cm_handshake_requested;
 	port->listener.space = space;
 	port->listener.port = rdmux_name_port(port->name);
@@ -195,11 +195,11 @@ static uint16_t first_port(const struct rdmux_cm_block *block)
 
 static int find_free_block(struct rdmux_cm_block **block_out)
 {
-	uint64_t incarnation = rdmux_engine_identity()->incarnation;
+	uint64_t generation = rdmux_engine_identity()->generation;
 
 	rdmux_list_for_each(node, &blocks) {
 		*block_out = rdmux_container_of(node, struct rdmux_cm_block, node);
-		if ((*block_out)->used != UINT32_MAX && (*block_out)->incarnation == incarnation)
+		if ((*block_out)->used != UINT32_MAX && (*block_out)->generation == generation)
 			return 0;
 	}
 
@@ -214,7 +214,7 @@ static int find_free_block(struct rdmux_cm_block **block_out)
 		free(block);
 		return error == -EADDRINUSE ? -EADDRNOTAVAIL : error;
 	}
-	block->incarnation = incarnation;
+	block->generation = generation;
 	rdmux_list_append(&blocks, &block->node);
 	*block_out = block;
 	return 0;

@@ -188,12 +188,12 @@ void rdmux_check_repeating(struct rdmux_channel *channel, bool unready)
 	check_still_mapped(qp, channel->head, inflight);
 	if (!unready || !inflight->refused_at)
 		inflight->refused_at = unready ? now : 0;
-	else if (now - inflight->refused_at >= RDMUX_CHECK_PATIENCE_SECONDS * RDMUX_SECOND)
+	else if (now - inflight->refused_at >= RDMUX_CHECK_TIMEOUT_SECONDS * RDMUX_SECOND)
 		rdmux_check_report(&inflight->call, NULL,
 				   "QP %#x: the %s with wr_id %#" PRIx64
 				   " has been stuck for %d seconds, because QP %#x has no receive "
 				   "posted; post one there before sending",
 				   qp->ibv.qp_num, inflight->what, inflight->id,
-				   RDMUX_CHECK_PATIENCE_SECONDS,
+				   RDMUX_CHECK_TIMEOUT_SECONDS,
 				   rdmux_qp_number(channel->peer.slot, channel->endpoint));
 }

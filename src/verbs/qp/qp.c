@@ -68,7 +68,7 @@ static void describe(struct rdmux_qp *qp, struct ibv_context *context,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
 	qp->process = rdmux_engine_identity();
-	qp->creator = qp->process->incarnation;
+	qp->creator = qp->process->generation;
 	qp->domain = attr->pd ? rdmux_pd(attr->pd)->domain : 0;
 	qp->lid = rdmux_host_lid();
 	qp->routes = qp->type->addressed || qp->type->service == RDMUX_SERVICE_XRC;

@@ -63,7 +63,7 @@ struct rdmux_qp {
 
 	const struct rdmux_qp_type *type;
 	const struct rdmux_identity *process;
-	uint64_t creator; /* that process's incarnation, which fork changes */
+	uint64_t creator; /* that process's generation, which fork changes */
 	uint32_t domain;
 	uint16_t lid;
 	atomic_bool takes_receives;
@@ -140,7 +140,7 @@ static inline enum ibv_qp_state rdmux_qp_state(const struct rdmux_qp *qp)
 
 static inline bool rdmux_qp_inherited(const struct rdmux_qp *qp)
 {
-	return qp->process->incarnation != qp->creator;
+	return qp->process->generation != qp->creator;
 }
 
 /* With any locks held. Pushes a completion; if the CQ has overrun, the QP will fail. */

@@ -31,11 +31,11 @@ struct rdmux_channel *rdmux_xrc_route(struct rdmux_qp *qp, struct rdmux_wqe *wqe
 static void relay(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
 {
 	const struct rdmux_route route = rdmux_route_resolve(&qp->attr.ah_attr);
-	struct rdmux_channel *door =
+	struct rdmux_channel *proxy =
 		rdmux_destination_channel(qp, &route, (uint32_t)wqe->request.token);
 
-	if (door)
-		rdmux_channel_post(door, &wqe->request);
+	if (proxy)
+		rdmux_channel_post(proxy, &wqe->request);
 	else
 		rdmux_send_finish(qp, wqe, IBV_WC_GENERAL_ERR);
 }

@@ -6,7 +6,7 @@
  * target hears only when the SRQ changes.
  *
  * An SRQ may belong to another process than the target. Such a request is relayed: a probe asks the
- * target whether it would pass, and the sender then takes it to the SRQ's door, which is a hidden
+ * target whether it would pass, and the sender then takes it to the SRQ's proxy, which is a hidden
  * QP whose number is the SRQ's.
  */
 #ifndef RDMUX_VERBS_QP_XRC_H
@@ -16,7 +16,7 @@
 
 /* Below this is as much of the token of a connected QP as fits. */
 #define RDMUX_XRC_SRQ_SHIFT 40
-/* The data of a request to a door has the target's number here. */
+/* The data of a request to a proxy has the target's number here. */
 #define RDMUX_XRC_TARGET_SHIFT 32
 
 static inline uint64_t rdmux_xrc_sender_of(uint64_t token)

@@ -19,7 +19,7 @@ struct rdmux_srq {
 	/* For XRC, or all zero. See xrc/target.h. */
 	struct ibv_xrcd *xrcd;
 	struct ibv_cq *cq;
-	struct rdmux_qp *door;
+	struct rdmux_qp *proxy;
 	struct rdmux_membership membership;
 };
 

@@ -35,7 +35,7 @@ static struct rdmux_xrc_domain *find(const struct in6_addr *group)
 			rdmux_container_of(node, struct rdmux_xrc_domain, node);
 
 		if (IN6_ARE_ADDR_EQUAL(&domain->group, group) &&
-		    domain->creator == rdmux_engine_identity()->incarnation)
+		    domain->creator == rdmux_engine_identity()->generation)
 			return domain;
 	}
 	return NULL;
@@ -59,7 +59,7 @@ static int join(struct rdmux_xrc_domain *domain, const struct in6_addr *group, i
 		return err;
 	}
 	domain->group = *group;
-	domain->creator = rdmux_engine_identity()->incarnation;
+	domain->creator = rdmux_engine_identity()->generation;
 	rdmux_list_append(&domains_with_files, &domain->node);
 	return 0;
 }

@@ -25,7 +25,7 @@ struct rdmux_xrc_domain {
 	/* The rest is for one that has a file. */
 	struct in6_addr group;
 	struct rdmux_membership membership;
-	uint64_t creator; /* the incarnation, which fork changes */
+	uint64_t creator; /* the generation, which fork changes */
 	struct rdmux_list node;
 };
 

@@ -1,4 +1,4 @@
-/* srq.c: XRC's SRQs, and the doors by which relayed requests reach them. */
+/* srq.c: XRC's SRQs, and the proxies by which relayed requests reach them. */
 
 #include "runtime/engine.h"
 #include "verbs/base/port.h"
@@ -15,7 +15,7 @@ void rdmux_xrc_srq_serve(struct rdmux_srq *srq, struct rdmux_qp *qp)
 	qp->domain = srq ? srq->queue.domain : 0;
 }
 
-/* Completions and explanations name the target that the request was sent to, and not the door. */
+/* Completions and explanations name the target that the request was sent to, and not the proxy. */
 static struct rdmux_message impersonate(struct rdmux_endpoint *endpoint,
 					const struct rdmux_message *message)
 {
@@ -43,15 +43,15 @@ static void deliver_relayed(struct rdmux_endpoint *endpoint, const struct rdmux_
 	rdmux_responder_ops.deliver(endpoint, &plain, cookie);
 }
 
-static void refused(struct rdmux_qp *door, uint32_t sender, const struct rdmux_syndrome *refusal)
+static void refused(struct rdmux_qp *proxy, uint32_t sender, const struct rdmux_syndrome *refusal)
 {
 	char text[RDMUX_SYNDROME_TEXT];
 
-	rdmux_explain("XRC SRQ %#x refused a request from QP %#x: %s", door->srq->ibv.handle,
+	rdmux_explain("XRC SRQ %#x refused a request from QP %#x: %s", proxy->srq->ibv.handle,
 		      sender, rdmux_syndrome_text(refusal, text));
 }
 
-static const struct rdmux_endpoint_ops door_ops = {
+static const struct rdmux_endpoint_ops proxy_ops = {
 	.accept = accept_relayed,
 	.deliver = deliver_relayed,
 	.abandon = rdmux_responder_take_back,
@@ -60,7 +60,7 @@ static const struct rdmux_endpoint_ops door_ops = {
 	.resumes = true,
 };
 
-static const struct rdmux_qp_type door_type = {
+static const struct rdmux_qp_type proxy_type = {
 	.name = "XRC SRQ",
 	.service = RDMUX_SERVICE_XRC,
 	.reliable = true,
@@ -68,46 +68,46 @@ static const struct rdmux_qp_type door_type = {
 	.hidden = true,
 	.max_message = RDMUX_MAX_MESSAGE,
 	.refused = refused,
-	.endpoint_ops = &door_ops,
+	.endpoint_ops = &proxy_ops,
 };
 
-static int open_door(struct rdmux_srq *srq)
+static int open_proxy(struct rdmux_srq *srq)
 {
-	struct rdmux_qp *door = srq->door;
+	struct rdmux_qp *proxy = srq->proxy;
 	struct rdmux_xrc_domain *domain = rdmux_xrcd(srq->xrcd)->domain;
 	int err = domain->file < 0
 			  ? 0
-			  : rdmux_group_join(&srq->membership, &domain->group, door->ibv.qp_num);
+			  : rdmux_group_join(&srq->membership, &domain->group, proxy->ibv.qp_num);
 
 	if (err)
 		return err;
-	srq->ibv.handle = door->ibv.qp_num;
+	srq->ibv.handle = proxy->ibv.qp_num;
 	domain->newest_srq = srq;
-	rdmux_xrc_srq_serve(srq, door);
-	door->peer_token = srq->ibv.handle;
-	door->attr.min_rnr_timer = RDMUX_RNR_TIMER_640_US;
-	door->attr.qp_access_flags =
+	rdmux_xrc_srq_serve(srq, proxy);
+	proxy->peer_token = srq->ibv.handle;
+	proxy->attr.min_rnr_timer = RDMUX_RNR_TIMER_640_US;
+	proxy->attr.qp_access_flags =
 		IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-	rdmux_lock(&door->lock);
-	rdmux_qp_enter(door, IBV_QPS_RTR);
-	rdmux_unlock(&door->lock);
+	rdmux_lock(&proxy->lock);
+	rdmux_qp_enter(proxy, IBV_QPS_RTR);
+	rdmux_unlock(&proxy->lock);
 	return 0;
 }
 
 int rdmux_xrc_srq_open(struct rdmux_srq *srq, struct ibv_xrcd *xrcd, struct ibv_cq *cq)
 {
-	int err = rdmux_qp_build(&door_type, srq->ibv.context, &(struct ibv_qp_init_attr_ex){ 0 },
-				 &srq->door);
+	int err = rdmux_qp_build(&proxy_type, srq->ibv.context, &(struct ibv_qp_init_attr_ex){ 0 },
+				 &srq->proxy);
 
 	if (err)
 		return err;
 	srq->xrcd = xrcd;
 	srq->cq = cq;
 	rdmux_engine_lock();
-	err = open_door(srq);
+	err = open_proxy(srq);
 	rdmux_engine_unlock();
 	if (err) {
-		rdmux_qp_destroy(srq->door);
+		rdmux_qp_destroy(srq->proxy);
 		srq->xrcd = NULL;
 		return err;
 	}
@@ -125,11 +125,11 @@ void rdmux_xrc_srq_close(struct rdmux_srq *srq)
 		rdmux_group_leave(&srq->membership);
 	if (domain->newest_srq == srq)
 		domain->newest_srq = NULL;
-	rdmux_qp_shut(srq->door, IBV_QPS_RESET);
-	rdmux_xrc_srq_serve(NULL, srq->door);
+	rdmux_qp_shut(srq->proxy, IBV_QPS_RESET);
+	rdmux_xrc_srq_serve(NULL, srq->proxy);
 	rdmux_xrc_targets_forget(domain, srq);
 	rdmux_engine_unlock();
-	rdmux_qp_destroy(srq->door);
+	rdmux_qp_destroy(srq->proxy);
 	rdmux_cq_purge_queue(rdmux_cq(srq->cq), &srq->queue.returns);
 	rdmux_cq(srq->cq)->users--;
 	rdmux_xrcd(srq->xrcd)->users--;
@@ -139,7 +139,7 @@ struct rdmux_srq *rdmux_xrc_srq_find(const struct rdmux_xrc_domain *domain, uint
 {
 	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(rdmux_qp_number_endpoint(number));
 
-	if (!endpoint || endpoint->ops != &door_ops)
+	if (!endpoint || endpoint->ops != &proxy_ops)
 		return NULL;
 
 	struct rdmux_srq *srq = rdmux_qp_of_endpoint(endpoint)->srq;

@@ -28,7 +28,7 @@ void rdmux_xrc_target_start(struct rdmux_qp *qp);
 /* Engine lock. The SRQ is about to go. */
 void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmux_srq *srq);
 
-/* srq.c: what an XRC SRQ has besides a plain one's: a domain, a CQ, a number and a door. */
+/* srq.c: what an XRC SRQ has besides a plain one's: a domain, a CQ, a number and a proxy. */
 
 /* No lock. Makes an XRC SRQ of a new plain one, and undoes that before it goes. */
 int rdmux_xrc_srq_open(struct rdmux_srq *srq, struct ibv_xrcd *xrcd, struct ibv_cq *cq);

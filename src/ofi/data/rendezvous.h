@@ -1,5 +1,6 @@
 /*
- * transfer.h: long messages. The sender offers one, and no byte moves until a receive matches it.
+ * rendezvous.h: long messages. The sender announces one (RTS), and no byte moves until a receive
+ * matches it.
  *
  * Where each side can reach the other's memory, both copy at once, through regions that last for
  * this message only: the receiver reads the first half and asks the sender to write the second.
@@ -8,12 +9,12 @@
  *
  * Threading: hold the engine lock and the endpoint's, unless a call says otherwise.
  */
-#ifndef RDMUX_OFI_DATA_TRANSFER_H
-#define RDMUX_OFI_DATA_TRANSFER_H
+#ifndef RDMUX_OFI_DATA_RENDEZVOUS_H
+#define RDMUX_OFI_DATA_RENDEZVOUS_H
 
 #include "ofi/data/transmit.h"
 
-struct ofi_transfer {
+struct ofi_rendezvous {
 	/* Its key is the id, which no other in this process has, and ends in the peer's number. */
 	struct rdmux_hash_entry entry;
 	uint64_t remote_id;
@@ -35,30 +36,30 @@ struct ofi_transfer {
 };
 
 /* Takes over @send. Without the engine lock, the message can only be streamed. */
-RDMUX_APART void ofi_transfer_offer(struct ofi_peer *peer, struct ofi_operation *send,
-				    bool engine_locked);
+RDMUX_APART void ofi_rendezvous_announce(struct ofi_peer *peer, struct ofi_operation *send,
+					 bool engine_locked);
 
-/* The offer of the transfer with @id did not reach the peer. */
-RDMUX_COLD void ofi_transfer_refused(struct ofi_peer *peer, uint64_t id,
-				     const struct ofi_failure *failure);
+/* The RTS of the rendezvous with @id did not reach the peer. */
+RDMUX_COLD void ofi_rendezvous_refused(struct ofi_peer *peer, uint64_t id,
+				       const struct ofi_failure *failure);
 
 /* No word will come from @peer any more. */
-void ofi_transfers_fail(struct ofi_peer *peer, const struct ofi_failure *failure);
+void ofi_rendezvous_fail_all(struct ofi_peer *peer, const struct ofi_failure *failure);
 
-/* The next three take the endpoint's lock themselves. With no @receive, the offer is discarded. */
-RDMUX_APART void ofi_transfer_fetch(const struct ofi_envelope *envelope,
-				    const struct ofi_offer *offer, struct ofi_receive *receive);
+/* The next three take the endpoint's lock themselves. With no @receive, the RTS is discarded. */
+RDMUX_APART void ofi_rendezvous_fetch(const struct ofi_envelope *envelope,
+				      const struct ofi_rts *rts, struct ofi_receive *receive);
 
-/* Asks @peer to offer all but small messages, or to stop doing so. */
-void ofi_transfer_throttle(struct ofi_peer *peer, bool on);
+/* Asks @peer to announce all but small messages, or to stop doing so. */
+void ofi_rendezvous_throttle(struct ofi_peer *peer, bool on);
 
-/* For a closing endpoint: ends the peer's transfers in silence, and moves them to @list. */
-void ofi_transfers_withdraw(struct ofi_peer *peer, struct rdmux_list *list);
+/* For a closing endpoint: ends the peer's rendezvous in silence, and moves them to @list. */
+void ofi_rendezvous_withdraw_all(struct ofi_peer *peer, struct rdmux_list *list);
 
 /* With no lock held: waits until no peer is copying to or from those in @list. */
-void ofi_transfers_release(struct rdmux_list *list);
+void ofi_rendezvous_release_all(struct rdmux_list *list);
 
-extern const struct rdmux_endpoint_ops ofi_transfer_target_ops;
+extern const struct rdmux_endpoint_ops ofi_rendezvous_target_ops;
 extern const struct rdmux_channel_ops ofi_step_channel_ops, ofi_bulk_channel_ops;
 
 #endif

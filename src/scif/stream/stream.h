@@ -1,5 +1,5 @@
 /*
- * dedicated.h: a link that belongs to a descriptor of the program, and so follows dup and fork. It
+ * stream.h: a link that belongs to a descriptor of the program, and so follows dup and fork. It
  * carries a byte stream each way: through rings beside a Unix socket, or through a TCP socket.
  * Either way poll works on the descriptor, and its last close is the hang-up. port.h makes them.
  *
@@ -11,8 +11,8 @@
  *
  * A link that has ended is -ECONNRESET, or -ENODEV if the other host fell silent.
  */
-#ifndef RDMUX_SCIF_STREAM_DEDICATED_H
-#define RDMUX_SCIF_STREAM_DEDICATED_H
+#ifndef RDMUX_SCIF_STREAM_STREAM_H
+#define RDMUX_SCIF_STREAM_STREAM_H
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,11 +21,11 @@
 #include "util/compiler.h"
 
 struct rdmux_counters;
-struct rdmux_dedicated;
+struct rdmux_stream;
 struct rdmux_status_endpoint;
 
 /* Where channels for an end lead. */
-struct rdmux_dedicated_owner {
+struct rdmux_stream_owner {
 	struct rdmux_address address;
 	uint16_t endpoint;
 	uint64_t token;
@@ -35,60 +35,57 @@ struct rdmux_dedicated_owner {
  * Both return the bytes moved. With @block that is all of them, unless a signal or the link's end
  * comes first; either is reported only if nothing was moved. What was sent outlasts the end.
  */
-RDMUX_API int rdmux_dedicated_send(struct rdmux_dedicated *link, int fd, const uint8_t *from,
-				   int length, bool block);
-RDMUX_API int rdmux_dedicated_receive(struct rdmux_dedicated *link, int fd, uint8_t *to, int length,
-				      bool block);
+RDMUX_API int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_t *from, int length,
+				bool block);
+RDMUX_API int rdmux_stream_receive(struct rdmux_stream *link, int fd, uint8_t *to, int length,
+				   bool block);
 
 /*
  * Turns what poll reported for the descriptor, having been asked for POLLRDHUP too, into the truth
  * about the stream: POLLIN, POLLOUT and POLLHUP.
  */
-RDMUX_API short rdmux_dedicated_events(struct rdmux_dedicated *link, int fd, short reported);
+RDMUX_API short rdmux_stream_events(struct rdmux_stream *link, int fd, short reported);
 
 /* 0, or the error that has ended the link. */
-RDMUX_API int rdmux_dedicated_check(struct rdmux_dedicated *link, int fd);
+RDMUX_API int rdmux_stream_check(struct rdmux_stream *link, int fd);
 
 /*
  * The same, on a host without a system call but once in a clock tick. So it may learn that late of
- * an end that did not come through rdmux_dedicated_note_close.
+ * an end that did not come through rdmux_stream_note_close.
  */
-RDMUX_API int rdmux_dedicated_check_quickly(struct rdmux_dedicated *link, int fd);
+RDMUX_API int rdmux_stream_check_quickly(struct rdmux_stream *link, int fd);
 
-RDMUX_API bool rdmux_dedicated_is_tcp(const struct rdmux_dedicated *link);
+RDMUX_API bool rdmux_stream_is_tcp(const struct rdmux_stream *link);
 
 /* Returns once the other end can know, or -EBUSY if this end has had an owner before. */
-RDMUX_API int rdmux_dedicated_own(struct rdmux_dedicated *link,
-				  const struct rdmux_dedicated_owner *owner);
+RDMUX_API int rdmux_stream_own(struct rdmux_stream *link, const struct rdmux_stream_owner *owner);
 
 /* The owner of the other end. False if it has none yet. */
-RDMUX_API bool rdmux_dedicated_peer(struct rdmux_dedicated *link,
-				    struct rdmux_dedicated_owner *owner);
+RDMUX_API bool rdmux_stream_peer(struct rdmux_stream *link, struct rdmux_stream_owner *owner);
 
 /* Call this before @fd is closed. The engine may keep a copy, which the second call recognises. */
-RDMUX_API void rdmux_dedicated_prepare_close(struct rdmux_dedicated *link, int fd);
-RDMUX_API bool rdmux_dedicated_is_lingering(const struct rdmux_dedicated *link, int fd);
+RDMUX_API void rdmux_stream_prepare_close(struct rdmux_stream *link, int fd);
+RDMUX_API bool rdmux_stream_is_lingering(const struct rdmux_stream *link, int fd);
 
 /* A descriptor of this end has just been closed, perhaps the last. */
-RDMUX_API void rdmux_dedicated_note_close(struct rdmux_dedicated *link);
+RDMUX_API void rdmux_stream_note_close(struct rdmux_stream *link);
 
 /* Has its counts appear in @record, which must outlive it. First call it before any transfer. */
-RDMUX_API void rdmux_dedicated_show(struct rdmux_dedicated *link,
-				    struct rdmux_status_endpoint *record);
+RDMUX_API void rdmux_stream_show(struct rdmux_stream *link, struct rdmux_status_endpoint *record);
 
 /* Frees this process's part in the link. */
-RDMUX_API void rdmux_dedicated_free(struct rdmux_dedicated *link);
+RDMUX_API void rdmux_stream_free(struct rdmux_stream *link);
 
 /* For ports. A segment for the rings, and a link over one or beside a second TCP socket. */
-int rdmux_dedicated_segment(void);
-int rdmux_dedicated_on_segment(int segment, bool caller, struct rdmux_dedicated **link_out);
-int rdmux_dedicated_on_tcp(int aside, struct rdmux_dedicated **link_out);
+int rdmux_stream_segment(void);
+int rdmux_stream_on_segment(int segment, bool caller, struct rdmux_stream **link_out);
+int rdmux_stream_on_tcp(int aside, struct rdmux_stream **link_out);
 
 /* For counters, under the engine lock: what living links have moved. Fork forgets that. */
-void rdmux_dedicated_add_counts(struct rdmux_counters *counters);
-void rdmux_dedicated_forget_counts(void);
+void rdmux_stream_add_counts(struct rdmux_counters *counters);
+void rdmux_stream_forget_counts(void);
 
 /* Under the engine lock, before a fork. */
-void rdmux_dedicated_note_fork(void);
+void rdmux_stream_note_fork(void);
 
 #endif

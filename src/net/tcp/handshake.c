@@ -1,9 +1,9 @@
 /*
- * greeting.c: hello, hello, proof, proof. A proof covers its maker's role and both hellos, so it
+ * handshake.c: hello, hello, proof, proof. A proof covers its maker's role and both hellos, so it
  * serves for one direction of one connection between two identities. The caller proves itself
  * first: a stranger gets nothing to try keys against.
  */
-#include "net/tcp/greeting.h"
+#include "net/tcp/handshake.h"
 
 #include <assert.h>
 #include <endian.h>
@@ -18,7 +18,7 @@ static_assert(sizeof(struct rdmux_hello) == 128, "the hello's layout is part of 
 
 static const char magic[sizeof(((struct rdmux_hello *)NULL)->magic)] = "rdmux";
 
-typedef int (*step_function)(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
+typedef int (*step_function)(struct rdmux_handshake *handshake, struct rdmux_conn *conn);
 
 struct transcript {
 	uint8_t role; /* of the prover: 'C' for the caller, 'A' for the side that answers */
@@ -45,7 +45,7 @@ static int socket_failed(struct rdmux_conn *conn, int err)
 	return refuse(conn, err, "the TCP connection did not open: %s", strerror(-err));
 }
 
-/* A new socket's buffer takes all of a greeting, so only the call itself can make this wait. */
+/* A new socket's buffer takes all of a handshake, so only the call itself can make this wait. */
 static int transmit(struct rdmux_conn *conn, const void *message, size_t length)
 {
 	ssize_t sent = rdmux_socket_send(conn->fd, message, length);
@@ -57,55 +57,55 @@ static int transmit(struct rdmux_conn *conn, const void *message, size_t length)
 }
 
 /* Reads on until the first @length bytes of @message are there, and never beyond them. */
-static int await(struct rdmux_greeting *greeting, struct rdmux_conn *conn, void *message,
+static int await(struct rdmux_handshake *handshake, struct rdmux_conn *conn, void *message,
 		 size_t length)
 {
 	conn->events = EPOLLIN;
-	while (greeting->received < length) {
+	while (handshake->received < length) {
 		ssize_t got =
-			rdmux_socket_receive(conn->fd, (uint8_t *)message + greeting->received,
-					     length - greeting->received);
+			rdmux_socket_receive(conn->fd, (uint8_t *)message + handshake->received,
+					     length - handshake->received);
 
 		if (got == -EAGAIN)
 			return -EAGAIN;
 		if (got <= 0)
 			return socket_failed(conn, got ? got : -ECONNRESET);
-		greeting->received += got;
+		handshake->received += got;
 	}
 	return 0;
 }
 
-static int send_hello(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+static int send_hello(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
-	return transmit(conn, &greeting->ours, sizeof(greeting->ours));
+	return transmit(conn, &handshake->ours, sizeof(handshake->ours));
 }
 
-static int await_magic(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+static int await_magic(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
-	int err = await(greeting, conn, &greeting->theirs, offsetof(struct rdmux_hello, subject));
+	int err = await(handshake, conn, &handshake->theirs, offsetof(struct rdmux_hello, subject));
 
-	if (!err && memcmp(greeting->theirs.magic, magic, sizeof(magic)))
+	if (!err && memcmp(handshake->theirs.magic, magic, sizeof(magic)))
 		return refuse(conn, -EPROTO, "it does not speak rdmux's protocol");
 	return err;
 }
 
-static int await_hello(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+static int await_hello(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
-	if (le16toh(greeting->theirs.version) != RDMUX_WIRE_VERSION)
+	if (le16toh(handshake->theirs.version) != RDMUX_WIRE_VERSION)
 		return refuse(conn, -EPROTONOSUPPORT,
 			      "it speaks protocol version %u and this process version %u; run the "
 			      "same release of rdmux on every host",
-			      le16toh(greeting->theirs.version), RDMUX_WIRE_VERSION);
-	return await(greeting, conn, &greeting->theirs, sizeof(greeting->theirs));
+			      le16toh(handshake->theirs.version), RDMUX_WIRE_VERSION);
+	return await(handshake, conn, &handshake->theirs, sizeof(handshake->theirs));
 }
 
-static int refuse_fabric(const struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+static int refuse_fabric(const struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
 	char name[RDMUX_FABRIC_NAME_MAX + 1] = "";
 
 	/* A stranger's text must not steer the terminal. */
-	for (size_t i = 0; i < RDMUX_FABRIC_NAME_MAX && greeting->theirs.fabric[i]; i++) {
-		char letter = greeting->theirs.fabric[i];
+	for (size_t i = 0; i < RDMUX_FABRIC_NAME_MAX && handshake->theirs.fabric[i]; i++) {
+		char letter = handshake->theirs.fabric[i];
 
 		name[i] = letter >= ' ' && letter <= '~' ? letter : '?';
 	}
@@ -118,57 +118,57 @@ static struct rdmux_address address_in(const struct rdmux_hello *hello)
 	return (struct rdmux_address){ .host = hello->host, .slot = le16toh(hello->slot) };
 }
 
-static int check_hello(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+static int check_hello(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
-	const struct rdmux_hello *ours = &greeting->ours, *theirs = &greeting->theirs;
+	const struct rdmux_hello *ours = &handshake->ours, *theirs = &handshake->theirs;
 	struct rdmux_address claimed = address_in(theirs);
 	char text[RDMUX_ADDRESS_TEXT];
 
-	greeting->received = 0;
+	handshake->received = 0;
 	if (memcmp(theirs->fabric, ours->fabric, sizeof(ours->fabric)))
-		return refuse_fabric(greeting, conn);
+		return refuse_fabric(handshake, conn);
 	if (theirs->subject != ours->subject)
 		return refuse(conn, -ENXIO, "the port serves another purpose");
-	if (claimed.slot >= RDMUX_SLOTS || !theirs->incarnation)
+	if (claimed.slot >= RDMUX_SLOTS || !theirs->generation)
 		return refuse(conn, -EPROTO, "it claims an impossible identity");
-	if (!greeting->dialled)
+	if (!handshake->dialled)
 		return 0;
-	if (!IN6_ARE_ADDR_EQUAL(&claimed.host, &greeting->other.host) ||
-	    (ours->subject == RDMUX_SUBJECT_LINK && claimed.slot != greeting->other.slot))
+	if (!IN6_ARE_ADDR_EQUAL(&claimed.host, &handshake->other.host) ||
+	    (ours->subject == RDMUX_SUBJECT_LINK && claimed.slot != handshake->other.slot))
 		return refuse(conn, -ENXIO, "%s answered instead; addresses must not be translated",
 			      rdmux_address_text(&claimed, text));
 	return 0;
 }
 
-static struct transcript transcribe(const struct rdmux_greeting *greeting, bool by_caller)
+static struct transcript transcribe(const struct rdmux_handshake *handshake, bool by_caller)
 {
 	struct transcript transcript = { .role = by_caller ? 'C' : 'A' };
 
-	memcpy(greeting->dialled ? transcript.callers : transcript.answerers, &greeting->ours,
-	       sizeof(greeting->ours));
-	memcpy(greeting->dialled ? transcript.answerers : transcript.callers, &greeting->theirs,
-	       sizeof(greeting->theirs));
+	memcpy(handshake->dialled ? transcript.callers : transcript.answerers, &handshake->ours,
+	       sizeof(handshake->ours));
+	memcpy(handshake->dialled ? transcript.answerers : transcript.callers, &handshake->theirs,
+	       sizeof(handshake->theirs));
 	return transcript;
 }
 
-static int send_proof(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+static int send_proof(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
-	struct transcript transcript = transcribe(greeting, greeting->dialled);
+	struct transcript transcript = transcribe(handshake, handshake->dialled);
 	uint8_t proof[RDMUX_KEY_PROOF_BYTES];
 
 	rdmux_key_prove(&transcript, sizeof(transcript), proof);
 	return transmit(conn, proof, sizeof(proof));
 }
 
-static int await_proof(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+static int await_proof(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
 	static const uint8_t no_proof[RDMUX_KEY_PROOF_BYTES];
-	struct transcript transcript = transcribe(greeting, !greeting->dialled);
-	int err = await(greeting, conn, greeting->proof, sizeof(greeting->proof));
+	struct transcript transcript = transcribe(handshake, !handshake->dialled);
+	int err = await(handshake, conn, handshake->proof, sizeof(handshake->proof));
 
-	if (err || rdmux_key_verify(&transcript, sizeof(transcript), greeting->proof))
+	if (err || rdmux_key_verify(&transcript, sizeof(transcript), handshake->proof))
 		return err;
-	if (!greeting->dialled) /* so that the caller comes to the same conclusion */
+	if (!handshake->dialled) /* so that the caller comes to the same conclusion */
 		(void)transmit(conn, no_proof, sizeof(no_proof));
 	return refuse(conn, -EACCES, "it holds a different key; every host needs a copy of %s",
 		      rdmux_key_path());
@@ -183,35 +183,35 @@ static const step_function answerer_steps[] = {
 	await_magic, send_hello, await_hello, check_hello, await_proof, send_proof, NULL,
 };
 
-void rdmux_greeting_init(struct rdmux_greeting *greeting, const struct rdmux_identity *self,
-			 uint64_t subject, const struct rdmux_address *other, bool dialled)
+void rdmux_handshake_init(struct rdmux_handshake *handshake, const struct rdmux_identity *self,
+			  uint64_t subject, const struct rdmux_address *other, bool dialled)
 {
 	const char *fabric = rdmux_settings()->fabric;
 
-	*greeting = (struct rdmux_greeting){
+	*handshake = (struct rdmux_handshake){
 		.step = dialled ? caller_steps : answerer_steps,
 		.dialled = dialled,
 		.other = *other,
 		.ours.version = htole16(RDMUX_WIRE_VERSION),
 		.ours.subject = htole64(subject),
-		.ours.incarnation = htole64(self->incarnation),
+		.ours.generation = htole64(self->generation),
 		.ours.host = self->address.host,
 		.ours.slot = htole16(self->address.slot),
 	};
-	memcpy(greeting->ours.magic, magic, sizeof(magic));
-	memcpy(greeting->ours.fabric, fabric, strnlen(fabric, sizeof(greeting->ours.fabric)));
-	randombytes_buf(greeting->ours.nonce, sizeof(greeting->ours.nonce));
+	memcpy(handshake->ours.magic, magic, sizeof(magic));
+	memcpy(handshake->ours.fabric, fabric, strnlen(fabric, sizeof(handshake->ours.fabric)));
+	randombytes_buf(handshake->ours.nonce, sizeof(handshake->ours.nonce));
 }
 
-int rdmux_greeting_advance(struct rdmux_greeting *greeting, struct rdmux_conn *conn)
+int rdmux_handshake_advance(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
-	for (; *greeting->step; greeting->step++) {
-		int err = (*greeting->step)(greeting, conn);
+	for (; *handshake->step; handshake->step++) {
+		int err = (*handshake->step)(handshake, conn);
 
 		if (err)
 			return err;
 	}
-	conn->peer.address = address_in(&greeting->theirs);
-	conn->peer.incarnation = le64toh(greeting->theirs.incarnation);
+	conn->peer.address = address_in(&handshake->theirs);
+	conn->peer.generation = le64toh(handshake->theirs.generation);
 	return 0;
 }

@@ -1,5 +1,5 @@
 /*
- * greeting.c: opens and closes a shared-memory connection. The dialer says hello first, and the
+ * handshake.c: opens and closes a shared-memory connection. The dialer says hello first, and the
  * acceptor answers; each hello brings descriptors, and the dialer's also brings the rings.
  */
 #include <stdio.h>
@@ -151,7 +151,7 @@ static int hear_hello(struct rdmux_shm_conn *shm)
 	return err;
 }
 
-int rdmux_shm_greet(struct rdmux_conn *conn)
+int rdmux_shm_handshake(struct rdmux_conn *conn)
 {
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 	int err = 0;

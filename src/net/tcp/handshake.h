@@ -1,12 +1,12 @@
 /*
- * greeting.h: the exchange that opens every TCP connection, in which each side proves that it
+ * handshake.h: the exchange that opens every TCP connection, in which each side proves that it
  * holds the fabric's key. docs/wire-format.md describes it.
  *
- * Ownership: the caller owns the greeting and its socket.
- * Trust:     nothing the peer says counts until the greeting has succeeded.
+ * Ownership: the caller owns the handshake and its socket.
+ * Trust:     nothing the peer says counts until the handshake has succeeded.
  */
-#ifndef RDMUX_NET_TCP_GREETING_H
-#define RDMUX_NET_TCP_GREETING_H
+#ifndef RDMUX_NET_TCP_HANDSHAKE_H
+#define RDMUX_NET_TCP_HANDSHAKE_H
 
 #include "net/conn.h"
 #include "util/settings.h"
@@ -22,7 +22,7 @@ struct rdmux_hello {
 	char magic[6];
 	uint16_t version;
 	uint64_t subject;
-	uint64_t incarnation;
+	uint64_t generation;
 	struct in6_addr host;
 	uint16_t slot;
 	uint8_t reserved[6];
@@ -30,8 +30,8 @@ struct rdmux_hello {
 	char fabric[RDMUX_FABRIC_NAME_MAX]; /* padded with zeros */
 };
 
-struct rdmux_greeting {
-	int (*const *step)(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
+struct rdmux_handshake {
+	int (*const *step)(struct rdmux_handshake *handshake, struct rdmux_conn *conn);
 	bool dialled;
 	struct rdmux_address other; /* whom we dialled, or the host that called */
 	struct rdmux_hello ours, theirs;
@@ -39,18 +39,18 @@ struct rdmux_greeting {
 	size_t received; /* of the message that is awaited */
 };
 
-void rdmux_greeting_init(struct rdmux_greeting *greeting, const struct rdmux_identity *self,
-			 uint64_t subject, const struct rdmux_address *other, bool dialled);
+void rdmux_handshake_init(struct rdmux_handshake *handshake, const struct rdmux_identity *self,
+			  uint64_t subject, const struct rdmux_address *other, bool dialled);
 
 /*
- * Does what conn->ops->greet does, using only conn's fd, events, peer and why. Besides the
+ * Does what conn->ops->handshake does, using only conn's fd, events, peer and why. Besides the
  * socket's errors it returns:
  *   -EPROTO           the peer is not rdmux
  *   -EPROTONOSUPPORT  it speaks another version
  *   -ENXIO            it is on another fabric, or is not who or what was called
  *   -EACCES           it holds another key
  */
-int rdmux_greeting_advance(struct rdmux_greeting *greeting, struct rdmux_conn *conn);
+int rdmux_handshake_advance(struct rdmux_handshake *handshake, struct rdmux_conn *conn);
 
 /* key.c: the fabric's key, which rdmux_tcp_prepare reads once. Safe from any thread after that. */
 const char *rdmux_key_path(void);

@@ -1,4 +1,4 @@
-/* dedicated.c: a dedicated link's life, its state, and the owners of its ends. */
+/* stream.c: a stream's life, its state, and the owners of its ends. */
 #include <endian.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
@@ -41,9 +41,9 @@ static void init_shared_lock(pthread_mutex_t *lock)
 	pthread_mutexattr_destroy(&attributes);
 }
 
-static struct rdmux_dedicated *create(void)
+static struct rdmux_stream *create(void)
 {
-	struct rdmux_dedicated *link = calloc(1, sizeof(*link));
+	struct rdmux_stream *link = calloc(1, sizeof(*link));
 
 	if (!link)
 		return NULL;
@@ -64,20 +64,19 @@ static struct rdmux_dedicated *create(void)
 	return link;
 }
 
-int rdmux_dedicated_segment(void)
+int rdmux_stream_segment(void)
 {
-	return rdmux_segment_create("rdmux-dedicated", sizeof(struct rdmux_dedicated_segment));
+	return rdmux_segment_create("rdmux-dedicated", sizeof(struct rdmux_stream_segment));
 }
 
-int rdmux_dedicated_on_segment(int segment, bool caller, struct rdmux_dedicated **link_out)
+int rdmux_stream_on_segment(int segment, bool caller, struct rdmux_stream **link_out)
 {
-	struct rdmux_dedicated_segment *shared =
-		rdmux_segment_map(segment, 0, sizeof(*shared), true);
+	struct rdmux_stream_segment *shared = rdmux_segment_map(segment, 0, sizeof(*shared), true);
 
 	if (!shared)
 		return -errno;
 
-	struct rdmux_dedicated *link = create();
+	struct rdmux_stream *link = create();
 
 	if (!link) {
 		munmap(shared, sizeof(*shared));
@@ -92,9 +91,9 @@ int rdmux_dedicated_on_segment(int segment, bool caller, struct rdmux_dedicated 
 	return 0;
 }
 
-int rdmux_dedicated_on_tcp(int aside, struct rdmux_dedicated **link_out)
+int rdmux_stream_on_tcp(int aside, struct rdmux_stream **link_out)
 {
-	struct rdmux_dedicated *link = create();
+	struct rdmux_stream *link = create();
 
 	if (!link)
 		return -ENOMEM;
@@ -107,42 +106,42 @@ int rdmux_dedicated_on_tcp(int aside, struct rdmux_dedicated **link_out)
 }
 
 /* A program that closes all but its endpoint closes this too. Messages go on working. */
-static bool has_aside(const struct rdmux_dedicated *link)
+static bool has_aside(const struct rdmux_stream *link)
 {
 	return rdmux_descriptor_socket(link->aside) == link->aside_inode;
 }
 
-void rdmux_dedicated_say_goodbye(const struct rdmux_dedicated *link)
+void rdmux_stream_say_goodbye(const struct rdmux_stream *link)
 {
 	if (has_aside(link))
 		rdmux_socket_send(link->aside, "", 1);
 }
 
-bool rdmux_dedicated_heard_goodbye(const struct rdmux_dedicated *link)
+bool rdmux_stream_heard_goodbye(const struct rdmux_stream *link)
 {
 	return rdmux_socket_queued(link->aside, SIOCINQ) % sizeof(struct owner_record) == 1 &&
 	       has_aside(link);
 }
 
-void rdmux_dedicated_note_fork(void)
+void rdmux_stream_note_fork(void)
 {
 	rdmux_list_for_each(node, &links)
-		rdmux_container_of(node, struct rdmux_dedicated, node)->end->holders++;
+		rdmux_container_of(node, struct rdmux_stream, node)->end->holders++;
 }
 
-void rdmux_dedicated_leave_all(void)
+void rdmux_stream_leave_all(void)
 {
 	rdmux_list_for_each(node, &links)
-		rdmux_linger_leave(rdmux_container_of(node, struct rdmux_dedicated, node));
+		rdmux_linger_leave(rdmux_container_of(node, struct rdmux_stream, node));
 }
 
-void rdmux_dedicated_prepare_close(struct rdmux_dedicated *link, int fd)
+void rdmux_stream_prepare_close(struct rdmux_stream *link, int fd)
 {
 	if (!link->segment && rdmux_socket_queued(fd, SIOCINQ))
 		rdmux_linger_if_needed(link, fd, true);
 }
 
-static void count_link(const struct rdmux_dedicated *link, struct rdmux_counters *counters)
+static void count_link(const struct rdmux_stream *link, struct rdmux_counters *counters)
 {
 	rdmux_count_add(
 		&counters->of[RDMUX_FRONT_END_SCIF]
@@ -150,23 +149,22 @@ static void count_link(const struct rdmux_dedicated *link, struct rdmux_counters
 		&(struct rdmux_count){ link->sends, link->bytes_sent, link->bytes_received });
 }
 
-void rdmux_dedicated_add_counts(struct rdmux_counters *counters)
+void rdmux_stream_add_counts(struct rdmux_counters *counters)
 {
 	rdmux_list_for_each(node, &links)
-		count_link(rdmux_container_of(node, struct rdmux_dedicated, node), counters);
+		count_link(rdmux_container_of(node, struct rdmux_stream, node), counters);
 }
 
-void rdmux_dedicated_forget_counts(void)
+void rdmux_stream_forget_counts(void)
 {
 	rdmux_list_for_each(node, &links) {
-		struct rdmux_dedicated *link =
-			rdmux_container_of(node, struct rdmux_dedicated, node);
+		struct rdmux_stream *link = rdmux_container_of(node, struct rdmux_stream, node);
 
 		link->sends = link->bytes_sent = link->bytes_received = 0;
 	}
 }
 
-void rdmux_dedicated_show(struct rdmux_dedicated *link, struct rdmux_status_endpoint *record)
+void rdmux_stream_show(struct rdmux_stream *link, struct rdmux_status_endpoint *record)
 {
 	if (!rdmux_status_has_place(&record->stamp))
 		return;
@@ -176,7 +174,7 @@ void rdmux_dedicated_show(struct rdmux_dedicated *link, struct rdmux_status_endp
 	link->shown->present = true;
 }
 
-void rdmux_dedicated_free(struct rdmux_dedicated *link)
+void rdmux_stream_free(struct rdmux_stream *link)
 {
 	rdmux_engine_lock();
 	count_link(link, rdmux_status_begin_settling());
@@ -193,12 +191,12 @@ void rdmux_dedicated_free(struct rdmux_dedicated *link)
 	free(link);
 }
 
-bool rdmux_dedicated_is_tcp(const struct rdmux_dedicated *link)
+bool rdmux_stream_is_tcp(const struct rdmux_stream *link)
 {
 	return !link->segment;
 }
 
-int rdmux_dedicated_failed(struct rdmux_dedicated *link, int err)
+int rdmux_stream_failed(struct rdmux_stream *link, int err)
 {
 	int none = 0;
 
@@ -211,7 +209,7 @@ int rdmux_dedicated_failed(struct rdmux_dedicated *link, int err)
 	return atomic_compare_exchange_strong(&link->end->ended, &none, err) ? err : none;
 }
 
-static int note_events(struct rdmux_dedicated *link, int fd, short reported)
+static int note_events(struct rdmux_stream *link, int fd, short reported)
 {
 	int cause = 0;
 
@@ -221,20 +219,20 @@ static int note_events(struct rdmux_dedicated *link, int fd, short reported)
 		return 0;
 	if (reported & POLLERR)
 		getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
-	return rdmux_dedicated_failed(link, cause ? -cause : -ECONNRESET);
+	return rdmux_stream_failed(link, cause ? -cause : -ECONNRESET);
 }
 
-int rdmux_dedicated_check(struct rdmux_dedicated *link, int fd)
+int rdmux_stream_check(struct rdmux_stream *link, int fd)
 {
 	int err = atomic_load(&link->end->ended);
 
 	return err ? err : note_events(link, fd, rdmux_descriptor_events(fd, POLLRDHUP));
 }
 
-int rdmux_dedicated_check_quickly(struct rdmux_dedicated *link, int fd)
+int rdmux_stream_check_quickly(struct rdmux_stream *link, int fd)
 {
 	if (!link->segment)
-		return rdmux_dedicated_check(link, fd);
+		return rdmux_stream_check(link, fd);
 
 	/* Both parts only grow, so their sum changes when either does. */
 	uint64_t now = rdmux_coarse_now() + link->theirs->closes;
@@ -242,21 +240,21 @@ int rdmux_dedicated_check_quickly(struct rdmux_dedicated *link, int fd)
 	if (now == atomic_load(&link->checked_at))
 		return atomic_load(&link->end->ended);
 
-	int err = rdmux_dedicated_check(link, fd);
+	int err = rdmux_stream_check(link, fd);
 
 	atomic_store(&link->checked_at, now);
 	return err;
 }
 
-void rdmux_dedicated_note_close(struct rdmux_dedicated *link)
+void rdmux_stream_note_close(struct rdmux_stream *link)
 {
 	if (link->segment)
 		atomic_fetch_add(&link->ours->closes, 1);
 }
 
-short rdmux_dedicated_events(struct rdmux_dedicated *link, int fd, short reported)
+short rdmux_stream_events(struct rdmux_stream *link, int fd, short reported)
 {
-	struct rdmux_dedicated_end *end = link->end;
+	struct rdmux_stream_end *end = link->end;
 	bool ended = note_events(link, fd, reported), readable, writable;
 
 	if (link->segment) {
@@ -270,7 +268,7 @@ short rdmux_dedicated_events(struct rdmux_dedicated *link, int fd, short reporte
 }
 
 /* Waits until the record is at the other host, or the stream might overtake it. */
-static int send_owner(struct rdmux_dedicated *link, const struct rdmux_dedicated_owner *owner)
+static int send_owner(struct rdmux_stream *link, const struct rdmux_stream_owner *owner)
 {
 	struct owner_record record = {
 		.host = owner->address.host,
@@ -280,16 +278,16 @@ static int send_owner(struct rdmux_dedicated *link, const struct rdmux_dedicated
 	};
 	ssize_t sent =
 		has_aside(link) ? rdmux_socket_send(link->aside, &record, sizeof(record)) : -EBADF;
-	int err = sent < 0 ? rdmux_dedicated_failed(link, (int)sent) : 0;
+	int err = sent < 0 ? rdmux_stream_failed(link, (int)sent) : 0;
 
 	for (unsigned round = 0; !err && rdmux_socket_queued(link->aside, SIOCOUTQ); round++) {
 		rdmux_back_off(round);
-		err = rdmux_dedicated_check(link, link->aside);
+		err = rdmux_stream_check(link, link->aside);
 	}
 	return err;
 }
 
-int rdmux_dedicated_own(struct rdmux_dedicated *link, const struct rdmux_dedicated_owner *owner)
+int rdmux_stream_own(struct rdmux_stream *link, const struct rdmux_stream_owner *owner)
 {
 	if (atomic_exchange(&link->end->owned, true))
 		return -EBUSY;
@@ -301,14 +299,14 @@ int rdmux_dedicated_own(struct rdmux_dedicated *link, const struct rdmux_dedicat
 }
 
 /* The record stays in the socket, for every other process that holds this end. */
-static bool peek_owner(const struct rdmux_dedicated *link, struct rdmux_dedicated_owner *owner)
+static bool peek_owner(const struct rdmux_stream *link, struct rdmux_stream_owner *owner)
 {
 	struct owner_record record;
 
 	if (!has_aside(link) || syscall(SYS_recvfrom, link->aside, &record, sizeof(record),
 					MSG_PEEK | MSG_DONTWAIT, NULL, NULL) != sizeof(record))
 		return false;
-	*owner = (struct rdmux_dedicated_owner){
+	*owner = (struct rdmux_stream_owner){
 		.address = { .host = record.host, .slot = le16toh(record.slot) },
 		.endpoint = le16toh(record.endpoint),
 		.token = le64toh(record.token),
@@ -316,7 +314,7 @@ static bool peek_owner(const struct rdmux_dedicated *link, struct rdmux_dedicate
 	return true;
 }
 
-bool rdmux_dedicated_peer(struct rdmux_dedicated *link, struct rdmux_dedicated_owner *owner)
+bool rdmux_stream_peer(struct rdmux_stream *link, struct rdmux_stream_owner *owner)
 {
 	if (link->segment ? !atomic_load(&link->theirs->has_owner) : !peek_owner(link, owner))
 		return false;

@@ -1,7 +1,7 @@
-/* arrival.c: what the engine brings to an endpoint's target, and the messages that must wait. */
+/* target.c: what the engine brings to an endpoint's target, and the messages that must wait. */
 #include <assert.h>
 
-#include "ofi/data/transfer.h"
+#include "ofi/data/rendezvous.h"
 #include "ofi/domain/mr.h"
 #include "util/clock.h"
 
@@ -23,15 +23,15 @@ static struct ofi_peer *sender_of(struct rdmux_endpoint *target,
 
 static size_t bytes_elsewhere(const struct ofi_envelope *envelope)
 {
-	bool inside = envelope->marks & OFI_MARK_OFFER ||
-		      envelope->length <= sizeof(((struct ofi_arrival *)NULL)->small);
+	bool inside = envelope->marks & OFI_MARK_RTS ||
+		      envelope->length <= sizeof(((struct ofi_unexpected *)NULL)->small);
 
 	return inside ? 0 : envelope->length;
 }
 
 static size_t bytes_held(const struct ofi_receiver *receiver)
 {
-	return receiver->buffered + receiver->arrivals * sizeof(struct ofi_arrival);
+	return receiver->buffered + receiver->unexpected * sizeof(struct ofi_unexpected);
 }
 
 static void set_throttle(struct ofi_peer *peer, bool on)
@@ -39,58 +39,58 @@ static void set_throttle(struct ofi_peer *peer, bool on)
 	rdmux_list_remove(&peer->throttling);
 	if (on)
 		rdmux_list_append(&peer->endpoint->receiver->throttled, &peer->throttling);
-	ofi_transfer_throttle(peer, on);
+	ofi_rendezvous_throttle(peer, on);
 }
 
-static struct ofi_arrival *arrival_create(const struct ofi_envelope *envelope)
+static struct ofi_unexpected *unexpected_create(const struct ofi_envelope *envelope)
 {
 	struct ofi_peer *peer = envelope->peer;
 	struct ofi_receiver *receiver = peer->endpoint->receiver;
 	size_t size = bytes_elsewhere(envelope);
 	/* Senders stop completing early once they are throttled, so few need the reserve. */
 	size_t limit = OFI_UNEXPECTED_MAX * (envelope->marks & OFI_MARK_COMPLETED ? 2 : 1);
-	struct ofi_arrival *arrival = size < limit && bytes_held(receiver) + size < limit
-					      ? ofi_pool_get(&receiver->arrival_pool)
-					      : NULL;
+	struct ofi_unexpected *unexpected = size < limit && bytes_held(receiver) + size < limit
+						    ? ofi_pool_get(&receiver->unexpected_pool)
+						    : NULL;
 
-	if (!arrival)
+	if (!unexpected)
 		return NULL;
-	arrival->bytes = size ? malloc(size) : arrival->small;
-	if (!arrival->bytes) {
-		ofi_pool_put(&receiver->arrival_pool, arrival);
+	unexpected->bytes = size ? malloc(size) : unexpected->small;
+	if (!unexpected->bytes) {
+		ofi_pool_put(&receiver->unexpected_pool, unexpected);
 		return NULL;
 	}
-	arrival->envelope = *envelope;
-	arrival->broken = false;
-	arrival->unexpected.tag = envelope->tag;
-	arrival->unexpected.source = peer->key;
+	unexpected->envelope = *envelope;
+	unexpected->broken = false;
+	unexpected->match.tag = envelope->tag;
+	unexpected->match.source = peer->key;
 	ofi_matcher_add_unexpected(ofi_receiver_matcher(receiver, envelope->marks),
-				   &arrival->unexpected);
-	rdmux_list_append(&peer->arrivals, &arrival->node);
-	receiver->arrivals++;
+				   &unexpected->match);
+	rdmux_list_append(&peer->unexpected, &unexpected->node);
+	receiver->unexpected++;
 	rdmux_status_step(&receiver->shown[RDMUX_STATUS_UNEXPECTED].entered);
 	receiver->buffered += size;
 	if (bytes_held(receiver) > THROTTLE_ABOVE && rdmux_list_empty(&peer->throttling))
 		set_throttle(peer, true);
-	return arrival;
+	return unexpected;
 }
 
-static void arrival_free(struct ofi_arrival *arrival)
+static void unexpected_free(struct ofi_unexpected *unexpected)
 {
-	struct ofi_peer *peer = arrival->envelope.peer;
+	struct ofi_peer *peer = unexpected->envelope.peer;
 	struct ofi_receiver *receiver = peer->endpoint->receiver;
 
-	if (!rdmux_list_empty(&arrival->unexpected.order))
+	if (!rdmux_list_empty(&unexpected->match.order))
 		ofi_matcher_remove_unexpected(
-			ofi_receiver_matcher(receiver, arrival->envelope.marks),
-			&arrival->unexpected);
-	rdmux_list_remove(&arrival->node);
-	receiver->arrivals--;
+			ofi_receiver_matcher(receiver, unexpected->envelope.marks),
+			&unexpected->match);
+	rdmux_list_remove(&unexpected->node);
+	receiver->unexpected--;
 	rdmux_status_step(&receiver->shown[RDMUX_STATUS_UNEXPECTED].left);
-	receiver->buffered -= bytes_elsewhere(&arrival->envelope);
-	if (arrival->bytes != arrival->small)
-		free(arrival->bytes);
-	ofi_pool_put(&receiver->arrival_pool, arrival);
+	receiver->buffered -= bytes_elsewhere(&unexpected->envelope);
+	if (unexpected->bytes != unexpected->small)
+		free(unexpected->bytes);
+	ofi_pool_put(&receiver->unexpected_pool, unexpected);
 	if (bytes_held(receiver) < THROTTLE_ABOVE / 2)
 		rdmux_list_for_each(node, &receiver->throttled)
 			set_throttle(rdmux_container_of(node, struct ofi_peer, throttling), false);
@@ -112,26 +112,26 @@ static const struct ofi_failure *cut_short(struct ofi_failure *failure)
 				     "the sender went away in the middle of the message");
 }
 
-void ofi_arrival_consume(struct ofi_arrival *arrival, struct ofi_receive *receive)
+void ofi_unexpected_consume(struct ofi_unexpected *unexpected, struct ofi_receive *receive)
 {
-	const struct ofi_envelope *envelope = &arrival->envelope;
+	const struct ofi_envelope *envelope = &unexpected->envelope;
 	struct ofi_reassembly *reassembly = &envelope->peer->reassembly;
 	struct ofi_failure failure;
 
-	if (reassembly->arrival == arrival) {
+	if (reassembly->unexpected == unexpected) {
 		reassembly->receive = receive;
 		reassembly->discarded = !receive;
 		return;
 	}
-	if (envelope->marks & OFI_MARK_OFFER) {
-		ofi_transfer_fetch(envelope, &arrival->offer, receive);
-	} else if (receive && arrival->broken) {
+	if (envelope->marks & OFI_MARK_RTS) {
+		ofi_rendezvous_fetch(envelope, &unexpected->rts, receive);
+	} else if (receive && unexpected->broken) {
 		ofi_receive_complete(receive, envelope, cut_short(&failure));
 	} else if (receive) {
-		fill(receive, arrival->bytes, envelope->length);
+		fill(receive, unexpected->bytes, envelope->length);
 		ofi_receive_complete(receive, envelope, NULL);
 	}
-	arrival_free(arrival);
+	unexpected_free(unexpected);
 }
 
 void ofi_receiver_forget(struct ofi_peer *peer)
@@ -139,23 +139,23 @@ void ofi_receiver_forget(struct ofi_peer *peer)
 	rdmux_list_remove(&peer->throttling);
 	if (peer->reassembly.receive)
 		ofi_receive_drop(peer->endpoint->receiver, peer->reassembly.receive);
-	rdmux_list_for_each(node, &peer->arrivals)
-		arrival_free(rdmux_container_of(node, struct ofi_arrival, node));
+	rdmux_list_for_each(node, &peer->unexpected)
+		unexpected_free(rdmux_container_of(node, struct ofi_unexpected, node));
 }
 
 static void begin_reassembly(struct rdmux_scatter_list *scatter,
 			     const struct ofi_envelope *envelope, struct ofi_receive *receive,
-			     struct ofi_arrival *arrival)
+			     struct ofi_unexpected *unexpected)
 {
 	envelope->peer->reassembly =
-		(struct ofi_reassembly){ receive, arrival, .envelope = *envelope };
+		(struct ofi_reassembly){ receive, unexpected, .envelope = *envelope };
 	scatter->cookie = envelope->peer->number;
 	if (receive) {
 		scatter->iov_count = receive->iov_count;
 		memcpy(scatter->iov, receive->iov, receive->iov_count * sizeof(*receive->iov));
 	} else {
 		scatter->iov_count = 1;
-		scatter->iov[0] = (struct iovec){ arrival->bytes, envelope->length };
+		scatter->iov[0] = (struct iovec){ unexpected->bytes, envelope->length };
 	}
 }
 
@@ -164,15 +164,15 @@ static RDMUX_APART bool accept_unexpected(const struct ofi_envelope *envelope,
 					  struct rdmux_scatter_list *scatter,
 					  struct rdmux_syndrome *refusal)
 {
-	struct ofi_arrival *arrival = arrival_create(envelope);
+	struct ofi_unexpected *unexpected = unexpected_create(envelope);
 
-	if (!arrival)
+	if (!unexpected)
 		return envelope->peer->endpoint->type == FI_EP_DGRAM ||
 		       rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
 	if (message->payload || !message->length)
-		rdmux_copy_in_order(arrival->bytes, message->payload, message->length);
+		rdmux_copy_in_order(unexpected->bytes, message->payload, message->length);
 	else
-		begin_reassembly(scatter, envelope, NULL, arrival);
+		begin_reassembly(scatter, envelope, NULL, unexpected);
 	return true;
 }
 
@@ -190,18 +190,18 @@ static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *target,
 	struct ofi_peer *peer = sender_of(target, message);
 	struct ofi_envelope envelope = { peer, message->tag, message->data, message->length,
 					 message->marks };
-	struct ofi_offer offer;
+	struct ofi_rts rts;
 
 	if (rdmux_unlikely(!peer || peer->reassembly.envelope.peer))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, target->number);
 	/* Until it is enabled, an endpoint may still be bound to a shared context. */
 	if (rdmux_unlikely(!peer->endpoint->enabled))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
-	if (message->marks & OFI_MARK_OFFER) {
-		if (message->length != sizeof(offer) || !message->payload)
+	if (message->marks & OFI_MARK_RTS) {
+		if (message->length != sizeof(rts) || !message->payload)
 			return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
-		memcpy(&offer, message->payload, sizeof(offer));
-		envelope.length = offer.length;
+		memcpy(&rts, message->payload, sizeof(rts));
+		envelope.length = rts.length;
 	}
 
 	struct ofi_posted *posted = ofi_matcher_find_posted(matcher, message->tag, peer->key);
@@ -213,8 +213,8 @@ static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *target,
 
 	if (rdmux_unlikely(!receive))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
-	if (message->marks & OFI_MARK_OFFER) {
-		ofi_transfer_fetch(&envelope, &offer, receive);
+	if (message->marks & OFI_MARK_RTS) {
+		ofi_rendezvous_fetch(&envelope, &rts, receive);
 	} else if (message->payload || !message->length) {
 		fill(receive, message->payload, message->length);
 		ofi_receive_complete(receive, &envelope, NULL);
@@ -231,7 +231,7 @@ static RDMUX_FLAT bool on_receive(struct rdmux_endpoint *target,
 	struct ofi_peer *peer = sender_of(target, message);
 
 	assert(message->payload);
-	if (rdmux_likely(!(message->marks & OFI_MARK_OFFER) && peer &&
+	if (rdmux_likely(!(message->marks & OFI_MARK_RTS) && peer &&
 			 !peer->reassembly.envelope.peer && peer->endpoint->enabled &&
 			 ofi_receive_at_once(peer, message)))
 		return true;
@@ -244,14 +244,14 @@ static RDMUX_APART void end_reassembly(struct ofi_peer *peer, bool whole)
 	struct ofi_failure failure;
 
 	peer->reassembly = (struct ofi_reassembly){ 0 };
-	if (!reassembly.arrival) {
+	if (!reassembly.unexpected) {
 		ofi_receive_complete(reassembly.receive, &reassembly.envelope,
 				     whole ? NULL : cut_short(&failure));
 	} else {
 		/* The program may have peeked at a message that was cut short, so it stays. */
-		reassembly.arrival->broken = !whole;
+		reassembly.unexpected->broken = !whole;
 		if (reassembly.receive || reassembly.discarded)
-			ofi_arrival_consume(reassembly.arrival, reassembly.receive);
+			ofi_unexpected_consume(reassembly.unexpected, reassembly.receive);
 	}
 	ofi_peer_let_go(peer);
 }

@@ -1,0 +1,448 @@
+#include "ofi/data/rendezvous.h"
+
+#include "util/clock.h"
+
+/* Below this, asking the sender for its help takes longer than it saves. */
+#define SHARED_COPY_MIN ((size_t)24 << 10)
+#define WARM_KEYS 64
+/* Between looks at a peer that is still copying for a rendezvous that has failed. */
+#define COPY_INTERVAL RDMUX_MILLISECOND
+
+static uint64_t id_of(const struct ofi_rendezvous *rendezvous)
+{
+	return rendezvous->entry.key;
+}
+
+static struct ofi_rendezvous *find(struct ofi_peer *peer, uint64_t id)
+{
+	struct rdmux_hash_entry *entry = rdmux_hash_table_find(&peer->endpoint->rendezvous, id);
+
+	return entry ? rdmux_container_of(entry, struct ofi_rendezvous, entry) : NULL;
+}
+
+static const struct ofi_failure *no_memory(struct ofi_failure *failure)
+{
+	return ofi_failure_from_text(failure, FI_ENOMEM, "this process ran out of memory");
+}
+
+static void look_again(struct rdmux_timer *timer);
+
+static struct ofi_rendezvous *create(struct ofi_peer *peer)
+{
+	static _Atomic uint64_t serial;
+	struct ofi_rendezvous *rendezvous = ofi_pool_get(&peer->endpoint->rendezvous_pool);
+
+	if (!rendezvous)
+		return NULL;
+	rendezvous->remote_id = 0;
+	rendezvous->copying = rendezvous->awaiting = rendezvous->published = rendezvous->failed =
+		false;
+	rendezvous->send = NULL;
+	rendezvous->receive = NULL;
+	rendezvous->peer = peer;
+	rdmux_timer_init(&rendezvous->timer, look_again);
+	rdmux_list_append(&peer->rendezvous, &rendezvous->node);
+
+	/* The id is also a key, whose lower half says where the engine's table has it. */
+	uint64_t number = ++serial;
+
+	rdmux_hash_table_add(&peer->endpoint->rendezvous, &rendezvous->entry,
+			     number << 32 | number % WARM_KEYS << OFI_PEER_BITS | peer->number);
+	return rendezvous;
+}
+
+static bool publish(struct ofi_rendezvous *rendezvous, uint8_t *start, size_t length,
+		    uint32_t rights)
+{
+	rendezvous->region = (struct rdmux_region){
+		.domain = rendezvous->peer->endpoint->domain->rendezvous.qpc.domain,
+		.rights = rights,
+		.key = id_of(rendezvous),
+		.length = length,
+		.start = start,
+	};
+	return rendezvous->published = !rdmux_region_publish(&rendezvous->region);
+}
+
+static void withdraw(struct ofi_rendezvous *rendezvous)
+{
+	if (rendezvous->published)
+		rdmux_region_withdraw(&rendezvous->region);
+	rdmux_timer_stop(&rendezvous->timer);
+	rdmux_hash_table_remove(&rendezvous->peer->endpoint->rendezvous, &rendezvous->entry);
+	rdmux_list_remove(&rendezvous->node);
+}
+
+static void note_failure(struct ofi_rendezvous *rendezvous, const struct ofi_failure *failure)
+{
+	if (failure && !rendezvous->failed) {
+		rendezvous->failed = true;
+		rendezvous->failure = *failure;
+	}
+}
+
+static void finish_if_over(struct ofi_rendezvous *rendezvous)
+{
+	struct ofi_peer *peer = rendezvous->peer;
+	const struct ofi_failure *failure = rendezvous->failed ? &rendezvous->failure : NULL;
+	bool sending = rendezvous->send;
+
+	if (rendezvous->copying || rendezvous->awaiting)
+		return;
+	if (rdmux_unlikely(failure) && rendezvous->published) {
+		rdmux_region_withdraw(&rendezvous->region);
+		if (rdmux_region_in_use(&rendezvous->region)) {
+			rdmux_timer_start(&rendezvous->timer, COPY_INTERVAL);
+			return;
+		}
+	}
+	withdraw(rendezvous);
+	/* Some of a stream may have been written; the rest must not. */
+	if (failure)
+		rdmux_buffers_revoked();
+	if (sending)
+		ofi_operation_finish(peer, rendezvous->send, failure);
+	else
+		ofi_receive_complete(rendezvous->receive, &rendezvous->envelope, failure);
+	ofi_pool_put(&peer->endpoint->rendezvous_pool, rendezvous);
+	if (sending && !--peer->announced)
+		ofi_transmit_resume(peer);
+	ofi_peer_let_go(peer);
+}
+
+static void look_again(struct rdmux_timer *timer)
+{
+	struct ofi_rendezvous *rendezvous = rdmux_container_of(timer, struct ofi_rendezvous, timer);
+	struct rdmux_lock *lock = &rendezvous->peer->endpoint->lock;
+
+	rdmux_lock(lock);
+	finish_if_over(rendezvous);
+	rdmux_unlock(lock);
+}
+
+static void stop_awaiting(struct ofi_rendezvous *rendezvous, const struct ofi_failure *failure)
+{
+	if (!rendezvous || !rendezvous->awaiting)
+		return;
+	note_failure(rendezvous, failure);
+	rendezvous->awaiting = false;
+	finish_if_over(rendezvous);
+}
+
+static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_t data,
+		 const struct ofi_span *span)
+{
+	if (peer->state != OFI_PEER_UP)
+		return;
+
+	const struct rdmux_request send = { RDMUX_SEND, RDMUX_INTERNAL,
+					    step,       .length = span ? sizeof(*span) : 0,
+					    .tag = id,  .data = data };
+	struct ofi_operation *operation = ofi_operation_create(peer->endpoint, &send);
+	struct ofi_failure failure;
+
+	if (!operation) {
+		ofi_peer_break(peer, no_memory(&failure));
+		return;
+	}
+	if (span)
+		memcpy(operation->small, span, sizeof(*span));
+	rdmux_channel_post(&peer->steps, &operation->request);
+}
+
+static void on_step_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+			     const struct rdmux_syndrome *syndrome)
+{
+	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, steps);
+
+	if (syndrome)
+		ofi_peer_note_failure(peer, syndrome);
+	ofi_operation_finish(peer, rdmux_container_of(request, struct ofi_operation, request),
+			     NULL);
+}
+
+const struct rdmux_channel_ops ofi_step_channel_ops = { .complete = on_step_complete };
+
+/* Moves @span of the buffers. The rendezvous may be over, and freed, when this returns. */
+static void copy(struct ofi_rendezvous *rendezvous, enum rdmux_operation operation,
+		 const struct iovec *iov, unsigned count, struct ofi_span span)
+{
+	count = rdmux_iov_slice(iov, count, span.offset, span.length, rendezvous->iov);
+	rendezvous->request = (struct rdmux_request){
+		.operation = operation,
+		.flags = RDMUX_INTERNAL,
+		.marks = operation == RDMUX_SEND ? OFI_STEP_BYTES : 0,
+		.iov_count = (uint8_t)count,
+		.iov = rendezvous->iov,
+		.length = rdmux_iov_length(rendezvous->iov, count),
+		.key = rendezvous->remote_id,
+	};
+	rendezvous->copying = true;
+	rdmux_channel_post(&rendezvous->peer->bulk, &rendezvous->request);
+}
+
+static void on_copy_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+			     const struct rdmux_syndrome *syndrome)
+{
+	struct ofi_rendezvous *rendezvous =
+		rdmux_container_of(request, struct ofi_rendezvous, request);
+	struct ofi_failure failure;
+
+	if (syndrome) {
+		note_failure(rendezvous, ofi_failure_from_syndrome(&failure, syndrome));
+		ofi_peer_note_failure(rendezvous->peer, syndrome);
+	}
+	if (syndrome || request->operation != RDMUX_SEND)
+		tell(rendezvous->peer, OFI_STEP_DONE, rendezvous->remote_id,
+		     syndrome ? (uint64_t)failure.error : 0, NULL);
+	rendezvous->copying = false;
+	finish_if_over(rendezvous);
+}
+
+const struct rdmux_channel_ops ofi_bulk_channel_ops = { .complete = on_copy_complete };
+
+void ofi_rendezvous_announce(struct ofi_peer *peer, struct ofi_operation *send, bool engine_locked)
+{
+	const struct rdmux_request *message = &send->request;
+	struct ofi_rts rts = { .length = message->length };
+	const struct rdmux_request request = { RDMUX_SEND,
+					       message->flags,
+					       message->marks | OFI_MARK_RTS,
+					       .length = sizeof(rts),
+					       .tag = message->tag,
+					       .data = message->data };
+	struct ofi_operation *header = ofi_operation_create(peer->endpoint, &request);
+	struct ofi_rendezvous *rendezvous = header ? create(peer) : NULL;
+	struct ofi_failure failure;
+
+	if (!rendezvous) {
+		if (header)
+			ofi_operation_finish(peer, header, NULL);
+		ofi_operation_finish(peer, send, no_memory(&failure));
+		return;
+	}
+	rendezvous->send = send;
+	rendezvous->awaiting = true;
+	peer->announced++;
+	rts.rendezvous = header->rendezvous = id_of(rendezvous);
+	rts.readable =
+		engine_locked && message->iov_count == 1 && rdmux_channel_has_cma(&peer->bulk) &&
+		publish(rendezvous, message->iov->iov_base, message->length, RDMUX_RIGHT_READ);
+	memcpy(header->small, &rts, sizeof(rts));
+	ofi_operation_post(peer, header);
+}
+
+void ofi_rendezvous_refused(struct ofi_peer *peer, uint64_t id, const struct ofi_failure *failure)
+{
+	stop_awaiting(find(peer, id), failure);
+}
+
+void ofi_rendezvous_fail_all(struct ofi_peer *peer, const struct ofi_failure *failure)
+{
+	rdmux_list_for_each(node, &peer->rendezvous)
+		stop_awaiting(rdmux_container_of(node, struct ofi_rendezvous, node), failure);
+}
+
+/* Asks the sender to write the second half, if that pays. Returns how much is left to read. */
+static size_t ask_for_half(struct ofi_rendezvous *rendezvous, size_t length)
+{
+	const struct ofi_receive *receive = rendezvous->receive;
+	uint8_t *start = receive->iov[0].iov_base;
+
+	if (length < SHARED_COPY_MIN || receive->iov_count != 1)
+		return length;
+
+	/* The two must not write to one cache line. */
+	size_t half = length / 2 - ((uintptr_t)start + length / 2) % RDMUX_CACHE_LINE;
+
+	if (!publish(rendezvous, start + half, length - half, RDMUX_RIGHT_WRITE))
+		return length;
+	rendezvous->awaiting = true;
+	tell(rendezvous->peer, OFI_STEP_WRITE, rendezvous->remote_id, id_of(rendezvous),
+	     &(struct ofi_span){ half, length - half });
+	return half;
+}
+
+static RDMUX_APART void decline(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
+				struct ofi_receive *receive, bool wanted)
+{
+	struct ofi_failure failure = { 0 };
+
+	if (wanted && envelope->peer->state == OFI_PEER_UP)
+		no_memory(&failure);
+	else if (wanted)
+		ofi_failure_from_text(&failure, FI_ECONNRESET,
+				      "the sender went away before a receive matched its message");
+	tell(envelope->peer, OFI_STEP_DONE, rts->rendezvous, (uint64_t)failure.error, NULL);
+	if (receive)
+		ofi_receive_complete(receive, envelope, wanted ? &failure : NULL);
+}
+
+static void fetch(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
+		  struct ofi_receive *receive)
+{
+	struct ofi_peer *peer = envelope->peer;
+	size_t length = receive ? RDMUX_MIN(envelope->length, receive->room) : 0;
+	struct ofi_rendezvous *rendezvous =
+		length && peer->state == OFI_PEER_UP ? create(peer) : NULL;
+
+	if (!rendezvous) {
+		decline(envelope, rts, receive, length);
+		return;
+	}
+	rendezvous->remote_id = rts->rendezvous;
+	rendezvous->receive = receive;
+	rendezvous->envelope = *envelope;
+	if (rts->readable && rdmux_channel_has_cma(&peer->bulk)) {
+		copy(rendezvous, RDMUX_READ, receive->iov, receive->iov_count,
+		     (struct ofi_span){ 0, ask_for_half(rendezvous, length) });
+		return;
+	}
+	rendezvous->awaiting = true;
+	tell(peer, OFI_STEP_STREAM, rts->rendezvous, id_of(rendezvous),
+	     &(struct ofi_span){ 0, length });
+}
+
+void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
+			  struct ofi_receive *receive)
+{
+	struct rdmux_lock *lock = &envelope->peer->endpoint->lock;
+
+	rdmux_lock(lock);
+	fetch(envelope, rts, receive);
+	rdmux_unlock(lock);
+}
+
+void ofi_rendezvous_throttle(struct ofi_peer *peer, bool on)
+{
+	rdmux_lock(&peer->endpoint->lock);
+	tell(peer, OFI_STEP_THROTTLE, peer->remote.number, on, NULL);
+	rdmux_unlock(&peer->endpoint->lock);
+}
+
+void ofi_rendezvous_withdraw_all(struct ofi_peer *peer, struct rdmux_list *list)
+{
+	rdmux_lock(&peer->endpoint->lock);
+	rdmux_list_for_each(node, &peer->rendezvous) {
+		struct ofi_rendezvous *rendezvous =
+			rdmux_container_of(node, struct ofi_rendezvous, node);
+
+		withdraw(rendezvous);
+		rdmux_buffers_revoked();
+		if (rendezvous->receive)
+			ofi_receive_drop(peer->endpoint->receiver, rendezvous->receive);
+		rdmux_list_append(list, node);
+	}
+	rdmux_unlock(&peer->endpoint->lock);
+}
+
+void ofi_rendezvous_release_all(struct rdmux_list *list)
+{
+	rdmux_list_for_each(node, list) {
+		struct ofi_rendezvous *rendezvous =
+			rdmux_container_of(node, struct ofi_rendezvous, node);
+
+		if (rendezvous->published)
+			rdmux_region_release(&rendezvous->region);
+	}
+}
+
+static void give(struct ofi_rendezvous *rendezvous, const struct rdmux_message *message)
+{
+	bool stream = message->marks == OFI_STEP_STREAM;
+	struct ofi_span span;
+
+	memcpy(&span, message->payload, sizeof(span));
+	rendezvous->remote_id = message->data;
+	/* The acknowledgement of a stream is all the word that will come. */
+	rendezvous->awaiting = !stream;
+	copy(rendezvous, stream ? RDMUX_SEND : RDMUX_WRITE, rendezvous->send->request.iov,
+	     rendezvous->send->request.iov_count, span);
+}
+
+static void take_step(struct ofi_rendezvous *rendezvous, const struct rdmux_message *message,
+		      struct rdmux_scatter_list *scatter)
+{
+	struct ofi_failure failure;
+
+	switch (message->marks) {
+	case OFI_STEP_WRITE:
+	case OFI_STEP_STREAM:
+		if (rendezvous->send && !rendezvous->remote_id && !rendezvous->copying &&
+		    message->length == sizeof(struct ofi_span) && message->payload)
+			give(rendezvous, message);
+		break;
+	case OFI_STEP_BYTES:
+		if (!rendezvous->receive)
+			break;
+		scatter->cookie = id_of(rendezvous);
+		scatter->iov_count =
+			rdmux_iov_slice(rendezvous->receive->iov, rendezvous->receive->iov_count, 0,
+					message->length, scatter->iov);
+		break;
+	case OFI_STEP_DONE:
+		stop_awaiting(rendezvous,
+			      !message->data
+				      ? NULL
+				      : ofi_failure_from_text(
+						&failure, FI_EREMOTEIO,
+						"the peer could not do its part of the copy"));
+		break;
+	default:
+		break;
+	}
+}
+
+/* A step for a rendezvous that is no more is taken, and has no effect. */
+static bool on_accept(struct rdmux_endpoint *target, const struct rdmux_message *message,
+		      struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
+{
+	struct ofi_peer *peer = ofi_peer_find((uint16_t)message->tag, message);
+
+	scatter->cookie = 0;
+	if (!peer || message->operation != RDMUX_SEND)
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, target->number);
+	rdmux_lock(&peer->endpoint->lock);
+
+	struct ofi_rendezvous *rendezvous = find(peer, message->tag);
+
+	if (message->marks == OFI_STEP_THROTTLE)
+		peer->throttled = message->data;
+	else if (rendezvous && rendezvous->awaiting)
+		take_step(rendezvous, message, scatter);
+	rdmux_unlock(&peer->endpoint->lock);
+	return true;
+}
+
+static void on_deliver(struct rdmux_endpoint *target, const struct rdmux_message *message,
+		       uintptr_t id)
+{
+	struct ofi_peer *peer = ofi_peers[(uint16_t)id];
+
+	if (!peer)
+		return;
+	rdmux_lock(&peer->endpoint->lock);
+	stop_awaiting(find(peer, id), NULL);
+	rdmux_unlock(&peer->endpoint->lock);
+}
+
+static bool on_verify(struct rdmux_endpoint *target, uintptr_t id)
+{
+	struct ofi_peer *peer = ofi_peers[(uint16_t)id];
+
+	if (!peer)
+		return !id;
+	rdmux_lock(&peer->endpoint->lock);
+
+	bool exists = find(peer, id);
+
+	rdmux_unlock(&peer->endpoint->lock);
+	return exists;
+}
+
+const struct rdmux_endpoint_ops ofi_rendezvous_target_ops = {
+	.internal = true,
+	.accept = on_accept,
+	.deliver = on_deliver,
+	.verify = on_verify,
+};
