@@ -460,6 +460,9 @@ void rdmux_links_add_counts(struct rdmux_counters *counters)
 
 static bool flush(struct rdmux_link *link)
 {
+	/* Exit may have interrupted its holder. */
+	if (rdmux_lock_held(&link->out.lock))
+		return false;
 	if (link->conn->stream)
 		rdmux_responses_send(link);
 	return rdmux_link_flush(link, true);

@@ -38,7 +38,8 @@ static uint32_t last_serial;
 
 static void note_explanation(const char *text)
 {
-	rdmux_lock(&lock);
+	if (!rdmux_lock_unless_stuck(&lock))
+		return;
 	page->header.errors++;
 	rdmux_status_text(page->header.last_error, "%s", text);
 	rdmux_unlock(&lock);

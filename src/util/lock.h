@@ -73,6 +73,17 @@ static inline void rdmux_lock(struct rdmux_lock *lock)
 		rdmux_lock_wait(lock);
 }
 
+/* For code that may run in a signal handler, above the holder. Gives up after some 100 ms. */
+static inline bool rdmux_lock_unless_stuck(struct rdmux_lock *lock)
+{
+	for (unsigned round = 0; round < 1000; round++) {
+		if (rdmux_trylock(lock))
+			return true;
+		rdmux_back_off(round);
+	}
+	return false;
+}
+
 static inline void rdmux_unlock(struct rdmux_lock *lock)
 {
 	atomic_store_explicit(&lock->held, 0, memory_order_release);

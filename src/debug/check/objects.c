@@ -111,7 +111,8 @@ static void list_alike(const struct record *first)
 
 void rdmux_objects_list(void)
 {
-	rdmux_lock(&lock);
+	if (!rdmux_lock_unless_stuck(&lock))
+		return;
 	rdmux_list_for_each(node, &records)
 		if (!record_of(node)->listed)
 			list_alike(record_of(node));

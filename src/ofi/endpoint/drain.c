@@ -77,8 +77,6 @@ static __attribute__((destructor)) void drain_at_exit(void)
 
 	for (unsigned round = 0;
 	     any_may_be_sending() && !is_too_late(start, EXIT_SECONDS, "the process is exiting");
-	     round++) {
-		rdmux_progress_hand_over(0);
+	     round++)
 		rdmux_back_off(round);
-	}
 }
