@@ -1,16 +1,16 @@
 #include "init/statistics.h"
 
-#include <errno.h>
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "core/link.h"
 #include "runtime/engine.h"
 #include "runtime/status.h"
 #include "scif/stream/stream.h"
 #include "util/log.h"
+#include "util/system.h"
 
 static const char *const front_end_names[RDMUX_FRONT_END_ENGINE] = { "verbs", "libfabric", "scif" };
 
@@ -55,38 +55,55 @@ struct rdmux_count rdmux_counters_of_path(enum rdmux_path path)
 	return totals_of(&counters).paths[path];
 }
 
-static void print_group(FILE *out, const char *title, const char *const *names,
+/* Without a stream, which would allocate. The longest line is less than half of this. */
+struct line {
+	char text[2048];
+	size_t length;
+};
+
+RDMUX_PRINTF(2, 3) static void print(struct line *line, const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(line->text + line->length, sizeof(line->text) - line->length, format, arguments);
+	va_end(arguments);
+	line->length = strlen(line->text);
+}
+
+static void print_group(struct line *line, const char *title, const char *const *names,
 			const struct rdmux_count *counts, size_t count)
 {
-	fprintf(out, ",\"%s\":{", title);
+	print(line, ",\"%s\":{", title);
 	for (size_t i = 0; i < count; i++)
-		fprintf(out,
-			"%s\"%s\":{\"operations\":%" PRIu64 ",\"bytes_sent\":%" PRIu64
-			",\"bytes_received\":%" PRIu64 "}",
-			i ? "," : "", names[i], counts[i].operations, counts[i].bytes_sent,
-			counts[i].bytes_received);
-	fputc('}', out);
+		print(line,
+		      "%s\"%s\":{\"operations\":%" PRIu64 ",\"bytes_sent\":%" PRIu64
+		      ",\"bytes_received\":%" PRIu64 "}",
+		      i ? "," : "", names[i], counts[i].operations, counts[i].bytes_sent,
+		      counts[i].bytes_received);
+	print(line, "}");
 }
 
 void rdmux_counters_report(const char *file)
 {
 	struct rdmux_counters counters;
-	/* The line is far shorter than the buffer, so it is appended whole, in one write. */
-	FILE *out = fopen(file, "ae");
+	struct line line = { 0 };
 
-	if (out) {
-		add_up(&counters);
+	add_up(&counters);
 
-		struct totals totals = totals_of(&counters);
+	struct totals totals = totals_of(&counters);
 
-		fprintf(out, "{\"pid\":%d,\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64,
-			getpid(), totals.all.bytes_sent, totals.all.bytes_received);
-		print_group(out, "paths", rdmux_path_names, totals.paths, RDMUX_PATHS);
-		print_group(out, "front_ends", front_end_names, totals.front_ends,
-			    RDMUX_FRONT_END_ENGINE);
-		fputs("}\n", out);
-	}
-	if (!out || fclose(out))
+	print(&line, "{\"pid\":%d,\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64, getpid(),
+	      totals.all.bytes_sent, totals.all.bytes_received);
+	print_group(&line, "paths", rdmux_path_names, totals.paths, RDMUX_PATHS);
+	print_group(&line, "front_ends", front_end_names, totals.front_ends,
+		    RDMUX_FRONT_END_ENGINE);
+	print(&line, "}\n");
+
+	int out = open(file, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+
+	if (out < 0 || write(out, line.text, line.length) < 0)
 		rdmux_complain("cannot append to the --stats file %s: %s", file,
 			       strerrordesc_np(errno));
+	rdmux_system_close(out);
 }
