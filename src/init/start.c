@@ -228,7 +228,10 @@ int rdmux_engine_start(void)
 	return rdmux_likely(atomic_load_explicit(&started, memory_order_acquire)) ? 0 : start();
 }
 
-/* An adapter has acknowledged what it delivered, however soon the program exits. */
+/*
+ * An adapter has acknowledged what it delivered, however soon the program exits. A signal handler
+ * may have called exit above any lock, the allocator's too, so no wait here is for good.
+ */
 static __attribute__((destructor)) void at_exit(void)
 {
 	if (!has_run)
@@ -236,6 +239,8 @@ static __attribute__((destructor)) void at_exit(void)
 
 	uint64_t deadline = rdmux_now() + EXIT_TIMEOUT;
 	unsigned round = 0;
+
+	rdmux_stream_catch_up();
 
 	bool locked = rdmux_engine_lock_by(deadline);
 

@@ -20,7 +20,7 @@ static bool node_exists(unsigned node)
 
 int scif_get_nodeIDs(uint16_t *nodes, int len, uint16_t *self)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 	int count = 0;
 
 	if (!rdmux_settings())
@@ -82,9 +82,11 @@ void rdmux_scif_settle(const struct rdmux_scif_call *call)
 
 int rdmux_scif_catch_up(const struct rdmux_scif_call *call)
 {
-	rdmux_scif_lock();
-	rdmux_scif_settle(call);
-	rdmux_scif_unlock();
+	if (!rdmux_is_nested()) {
+		rdmux_scif_lock();
+		rdmux_scif_settle(call);
+		rdmux_scif_unlock();
+	}
 	return call->endpoint->state == RDMUX_SCIF_CONNECTED
 		       ? 0
 		       : rdmux_refusal(ENOTCONN,
@@ -143,7 +145,9 @@ static void await_outcome(const struct rdmux_scif_call *call)
 		endpoint->is_waited = true;
 		rdmux_scif_unlock();
 
-		int events = rdmux_await(call->fd, POLLIN, deadline);
+		/* Our own socket may have taken the place of what a handler's close left. */
+		int events = rdmux_scif_is_severed(call) ? -EBADF
+							 : rdmux_await(call->fd, POLLIN, deadline);
 
 		rdmux_scif_lock();
 		endpoint->is_waited = false;

@@ -232,7 +232,7 @@ static int need_peer_quickly(const struct rdmux_scif_call *call)
 
 static int run(scif_epd_t epd, const struct copy *copy)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter_quickly(&call, epd);
 
@@ -307,7 +307,7 @@ static bool names_one_side(int flags)
 /* Taking the lock waits for the copy that another thread may be making. */
 static int fence(scif_epd_t epd, int verdict)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter_quickly(&call, epd);
 
@@ -385,7 +385,7 @@ static int signal_there(struct rdmux_scif_endpoint *endpoint, off_t offset, uint
 int scif_fence_signal(scif_epd_t epd, off_t loff, uint64_t lval, off_t roff, uint64_t rval,
 		      int flags)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 	bool here = flags & SCIF_SIGNAL_LOCAL, there = flags & SCIF_SIGNAL_REMOTE;
 	struct rdmux_scif_call call;
 	int err = rdmux_scif_enter_quickly(&call, epd);

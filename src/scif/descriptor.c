@@ -12,6 +12,7 @@
 #include "runtime/engine.h"
 #include "runtime/hook.h"
 #include "util/descriptor.h"
+#include "util/system.h"
 
 #define CHUNK_SLOTS 256
 #define CHUNKS 4096
@@ -20,13 +21,15 @@
 /* A slot's state: these flags, and the number of calls that are using it. */
 #define OPEN (1u << 31)
 #define CLOSING (1u << 30)
-#define USERS (CLOSING - 1)
+#define SEVERED (1u << 29) /* closing, and a placeholder keeps the number */
+#define USERS (SEVERED - 1)
 
 /* Slots are never freed, so a thread may look at one without the lock. */
 struct rdmux_scif_slot {
 	_Alignas(RDMUX_CACHE_LINE) atomic_uint state;
 	atomic_uint checked; /* the era in which the descriptor was last seen to be this endpoint */
 	struct rdmux_scif_endpoint *_Atomic endpoint;
+	int fd;
 };
 
 static struct rdmux_scif_slot *_Atomic chunks[CHUNKS];
@@ -41,6 +44,9 @@ static atomic_uint era;
 /* Each new endpoint pays for looking at so many old ones, which may have been closed unseen. */
 #define SWEEP_SHARE 16
 static unsigned sweep_credit;
+
+/* How often this thread has entered and not left. Only a handler finds any, asleep or awake. */
+static RDMUX_PER_THREAD unsigned entered;
 
 void rdmux_scif_lock(void)
 {
@@ -111,6 +117,7 @@ static int attach(struct rdmux_scif_endpoint *endpoint, int fd)
 
 	endpoint->descriptors++;
 	rdmux_list_remove(&endpoint->node);
+	slot->fd = fd;
 	slot->endpoint = endpoint;
 	slot->checked = era;
 	atomic_fetch_or(&slot->state, OPEN);
@@ -174,10 +181,16 @@ static void detach(struct rdmux_scif_slot *slot)
 		rdmux_list_append(&adrift, &endpoint->node);
 }
 
+static bool holds_placeholder(const struct rdmux_scif_slot *slot, int64_t inode)
+{
+	return slot->state & SEVERED && inode == -ENOTTY;
+}
+
 static bool detach_if_stale(int fd, int64_t inode)
 {
 	struct rdmux_scif_slot *slot = slot_of(fd);
-	bool stale = slot && slot->endpoint && !has_inode(slot->endpoint, inode);
+	bool stale = slot && slot->endpoint && !has_inode(slot->endpoint, inode) &&
+		     !holds_placeholder(slot, inode);
 
 	if (stale)
 		detach(slot);
@@ -207,12 +220,12 @@ static int refresh(int fd)
 
 	if (detach_if_stale(fd, inode))
 		settle_adrift();
-	if (inode < 0)
-		return (int)inode;
 	if (slot && slot->endpoint) {
 		slot->checked = era;
-		return slot->state & OPEN ? 0 : -EBADF;
+		return 0;
 	}
+	if (inode < 0)
+		return (int)inode;
 
 	struct rdmux_scif_endpoint *endpoint = endpoint_with(inode);
 
@@ -256,24 +269,61 @@ void rdmux_scif_note_socket(const struct rdmux_scif_call *call)
 	}
 }
 
+/* False if @slot is not open. */
+static inline bool enter_slot(struct rdmux_scif_call *call, struct rdmux_scif_slot *slot, int fd)
+{
+	unsigned state = slot ? slot->state : 0;
+
+	do
+		if (rdmux_unlikely(!(state & OPEN)))
+			return false;
+	while (!atomic_compare_exchange_weak(&slot->state, &state, state + 1));
+	entered++;
+	*call = (struct rdmux_scif_call){ .endpoint = slot->endpoint, .slot = slot, .fd = fd };
+	if (rdmux_likely(call->endpoint))
+		return true;
+	rdmux_scif_leave(call);
+	return false;
+}
+
+/* It cannot change the table, so for a copy that we have not seen it borrows the original's slot.
+ */
+static RDMUX_COLD int enter_nested(struct rdmux_scif_call *call, int fd)
+{
+	struct rdmux_scif_slot *slot = slot_of(fd);
+	int64_t inode = inode_of(fd);
+
+	if (enter_slot(call, slot, fd)) {
+		/* Another call may be putting a new socket behind the descriptor. */
+		if (has_inode(call->endpoint, inode) || (slot->state & USERS) > 1)
+			return 0;
+		rdmux_scif_leave(call);
+	}
+	for (int known = next_known(0); inode >= 0 && known >= 0; known = next_known(known + 1)) {
+		if (!enter_slot(call, slot_of(known), fd))
+			continue;
+		if (has_inode(call->endpoint, inode))
+			return 0;
+		rdmux_scif_leave(call);
+	}
+	/* A file at a number that was closed may be one that the call beneath has opened. */
+	return inode < 0 || (slot && slot->state & CLOSING) ? -EBADF : -ENOTTY;
+}
+
 int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
 {
+	if (rdmux_is_nested())
+		return enter_nested(call, fd);
 	rdmux_scif_lock();
 
 	int err = refresh(fd);
 
 	if (!err)
 		err = rdmux_engine_start(); /* we may be the child of a fork */
-	if (!err) {
-		struct rdmux_scif_slot *slot = slot_of(fd);
-
-		if (slot->endpoint->shown_by != rdmux_engine_identity()->generation)
-			rdmux_scif_show(slot->endpoint);
-		slot->state++;
-		*call = (struct rdmux_scif_call){ .endpoint = slot->endpoint,
-						  .slot = slot,
-						  .fd = fd };
-	}
+	if (!err && !enter_slot(call, slot_of(fd), fd))
+		err = -EBADF;
+	if (!err && call->endpoint->shown_by != rdmux_engine_identity()->generation)
+		rdmux_scif_show(call->endpoint);
 	rdmux_scif_unlock();
 	return err;
 }
@@ -281,29 +331,29 @@ int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
 int rdmux_scif_enter_quickly(struct rdmux_scif_call *call, int fd)
 {
 	struct rdmux_scif_slot *slot = slot_of(fd);
-	unsigned state = slot ? slot->state : 0;
 
-	while (rdmux_likely(state & OPEN && slot->checked == era)) {
-		if (!atomic_compare_exchange_weak(&slot->state, &state, state + 1))
-			continue;
-		*call = (struct rdmux_scif_call){ .endpoint = slot->endpoint,
-						  .slot = slot,
-						  .fd = fd };
-		if (rdmux_likely(call->endpoint))
-			return 0;
-		rdmux_scif_leave(call);
-		break;
-	}
+	if (rdmux_likely(slot && slot->checked == era && enter_slot(call, slot, fd)))
+		return 0;
 	return rdmux_scif_enter(call, fd);
+}
+
+bool rdmux_scif_is_severed(const struct rdmux_scif_call *call)
+{
+	return call->slot->state & SEVERED;
 }
 
 int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
 {
-	rdmux_scif_lock();
+	bool nested = rdmux_is_nested();
+
+	if (!nested)
+		rdmux_scif_lock();
 
 	int64_t inode = inode_of(call->fd);
 
-	if (!has_inode(call->endpoint, inode)) {
+	if (rdmux_scif_is_severed(call)) {
+		err = -EBADF;
+	} else if (!has_inode(call->endpoint, inode)) {
 		err = inode < 0 ? (int)inode : -ENOTTY;
 		era++;
 	} else if (err == -ECONNRESET && rdmux_hooked_for(RDMUX_HOOK_FAULT) &&
@@ -312,7 +362,8 @@ int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
 		shutdown(call->fd, SHUT_RDWR);
 		rdmux_stream_note_close(call->endpoint->link);
 	}
-	rdmux_scif_unlock();
+	if (!nested)
+		rdmux_scif_unlock();
 	return err;
 }
 
@@ -337,19 +388,27 @@ static bool close_and_see_it_go(int fd)
 	return length > 0 && !memmem(text, (size_t)length, "tfd:", strlen("tfd:"));
 }
 
-static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot, int fd)
+static bool is_left_to_close(unsigned state)
+{
+	return (state & ~SEVERED) == CLOSING;
+}
+
+static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot)
 {
 	rdmux_scif_lock();
-	if (slot->state == CLOSING) {
+	if (is_left_to_close(slot->state)) {
 		struct rdmux_scif_endpoint *endpoint = slot->endpoint;
-		bool is_open = has_inode(endpoint, inode_of(fd));
+		int64_t inode = inode_of(slot->fd);
+		bool is_open = has_inode(endpoint, inode), is_held = holds_placeholder(slot, inode);
 
-		if (is_open && endpoint->link)
-			rdmux_stream_prepare_close(endpoint->link, fd);
+		if ((is_open || is_held) && endpoint->link)
+			rdmux_stream_prepare_close(endpoint->link, slot->fd);
 		if (endpoint->descriptors == 1)
 			rdmux_port_unadvertise(&endpoint->port);
+		if (is_held)
+			close(slot->fd);
 
-		bool gone = is_open && close_and_see_it_go(fd);
+		bool gone = is_open && close_and_see_it_go(slot->fd);
 
 		detach(slot);
 		if (gone && !endpoint->descriptors)
@@ -360,15 +419,29 @@ static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot, int fd)
 	rdmux_scif_unlock();
 }
 
+static void finish_closing_all(void)
+{
+	for (int fd = next_known(0); fd >= 0; fd = next_known(fd + 1))
+		if (is_left_to_close(slot_of(fd)->state))
+			finish_closing(slot_of(fd));
+}
+
 void rdmux_scif_leave(const struct rdmux_scif_call *call)
 {
-	if (rdmux_unlikely(atomic_fetch_sub(&call->slot->state, 1) == (CLOSING | 1)))
-		finish_closing(call->slot, call->fd);
+	bool is_last = is_left_to_close(atomic_fetch_sub(&call->slot->state, 1) - 1);
+
+	entered--;
+	if (rdmux_likely(!is_last))
+		return;
+	if (rdmux_is_nested())
+		rdmux_nesting.deferred = finish_closing_all;
+	else
+		finish_closing(call->slot);
 }
 
 int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument, bool locked)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 	struct rdmux_scif_call call;
 	int64_t result = rdmux_scif_enter(&call, fd);
 
@@ -379,14 +452,73 @@ int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument, bool locke
 	result = work(&call, argument);
 	if (locked)
 		rdmux_scif_unlock();
+	if (result < 0 && rdmux_scif_is_severed(&call))
+		result = -EBADF;
 	rdmux_scif_leave(&call);
 	return rdmux_scif_result(result, before);
 }
 
-void rdmux_scif_close_later(const struct rdmux_scif_call *call)
+/*
+ * A handler cannot wait for the calls beneath it, so it closes the socket under them. They find a
+ * descriptor that gives EBADF and POLLNVAL, and whose number no other file can take meanwhile.
+ */
+static RDMUX_COLD void sever(const struct rdmux_scif_call *call)
 {
-	if (call->slot->state & OPEN)
-		atomic_fetch_xor(&call->slot->state, OPEN | CLOSING);
+	bool connected = call->endpoint->state == RDMUX_SCIF_CONNECTED;
+	int placeholder = rdmux_system_open("/", O_PATH);
+
+	call->slot->state |= SEVERED;
+	if (connected)
+		rdmux_stream_sever(call->endpoint->link, call->fd);
+	if (placeholder < 0 || dup3(placeholder, call->fd, O_CLOEXEC) < 0)
+		shutdown(call->fd, SHUT_RDWR);
+	rdmux_system_close(placeholder);
+	if (connected)
+		rdmux_stream_note_close(call->endpoint->link);
+}
+
+static int begin_closing(const struct rdmux_scif_call *call)
+{
+	unsigned state = call->slot->state;
+
+	if (call->slot->fd != call->fd)
+		return -ENOTTY;
+	do
+		if (!(state & OPEN))
+			return -EBADF;
+	while (!atomic_compare_exchange_weak(&call->slot->state, &state, state ^ (OPEN | CLOSING)));
+	if (call->endpoint->accepter == getpid())
+		rdmux_port_stop(call->fd);
+	if (entered > 1 || rdmux_is_nested())
+		sever(call);
+	return 0;
+}
+
+int rdmux_scif_close(int fd)
+{
+	struct rdmux_scif_call call;
+	int err = rdmux_scif_enter(&call, fd);
+
+	if (!err) {
+		err = begin_closing(&call);
+		rdmux_scif_leave(&call);
+	}
+	/* Such as an endpoint that came through exec. */
+	if (err == -ENOTTY)
+		err = close(fd) ? -errno : 0;
+	return err;
+}
+
+static void before_fork(void)
+{
+	rdmux_nesting_enter();
+	rdmux_scif_lock();
+}
+
+static void after_fork(void)
+{
+	rdmux_scif_unlock();
+	rdmux_nesting_leave();
 }
 
 /* The calls of other threads do not exist here. */
@@ -402,12 +534,12 @@ static void after_fork_in_child(void)
 		pthread_mutex_init(&slot->endpoint->lock, NULL);
 		slot->endpoint->is_waited = false;
 	}
-	rdmux_scif_unlock();
+	after_fork();
 }
 
 /* After the engine's, so that a fork takes our lock before the engine's. */
 static __attribute__((constructor)) void prepare(void)
 {
 	rdmux_hash_table_init(&by_inode);
-	pthread_atfork(rdmux_scif_lock, rdmux_scif_unlock, after_fork_in_child);
+	pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }

@@ -5,6 +5,7 @@
  * identifies an endpoint, and the table only remembers the last answer.
  *
  * Threading: finding a known descriptor takes no lock. The table's lock comes before all others.
+ *            A nested call (stream/nesting.h) may enter, leave, explain and close: it takes none.
  */
 #ifndef RDMUX_SCIF_DESCRIPTOR_H
 #define RDMUX_SCIF_DESCRIPTOR_H
@@ -37,8 +38,11 @@ void rdmux_scif_leave(const struct rdmux_scif_call *call);
 typedef int64_t rdmux_scif_work(const struct rdmux_scif_call *call, void *argument);
 int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument, bool locked);
 
-/* Table lock. The descriptor is closed when the last call that is using it leaves. */
-void rdmux_scif_close_later(const struct rdmux_scif_call *call);
+/* The descriptor goes when the last call that is using it leaves, or at once in a handler. */
+int rdmux_scif_close(int fd);
+
+/* Has a handler closed the descriptor under this call? */
+bool rdmux_scif_is_severed(const struct rdmux_scif_call *call);
 
 /* Table lock. The port may have put another socket behind the descriptor. */
 void rdmux_scif_note_socket(const struct rdmux_scif_call *call);

@@ -92,28 +92,16 @@ static int open_endpoint(void)
 
 scif_epd_t scif_open(void)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 
 	return rdmux_scif_result(open_endpoint(), before);
 }
 
-static int64_t begin_closing(const struct rdmux_scif_call *call, void *argument)
-{
-	if (call->endpoint->accepter == getpid())
-		rdmux_port_stop(call->fd);
-	rdmux_scif_close_later(call);
-	return 0;
-}
-
 int scif_close(scif_epd_t epd)
 {
-	int before = errno;
-	int result = rdmux_scif_run(epd, begin_closing, NULL, true);
+	int before = rdmux_scif_begin();
 
-	/* Such as an endpoint that came through exec. */
-	if (result && errno == ENOTTY)
-		return rdmux_scif_result(close(epd) ? -errno : 0, before);
-	return result;
+	return rdmux_scif_result(rdmux_scif_close(epd), before);
 }
 
 int scif_get_fd(scif_epd_t epd)

@@ -22,6 +22,7 @@
 #pragma GCC visibility pop
 
 #include "runtime/status.h"
+#include "scif/stream/nesting.h"
 #include "scif/stream/port.h"
 #include "util/hash_table.h"
 
@@ -45,7 +46,7 @@ struct rdmux_scif_endpoint {
 	bool is_waited; /* a blocking scif_connect will collect it */
 
 	/* Listening. */
-	pid_t accepter; /* the last process to wait in scif_accept; its close stops listening */
+	_Atomic pid_t accepter; /* the last to wait in scif_accept; its close stops listening */
 
 	/* Connected. Each is made when it is first needed. */
 	pthread_mutex_t lock;
@@ -68,12 +69,20 @@ struct rdmux_scif_call {
 	int fd;
 };
 
+/* Every call starts with this, which returns errno, and ends with the next. */
+static inline int rdmux_scif_begin(void)
+{
+	rdmux_nesting_enter();
+	return errno;
+}
+
 /*
  * Turns a count or -errno into what a call returns. Each call of the original library was one
  * system call, so programs count on a success to leave errno as it was @before.
  */
 static inline int64_t rdmux_scif_result(int64_t result, int before)
 {
+	rdmux_nesting_leave();
 	errno = rdmux_likely(result >= 0) ? before : (int)-result;
 	return RDMUX_MAX(result, -1);
 }

@@ -91,7 +91,7 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 
 int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, int flags)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 	struct rdmux_scif_call call;
 	int result = rdmux_scif_enter(&call, epd);
 
@@ -103,8 +103,7 @@ int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, in
 	else
 		result = accept_endpoint(&call, peer, flags);
 	rdmux_scif_leave(&call);
-	if (result < 0)
-		return rdmux_scif_result(result, before);
-	*newepd = result;
-	return rdmux_scif_result(0, before);
+	if (result >= 0)
+		*newepd = result;
+	return rdmux_scif_result(RDMUX_MIN(result, 0), before);
 }

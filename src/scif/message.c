@@ -40,14 +40,15 @@ static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int l
 
 static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bool sending)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 	struct rdmux_scif_call call;
 	int result = rdmux_scif_enter_quickly(&call, epd);
 
 	if (result)
 		return rdmux_scif_result(result, before);
 	if (length && !(result = check(&call, bytes, length, flags)) &&
-	    !(rdmux_hooked_for(RDMUX_HOOK_FAULT) && (result = meet_faults(&call, sending)))) {
+	    !(rdmux_hooked_for(RDMUX_HOOK_FAULT) && !rdmux_is_nested() &&
+	      (result = meet_faults(&call, sending)))) {
 		struct rdmux_stream *link = call.endpoint->link;
 
 		result = sending ? rdmux_stream_send(link, epd, bytes, length, flags)

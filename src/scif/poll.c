@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "core/progress.h"
 #include "runtime/timer.h"
 #include "scif/descriptor.h"
+#include "scif/stream/await.h"
 #include "util/clock.h"
 
 #define ALWAYS_REPORTED (POLLERR | POLLHUP | POLLNVAL)
@@ -92,9 +92,15 @@ static int poll_once(const struct polling *polling, uint64_t deadline)
 	struct timespec timeout = { left / RDMUX_SECOND, left % RDMUX_SECOND };
 
 	if (left)
-		rdmux_progress_hand_over(0);
-	if (ppoll(polling->asked, polling->count, deadline == RDMUX_FOREVER ? NULL : &timeout,
-		  NULL) < 0)
+		rdmux_prepare_to_sleep();
+	else
+		rdmux_nesting_leave();
+
+	int result = ppoll(polling->asked, polling->count,
+			   deadline == RDMUX_FOREVER ? NULL : &timeout, NULL);
+
+	rdmux_nesting_enter();
+	if (result < 0)
 		return -errno;
 	for (unsigned i = 0; i < polling->count; i++) {
 		struct scif_pollepd *entry = &polling->entries[i];
@@ -154,7 +160,7 @@ static int poll_with_cleanup(struct polling *polling, int milliseconds)
 
 int scif_poll(struct scif_pollepd *epds, unsigned int nepds, long timeout)
 {
-	int before = errno;
+	int before = rdmux_scif_begin();
 
 	if (exceeds_descriptor_limit(nepds))
 		return rdmux_scif_result(-EINVAL, before);

@@ -12,6 +12,11 @@ foreach(name window copy fork)
 		VARIANTS auto map none tcp)
 endforeach()
 rdmux_add_test(scif_map SOURCES map_test.c LIBRARIES scif_fixture VARIANTS auto map none)
+# It steps with the trap flag. Not under ThreadSanitizer, which holds handlers back.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+	rdmux_add_test(scif_handler SOURCES handler_test.c LIBRARIES scif_fixture VARIANTS auto tcp
+		TIMEOUT 400)
+endif()
 
 foreach(program host card)
 	add_executable(offload_${program} ${PROJECT_SOURCE_DIR}/examples/scif/${program}.c)

@@ -25,9 +25,18 @@ static void start(void)
 	assert_return_code(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets), 0);
 }
 
-static void put(int length)
+static size_t try_to_put(size_t length)
 {
-	assert_int_equal(rdmux_byte_ring_put(&ring, &sender, sockets[0], bytes, length), length);
+	struct rdmux_byte_message message = { bytes, sender.position, length, RDMUX_NOWHERE };
+	size_t count;
+
+	assert_int_equal(rdmux_byte_ring_put(&ring, &sender, sockets[0], &message, &count), 0);
+	return count;
+}
+
+static void put(size_t length)
+{
+	assert_int_equal(try_to_put(length), length);
 }
 
 static size_t take(size_t length)
@@ -47,7 +56,7 @@ static void a_waiting_receiver_costs_no_system_call(void **state)
 	close(sockets[0]);
 	close(sockets[1]);
 	for (int i = 0; i < 20000; i++) {
-		rdmux_byte_ring_claim(&ring, &receiver, 1);
+		rdmux_byte_ring_claim(&ring, 1);
 		put(1);
 		assert_int_equal(take(1), 1);
 	}
@@ -56,13 +65,13 @@ static void a_waiting_receiver_costs_no_system_call(void **state)
 static void bytes_beyond_the_claim_ring_the_bell(void **state)
 {
 	start();
-	rdmux_byte_ring_claim(&ring, &receiver, 4);
+	rdmux_byte_ring_claim(&ring, 4);
 	put(4);
 	assert_false(is_rung());
 	put(1);
 	assert_int_equal(take(4), 4);
 	assert_true(is_rung());
-	rdmux_byte_ring_claim(&ring, &receiver, 1);
+	rdmux_byte_ring_claim(&ring, 1);
 	assert_int_equal(take(1), 1);
 	assert_false(is_rung());
 }
@@ -70,8 +79,8 @@ static void bytes_beyond_the_claim_ring_the_bell(void **state)
 static void a_claim_that_was_taken_back_does_not_count(void **state)
 {
 	start();
-	rdmux_byte_ring_claim(&ring, &receiver, 100);
-	rdmux_byte_ring_claim(&ring, &receiver, 0);
+	rdmux_byte_ring_claim(&ring, 100);
+	rdmux_byte_ring_claim(&ring, 0);
 	put(1);
 	assert_true(is_rung());
 }
@@ -80,11 +89,12 @@ static void a_ring_of_nonsense_yields_no_more_than_was_asked_for(void **state)
 {
 	start();
 	memset(&ring, 0xff, sizeof(ring));
+	ring.head = 0;
+	ring.doorbell = ring.ballast = 0;
 	bytes[100] = 7;
 	assert_int_equal(take(100), 100);
 	assert_int_equal(bytes[100], 7);
-	assert_in_range(rdmux_byte_ring_put(&ring, &sender, sockets[0], bytes, sizeof(bytes)), 0,
-			RDMUX_BYTE_RING_CAPACITY);
+	assert_in_range(try_to_put(sizeof(bytes)), 0, RDMUX_BYTE_RING_CAPACITY);
 }
 
 int main(void)

@@ -1,4 +1,5 @@
 target_sources(rdmux_core PRIVATE
+	attempt.c
 	await.c
 	byte_ring.c
 	bytes.c

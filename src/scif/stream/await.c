@@ -26,9 +26,11 @@
 #define TURNS_TO_SLEEP 32
 #define LONGEST_SLEEPING (200 * RDMUX_MILLISECOND)
 
+RDMUX_PER_THREAD struct rdmux_nesting rdmux_nesting;
+
 bool rdmux_spin_on(struct rdmux_spin *spin)
 {
-	static _Thread_local struct {
+	static RDMUX_PER_THREAD struct {
 		bool shared;
 		uint64_t busy_until;
 	} core;
@@ -41,7 +43,7 @@ bool rdmux_spin_on(struct rdmux_spin *spin)
 
 	uint64_t now = rdmux_now();
 
-	if (now < core.busy_until)
+	if (now < core.busy_until || rdmux_is_nested())
 		return false;
 
 	/* While the peer's copies keep coming, so may its answer. */
@@ -106,12 +108,19 @@ static int divert_restarting_signals(sigset_t *mask)
 	return fd;
 }
 
+void rdmux_prepare_to_sleep(void)
+{
+	if (!rdmux_is_nested())
+		rdmux_progress_hand_over(0);
+	rdmux_nesting_leave();
+}
+
 int rdmux_await(int fd, short events, uint64_t deadline)
 {
 	struct pollfd list[] = { { .fd = fd, .events = events }, { .events = POLLIN } };
 	int ready = 1;
 
-	rdmux_progress_hand_over(0);
+	rdmux_prepare_to_sleep();
 	while (ready > 0 && !list[0].revents) {
 		sigset_t mask;
 
@@ -121,6 +130,7 @@ int rdmux_await(int fd, short events, uint64_t deadline)
 		if (list[1].fd >= 0)
 			syscall(SYS_close, list[1].fd);
 	}
+	rdmux_nesting_enter();
 	if (ready < 0)
 		return ready;
 	return ready ? list[0].revents : -ETIMEDOUT;

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "util/compiler.h"
+#include "scif/stream/nesting.h"
 
 /* What poll reports for @fd now. Unlike poll, it is not a cancellation point. */
 RDMUX_API short rdmux_descriptor_events(int fd, short events);
@@ -16,6 +16,9 @@ RDMUX_API short rdmux_descriptor_events(int fd, short events);
  * @deadline, which may be RDMUX_FOREVER, or -EINTR after a handler that lacks SA_RESTART.
  */
 RDMUX_API int rdmux_await(int fd, short events, uint64_t deadline);
+
+/* Before a sleep of the caller's own, which rdmux_nesting_enter follows. */
+RDMUX_API void rdmux_prepare_to_sleep(void);
 
 /* A wait that polls before it sleeps. It starts as zeros. */
 struct rdmux_spin {

@@ -11,7 +11,7 @@
 #include "scif/stream/port.h"
 
 /* Changes with the layout of the segment. */
-#define RDMUX_PORT_VERSION 1
+#define RDMUX_PORT_VERSION 2
 
 /* The connections of a link between hosts. These numbers are on the wire. */
 enum rdmux_leg {

@@ -7,6 +7,7 @@
 #include "net/tcp/socket.h"
 #include "runtime/engine.h"
 #include "runtime/timer.h"
+#include "scif/stream/nesting.h"
 #include "scif/stream/private.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
@@ -37,7 +38,7 @@ static bool is_ours(const struct lingering *lingering)
 	return rdmux_descriptor_socket(lingering->fd) == lingering->inode;
 }
 
-static void end(struct lingering *lingering)
+static void let_go(struct lingering *lingering)
 {
 	if (is_ours(lingering))
 		syscall(SYS_close, lingering->fd);
@@ -45,6 +46,11 @@ static void end(struct lingering *lingering)
 		lingering->link->lingering = NULL;
 	rdmux_timer_stop(&lingering->timer);
 	rdmux_list_remove(&lingering->node);
+}
+
+static void end(struct lingering *lingering)
+{
+	let_go(lingering);
 	free(lingering);
 }
 
@@ -75,7 +81,7 @@ static void look(struct rdmux_timer *timer)
 	rdmux_timer_start(timer, lingering->interval);
 }
 
-static void begin(struct rdmux_stream *link, int fd)
+static void begin_locked(struct rdmux_stream *link, int fd)
 {
 	struct lingering *lingering = malloc(sizeof(*lingering));
 	int copy = lingering ? rdmux_descriptor_copy(fd) : -1;
@@ -92,15 +98,33 @@ static void begin(struct rdmux_stream *link, int fd)
 	link->lingering = lingering;
 }
 
-/* Bytes that are on the wire arrive unless they are lost there, so a send leaves them be. */
-void rdmux_linger_if_needed(struct rdmux_stream *link, int fd, bool closing)
+static void begin(struct rdmux_stream *link, int fd)
 {
-	if (link->lingering || !rdmux_socket_queued(fd, closing ? SIOCOUTQ : SIOCOUTQNSD))
-		return;
 	rdmux_engine_lock();
 	if (!link->lingering)
-		begin(link, fd);
+		begin_locked(link, fd);
 	rdmux_engine_unlock();
+}
+
+/* Bytes that are on the wire arrive unless they are lost there, so a send leaves them be. */
+void rdmux_linger_after_send(struct rdmux_stream *link, int fd)
+{
+	if (!link->lingering && !rdmux_is_nested() && rdmux_socket_queued(fd, SIOCOUTQNSD))
+		begin(link, fd);
+}
+
+void rdmux_linger_before_close(struct rdmux_stream *link, int fd)
+{
+	int spare = atomic_exchange(&link->spare, -1), socket = spare < 0 ? fd : spare;
+	bool needed = rdmux_socket_queued(
+		socket, rdmux_socket_queued(socket, SIOCINQ) ? SIOCOUTQ : SIOCOUTQNSD);
+
+	if (needed && rdmux_is_nested())
+		link->spare = rdmux_descriptor_copy(socket);
+	else if (needed)
+		begin(link, socket);
+	if (spare >= 0)
+		syscall(SYS_close, spare);
 }
 
 bool rdmux_stream_is_lingering(const struct rdmux_stream *link, int fd)
@@ -120,6 +144,11 @@ void rdmux_linger_leave(struct rdmux_stream *link)
 	bool last = !link->left && !--link->end->holders;
 
 	link->left = true;
+	/* Only at exit, which leaves that socket to the kernel. */
+	if (last && link->spare >= 0) {
+		rdmux_socket_discard_input(link->spare);
+		rdmux_socket_bequeath(link->spare);
+	}
 	if (!lingering)
 		return;
 	link->lingering = NULL;
@@ -131,6 +160,7 @@ void rdmux_linger_leave(struct rdmux_stream *link)
 	shutdown(lingering->fd, SHUT_WR);
 }
 
+/* It frees nothing: exit may have interrupted the allocator. */
 void rdmux_lingering_finish(uint64_t deadline)
 {
 	rdmux_stream_leave_all();
@@ -138,12 +168,12 @@ void rdmux_lingering_finish(uint64_t deadline)
 		bool late = rdmux_now() >= deadline;
 
 		rdmux_list_for_each(node, &all) {
-			if (is_over(lingering_of(node))) {
-				end(lingering_of(node));
-			} else if (late) {
+			bool over = is_over(lingering_of(node));
+
+			if (late && !over)
 				rdmux_socket_bequeath(lingering_of(node)->fd);
-				end(lingering_of(node));
-			}
+			if (late || over)
+				let_go(lingering_of(node));
 		}
 		rdmux_back_off(round);
 	}

@@ -5,7 +5,7 @@
  * while there are any, the engine keeps a descriptor of its own, and the program's close is not the
  * last. Once no process holds the end, the peer is told to send no more, and input is discarded.
  *
- * Threading: hold the engine lock, except for the first call.
+ * Threading: hold the engine lock, except for the first two calls.
  */
 #ifndef RDMUX_SCIF_STREAM_LINGER_H
 #define RDMUX_SCIF_STREAM_LINGER_H
@@ -15,8 +15,9 @@
 
 struct rdmux_stream;
 
-/* After a send over TCP, or before @fd is closed. */
-void rdmux_linger_if_needed(struct rdmux_stream *link, int fd, bool closing);
+void rdmux_linger_after_send(struct rdmux_stream *link, int fd);
+/* A nested call can only set a copy of @fd aside, for the next to see to. */
+void rdmux_linger_before_close(struct rdmux_stream *link, int fd);
 
 /* This process is done with the link. */
 void rdmux_linger_leave(struct rdmux_stream *link);

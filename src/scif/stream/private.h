@@ -50,6 +50,11 @@ struct rdmux_stream {
 	struct lingering *_Atomic lingering; /* changes under the engine lock, as does the next */
 	bool left;
 
+	/* For signal handlers. */
+	struct transfer *sending; /* under the lock of its direction */
+	atomic_int severed;       /* a descriptor that was closed under a call, or -1 */
+	atomic_int spare;         /* a copy of it that waits to linger, if not negative */
+
 	/* Written under the lock of their direction. */
 	_Atomic uint64_t sends, bytes_sent, bytes_received;
 	struct rdmux_status_stream *shown; /* a copy of them */

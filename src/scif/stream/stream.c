@@ -29,7 +29,10 @@ struct owner_record {
 static struct rdmux_list links = RDMUX_LIST_INIT(links); /* under the engine lock */
 static struct rdmux_status_stream unseen;
 
-/* A process that is killed in mid-call must not lock out those it shared the end with. */
+/*
+ * A process that is killed in mid-call must not lock out those it shared the end with, and a signal
+ * handler must learn that its own thread has the lock.
+ */
 static void init_shared_lock(pthread_mutex_t *lock)
 {
 	pthread_mutexattr_t attributes;
@@ -37,6 +40,7 @@ static void init_shared_lock(pthread_mutex_t *lock)
 	pthread_mutexattr_init(&attributes);
 	pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
 	pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+	pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ERRORCHECK);
 	pthread_mutex_init(lock, &attributes);
 	pthread_mutexattr_destroy(&attributes);
 }
@@ -53,7 +57,7 @@ static struct rdmux_stream *create(void)
 		free(link);
 		return NULL;
 	}
-	link->aside = -1;
+	link->aside = link->severed = link->spare = -1;
 	link->end->holders = 1;
 	link->shown = &unseen;
 	init_shared_lock(&link->end->sending.lock);
@@ -137,8 +141,9 @@ void rdmux_stream_leave_all(void)
 
 void rdmux_stream_prepare_close(struct rdmux_stream *link, int fd)
 {
-	if (!link->segment && rdmux_socket_queued(fd, SIOCINQ))
-		rdmux_linger_if_needed(link, fd, true);
+	atomic_compare_exchange_strong(&link->severed, &(int){ fd }, -1);
+	if (!link->segment)
+		rdmux_linger_before_close(link, fd);
 }
 
 static void count_link(const struct rdmux_stream *link, struct rdmux_counters *counters)
@@ -161,6 +166,7 @@ void rdmux_stream_forget_counts(void)
 		struct rdmux_stream *link = rdmux_container_of(node, struct rdmux_stream, node);
 
 		link->sends = link->bytes_sent = link->bytes_received = 0;
+		link->sending = NULL;
 	}
 }
 
@@ -254,12 +260,11 @@ void rdmux_stream_note_close(struct rdmux_stream *link)
 
 short rdmux_stream_events(struct rdmux_stream *link, int fd, short reported)
 {
-	struct rdmux_stream_end *end = link->end;
 	bool ended = note_events(link, fd, reported), readable, writable;
 
 	if (link->segment) {
-		readable = rdmux_byte_ring_waiting(link->in, &end->receiving.cursor, 1);
-		writable = rdmux_byte_ring_has_room(link->out, &end->sending.cursor);
+		readable = rdmux_byte_ring_waiting(link->in, 1);
+		writable = rdmux_byte_ring_has_room(link->out, &link->end->sending.cursor);
 	} else {
 		readable = ended ? rdmux_socket_queued(fd, SIOCINQ) : reported & POLLIN;
 		writable = reported & POLLOUT;

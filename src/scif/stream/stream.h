@@ -8,6 +8,7 @@
  *
  * Ownership: the caller owns the link and its descriptor, and passes any copy of that as @fd.
  * Threading: safe from any thread of any process that holds the end, with no lock held.
+ *            A call that is nested (nesting.h) may send, receive and sever.
  *
  * A link that has ended is -ECONNRESET, or -ENODEV if the other host fell silent.
  */
@@ -66,6 +67,15 @@ RDMUX_API bool rdmux_stream_peer(struct rdmux_stream *link, struct rdmux_stream_
 /* Call this before @fd is closed. The engine may keep a copy, which the second call recognises. */
 RDMUX_API void rdmux_stream_prepare_close(struct rdmux_stream *link, int fd);
 RDMUX_API bool rdmux_stream_is_lingering(const struct rdmux_stream *link, int fd);
+
+/*
+ * Before a handler closes @fd: the calls on it that are under way send no more. Once they have
+ * ended, prepare the close as usual, whatever @fd is by then.
+ */
+RDMUX_API void rdmux_stream_sever(struct rdmux_stream *link, int fd);
+
+/* For a handler: does what the call beneath it owes its peer. */
+RDMUX_COLD void rdmux_stream_catch_up(void);
 
 /* A descriptor of this end has just been closed, perhaps the last. */
 RDMUX_API void rdmux_stream_note_close(struct rdmux_stream *link);
