@@ -5,9 +5,9 @@ add_library(all_interfaces INTERFACE)
 target_link_libraries(all_interfaces INTERFACE rdmux_verbs rdmux_scif PkgConfig::LIBFABRIC)
 add_dependencies(all_interfaces rdmux rdmux_ofi)
 
-add_executable(stress chores.c main.c member.c model.c ofi.c rc.c round.c scif.c session.c
+add_executable(stress chores.c main.c member.c model.c ofi.c round.c scif.c session.c signals.c
 	verbs.c verbs_objects.c ../verbs/fixture/usage.c)
-target_link_libraries(stress PRIVATE all_interfaces network_fixture rdmux_engine Threads::Threads)
+target_link_libraries(stress PRIVATE journeys network_fixture rdmux_engine Threads::Threads)
 
 set(short_stress rdmux run --quiet -- $<TARGET_FILE:stress> --operations 100000)
 set(refuse $<TARGET_FILE:refuse>)
@@ -24,6 +24,8 @@ rdmux_add_command_test(stress_confined LABELS stock COMMAND
 	${short_stress} --kills 6 --only auto --only mixed --without-cma)
 rdmux_add_command_test(stress_pid_namespaces LABELS stock PRIVILEGED COMMAND
 	${short_stress} --kills 6 --only auto --only map --pid-namespaces)
+rdmux_add_command_test(stress_signals LABELS stock TIMEOUT 400 COMMAND
+	${short_stress} --signals 48 --only signals)
 
 rdmux_add_test(stress_scale SOURCES scale.c rc.c LIBRARIES verbs_fixture
 	LABELS stock TIMEOUT 400)

@@ -10,6 +10,7 @@
 
 #include "stress/round.h"
 #include "stress/session.h"
+#include "stress/signals.h"
 
 #define MAP (1u << RDMUX_PATH_MAP)
 #define CMA (1u << RDMUX_PATH_CMA)
@@ -22,9 +23,10 @@ static const char usage[] =
 	"  --operations N    at least so many succeed and are checked (100000000)\n"
 	"  --kills N         at least so many processes are killed (1000)\n"
 	"  --outages N       the network is cut so many times, every fourth time for long (24)\n"
+	"  --signals N       so many processes are ended by a signal handler (200)\n"
 	"  --seconds N       the run fails if it takes longer (1200)\n"
-	"  --only ROUND      tcp, none, mixed, auto, map, memory, memory-map, or outages, which\n"
-	"                    needs root; may be repeated\n"
+	"  --only ROUND      tcp, none, mixed, auto, map, memory, memory-map, signals, or\n"
+	"                    outages, which needs root; may be repeated\n"
 	"  --without-cma     cross-memory attach must carry nothing\n"
 	"  --pid-namespaces  each process has its own; needs root, and implies --without-cma";
 
@@ -43,8 +45,11 @@ static const struct {
 	{ { "outages", "auto", { "auto", "auto", "auto" }, TCP, MAP | CMA, true, OUTAGES }, 1 },
 };
 
+/* In a set of rounds. It has processes of its own, and no share of the operations. */
+#define SIGNALS (1u << RDMUX_COUNT(rounds))
+
 struct options {
-	uint64_t seed, operations, kills, outages, seconds;
+	uint64_t seed, operations, kills, outages, signals, seconds;
 	unsigned chosen; /* a set of rounds */
 	bool without_cma, pid_namespaces;
 };
@@ -67,6 +72,8 @@ static unsigned parse_round(const char *name)
 	for (unsigned i = 0; i < RDMUX_COUNT(rounds); i++)
 		if (!strcmp(rounds[i].variant.name, name))
 			return 1u << i;
+	if (!strcmp(name, "signals"))
+		return SIGNALS;
 	errx(2, "no round is named %s\n%s", name, usage);
 }
 
@@ -77,13 +84,14 @@ static struct options parse(int argc, char **argv)
 		{ "operations", required_argument, NULL, 'o' },
 		{ "kills", required_argument, NULL, 'k' },
 		{ "outages", required_argument, NULL, 'u' },
+		{ "signals", required_argument, NULL, 'g' },
 		{ "seconds", required_argument, NULL, 't' },
 		{ "only", required_argument, NULL, 'r' },
 		{ "without-cma", no_argument, NULL, 'c' },
 		{ "pid-namespaces", no_argument, NULL, 'p' },
 		{ 0 },
 	};
-	struct options options = { 1, 100000000, 1000, 24, .seconds = 1200 };
+	struct options options = { 1, 100000000, 1000, 24, 200, .seconds = 1200 };
 
 	for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;) {
 		if (letter == 's')
@@ -94,6 +102,8 @@ static struct options parse(int argc, char **argv)
 			options.kills = parse_number(optarg);
 		else if (letter == 'u')
 			options.outages = parse_number(optarg);
+		else if (letter == 'g')
+			options.signals = parse_number(optarg);
 		else if (letter == 't')
 			options.seconds = parse_number(optarg);
 		else if (letter == 'r')
@@ -106,7 +116,7 @@ static struct options parse(int argc, char **argv)
 	if (optind < argc)
 		errx(2, "%s", usage);
 	if (!options.chosen)
-		options.chosen = (1u << RDMUX_COUNT(rounds)) - 1;
+		options.chosen = SIGNALS | (SIGNALS - 1);
 	return options;
 }
 
@@ -173,6 +183,11 @@ int main(int argc, char **argv)
 		variant.avoided |= options.without_cma ? CMA : 0;
 		round_run(&plan, &tally);
 		report(variant.name, &tally, start);
+	}
+	if (options.chosen & SIGNALS) {
+		signals_run(derive(options.seed, RDMUX_COUNT(rounds)), options.signals);
+		printf("after signals, at %.1f s: %" PRIu64 " processes ended by a handler\n",
+		       (double)(rdmux_now() - start) / RDMUX_SECOND, options.signals);
 	}
 	if (glob("/dev/shm/*", 0, NULL, &files) != GLOB_NOMATCH)
 		errx(1, "a file is left behind in /dev/shm");
