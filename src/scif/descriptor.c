@@ -310,7 +310,7 @@ static RDMUX_COLD int enter_nested(struct rdmux_scif_call *call, int fd)
 	return inode < 0 || (slot && slot->state & CLOSING) ? -EBADF : -ENOTTY;
 }
 
-int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
+RDMUX_APART int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
 {
 	if (rdmux_is_nested())
 		return enter_nested(call, fd);

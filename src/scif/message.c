@@ -63,12 +63,12 @@ static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bo
 	return rdmux_scif_result(result, before);
 }
 
-int scif_send(scif_epd_t epd, void *msg, int len, int flags)
+RDMUX_FLAT int scif_send(scif_epd_t epd, void *msg, int len, int flags)
 {
 	return move(epd, msg, len, flags, true);
 }
 
-int scif_recv(scif_epd_t epd, void *msg, int len, int flags)
+RDMUX_FLAT int scif_recv(scif_epd_t epd, void *msg, int len, int flags)
 {
 	return move(epd, msg, len, flags, false);
 }

@@ -28,7 +28,7 @@
 
 RDMUX_PER_THREAD struct rdmux_nesting rdmux_nesting;
 
-bool rdmux_spin_on(struct rdmux_spin *spin)
+RDMUX_APART bool rdmux_spin_on(struct rdmux_spin *spin)
 {
 	static RDMUX_PER_THREAD struct {
 		bool shared;

@@ -106,8 +106,8 @@ static void raise_signal(_Atomic uint64_t *word, uint64_t until)
 }
 
 /* Sends a signal that is raised, or takes it back if the receiver has got as far as @progress. */
-static int send_signal(int socket, _Atomic uint64_t *word, _Atomic uint64_t *sent, size_t size,
-		       uint64_t progress)
+static RDMUX_COLD int send_signal(int socket, _Atomic uint64_t *word, _Atomic uint64_t *sent,
+				  size_t size, uint64_t progress)
 {
 	uint64_t raised = *word;
 

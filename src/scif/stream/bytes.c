@@ -54,7 +54,7 @@ static size_t unsent(const struct transfer *transfer)
 }
 
 /* Cuts the message to what has gone. A handler that comes in between finds the same length. */
-static void conclude(struct transfer *transfer)
+static RDMUX_COLD void conclude(struct transfer *transfer)
 {
 	struct rdmux_byte_message *message = &transfer->message;
 
@@ -67,7 +67,7 @@ static void conclude(struct transfer *transfer)
 		message->length = gone;
 }
 
-static int await_room(struct transfer *transfer)
+static RDMUX_COLD int await_room(struct transfer *transfer)
 {
 	work_on(NULL);
 
@@ -78,7 +78,7 @@ static int await_room(struct transfer *transfer)
 }
 
 /* A blocking socket does by itself what rdmux_await has to prepare for. */
-static int await_bytes(struct transfer *transfer)
+static RDMUX_COLD int await_bytes(struct transfer *transfer)
 {
 	uint8_t byte;
 
@@ -127,7 +127,7 @@ static int send_to_ring(struct transfer *transfer, bool block)
 	return moved ? 0 : rdmux_stream_check(transfer->link, transfer->fd);
 }
 
-static int send_to_socket(struct transfer *transfer, bool block)
+static RDMUX_APART int send_to_socket(struct transfer *transfer, bool block)
 {
 	const struct rdmux_byte_message *message = &transfer->message;
 	/* TCP itself would take one more message for a peer that has closed. */
@@ -278,7 +278,7 @@ static int receive_from_ring(struct transfer *transfer, uint8_t *to)
 	}
 }
 
-static int receive_from_socket(struct transfer *transfer, uint8_t *to)
+static RDMUX_APART int receive_from_socket(struct transfer *transfer, uint8_t *to)
 {
 	struct rdmux_spin spin = { 0 };
 	int err = 0;
@@ -339,8 +339,8 @@ static RDMUX_COLD bool finish_first(struct transfer *beneath, bool block, int *e
 	return true;
 }
 
-int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_t *from, int length,
-		      bool block)
+RDMUX_FLAT int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_t *from, int length,
+				 bool block)
 {
 	int err = atomic_load_explicit(&link->end->ended, memory_order_relaxed);
 
@@ -363,7 +363,8 @@ int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_t *from, in
 		link->sending = &transfer;
 		rdmux_handler_fence();
 		err = push(&transfer, block);
-		conclude(&transfer);
+		if (rdmux_unlikely(unsent(&transfer)))
+			conclude(&transfer);
 		rdmux_handler_fence();
 		link->sending = transfer.beneath;
 		done = transfer.message.length - transfer.lost;
@@ -377,7 +378,8 @@ int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_t *from, in
 	return outcome_of(link, done, err);
 }
 
-int rdmux_stream_receive(struct rdmux_stream *link, int fd, uint8_t *to, int length, bool block)
+RDMUX_FLAT int rdmux_stream_receive(struct rdmux_stream *link, int fd, uint8_t *to, int length,
+				    bool block)
 {
 	struct transfer transfer = { .link = link, .fd = fd, .block = block, .length = length };
 	bool locked = take_turn(&link->end->receiving);

@@ -228,7 +228,7 @@ static int note_events(struct rdmux_stream *link, int fd, short reported)
 	return rdmux_stream_failed(link, cause ? -cause : -ECONNRESET);
 }
 
-int rdmux_stream_check(struct rdmux_stream *link, int fd)
+RDMUX_APART int rdmux_stream_check(struct rdmux_stream *link, int fd)
 {
 	int err = atomic_load(&link->end->ended);
 
