@@ -41,7 +41,7 @@ static void put(size_t length)
 
 static size_t take(size_t length)
 {
-	return rdmux_byte_ring_take(&ring, &receiver, sockets[1], bytes, length);
+	return rdmux_byte_ring_take(&ring, &receiver, sockets[1], bytes, 1, length);
 }
 
 static bool is_rung(void)

@@ -208,6 +208,14 @@ static void advance(_Atomic uint64_t *word, uint64_t old, uint64_t new)
 		;
 }
 
+/* What the line of @position holds as its end until that is written. To load it would be slower. */
+static uint64_t end_before(uint64_t position)
+{
+	if (position % RDMUX_BYTE_LINE_BYTES)
+		return position;
+	return position > SHORT_OF_A_LAP ? position - SHORT_OF_A_LAP : 0;
+}
+
 static void write_lines(struct rdmux_byte_ring *ring, uint64_t tail, uint64_t end,
 			const uint8_t *from)
 {
@@ -223,7 +231,7 @@ static void write_lines(struct rdmux_byte_ring *ring, uint64_t tail, uint64_t en
 		if (tail < end)
 			atomic_store_explicit(&line->end, tail, memory_order_release);
 		else
-			advance(&line->end, line->end, tail);
+			advance(&line->end, end_before(tail - part), tail);
 	}
 }
 
@@ -316,7 +324,7 @@ static void read_signals(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor 
 }
 
 size_t rdmux_byte_ring_take(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *receiver,
-			    int socket, uint8_t *to, size_t length)
+			    int socket, uint8_t *to, size_t least, size_t length)
 {
 	uint64_t head = head_of(ring);
 	size_t count;
@@ -332,9 +340,10 @@ size_t rdmux_byte_ring_take(struct rdmux_byte_ring *ring, struct rdmux_byte_curs
 				     line->bytes + (head + count) % RDMUX_BYTE_LINE_BYTES, part);
 			count += part;
 		}
-	} while (count && !atomic_compare_exchange_strong(&ring->head, &head, head + count));
-	if (count)
-		read_signals(ring, receiver, socket, false);
+		if (count < least)
+			return 0;
+	} while (!atomic_compare_exchange_strong(&ring->head, &head, head + count));
+	read_signals(ring, receiver, socket, false);
 	return count;
 }
 

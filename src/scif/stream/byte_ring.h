@@ -84,9 +84,9 @@ int rdmux_byte_ring_show_full(struct rdmux_byte_ring *ring, struct rdmux_byte_cu
 /* Promises to take the next @length bytes, and to look once more after any smaller promise. */
 void rdmux_byte_ring_claim(struct rdmux_byte_ring *ring, size_t length);
 
-/* Copies up to @length claimed bytes, and returns how many. */
+/* Takes from @least, which is not 0, up to @length claimed bytes, or none. Returns how many. */
 size_t rdmux_byte_ring_take(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *receiver,
-			    int socket, uint8_t *to, size_t length);
+			    int socket, uint8_t *to, size_t least, size_t length);
 
 /* These two need no lock. The first counts up to @limit. */
 size_t rdmux_byte_ring_waiting(const struct rdmux_byte_ring *ring, size_t limit);

@@ -233,7 +233,7 @@ static int receive_what_waits(struct transfer *transfer, uint8_t *to)
 	for (size_t waiting;
 	     !transfer->done && (waiting = rdmux_byte_ring_waiting(ring, transfer->length));) {
 		rdmux_byte_ring_claim(ring, waiting);
-		transfer->done = rdmux_byte_ring_take(ring, cursor, transfer->fd, to, waiting);
+		transfer->done = rdmux_byte_ring_take(ring, cursor, transfer->fd, to, 1, waiting);
 	}
 	return err;
 }
@@ -243,18 +243,16 @@ static int receive_from_ring(struct transfer *transfer, uint8_t *to)
 	struct rdmux_byte_ring *ring = transfer->link->in;
 	struct rdmux_byte_cursor *cursor = &transfer->link->end->receiving.cursor;
 	/* A short message comes line by line. It is taken at once, so no handler gets half. */
-	size_t least = transfer->length <= SHORT_MESSAGE ? transfer->length : 0;
+	size_t least = transfer->length <= SHORT_MESSAGE ? transfer->length : 1;
 
 	for (;;) {
 		struct rdmux_spin spin = { 0 };
 
 		rdmux_byte_ring_claim(ring, left_of(transfer));
 		do {
-			if (least > 1 && rdmux_byte_ring_waiting(ring, least) < least)
-				continue;
-
-			size_t moved = rdmux_byte_ring_take(ring, cursor, transfer->fd,
-							    to + transfer->done, left_of(transfer));
+			size_t moved =
+				rdmux_byte_ring_take(ring, cursor, transfer->fd,
+						     to + transfer->done, least, left_of(transfer));
 
 			transfer->done += moved;
 			if (!left_of(transfer))
@@ -265,7 +263,7 @@ static int receive_from_ring(struct transfer *transfer, uint8_t *to)
 
 		rdmux_byte_ring_claim(ring, 0);
 		if (rdmux_byte_ring_waiting(ring, 1)) {
-			least = 0;
+			least = 1;
 			continue;
 		}
 
