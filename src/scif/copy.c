@@ -75,8 +75,8 @@ static int survey_local(const struct rdmux_scif_space *space, const struct copy 
 		if (!range || (copy->in_one_window && at != copy->local))
 			return outside(copy, "this endpoint's", copy->local, at);
 		/* The program may have unmapped pages that the window could not take hold of. */
-		if (rdmux_unlikely(range->window->region.sparse) &&
-		    rdmux_mappings_check(range->window->region.start, range->end - range->start,
+		if (rdmux_unlikely(range->window->sparse) &&
+		    rdmux_mappings_check(range->window->start, range->end - range->start,
 					 range->rights & RDMUX_RIGHT_WRITE))
 			return rdmux_refusal(EFAULT,
 					     "%s: the program has unmapped the memory of its "

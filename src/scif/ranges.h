@@ -11,8 +11,8 @@
 struct rdmux_scif_range {
 	uint64_t start, end;
 	uint64_t key;
-	unsigned rights;                  /* enum rdmux_right */
-	struct rdmux_scif_window *window; /* if it is our own */
+	unsigned rights;             /* enum rdmux_right */
+	struct rdmux_region *window; /* if it is our own */
 };
 
 struct rdmux_scif_ranges {

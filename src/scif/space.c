@@ -44,14 +44,14 @@ static void answer_question(struct rdmux_endpoint *door, const struct rdmux_mess
 	answer->offset = htole64(range->start);
 	answer->length = htole64(range->end - range->start);
 	answer->rights = htole64(range->rights);
-	describe_pages(range->window->region.share, message->tag - range->start, answer);
+	describe_pages(range->window->share, message->tag - range->start, answer);
 	if (!(message->marks & RDMUX_SCIF_TO_MAP))
 		return;
-	if (range->window->region.share)
-		range->window->region.share->lent = true;
+	if (range->window->share)
+		range->window->share->lent = true;
 	else
 		rdmux_explain("the peer cannot map the SCIF window at offset %#jx: %s",
-			      (uintmax_t)range->start, range->window->region.why_unshared);
+			      (uintmax_t)range->start, range->window->why_unshared);
 }
 
 static const struct rdmux_endpoint_ops door_ops = {
@@ -124,9 +124,9 @@ bool rdmux_scif_space_is_ours(const struct rdmux_scif_space *space)
 	return space->generation == rdmux_engine_identity()->generation;
 }
 
-static void window_free(struct rdmux_scif_window *window)
+static void window_free(struct rdmux_region *window)
 {
-	rdmux_region_release(&window->region);
+	rdmux_region_release(window);
 	rdmux_object_gone(window);
 	free(window);
 }
@@ -145,16 +145,16 @@ void rdmux_scif_space_destroy(struct rdmux_scif_space *space)
 	rdmux_endpoint_close(&space->door);
 	rdmux_region_withdraw(&space->answer_region);
 	for (size_t i = 0; i < space->windows.count; i++)
-		rdmux_region_withdraw(&space->windows.at[i].window->region);
+		rdmux_region_withdraw(space->windows.at[i].window);
 	rdmux_engine_unlock();
 	free_all(&space->windows);
 	free_all(&space->lingering);
 	free(space);
 }
 
-static bool is_mapped(const struct rdmux_scif_window *window)
+static bool is_mapped(const struct rdmux_region *window)
 {
-	return window->region.share && rdmux_share_is_held(window->region.share);
+	return window->share && rdmux_share_is_held(window->share);
 }
 
 static void give_up(struct rdmux_scif_space *space, struct rdmux_scif_range range)
@@ -222,23 +222,22 @@ uint64_t rdmux_scif_space_choose(struct rdmux_scif_space *space, uint64_t length
 	return offset;
 }
 
-static int publish(struct rdmux_scif_space *space, struct rdmux_scif_window *window)
+static int publish(struct rdmux_scif_space *space, struct rdmux_region *window)
 {
-	struct rdmux_region *region = &window->region;
 	const struct rdmux_scif_range range = {
-		.start = region->base,
-		.end = region->base + region->length,
-		.key = region->key,
-		.rights = region->rights,
+		.start = window->base,
+		.end = window->base + window->length,
+		.key = window->key,
+		.rights = window->rights,
 		.window = window,
 	};
 
 	rdmux_engine_lock();
 
-	int err = rdmux_region_publish(region);
+	int err = rdmux_region_publish(window);
 
 	if (!err && (err = rdmux_scif_ranges_insert(&space->windows, range)))
-		rdmux_region_withdraw(region);
+		rdmux_region_withdraw(window);
 	rdmux_engine_unlock();
 	return err;
 }
@@ -246,12 +245,12 @@ static int publish(struct rdmux_scif_space *space, struct rdmux_scif_window *win
 int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_t offset,
 			 uint64_t length, unsigned rights)
 {
-	struct rdmux_scif_window *window = calloc(1, sizeof(*window));
+	struct rdmux_region *window = calloc(1, sizeof(*window));
 	unsigned size_class = rdmux_scif_size_class(length);
 
 	if (!window)
 		return -ENOMEM;
-	window->region = (struct rdmux_region){
+	*window = (struct rdmux_region){
 		.domain = space->door.qpc.domain,
 		.rights = rights,
 		.key = ++space->last_key << 32 | rdmux_scif_place(size_class, offset >> size_class),
@@ -260,11 +259,10 @@ int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_
 		.start = start,
 	};
 	/* Without an alias, pages are reached by address, where the program may unmap them. */
-	window->region.sparse =
-		rdmux_region_share(&window->region, rdmux_settings()->vouched
-							    ? RDMUX_SHARE_VOUCHED_WINDOW
-							    : RDMUX_SHARE_WINDOW) ||
-		!window->region.share->alias;
+	window->sparse =
+		rdmux_region_share(window, rdmux_settings()->vouched ? RDMUX_SHARE_VOUCHED_WINDOW
+								     : RDMUX_SHARE_WINDOW) ||
+		!window->share->alias;
 
 	int err = publish(space, window);
 
@@ -281,7 +279,7 @@ uint64_t rdmux_scif_space_remove(struct rdmux_scif_space *space, uint64_t offset
 
 	rdmux_engine_lock();
 	rdmux_scif_ranges_remove(&space->windows, range.start, range.end);
-	rdmux_region_withdraw(&range.window->region);
+	rdmux_region_withdraw(range.window);
 	rdmux_engine_unlock();
 	if (!is_mapped(range.window) || rdmux_scif_ranges_insert(&space->lingering, range))
 		give_up(space, range);

@@ -17,10 +17,6 @@
 /* Fixed offsets lie below this, and chosen ones from here on. */
 #define RDMUX_SCIF_CHOSEN_OFFSETS (UINT64_C(1) << 62)
 
-struct rdmux_scif_window {
-	struct rdmux_region region;
-};
-
 struct rdmux_scif_space {
 	struct rdmux_scif_ranges windows;
 	/* Windows that are unregistered but still mapped by the peer, and so keep their offsets. */
@@ -55,7 +51,7 @@ uint64_t rdmux_scif_space_remove(struct rdmux_scif_space *space, uint64_t offset
 static inline uint8_t *rdmux_scif_window_bytes(const struct rdmux_scif_range *range,
 					       uint64_t offset)
 {
-	const struct rdmux_region *region = &range->window->region;
+	const struct rdmux_region *region = range->window;
 
 	return (region->sparse ? region->start : region->share->alias) + (offset - range->start);
 }
