@@ -195,8 +195,10 @@ static bool overflows(uint64_t offset, uint64_t length)
 	return length > INT64_MAX || (offset <= INT64_MAX && length > INT64_MAX - offset);
 }
 
-static int check_arguments(const struct copy *copy)
+static int check_and_copy(struct rdmux_scif_endpoint *endpoint, const void *argument)
 {
+	const struct copy *copy = argument;
+
 	if ((copy->flags && !(copy->flags & RMA_FLAGS)) || !copy->length ||
 	    overflows(copy->remote, copy->length) || overflows(copy->local, copy->length))
 		return rdmux_refusal(
@@ -208,29 +210,15 @@ static int check_arguments(const struct copy *copy)
 		return rdmux_refusal(EFAULT, "%s: not all of the %ju bytes at %p are mapped %s",
 				     copy->function, (uintmax_t)copy->length, (void *)copy->address,
 				     copy->operation == RDMUX_READ ? "writable" : "readable");
-	return 0;
+	return carry_out(endpoint, copy);
 }
 
-/* The end of the connection is the first error to report, whatever else was wrong. */
-static int finish(const struct rdmux_scif_call *call, int err, int before)
-{
-	if (rdmux_unlikely(err)) {
-		int ended = err == -ENOTCONN ? err : rdmux_scif_need_peer(call);
-
-		err = rdmux_scif_explain_failure(call, ended ? ended : err);
-	}
-	rdmux_scif_leave(call);
-	return rdmux_scif_result(err, before);
-}
-
-static int need_peer_quickly(const struct rdmux_scif_call *call)
-{
-	int err = rdmux_scif_need_link(call);
-
-	return err ? err : rdmux_stream_check_quickly(call->endpoint->link, call->fd);
-}
-
-static int run(scif_epd_t epd, const struct copy *copy)
+/*
+ * A whole call: does @work under the endpoint's lock. The end of the connection is the first error
+ * to report, whatever else was wrong.
+ */
+static int run(scif_epd_t epd, int (*work)(struct rdmux_scif_endpoint *, const void *),
+	       const void *argument)
 {
 	int before = rdmux_scif_begin();
 	struct rdmux_scif_call call;
@@ -238,12 +226,19 @@ static int run(scif_epd_t epd, const struct copy *copy)
 
 	if (err)
 		return rdmux_scif_result(err, before);
-	if (!(err = need_peer_quickly(&call)) && !(err = check_arguments(copy))) {
+	if (!(err = rdmux_scif_need_link(&call)) &&
+	    !(err = rdmux_stream_check_quickly(call.endpoint->link, epd))) {
 		pthread_mutex_lock(&call.endpoint->lock);
-		err = carry_out(call.endpoint, copy);
+		err = work(call.endpoint, argument);
 		pthread_mutex_unlock(&call.endpoint->lock);
 	}
-	return finish(&call, err, before);
+	if (rdmux_unlikely(err)) {
+		int ended = err == -ENOTCONN ? err : rdmux_scif_need_peer(&call);
+
+		err = rdmux_scif_explain_failure(&call, ended ? ended : err);
+	}
+	rdmux_scif_leave(&call);
+	return rdmux_scif_result(err, before);
 }
 
 static int between_windows(scif_epd_t epd, const char *function, enum rdmux_operation operation,
@@ -258,7 +253,7 @@ static int between_windows(scif_epd_t epd, const char *function, enum rdmux_oper
 		.flags = flags,
 	};
 
-	return run(epd, &copy);
+	return run(epd, check_and_copy, &copy);
 }
 
 static struct copy by_address(const char *function, enum rdmux_operation operation,
@@ -289,14 +284,14 @@ int scif_vreadfrom(scif_epd_t epd, void *addr, size_t len, off_t roffset, int rm
 {
 	const struct copy copy = by_address(__func__, RDMUX_READ, addr, len, roffset, rma_flags);
 
-	return run(epd, &copy);
+	return run(epd, check_and_copy, &copy);
 }
 
 int scif_vwriteto(scif_epd_t epd, void *addr, size_t len, off_t roffset, int rma_flags)
 {
 	const struct copy copy = by_address(__func__, RDMUX_WRITE, addr, len, roffset, rma_flags);
 
-	return run(epd, &copy);
+	return run(epd, check_and_copy, &copy);
 }
 
 static bool names_one_side(int flags)
@@ -304,31 +299,21 @@ static bool names_one_side(int flags)
 	return flags == SCIF_FENCE_INIT_SELF || flags == SCIF_FENCE_INIT_PEER;
 }
 
-/* Taking the lock waits for the copy that another thread may be making. */
-static int fence(scif_epd_t epd, int verdict)
+/* A fence's whole work: the lock has waited for the copy that another thread may be making. */
+static int give_verdict(struct rdmux_scif_endpoint *endpoint, const void *verdict)
 {
-	int before = rdmux_scif_begin();
-	struct rdmux_scif_call call;
-	int err = rdmux_scif_enter_quickly(&call, epd);
-
-	if (err)
-		return rdmux_scif_result(err, before);
-	err = need_peer_quickly(&call);
-	if (!err && !verdict) {
-		pthread_mutex_lock(&call.endpoint->lock);
-		pthread_mutex_unlock(&call.endpoint->lock);
-	}
-	return finish(&call, err ? err : verdict, before);
+	return *(const int *)verdict;
 }
 
 int scif_fence_mark(scif_epd_t epd, int flags, int *mark)
 {
-	int result = fence(
-		epd, !names_one_side(flags)
-			     ? rdmux_refusal(EINVAL, "scif_fence_mark: flags must be "
-						     "SCIF_FENCE_INIT_SELF or SCIF_FENCE_INIT_PEER")
-		     : !mark ? rdmux_refusal(EFAULT, "scif_fence_mark: mark is NULL")
-			     : 0);
+	int verdict =
+		!names_one_side(flags)
+			? rdmux_refusal(EINVAL, "scif_fence_mark: flags must be "
+						"SCIF_FENCE_INIT_SELF or SCIF_FENCE_INIT_PEER")
+		: !mark ? rdmux_refusal(EFAULT, "scif_fence_mark: mark is NULL")
+			: 0;
+	int result = run(epd, give_verdict, &verdict);
 
 	if (!result && mark)
 		*mark = MARK;
@@ -337,13 +322,14 @@ int scif_fence_mark(scif_epd_t epd, int flags, int *mark)
 
 int scif_fence_wait(scif_epd_t epd, int mark)
 {
-	return fence(
-		epd,
+	int verdict =
 		mark == MARK
 			? 0
 			: rdmux_refusal(EINVAL,
 					"scif_fence_wait: %#x is not a mark from scif_fence_mark",
-					mark));
+					mark);
+
+	return run(epd, give_verdict, &verdict);
 }
 
 static const char signal_function[] = "scif_fence_signal";
@@ -382,32 +368,32 @@ static int signal_there(struct rdmux_scif_endpoint *endpoint, off_t offset, uint
 	return carry_out(endpoint, &copy);
 }
 
+struct signals {
+	off_t local, remote;
+	uint64_t local_value, remote_value;
+	int flags;
+};
+
+static int give_signals(struct rdmux_scif_endpoint *endpoint, const void *argument)
+{
+	const struct signals *asked = argument;
+	bool here = asked->flags & SCIF_SIGNAL_LOCAL, there = asked->flags & SCIF_SIGNAL_REMOTE;
+
+	if (!names_one_side(asked->flags & ~SIGNAL_SIDES) || !(here || there) ||
+	    (here && asked->local % 4) || (there && asked->remote % 4))
+		return rdmux_refusal(EINVAL,
+				     "scif_fence_signal: flags must name one initiator and a side "
+				     "to signal, and its offset must be a multiple of 4");
+
+	int err = here ? signal_here(endpoint->space, asked->local, asked->local_value) : 0;
+
+	if (there && !err)
+		err = signal_there(endpoint, asked->remote, asked->remote_value);
+	return err == -EPERM && asked->flags & SCIF_FENCE_INIT_PEER ? -ENXIO : err;
+}
+
 int scif_fence_signal(scif_epd_t epd, off_t loff, uint64_t lval, off_t roff, uint64_t rval,
 		      int flags)
 {
-	int before = rdmux_scif_begin();
-	bool here = flags & SCIF_SIGNAL_LOCAL, there = flags & SCIF_SIGNAL_REMOTE;
-	struct rdmux_scif_call call;
-	int err = rdmux_scif_enter_quickly(&call, epd);
-
-	if (err)
-		return rdmux_scif_result(err, before);
-	err = need_peer_quickly(&call);
-	if (err || !names_one_side(flags & ~SIGNAL_SIDES) || !(here || there) ||
-	    (here && loff % 4) || (there && roff % 4))
-		return finish(
-			&call,
-			err ? err
-			    : rdmux_refusal(
-				      EINVAL,
-				      "scif_fence_signal: flags must name one initiator and a side "
-				      "to signal, and its offset must be a multiple of 4"),
-			before);
-	pthread_mutex_lock(&call.endpoint->lock);
-	if (here)
-		err = signal_here(call.endpoint->space, loff, lval);
-	if (there && !err)
-		err = signal_there(call.endpoint, roff, rval);
-	pthread_mutex_unlock(&call.endpoint->lock);
-	return finish(&call, err == -EPERM && flags & SCIF_FENCE_INIT_PEER ? -ENXIO : err, before);
+	return run(epd, give_signals, &(struct signals){ loff, roff, lval, rval, flags });
 }
