@@ -82,7 +82,7 @@ static int open_endpoint(void)
 	if (!endpoint)
 		return -ENOMEM;
 
-	int fd = rdmux_port_open(&endpoint->port);
+	int fd = rdmux_port_socket();
 
 	if (fd >= 0)
 		return rdmux_scif_install(endpoint, fd);

@@ -55,17 +55,27 @@ static int take_caller(int listener, bool block, struct rdmux_port_id *caller,
 	}
 }
 
-static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portID *peer, bool block)
+struct acceptance {
+	struct scif_portID *peer;
+	scif_epd_t *accepted;
+	int flags;
+};
+
+static int64_t accept_endpoint(const struct rdmux_scif_call *call, void *argument)
 {
+	const struct acceptance *asked = argument;
 	struct rdmux_scif_endpoint *listener = call->endpoint;
 
+	if (!asked->peer || !asked->accepted || asked->flags & ~SCIF_ACCEPT_SYNC)
+		return rdmux_refusal(EINVAL, "scif_accept: peer and newepd must not be NULL, and "
+					     "the only flag is SCIF_ACCEPT_SYNC");
 	if (listener->state != RDMUX_SCIF_LISTENING)
 		return rdmux_refusal(
 			EINVAL,
 			"scif_accept: the endpoint is not listening; call scif_listen first");
 	rdmux_scif_lock();
 	rdmux_port_advertise(&listener->port);
-	if (block)
+	if (asked->flags)
 		listener->accepter = getpid();
 	rdmux_scif_unlock();
 
@@ -75,7 +85,7 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 		return -ENOMEM;
 
 	struct rdmux_stream *link;
-	int fd = take_caller(call->fd, block, &endpoint->target, &link);
+	int fd = take_caller(call->fd, asked->flags, &endpoint->target, &link);
 
 	if (fd < 0) {
 		rdmux_scif_endpoint_destroy(endpoint);
@@ -84,26 +94,16 @@ static int accept_endpoint(const struct rdmux_scif_call *call, struct scif_portI
 	endpoint->port.id = listener->port.id;
 	endpoint->link = link;
 	endpoint->state = RDMUX_SCIF_CONNECTED;
-	*peer = (struct scif_portID){ .node = endpoint->target.node,
-				      .port = endpoint->target.port };
-	return rdmux_scif_install(endpoint, fd);
+	*asked->peer = (struct scif_portID){ .node = endpoint->target.node,
+					     .port = endpoint->target.port };
+	fd = rdmux_scif_install(endpoint, fd);
+	if (fd >= 0)
+		*asked->accepted = fd;
+	return RDMUX_MIN(fd, 0);
 }
 
 int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, int flags)
 {
-	int before = rdmux_scif_begin();
-	struct rdmux_scif_call call;
-	int result = rdmux_scif_enter(&call, epd);
-
-	if (result)
-		return rdmux_scif_result(result, before);
-	if (!peer || !newepd || flags & ~SCIF_ACCEPT_SYNC)
-		result = rdmux_refusal(EINVAL, "scif_accept: peer and newepd must not be NULL, and "
-					       "the only flag is SCIF_ACCEPT_SYNC");
-	else
-		result = accept_endpoint(&call, peer, flags);
-	rdmux_scif_leave(&call);
-	if (result >= 0)
-		*newepd = result;
-	return rdmux_scif_result(RDMUX_MIN(result, 0), before);
+	return rdmux_scif_run(epd, accept_endpoint, &(struct acceptance){ peer, newepd, flags },
+			      false);
 }

@@ -26,7 +26,7 @@ static socklen_t address_of(struct rdmux_port_id id, struct sockaddr_un *address
 	return rdmux_local_address(name, address);
 }
 
-static int new_socket(void)
+int rdmux_port_socket(void)
 {
 	return rdmux_descriptor_give(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
 }
@@ -69,12 +69,6 @@ static int set_aside(struct rdmux_port *port, int fd, int socket)
 	port->holder = holder;
 	port->holder_inode = rdmux_descriptor_socket(holder);
 	return replace(fd, socket);
-}
-
-int rdmux_port_open(struct rdmux_port *port)
-{
-	*port = (struct rdmux_port){ .holder = -1 };
-	return new_socket();
 }
 
 static void unbind_name(struct rdmux_port *port)
@@ -136,7 +130,7 @@ int rdmux_port_advertise(struct rdmux_port *port)
 static int listen_to_nobody(struct rdmux_port *port, int fd)
 {
 	const struct sockaddr any_name = { .sa_family = AF_UNIX };
-	int err = set_aside(port, fd, new_socket());
+	int err = set_aside(port, fd, rdmux_port_socket());
 
 	return err ? err : rdmux_socket_result(bind(fd, &any_name, sizeof(sa_family_t)));
 }
@@ -348,7 +342,7 @@ void rdmux_port_withdraw(struct rdmux_port *port, int fd)
 	shutdown(fd, SHUT_RDWR);
 	if (has_holder(port))
 		replace(fd, port->holder);
-	else if (replace(fd, new_socket()) || rdmux_port_bind(port, fd, port->id))
+	else if (replace(fd, rdmux_port_socket()) || rdmux_port_bind(port, fd, port->id))
 		port->id.port = 0;
 	port->holder = -1;
 }

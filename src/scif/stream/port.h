@@ -27,8 +27,8 @@ struct rdmux_port {
 	uint64_t name_owner;     /* the generation that took it */
 };
 
-/* Returns the descriptor, which is closed on exec. */
-RDMUX_API int rdmux_port_open(struct rdmux_port *port);
+/* The descriptor for a new port. It is closed on exec. */
+RDMUX_API int rdmux_port_socket(void);
 
 /* Frees all but the descriptor. */
 RDMUX_API void rdmux_port_release(struct rdmux_port *port);
