@@ -70,6 +70,15 @@ static void call_has_returned(void)
 	errno = saved_errno;
 }
 
+/* So that, once it is closed, no file that the progress thread opens takes its number. */
+static scif_epd_t renumbered(scif_epd_t epd)
+{
+	scif_epd_t copy = fcntl(epd, F_DUPFD, 100);
+
+	require(!scif_send(copy, NULL, 0, 0) && !scif_close(epd));
+	return copy;
+}
+
 /* A step takes microseconds, so beyond the first ones the signal comes at ever fewer of them. */
 static const struct scene {
 	void (*run)(void);
@@ -89,6 +98,7 @@ static void play_at_each_step(scif_epd_t unused)
 	     step += step < scene->every_step_up_to ? 1 : 1 + step / 12) {
 		trap.steps_left = step;
 		pair = pair_new();
+		pair.a = renumbered(pair.a);
 		scene->run();
 		scif_close(pair.a);
 		scif_close(pair.b);
@@ -343,7 +353,7 @@ static void an_accept_that_is_closed_ends(void)
 {
 	struct scif_portID address;
 
-	other.a = listener_new(1, &address);
+	other.a = renumbered(listener_new(1, &address));
 	interrupt_with(close_other);
 	require(scif_accept(other.a, &address, &other.b, SCIF_ACCEPT_SYNC) == -1);
 	call_has_returned();
@@ -355,7 +365,7 @@ static void a_connect_that_is_closed_ends(void)
 {
 	struct scif_portID address;
 
-	other = (struct pair){ scif_open(), listener_new(1, &address) };
+	other = (struct pair){ renumbered(scif_open()), listener_new(1, &address) };
 	interrupt_with(close_other);
 	require(scif_connect(other.a, &address) == -1 && errno == EBADF);
 	call_has_returned();

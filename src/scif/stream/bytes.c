@@ -352,7 +352,7 @@ RDMUX_FLAT int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_
 		.block = block,
 		.sending = true,
 		.message = { from, RDMUX_NOWHERE, length, RDMUX_NOWHERE },
-		.beneath = link->sending,
+		.beneath = locked ? NULL : link->sending,
 	};
 	size_t done = 0;
 
