@@ -82,12 +82,16 @@ void rdmux_ballast_prepare(int socket)
 
 int rdmux_ballast_send(int socket)
 {
-	return pay(socket, &(_Atomic uint64_t){ 1 }, &(_Atomic uint64_t){ 0 }, BALLAST, true);
+	_Atomic uint64_t raised = 1, sent = 0;
+
+	return pay(socket, &raised, &sent, BALLAST, true);
 }
 
 int rdmux_ballast_discard(int socket)
 {
-	return pay(socket, &(_Atomic uint64_t){ 2 }, &(_Atomic uint64_t){ 0 }, BALLAST, false);
+	_Atomic uint64_t lowered = 2, discarded = 0;
+
+	return pay(socket, &lowered, &discarded, BALLAST, false);
 }
 
 /* Is the signal out, and due to be read at @head or before? */

@@ -57,7 +57,9 @@ static struct rdmux_stream *create(void)
 		free(link);
 		return NULL;
 	}
-	link->aside = link->severed = link->spare = -1;
+	link->aside = -1;
+	link->severed = -1;
+	link->spare = -1;
 	link->end->holders = 1;
 	link->shown = &unseen;
 	init_shared_lock(&link->end->sending.lock);
