@@ -8,13 +8,13 @@
 struct model {
 	struct ofi_matcher matcher;
 	struct ofi_posted receives[ENTRIES];
-	struct ofi_unexpected messages[ENTRIES];
+	struct ofi_match_node messages[ENTRIES];
 	bool posted[ENTRIES], waiting[ENTRIES];
 	size_t count;
 	char contexts[CONTEXTS];
 };
 
-static bool matches(const struct ofi_pattern *pattern, const struct ofi_unexpected *message)
+static bool matches(const struct ofi_pattern *pattern, const struct ofi_match_node *message)
 {
 	return (pattern->tag | pattern->ignore) == (message->tag | pattern->ignore) &&
 	       (!pattern->source || pattern->source == message->source);
@@ -43,7 +43,7 @@ static void receive(struct model *model, struct ofi_pattern pattern)
 static void arrive(struct model *model, uint64_t tag, uint64_t source)
 {
 	size_t oldest = 0, new = model->count++;
-	struct ofi_unexpected *message = &model->messages[new];
+	struct ofi_match_node *message = &model->messages[new];
 
 	message->tag = tag;
 	message->source = source;
