@@ -25,6 +25,9 @@ foreach(name atomic events extended fork leaks local_errors model peers remote_e
 	srq unreliable)
 	rdmux_add_verbs_test(${name})
 endforeach()
+# What a thread has freed into its own cache counts as memory in use, and varies from run to run.
+set_tests_properties(verbs_leaks.auto verbs_leaks.map verbs_leaks.none verbs_leaks.tcp
+	PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 foreach(name domains drain queues xrc)
 	rdmux_add_test(verbs_${name} SOURCES ${name}.c LIBRARIES verbs_fixture VARIANTS auto tcp)
 endforeach()

@@ -2,7 +2,7 @@
 #include "verbs/fixture/fixture.h"
 #include "verbs/fixture/usage.h"
 
-/* These fill the allocator's caches, which count as memory in use. */
+/* These make the tables that later rounds use again. */
 #define WARM_UP_ROUNDS 8
 /* Less than a round would lose with any one object or link, over all the rounds. */
 #define HEAP_SLACK (8 * KIB)
