@@ -1,5 +1,6 @@
 target_sources(rdmux_core PRIVATE
 	activity.c
+	assist.c
 	channel.c
 	completer.c
 	connect.c

@@ -121,7 +121,7 @@ struct rdmux_channel {
 	struct rdmux_source polling;
 
 	struct rdmux_rkey_cache rkey_cache;
-	/* Its latest writes by cross-memory attach: when, and how long they took. */
+	/* Its latest calls of cross-memory attach: when, and how long they took. */
 	struct rdmux_burst {
 		uint64_t ended, asked;
 		uint64_t last, length;

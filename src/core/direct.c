@@ -7,6 +7,7 @@
 #include "mem/atomic.h"
 #include "util/iov.h"
 #include "util/settings.h"
+#include "util/valgrind.h"
 
 /* Between chunks of this size the initiator looks whether it has lost its right. */
 #define CHUNK ((uint64_t)16 << 20)
@@ -14,16 +15,18 @@
 #define MAPPED_CHUNK ((uint64_t)512 << 20)
 /* Less than this is not worth splitting a request between two paths. */
 #define SMALLEST_PART 8192
-/* After this long in cross-memory attach with hardly a pause, a writer asks the peer for help. */
+/* After this long in cross-memory attach with hardly a pause, an initiator asks the peer for help.
+ */
 #define BURST (30 * RDMUX_MICROSECOND)
 #define ASKING_INTERVAL (500 * RDMUX_MICROSECOND)
-/* Within a long write, it looks this often whether that has come. */
-#define BURST_CHUNK ((uint64_t)256 << 10)
+/* From here on the peer helps by copying a part, and not by reading a ring. */
+#define SHORTEST_SHARED ((uint64_t)64 << 10)
 
 /* One request's way into the peer. Offsets count from the start of the request. */
 struct way {
 	struct rdmux_direct *direct;
 	const struct rdmux_request *request;
+	struct rdmux_request_header header;
 	struct rdmux_hazard_slot *hazard;
 	struct rdmux_direct_count *counts; /* by path */
 	struct rdmux_grounds grounds;
@@ -112,7 +115,12 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 {
 	const struct rdmux_request *request = way->request;
 	const struct rdmux_table_view *peer = &way->direct->peer;
-	const struct rdmux_request_header header = {
+	const struct rdmux_request_header *header = &way->header;
+	struct rdmux_syndrome unused;
+	struct rdmux_entry entry;
+	struct rdmux_qpc qpc;
+
+	way->header = (struct rdmux_request_header){
 		.operation = request->operation,
 		.service = channel->service,
 		.mtu_shift = channel->mtu_shift,
@@ -122,20 +130,16 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 		.address = request->address,
 		.length = request->length,
 	};
-	struct rdmux_syndrome unused;
-	struct rdmux_entry entry;
-	struct rdmux_qpc qpc;
-
 	if (!find_qpc(channel, &way->grounds, &qpc) ||
-	    !rdmux_validate_sender(&qpc, &header, &unused) ||
-	    !rdmux_validate_request(&qpc, &header, &unused))
+	    !rdmux_validate_sender(&qpc, header, &unused) ||
+	    !rdmux_validate_request(&qpc, header, &unused))
 		return false;
 	way->grounds.psn = qpc.checks_psn ? &peer->psns->of[channel->endpoint].next : NULL;
 	if (!request->length)
 		return true;
 	if (!find_entry(peer->table, qpc.domain, request->key, UINT64_MAX, 0, &way->grounds,
 			&entry) ||
-	    !rdmux_validate_access(&entry.bounds, &header, &unused))
+	    !rdmux_validate_access(&entry.bounds, header, &unused))
 		return false;
 	way->address = entry.address + (request->address - entry.bounds.base);
 	find_mapping(way, &entry, request->address - entry.bounds.base);
@@ -215,6 +219,20 @@ static void copy_mapped(const struct way *way, uint64_t start, uint64_t length)
 	}
 }
 
+/* The peer waits for this mark before it moves pages. */
+static bool may_attach(const struct way *way)
+{
+	atomic_fetch_or(&way->hazard->mark, RDMUX_MARK_CMA);
+	return !atomic_load(&way->direct->peer.table->moving_pages);
+}
+
+static void count_attached(const struct way *way, uint64_t length)
+{
+	struct rdmux_direct_count *count = &way->counts[RDMUX_PATH_CMA];
+
+	add(way->request->operation == RDMUX_WRITE ? &count->written : &count->read, length);
+}
+
 static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
 {
 	const struct rdmux_request *request = way->request;
@@ -225,8 +243,7 @@ static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
 	int saved = errno;
 	ssize_t done;
 
-	atomic_fetch_or(&way->hazard->mark, RDMUX_MARK_CMA);
-	if (atomic_load(&direct->peer.table->moving_pages))
+	if (!may_attach(way))
 		return false;
 	if (request->operation == RDMUX_WRITE)
 		done = process_vm_writev(direct->pid, here, count, there,
@@ -240,9 +257,7 @@ static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
 	errno = saved;
 	if (done != (ssize_t)length)
 		return false;
-	add(request->operation == RDMUX_WRITE ? &way->counts[RDMUX_PATH_CMA].written
-					      : &way->counts[RDMUX_PATH_CMA].read,
-	    length);
+	count_attached(way, length);
 	return true;
 }
 
@@ -390,46 +405,102 @@ static bool find_part(const struct way *way, uint64_t *start, uint64_t *end)
 	return true;
 }
 
-/* Might the responder do better, with a core of its own? */
-static bool may_stream(const struct rdmux_channel *channel, const struct way *way)
+/* Might the peer speed it up, with a core of its own? libfabric's rendezvous sees to that itself.
+ */
+static bool may_be_helped(const struct way *way)
 {
-	return way->request->operation == RDMUX_WRITE &&
-	       !(way->request->flags & (RDMUX_NOTIFY | RDMUX_INTERNAL)) && way->request->length &&
-	       !way->mapped && channel->out.wire && rdmux_settings()->direct != RDMUX_DIRECT_CMA;
+	return !way->mapped && !(way->request->flags & RDMUX_INTERNAL);
 }
 
-/*
- * A system call for each write is slow, but needs nothing of the peer. So writes go that way until
- * they come in a burst, and the peer's progress thread is spinning for them. Returns how much went.
- */
-static uint64_t write_until_helped(struct rdmux_channel *channel, const struct way *way)
+static bool may_stream(const struct rdmux_channel *channel, const struct way *way)
+{
+	const struct rdmux_request *request = way->request;
+
+	return may_be_helped(way) && request->operation == RDMUX_WRITE &&
+	       !(request->flags & RDMUX_NOTIFY) && request->length &&
+	       (request->length < SHORTEST_SHARED || !has_cma(way)) && channel->out.wire &&
+	       rdmux_settings()->direct != RDMUX_DIRECT_CMA;
+}
+
+/* Before a system call. Asks the peer's progress thread to spin once they come in a burst. */
+static uint64_t extend_burst(struct rdmux_channel *channel)
 {
 	struct rdmux_burst *burst = &channel->burst;
-	uint64_t length = way->request->length, done = 0, now = rdmux_now();
+	uint64_t now = rdmux_now();
 
 	if (4 * (now - burst->ended) > burst->last)
 		burst->length = 0;
-	while (done < length && has_cma(way)) {
-		uint64_t end = RDMUX_MIN(length, done + BURST_CHUNK);
-
-		if ((burst->length || channel->streaming) &&
-		    rdmux_shm_is_helping(channel->link->conn, now))
-			break;
-		if (burst->length >= BURST && now - burst->asked >= ASKING_INTERVAL) {
-			burst->asked = now;
-			rdmux_shm_ask_for_help(channel->link->conn);
-		}
-		channel->streaming = false;
-		if (!copy(way, done, end))
-			return 0;
-		done = end;
-		burst->ended = rdmux_now();
-		burst->last = burst->ended - now;
-		burst->length += burst->last;
-		now = burst->ended;
+	if (burst->length >= BURST && now - burst->asked >= ASKING_INTERVAL) {
+		burst->asked = now;
+		rdmux_shm_ask_for_help(channel->link->conn);
 	}
-	channel->streaming = done < length;
-	return done;
+	return now;
+}
+
+static void note_call(struct rdmux_burst *burst, uint64_t began)
+{
+	burst->ended = rdmux_now();
+	burst->last = burst->ended - began;
+	burst->length += burst->last;
+}
+
+/* A system call for each write is slow, but needs nothing of the peer. A ring is quicker. */
+static bool write_unless_streaming(struct rdmux_channel *channel, const struct way *way)
+{
+	uint64_t now = has_cma(way) ? extend_burst(channel) : 0;
+
+	channel->streaming = !now || ((channel->burst.length || channel->streaming) &&
+				      rdmux_shm_is_helping(channel->link->conn, now));
+	if (channel->streaming || !copy(way, 0, way->request->length))
+		return false;
+	note_call(&channel->burst, now);
+	return true;
+}
+
+/* The peer is offered the first half, or as much of that as one buffer holds. */
+static bool copy_halves(struct rdmux_channel *channel, const struct way *way, uint64_t start,
+			uint64_t end)
+{
+	const struct rdmux_request *request = way->request;
+	struct iovec buffers[RDMUX_IOV_MAX];
+	uint64_t half = (end - start) / 2;
+
+	/* The two must not write to one cache line. */
+	rdmux_iov_slice(request->iov, request->iov_count, start,
+			half - (way->address + start + half) % RDMUX_CACHE_LINE, buffers);
+
+	struct rdmux_part part = { way->header, request->key, channel->endpoint, buffers[0] };
+	uint64_t middle = start + part.buffer.iov_len;
+
+	part.header.address += start;
+	part.header.length = part.buffer.iov_len;
+	if (!may_attach(way) || !rdmux_assist_offer(channel->link, &part))
+		return copy(way, start, end);
+
+	bool copied = copy(way, middle, end);
+
+	if (!rdmux_assist_finish(channel->link))
+		return copied && copy(way, start, middle);
+	count_attached(way, part.buffer.iov_len);
+	if (request->operation == RDMUX_READ)
+		rdmux_valgrind_call_initialised(part.buffer.iov_base, part.buffer.iov_len);
+	return copied;
+}
+
+/* Like copy(), but only the last word keeps its order. */
+static bool copy_with_help(struct rdmux_channel *channel, const struct way *way, uint64_t start,
+			   uint64_t end)
+{
+	while (end - start >= SHORTEST_SHARED && may_be_helped(way)) {
+		uint64_t next = RDMUX_MIN(start + 2 * RDMUX_LONGEST_PART, end - sizeof(uint64_t));
+		uint64_t began = extend_burst(channel);
+
+		if (!copy_halves(channel, way, start, next))
+			return false;
+		note_call(&channel->burst, began);
+		start = next;
+	}
+	return copy(way, start, end);
 }
 
 static bool transfer(struct rdmux_channel *channel, const struct way *way,
@@ -440,13 +511,11 @@ static bool transfer(struct rdmux_channel *channel, const struct way *way,
 		     (has_cma(way) || (length && wholly_mapped(way)));
 
 	if (may_stream(channel, way)) {
-		end = noted || length <= BURST_CHUNK ? write_until_helped(channel, way) : 0;
-		if (noted && end < length)
-			noted->direct_end = end;
-		whole = end == length;
+		whole = write_unless_streaming(channel, way);
 	} else if (whole) {
-		whole = copy(way, 0, length);
-	} else if (noted && find_part(way, &start, &end) && copy(way, start, end)) {
+		whole = copy_with_help(channel, way, 0, length);
+	} else if (noted && find_part(way, &start, &end) &&
+		   copy_with_help(channel, way, start, end)) {
 		noted->direct_start = start;
 		noted->direct_end = end;
 	}

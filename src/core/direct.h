@@ -7,6 +7,7 @@
 #ifndef RDMUX_CORE_DIRECT_H
 #define RDMUX_CORE_DIRECT_H
 
+#include "core/assist.h"
 #include "core/channel.h"
 #include "core/view.h"
 #include "mem/hazard.h"
@@ -35,6 +36,7 @@ struct rdmux_direct {
 	struct rdmux_views views;
 	pid_t pid;
 	atomic_bool cma;
+	struct rdmux_lock offering;  /* a part: see assist.h */
 	_Atomic uint32_t *cma_error; /* in the status page: why not */
 	struct rdmux_shm_annexes annexes;
 };

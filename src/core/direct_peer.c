@@ -5,8 +5,10 @@
 #include "util/descriptor.h"
 #include "util/settings.h"
 
-_Static_assert(RDMUX_HAZARD_SLOTS * sizeof(struct rdmux_hazard_slot) <= RDMUX_SHM_ANNEX_BYTES,
-	       "the slots fit in the annex");
+_Static_assert(RDMUX_HAZARD_SLOTS * sizeof(struct rdmux_hazard_slot) +
+			       sizeof(struct rdmux_assist) <=
+		       RDMUX_SHM_ANNEX_BYTES,
+	       "the annex has the slots, and then the part that is on offer");
 
 /* Reading the generation shows both that the kernel allows it and that the pid is the peer's. */
 static bool probe_cma(const struct rdmux_direct *direct, uint64_t generation)

@@ -213,6 +213,8 @@ RDMUX_APART int rdmux_traffic_move(struct rdmux_link *link, bool thorough)
 
 	bool worked = has_output(link) && send_output(link);
 
+	worked |= rdmux_assist_serve(link);
+
 	/*
 	 * After a packet the program may well answer, and take the acknowledgements along. After a
 	 * one-sided one the progress thread wakes too, so the first empty poll may not be the

@@ -37,6 +37,7 @@ endforeach()
 rdmux_add_test(verbs_transfer SOURCES transfer.c LIBRARIES verbs_fixture
 	VARIANTS auto cma map none tcp)
 rdmux_add_test(verbs_rings SOURCES rings.c LIBRARIES verbs_fixture VARIANTS auto tcp LABELS stock)
+rdmux_add_test(verbs_assist SOURCES assist.c LIBRARIES verbs_fixture)
 rdmux_add_test(verbs_memfd SOURCES memfd.c LIBRARIES verbs_fixture VARIANTS auto map)
 rdmux_add_verbs_test(paths VARIANTS cma)
 rdmux_add_verbs_test(threads LABELS threaded)

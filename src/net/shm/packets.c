@@ -44,6 +44,12 @@ static void unpark_peer(struct rdmux_shm_conn *shm)
 			       rdmux_doorbell_number(RDMUX_LINK_DOORBELL, shm->their_bit));
 }
 
+void rdmux_shm_notify_poller(struct rdmux_conn *conn)
+{
+	if (!rdmux_shm_conn(conn)->their_doorbells->of[RDMUX_LINK_DOORBELL].asleep)
+		unpark_peer(rdmux_shm_conn(conn));
+}
+
 static bool make_room(struct rdmux_shm_conn *shm, size_t length)
 {
 	/* Acquire, paired with show_head: the reader has read what we are about to overwrite. */

@@ -13,7 +13,7 @@
 /* Of the memfd that holds a connection's rings and annexes. */
 #define RDMUX_SHM_SEGMENT_NAME "rdmux-link"
 #define RDMUX_SHM_ATTACHMENTS 2
-#define RDMUX_SHM_ANNEX_BYTES 2048
+#define RDMUX_SHM_ANNEX_BYTES 2176
 
 /* What a process gives to each peer. It outlives the connections. */
 struct rdmux_shm_self {
@@ -63,5 +63,7 @@ RDMUX_COLD void rdmux_shm_wake(struct rdmux_conn *conn);
 /* Asks that thread to spin for our writes; and whether it does at this moment. */
 void rdmux_shm_ask_for_help(struct rdmux_conn *conn);
 bool rdmux_shm_is_helping(struct rdmux_conn *conn, uint64_t now);
+/* Has the peer look at the link, if any of its threads is polling. Call it after a fence. */
+void rdmux_shm_notify_poller(struct rdmux_conn *conn);
 
 #endif
