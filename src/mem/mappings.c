@@ -276,13 +276,15 @@ unsigned rdmux_mappings_advice(uintptr_t page)
 	return advice;
 }
 
-void rdmux_mapping_cut(struct rdmux_mapping *mapping, uintptr_t start, uintptr_t end)
+struct rdmux_mapping rdmux_mapping_part(const struct rdmux_mapping *mapping, uintptr_t start,
+					uintptr_t end)
 {
-	if (mapping->start < start) {
-		mapping->file_offset += start - mapping->start;
-		mapping->start = start;
-	}
-	mapping->end = RDMUX_MIN(mapping->end, end);
+	struct rdmux_mapping part = *mapping;
+
+	part.start = RDMUX_MAX(mapping->start, start);
+	part.end = RDMUX_MIN(mapping->end, end);
+	part.file_offset += part.start - mapping->start;
+	return part;
 }
 
 bool rdmux_mappings_have_holes(const uint8_t *start, size_t length)

@@ -52,8 +52,9 @@ int rdmux_mappings_next(struct rdmux_mappings *walk, struct rdmux_mapping *mappi
  */
 int rdmux_mappings_adjacent(struct rdmux_mappings *walk, struct rdmux_mapping *mapping);
 
-/* Cuts a mapping down to its part in [start, end), which must not be empty. */
-void rdmux_mapping_cut(struct rdmux_mapping *mapping, uintptr_t start, uintptr_t end);
+/* The part of a mapping in [start, end), which must not be empty. */
+struct rdmux_mapping rdmux_mapping_part(const struct rdmux_mapping *mapping, uintptr_t start,
+					uintptr_t end);
 
 /* What the program has asked of a mapping, with madvise or mprotect. */
 enum rdmux_advice {

@@ -80,17 +80,12 @@ uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_me
 		      mapping.inode;
 
 	rdmux_mappings_close(&walk);
-	*memfd = (struct rdmux_memfd){ 0 };
-	if (shared) {
-		struct rdmux_memfd found = { mapping.inode, (uint32_t)mapping.device, -1 };
-
-		rdmux_mapping_cut(&mapping, first, first + length);
-		if ((found.fd = find_descriptor(&found)) >= 0)
-			*memfd = found;
-		*offset = mapping.file_offset;
-	}
+	*memfd = (struct rdmux_memfd){ mapping.inode, (uint32_t)mapping.device, -1 };
+	if (!shared || (memfd->fd = find_descriptor(memfd)) < 0)
+		*memfd = (struct rdmux_memfd){ 0 };
+	*offset = mapping.file_offset + (first - mapping.start);
 	errno = saved_errno;
-	return memfd->inode ? mapping.end - mapping.start : 0;
+	return memfd->inode ? RDMUX_MIN(mapping.end - first, length) : 0;
 }
 
 /* The number may mean anything by now, and opening a device or a pipe has effects. */

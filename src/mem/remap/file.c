@@ -13,7 +13,7 @@
 #define SIZE_LIMIT (UINT64_C(1) << 43)
 
 #define PAGEMAP_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
-#define PAGEMAP_BATCH 2048
+#define SMALLEST_PAGE 4096
 
 int rdmux_page_file_open(struct rdmux_page_file *file)
 {
@@ -28,12 +28,8 @@ int rdmux_page_file_open(struct rdmux_page_file *file)
 	if (descriptor < 0)
 		return descriptor;
 	if (fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) ||
-	    fstat(descriptor, &status)) {
-		int err = -errno;
-
-		rdmux_system_close(descriptor);
-		return err;
-	}
+	    fstat(descriptor, &status))
+		return rdmux_descriptor_abandon(descriptor, -errno);
 	*file = (struct rdmux_page_file){ .descriptor = descriptor,
 					  .device = status.st_dev,
 					  .inode = status.st_ino };
@@ -75,21 +71,15 @@ void rdmux_page_file_discard(int file, uint64_t offset, uint64_t length)
 	syscall(SYS_fallocate, file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, length);
 }
 
-static struct flock range_lock(short type, uint64_t offset, uint64_t length)
-{
-	return (struct flock){ .l_type = type,
-			       .l_whence = SEEK_SET,
-			       .l_start = (off_t)offset,
-			       .l_len = (off_t)length };
-}
-
 /*
  * A hold is a read lock on an open file description of its own. Mappings keep a description
  * alive, so the kernel ends the hold with the last of them, be it by munmap or by death.
  */
 int rdmux_share_hold(int file, uint64_t file_offset, uint64_t length)
 {
-	struct flock lock = range_lock(F_RDLCK, file_offset, length);
+	struct flock lock = { .l_type = F_RDLCK,
+			      .l_start = (off_t)file_offset,
+			      .l_len = (off_t)length };
 	char path[48];
 
 	if (!length || length > SIZE_LIMIT || file_offset > SIZE_LIMIT)
@@ -109,7 +99,7 @@ int rdmux_share_hold(int file, uint64_t file_offset, uint64_t length)
 
 bool rdmux_page_file_is_held(int file, uint64_t offset, uint64_t length)
 {
-	struct flock lock = range_lock(F_WRLCK, offset, length);
+	struct flock lock = { .l_type = F_WRLCK, .l_start = (off_t)offset, .l_len = (off_t)length };
 
 	return !syscall(SYS_fcntl, file, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
 }
@@ -155,10 +145,10 @@ int rdmux_page_file_read(int file, struct rdmux_span span)
 	return transfer(SYS_pread64, file, span);
 }
 
-static int write_batch(int file, struct rdmux_span span, int pagemap, size_t page)
+int rdmux_page_file_write_touched(int file, struct rdmux_span span, int pagemap)
 {
-	uint64_t entries[PAGEMAP_BATCH] = { 0 };
-	size_t count = span.length / page;
+	uint64_t entries[RDMUX_MOVE_STEP / SMALLEST_PAGE] = { 0 };
+	size_t page = rdmux_system_page_size(), count = span.length / page;
 	int err = rdmux_page_file_read(
 		pagemap, (struct rdmux_span){ (uintptr_t)entries, count * sizeof(entries[0]),
 					      span.start / page * sizeof(entries[0]) });
@@ -168,19 +158,6 @@ static int write_batch(int file, struct rdmux_span span, int pagemap, size_t pag
 			end++;
 		err = rdmux_page_file_write(file, rdmux_span_part(span, first * page, end * page));
 	}
-	return err;
-}
-
-int rdmux_page_file_write_touched(int file, struct rdmux_span span, int pagemap)
-{
-	size_t page = rdmux_system_page_size();
-	size_t batch = PAGEMAP_BATCH * page;
-	int err = 0;
-
-	for (size_t done = 0; !err && done < span.length; done += batch)
-		err = write_batch(file,
-				  rdmux_span_part(span, done, RDMUX_MIN(done + batch, span.length)),
-				  pagemap, page);
 	return err;
 }
 

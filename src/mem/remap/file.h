@@ -9,6 +9,9 @@
 
 #include "mem/mappings.h"
 
+/* The most that moves in one pause. It takes a few milliseconds. */
+#define RDMUX_MOVE_STEP ((size_t)2 << 20)
+
 struct rdmux_page_file {
 	int descriptor; /* negative until it is opened */
 	dev_t device;
@@ -55,7 +58,7 @@ uintptr_t rdmux_page_file_alias(int file, struct rdmux_span span);
 int rdmux_page_file_write(int file, struct rdmux_span span);
 int rdmux_page_file_read(int file, struct rdmux_span span);
 
-/* Writes only the anonymous pages that @pagemap shows to be present or swapped. */
+/* For one step of a move. Writes only the pages that @pagemap shows to be present or swapped. */
 int rdmux_page_file_write_touched(int file, struct rdmux_span span, int pagemap);
 
 /* Reads into fresh memory, skipping holes. Returns the number of bytes read, or -errno. */

@@ -34,7 +34,6 @@ struct rdmux_fork_copy {
 struct fork_step {
 	struct rdmux_share_state *state;
 	struct rdmux_hazards hazards;
-	int err;
 };
 
 /* The copied bytes, and where in the file they came from. */
@@ -96,8 +95,7 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 
 static bool is_needed_early(const struct rdmux_hazards *hazards, struct rdmux_span span)
 {
-	if (rdmux_stack_is_live(span, hazards->frame, FRAME_MARGIN) ||
-	    rdmux_stack_holds_thread_data(span))
+	if (rdmux_stack_is_live(span, FRAME_MARGIN) || rdmux_stack_holds_thread_data(span))
 		return true;
 
 	/*
@@ -189,11 +187,13 @@ static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapp
 	for (size_t i = rdmux_pieces_find(pieces, mapping->file_offset);
 	     !err && i < pieces->count && position < mapping->end; i++) {
 		struct rdmux_piece *piece = &pieces->at[i];
-		struct rdmux_mapping part = *mapping;
 
 		if (!rdmux_piece_is_in_place(piece, mapping))
 			break;
-		rdmux_mapping_cut(&part, position, shift + rdmux_pieces_reach(pieces, i));
+
+		struct rdmux_mapping part = rdmux_mapping_part(
+			mapping, position, shift + rdmux_pieces_reach(pieces, i));
+
 		position = part.end;
 		if (piece->advice & RDMUX_ADVICE_DONT_FORK ||
 		    (may_detach(step, piece) && detach(step, piece, &part)))
@@ -203,19 +203,19 @@ static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapp
 	return err;
 }
 
-static void prepare_aside(void *argument)
+static int prepare_aside(void *state)
 {
-	struct fork_step *step = argument;
+	const struct fork_step step = { state, rdmux_hazards_assess() };
 	struct rdmux_mappings walk;
 	struct rdmux_mapping mapping;
 	int err = rdmux_mappings_open(&walk, 0, UINTPTR_MAX);
 
 	while (!err && (err = rdmux_mappings_next(&walk, &mapping)) > 0)
-		err = rdmux_page_file_backs(&step->state->file, &mapping)
-			      ? prepare_mapping(step, &mapping)
+		err = rdmux_page_file_backs(&step.state->file, &mapping)
+			      ? prepare_mapping(&step, &mapping)
 			      : 0;
 	rdmux_mappings_close(&walk);
-	step->err = err;
+	return err;
 }
 
 /* Reads whole stack frames, red zones and all. */
@@ -265,38 +265,30 @@ static struct rdmux_fork_copy *take_copy(struct rdmux_share_state *state)
 	return copy;
 }
 
-static void parent_aside(void *argument)
+static int parent_aside(void *state)
 {
-	struct fork_step *step = argument;
+	const struct fork_step step = { state, rdmux_hazards_assess() };
+	int last_err = 0;
 
-	for (struct rdmux_fork_copy *copy; (copy = take_copy(step->state));) {
-		int err = copy->live ? share_again(step, copy) : 0;
+	for (struct rdmux_fork_copy *copy; (copy = take_copy(state));) {
+		int err = copy->live ? share_again(&step, copy) : 0;
 
 		if (err)
-			step->err = err;
+			last_err = err;
 		free_copy(copy);
 	}
+	return last_err;
 }
 
-static void assess_aside(void *argument)
+static void run_aside(int (*work)(void *state), const char *consequence)
 {
-	struct rdmux_hazards *hazards = argument;
-
-	*hazards = rdmux_hazards_assess(hazards->frame);
-}
-
-static void run_aside(void (*work)(void *), const char *consequence)
-{
-	struct fork_step step = { .state = rdmux_share_state() };
+	struct rdmux_share_state *state = rdmux_share_state();
 	int saved_errno = errno;
+	int err = state && state->pieces.count ? rdmux_stack_call_aside(&state->stack, work, state)
+					       : 0;
 
-	if (!step.state || !step.state->pieces.count)
-		return;
-	step.hazards.frame = (uintptr_t)__builtin_frame_address(0);
-	rdmux_stack_call_aside(&step.state->stack, assess_aside, &step.hazards);
-	rdmux_stack_call_aside(&step.state->stack, work, &step);
-	if (step.err)
-		rdmux_complain("fork: %s: %s", consequence, strerror(-step.err));
+	if (err)
+		rdmux_complain("fork: %s: %s", consequence, strerror(-err));
 	errno = saved_errno;
 }
 

@@ -85,10 +85,9 @@ static bool has_pinned_pages(void)
 	       (unaccounted && thread_uses_io_uring() && has_ring_with_buffers());
 }
 
-struct rdmux_hazards rdmux_hazards_assess(uintptr_t frame)
+struct rdmux_hazards rdmux_hazards_assess(void)
 {
 	struct rdmux_hazards hazards = {
-		.frame = frame,
 		.threads = rdmux_threads_exceed(1),
 		.pinned = has_pinned_pages(),
 	};
@@ -98,35 +97,10 @@ struct rdmux_hazards rdmux_hazards_assess(uintptr_t frame)
 	return hazards;
 }
 
-const char *rdmux_hazards_objection(const struct rdmux_hazards *hazards,
-				    enum rdmux_share_policy policy)
-{
-	if (policy == RDMUX_SHARE_VOUCHED_WINDOW)
-		return NULL;
-	if (hazards->pinned)
-		return "the process has pinned pages (VmPin or io_uring), which the kernel may be "
-		       "writing to";
-	if (!hazards->threads)
-		return NULL;
-	if (policy == RDMUX_SHARE_WINDOW)
-		return "the program has other threads, which may be using the pages; vouch for it "
-		       "with --direct map";
-	if (hazards->guard == RDMUX_GUARD_NONE)
-		return "the program has other threads, and userfaultfd is not available to guard "
-		       "their stores";
-	return NULL;
-}
-
-bool rdmux_hazards_allow_way_back(const struct rdmux_hazards *hazards, bool vouched)
-{
-	return !hazards->pinned &&
-	       (!hazards->threads || (vouched && hazards->guard == RDMUX_GUARD_FULL));
-}
-
 bool rdmux_hazards_is_stack(const struct rdmux_hazards *hazards,
 			    const struct rdmux_mapping *mapping, struct rdmux_span span)
 {
-	return rdmux_stack_is_live(span, hazards->frame, 0) || rdmux_stack_is_main(mapping) ||
+	return rdmux_stack_is_live(span, 0) || rdmux_stack_is_main(mapping) ||
 	       (hazards->threads && rdmux_stack_has_guard_page(mapping));
 }
 
@@ -136,7 +110,7 @@ bool rdmux_hazards_call_for_guard(const struct rdmux_hazards *hazards,
 	if (hazards->guard == RDMUX_GUARD_NONE || rdmux_stack_holds_thread_data(span))
 		return false;
 	/* The kernel kills a process when it cannot write a thread's signal frame or rseq area. */
-	return hazards->guard == RDMUX_GUARD_FULL || rdmux_stack_is_live(span, hazards->frame, 0) ||
+	return hazards->guard == RDMUX_GUARD_FULL || rdmux_stack_is_live(span, 0) ||
 	       !rdmux_hazards_is_stack(hazards, mapping, span);
 }
 

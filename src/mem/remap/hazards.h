@@ -6,20 +6,12 @@
 #include "mem/share.h"
 
 struct rdmux_hazards {
-	uintptr_t frame; /* the caller's newest, on its own stack */
-	bool threads;    /* there are more than the caller and the engine's progress thread */
+	bool threads; /* there are more than the caller and the engine's progress thread */
 	bool pinned;
 	enum rdmux_share_guard guard; /* none is looked for without threads */
 };
 
-struct rdmux_hazards rdmux_hazards_assess(uintptr_t frame);
-
-/* Why the policy forbids moving any pages in now, or NULL. */
-const char *rdmux_hazards_objection(const struct rdmux_hazards *hazards,
-				    enum rdmux_share_policy policy);
-
-/* Nobody expects pages to move back, so no store and no system call may be at risk. */
-bool rdmux_hazards_allow_way_back(const struct rdmux_hazards *hazards, bool vouched);
+struct rdmux_hazards rdmux_hazards_assess(void);
 
 /* Whether @span, a part of the uncut @mapping, looks like any thread's stack. */
 bool rdmux_hazards_is_stack(const struct rdmux_hazards *hazards,

@@ -4,8 +4,6 @@
 #include "util/sparse.h"
 #include "util/system.h"
 
-/* The most that moves in one pause. It takes a few milliseconds. */
-#define PAUSE_BYTES ((size_t)2 << 20)
 /* Without pagemap every page is copied, touched or not, which is bearable up to here. */
 #define LARGEST_BLIND_COPY ((size_t)64 << 20)
 
@@ -21,16 +19,11 @@ int rdmux_move_lock(struct rdmux_span span)
 		syscall(SYS_mlock2, span.start, span.length, MLOCK_ONFAULT));
 }
 
-static void unlock(struct rdmux_span span)
-{
-	syscall(SYS_munlock, span.start, span.length);
-}
-
 /* What moves in one pause, from @offset on. */
 static struct rdmux_move step_of(struct rdmux_move move, size_t offset)
 {
 	move.span = rdmux_span_part(move.span, offset,
-				    RDMUX_MIN(move.span.length, offset + PAUSE_BYTES));
+				    RDMUX_MIN(move.span.length, offset + RDMUX_MOVE_STEP));
 	move.parked += move.parked ? offset : 0;
 	return move;
 }
@@ -76,45 +69,46 @@ static int copy_and_replace(struct rdmux_move move, int pagemap, bool *parked, c
 	return err;
 }
 
-static int move_in_steps(struct rdmux_move move, int pagemap, struct rdmux_moved *moved)
+static int move_in_steps(struct rdmux_move move, int pagemap, struct rdmux_piece *piece,
+			 const char **why)
 {
 	bool parked = move.parked;
 	int err = 0;
 
-	while (!err && moved->length < move.span.length) {
-		struct rdmux_move step = step_of(move, moved->length);
+	while (!err && piece->span.length < move.span.length) {
+		struct rdmux_move step = step_of(move, piece->span.length);
 
-		moved->why = "a peer is stopped in the middle of a transfer";
+		*why = "a peer is stopped in the middle of a transfer";
 		if (!rdmux_pause_begin()) {
 			err = -EBUSY;
 			break;
 		}
-		err = copy_and_replace(step, pagemap, &parked, &moved->why);
+		err = copy_and_replace(step, pagemap, &parked, why);
 		rdmux_pause_end();
 		if (parked)
 			rdmux_system_advise(step.parked, step.span.length, MADV_DONTNEED);
-		moved->length += err ? 0 : step.span.length;
+		piece->span.length += err ? 0 : step.span.length;
 	}
 
-	size_t kept = parked ? moved->length : 0;
+	size_t kept = parked ? piece->span.length : 0;
 
 	if (move.parked)
 		rdmux_system_unmap(move.parked + kept, move.span.length - kept);
-	moved->parked = kept ? move.parked : 0;
-	moved->advice = kept ? rdmux_mappings_advice(move.parked) : 0;
+	piece->parked = kept ? move.parked : 0;
+	piece->advice = kept ? (uint8_t)rdmux_mappings_advice(move.parked) : 0;
 	return err;
 }
 
-static int move_unlocked(struct rdmux_move move, struct rdmux_moved *moved)
+static int move_unlocked(struct rdmux_move move, struct rdmux_piece *piece, const char **why)
 {
 	if (!move.anonymous)
-		return move_in_steps(move, -1, moved);
+		return move_in_steps(move, -1, piece, why);
 
 	/* A process that has changed its user may not open this. */
 	int pagemap = rdmux_system_open("/proc/thread-self/pagemap", O_RDONLY);
 
 	if (pagemap < 0 && move.span.length > LARGEST_BLIND_COPY && !move.insist) {
-		moved->why = "the range is large, and /proc/self/pagemap cannot be read";
+		*why = "the range is large, and /proc/self/pagemap cannot be read";
 		return pagemap;
 	}
 	/* A mapping that never had a page forgets, when it is parked, where it came from. */
@@ -122,7 +116,7 @@ static int move_unlocked(struct rdmux_move move, struct rdmux_moved *moved)
 	if (!rdmux_stack_holds_thread_data(move.span))
 		move.parked = (uintptr_t)rdmux_sparse_map(move.span.length, PROT_READ, -1, 0);
 
-	int err = move_in_steps(move, pagemap, moved);
+	int err = move_in_steps(move, pagemap, piece, why);
 
 	rdmux_system_close(pagemap);
 	return err;
@@ -147,28 +141,28 @@ void rdmux_move_finish(struct rdmux_span span, int protection, unsigned advice)
 	rdmux_system_advise(span.start, rdmux_system_page_size(), MADV_RANDOM);
 }
 
-int rdmux_move_in(struct rdmux_move move, struct rdmux_moved *moved)
+int rdmux_move_in(struct rdmux_move move, struct rdmux_piece *piece, const char **why)
 {
 	bool was_locked = rdmux_move_is_locked(move.span);
 	bool we_lock = move.lock && !was_locked && !rdmux_move_lock(move.span);
 
-	*moved = (struct rdmux_moved){ .locked_by_us = we_lock };
+	piece->span.length = 0;
+	piece->locked_by_us = we_lock;
 	if (move.lock && !was_locked && !we_lock && !move.insist) {
-		moved->why = "the allocator is not glibc's, and the range cannot be locked against "
-			     "its purges; raise RLIMIT_MEMLOCK (ulimit -l)";
+		*why = "the allocator is not glibc's, and the range cannot be locked against "
+		       "its purges; raise RLIMIT_MEMLOCK (ulimit -l)";
 		return -EBUSY;
 	}
 	/* Parking a locked range would unlock all of the mapping around it. */
 	if (was_locked || we_lock)
-		unlock(move.span);
+		syscall(SYS_munlock, move.span.start, move.span.length);
 
-	int err = move_unlocked(move, moved);
-	struct rdmux_span shared = rdmux_span_part(move.span, 0, moved->length);
+	int err = move_unlocked(move, piece, why);
 
-	if (shared.length)
-		rdmux_move_finish(shared, move.protection, moved->advice);
+	if (piece->span.length)
+		rdmux_move_finish(piece->span, move.protection, piece->advice);
 	if (was_locked || we_lock)
-		rdmux_move_lock(was_locked ? move.span : shared);
+		rdmux_move_lock(was_locked ? move.span : piece->span);
 	return err;
 }
 

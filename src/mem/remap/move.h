@@ -8,7 +8,7 @@
 #ifndef RDMUX_MEM_REMAP_MOVE_H
 #define RDMUX_MEM_REMAP_MOVE_H
 
-#include "mem/remap/file.h"
+#include "mem/remap/pieces.h"
 
 struct rdmux_move {
 	int file;
@@ -22,15 +22,11 @@ struct rdmux_move {
 	bool insist; /* go on if freezing or locking fails */
 };
 
-struct rdmux_moved {
-	size_t length; /* all of the span, or after a failure as much of its start as did move */
-	uintptr_t parked;
-	unsigned advice; /* enum rdmux_advice, as far as it could be learnt */
-	bool locked_by_us;
-	const char *why; /* after a failure */
-};
-
-int rdmux_move_in(struct rdmux_move move, struct rdmux_moved *moved);
+/*
+ * Sets the length of @piece, and what it knows of the original mapping. After a failure, which sets
+ * *why, that is as much of the span's start as did move. Both must be on the side stack.
+ */
+int rdmux_move_in(struct rdmux_move move, struct rdmux_piece *piece, const char **why);
 
 /* Refills the parked mapping, or fresh memory, and puts it in place. Either is used up. */
 int rdmux_move_out(struct rdmux_move move);

@@ -50,12 +50,6 @@ bool rdmux_pieces_cover(const struct rdmux_pieces *pieces, uint64_t offset, uint
 	return true;
 }
 
-bool rdmux_pieces_in_one_slot(const struct rdmux_pieces *pieces, uint64_t offset, uint64_t length)
-{
-	return pieces->at[rdmux_pieces_find(pieces, offset)].slot_end ==
-	       pieces->at[rdmux_pieces_find(pieces, offset + length - 1)].slot_end;
-}
-
 uint64_t rdmux_pieces_reach(const struct rdmux_pieces *pieces, size_t index)
 {
 	uint64_t slot_end = pieces->at[index].slot_end;
@@ -147,9 +141,7 @@ static void split_at(struct rdmux_pieces *pieces, uint64_t offset)
 	struct rdmux_piece tail = *head;
 
 	head->span.length = offset - head->span.file_offset;
-	tail.span.start += head->span.length;
-	tail.span.length -= head->span.length;
-	tail.span.file_offset = offset;
+	tail.span = rdmux_span_part(tail.span, head->span.length, tail.span.length);
 	tail.beginnings = 0;
 	tail.alias += head->span.length;
 	if (tail.parked)
@@ -182,16 +174,19 @@ static void join_at(struct rdmux_pieces *pieces, uint64_t offset)
 	pieces->extents = extents;
 }
 
-void rdmux_pieces_reference(struct rdmux_pieces *pieces, uint64_t offset, uint64_t length)
+void rdmux_pieces_reference(struct rdmux_pieces *pieces, uint64_t offset, uint64_t length,
+			    bool extends)
 {
 	split_at(pieces, offset);
 	split_at(pieces, offset + length);
 
 	size_t i = rdmux_pieces_find(pieces, offset);
 
-	pieces->at[i].beginnings++;
+	pieces->at[i].beginnings += !extends;
 	for (; i < pieces->count && end_of(&pieces->at[i]) <= offset + length; i++)
 		pieces->at[i].references++;
+	if (extends)
+		join_at(pieces, offset);
 }
 
 void rdmux_pieces_unreference(struct rdmux_pieces *pieces, uint64_t offset, uint64_t length,
@@ -206,10 +201,4 @@ void rdmux_pieces_unreference(struct rdmux_pieces *pieces, uint64_t offset, uint
 	}
 	join_at(pieces, offset);
 	join_at(pieces, offset + length);
-}
-
-void rdmux_pieces_join_references(struct rdmux_pieces *pieces, uint64_t offset)
-{
-	pieces->at[rdmux_pieces_find(pieces, offset)].beginnings--;
-	join_at(pieces, offset);
 }

@@ -47,8 +47,6 @@ void rdmux_piece_drop_parked(struct rdmux_piece *piece);
 /* The index of the first piece that ends after @offset, or the count. */
 size_t rdmux_pieces_find(const struct rdmux_pieces *pieces, uint64_t offset);
 bool rdmux_pieces_cover(const struct rdmux_pieces *pieces, uint64_t offset, uint64_t length);
-/* For offsets that are covered. */
-bool rdmux_pieces_in_one_slot(const struct rdmux_pieces *pieces, uint64_t offset, uint64_t length);
 
 /* The end of the offsets that belong to a piece or that it can have grown into. */
 uint64_t rdmux_pieces_reach(const struct rdmux_pieces *pieces, size_t index);
@@ -64,11 +62,10 @@ int rdmux_pieces_place(const struct rdmux_pieces *pieces, struct rdmux_piece *pi
 int rdmux_pieces_reserve(struct rdmux_pieces *pieces, size_t more);
 void rdmux_pieces_insert(struct rdmux_pieces *pieces, const struct rdmux_piece *piece);
 void rdmux_pieces_remove(struct rdmux_pieces *pieces, size_t index);
-void rdmux_pieces_reference(struct rdmux_pieces *pieces, uint64_t offset, uint64_t length);
+/* If it @extends a reference that ends at @offset, the two are one from now on. */
+void rdmux_pieces_reference(struct rdmux_pieces *pieces, uint64_t offset, uint64_t length,
+			    bool extends);
 void rdmux_pieces_unreference(struct rdmux_pieces *pieces, uint64_t offset, uint64_t length,
 			      bool lent);
-
-/* Makes one reference of two, which end and begin at @offset. */
-void rdmux_pieces_join_references(struct rdmux_pieces *pieces, uint64_t offset);
 
 #endif

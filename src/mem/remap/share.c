@@ -21,19 +21,18 @@
 #define FIRST_LOOK (10 * RDMUX_MILLISECOND)
 #define SLOWEST_LOOK (2 * RDMUX_SECOND)
 
-struct acquisition {
-	struct rdmux_share_request request;
-	struct rdmux_share_survey survey;
-	struct rdmux_share_record *record;
-	size_t runs_left;
-	const char *why;
-	int err;
+struct record {
+	struct rdmux_share share;
+	struct rdmux_list node; /* on no list if it was inherited through fork */
+	bool owns_alias;        /* and not its piece */
+	uint64_t moved;         /* bytes whose move it has to repay */
+	uint64_t began;
+	struct rdmux_share_run runs[];
 };
 
-struct release {
-	const struct rdmux_share_run *runs;
-	size_t run_count;
-	uintptr_t frame;
+struct acquisition {
+	struct rdmux_share_request request;
+	struct record *record;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -84,9 +83,16 @@ int rdmux_share_file(void)
 	return state ? state->file.descriptor : -1;
 }
 
-static void sweep_aside(void *frame)
+static int sweep_aside(void *free_only)
 {
-	rdmux_share_sweep(state, (uintptr_t)frame);
+	rdmux_share_sweep(state, *(bool *)free_only);
+	return 0;
+}
+
+static void sweep_if_due(bool free_only)
+{
+	if (state->pieces_waiting && rdmux_now() >= state->next_sweep)
+		rdmux_stack_call_aside(&state->stack, sweep_aside, &free_only);
 }
 
 /* The share lock comes first, so this can only try it. */
@@ -95,8 +101,7 @@ static void look(struct rdmux_timer *timer)
 	bool waiting = true;
 
 	if (!pthread_mutex_trylock(&lock)) {
-		if (state->pieces_waiting && rdmux_now() >= state->next_sweep)
-			rdmux_stack_call_aside(&state->stack, sweep_aside, NULL);
+		sweep_if_due(true);
 		waiting = state->pieces_waiting;
 		pthread_mutex_unlock(&lock);
 	}
@@ -105,26 +110,20 @@ static void look(struct rdmux_timer *timer)
 		rdmux_timer_start(timer, look_interval);
 }
 
-static void collect(bool now)
-{
-	if (state && state->pieces_waiting && (now || rdmux_now() >= state->next_sweep))
-		rdmux_stack_call_aside(&state->stack, sweep_aside, __builtin_frame_address(0));
-}
-
 void rdmux_share_collect(void)
 {
 	rdmux_share_lock();
-	collect(true);
+	if (state) {
+		state->next_sweep = 0;
+		sweep_if_due(false);
+	}
 	rdmux_share_unlock();
 }
 
-static void undo_aside(void *argument)
+static int undo_aside(void *share)
 {
-	const struct release *release = argument;
-
-	for (size_t i = 0; i < release->run_count; i++)
-		rdmux_share_undo(state, release->runs[i].file_offset, release->runs[i].length,
-				 release->frame);
+	rdmux_share_undo(state, share);
+	return 0;
 }
 
 static void look_soon(void)
@@ -135,11 +134,9 @@ static void look_soon(void)
 	rdmux_engine_unlock();
 }
 
-static void record_destroy(struct rdmux_share_record *record)
+static void record_destroy(struct record *record)
 {
-	const struct rdmux_share *share = &record->share;
-	struct release release = { record->runs, share->run_count,
-				   (uintptr_t)__builtin_frame_address(0) };
+	struct rdmux_share *share = &record->share;
 
 	rdmux_list_remove(&record->node);
 	if (record->owns_alias) {
@@ -149,42 +146,39 @@ static void record_destroy(struct rdmux_share_record *record)
 	for (size_t i = 0; i < share->run_count; i++)
 		rdmux_pieces_unreference(&state->pieces, record->runs[i].file_offset,
 					 record->runs[i].length, share->lent);
-	rdmux_stack_call_aside(&state->stack, undo_aside, &release);
+	rdmux_stack_call_aside(&state->stack, undo_aside, share);
 	free(record);
-	collect(false);
+	sweep_if_due(false);
 	if (state->pieces_waiting)
 		look_soon();
 }
 
-/* Where the engine's own mapping of its piece shows @offset. */
-static uintptr_t alias_of(uint64_t offset)
-{
-	const struct rdmux_piece *piece =
-		&state->pieces.at[rdmux_pieces_find(&state->pieces, offset)];
-
-	return piece->alias + (offset - piece->span.file_offset);
-}
-
+/* What is adjacent in the file is one run, however many mappings the program sees. */
 static void add_run(struct acquisition *job, struct rdmux_span span)
 {
 	struct rdmux_share *share = &job->record->share;
+	struct rdmux_share_run *next = &job->record->runs[share->run_count];
+	bool extends =
+		share->run_count && next[-1].file_offset + next[-1].length == span.file_offset;
 
-	rdmux_pieces_reference(&state->pieces, span.file_offset, span.length);
-	job->record->runs[share->run_count++] = (struct rdmux_share_run){
-		.start = span.start - job->request.start,
-		.length = span.length,
-		.file_offset = span.file_offset,
-	};
+	rdmux_pieces_reference(&state->pieces, span.file_offset, span.length, extends);
+	if (extends) {
+		next[-1].length += span.length;
+		return;
+	}
+	*next = (struct rdmux_share_run){ span.start - job->request.start, span.length,
+					  span.file_offset };
+	share->run_count++;
 }
 
 static int find_slot(struct acquisition *job, struct rdmux_piece *piece)
 {
 	int err = rdmux_pieces_place(&state->pieces, piece, rdmux_page_file_limit());
 
-	job->why = "the page file is full, or would exceed RLIMIT_FSIZE (ulimit -f)";
+	job->request.why = "the page file is full, or would exceed RLIMIT_FSIZE (ulimit -f)";
 	if (err || (err = rdmux_page_file_grow(&state->file, piece->slot_end)))
 		return err;
-	job->why = NO_MEMORY;
+	job->request.why = NO_MEMORY;
 	piece->alias = rdmux_page_file_alias(state->file.descriptor, piece->span);
 	return piece->alias ? 0 : -ENOMEM;
 }
@@ -193,10 +187,10 @@ static int find_slot(struct acquisition *job, struct rdmux_piece *piece)
 static int add_piece(struct acquisition *job, const struct rdmux_mapping *mapping,
 		     struct rdmux_span span)
 {
-	const struct rdmux_hazards *hazards = &job->survey.hazards;
+	const struct rdmux_hazards *hazards = &job->request.hazards;
 	struct rdmux_piece piece = { .span = span,
 				     .vouched = job->request.policy != RDMUX_SHARE_WINDOW };
-	struct rdmux_moved moved;
+	const char *why = NULL; /* not the request's, which may be in the pages that move */
 	int err = find_slot(job, &piece);
 
 	if (err)
@@ -215,19 +209,15 @@ static int add_piece(struct acquisition *job, const struct rdmux_mapping *mappin
 		.insist = job->request.policy != RDMUX_SHARE_VOUCHED_BUFFER,
 	};
 
-	err = rdmux_move_in(move, &moved);
+	err = rdmux_move_in(move, &piece, &why);
 	if (err) {
-		struct rdmux_span rest = rdmux_span_part(piece.span, moved.length, span.length);
+		struct rdmux_span rest = rdmux_span_part(move.span, piece.span.length, span.length);
 
-		rdmux_system_unmap(piece.alias + moved.length, rest.length);
+		rdmux_system_unmap(piece.alias + piece.span.length, rest.length);
 		rdmux_page_file_discard(move.file, rest.file_offset, rest.length);
-		job->why = moved.why;
+		job->request.why = why;
 	}
-	piece.span.length = moved.length;
-	piece.parked = moved.parked;
-	piece.advice = (uint8_t)moved.advice;
-	piece.locked_by_us = moved.locked_by_us;
-	if (moved.length) {
+	if (piece.span.length) {
 		rdmux_pieces_insert(&state->pieces, &piece);
 		add_run(job, piece.span);
 	}
@@ -239,51 +229,33 @@ static int add_mapping(struct acquisition *job, struct rdmux_mappings *walk)
 	uintptr_t position = walk->position;
 	struct rdmux_mapping mapping;
 
-	job->why = "the program changed the range's mappings meanwhile";
-	if (rdmux_mappings_adjacent(walk, &mapping) <= 0 || !job->runs_left--)
+	job->request.why = "the program changed the range's mappings meanwhile";
+	if (rdmux_mappings_adjacent(walk, &mapping) <= 0 || !job->request.mapping_count--)
 		return -EFAULT;
 
-	struct rdmux_mapping part = mapping;
-
-	rdmux_mapping_cut(&part, position, walk->end);
-
+	struct rdmux_mapping part = rdmux_mapping_part(&mapping, position, walk->end);
 	struct rdmux_span span = rdmux_span_of(&part);
 
-	if (!part.shared)
+	if (!mapping.shared)
 		return add_piece(job, &mapping, span);
-	if (!rdmux_page_file_backs(&state->file, &part) ||
+	if (!rdmux_page_file_backs(&state->file, &mapping) ||
 	    !rdmux_pieces_cover(&state->pieces, span.file_offset, span.length))
 		return -EFAULT;
 	add_run(job, span);
 	return 0;
 }
 
-/* What is adjacent in the file is one run, however many mappings the program sees. */
-static void join_runs(struct rdmux_share_record *record)
-{
-	struct rdmux_share_run *last = record->runs;
-
-	for (const struct rdmux_share_run *run = last + 1;
-	     run < record->runs + record->share.run_count; run++) {
-		if (run->file_offset != last->file_offset + last->length) {
-			*++last = *run;
-			continue;
-		}
-		rdmux_pieces_join_references(&state->pieces, run->file_offset);
-		last->length += run->length;
-	}
-	record->share.run_count = (size_t)(last + 1 - record->runs);
-}
-
 /* A share within one slot costs no mapping, however many there are. */
-static void find_alias(struct rdmux_share_record *record)
+static void find_alias(struct record *record)
 {
 	struct rdmux_share *share = &record->share;
 	uint64_t first = record->runs[0].file_offset;
+	const struct rdmux_piece *piece =
+		&state->pieces.at[rdmux_pieces_find(&state->pieces, first)];
 
-	if (share->run_count == 1 &&
-	    rdmux_pieces_in_one_slot(&state->pieces, first, share->length)) {
-		share->alias = rdmux_system_pointer(alias_of(first));
+	if (share->run_count == 1 && first + share->length <= piece->slot_end) {
+		share->alias =
+			rdmux_system_pointer(piece->alias + (first - piece->span.file_offset));
 		return;
 	}
 	if (state->alias_runs + share->run_count > ALIAS_RUNS_MAX)
@@ -306,59 +278,59 @@ static void find_alias(struct rdmux_share_record *record)
 	state->alias_runs += alias ? share->run_count : 0;
 }
 
-static void survey_aside(void *argument)
+static int survey_aside(void *request)
 {
-	struct acquisition *job = argument;
-
-	job->err = rdmux_share_survey(state, &job->request, &job->survey, &job->why);
+	return rdmux_share_survey(state, request);
 }
 
-static void acquire_aside(void *argument)
+static int acquire_aside(void *argument)
 {
 	struct acquisition *job = argument;
 	struct rdmux_mappings walk;
 	int err = rdmux_mappings_open(&walk, job->request.start,
 				      job->request.start + job->request.length);
 
-	job->why = "/proc/self/maps cannot be opened";
+	job->request.why = "/proc/self/maps cannot be opened";
 	while (!err && walk.position < walk.end)
 		err = add_mapping(job, &walk);
 	rdmux_mappings_close(&walk);
-	job->err = err;
+	return err;
 }
 
 static int acquire(struct acquisition *job)
 {
-	job->why = "the program has closed the page file";
+	struct rdmux_share_request *request = &job->request;
+
+	request->why = "the program has closed the page file";
 	if (rdmux_share_file() < 0)
 		return -EBADF;
-	collect(false);
-	rdmux_stack_call_aside(&state->stack, survey_aside, job);
-	if (job->err)
-		return job->err;
-	job->why = NO_MEMORY;
-	job->runs_left = job->survey.mapping_count;
-	if (rdmux_pieces_reserve(&state->pieces, 2 * job->runs_left))
+	sweep_if_due(false);
+
+	int err = rdmux_stack_call_aside(&state->stack, survey_aside, request);
+
+	if (err)
+		return err;
+	request->why = NO_MEMORY;
+	if (rdmux_pieces_reserve(&state->pieces, 2 * request->mapping_count))
 		return -ENOMEM;
 
-	struct rdmux_share_record *record =
-		calloc(1, sizeof(*record) + job->runs_left * sizeof(record->runs[0]));
+	struct record *record =
+		calloc(1, sizeof(*record) + request->mapping_count * sizeof(record->runs[0]));
 
 	if (!record)
 		return -ENOMEM;
-	record->share.length = job->request.length;
+	record->share.length = request->length;
 	record->share.runs = record->runs;
 	rdmux_list_append(&state->records, &record->node);
 	job->record = record;
-	rdmux_stack_call_aside(&state->stack, acquire_aside, job);
-	if (job->err) {
+	err = rdmux_stack_call_aside(&state->stack, acquire_aside, job);
+	if (err) {
 		record_destroy(record);
-		return job->err;
+		return err;
 	}
-	join_runs(record);
 	find_alias(record);
-	if (job->request.policy == RDMUX_SHARE_VOUCHED_BUFFER)
-		record->moved = job->survey.private_bytes;
+	if (request->policy == RDMUX_SHARE_VOUCHED_BUFFER)
+		record->moved = request->private_bytes;
 	record->began = rdmux_now();
 	return 0;
 }
@@ -366,10 +338,7 @@ static int acquire(struct acquisition *job)
 int rdmux_share_acquire(uint8_t *start, size_t length, enum rdmux_share_policy policy,
 			struct rdmux_share **share_out, const char **why)
 {
-	struct acquisition job = {
-		.request = { (uintptr_t)start, length, policy,
-			     (uintptr_t)__builtin_frame_address(0) },
-	};
+	struct acquisition job = { .request = { (uintptr_t)start, length, policy } };
 
 	rdmux_share_lock();
 
@@ -377,7 +346,7 @@ int rdmux_share_acquire(uint8_t *start, size_t length, enum rdmux_share_policy p
 
 	rdmux_share_unlock();
 	if (err)
-		*why = job.why;
+		*why = job.request.why;
 	else
 		*share_out = &job.record->share;
 	return err;
@@ -385,8 +354,7 @@ int rdmux_share_acquire(uint8_t *start, size_t length, enum rdmux_share_policy p
 
 void rdmux_share_release(struct rdmux_share *share)
 {
-	struct rdmux_share_record *record =
-		rdmux_container_of(share, struct rdmux_share_record, share);
+	struct record *record = rdmux_container_of(share, struct record, share);
 
 	rdmux_share_lock();
 	if (record->moved)
@@ -409,8 +377,7 @@ void rdmux_share_forget(void)
 	if (!state)
 		return;
 	rdmux_list_for_each(node, &state->records) {
-		struct rdmux_share_record *record =
-			rdmux_container_of(node, struct rdmux_share_record, node);
+		struct record *record = rdmux_container_of(node, struct record, node);
 
 		record->share.alias = NULL;
 		record->share.run_count = 0;

@@ -13,8 +13,11 @@
 #define LARGEST_STACK ((size_t)1 << 30)
 #define LARGEST_GUARD ((size_t)1 << 20)
 
+/* The newest frame on its own stack of the thread that is on the side stack. */
+static uintptr_t frame;
+
 /* Not swapcontext, which AddressSanitizer intercepts and warns about. */
-void rdmux_stack_switch(void *argument, void (*work)(void *), uint8_t *top);
+int rdmux_stack_switch(void *argument, int (*work)(void *), uint8_t *top);
 
 __asm__(".pushsection .text\n"
 	".balign 16\n"
@@ -54,16 +57,20 @@ __asm__(".pushsection .text\n"
 	".size rdmux_stack_switch, . - rdmux_stack_switch\n"
 	".popsection\n");
 
-void rdmux_stack_call_aside(struct rdmux_side_stack *stack, void (*work)(void *), void *argument)
+int rdmux_stack_call_aside(struct rdmux_side_stack *stack, int (*work)(void *), void *argument)
 {
 	uint64_t all = UINT64_MAX;
 	uint64_t before = 0;
 
 	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &all, &before, sizeof(all));
+	frame = (uintptr_t)__builtin_frame_address(0);
 	rdmux_valgrind_look_away();
-	rdmux_stack_switch(argument, work, stack->bytes + sizeof(stack->bytes));
+
+	int result = rdmux_stack_switch(argument, work, stack->bytes + sizeof(stack->bytes));
+
 	rdmux_valgrind_look_again();
 	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof(before));
+	return result;
 }
 
 static bool overlaps(struct rdmux_span span, uintptr_t first, uintptr_t last)
@@ -77,7 +84,7 @@ static uintptr_t main_stack_top(void)
 	return getauxval(AT_EXECFN);
 }
 
-bool rdmux_stack_is_live(struct rdmux_span span, uintptr_t frame, size_t margin)
+bool rdmux_stack_is_live(struct rdmux_span span, size_t margin)
 {
 	/* A thread's descriptor tops its stack; the main thread's is far below its stack. */
 	uintptr_t self = (uintptr_t)pthread_self();

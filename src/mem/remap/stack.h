@@ -8,14 +8,11 @@ struct rdmux_side_stack {
 	_Alignas(16) uint8_t bytes[256 * 1024];
 };
 
-/* Calls @work on the side stack with all signals blocked. */
-void rdmux_stack_call_aside(struct rdmux_side_stack *stack, void (*work)(void *), void *argument);
+/* Hold the share lock. Calls @work on the side stack with all signals blocked, for its result. */
+int rdmux_stack_call_aside(struct rdmux_side_stack *stack, int (*work)(void *), void *argument);
 
-/*
- * Whether a span overlaps the calling thread's live frames, or the @margin below them. @frame is
- * an address in the newest frame on the thread's own stack.
- */
-bool rdmux_stack_is_live(struct rdmux_span span, uintptr_t frame, size_t margin);
+/* On the side stack: does a span overlap the thread's own live frames, or @margin below them? */
+bool rdmux_stack_is_live(struct rdmux_span span, size_t margin);
 
 /* Whether a span overlaps the calling thread's descriptor, errno or rseq area. */
 bool rdmux_stack_holds_thread_data(struct rdmux_span span);

@@ -14,15 +14,6 @@
 #include "mem/remap/stack.h"
 #include "util/list.h"
 
-struct rdmux_share_record {
-	struct rdmux_share share;
-	struct rdmux_list node; /* on no list if it was inherited through fork */
-	bool owns_alias;        /* and not its piece */
-	uint64_t moved;         /* bytes whose move it has to repay */
-	uint64_t began;
-	struct rdmux_share_run runs[];
-};
-
 struct rdmux_share_state {
 	struct rdmux_side_stack stack;
 	struct rdmux_page_file file;
@@ -47,31 +38,27 @@ struct rdmux_share_request {
 	uintptr_t start;
 	size_t length;
 	enum rdmux_share_policy policy;
-	uintptr_t frame;
-};
+	const char *why; /* after a failure */
 
-struct rdmux_share_survey {
+	/* What the survey finds. These start as zeros. */
 	size_t mapping_count, private_count;
 	uint64_t private_bytes;
 	struct rdmux_hazards hazards; /* assessed only if there are private bytes */
 };
 
-/* The rest runs on the side stack. @frame is the caller's newest on its own. */
+/* The rest runs on the side stack. */
 
-/* Decides whether a request can be met, changing nothing. Returns 0, or -errno and *why. */
-int rdmux_share_survey(const struct rdmux_share_state *state,
-		       const struct rdmux_share_request *request, struct rdmux_share_survey *survey,
-		       const char **why);
+/* Decides whether a request can be met, and moves nothing. Returns 0 or -errno. */
+int rdmux_share_survey(const struct rdmux_share_state *state, struct rdmux_share_request *request);
 
-/* Moves back and frees the unreferenced pieces at these offsets, if that is quickly seen to. */
-void rdmux_share_undo(struct rdmux_share_state *state, uint64_t offset, uint64_t length,
-		      uintptr_t frame);
+/* Moves back and frees a share's unreferenced pieces, if that is quickly seen to. */
+void rdmux_share_undo(struct rdmux_share_state *state, const struct rdmux_share *share);
 
 /*
  * Goes through all of the process's mappings for the pieces that wait, and sets next_sweep so that
- * this takes a small part of the time. Without a @frame, which allows the engine lock to be held,
+ * this takes a small part of the time. With @free_only, which allows the engine lock to be held,
  * it only frees those that are no longer mapped.
  */
-void rdmux_share_sweep(struct rdmux_share_state *state, uintptr_t frame);
+void rdmux_share_sweep(struct rdmux_share_state *state, bool free_only);
 
 #endif

@@ -3,95 +3,86 @@
 #include "util/clock.h"
 #include "util/system.h"
 
-static int refuse(const char **why, int err, const char *cause)
+static int refuse(struct rdmux_share_request *request, int err, const char *why)
 {
-	*why = cause;
+	request->why = why;
 	return err;
 }
 
-static int survey_private(const struct rdmux_share_request *request,
-			  const struct rdmux_mapping *mapping, struct rdmux_span span,
-			  struct rdmux_share_survey *survey, const char **why)
+static int survey_mapping(const struct rdmux_share_state *state,
+			  struct rdmux_share_request *request, struct rdmux_mappings *walk)
 {
-	if (!survey->private_bytes)
-		survey->hazards = rdmux_hazards_assess(request->frame);
-	survey->private_bytes += span.length;
-	survey->private_count++;
+	uintptr_t position = walk->position;
+	struct rdmux_mapping mapping;
+
+	if (rdmux_mappings_adjacent(walk, &mapping) <= 0 || !(mapping.protection & PROT_READ))
+		return refuse(request, -EFAULT, "part of the range is unmapped or unreadable");
+
+	struct rdmux_mapping part = rdmux_mapping_part(&mapping, position, walk->end);
+	struct rdmux_span span = rdmux_span_of(&part);
+
+	request->mapping_count++;
+	if (mapping.shared) {
+		if (!rdmux_page_file_backs(&state->file, &mapping))
+			return refuse(request, -ENOTSUP,
+				      "the range is a shared mapping of the program's own");
+		if (!rdmux_pieces_cover(&state->pieces, span.file_offset, span.length))
+			return refuse(request, -ENOTSUP,
+				      "the range was grown with mremap while registered");
+		return 0;
+	}
+	if (!request->private_count++)
+		request->hazards = rdmux_hazards_assess();
+	request->private_bytes += span.length;
 	if (request->policy != RDMUX_SHARE_VOUCHED_BUFFER)
 		return 0;
-	if (mapping->inode)
-		return refuse(why, -ENOTSUP, "the range is mapped from a file");
-	if (rdmux_hazards_is_stack(&survey->hazards, mapping, span))
-		return refuse(why, -ENOTSUP, "the range is on a stack");
+	if (mapping.inode)
+		return refuse(request, -ENOTSUP, "the range is mapped from a file");
+	if (rdmux_hazards_is_stack(&request->hazards, &mapping, span))
+		return refuse(request, -ENOTSUP, "the range is on a stack");
 	return 0;
 }
 
-static int survey_shared(const struct rdmux_share_state *state, const struct rdmux_mapping *part,
-			 const char **why)
+/* For a request that has private pages: may they move now? */
+static int check_policy(const struct rdmux_share_state *state, struct rdmux_share_request *request)
 {
-	if (!rdmux_page_file_backs(&state->file, part))
-		return refuse(why, -ENOTSUP, "the range is a shared mapping of the program's own");
-	if (!rdmux_pieces_cover(&state->pieces, part->file_offset, part->end - part->start))
-		return refuse(why, -ENOTSUP, "the range was grown with mremap while registered");
-	return 0;
-}
-
-static int survey_mappings(const struct rdmux_share_state *state,
-			   const struct rdmux_share_request *request,
-			   struct rdmux_share_survey *survey, const char **why)
-{
-	uintptr_t position = request->start;
-	uintptr_t end = request->start + request->length;
-	struct rdmux_mappings walk;
-	struct rdmux_mapping mapping;
-	int err = rdmux_mappings_open(&walk, position, end);
-
-	if (err)
-		return refuse(why, err, "/proc/self/maps cannot be opened");
-	while (!err && position < end) {
-		if (rdmux_mappings_adjacent(&walk, &mapping) <= 0 ||
-		    !(mapping.protection & PROT_READ)) {
-			err = refuse(why, -EFAULT, "part of the range is unmapped or unreadable");
-			break;
-		}
-
-		struct rdmux_mapping part = mapping;
-
-		rdmux_mapping_cut(&part, position, end);
-		position = part.end;
-		survey->mapping_count++;
-		err = part.shared ? survey_shared(state, &part, why)
-				  : survey_private(request, &mapping, rdmux_span_of(&part), survey,
-						   why);
-	}
-	rdmux_mappings_close(&walk);
-	return err;
-}
-
-int rdmux_share_survey(const struct rdmux_share_state *state,
-		       const struct rdmux_share_request *request, struct rdmux_share_survey *survey,
-		       const char **why)
-{
-	*survey = (struct rdmux_share_survey){ 0 };
-	if (!request->length || (request->start | request->length) % rdmux_system_page_size() ||
-	    request->length > UINTPTR_MAX - request->start)
-		return refuse(why, -EINVAL, "the range is not whole pages");
-
-	int err = survey_mappings(state, request, survey, why);
-
-	if (err || !survey->private_bytes)
-		return err;
-
+	const struct rdmux_hazards *hazards = &request->hazards;
 	bool buffer = request->policy == RDMUX_SHARE_VOUCHED_BUFFER;
-	const char *objection = rdmux_hazards_objection(&survey->hazards, request->policy);
 
-	if (objection)
-		return refuse(why, -EBUSY, objection);
+	if (hazards->pinned && request->policy != RDMUX_SHARE_VOUCHED_WINDOW)
+		return refuse(request, -EBUSY,
+			      "the process has pinned pages (VmPin or io_uring), which the kernel "
+			      "may be writing to");
+	if (hazards->threads && request->policy == RDMUX_SHARE_WINDOW)
+		return refuse(request, -EBUSY,
+			      "the program has other threads, which may be using the pages; vouch "
+			      "for it with --direct map");
+	if (hazards->threads && buffer && hazards->guard == RDMUX_GUARD_NONE)
+		return refuse(request, -EBUSY,
+			      "the program has other threads, and userfaultfd is not available to "
+			      "guard their stores");
 	/* Buffers work without being shared, and leave half to windows, which may be mapped. */
-	if (state->pieces.extents + survey->private_count > RDMUX_EXTENTS_MAX / (buffer ? 2 : 1))
-		return refuse(why, -ENOSPC, "the process has too many shared ranges");
-	if (buffer && !rdmux_payoff_expected(&state->payoff, survey->private_bytes, rdmux_now()))
-		return refuse(why, -EBUSY,
+	if (state->pieces.extents + request->private_count > RDMUX_EXTENTS_MAX / (buffer ? 2 : 1))
+		return refuse(request, -ENOSPC, "the process has too many shared ranges");
+	if (buffer && !rdmux_payoff_expected(&state->payoff, request->private_bytes, rdmux_now()))
+		return refuse(request, -EBUSY,
 			      "registrations of this size have been too short-lived to repay it");
 	return 0;
+}
+
+int rdmux_share_survey(const struct rdmux_share_state *state, struct rdmux_share_request *request)
+{
+	if (!request->length || (request->start | request->length) % rdmux_system_page_size() ||
+	    request->length > UINTPTR_MAX - request->start)
+		return refuse(request, -EINVAL, "the range is not whole pages");
+
+	struct rdmux_mappings walk;
+	int err = rdmux_mappings_open(&walk, request->start, request->start + request->length);
+
+	if (err)
+		return refuse(request, err, "/proc/self/maps cannot be opened");
+	while (!err && walk.position < walk.end)
+		err = survey_mapping(state, request, &walk);
+	rdmux_mappings_close(&walk);
+	return err || !request->private_count ? err : check_policy(state, request);
 }

@@ -17,7 +17,7 @@
 
 struct undo {
 	struct rdmux_share_state *state;
-	uintptr_t frame;
+	bool free_only, assessed;
 	struct rdmux_hazards hazards; /* assessed when they are first needed */
 	uint64_t time_moving;
 };
@@ -41,13 +41,17 @@ static bool is_free(struct rdmux_share_state *state, size_t index)
 	       (pieces->extents < RDMUX_EXTENTS_MAX || !rdmux_pieces_is_inner(pieces, index));
 }
 
+/* Nobody expects pages to move back, so no store and no system call may be at risk. */
 static bool may_move(struct undo *undo, const struct rdmux_piece *piece)
 {
-	if (!undo->frame)
+	if (undo->free_only)
 		return false;
-	if (!undo->hazards.frame)
-		undo->hazards = rdmux_hazards_assess(undo->frame);
-	return rdmux_hazards_allow_way_back(&undo->hazards, piece->vouched);
+	if (!undo->assessed)
+		undo->hazards = rdmux_hazards_assess();
+	undo->assessed = true;
+	return !undo->hazards.pinned &&
+	       (!undo->hazards.threads ||
+		(piece->vouched && undo->hazards.guard == RDMUX_GUARD_FULL));
 }
 
 static bool is_programs(const struct rdmux_share_state *state, const struct rdmux_mapping *mapping)
@@ -55,21 +59,20 @@ static bool is_programs(const struct rdmux_share_state *state, const struct rdmu
 	return rdmux_page_file_backs(&state->file, mapping) && mapping->file_offset;
 }
 
-/* Cuts @mapping down to the piece's offsets. False if it shows none of them to the program. */
-static bool cut_to_piece(const struct rdmux_share_state *state, size_t index,
-			 struct rdmux_mapping *mapping)
+/* The part of @mapping that shows the piece's offsets to the program. Its length may be 0. */
+static struct rdmux_span part_with_piece(const struct rdmux_share_state *state, size_t index,
+					 const struct rdmux_mapping *mapping)
 {
 	const struct rdmux_piece *piece = &state->pieces.at[index];
 	uint64_t first = RDMUX_MAX(mapping->file_offset, piece->span.file_offset);
 	uint64_t end = RDMUX_MIN(mapping->file_offset + (mapping->end - mapping->start),
 				 rdmux_pieces_reach(&state->pieces, index));
+	uintptr_t shift = mapping->start - mapping->file_offset;
 
 	if (!is_programs(state, mapping) || first >= end ||
-	    mapping->start - mapping->file_offset == piece->alias - piece->span.file_offset)
-		return false;
-	rdmux_mapping_cut(mapping, mapping->start + (first - mapping->file_offset),
-			  mapping->start + (end - mapping->file_offset));
-	return true;
+	    shift == piece->alias - piece->span.file_offset)
+		return (struct rdmux_span){ 0 };
+	return (struct rdmux_span){ shift + first, end - first, first };
 }
 
 /*
@@ -88,20 +91,19 @@ static uintptr_t take_parked(struct rdmux_piece *piece, struct rdmux_span span)
 	return piece->parked + skip;
 }
 
-/* Moves @part of the uncut @mapping back. */
+/* Moves @span, a part of @mapping, back. */
 static bool restore(struct undo *undo, struct rdmux_piece *piece,
-		    const struct rdmux_mapping *mapping, const struct rdmux_mapping *part)
+		    const struct rdmux_mapping *mapping, struct rdmux_span span)
 {
 	if (!may_move(undo, piece))
 		return false;
 
 	uint64_t began = rdmux_now();
-	struct rdmux_span span = rdmux_span_of(part);
 	int err = rdmux_move_out((struct rdmux_move){
 		.file = undo->state->file.descriptor,
 		.span = span,
 		.parked = take_parked(piece, span),
-		.protection = part->protection,
+		.protection = mapping->protection,
 		.freeze = rdmux_hazards_call_for_guard(&undo->hazards, mapping, span),
 		.lock = piece->locked_by_us,
 	});
@@ -116,15 +118,16 @@ static bool restore_in_place(struct undo *undo, size_t index)
 	struct rdmux_piece *piece = &undo->state->pieces.at[index];
 	uintptr_t end = piece->span.start + piece->span.length;
 	struct rdmux_mappings walk;
-	struct rdmux_mapping mapping, part;
+	struct rdmux_mapping mapping;
 	bool restored = !rdmux_mappings_open(&walk, piece->span.start, end);
 
 	while (restored && walk.position < end) {
-		restored = rdmux_mappings_adjacent(&walk, &mapping) > 0 &&
-			   rdmux_piece_is_in_place(piece, &mapping);
-		part = mapping;
-		restored = restored && cut_to_piece(undo->state, index, &part) &&
-			   restore(undo, piece, &mapping, &part);
+		struct rdmux_span span = { 0 };
+
+		if (rdmux_mappings_adjacent(&walk, &mapping) > 0 &&
+		    rdmux_piece_is_in_place(piece, &mapping))
+			span = part_with_piece(undo->state, index, &mapping);
+		restored = span.length && restore(undo, piece, &mapping, span);
 	}
 	rdmux_mappings_close(&walk);
 	return restored;
@@ -147,15 +150,17 @@ static void conclude(struct rdmux_share_state *state, size_t index, bool gone)
 	rdmux_pieces_remove(&state->pieces, index);
 }
 
-void rdmux_share_undo(struct rdmux_share_state *state, uint64_t offset, uint64_t length,
-		      uintptr_t frame)
+void rdmux_share_undo(struct rdmux_share_state *state, const struct rdmux_share *share)
 {
-	struct undo undo = { .state = state, .frame = frame };
-	size_t first = rdmux_pieces_find(&state->pieces, offset);
-	size_t end = rdmux_pieces_find(&state->pieces, offset + length);
+	for (const struct rdmux_share_run *run = share->runs; run < share->runs + share->run_count;
+	     run++) {
+		struct undo undo = { .state = state };
+		size_t first = rdmux_pieces_find(&state->pieces, run->file_offset);
+		size_t end = rdmux_pieces_find(&state->pieces, run->file_offset + run->length);
 
-	for (size_t i = end; i-- > first;)
-		conclude(state, i, is_free(state, i) && restore_in_place(&undo, i));
+		for (size_t i = end; i-- > first;)
+			conclude(state, i, is_free(state, i) && restore_in_place(&undo, i));
+	}
 }
 
 /* The questions about holds go on where the last sweep ran out of them. */
@@ -187,10 +192,10 @@ static void sweep_mapping(struct undo *undo, const struct rdmux_mapping *mapping
 	for (index -= index > 0; index < pieces->count && pieces->at[index].span.file_offset < end;
 	     index++) {
 		struct rdmux_piece *piece = &pieces->at[index];
-		struct rdmux_mapping part = *mapping;
+		struct rdmux_span span = part_with_piece(undo->state, index, mapping);
 
-		if (!piece->stays && cut_to_piece(undo->state, index, &part))
-			piece->stays = !restore(undo, piece, mapping, &part);
+		if (!piece->stays && span.length)
+			piece->stays = !restore(undo, piece, mapping, span);
 	}
 }
 
@@ -207,9 +212,9 @@ static int sweep_mappings(struct undo *undo)
 	return err;
 }
 
-void rdmux_share_sweep(struct rdmux_share_state *state, uintptr_t frame)
+void rdmux_share_sweep(struct rdmux_share_state *state, bool free_only)
 {
-	struct undo undo = { .state = state, .frame = frame };
+	struct undo undo = { .state = state, .free_only = free_only };
 	uint64_t began = rdmux_now();
 	bool complete = find_free_pieces(state) && !sweep_mappings(&undo);
 	uint64_t searching = rdmux_now() - began - undo.time_moving;
