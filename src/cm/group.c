@@ -45,15 +45,6 @@ static struct entry entry_of(const struct in6_addr *group, uint32_t member)
 	return entry;
 }
 
-static void close_socket(struct rdmux_watch *watch)
-{
-	if (watch->fd >= 0) {
-		rdmux_watch_remove(watch);
-		rdmux_descriptor_close(watch->fd);
-		watch->fd = -1;
-	}
-}
-
 static void ignore(struct rdmux_watch *watch, uint32_t events)
 {
 }
@@ -62,16 +53,8 @@ static void ignore(struct rdmux_watch *watch, uint32_t events)
 static int open_socket(struct rdmux_watch *watch, const char *name,
 		       void (*inherited)(struct rdmux_watch *watch))
 {
-	int fd = rdmux_local_listen(name);
-
-	if (fd < 0)
-		return fd;
-	*watch = (struct rdmux_watch){ .fd = fd, .ready = ignore, .inherited = inherited };
-
-	int error = rdmux_watch_add(watch, 0);
-	if (error)
-		close_socket(watch);
-	return error;
+	*watch = (struct rdmux_watch){ .fd = -1, .ready = ignore, .inherited = inherited };
+	return rdmux_watch_open(watch, rdmux_local_listen(name), 0);
 }
 
 /* A follower whose queue of knocks is full has been told already. */
@@ -89,19 +72,19 @@ int rdmux_group_join(struct rdmux_membership *membership, const struct in6_addr 
 
 	snprintf(name, sizeof(name), MEMBER_PREFIX "%s", entry_of(group, member).text);
 
-	int error = open_socket(&membership->watch, name, close_socket);
+	int error = open_socket(&membership->watch, name, rdmux_watch_close);
 	if (error)
 		return error;
 	error = rdmux_local_list(FOLLOWER_PREFIX, knock);
 	if (error)
-		close_socket(&membership->watch);
+		rdmux_watch_close(&membership->watch);
 	return error;
 }
 
 void rdmux_group_leave(struct rdmux_membership *membership)
 {
 	if (membership->watch.fd >= 0) {
-		close_socket(&membership->watch);
+		rdmux_watch_close(&membership->watch);
 		rdmux_local_list(FOLLOWER_PREFIX, knock);
 	}
 }
@@ -109,7 +92,7 @@ void rdmux_group_leave(struct rdmux_membership *membership)
 /* Another thread of the parent may have been reading the roster in. */
 static void stop_following(struct rdmux_watch *watch)
 {
-	close_socket(watch);
+	rdmux_watch_close(watch);
 	if (rdmux_lock_held(&roster.lock))
 		memset(&roster, 0, sizeof(roster));
 }

@@ -2,8 +2,6 @@
 
 #include <errno.h>
 
-#include "util/descriptor.h"
-
 static void called(struct rdmux_watch *watch, uint32_t events)
 {
 	struct rdmux_acceptor *acceptor = rdmux_container_of(watch, struct rdmux_acceptor, watch);
@@ -28,24 +26,15 @@ static void inherited(struct rdmux_watch *watch)
 
 int rdmux_acceptor_open(struct rdmux_acceptor *acceptor, int fd)
 {
-	if (fd < 0)
-		return fd;
-	acceptor->watch = (struct rdmux_watch){ .fd = fd, .ready = called, .inherited = inherited };
+	acceptor->watch = (struct rdmux_watch){ .fd = -1, .ready = called, .inherited = inherited };
 	rdmux_timer_init(&acceptor->timer, rested);
-
-	int err = rdmux_watch_add(&acceptor->watch, EPOLLIN);
-
-	if (err)
-		rdmux_acceptor_close(acceptor);
-	return err;
+	return rdmux_watch_open(&acceptor->watch, fd, EPOLLIN);
 }
 
 void rdmux_acceptor_close(struct rdmux_acceptor *acceptor)
 {
 	if (acceptor->watch.fd < 0)
 		return;
-	rdmux_watch_remove(&acceptor->watch);
 	rdmux_timer_stop(&acceptor->timer);
-	rdmux_descriptor_close(acceptor->watch.fd);
-	acceptor->watch.fd = -1;
+	rdmux_watch_close(&acceptor->watch);
 }

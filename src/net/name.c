@@ -45,9 +45,8 @@ static unsigned caller_count;
 
 static void caller_free(struct caller *caller)
 {
-	rdmux_watch_remove(&caller->watch);
+	rdmux_watch_close(&caller->watch);
 	rdmux_timer_stop(&caller->timeout);
-	rdmux_descriptor_close(caller->watch.fd);
 	rdmux_list_remove(&caller->node);
 	caller_count--;
 	free(caller);
@@ -126,11 +125,8 @@ static int answer_over_tcp(struct rdmux_acceptor *acceptor)
 
 	if (!caller)
 		return rdmux_descriptor_abandon(fd, 0);
-	caller->watch = (struct rdmux_watch){
-		.fd = fd,
-		.ready = caller_ready,
-		.inherited = caller_inherited,
-	};
+	caller->watch.ready = caller_ready;
+	caller->watch.inherited = caller_inherited;
 	caller->conn.fd = fd;
 	caller->arrival = rdmux_now();
 	caller->admit = name->admit;
@@ -140,7 +136,7 @@ static int answer_over_tcp(struct rdmux_acceptor *acceptor)
 	rdmux_timer_start(&caller->timeout, CALLER_TIMEOUT);
 	rdmux_list_append(&callers, &caller->node);
 	caller_count++;
-	if (rdmux_watch_add(&caller->watch, EPOLLIN))
+	if (rdmux_watch_open(&caller->watch, fd, EPOLLIN))
 		caller_free(caller);
 	return 0;
 }

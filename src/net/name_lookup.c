@@ -17,7 +17,6 @@
 #include "runtime/timer.h"
 #include "runtime/watch.h"
 #include "util/clock.h"
-#include "util/descriptor.h"
 #include "util/log.h"
 
 #define TICK (250 * RDMUX_MILLISECOND)
@@ -75,35 +74,10 @@ static void give_turns(void)
 	}
 }
 
-static void probe_close(struct rdmux_watch *watch)
-{
-	if (watch->fd < 0)
-		return;
-	rdmux_watch_remove(watch);
-	rdmux_descriptor_close(watch->fd);
-	watch->fd = -1;
-}
-
-/* Takes over @fd, which may be the error that came instead of one. */
-static int probe_open(struct probe *probe, int fd, uint32_t events,
-		      void (*ready)(struct rdmux_watch *watch, uint32_t events))
-{
-	if (fd < 0)
-		return fd;
-	probe->watch = (struct rdmux_watch){ .fd = fd, .ready = ready, .inherited = probe_close };
-	probe->conn.fd = fd;
-
-	int err = rdmux_watch_add(&probe->watch, events);
-
-	if (err)
-		probe_close(&probe->watch);
-	return err;
-}
-
 static void stop(struct rdmux_lookup *lookup)
 {
 	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++) {
-		probe_close(&lookup->probes[i].watch);
+		rdmux_watch_close(&lookup->probes[i].watch);
 		lookup->probes[i].silence = (struct rdmux_silence){ 0 };
 	}
 	rdmux_timer_stop(&lookup->timer);
@@ -171,7 +145,7 @@ static void local_tick(struct rdmux_timer *timer)
 		return;
 
 	int fd = rdmux_local_dial(rdmux_name_socket(lookup->subject, text), &pid);
-	int err = probe_open(&lookup->probes[0], fd, EPOLLIN, local_ready);
+	int err = rdmux_watch_open(&lookup->probes[0].watch, fd, EPOLLIN);
 
 	/* The holder's queue may be full. */
 	if (err && err != -EAGAIN)
@@ -183,16 +157,16 @@ static bool is_unreachable(int err)
 	return err == -EHOSTUNREACH || err == -ENETUNREACH || err == -ETIMEDOUT;
 }
 
-static void remote_ready(struct rdmux_watch *watch, uint32_t events);
-
 /* Starts the next probe, or ends the look-up if all have failed. */
 static void remote_advance(struct rdmux_lookup *lookup)
 {
 	if (lookup->started < RDMUX_NAME_PROBES) {
 		uint16_t port = rdmux_name_tcp_port(lookup->subject, lookup->started);
 		struct probe *probe = &lookup->probes[lookup->started++];
-		int err = probe_open(probe, rdmux_socket_dial(&lookup->target.host, port), EPOLLOUT,
-				     remote_ready);
+
+		probe->conn.fd = rdmux_socket_dial(&lookup->target.host, port);
+
+		int err = rdmux_watch_open(&probe->watch, probe->conn.fd, EPOLLOUT);
 
 		if (err)
 			fail(lookup, is_unreachable(err) ? -EHOSTUNREACH : err, strerror(-err));
@@ -228,7 +202,7 @@ static void remote_ready(struct rdmux_watch *watch, uint32_t events)
 		/* Another user may hold the same name there, with a key of their own. */
 		if (err == -EACCES || err == -EPROTONOSUPPORT)
 			lookup->refusal = probe->conn.why;
-		probe_close(watch);
+		rdmux_watch_close(watch);
 		remote_advance(lookup);
 	}
 }
@@ -299,7 +273,10 @@ static int begin(struct rdmux_resolver *resolver, const struct in6_addr *host, u
 	lookup->generation = rdmux_engine_identity()->generation;
 	for (unsigned i = 0; i < RDMUX_NAME_PROBES; i++) {
 		lookup->probes[i].lookup = lookup;
-		lookup->probes[i].watch.fd = -1;
+		lookup->probes[i].watch =
+			(struct rdmux_watch){ .fd = -1,
+					      .ready = local ? local_ready : remote_ready,
+					      .inherited = rdmux_watch_close };
 	}
 	resolver->lookup = lookup;
 	rdmux_timer_init(&lookup->timer, local ? local_tick : remote_tick);

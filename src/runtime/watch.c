@@ -61,14 +61,37 @@ void rdmux_watch_remove(struct rdmux_watch *watch)
 	removals++;
 }
 
+int rdmux_watch_open(struct rdmux_watch *watch, int fd, uint32_t events)
+{
+	if (fd < 0)
+		return fd;
+	watch->fd = fd;
+
+	int err = rdmux_watch_add(watch, events);
+
+	if (err)
+		rdmux_watch_close(watch);
+	return err;
+}
+
+void rdmux_watch_close(struct rdmux_watch *watch)
+{
+	if (watch->fd < 0)
+		return;
+	rdmux_watch_remove(watch);
+	rdmux_descriptor_close(watch->fd);
+	watch->fd = -1;
+}
+
 int rdmux_watches_open(void)
 {
 	epoll_fd = rdmux_descriptor_keep(epoll_create1(EPOLL_CLOEXEC));
 	if (epoll_fd < 0)
 		return epoll_fd;
 	rdmux_descriptors_watch(epoll_fd);
-	interruption.fd = rdmux_descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-	return interruption.fd < 0 ? interruption.fd : rdmux_watch_add(&interruption, EPOLLIN);
+	return rdmux_watch_open(&interruption,
+				rdmux_descriptor_keep(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)),
+				EPOLLIN);
 }
 
 /* How long epoll_wait is to wait. It counts in milliseconds, so a shorter wait happens here. */
@@ -142,6 +165,5 @@ void rdmux_watches_close(void)
 		if (watch->inherited)
 			watch->inherited(watch);
 	}
-	rdmux_descriptor_close(interruption.fd);
-	interruption.fd = -1;
+	rdmux_watch_close(&interruption);
 }

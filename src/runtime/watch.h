@@ -33,6 +33,13 @@ RDMUX_API void rdmux_watch_change(struct rdmux_watch *watch, uint32_t events);
 RDMUX_API void rdmux_watch_remove(struct rdmux_watch *watch);
 
 /*
+ * For a watch that owns its descriptor, and has -1 while it is closed. Opening takes over @fd,
+ * which may be the error that came instead of one. Closing is harmless if repeated.
+ */
+int rdmux_watch_open(struct rdmux_watch *watch, int fd, uint32_t events);
+void rdmux_watch_close(struct rdmux_watch *watch);
+
+/*
  * For the progress thread. Waiting gives up the lock meanwhile, and is false if the program has
  * closed our descriptors.
  */
