@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <search.h>
 #include <stdlib.h>
 
 #include "cm/dialogue.h"
@@ -80,6 +79,7 @@ struct rdmux_dialogue {
 	enum state state;
 	struct rdmux_listener *listener; /* whose backlog it is in */
 	struct rdmux_list backlog, lingering;
+	struct rdmux_hash_entry hashed; /* by number, while it is listed */
 	uint64_t number, generation;
 	bool active, listed, resting;
 	bool over; /* it has failed, or its RDMUX_STEP_DISCONNECT has arrived */
@@ -97,34 +97,25 @@ struct rdmux_dialogue {
 static const struct rdmux_connection_data no_data = { "", 0 };
 
 static struct rdmux_list listeners = RDMUX_LIST_INIT(listeners);
-static void *listeners_by_name;
+static struct rdmux_hash_table listeners_by_name = RDMUX_HASH_TABLE_INIT(listeners_by_name);
 static struct rdmux_endpoint gsi;
 static uint64_t gsi_generation;
 static struct rdmux_lock channels_lock;
-static void *listed;
+static struct rdmux_hash_table listed = RDMUX_HASH_TABLE_INIT(listed);
 static struct rdmux_list lingering = RDMUX_LIST_INIT(lingering);
 static unsigned lingering_count;
 static uint64_t begun;
 
-static int compare_listeners(const void *left, const void *right)
-{
-	const struct rdmux_listener *a = left, *b = right;
-	uint64_t name_a = rdmux_dialogue_name(a->space, a->port);
-	uint64_t name_b = rdmux_dialogue_name(b->space, b->port);
-
-	if (name_a != name_b)
-		return name_a < name_b ? -1 : 1;
-	return (a->generation > b->generation) - (a->generation < b->generation);
-}
-
 static struct rdmux_listener *find_listener(uint64_t name)
 {
-	const struct rdmux_listener key = { .space = (uint32_t)(name >> 16),
-					    .port = (uint16_t)name,
-					    .generation = gsi_generation };
-	struct rdmux_listener **found = tfind(&key, &listeners_by_name, compare_listeners);
+	rdmux_list_for_each(node, rdmux_hash_table_bucket(&listeners_by_name, name)) {
+		struct rdmux_listener *listener =
+			rdmux_container_of(node, struct rdmux_listener, hashed.node);
 
-	return found ? *found : NULL;
+		if (listener->hashed.key == name && listener->generation == gsi_generation)
+			return listener;
+	}
+	return NULL;
 }
 
 const struct rdmux_listener *rdmux_listener_oldest(void)
@@ -148,38 +139,30 @@ static void leave_backlog(struct rdmux_dialogue *dialogue)
 	}
 }
 
-static int compare_dialogues(const void *left, const void *right)
+static bool is_inherited(const struct rdmux_dialogue *dialogue)
 {
-	const struct rdmux_dialogue *a = left;
-	const struct rdmux_dialogue *b = right;
-
-	if (a->number != b->number)
-		return a->number < b->number ? -1 : 1;
-	if (a->generation != b->generation)
-		return a->generation < b->generation ? -1 : 1;
-	if (a->active != b->active)
-		return a->active - b->active;
-	return rdmux_address_compare(&a->channel.peer, &b->channel.peer);
+	return dialogue->generation != rdmux_engine_identity()->generation;
 }
 
 static struct rdmux_dialogue *find_dialogue(const struct rdmux_message *message)
 {
-	static struct rdmux_dialogue key;
+	rdmux_list_for_each(node, rdmux_hash_table_bucket(&listed, message->data)) {
+		struct rdmux_dialogue *dialogue =
+			rdmux_container_of(node, struct rdmux_dialogue, hashed.node);
 
-	key.number = message->data;
-	key.generation = rdmux_engine_identity()->generation;
-	key.active = !(message->marks & RDMUX_STEP_FROM_ACTIVE);
-	key.channel.peer = *message->from;
-
-	struct rdmux_dialogue **found = tfind(&key, &listed, compare_dialogues);
-	return found ? *found : NULL;
+		if (dialogue->number == message->data && !is_inherited(dialogue) &&
+		    dialogue->active == !(message->marks & RDMUX_STEP_FROM_ACTIVE) &&
+		    !rdmux_address_compare(&dialogue->channel.peer, message->from))
+			return dialogue;
+	}
+	return NULL;
 }
 
 static void part(struct rdmux_dialogue *dialogue)
 {
 	if (dialogue->listed) {
 		dialogue->listed = false;
-		tdelete(dialogue, &listed, compare_dialogues);
+		rdmux_hash_table_remove(&listed, &dialogue->hashed);
 		rdmux_lock(&channels_lock);
 		rdmux_channel_close(&dialogue->channel);
 		rdmux_unlock(&channels_lock);
@@ -341,14 +324,12 @@ static struct rdmux_dialogue *create(bool active, uint64_t number)
 	return dialogue;
 }
 
-static bool meet(struct rdmux_dialogue *dialogue, const struct rdmux_address *peer)
+static void meet(struct rdmux_dialogue *dialogue, const struct rdmux_address *peer)
 {
 	dialogue->channel.peer = *peer;
-	if (!tsearch(dialogue, &listed, compare_dialogues))
-		return false;
+	rdmux_hash_table_add(&listed, &dialogue->hashed, dialogue->number);
 	dialogue->listed = true;
 	rdmux_channel_open(&dialogue->channel);
-	return true;
 }
 
 static struct letter *write_letter(struct rdmux_dialogue *dialogue, enum rdmux_step step,
@@ -377,12 +358,14 @@ static void resolved(struct rdmux_resolver *resolver, int error,
 	struct rdmux_dialogue *dialogue =
 		rdmux_container_of(resolver, struct rdmux_dialogue, resolver);
 
-	if (!error && meet(dialogue, address))
+	if (!error) {
+		meet(dialogue, address);
 		post(dialogue, &dialogue->letters[0]);
-	else if (error == -ECONNREFUSED)
+	} else if (error == -ECONNREFUSED) {
 		rest(dialogue, RDMUX_CONNECTION_NO_LISTENER);
-	else
+	} else {
 		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
+	}
 }
 
 static bool hear_request(const struct rdmux_message *message, struct rdmux_connection_data data,
@@ -397,10 +380,9 @@ static bool hear_request(const struct rdmux_message *message, struct rdmux_conne
 		return rdmux_refuse(refusal, RDMUX_REFUSAL_BACKLOG_FULL, 0);
 
 	struct rdmux_dialogue *dialogue = create(false, message->data);
-	if (!dialogue || !meet(dialogue, message->from)) {
-		free(dialogue);
+	if (!dialogue)
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_MEMORY, 0);
-	}
+	meet(dialogue, message->from);
 	/* So that we hear of the peer's death while the request waits for its answer. */
 	rdmux_lock(&channels_lock);
 	rdmux_channel_connect(&dialogue->channel);
@@ -500,17 +482,15 @@ static void show_listener(struct rdmux_listener *listener)
 
 int rdmux_listener_open(struct rdmux_listener *listener)
 {
+	uint64_t name = rdmux_dialogue_name(listener->space, listener->port);
 	int error = open_gsi();
 
 	if (error)
 		return error;
-	if (find_listener(rdmux_dialogue_name(listener->space, listener->port)))
+	if (find_listener(name))
 		return -EADDRINUSE;
 	listener->generation = gsi_generation;
-	if (!tsearch(listener, &listeners_by_name, compare_listeners)) {
-		listener->generation = 0;
-		return -ENOMEM;
-	}
+	rdmux_hash_table_add(&listeners_by_name, &listener->hashed, name);
 	listener->unanswered_count = 0;
 	rdmux_list_init(&listener->unanswered);
 	rdmux_list_append(&listeners, &listener->node);
@@ -522,7 +502,7 @@ void rdmux_listener_close(struct rdmux_listener *listener)
 {
 	if (!listener->generation)
 		return;
-	tdelete(listener, &listeners_by_name, compare_listeners);
+	rdmux_hash_table_remove(&listeners_by_name, &listener->hashed);
 	listener->generation = 0;
 	rdmux_list_remove(&listener->node);
 	rdmux_status_endpoint_close(listener->shown);
@@ -557,11 +537,6 @@ int rdmux_connection_connect(struct rdmux_connection *connection, const struct i
 	}
 	connection->dialogue = dialogue;
 	return 0;
-}
-
-static bool is_inherited(const struct rdmux_dialogue *dialogue)
-{
-	return dialogue->generation != rdmux_engine_identity()->generation;
 }
 
 static int say(struct rdmux_connection *connection, enum rdmux_step step, const void *data,

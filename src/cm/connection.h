@@ -25,7 +25,7 @@
 
 #include "net/address.h"
 #include "util/compiler.h"
-#include "util/list.h"
+#include "util/hash_table.h"
 
 #define RDMUX_CONNECTION_DATA_MAX 512
 #define RDMUX_BACKLOG_MAX 1024
@@ -81,6 +81,7 @@ struct rdmux_listener {
 	/* The engine's own. */
 	struct rdmux_status_endpoint *shown;
 	struct rdmux_list node;
+	struct rdmux_hash_entry hashed;
 	struct rdmux_list unanswered;
 	unsigned unanswered_count;
 	uint64_t generation;

@@ -16,8 +16,7 @@
 _Atomic uint32_t rdmux_revocations;
 
 /* Hashed by key alone, so that a refusal can tell a wrong domain from a wrong key. */
-static struct rdmux_hash_table regions = { &regions.first_bucket,
-					   .first_bucket = RDMUX_LIST_INIT(regions.first_bucket) };
+static struct rdmux_hash_table regions = RDMUX_HASH_TABLE_INIT(regions);
 
 uint32_t rdmux_domain_allocate(void)
 {

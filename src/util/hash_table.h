@@ -22,6 +22,11 @@ struct rdmux_hash_table {
 	struct rdmux_list first_bucket;
 };
 
+#define RDMUX_HASH_TABLE_INIT(name)                                                                \
+	{                                                                                          \
+		&(name).first_bucket, .first_bucket = RDMUX_LIST_INIT((name).first_bucket)         \
+	}
+
 RDMUX_API void rdmux_hash_table_init(struct rdmux_hash_table *table);
 /* Forgets the entries without touching them, and leaves the table empty. */
 RDMUX_API void rdmux_hash_table_clear(struct rdmux_hash_table *table);
