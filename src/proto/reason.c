@@ -9,50 +9,66 @@
 #include "proto/request.h"
 #include "util/settings.h"
 
-static const enum rdmux_reason_class classes[RDMUX_REASONS] = {
-	[RDMUX_REASON_UNREACHABLE] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_PEER_GONE] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_LINK_SILENT] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_NO_ENDPOINT] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_CLOSED] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_WRONG_SERVICE] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_WRONG_TOKEN] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_WRONG_PSN] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_BUSY] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_NO_RECEIVE] = RDMUX_CLASS_NOT_READY,
-	[RDMUX_REASON_NO_REGION] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_WRONG_DOMAIN] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_OUT_OF_RANGE] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_REGION_RIGHT] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_ENDPOINT_RIGHT] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_UNMAPPED] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_WRONG_ACCESS_KEY] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_WRONG_ENDPOINT] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_NOT_INVALIDABLE] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_NO_SRQ] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_NO_ATOMICS] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_MISALIGNED] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_WRONG_MTU] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_TOO_MANY_READS] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_RECEIVE_TOO_SMALL] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_UNSUPPORTED] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_BAD_RECEIVE] = RDMUX_CLASS_OPERATION,
-	[RDMUX_REASON_NO_MEMORY] = RDMUX_CLASS_OPERATION,
-	[RDMUX_REASON_BUFFER_REVOKED] = RDMUX_CLASS_LOCAL,
-	[RDMUX_REASON_INJECTED_SILENCE] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_INJECTED_NOT_READY] = RDMUX_CLASS_NOT_READY,
-	[RDMUX_REASON_INJECTED_ACCESS] = RDMUX_CLASS_ACCESS,
-	[RDMUX_REASON_INJECTED_INVALID] = RDMUX_CLASS_INVALID,
-	[RDMUX_REASON_INJECTED_OPERATION] = RDMUX_CLASS_OPERATION,
-	[RDMUX_REASON_INJECTED_LOCAL] = RDMUX_CLASS_LOCAL,
-	[RDMUX_REASON_PORT_DOWN] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_PEER_PORT_DOWN] = RDMUX_CLASS_SILENT,
-	[RDMUX_REASON_CUT] = RDMUX_CLASS_SILENT,
+#define INJECTED "the failure was injected"
+
+static const struct {
+	enum rdmux_reason_class class;
+	const char *text; /* NULL if it depends on the details */
+} reasons[RDMUX_REASONS] = {
+	[RDMUX_REASON_UNREACHABLE] = { RDMUX_CLASS_SILENT },
+	[RDMUX_REASON_PEER_GONE] = { RDMUX_CLASS_SILENT,
+				     "the peer process has exited, or its connection has broken" },
+	[RDMUX_REASON_LINK_SILENT] = { RDMUX_CLASS_SILENT },
+	[RDMUX_REASON_NO_ENDPOINT] = { RDMUX_CLASS_SILENT,
+				       "the peer process has no such QP or endpoint; the number is "
+				       "wrong, or it has been destroyed" },
+	[RDMUX_REASON_CLOSED] = { RDMUX_CLASS_SILENT },
+	[RDMUX_REASON_WRONG_SERVICE] = { RDMUX_CLASS_SILENT },
+	[RDMUX_REASON_WRONG_TOKEN] = { RDMUX_CLASS_SILENT },
+	[RDMUX_REASON_WRONG_PSN] = { RDMUX_CLASS_SILENT },
+	[RDMUX_REASON_BUSY] = { RDMUX_CLASS_SILENT,
+				"the peer is not keeping up with its receives" },
+	[RDMUX_REASON_NO_RECEIVE] = { RDMUX_CLASS_NOT_READY,
+				      "the peer has no receive posted; post it earlier, or allow "
+				      "more RNR retries" },
+	[RDMUX_REASON_NO_REGION] = { RDMUX_CLASS_ACCESS },
+	[RDMUX_REASON_WRONG_DOMAIN] = { RDMUX_CLASS_ACCESS },
+	[RDMUX_REASON_OUT_OF_RANGE] = { RDMUX_CLASS_ACCESS },
+	[RDMUX_REASON_REGION_RIGHT] = { RDMUX_CLASS_ACCESS },
+	[RDMUX_REASON_ENDPOINT_RIGHT] = { RDMUX_CLASS_ACCESS },
+	[RDMUX_REASON_UNMAPPED] = { RDMUX_CLASS_ACCESS },
+	[RDMUX_REASON_WRONG_ACCESS_KEY] = { RDMUX_CLASS_ACCESS },
+	[RDMUX_REASON_WRONG_ENDPOINT] = { RDMUX_CLASS_ACCESS },
+	[RDMUX_REASON_NOT_INVALIDABLE] = { RDMUX_CLASS_INVALID },
+	[RDMUX_REASON_NO_SRQ] = { RDMUX_CLASS_INVALID },
+	[RDMUX_REASON_NO_ATOMICS] = { RDMUX_CLASS_INVALID, "the access flags of the peer's QP or "
+							   "endpoint lack remote atomic" },
+	[RDMUX_REASON_MISALIGNED] = { RDMUX_CLASS_INVALID },
+	[RDMUX_REASON_WRONG_MTU] = { RDMUX_CLASS_INVALID },
+	[RDMUX_REASON_TOO_MANY_READS] = { RDMUX_CLASS_INVALID },
+	[RDMUX_REASON_RECEIVE_TOO_SMALL] = { RDMUX_CLASS_INVALID },
+	[RDMUX_REASON_UNSUPPORTED] = { RDMUX_CLASS_INVALID },
+	[RDMUX_REASON_BAD_RECEIVE] = { RDMUX_CLASS_OPERATION, "the buffer of the peer's receive is "
+							      "not registered for writing" },
+	[RDMUX_REASON_NO_MEMORY] = { RDMUX_CLASS_OPERATION, "the peer is out of memory" },
+	[RDMUX_REASON_BUFFER_REVOKED] = { RDMUX_CLASS_LOCAL, "its buffer was deregistered before "
+							     "it completed, or its MR changed" },
+	[RDMUX_REASON_INJECTED_SILENCE] = { RDMUX_CLASS_SILENT, INJECTED },
+	[RDMUX_REASON_INJECTED_NOT_READY] = { RDMUX_CLASS_NOT_READY, INJECTED },
+	[RDMUX_REASON_INJECTED_ACCESS] = { RDMUX_CLASS_ACCESS, INJECTED },
+	[RDMUX_REASON_INJECTED_INVALID] = { RDMUX_CLASS_INVALID, INJECTED },
+	[RDMUX_REASON_INJECTED_OPERATION] = { RDMUX_CLASS_OPERATION, INJECTED },
+	[RDMUX_REASON_INJECTED_LOCAL] = { RDMUX_CLASS_LOCAL, INJECTED },
+	[RDMUX_REASON_PORT_DOWN] = { RDMUX_CLASS_SILENT, "the port is down, by an injected fault" },
+	[RDMUX_REASON_PEER_PORT_DOWN] = { RDMUX_CLASS_SILENT,
+					  "the receiver's port is down, by an injected fault" },
+	[RDMUX_REASON_CUT] = { RDMUX_CLASS_SILENT, "the two processes are cut off from each other, "
+						   "by an injected fault" },
 };
 
 enum rdmux_reason_class rdmux_reason_class(enum rdmux_reason reason)
 {
-	return classes[reason];
+	return reasons[reason].class;
 }
 
 static RDMUX_PRINTF(2, 3) const char *say(char *text, const char *format, ...)
@@ -131,13 +147,35 @@ static const char *out_of_range(const unsigned long long *detail, char *text)
 		   detail[0], detail[2]);
 }
 
-/* Refusals of a request that had reached an open endpoint. */
-static const char *refusal(enum rdmux_reason reason, const unsigned long long *detail, char *text)
+const char *rdmux_syndrome_text(const struct rdmux_syndrome *syndrome,
+				char text[RDMUX_SYNDROME_TEXT])
 {
-	switch (reason) {
-	case RDMUX_REASON_NO_RECEIVE:
-		return say(text, "the peer has no receive posted; post it earlier, or allow more "
-				 "RNR retries");
+	const unsigned long long detail[] = { syndrome->detail[0], syndrome->detail[1],
+					      syndrome->detail[2] };
+
+	if (syndrome->reason < RDMUX_REASONS && reasons[syndrome->reason].text)
+		return say(text, "%s", reasons[syndrome->reason].text);
+	switch (syndrome->reason) {
+	case RDMUX_REASON_UNREACHABLE:
+		return unreachable(detail[0], text);
+	case RDMUX_REASON_LINK_SILENT:
+		return say(text, "the peer's host has not answered for %llu ms; check the network",
+			   detail[0]);
+	case RDMUX_REASON_CLOSED:
+		return closed(detail[0], text);
+	case RDMUX_REASON_WRONG_SERVICE:
+		return say(text, "this end speaks %s and the peer %s", service_name(detail[0]),
+			   service_name(detail[1]));
+	case RDMUX_REASON_WRONG_TOKEN:
+		return wrong_token(detail, text);
+	case RDMUX_REASON_WRONG_ACCESS_KEY:
+		return say(text, "%#llx is not the access key that the DC target was created with",
+			   detail[0]);
+	case RDMUX_REASON_WRONG_PSN:
+		return say(
+			text,
+			"the peer expects PSN %#llx, not %#llx; our sq_psn must equal its rq_psn",
+			detail[1], detail[0]);
 	case RDMUX_REASON_NO_REGION:
 		return say(text,
 			   "the peer has no region with remote access and key %#llx; it may have "
@@ -175,9 +213,6 @@ static const char *refusal(enum rdmux_reason reason, const unsigned long long *d
 			   "the peer has nothing suitable mapped at %#llx, in region %#llx; it may "
 			   "have unmapped or protected the memory before deregistering it",
 			   detail[1], detail[0]);
-	case RDMUX_REASON_NO_ATOMICS:
-		return say(text,
-			   "the access flags of the peer's QP or endpoint lack remote atomic");
 	case RDMUX_REASON_MISALIGNED:
 		return say(text, "the atomic's address %#llx is not a multiple of %llu", detail[0],
 			   detail[1]);
@@ -194,68 +229,7 @@ static const char *refusal(enum rdmux_reason reason, const unsigned long long *d
 	case RDMUX_REASON_RECEIVE_TOO_SMALL:
 		return say(text, "the message has %llu bytes and the receive has room for %llu",
 			   detail[0], detail[1]);
-	case RDMUX_REASON_BAD_RECEIVE:
-		return say(text, "the buffer of the peer's receive is not registered for writing");
-	case RDMUX_REASON_NO_MEMORY:
-		return say(text, "the peer is out of memory");
-	case RDMUX_REASON_BUFFER_REVOKED:
-		return say(text,
-			   "its buffer was deregistered before it completed, or its MR changed");
 	default:
 		return say(text, "the peer does not support the operation");
-	}
-}
-
-const char *rdmux_syndrome_text(const struct rdmux_syndrome *syndrome,
-				char text[RDMUX_SYNDROME_TEXT])
-{
-	const unsigned long long detail[] = { syndrome->detail[0], syndrome->detail[1],
-					      syndrome->detail[2] };
-
-	switch (syndrome->reason) {
-	case RDMUX_REASON_UNREACHABLE:
-		return unreachable(detail[0], text);
-	case RDMUX_REASON_PEER_GONE:
-		return say(text, "the peer process has exited, or its connection has broken");
-	case RDMUX_REASON_LINK_SILENT:
-		return say(text, "the peer's host has not answered for %llu ms; check the network",
-			   detail[0]);
-	case RDMUX_REASON_NO_ENDPOINT:
-		return say(text,
-			   "the peer process has no such QP or endpoint; the number is wrong, "
-			   "or it has been destroyed");
-	case RDMUX_REASON_CLOSED:
-		return closed(detail[0], text);
-	case RDMUX_REASON_WRONG_SERVICE:
-		return say(text, "this end speaks %s and the peer %s", service_name(detail[0]),
-			   service_name(detail[1]));
-	case RDMUX_REASON_WRONG_TOKEN:
-		return wrong_token(detail, text);
-	case RDMUX_REASON_WRONG_ACCESS_KEY:
-		return say(text, "%#llx is not the access key that the DC target was created with",
-			   detail[0]);
-	case RDMUX_REASON_WRONG_PSN:
-		return say(
-			text,
-			"the peer expects PSN %#llx, not %#llx; our sq_psn must equal its rq_psn",
-			detail[1], detail[0]);
-	case RDMUX_REASON_INJECTED_SILENCE:
-	case RDMUX_REASON_INJECTED_NOT_READY:
-	case RDMUX_REASON_INJECTED_ACCESS:
-	case RDMUX_REASON_INJECTED_INVALID:
-	case RDMUX_REASON_INJECTED_OPERATION:
-	case RDMUX_REASON_INJECTED_LOCAL:
-		return say(text, "the failure was injected");
-	case RDMUX_REASON_PORT_DOWN:
-		return say(text, "the port is down, by an injected fault");
-	case RDMUX_REASON_PEER_PORT_DOWN:
-		return say(text, "the receiver's port is down, by an injected fault");
-	case RDMUX_REASON_CUT:
-		return say(text,
-			   "the two processes are cut off from each other, by an injected fault");
-	case RDMUX_REASON_BUSY:
-		return say(text, "the peer is not keeping up with its receives");
-	default:
-		return refusal(syndrome->reason, detail, text);
 	}
 }
