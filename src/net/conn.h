@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -101,5 +102,9 @@ struct rdmux_conn {
 	struct rdmux_identity peer;
 	char why[160];
 };
+
+/* Sets conn->why and is @err, for `return rdmux_conn_fail(conn, -EPROTO, "...")`. */
+#define rdmux_conn_fail(conn, err, ...)                                                            \
+	(snprintf((conn)->why, sizeof((conn)->why), __VA_ARGS__), (err))
 
 #endif

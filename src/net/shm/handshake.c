@@ -8,7 +8,6 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "net/local.h"
 #include "net/shm/private.h"
@@ -35,12 +34,6 @@ struct hello {
 	struct rdmux_identity identity;
 };
 
-static int fail(struct rdmux_shm_conn *shm, int err, const char *why)
-{
-	snprintf(shm->conn.why, sizeof(shm->conn.why), "%s", why ? why : strerrordesc_np(-err));
-	return err;
-}
-
 static int map_segment(struct rdmux_shm_conn *shm, int fd)
 {
 	shm->segment = rdmux_segment_map(fd, 0, sizeof(*shm->segment), true);
@@ -59,9 +52,9 @@ static int make_pool(struct rdmux_shm_conn *shm)
 {
 	shm->pool_fd = rdmux_segment_create("rdmux-wires", RDMUX_WIRE_POOL_BYTES);
 	if (shm->pool_fd < 0)
-		return fail(shm, shm->pool_fd, NULL);
+		return shm->pool_fd;
 	shm->extras.our_pool = rdmux_segment_map(shm->pool_fd, 0, RDMUX_WIRE_POOL_BYTES, true);
-	return shm->extras.our_pool ? 0 : fail(shm, -errno, NULL);
+	return shm->extras.our_pool ? 0 : -errno;
 }
 
 static int say_hello(struct rdmux_shm_conn *shm)
@@ -91,8 +84,9 @@ static int say_hello(struct rdmux_shm_conn *shm)
 		return -EAGAIN;
 	}
 	if (err)
-		return err == -EPIPE ? fail(shm, -ECONNRESET, "the process has exited")
-				     : fail(shm, err, NULL);
+		return err == -EPIPE
+			       ? rdmux_conn_fail(&shm->conn, -ECONNRESET, "the process has exited")
+			       : err;
 	rdmux_descriptor_close(shm->pool_fd);
 	shm->pool_fd = -1;
 	shm->hello_sent = true;
@@ -103,21 +97,22 @@ static int say_hello(struct rdmux_shm_conn *shm)
 static int adopt_hello(struct rdmux_shm_conn *shm, const struct hello *hello, int *fds)
 {
 	if (hello->version != LAYOUT_VERSION || hello->bit >= RDMUX_DOORBELL_BITS)
-		return fail(shm, -EPROTO, "it runs another version of rdmux");
+		return rdmux_conn_fail(&shm->conn, -EPROTO, "it runs another version of rdmux");
 	if (fds[shm->dialer ? FD_SEGMENT - 1 : FD_SEGMENT] < 0)
-		return fail(shm, -EMFILE, "we are out of descriptors (see ulimit -n)");
+		return rdmux_conn_fail(&shm->conn, -EMFILE,
+				       "we are out of descriptors (see ulimit -n)");
 	shm->their_doorbells =
 		rdmux_segment_map(fds[FD_DOORBELLS], 0, sizeof(*shm->their_doorbells), true);
 	if (shm->their_doorbells)
 		shm->extras.their_pool =
 			rdmux_segment_map(fds[FD_POOL], 0, RDMUX_WIRE_POOL_BYTES, true);
 	if (!shm->extras.their_pool)
-		return fail(shm, -errno, NULL);
+		return -errno;
 
 	int err = shm->dialer ? 0 : map_segment(shm, fds[FD_SEGMENT]);
 
 	if (err)
-		return fail(shm, err, NULL);
+		return err;
 	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++) {
 		shm->extras.attachments[i] = fds[FD_ATTACHMENTS + i];
 		fds[FD_ATTACHMENTS + i] = -1;
@@ -142,7 +137,7 @@ static int hear_hello(struct rdmux_shm_conn *shm)
 	if (got == -EAGAIN)
 		return -EAGAIN;
 	if (got <= 0)
-		return fail(shm, -ECONNRESET, "it hung up");
+		return rdmux_conn_fail(&shm->conn, -ECONNRESET, "it hung up");
 
 	int err = adopt_hello(shm, &hello, fds);
 
@@ -164,6 +159,8 @@ int rdmux_shm_handshake(struct rdmux_conn *conn)
 		err = say_hello(shm);
 	if (!err)
 		conn->events = EPOLLIN;
+	else if (err != -EAGAIN && !conn->why[0])
+		return rdmux_conn_fail(conn, err, "%s", strerrordesc_np(-err));
 	return err;
 }
 
@@ -196,10 +193,8 @@ static int conn_create(const struct rdmux_shm_self *self, int fd, pid_t pid, uns
 {
 	struct rdmux_shm_conn *shm = malloc(sizeof(*shm));
 
-	if (!shm) {
-		rdmux_descriptor_close(fd);
-		return -ENOMEM;
-	}
+	if (!shm)
+		return rdmux_descriptor_abandon(fd, -ENOMEM);
 	*shm = (struct rdmux_shm_conn){
 		.conn = { .ops = &rdmux_shm_ops,
 			  .fd = fd,
@@ -264,18 +259,6 @@ int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned b
 	return fd < 0 ? fd : conn_create(self, fd, pid, bit, conn_out);
 }
 
-/* Only `rdmux status` needs the segment's descriptor, so it is kept only while there are plenty. */
-static void show_annexes(struct rdmux_shm_conn *shm, struct rdmux_shm_annexes *annexes)
-{
-	if (!rdmux_descriptors_are_plenty(shm->segment_fd)) {
-		rdmux_descriptor_close(shm->segment_fd);
-		shm->segment_fd = -1;
-	}
-	annexes->file = shm->segment_fd;
-	annexes->ours = (uint32_t)(shm->ours->annex - (uint8_t *)shm->segment);
-	annexes->theirs = (uint32_t)(shm->theirs->annex - (uint8_t *)shm->segment);
-}
-
 uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn)
 {
 	return rdmux_shm_conn(conn)->theirs->annex;
@@ -288,7 +271,15 @@ void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *ext
 	*extras = shm->extras;
 	extras->our_annex = shm->ours->annex;
 	extras->their_annex = shm->theirs->annex;
-	show_annexes(shm, &extras->annexes);
+	/* Only `rdmux status` needs the segment's descriptor, so it stays only if there are plenty.
+	 */
+	if (!rdmux_descriptors_are_plenty(shm->segment_fd)) {
+		rdmux_descriptor_close(shm->segment_fd);
+		shm->segment_fd = -1;
+	}
+	extras->annexes.file = shm->segment_fd;
+	extras->annexes.ours = (uint32_t)(extras->our_annex - (uint8_t *)shm->segment);
+	extras->annexes.theirs = (uint32_t)(extras->their_annex - (uint8_t *)shm->segment);
 	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
 		shm->extras.attachments[i] = -1;
 }

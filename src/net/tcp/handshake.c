@@ -8,8 +8,6 @@
 #include <assert.h>
 #include <endian.h>
 #include <sodium.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 
 #include "net/tcp/socket.h"
@@ -20,29 +18,19 @@ static const char magic[sizeof(((struct rdmux_hello *)NULL)->magic)] = "rdmux";
 
 typedef int (*step_function)(struct rdmux_handshake *handshake, struct rdmux_conn *conn);
 
-struct transcript {
+struct __attribute__((packed)) transcript {
 	uint8_t role; /* of the prover: 'C' for the caller, 'A' for the side that answers */
-	uint8_t callers[sizeof(struct rdmux_hello)];
-	uint8_t answerers[sizeof(struct rdmux_hello)];
+	struct rdmux_hello callers, answerers;
 };
-
-static RDMUX_PRINTF(3, 4) int refuse(struct rdmux_conn *conn, int err, const char *format, ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(conn->why, sizeof(conn->why), format, arguments);
-	va_end(arguments);
-	return err;
-}
 
 static int socket_failed(struct rdmux_conn *conn, int err)
 {
 	if (err == -ECONNREFUSED)
-		return refuse(conn, err,
-			      "nothing listens on its TCP port: it has ended, or was started "
-			      "without --listen");
-	return refuse(conn, err, "the TCP connection did not open: %s", strerror(-err));
+		return rdmux_conn_fail(
+			conn, err,
+			"nothing listens on its TCP port: it has ended, or was started "
+			"without --listen");
+	return rdmux_conn_fail(conn, err, "the TCP connection did not open: %s", strerror(-err));
 }
 
 /* A new socket's buffer takes all of a handshake, so only the call itself can make this wait. */
@@ -85,17 +73,18 @@ static int await_magic(struct rdmux_handshake *handshake, struct rdmux_conn *con
 	int err = await(handshake, conn, &handshake->theirs, offsetof(struct rdmux_hello, subject));
 
 	if (!err && memcmp(handshake->theirs.magic, magic, sizeof(magic)))
-		return refuse(conn, -EPROTO, "it does not speak rdmux's protocol");
+		return rdmux_conn_fail(conn, -EPROTO, "it does not speak rdmux's protocol");
 	return err;
 }
 
 static int await_hello(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
 {
 	if (le16toh(handshake->theirs.version) != RDMUX_WIRE_VERSION)
-		return refuse(conn, -EPROTONOSUPPORT,
-			      "it speaks protocol version %u and this process version %u; run the "
-			      "same release of rdmux on every host",
-			      le16toh(handshake->theirs.version), RDMUX_WIRE_VERSION);
+		return rdmux_conn_fail(
+			conn, -EPROTONOSUPPORT,
+			"it speaks protocol version %u and this process version %u; run the "
+			"same release of rdmux on every host",
+			le16toh(handshake->theirs.version), RDMUX_WIRE_VERSION);
 	return await(handshake, conn, &handshake->theirs, sizeof(handshake->theirs));
 }
 
@@ -109,8 +98,8 @@ static int refuse_fabric(const struct rdmux_handshake *handshake, struct rdmux_c
 
 		name[i] = letter >= ' ' && letter <= '~' ? letter : '?';
 	}
-	return refuse(conn, -ENXIO, "it is on fabric '%s' and this process on fabric '%s'", name,
-		      rdmux_settings()->fabric);
+	return rdmux_conn_fail(conn, -ENXIO, "it is on fabric '%s' and this process on fabric '%s'",
+			       name, rdmux_settings()->fabric);
 }
 
 static struct rdmux_address address_in(const struct rdmux_hello *hello)
@@ -128,27 +117,26 @@ static int check_hello(struct rdmux_handshake *handshake, struct rdmux_conn *con
 	if (memcmp(theirs->fabric, ours->fabric, sizeof(ours->fabric)))
 		return refuse_fabric(handshake, conn);
 	if (theirs->subject != ours->subject)
-		return refuse(conn, -ENXIO, "the port serves another purpose");
+		return rdmux_conn_fail(conn, -ENXIO, "the port serves another purpose");
 	if (claimed.slot >= RDMUX_SLOTS || !theirs->generation)
-		return refuse(conn, -EPROTO, "it claims an impossible identity");
+		return rdmux_conn_fail(conn, -EPROTO, "it claims an impossible identity");
 	if (!handshake->dialled)
 		return 0;
 	if (!IN6_ARE_ADDR_EQUAL(&claimed.host, &handshake->other.host) ||
 	    (ours->subject == RDMUX_SUBJECT_LINK && claimed.slot != handshake->other.slot))
-		return refuse(conn, -ENXIO, "%s answered instead; addresses must not be translated",
-			      rdmux_address_text(&claimed, text));
+		return rdmux_conn_fail(conn, -ENXIO,
+				       "%s answered instead; addresses must not be translated",
+				       rdmux_address_text(&claimed, text));
 	return 0;
 }
 
 static struct transcript transcribe(const struct rdmux_handshake *handshake, bool by_caller)
 {
-	struct transcript transcript = { .role = by_caller ? 'C' : 'A' };
-
-	memcpy(handshake->dialled ? transcript.callers : transcript.answerers, &handshake->ours,
-	       sizeof(handshake->ours));
-	memcpy(handshake->dialled ? transcript.answerers : transcript.callers, &handshake->theirs,
-	       sizeof(handshake->theirs));
-	return transcript;
+	return (struct transcript){
+		.role = by_caller ? 'C' : 'A',
+		.callers = handshake->dialled ? handshake->ours : handshake->theirs,
+		.answerers = handshake->dialled ? handshake->theirs : handshake->ours
+	};
 }
 
 static int send_proof(struct rdmux_handshake *handshake, struct rdmux_conn *conn)
@@ -170,8 +158,9 @@ static int await_proof(struct rdmux_handshake *handshake, struct rdmux_conn *con
 		return err;
 	if (!handshake->dialled) /* so that the caller comes to the same conclusion */
 		(void)transmit(conn, no_proof, sizeof(no_proof));
-	return refuse(conn, -EACCES, "it holds a different key; every host needs a copy of %s",
-		      rdmux_key_path());
+	return rdmux_conn_fail(conn, -EACCES,
+			       "it holds a different key; every host needs a copy of %s",
+			       rdmux_key_path());
 }
 
 static const step_function caller_steps[] = {

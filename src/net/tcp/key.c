@@ -121,14 +121,6 @@ static const char *read_key(int fd)
 	return length < TEXT_MIN ? "it is shorter than 16 bytes; remove it to get a new one" : NULL;
 }
 
-static int open_file(void)
-{
-	/* Without O_NONBLOCK a FIFO would keep us waiting. */
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-
-	return fd < 0 ? -errno : fd;
-}
-
 static int load(void)
 {
 	const struct rdmux_settings *settings = rdmux_settings();
@@ -145,19 +137,18 @@ static int load(void)
 	if (err)
 		return err;
 
-	int fd = open_file();
-
-	if (fd == -ENOENT) {
+	if (stat(path, &(struct stat){ 0 }) && errno == ENOENT) {
 		err = make_file();
 		if (err) {
 			rdmux_complain("cannot make the key file %s: %s; name another with --key",
 				       path, strerror(-err));
 			return err;
 		}
-		fd = open_file();
 	}
 
-	const char *fault = fd < 0 ? strerror(-fd) : read_key(fd);
+	/* Without O_NONBLOCK a FIFO would keep us waiting. */
+	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	const char *fault = fd < 0 ? strerror(errno) : read_key(fd);
 
 	if (fd >= 0)
 		close(fd);
