@@ -136,23 +136,6 @@ void rdmux_mappings_close(struct rdmux_mappings *walk)
 	rdmux_system_close(walk->file);
 }
 
-int rdmux_mappings_next(struct rdmux_mappings *walk, struct rdmux_mapping *mapping)
-{
-	if (walk->position >= walk->end)
-		return 0;
-
-	int found = walk->as_text ? -ENOTTY : next_by_query(walk, mapping);
-
-	if (found < 0) {
-		walk->as_text = true;
-		found = next_by_text(walk, mapping);
-	}
-	if (found <= 0)
-		return found;
-	walk->position = mapping->end;
-	return mapping->start < walk->end;
-}
-
 /* Maps @page again, where /proc shows it at once. A private page takes its contents along. */
 static uintptr_t mirror_low(uintptr_t page, bool shared)
 {
@@ -217,7 +200,7 @@ static bool describe_by_probes(uintptr_t address, struct rdmux_mapping *mapping)
 	return true;
 }
 
-int rdmux_mappings_adjacent(struct rdmux_mappings *walk, struct rdmux_mapping *mapping)
+static int step(struct rdmux_mappings *walk, struct rdmux_mapping *mapping, bool adjacent)
 {
 	if (walk->position >= walk->end)
 		return 0;
@@ -226,16 +209,27 @@ int rdmux_mappings_adjacent(struct rdmux_mappings *walk, struct rdmux_mapping *m
 
 	if (found < 0) {
 		walk->as_text = true;
-		if (rdmux_mappings_have_holes(rdmux_system_pointer(walk->position), 1))
+		if (adjacent && rdmux_mappings_have_holes(rdmux_system_pointer(walk->position), 1))
 			return 0;
-		found = rdmux_probes_work() && describe_by_probes(walk->position, mapping)
+		found = adjacent && rdmux_probes_work() &&
+					describe_by_probes(walk->position, mapping)
 				? 1
 				: next_by_text(walk, mapping);
 	}
-	if (found <= 0 || mapping->start > walk->position)
+	if (found <= 0 || (adjacent && mapping->start > walk->position))
 		return RDMUX_MIN(found, 0);
 	walk->position = mapping->end;
-	return 1;
+	return mapping->start < walk->end;
+}
+
+int rdmux_mappings_next(struct rdmux_mappings *walk, struct rdmux_mapping *mapping)
+{
+	return step(walk, mapping, false);
+}
+
+int rdmux_mappings_adjacent(struct rdmux_mappings *walk, struct rdmux_mapping *mapping)
+{
+	return step(walk, mapping, true);
 }
 
 static unsigned parse_advice(const char *line)

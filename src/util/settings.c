@@ -90,15 +90,6 @@ static const char *parse_listen(const struct rdmux_setting *setting, char *text,
 	return parse_text(setting, text, field);
 }
 
-static char *trim_spaces(char *text)
-{
-	size_t length = strlen(text);
-
-	while (length && isblank((unsigned char)text[length - 1]))
-		text[--length] = '\0';
-	return text + strspn(text, " \t");
-}
-
 static bool read_node(const char *text, uint16_t *number)
 {
 	char *end;
@@ -118,9 +109,9 @@ static bool read_nodes_entry(char *text, struct rdmux_node *nodes)
 	char *start = strsep(&range, "-");
 	uint16_t first, last;
 
-	if (!read_node(trim_spaces(start), &first) ||
-	    !read_node(trim_spaces(range ? range : start), &last) || last < first ||
-	    (text && !rdmux_host_parse(without_brackets(trim_spaces(text)), &node.host)))
+	if (!read_node(rdmux_trim(start), &first) ||
+	    !read_node(rdmux_trim(range ? range : start), &last) || last < first ||
+	    (text && !rdmux_host_parse(without_brackets(rdmux_trim(text)), &node.host)))
 		return false;
 	for (unsigned number = first; number <= last; number++) {
 		if (nodes[number].listed)

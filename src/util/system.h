@@ -64,9 +64,9 @@ static inline int rdmux_system_ioctl(int file, unsigned long request, void *argu
 }
 
 /* New private memory, or 0. */
-static inline uintptr_t rdmux_system_allocate(size_t length, int protection)
+static inline uintptr_t rdmux_system_allocate(size_t length)
 {
-	long address = syscall(SYS_mmap, 0L, length, (long)protection,
+	long address = syscall(SYS_mmap, 0L, length, (long)RDMUX_READ_WRITE,
 			       (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE), -1L, 0L);
 
 	return address == -1 ? 0 : (uintptr_t)address;

@@ -50,14 +50,6 @@ static void free_copy(struct rdmux_fork_copy *copy)
 	rdmux_system_unmap((uintptr_t)copy, rdmux_system_page_size() + bytes_of(copy).length);
 }
 
-static int put_in_place(uintptr_t bytes, const struct rdmux_mapping *mapping)
-{
-	size_t length = mapping->end - mapping->start;
-	int err = rdmux_system_protect(bytes, length, mapping->protection);
-
-	return err ? err : rdmux_system_remap(bytes, length, mapping->start);
-}
-
 static int freeze(const struct fork_step *step, const struct rdmux_mapping *mapping)
 {
 	struct rdmux_span span = rdmux_span_of(mapping);
@@ -73,7 +65,7 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 	int file = step->state->file.descriptor;
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 	struct rdmux_span before = bytes_of(copy);
-	uintptr_t second = rdmux_system_allocate(span.length, RDMUX_READ_WRITE);
+	uintptr_t second = rdmux_system_allocate(span.length);
 
 	if (!second)
 		return -ENOMEM;
@@ -85,7 +77,7 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 	if (!err) {
 		memcpy(rdmux_system_pointer(second), rdmux_system_pointer(before.start),
 		       span.length);
-		err = put_in_place(second, &copy->mapping);
+		err = rdmux_move_into_place(second, span, copy->mapping.protection);
 	}
 	rdmux_guard_thaw(guard, span);
 	if (err)
@@ -114,8 +106,8 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
 {
 	struct rdmux_share_state *state = step->state;
 	struct rdmux_span span = rdmux_span_of(mapping);
-	struct rdmux_fork_copy *copy = rdmux_system_pointer(
-		rdmux_system_allocate(rdmux_system_page_size() + span.length, RDMUX_READ_WRITE));
+	struct rdmux_fork_copy *copy =
+		rdmux_system_pointer(rdmux_system_allocate(rdmux_system_page_size() + span.length));
 
 	if (!copy)
 		return -ENOMEM;
@@ -306,7 +298,8 @@ static bool adopt(const struct rdmux_fork_copy *copy)
 {
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 
-	if (copy->live || put_in_place(bytes_of(copy).start, &copy->mapping))
+	if (copy->live ||
+	    rdmux_move_into_place(bytes_of(copy).start, span, copy->mapping.protection))
 		return false;
 	rdmux_move_advise(span, copy->mapping.protection, copy->advice);
 	if (copy->advice & RDMUX_ADVICE_WIPE_ON_FORK)

@@ -166,19 +166,20 @@ int rdmux_move_in(struct rdmux_move move, struct rdmux_piece *piece, const char 
 	return err;
 }
 
+int rdmux_move_into_place(uintptr_t from, struct rdmux_span span, int protection)
+{
+	int err = rdmux_system_protect(from, span.length, protection);
+
+	return err ? err : rdmux_system_remap(from, span.length, span.start);
+}
+
 /* Returns the number of bytes copied, or -errno. */
 static long refill_and_replace(struct rdmux_move move)
 {
 	struct rdmux_span copy = { move.parked, move.span.length, move.span.file_offset };
 	long copied = rdmux_page_file_read_touched(move.file, copy);
+	int err = copied < 0 ? 0 : rdmux_move_into_place(copy.start, move.span, move.protection);
 
-	if (copied < 0)
-		return copied;
-
-	int err = rdmux_system_protect(copy.start, copy.length, move.protection);
-
-	if (!err)
-		err = rdmux_system_remap(copy.start, copy.length, move.span.start);
 	return err ? err : copied;
 }
 
@@ -208,7 +209,7 @@ int rdmux_move_out(struct rdmux_move move)
 	size_t length = move.span.length, done = 0;
 
 	if (!move.parked)
-		move.parked = rdmux_system_allocate(length, RDMUX_READ_WRITE);
+		move.parked = rdmux_system_allocate(length);
 	if (!move.parked)
 		return -ENOMEM;
 

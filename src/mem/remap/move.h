@@ -31,6 +31,9 @@ int rdmux_move_in(struct rdmux_move move, struct rdmux_piece *piece, const char 
 /* Refills the parked mapping, or fresh memory, and puts it in place. Either is used up. */
 int rdmux_move_out(struct rdmux_move move);
 
+/* Puts the private memory at @from in the place of @span, in one step. */
+int rdmux_move_into_place(uintptr_t from, struct rdmux_span span, int protection);
+
 /* Gives a new mapping what the program had asked of the original, but for what concerns fork. */
 void rdmux_move_advise(struct rdmux_span span, int protection, unsigned advice);
 

@@ -97,8 +97,7 @@ int rdmux_pieces_reserve(struct rdmux_pieces *pieces, size_t more)
 	if (pieces->count + more <= pieces->room)
 		return 0;
 
-	struct rdmux_piece *at =
-		rdmux_system_pointer(rdmux_system_allocate(room * sizeof(*at), RDMUX_READ_WRITE));
+	struct rdmux_piece *at = rdmux_system_pointer(rdmux_system_allocate(room * sizeof(*at)));
 
 	if (!at)
 		return -ENOMEM;

@@ -67,8 +67,7 @@ struct rdmux_share_state *rdmux_share_state(void)
 int rdmux_share_start(void)
 {
 	if (!state) {
-		state = rdmux_system_pointer(
-			rdmux_system_allocate(sizeof(*state), RDMUX_READ_WRITE));
+		state = rdmux_system_pointer(rdmux_system_allocate(sizeof(*state)));
 		if (!state)
 			return -ENOMEM;
 		state->file.descriptor = -1;
