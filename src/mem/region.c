@@ -1,7 +1,6 @@
 #include "mem/region.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "mem/hazard.h"
@@ -10,7 +9,6 @@
 #include "runtime/engine.h"
 #include "runtime/hook.h"
 #include "runtime/status.h"
-#include "util/hash.h"
 #include "util/settings.h"
 
 _Atomic uint32_t rdmux_revocations;

@@ -22,7 +22,6 @@ struct rdmux_intake;
 struct rdmux_region;
 struct rdmux_request;
 struct rdmux_responder;
-struct rdmux_syndrome;
 
 enum rdmux_hook {
 	RDMUX_HOOK_FAULT = 1 << 0,

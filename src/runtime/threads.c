@@ -30,21 +30,17 @@ void rdmux_threads_note_progress_thread(bool running)
 	atomic_store(&progress_thread_running, running);
 }
 
-/* For a path to a thread's folder. */
-static bool has_ended(int folder, const char *thread)
+/* For the name of a thread's folder in /proc/self/task. ".." is the main thread's. */
+static bool has_ended(const char *thread)
 {
-	char text[256];
+	char path[48], text[256];
 
-	(void)snprintf(text, sizeof(text), "%.16s/stat", thread);
+	(void)snprintf(path, sizeof(path), "/proc/self/task/%.16s/stat", thread);
 
-	int file =
-		(int)rdmux_system_result(syscall(SYS_openat, folder, text, O_RDONLY | O_CLOEXEC));
-	long length = file < 0 ? file : rdmux_system_read(file, text, sizeof(text) - 1);
+	long length = rdmux_system_read_text(path, text, sizeof(text));
 
-	rdmux_system_close(file);
 	if (length < 0)
 		return length == -ENOENT || length == -ESRCH;
-	text[length] = '\0';
 
 	const char *field = strrchr(text, ')');
 
@@ -60,7 +56,7 @@ static bool lists_more_than(int folder, long allowed)
 
 	if (threads < 1 || threads != allowed + 1)
 		return threads < 1 || threads > allowed;
-	return !has_ended(folder, "..") || rdmux_system_link_count(folder) - 2 > threads;
+	return !has_ended("..") || rdmux_system_link_count(folder) - 2 > threads;
 }
 
 static bool more_are_living_than(int folder, long allowed)
@@ -73,7 +69,7 @@ static bool more_are_living_than(int folder, long allowed)
 		for (long at = 0; allowed >= 0 && at < length;) {
 			const struct dirent64 *entry = (const struct dirent64 *)&entries[at];
 
-			allowed -= entry->d_name[0] != '.' && !has_ended(folder, entry->d_name);
+			allowed -= entry->d_name[0] != '.' && !has_ended(entry->d_name);
 			at += entry->d_reclen;
 		}
 	}

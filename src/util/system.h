@@ -50,6 +50,17 @@ static inline long rdmux_system_read(int file, char *buffer, size_t size)
 	return rdmux_system_result(syscall(SYS_read, file, buffer, size));
 }
 
+/* Reads the start of a file in /proc. After a failure @text is empty. */
+static inline long rdmux_system_read_text(const char *path, char *text, size_t size)
+{
+	int file = rdmux_system_open(path, O_RDONLY);
+	long length = file < 0 ? file : rdmux_system_read(file, text, size - 1);
+
+	rdmux_system_close(file);
+	text[length < 0 ? 0 : length] = '\0';
+	return length;
+}
+
 /* 0 if it cannot be found out. */
 static inline long rdmux_system_link_count(int file)
 {

@@ -12,16 +12,6 @@
 #include "runtime/threads.h"
 #include "util/system.h"
 
-/* The start of a file in /proc, or an empty text. */
-static void read_text(const char *path, char *text, size_t size)
-{
-	int file = rdmux_system_open(path, O_RDONLY);
-	long length = rdmux_system_read(file, text, size - 1);
-
-	text[RDMUX_MAX(length, 0)] = '\0';
-	rdmux_system_close(file);
-}
-
 /* The number after @name, or -1. */
 static long field(const char *text, const char *name, int base)
 {
@@ -40,7 +30,7 @@ static bool is_ring_with_buffers(int folder, const char *descriptor)
 	if (length != sizeof(ring) - 1 || memcmp(text, ring, sizeof(ring) - 1))
 		return false;
 	(void)snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%.16s", descriptor);
-	read_text(path, text, sizeof(text));
+	rdmux_system_read_text(path, text, sizeof(text));
 	return field(text, "\nUserBufs:", 10) != 0;
 }
 
@@ -76,7 +66,7 @@ static bool has_pinned_pages(void)
 	char status[8192];
 
 	/* What cannot be read counts as pinned. */
-	read_text("/proc/thread-self/status", status, sizeof(status));
+	rdmux_system_read_text("/proc/thread-self/status", status, sizeof(status));
 
 	/* Some kernels leave io_uring's buffers out of VmPin if the process has no limit. */
 	bool unaccounted = field(status, "\nCapPrm:", 16) & (1L << CAP_IPC_LOCK);

@@ -38,12 +38,7 @@ struct acquisition {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int cancel_state; /* of the lock's holder */
 static struct rdmux_share_state *state;
-
-static void look(struct rdmux_timer *timer);
-
-/* Under the engine lock. */
-static struct rdmux_timer look_timer = { RDMUX_LIST_INIT(look_timer.node), .fire = look };
-static uint64_t look_interval;
+static uint64_t look_interval; /* under the engine lock */
 
 void rdmux_share_lock(void)
 {
@@ -127,9 +122,11 @@ static int undo_aside(void *share)
 
 static void look_soon(void)
 {
+	static struct rdmux_timer timer = { RDMUX_LIST_INIT(timer.node), .fire = look };
+
 	rdmux_engine_lock();
-	if (look_interval > FIRST_LOOK || rdmux_list_empty(&look_timer.node))
-		rdmux_timer_start(&look_timer, look_interval = FIRST_LOOK);
+	if (look_interval > FIRST_LOOK || rdmux_list_empty(&timer.node))
+		rdmux_timer_start(&timer, look_interval = FIRST_LOOK);
 	rdmux_engine_unlock();
 }
 
