@@ -4,21 +4,21 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "cm/dialogue.h"
+#include "cm/protocol.h"
 #include "runtime/engine.h"
 #include "runtime/status.h"
 #include "util/clock.h"
 
-/* A request that finds a full backlog, or no listener, rests ever longer, and then gives up. */
-#define REST_SHORTEST RDMUX_MILLISECOND
-#define REST_LONGEST (100 * RDMUX_MILLISECOND)
+/* A request that finds a full backlog, or no listener, backs off ever longer, and then gives up. */
+#define BACKOFF_SHORTEST RDMUX_MILLISECOND
+#define BACKOFF_LONGEST (100 * RDMUX_MILLISECOND)
 #define BACKLOG_TIMEOUT (60 * RDMUX_SECOND)
 
-/* Closed dialogues whose peers have yet to take the last step. Beyond this the oldest go. */
+/* Closed sessions whose peers have yet to take the last step. Beyond this the oldest go. */
 #define LINGERING_MAX 4096
 
-/* The longest dialogue is request, establish, disconnect. */
-#define LETTERS 3
+/* The longest session is request, establish, disconnect. */
+#define SENDS_MAX 3
 
 enum state {
 	OUT_OF_TURN,
@@ -67,38 +67,38 @@ static const enum rdmux_connection_event event_of[RDMUX_STEPS] = {
 	[RDMUX_STEP_ABANDON] = RDMUX_CONNECTION_ABANDONED,
 };
 
-struct letter {
+struct step_send {
 	struct rdmux_request request;
 	struct iovec iov;
 	uint8_t bytes[RDMUX_CONNECTION_DATA_MAX];
 };
 
 /* The engine's part of a connection. It outlives the close until its last step has arrived. */
-struct rdmux_dialogue {
+struct rdmux_session {
 	struct rdmux_connection *connection; /* NULL once that is closed */
 	enum state state;
 	struct rdmux_listener *listener; /* whose backlog it is in */
 	struct rdmux_list backlog, lingering;
 	struct rdmux_hash_entry hashed; /* by number, while it is listed */
 	uint64_t number, generation;
-	bool active, listed, resting;
+	bool active, listed, backing_off;
 	bool over; /* it has failed, or its RDMUX_STEP_DISCONNECT has arrived */
 	enum rdmux_connection_event why;
-	uint64_t rested;
+	uint64_t waited;
 	struct in6_addr host;
 	struct rdmux_resolver resolver;
 	struct rdmux_channel channel;
 	struct rdmux_task task;
 	struct rdmux_timer timer;
-	unsigned letter_count;
-	struct letter letters[LETTERS];
+	unsigned send_count;
+	struct step_send sends[SENDS_MAX];
 };
 
 static const struct rdmux_connection_data no_data = { "", 0 };
 
 static struct rdmux_list listeners = RDMUX_LIST_INIT(listeners);
 static struct rdmux_hash_table listeners_by_name = RDMUX_HASH_TABLE_INIT(listeners_by_name);
-static struct rdmux_endpoint gsi;
+static struct rdmux_endpoint gsi; /* receives all steps, as InfiniBand's QP 1 does */
 static uint64_t gsi_generation;
 static struct rdmux_lock channels_lock;
 static struct rdmux_hash_table listed = RDMUX_HASH_TABLE_INIT(listed);
@@ -130,151 +130,150 @@ const struct rdmux_listener *rdmux_listener_oldest(void)
 	return NULL;
 }
 
-static void leave_backlog(struct rdmux_dialogue *dialogue)
+static void leave_backlog(struct rdmux_session *session)
 {
-	if (dialogue->listener) {
-		dialogue->listener->unanswered_count--;
-		dialogue->listener = NULL;
-		rdmux_list_remove(&dialogue->backlog);
+	if (session->listener) {
+		session->listener->unanswered_count--;
+		session->listener = NULL;
+		rdmux_list_remove(&session->backlog);
 	}
 }
 
-static bool is_inherited(const struct rdmux_dialogue *dialogue)
+static bool is_inherited(const struct rdmux_session *session)
 {
-	return dialogue->generation != rdmux_engine_identity()->generation;
+	return session->generation != rdmux_engine_identity()->generation;
 }
 
-static struct rdmux_dialogue *find_dialogue(const struct rdmux_message *message)
+static struct rdmux_session *find_session(const struct rdmux_message *message)
 {
 	rdmux_list_for_each(node, rdmux_hash_table_bucket(&listed, message->data)) {
-		struct rdmux_dialogue *dialogue =
-			rdmux_container_of(node, struct rdmux_dialogue, hashed.node);
+		struct rdmux_session *session =
+			rdmux_container_of(node, struct rdmux_session, hashed.node);
 
-		if (dialogue->number == message->data && !is_inherited(dialogue) &&
-		    dialogue->active == !(message->marks & RDMUX_STEP_FROM_ACTIVE) &&
-		    !rdmux_address_compare(&dialogue->channel.peer, message->from))
-			return dialogue;
+		if (session->number == message->data && !is_inherited(session) &&
+		    session->active == !(message->marks & RDMUX_STEP_FROM_ACTIVE) &&
+		    !rdmux_address_compare(&session->channel.peer, message->from))
+			return session;
 	}
 	return NULL;
 }
 
-static void part(struct rdmux_dialogue *dialogue)
+static void close_channel(struct rdmux_session *session)
 {
-	if (dialogue->listed) {
-		dialogue->listed = false;
-		rdmux_hash_table_remove(&listed, &dialogue->hashed);
+	if (session->listed) {
+		session->listed = false;
+		rdmux_hash_table_remove(&listed, &session->hashed);
 		rdmux_lock(&channels_lock);
-		rdmux_channel_close(&dialogue->channel);
+		rdmux_channel_close(&session->channel);
 		rdmux_unlock(&channels_lock);
 	}
 }
 
-static void destroy(struct rdmux_dialogue *dialogue)
+static void destroy(struct rdmux_session *session)
 {
-	if (!rdmux_list_empty(&dialogue->lingering)) {
-		rdmux_list_remove(&dialogue->lingering);
+	if (!rdmux_list_empty(&session->lingering)) {
+		rdmux_list_remove(&session->lingering);
 		lingering_count--;
 	}
-	part(dialogue);
-	rdmux_name_cancel(&dialogue->resolver);
-	rdmux_timer_stop(&dialogue->timer);
-	rdmux_task_cancel(&dialogue->task);
-	free(dialogue);
+	close_channel(session);
+	rdmux_name_cancel(&session->resolver);
+	rdmux_timer_stop(&session->timer);
+	rdmux_task_cancel(&session->task);
+	free(session);
 }
 
-static void post(struct rdmux_dialogue *dialogue, struct letter *letter)
+static void post(struct rdmux_session *session, struct step_send *send)
 {
 	rdmux_lock(&channels_lock);
-	rdmux_channel_post(&dialogue->channel, &letter->request);
+	rdmux_channel_post(&session->channel, &send->request);
 	rdmux_unlock(&channels_lock);
 }
 
 /* The channel's callbacks hold its lock, so what they find out is acted on here. */
 static void follow_up(struct rdmux_task *task)
 {
-	struct rdmux_dialogue *dialogue = rdmux_container_of(task, struct rdmux_dialogue, task);
+	struct rdmux_session *session = rdmux_container_of(task, struct rdmux_session, task);
 
-	if (!dialogue->connection) {
-		if (rdmux_channel_idle(&dialogue->channel))
-			destroy(dialogue);
+	if (!session->connection) {
+		if (rdmux_channel_idle(&session->channel))
+			destroy(session);
 		return;
 	}
-	rdmux_timer_stop(&dialogue->timer);
-	rdmux_name_cancel(&dialogue->resolver);
-	if (dialogue->state != ENDED) {
-		dialogue->state = ENDED;
-		dialogue->connection->event(dialogue->connection, dialogue->why, no_data);
+	rdmux_timer_stop(&session->timer);
+	rdmux_name_cancel(&session->resolver);
+	if (session->state != ENDED) {
+		session->state = ENDED;
+		session->connection->event(session->connection, session->why, no_data);
 	}
 }
 
-static void end(struct rdmux_dialogue *dialogue, enum rdmux_connection_event why)
+static void end(struct rdmux_session *session, enum rdmux_connection_event why)
 {
-	if (!dialogue->over) {
-		dialogue->over = true;
-		dialogue->why = why;
-		rdmux_task_defer(&dialogue->task);
+	if (!session->over) {
+		session->over = true;
+		session->why = why;
+		rdmux_task_defer(&session->task);
 	}
 }
 
-static int look_up(struct rdmux_dialogue *dialogue)
+static int look_up(struct rdmux_session *session)
 {
-	uint64_t name = dialogue->letters[0].request.tag;
+	uint64_t name = session->sends[0].request.tag;
 
-	return rdmux_name_resolve(&dialogue->resolver, &dialogue->host, name >> 16, (uint16_t)name);
+	return rdmux_name_resolve(&session->resolver, &session->host, name >> 16, (uint16_t)name);
 }
 
 /* From the start, since the name may have changed hands. */
 static void repeat_request(struct rdmux_timer *timer)
 {
-	struct rdmux_dialogue *dialogue = rdmux_container_of(timer, struct rdmux_dialogue, timer);
+	struct rdmux_session *session = rdmux_container_of(timer, struct rdmux_session, timer);
 
-	dialogue->resting = false;
-	part(dialogue);
-	if (look_up(dialogue))
-		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
+	session->backing_off = false;
+	close_channel(session);
+	if (look_up(session))
+		end(session, RDMUX_CONNECTION_UNREACHABLE);
 }
 
-static void rest(struct rdmux_dialogue *dialogue, enum rdmux_connection_event why)
+static void back_off(struct rdmux_session *session, enum rdmux_connection_event why)
 {
-	uint64_t delay = RDMUX_MIN(REST_SHORTEST + dialogue->rested / 2, REST_LONGEST);
+	uint64_t delay = RDMUX_MIN(BACKOFF_SHORTEST + session->waited / 2, BACKOFF_LONGEST);
 
-	if (dialogue->rested >= (why == RDMUX_CONNECTION_NO_LISTENER ? dialogue->connection->timeout
-								     : BACKLOG_TIMEOUT)) {
-		end(dialogue, why);
+	if (session->waited >= (why == RDMUX_CONNECTION_NO_LISTENER ? session->connection->timeout
+								    : BACKLOG_TIMEOUT)) {
+		end(session, why);
 		return;
 	}
-	dialogue->rested += delay;
-	dialogue->resting = true;
-	rdmux_timer_start(&dialogue->timer, delay);
+	session->waited += delay;
+	session->backing_off = true;
+	rdmux_timer_start(&session->timer, delay);
 }
 
-static void request_failed(struct rdmux_dialogue *dialogue, enum rdmux_reason reason)
+static void request_failed(struct rdmux_session *session, enum rdmux_reason reason)
 {
 	switch (reason) {
 	case RDMUX_REFUSAL_BACKLOG_FULL:
 	case RDMUX_REASON_NO_MEMORY:
-		rest(dialogue, RDMUX_CONNECTION_BACKLOG_FULL);
+		back_off(session, RDMUX_CONNECTION_BACKLOG_FULL);
 		break;
 	case RDMUX_REASON_UNREACHABLE:
 	case RDMUX_REASON_LINK_SILENT:
 	case RDMUX_REASON_PORT_DOWN:
 	case RDMUX_REASON_PEER_PORT_DOWN:
 	case RDMUX_REASON_CUT:
-		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
+		end(session, RDMUX_CONNECTION_UNREACHABLE);
 		break;
 	case RDMUX_REASON_PEER_GONE:
-		end(dialogue, RDMUX_CONNECTION_PEER_GONE);
+		end(session, RDMUX_CONNECTION_PEER_GONE);
 		break;
 	default:
-		rest(dialogue, RDMUX_CONNECTION_NO_LISTENER);
+		back_off(session, RDMUX_CONNECTION_NO_LISTENER);
 	}
 }
 
-static void letter_done(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_syndrome *failure)
+static void send_done(struct rdmux_channel *channel, struct rdmux_request *request,
+		      const struct rdmux_syndrome *failure)
 {
-	struct rdmux_dialogue *dialogue =
-		rdmux_container_of(channel, struct rdmux_dialogue, channel);
+	struct rdmux_session *session = rdmux_container_of(channel, struct rdmux_session, channel);
 	enum rdmux_step step = request->marks & ~RDMUX_STEP_FROM_ACTIVE;
 	/* The peer may wait for it with no time-out, and drops a step that it hears twice. */
 	bool again = failure && failure->reason == RDMUX_REASON_LINK_SILENT &&
@@ -284,87 +283,86 @@ static void letter_done(struct rdmux_channel *channel, struct rdmux_request *req
 		channel->steadfast = true;
 		rdmux_channel_post(channel, request);
 	}
-	if (!dialogue->connection)
-		rdmux_task_defer(&dialogue->task);
+	if (!session->connection)
+		rdmux_task_defer(&session->task);
 	else if (step == RDMUX_STEP_DISCONNECT)
-		end(dialogue, RDMUX_CONNECTION_DISCONNECTED);
+		end(session, RDMUX_CONNECTION_DISCONNECTED);
 	else if (failure && step == RDMUX_STEP_REQUEST)
-		request_failed(dialogue, failure->reason);
+		request_failed(session, failure->reason);
 	else if (failure && !again)
-		end(dialogue, RDMUX_CONNECTION_PEER_GONE);
+		end(session, RDMUX_CONNECTION_PEER_GONE);
 }
 
 static void peer_lost(struct rdmux_channel *channel)
 {
-	end(rdmux_container_of(channel, struct rdmux_dialogue, channel),
-	    RDMUX_CONNECTION_PEER_GONE);
+	end(rdmux_container_of(channel, struct rdmux_session, channel), RDMUX_CONNECTION_PEER_GONE);
 }
 
-static struct rdmux_dialogue *create(bool active, uint64_t number)
+static struct rdmux_session *create(bool active, uint64_t number)
 {
-	static const struct rdmux_channel_ops ops = { .complete = letter_done,
+	static const struct rdmux_channel_ops ops = { .complete = send_done,
 						      .peer_lost = peer_lost };
-	struct rdmux_dialogue *dialogue = calloc(1, sizeof(*dialogue));
+	struct rdmux_session *session = calloc(1, sizeof(*session));
 
-	if (!dialogue)
+	if (!session)
 		return NULL;
-	dialogue->active = active;
-	dialogue->state = active ? CONNECTING : REQUESTED;
-	dialogue->number = number;
-	dialogue->generation = rdmux_engine_identity()->generation;
-	dialogue->channel.ops = &ops;
-	dialogue->channel.lock = &channels_lock;
-	dialogue->channel.endpoint = RDMUX_ENDPOINT_CONNECTIONS;
-	dialogue->channel.source = RDMUX_ENDPOINT_CONNECTIONS;
-	dialogue->channel.service = RDMUX_SERVICE_CONNECTION;
-	rdmux_list_init(&dialogue->backlog);
-	rdmux_list_init(&dialogue->lingering);
-	rdmux_task_init(&dialogue->task, follow_up);
-	rdmux_timer_init(&dialogue->timer, repeat_request);
-	return dialogue;
+	session->active = active;
+	session->state = active ? CONNECTING : REQUESTED;
+	session->number = number;
+	session->generation = rdmux_engine_identity()->generation;
+	session->channel.ops = &ops;
+	session->channel.lock = &channels_lock;
+	session->channel.endpoint = RDMUX_ENDPOINT_CONNECTIONS;
+	session->channel.source = RDMUX_ENDPOINT_CONNECTIONS;
+	session->channel.service = RDMUX_SERVICE_CONNECTION;
+	rdmux_list_init(&session->backlog);
+	rdmux_list_init(&session->lingering);
+	rdmux_task_init(&session->task, follow_up);
+	rdmux_timer_init(&session->timer, repeat_request);
+	return session;
 }
 
-static void meet(struct rdmux_dialogue *dialogue, const struct rdmux_address *peer)
+static void open_channel(struct rdmux_session *session, const struct rdmux_address *peer)
 {
-	dialogue->channel.peer = *peer;
-	rdmux_hash_table_add(&listed, &dialogue->hashed, dialogue->number);
-	dialogue->listed = true;
-	rdmux_channel_open(&dialogue->channel);
+	session->channel.peer = *peer;
+	rdmux_hash_table_add(&listed, &session->hashed, session->number);
+	session->listed = true;
+	rdmux_channel_open(&session->channel);
 }
 
-static struct letter *write_letter(struct rdmux_dialogue *dialogue, enum rdmux_step step,
-				   const void *data, size_t length)
+static struct step_send *prepare_send(struct rdmux_session *session, enum rdmux_step step,
+				      const void *data, size_t length)
 {
-	assert(dialogue->letter_count < LETTERS);
-	struct letter *letter = &dialogue->letters[dialogue->letter_count++];
+	assert(session->send_count < SENDS_MAX);
+	struct step_send *send = &session->sends[session->send_count++];
 
 	if (length)
-		memcpy(letter->bytes, data, length);
-	letter->iov = (struct iovec){ letter->bytes, length };
-	letter->request = (struct rdmux_request){
+		memcpy(send->bytes, data, length);
+	send->iov = (struct iovec){ send->bytes, length };
+	send->request = (struct rdmux_request){
 		.operation = RDMUX_SEND,
-		.marks = step | (dialogue->active ? RDMUX_STEP_FROM_ACTIVE : 0),
-		.iov = &letter->iov,
+		.marks = step | (session->active ? RDMUX_STEP_FROM_ACTIVE : 0),
+		.iov = &send->iov,
 		.iov_count = length ? 1 : 0,
 		.length = length,
-		.data = dialogue->number,
+		.data = session->number,
 	};
-	return letter;
+	return send;
 }
 
 static void resolved(struct rdmux_resolver *resolver, int error,
 		     const struct rdmux_address *address)
 {
-	struct rdmux_dialogue *dialogue =
-		rdmux_container_of(resolver, struct rdmux_dialogue, resolver);
+	struct rdmux_session *session =
+		rdmux_container_of(resolver, struct rdmux_session, resolver);
 
 	if (!error) {
-		meet(dialogue, address);
-		post(dialogue, &dialogue->letters[0]);
+		open_channel(session, address);
+		post(session, &session->sends[0]);
 	} else if (error == -ECONNREFUSED) {
-		rest(dialogue, RDMUX_CONNECTION_NO_LISTENER);
+		back_off(session, RDMUX_CONNECTION_NO_LISTENER);
 	} else {
-		end(dialogue, RDMUX_CONNECTION_UNREACHABLE);
+		end(session, RDMUX_CONNECTION_UNREACHABLE);
 	}
 }
 
@@ -373,34 +371,34 @@ static bool hear_request(const struct rdmux_message *message, struct rdmux_conne
 {
 	struct rdmux_listener *listener = find_listener(message->tag);
 
-	if (!listener || !(message->marks & RDMUX_STEP_FROM_ACTIVE) || find_dialogue(message))
+	if (!listener || !(message->marks & RDMUX_STEP_FROM_ACTIVE) || find_session(message))
 		return rdmux_refuse(refusal, RDMUX_REFUSAL_NO_LISTENER, 0);
 	if (listener->unanswered_count >= RDMUX_BACKLOG_MAX ||
 	    (listener->backlog && listener->unanswered_count >= listener->backlog))
 		return rdmux_refuse(refusal, RDMUX_REFUSAL_BACKLOG_FULL, 0);
 
-	struct rdmux_dialogue *dialogue = create(false, message->data);
-	if (!dialogue)
+	struct rdmux_session *session = create(false, message->data);
+	if (!session)
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_MEMORY, 0);
-	meet(dialogue, message->from);
+	open_channel(session, message->from);
 	/* So that we hear of the peer's death while the request waits for its answer. */
 	rdmux_lock(&channels_lock);
-	rdmux_channel_connect(&dialogue->channel);
+	rdmux_channel_connect(&session->channel);
 	rdmux_unlock(&channels_lock);
 	/* Before the callback, which may close the listener. */
-	dialogue->listener = listener;
-	rdmux_list_append(&listener->unanswered, &dialogue->backlog);
+	session->listener = listener;
+	rdmux_list_append(&listener->unanswered, &session->backlog);
 	listener->unanswered_count++;
 
 	struct rdmux_connection *connection = listener->request(listener, message->from, data);
 	if (!connection) {
-		leave_backlog(dialogue);
-		destroy(dialogue);
+		leave_backlog(session);
+		destroy(session);
 		return rdmux_refuse(refusal, RDMUX_REFUSAL_NO_LISTENER, 0);
 	}
 	connection->peer = *message->from;
-	connection->dialogue = dialogue;
-	dialogue->connection = connection;
+	connection->session = session;
+	session->connection = connection;
 	return true;
 }
 
@@ -408,13 +406,13 @@ static bool hear_request(const struct rdmux_message *message, struct rdmux_conne
 static void hear_step(const struct rdmux_message *message, enum rdmux_step step,
 		      struct rdmux_connection_data data)
 {
-	struct rdmux_dialogue *dialogue = find_dialogue(message);
+	struct rdmux_session *session = find_session(message);
 
-	if (!dialogue || after_hearing[dialogue->state][step] == OUT_OF_TURN)
+	if (!session || after_hearing[session->state][step] == OUT_OF_TURN)
 		return;
-	dialogue->state = after_hearing[dialogue->state][step];
-	dialogue->connection->peer = *message->from;
-	dialogue->connection->event(dialogue->connection, event_of[step], data);
+	session->state = after_hearing[session->state][step];
+	session->connection->peer = *message->from;
+	session->connection->event(session->connection, event_of[step], data);
 }
 
 /* Every step is small enough to be at hand, so it is dealt with here, with no scatter list. */
@@ -482,7 +480,7 @@ static void show_listener(struct rdmux_listener *listener)
 
 int rdmux_listener_open(struct rdmux_listener *listener)
 {
-	uint64_t name = rdmux_dialogue_name(listener->space, listener->port);
+	uint64_t name = rdmux_service_id(listener->space, listener->port);
 	int error = open_gsi();
 
 	if (error)
@@ -507,7 +505,7 @@ void rdmux_listener_close(struct rdmux_listener *listener)
 	rdmux_list_remove(&listener->node);
 	rdmux_status_endpoint_close(listener->shown);
 	rdmux_list_for_each(node, &listener->unanswered)
-		leave_backlog(rdmux_container_of(node, struct rdmux_dialogue, backlog));
+		leave_backlog(rdmux_container_of(node, struct rdmux_session, backlog));
 }
 
 int rdmux_connection_connect(struct rdmux_connection *connection, const struct in6_addr *host,
@@ -515,7 +513,7 @@ int rdmux_connection_connect(struct rdmux_connection *connection, const struct i
 {
 	if (length > RDMUX_CONNECTION_DATA_MAX)
 		return -EMSGSIZE;
-	if (connection->dialogue)
+	if (connection->session)
 		return -EINVAL;
 
 	int error = open_gsi();
@@ -523,87 +521,87 @@ int rdmux_connection_connect(struct rdmux_connection *connection, const struct i
 		return error;
 
 	/* Counting from the generation keeps clear of the slot's earlier holders. */
-	struct rdmux_dialogue *dialogue = create(true, gsi_generation + ++begun);
-	if (!dialogue)
+	struct rdmux_session *session = create(true, gsi_generation + ++begun);
+	if (!session)
 		return -ENOMEM;
-	write_letter(dialogue, RDMUX_STEP_REQUEST, data, length)->request.tag =
-		rdmux_dialogue_name(space, port);
-	dialogue->connection = connection;
-	dialogue->resolver.done = resolved;
-	dialogue->host = *host;
-	if (look_up(dialogue)) {
-		free(dialogue);
+	prepare_send(session, RDMUX_STEP_REQUEST, data, length)->request.tag =
+		rdmux_service_id(space, port);
+	session->connection = connection;
+	session->resolver.done = resolved;
+	session->host = *host;
+	if (look_up(session)) {
+		free(session);
 		return -ENOMEM;
 	}
-	connection->dialogue = dialogue;
+	connection->session = session;
 	return 0;
 }
 
-static int say(struct rdmux_connection *connection, enum rdmux_step step, const void *data,
-	       size_t length)
+static int send_step(struct rdmux_connection *connection, enum rdmux_step step, const void *data,
+		     size_t length)
 {
-	struct rdmux_dialogue *dialogue = connection->dialogue;
+	struct rdmux_session *session = connection->session;
 
 	if (length > RDMUX_CONNECTION_DATA_MAX)
 		return -EMSGSIZE;
-	if (!dialogue || dialogue->state == ENDED || is_inherited(dialogue))
+	if (!session || session->state == ENDED || is_inherited(session))
 		return -ENOTCONN;
-	if (after_sending[dialogue->state][step] == OUT_OF_TURN)
+	if (after_sending[session->state][step] == OUT_OF_TURN)
 		return -EINVAL;
-	dialogue->state = after_sending[dialogue->state][step];
-	leave_backlog(dialogue);
-	/* Otherwise the peer cannot have heard of the dialogue, or will hear no more. */
-	if (dialogue->listed && !dialogue->resting && !dialogue->over)
-		post(dialogue, write_letter(dialogue, step, data, length));
+	session->state = after_sending[session->state][step];
+	leave_backlog(session);
+	/* Otherwise the peer cannot have heard of the session, or will hear no more. */
+	if (session->listed && !session->backing_off && !session->over)
+		post(session, prepare_send(session, step, data, length));
 	return 0;
 }
 
 int rdmux_connection_accept(struct rdmux_connection *connection, const void *data, size_t length)
 {
-	return say(connection, RDMUX_STEP_ACCEPT, data, length);
+	return send_step(connection, RDMUX_STEP_ACCEPT, data, length);
 }
 
 int rdmux_connection_reject(struct rdmux_connection *connection, const void *data, size_t length)
 {
-	return say(connection, RDMUX_STEP_REJECT, data, length);
+	return send_step(connection, RDMUX_STEP_REJECT, data, length);
 }
 
 int rdmux_connection_establish(struct rdmux_connection *connection, const void *data, size_t length)
 {
-	return say(connection, RDMUX_STEP_ESTABLISH, data, length);
+	return send_step(connection, RDMUX_STEP_ESTABLISH, data, length);
 }
 
 int rdmux_connection_disconnect(struct rdmux_connection *connection, const void *data,
 				size_t length)
 {
-	return say(connection, RDMUX_STEP_DISCONNECT, data, length);
+	return send_step(connection, RDMUX_STEP_DISCONNECT, data, length);
 }
 
 void rdmux_connection_claim(struct rdmux_connection *connection)
 {
-	if (connection->dialogue)
-		leave_backlog(connection->dialogue);
+	if (connection->session)
+		leave_backlog(connection->session);
 }
 
 void rdmux_connection_close(struct rdmux_connection *connection)
 {
-	struct rdmux_dialogue *dialogue = connection->dialogue;
+	struct rdmux_session *session = connection->session;
 
-	if (!dialogue)
+	if (!session)
 		return;
-	if (say(connection, RDMUX_STEP_ABANDON, NULL, 0))
-		say(connection, RDMUX_STEP_DISCONNECT, NULL, 0);
-	leave_backlog(dialogue);
-	dialogue->state = ENDED;
-	dialogue->connection = NULL;
-	connection->dialogue = NULL;
-	if (!dialogue->listed || is_inherited(dialogue) || rdmux_channel_idle(&dialogue->channel)) {
-		destroy(dialogue);
+	if (send_step(connection, RDMUX_STEP_ABANDON, NULL, 0))
+		send_step(connection, RDMUX_STEP_DISCONNECT, NULL, 0);
+	leave_backlog(session);
+	session->state = ENDED;
+	session->connection = NULL;
+	connection->session = NULL;
+	if (!session->listed || is_inherited(session) || rdmux_channel_idle(&session->channel)) {
+		destroy(session);
 		return;
 	}
-	rdmux_list_append(&lingering, &dialogue->lingering);
+	rdmux_list_append(&lingering, &session->lingering);
 	if (++lingering_count > LINGERING_MAX)
-		destroy(rdmux_container_of(lingering.next, struct rdmux_dialogue, lingering));
+		destroy(rdmux_container_of(lingering.next, struct rdmux_session, lingering));
 }
 
 const char *rdmux_connection_event_text(enum rdmux_connection_event event)

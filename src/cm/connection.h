@@ -61,7 +61,7 @@ struct rdmux_connection {
 	struct rdmux_address peer;
 
 	/* The engine's own. NULL, as in a zeroed structure, unless it is open. */
-	struct rdmux_dialogue *dialogue;
+	struct rdmux_session *session;
 };
 
 struct rdmux_listener {

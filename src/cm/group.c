@@ -18,7 +18,7 @@
 #define MEMBER_DIGITS 6
 #define ENTRY_SIZE (GROUP_DIGITS + MEMBER_DIGITS + 1)
 
-/* Nobody knocks for a member that dies, so the roster is read again this often. */
+/* Nobody notifies us of a member that dies, so the roster is read again this often. */
 #define ROSTER_LIFE RDMUX_SECOND
 
 /* The group and the member in hexadecimal, so that entries sort as text. */
@@ -57,8 +57,8 @@ static int open_socket(struct rdmux_watch *watch, const char *name,
 	return rdmux_watch_open(watch, rdmux_local_listen(name), 0);
 }
 
-/* A follower whose queue of knocks is full has been told already. */
-static void knock(const char *name)
+/* A follower whose queue of connections is full has been told already. */
+static void notify(const char *name)
 {
 	pid_t pid;
 
@@ -75,7 +75,7 @@ int rdmux_group_join(struct rdmux_membership *membership, const struct in6_addr 
 	int error = open_socket(&membership->watch, name, rdmux_watch_close);
 	if (error)
 		return error;
-	error = rdmux_local_list(FOLLOWER_PREFIX, knock);
+	error = rdmux_local_list(FOLLOWER_PREFIX, notify);
 	if (error)
 		rdmux_watch_close(&membership->watch);
 	return error;
@@ -85,7 +85,7 @@ void rdmux_group_leave(struct rdmux_membership *membership)
 {
 	if (membership->watch.fd >= 0) {
 		rdmux_watch_close(&membership->watch);
-		rdmux_local_list(FOLLOWER_PREFIX, knock);
+		rdmux_local_list(FOLLOWER_PREFIX, notify);
 	}
 }
 
@@ -134,7 +134,7 @@ static int compare(const void *a, const void *b)
 	return memcmp(a, b, ENTRY_SIZE);
 }
 
-static bool was_knocked_at(void)
+static bool was_notified(void)
 {
 	return poll(&(struct pollfd){ .fd = follower.fd, .events = POLLIN }, 1, 0) > 0;
 }
@@ -144,7 +144,7 @@ static void refresh(void)
 	uint64_t now = rdmux_now();
 	pid_t pid;
 
-	if (follower.fd >= 0 && now < roster.expiry && !was_knocked_at())
+	if (follower.fd >= 0 && now < roster.expiry && !was_notified())
 		return;
 	for (int fd; (fd = rdmux_local_accept(follower.fd, &pid)) >= 0;)
 		rdmux_descriptor_close(fd);

@@ -2,8 +2,8 @@
  * group.h: which endpoints of this host belong to a multicast group.
  *
  * A membership is a local socket named for the group and the member, so it goes with its process.
- * A process that sends keeps a roster of those names. It has a socket too, at which whoever joins
- * or leaves knocks: a send that starts after a join has returned finds the new member.
+ * A process that sends keeps a roster of those names. It has a socket too, to which whoever joins
+ * or leaves connects: a send that starts after a join has returned finds the new member.
  *
  * Ownership: the caller owns a membership. One inherited through fork is void, and can be left.
  * Threading: hold the engine lock to join, leave and follow. The roster has a lock of its own, the

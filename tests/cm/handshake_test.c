@@ -1,6 +1,6 @@
 /* The engine's handshake, which rdma_cm and libfabric share, and what a bad peer can do to it. */
-#include "cm/dialogue.h"
 #include "cm/fixture.h"
+#include "cm/protocol.h"
 #include "init/start.h"
 #include "runtime/engine.h"
 
@@ -229,8 +229,8 @@ static void nonsense_from_a_peer_is_bounded_and_harmless(void **state)
 			.iov = &iovs[i],
 			.iov_count = 1,
 			.length = iovs[i].iov_len,
-			.tag = rdmux_dialogue_name(random_below(2) ? SPACE : RDMUX_SPACE_CM_TCP,
-						   SERVICE),
+			.tag = rdmux_service_id(random_below(2) ? SPACE : RDMUX_SPACE_CM_TCP,
+						SERVICE),
 			.data = random_below(16),
 		};
 		rdmux_channel_post(&channel, &requests[i]);

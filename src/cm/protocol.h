@@ -1,6 +1,6 @@
-/* dialogue.h: the steps of one connection, as connection.c puts them on the wire. */
-#ifndef RDMUX_CM_DIALOGUE_H
-#define RDMUX_CM_DIALOGUE_H
+/* protocol.h: the steps of one connection, as connection.c puts them on the wire. */
+#ifndef RDMUX_CM_PROTOCOL_H
+#define RDMUX_CM_PROTOCOL_H
 
 #include "cm/connection.h"
 #include "core/channel.h"
@@ -10,7 +10,7 @@
 /*
  * On the wire, a step is a send to RDMUX_ENDPOINT_CONNECTIONS. Its marks are the step, with
  * RDMUX_STEP_FROM_ACTIVE if that side sent it; its data is the number that the active side gave the
- * dialogue; the tag of a request is the name.
+ * session; the tag of a request is the service ID of the name.
  */
 enum rdmux_step {
 	RDMUX_STEP_REQUEST,
@@ -28,7 +28,7 @@ enum rdmux_step {
 #define RDMUX_REFUSAL_NO_LISTENER RDMUX_REASON_UNSUPPORTED
 #define RDMUX_REFUSAL_BACKLOG_FULL RDMUX_REASON_NO_RECEIVE
 
-static inline uint64_t rdmux_dialogue_name(uint32_t space, uint16_t port)
+static inline uint64_t rdmux_service_id(uint32_t space, uint16_t port)
 {
 	return (uint64_t)space << 16 | port;
 }
