@@ -1,5 +1,5 @@
 target_sources(rdmux_core PRIVATE
-	bequest.c
 	connection.c
+	fork_warning.c
 	group.c
 )

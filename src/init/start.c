@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
-#include "cm/bequest.h"
+#include "cm/fork_warning.h"
 #include "core/activity.h"
 #include "core/endpoint.h"
 #include "core/link.h"
@@ -113,7 +113,7 @@ static void check_descriptors(void)
 
 const struct rdmux_upcalls rdmux_upcalls = {
 	.check_descriptors = check_descriptors,
-	.waiting_in_vain = rdmux_bequest_in_vain,
+	.waiting_in_vain = rdmux_fork_warning_at_wait,
 	.peers_use = rdmux_links_in_use,
 };
 
@@ -123,7 +123,7 @@ static void before_fork(void)
 
 	check_descriptors();
 	lock_all();
-	rdmux_bequest_before_fork();
+	rdmux_fork_warning_prepare();
 	rdmux_stream_note_fork();
 	rdmux_share_fork_prepare();
 	rdmux_tasks_freeze();
@@ -240,7 +240,7 @@ static __attribute__((destructor)) void at_exit(void)
 	bool locked = rdmux_engine_lock_by(deadline);
 
 	if (locked && atomic_load(&started) && !descriptors_are_lost()) {
-		rdmux_bequest_at_exit();
+		rdmux_fork_warning_at_exit();
 		while (!rdmux_links_flush() && rdmux_now() < deadline)
 			rdmux_back_off(round++);
 		rdmux_lingering_finish(deadline);

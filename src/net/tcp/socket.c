@@ -93,7 +93,7 @@ void rdmux_socket_persevere(int fd)
 	set_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, INT_MAX);
 }
 
-void rdmux_socket_bequeath(int fd)
+void rdmux_socket_orphan(int fd)
 {
 	set_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, RETRY_LIMIT_MOST_MS);
 }

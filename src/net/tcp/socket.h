@@ -44,7 +44,7 @@ uint64_t rdmux_socket_silence(int fd, struct rdmux_silence *silence);
 /* From now on the kernel retries for ever, and leaves the decision to the caller. */
 void rdmux_socket_persevere(int fd);
 /* Before a close: lets the kernel go on sending what is left for as long as it usually would. */
-void rdmux_socket_bequeath(int fd);
+void rdmux_socket_orphan(int fd);
 
 /* Nanoseconds since bytes last arrived. */
 uint64_t rdmux_socket_since_input(int fd);

@@ -141,7 +141,7 @@ void rdmux_lingering_finish(uint64_t deadline)
 			if (is_over(lingering_of(node))) {
 				end(lingering_of(node));
 			} else if (late) {
-				rdmux_socket_bequeath(lingering_of(node)->fd);
+				rdmux_socket_orphan(lingering_of(node)->fd);
 				end(lingering_of(node));
 			}
 		}

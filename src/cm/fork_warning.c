@@ -1,4 +1,4 @@
-#include "cm/bequest.h"
+#include "cm/fork_warning.h"
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,7 +28,7 @@ static _Unwind_Reason_Code find_daemon(struct _Unwind_Context *frame, void *foun
 }
 
 /* After daemon() the parent runs no code of ours, and the child may have no stderr. */
-void rdmux_bequest_before_fork(void)
+void rdmux_fork_warning_prepare(void)
 {
 	const struct rdmux_listener *listener = rdmux_listener_oldest();
 	bool by_daemon = false;
@@ -42,7 +42,7 @@ void rdmux_bequest_before_fork(void)
 		explain("the program calls daemon()");
 }
 
-void rdmux_bequest_at_exit(void)
+void rdmux_fork_warning_at_exit(void)
 {
 	siginfo_t ended = { 0 };
 
@@ -51,7 +51,7 @@ void rdmux_bequest_at_exit(void)
 		explain("the process exits and leaves a child");
 }
 
-void rdmux_bequest_in_vain(void)
+void rdmux_fork_warning_at_wait(void)
 {
 	if (forked_at)
 		explain("a child of fork waits for events");
