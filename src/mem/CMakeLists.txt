@@ -5,17 +5,17 @@ target_sources(rdmux_core PRIVATE
 	probe.c
 	reach.c
 	region.c
+	remap/extents.c
 	remap/file.c
 	remap/fork.c
 	remap/guard.c
 	remap/hazards.c
 	remap/move.c
 	remap/pause.c
-	remap/payoff.c
-	remap/pieces.c
 	remap/share.c
 	remap/stack.c
 	remap/survey.c
+	remap/throttle.c
 	remap/undo.c
 	table.c
 )

@@ -8,9 +8,9 @@
 #include <sys/uio.h>
 
 #include "engine/share_fixture.h"
+#include "mem/remap/extents.h"
 #include "mem/remap/hazards.h"
-#include "mem/remap/payoff.h"
-#include "mem/remap/pieces.h"
+#include "mem/remap/throttle.h"
 #include "util/clock.h"
 
 static void wrong_ranges_are_refused_with_the_cause(void **state)
@@ -70,12 +70,12 @@ static void file_size_limit_is_an_error_that_changes_nothing(void **state)
 
 static void buffers_leave_half_of_the_budget_to_windows(void **state)
 {
-	static struct rdmux_share *shares[RDMUX_EXTENTS_MAX];
-	size_t length = 2 * RDMUX_EXTENTS_MAX * PAGE;
+	static struct rdmux_share *shares[RDMUX_SHARED_RANGES_MAX];
+	size_t length = 2 * RDMUX_SHARED_RANGES_MAX * PAGE;
 	uint8_t *start = map_at(NULL, length);
 
-	for (size_t i = 0; i < RDMUX_EXTENTS_MAX; i++) {
-		if (i == RDMUX_EXTENTS_MAX / 2)
+	for (size_t i = 0; i < RDMUX_SHARED_RANGES_MAX; i++) {
+		if (i == RDMUX_SHARED_RANGES_MAX / 2)
 			assert_refused(RDMUX_SHARE_VOUCHED_BUFFER, start + PAGE, PAGE, -ENOSPC,
 				       "too many");
 		shares[i] = share_always(start + 2 * i * PAGE, PAGE);
@@ -83,20 +83,20 @@ static void buffers_leave_half_of_the_budget_to_windows(void **state)
 	assert_refused(RDMUX_SHARE_WINDOW, start + PAGE, PAGE, -ENOSPC, "too many");
 	/* Pages that are shared already cost nothing. */
 	rdmux_share_release(share_as(RDMUX_SHARE_WINDOW, start, PAGE));
-	for (size_t i = RDMUX_EXTENTS_MAX; i-- > 0;)
+	for (size_t i = RDMUX_SHARED_RANGES_MAX; i-- > 0;)
 		rdmux_share_release(shares[i]);
 	rdmux_share_release(share_as(RDMUX_SHARE_WINDOW, start + PAGE, PAGE));
 	munmap(start, length);
 }
 
 /* Returns how many of a loop's registrations were shared. */
-static unsigned simulate_loop(struct rdmux_payoff *payoff, uint64_t *now, uint64_t lifetime)
+static unsigned simulate_loop(struct rdmux_throttle *throttle, uint64_t *now, uint64_t lifetime)
 {
 	unsigned shared = 0;
 
 	for (unsigned i = 0; i < 1000; i++, *now += lifetime) {
-		if (rdmux_payoff_expected(payoff, MIB, *now)) {
-			rdmux_payoff_record(payoff, MIB, *now, *now + lifetime);
+		if (rdmux_throttle_allows(throttle, MIB, *now)) {
+			rdmux_throttle_record(throttle, MIB, *now, *now + lifetime);
 			shared++;
 		}
 	}
@@ -105,14 +105,14 @@ static unsigned simulate_loop(struct rdmux_payoff *payoff, uint64_t *now, uint64
 
 static void short_registrations_stop_sharing_for_their_size_and_for_a_while(void **state)
 {
-	struct rdmux_payoff payoff = { 0 };
+	struct rdmux_throttle throttle = { 0 };
 	uint64_t now = RDMUX_SECOND;
 
-	assert_in_range(simulate_loop(&payoff, &now, 200 * RDMUX_MICROSECOND), 4, 10);
-	assert_false(rdmux_payoff_expected(&payoff, MIB, now - 100 * RDMUX_MILLISECOND));
-	assert_true(rdmux_payoff_expected(&payoff, 16 * MIB, now));
+	assert_in_range(simulate_loop(&throttle, &now, 200 * RDMUX_MICROSECOND), 4, 10);
+	assert_false(rdmux_throttle_allows(&throttle, MIB, now - 100 * RDMUX_MILLISECOND));
+	assert_true(rdmux_throttle_allows(&throttle, 16 * MIB, now));
 	now += RDMUX_SECOND;
-	assert_int_equal(simulate_loop(&payoff, &now, 100 * RDMUX_MILLISECOND), 1000);
+	assert_int_equal(simulate_loop(&throttle, &now, 100 * RDMUX_MILLISECOND), 1000);
 }
 
 static void loop_of_registrations_settles_on_not_sharing(void **state)

@@ -137,7 +137,7 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
  * by now. A private mapping of the file takes their place in one step, which loses no store, and
  * which fork then copies with the rest. Its hold keeps their offsets from being used again.
  */
-static bool detach(const struct fork_step *step, struct rdmux_piece *piece,
+static bool detach(const struct fork_step *step, struct rdmux_extent *extent,
 		   const struct rdmux_mapping *mapping)
 {
 	struct rdmux_span span = rdmux_span_of(mapping);
@@ -152,45 +152,46 @@ static bool detach(const struct fork_step *step, struct rdmux_piece *piece,
 	rdmux_system_close(hold);
 	if (!detached)
 		return false;
-	rdmux_move_advise(span, mapping->protection, piece->advice);
+	rdmux_move_advise(span, mapping->protection, extent->advice);
 	if (locked)
 		rdmux_move_lock(span);
-	piece->lent = true;
-	piece->detached = true;
+	extent->lent = true;
+	extent->detached = true;
 	return true;
 }
 
-static bool may_detach(const struct fork_step *step, const struct rdmux_piece *piece)
+static bool may_detach(const struct fork_step *step, const struct rdmux_extent *extent)
 {
-	if (piece->references || step->hazards.pinned || piece->advice & RDMUX_ADVICE_WIPE_ON_FORK)
+	if (extent->references || step->hazards.pinned ||
+	    extent->advice & RDMUX_ADVICE_WIPE_ON_FORK)
 		return false;
-	return piece->detached || !piece->lent ||
-	       !rdmux_page_file_is_held(step->state->file.descriptor, piece->span.file_offset,
-					piece->span.length);
+	return extent->detached || !extent->lent ||
+	       !rdmux_page_file_is_held(step->state->file.descriptor, extent->span.file_offset,
+					extent->span.length);
 }
 
-/* Deals with each piece that @mapping shows to the program, and not to the engine or a peer. */
+/* Deals with each extent that @mapping shows to the program, and not to the engine or a peer. */
 static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapping *mapping)
 {
-	struct rdmux_pieces *pieces = &step->state->pieces;
+	struct rdmux_extents *extents = &step->state->extents;
 	uintptr_t shift = mapping->start - mapping->file_offset, position = mapping->start;
 	int err = 0;
 
-	for (size_t i = rdmux_pieces_find(pieces, mapping->file_offset);
-	     !err && i < pieces->count && position < mapping->end; i++) {
-		struct rdmux_piece *piece = &pieces->at[i];
+	for (size_t i = rdmux_extents_find(extents, mapping->file_offset);
+	     !err && i < extents->count && position < mapping->end; i++) {
+		struct rdmux_extent *extent = &extents->at[i];
 
-		if (!rdmux_piece_is_in_place(piece, mapping))
+		if (!rdmux_extent_is_in_place(extent, mapping))
 			break;
 
 		struct rdmux_mapping part = rdmux_mapping_part(
-			mapping, position, shift + rdmux_pieces_reach(pieces, i));
+			mapping, position, shift + rdmux_extents_reach(extents, i));
 
 		position = part.end;
-		if (piece->advice & RDMUX_ADVICE_DONT_FORK ||
-		    (may_detach(step, piece) && detach(step, piece, &part)))
+		if (extent->advice & RDMUX_ADVICE_DONT_FORK ||
+		    (may_detach(step, extent) && detach(step, extent, &part)))
 			continue;
-		err = add_copy(step, &part, piece->advice);
+		err = add_copy(step, &part, extent->advice);
 	}
 	return err;
 }
@@ -276,8 +277,8 @@ static void run_aside(int (*work)(void *state), const char *consequence)
 {
 	struct rdmux_share_state *state = rdmux_share_state();
 	int saved_errno = errno;
-	int err = state && state->pieces.count ? rdmux_stack_call_aside(&state->stack, work, state)
-					       : 0;
+	int err = state && state->extents.count ? rdmux_stack_call_aside(&state->stack, work, state)
+						: 0;
 
 	if (err)
 		rdmux_complain("fork: %s: %s", consequence, strerror(-err));

@@ -69,14 +69,14 @@ static int copy_and_replace(struct rdmux_move move, int pagemap, bool *parked, c
 	return err;
 }
 
-static int move_in_steps(struct rdmux_move move, int pagemap, struct rdmux_piece *piece,
+static int move_in_steps(struct rdmux_move move, int pagemap, struct rdmux_extent *extent,
 			 const char **why)
 {
 	bool parked = move.parked;
 	int err = 0;
 
-	while (!err && piece->span.length < move.span.length) {
-		struct rdmux_move step = step_of(move, piece->span.length);
+	while (!err && extent->span.length < move.span.length) {
+		struct rdmux_move step = step_of(move, extent->span.length);
 
 		*why = "a peer is stopped in the middle of a transfer";
 		if (!rdmux_pause_begin()) {
@@ -87,22 +87,22 @@ static int move_in_steps(struct rdmux_move move, int pagemap, struct rdmux_piece
 		rdmux_pause_end();
 		if (parked)
 			rdmux_system_advise(step.parked, step.span.length, MADV_DONTNEED);
-		piece->span.length += err ? 0 : step.span.length;
+		extent->span.length += err ? 0 : step.span.length;
 	}
 
-	size_t kept = parked ? piece->span.length : 0;
+	size_t kept = parked ? extent->span.length : 0;
 
 	if (move.parked)
 		rdmux_system_unmap(move.parked + kept, move.span.length - kept);
-	piece->parked = kept ? move.parked : 0;
-	piece->advice = kept ? (uint8_t)rdmux_mappings_advice(move.parked) : 0;
+	extent->parked = kept ? move.parked : 0;
+	extent->advice = kept ? (uint8_t)rdmux_mappings_advice(move.parked) : 0;
 	return err;
 }
 
-static int move_unlocked(struct rdmux_move move, struct rdmux_piece *piece, const char **why)
+static int move_unlocked(struct rdmux_move move, struct rdmux_extent *extent, const char **why)
 {
 	if (!move.anonymous)
-		return move_in_steps(move, -1, piece, why);
+		return move_in_steps(move, -1, extent, why);
 
 	/* A process that has changed its user may not open this. */
 	int pagemap = rdmux_system_open("/proc/thread-self/pagemap", O_RDONLY);
@@ -116,7 +116,7 @@ static int move_unlocked(struct rdmux_move move, struct rdmux_piece *piece, cons
 	if (!rdmux_stack_holds_thread_data(move.span))
 		move.parked = (uintptr_t)rdmux_sparse_map(move.span.length, PROT_READ, -1, 0);
 
-	int err = move_in_steps(move, pagemap, piece, why);
+	int err = move_in_steps(move, pagemap, extent, why);
 
 	rdmux_system_close(pagemap);
 	return err;
@@ -141,13 +141,13 @@ void rdmux_move_finish(struct rdmux_span span, int protection, unsigned advice)
 	rdmux_system_advise(span.start, rdmux_system_page_size(), MADV_RANDOM);
 }
 
-int rdmux_move_in(struct rdmux_move move, struct rdmux_piece *piece, const char **why)
+int rdmux_move_in(struct rdmux_move move, struct rdmux_extent *extent, const char **why)
 {
 	bool was_locked = rdmux_move_is_locked(move.span);
 	bool we_lock = move.lock && !was_locked && !rdmux_move_lock(move.span);
 
-	piece->span.length = 0;
-	piece->locked_by_us = we_lock;
+	extent->span.length = 0;
+	extent->locked_by_us = we_lock;
 	if (move.lock && !was_locked && !we_lock && !move.insist) {
 		*why = "the allocator is not glibc's, and the range cannot be locked against "
 		       "its purges; raise RLIMIT_MEMLOCK (ulimit -l)";
@@ -157,12 +157,12 @@ int rdmux_move_in(struct rdmux_move move, struct rdmux_piece *piece, const char 
 	if (was_locked || we_lock)
 		syscall(SYS_munlock, move.span.start, move.span.length);
 
-	int err = move_unlocked(move, piece, why);
+	int err = move_unlocked(move, extent, why);
 
-	if (piece->span.length)
-		rdmux_move_finish(piece->span, move.protection, piece->advice);
+	if (extent->span.length)
+		rdmux_move_finish(extent->span, move.protection, extent->advice);
 	if (was_locked || we_lock)
-		rdmux_move_lock(was_locked ? move.span : piece->span);
+		rdmux_move_lock(was_locked ? move.span : extent->span);
 	return err;
 }
 

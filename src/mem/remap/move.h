@@ -8,7 +8,7 @@
 #ifndef RDMUX_MEM_REMAP_MOVE_H
 #define RDMUX_MEM_REMAP_MOVE_H
 
-#include "mem/remap/pieces.h"
+#include "mem/remap/extents.h"
 
 struct rdmux_move {
 	int file;
@@ -23,10 +23,10 @@ struct rdmux_move {
 };
 
 /*
- * Sets the length of @piece, and what it knows of the original mapping. After a failure, which sets
- * *why, that is as much of the span's start as did move. Both must be on the side stack.
+ * Sets the length of @extent, and what it knows of the original mapping. After a failure, which
+ * sets *why, that is as much of the span's start as did move. Both must be on the side stack.
  */
-int rdmux_move_in(struct rdmux_move move, struct rdmux_piece *piece, const char **why);
+int rdmux_move_in(struct rdmux_move move, struct rdmux_extent *extent, const char **why);
 
 /* Refills the parked mapping, or fresh memory, and puts it in place. Either is used up. */
 int rdmux_move_out(struct rdmux_move move);

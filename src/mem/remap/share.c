@@ -17,14 +17,14 @@
 /* The mappings that aliases of more than one run may cost. */
 #define ALIAS_RUNS_MAX 4096
 
-/* While pieces wait, a timer frees those that the program has unmapped since. */
+/* While extents wait, a timer frees those that the program has unmapped since. */
 #define FIRST_LOOK (10 * RDMUX_MILLISECOND)
 #define SLOWEST_LOOK (2 * RDMUX_SECOND)
 
 struct record {
 	struct rdmux_share share;
 	struct rdmux_list node; /* on no list if it was inherited through fork */
-	bool owns_alias;        /* and not its piece */
+	bool owns_alias;        /* and not its extent */
 	uint64_t moved;         /* bytes whose move it has to repay */
 	uint64_t began;
 	struct rdmux_share_run runs[];
@@ -85,7 +85,7 @@ static int sweep_aside(void *free_only)
 
 static void sweep_if_due(bool free_only)
 {
-	if (state->pieces_waiting && rdmux_now() >= state->next_sweep)
+	if (state->extents_waiting && rdmux_now() >= state->next_sweep)
 		rdmux_stack_call_aside(&state->stack, sweep_aside, &free_only);
 }
 
@@ -96,7 +96,7 @@ static void look(struct rdmux_timer *timer)
 
 	if (!pthread_mutex_trylock(&lock)) {
 		sweep_if_due(true);
-		waiting = state->pieces_waiting;
+		waiting = state->extents_waiting;
 		pthread_mutex_unlock(&lock);
 	}
 	look_interval = RDMUX_MIN(2 * look_interval, SLOWEST_LOOK);
@@ -140,12 +140,12 @@ static void record_destroy(struct record *record)
 		state->alias_runs -= share->run_count;
 	}
 	for (size_t i = 0; i < share->run_count; i++)
-		rdmux_pieces_unreference(&state->pieces, record->runs[i].file_offset,
-					 record->runs[i].length, share->lent);
+		rdmux_extents_unreference(&state->extents, record->runs[i].file_offset,
+					  record->runs[i].length, share->lent);
 	rdmux_stack_call_aside(&state->stack, undo_aside, share);
 	free(record);
 	sweep_if_due(false);
-	if (state->pieces_waiting)
+	if (state->extents_waiting)
 		look_soon();
 }
 
@@ -157,7 +157,7 @@ static void add_run(struct acquisition *job, struct rdmux_span span)
 	bool extends =
 		share->run_count && next[-1].file_offset + next[-1].length == span.file_offset;
 
-	rdmux_pieces_reference(&state->pieces, span.file_offset, span.length, extends);
+	rdmux_extents_reference(&state->extents, span.file_offset, span.length, extends);
 	if (extends) {
 		next[-1].length += span.length;
 		return;
@@ -167,27 +167,27 @@ static void add_run(struct acquisition *job, struct rdmux_span span)
 	share->run_count++;
 }
 
-static int find_slot(struct acquisition *job, struct rdmux_piece *piece)
+static int find_slot(struct acquisition *job, struct rdmux_extent *extent)
 {
-	int err = rdmux_pieces_place(&state->pieces, piece, rdmux_page_file_limit());
+	int err = rdmux_extents_place(&state->extents, extent, rdmux_page_file_limit());
 
 	job->request.why = "the page file is full, or would exceed RLIMIT_FSIZE (ulimit -f)";
-	if (err || (err = rdmux_page_file_grow(&state->file, piece->slot_end)))
+	if (err || (err = rdmux_page_file_grow(&state->file, extent->slot_end)))
 		return err;
 	job->request.why = NO_MEMORY;
-	piece->alias = rdmux_page_file_alias(state->file.descriptor, piece->span);
-	return piece->alias ? 0 : -ENOMEM;
+	extent->alias = rdmux_page_file_alias(state->file.descriptor, extent->span);
+	return extent->alias ? 0 : -ENOMEM;
 }
 
-/* Moves @span, a part of the uncut private @mapping, into a new piece. */
-static int add_piece(struct acquisition *job, const struct rdmux_mapping *mapping,
-		     struct rdmux_span span)
+/* Moves @span, a part of the uncut private @mapping, into a new extent. */
+static int add_extent(struct acquisition *job, const struct rdmux_mapping *mapping,
+		      struct rdmux_span span)
 {
 	const struct rdmux_hazards *hazards = &job->request.hazards;
-	struct rdmux_piece piece = { .span = span,
-				     .vouched = job->request.policy != RDMUX_SHARE_WINDOW };
+	struct rdmux_extent extent = { .span = span,
+				       .vouched = job->request.policy != RDMUX_SHARE_WINDOW };
 	const char *why = NULL; /* not the request's, which may be in the pages that move */
-	int err = find_slot(job, &piece);
+	int err = find_slot(job, &extent);
 
 	if (err)
 		return err;
@@ -196,7 +196,7 @@ static int add_piece(struct acquisition *job, const struct rdmux_mapping *mappin
 
 	struct rdmux_move move = {
 		.file = state->file.descriptor,
-		.span = piece.span,
+		.span = extent.span,
 		.protection = mapping->protection,
 		.anonymous = !mapping->inode,
 		.threads = hazards->threads,
@@ -205,17 +205,18 @@ static int add_piece(struct acquisition *job, const struct rdmux_mapping *mappin
 		.insist = job->request.policy != RDMUX_SHARE_VOUCHED_BUFFER,
 	};
 
-	err = rdmux_move_in(move, &piece, &why);
+	err = rdmux_move_in(move, &extent, &why);
 	if (err) {
-		struct rdmux_span rest = rdmux_span_part(move.span, piece.span.length, span.length);
+		struct rdmux_span rest =
+			rdmux_span_part(move.span, extent.span.length, span.length);
 
-		rdmux_system_unmap(piece.alias + piece.span.length, rest.length);
+		rdmux_system_unmap(extent.alias + extent.span.length, rest.length);
 		rdmux_page_file_discard(move.file, rest.file_offset, rest.length);
 		job->request.why = why;
 	}
-	if (piece.span.length) {
-		rdmux_pieces_insert(&state->pieces, &piece);
-		add_run(job, piece.span);
+	if (extent.span.length) {
+		rdmux_extents_insert(&state->extents, &extent);
+		add_run(job, extent.span);
 	}
 	return err;
 }
@@ -233,9 +234,9 @@ static int add_mapping(struct acquisition *job, struct rdmux_mappings *walk)
 	struct rdmux_span span = rdmux_span_of(&part);
 
 	if (!mapping.shared)
-		return add_piece(job, &mapping, span);
+		return add_extent(job, &mapping, span);
 	if (!rdmux_page_file_backs(&state->file, &mapping) ||
-	    !rdmux_pieces_cover(&state->pieces, span.file_offset, span.length))
+	    !rdmux_extents_cover(&state->extents, span.file_offset, span.length))
 		return -EFAULT;
 	add_run(job, span);
 	return 0;
@@ -246,12 +247,12 @@ static void find_alias(struct record *record)
 {
 	struct rdmux_share *share = &record->share;
 	uint64_t first = record->runs[0].file_offset;
-	const struct rdmux_piece *piece =
-		&state->pieces.at[rdmux_pieces_find(&state->pieces, first)];
+	const struct rdmux_extent *extent =
+		&state->extents.at[rdmux_extents_find(&state->extents, first)];
 
-	if (share->run_count == 1 && first + share->length <= piece->slot_end) {
+	if (share->run_count == 1 && first + share->length <= extent->slot_end) {
 		share->alias =
-			rdmux_system_pointer(piece->alias + (first - piece->span.file_offset));
+			rdmux_system_pointer(extent->alias + (first - extent->span.file_offset));
 		return;
 	}
 	if (state->alias_runs + share->run_count > ALIAS_RUNS_MAX)
@@ -307,7 +308,7 @@ static int acquire(struct acquisition *job)
 	if (err)
 		return err;
 	request->why = NO_MEMORY;
-	if (rdmux_pieces_reserve(&state->pieces, 2 * request->mapping_count))
+	if (rdmux_extents_reserve(&state->extents, 2 * request->mapping_count))
 		return -ENOMEM;
 
 	struct record *record =
@@ -354,7 +355,7 @@ void rdmux_share_release(struct rdmux_share *share)
 
 	rdmux_share_lock();
 	if (record->moved)
-		rdmux_payoff_record(&state->payoff, record->moved, record->began, rdmux_now());
+		rdmux_throttle_record(&state->throttle, record->moved, record->began, rdmux_now());
 	record_destroy(record);
 	rdmux_share_unlock();
 }
@@ -381,11 +382,11 @@ void rdmux_share_forget(void)
 		record->moved = 0;
 		rdmux_list_remove(node);
 	}
-	for (size_t i = 0; i < state->pieces.count; i++)
-		rdmux_piece_drop_parked(&state->pieces.at[i]);
-	state->pieces.count = 0;
-	state->pieces.extents = 0;
-	state->pieces_waiting = false;
+	for (size_t i = 0; i < state->extents.count; i++)
+		rdmux_extent_drop_parked(&state->extents.at[i]);
+	state->extents.count = 0;
+	state->extents.ranges = 0;
+	state->extents_waiting = false;
 	state->alias_runs = 0;
 	rdmux_page_file_close(&state->file);
 }

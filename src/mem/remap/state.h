@@ -8,10 +8,10 @@
 #ifndef RDMUX_MEM_REMAP_STATE_H
 #define RDMUX_MEM_REMAP_STATE_H
 
+#include "mem/remap/extents.h"
 #include "mem/remap/hazards.h"
-#include "mem/remap/payoff.h"
-#include "mem/remap/pieces.h"
 #include "mem/remap/stack.h"
+#include "mem/remap/throttle.h"
 #include "util/list.h"
 
 struct rdmux_share_state {
@@ -21,11 +21,11 @@ struct rdmux_share_state {
 	size_t alias_runs; /* of the records that own an alias */
 	bool allocator_is_glibc;
 	struct rdmux_fork_copy *fork_copies;
-	struct rdmux_payoff payoff;
-	struct rdmux_pieces pieces;
+	struct rdmux_throttle throttle;
+	struct rdmux_extents extents;
 
 	/* undo.c's. */
-	bool pieces_waiting;   /* some have no reference, but could not go yet */
+	bool extents_waiting;  /* some have no reference, but could not go yet */
 	unsigned held_answers; /* since the last sweep began */
 	size_t sweep_start;
 	uint64_t next_sweep;
@@ -51,11 +51,11 @@ struct rdmux_share_request {
 /* Decides whether a request can be met, and moves nothing. Returns 0 or -errno. */
 int rdmux_share_survey(const struct rdmux_share_state *state, struct rdmux_share_request *request);
 
-/* Moves back and frees a share's unreferenced pieces, if that is quickly seen to. */
+/* Moves back and frees a share's unreferenced extents, if that is quickly seen to. */
 void rdmux_share_undo(struct rdmux_share_state *state, const struct rdmux_share *share);
 
 /*
- * Goes through all of the process's mappings for the pieces that wait, and sets next_sweep so that
+ * Goes through all of the process's mappings for the extents that wait, and sets next_sweep so that
  * this takes a small part of the time. With @free_only, which allows the engine lock to be held,
  * it only frees those that are no longer mapped.
  */

@@ -26,7 +26,7 @@ static int survey_mapping(const struct rdmux_share_state *state,
 		if (!rdmux_page_file_backs(&state->file, &mapping))
 			return refuse(request, -ENOTSUP,
 				      "the range is a shared mapping of the program's own");
-		if (!rdmux_pieces_cover(&state->pieces, span.file_offset, span.length))
+		if (!rdmux_extents_cover(&state->extents, span.file_offset, span.length))
 			return refuse(request, -ENOTSUP,
 				      "the range was grown with mremap while registered");
 		return 0;
@@ -62,9 +62,10 @@ static int check_policy(const struct rdmux_share_state *state, struct rdmux_shar
 			      "the program has other threads, and userfaultfd is not available to "
 			      "guard their stores");
 	/* Buffers work without being shared, and leave half to windows, which may be mapped. */
-	if (state->pieces.extents + request->private_count > RDMUX_EXTENTS_MAX / (buffer ? 2 : 1))
+	if (state->extents.ranges + request->private_count >
+	    RDMUX_SHARED_RANGES_MAX / (buffer ? 2 : 1))
 		return refuse(request, -ENOSPC, "the process has too many shared ranges");
-	if (buffer && !rdmux_payoff_expected(&state->payoff, request->private_bytes, rdmux_now()))
+	if (buffer && !rdmux_throttle_allows(&state->throttle, request->private_bytes, rdmux_now()))
 		return refuse(request, -EBUSY,
 			      "registrations of this size have been too short-lived to repay it");
 	return 0;

@@ -1,8 +1,8 @@
 /*
  * undo.c: gives the program private pages again.
  *
- * The program may have unmapped, replaced or moved any part of a piece. So only addresses that
- * still show the piece's offsets of the page file are touched, and a piece that is not where it
+ * The program may have unmapped, replaced or moved any part of an extent. So only addresses that
+ * still show the extent's offsets of the page file are touched, and an extent that is not where it
  * was is freed only once a sweep has found it nowhere else.
  */
 #include "mem/remap/move.h"
@@ -22,27 +22,28 @@ struct undo {
 	uint64_t time_moving;
 };
 
-static bool may_be_held(struct rdmux_share_state *state, struct rdmux_piece *piece)
+static bool may_be_held(struct rdmux_share_state *state, struct rdmux_extent *extent)
 {
-	if (piece->lent && state->held_answers < MOST_HELD_ANSWERS) {
-		piece->lent = rdmux_page_file_is_held(state->file.descriptor,
-						      piece->span.file_offset, piece->span.length);
-		state->held_answers += piece->lent;
+	if (extent->lent && state->held_answers < MOST_HELD_ANSWERS) {
+		extent->lent = rdmux_page_file_is_held(
+			state->file.descriptor, extent->span.file_offset, extent->span.length);
+		state->held_answers += extent->lent;
 	}
-	return piece->lent;
+	return extent->lent;
 }
 
-/* Is the piece free to go, once the program has no mapping of it? */
+/* Is the extent free to go, once the program has no mapping of it? */
 static bool is_free(struct rdmux_share_state *state, size_t index)
 {
-	struct rdmux_pieces *pieces = &state->pieces;
+	struct rdmux_extents *extents = &state->extents;
 
-	return !pieces->at[index].references && !may_be_held(state, &pieces->at[index]) &&
-	       (pieces->extents < RDMUX_EXTENTS_MAX || !rdmux_pieces_is_inner(pieces, index));
+	return !extents->at[index].references && !may_be_held(state, &extents->at[index]) &&
+	       (extents->ranges < RDMUX_SHARED_RANGES_MAX ||
+		!rdmux_extents_is_inner(extents, index));
 }
 
 /* Nobody expects pages to move back, so no store and no system call may be at risk. */
-static bool may_move(struct undo *undo, const struct rdmux_piece *piece)
+static bool may_move(struct undo *undo, const struct rdmux_extent *extent)
 {
 	if (undo->free_only)
 		return false;
@@ -51,7 +52,7 @@ static bool may_move(struct undo *undo, const struct rdmux_piece *piece)
 	undo->assessed = true;
 	return !undo->hazards.pinned &&
 	       (!undo->hazards.threads ||
-		(piece->vouched && undo->hazards.guard == RDMUX_GUARD_FULL));
+		(extent->vouched && undo->hazards.guard == RDMUX_GUARD_FULL));
 }
 
 static bool is_programs(const struct rdmux_share_state *state, const struct rdmux_mapping *mapping)
@@ -59,18 +60,18 @@ static bool is_programs(const struct rdmux_share_state *state, const struct rdmu
 	return rdmux_page_file_backs(&state->file, mapping) && mapping->file_offset;
 }
 
-/* The part of @mapping that shows the piece's offsets to the program. Its length may be 0. */
-static struct rdmux_span part_with_piece(const struct rdmux_share_state *state, size_t index,
-					 const struct rdmux_mapping *mapping)
+/* The part of @mapping that shows the extent's offsets to the program. Its length may be 0. */
+static struct rdmux_span part_with_extent(const struct rdmux_share_state *state, size_t index,
+					  const struct rdmux_mapping *mapping)
 {
-	const struct rdmux_piece *piece = &state->pieces.at[index];
-	uint64_t first = RDMUX_MAX(mapping->file_offset, piece->span.file_offset);
+	const struct rdmux_extent *extent = &state->extents.at[index];
+	uint64_t first = RDMUX_MAX(mapping->file_offset, extent->span.file_offset);
 	uint64_t end = RDMUX_MIN(mapping->file_offset + (mapping->end - mapping->start),
-				 rdmux_pieces_reach(&state->pieces, index));
+				 rdmux_extents_reach(&state->extents, index));
 	uintptr_t shift = mapping->start - mapping->file_offset;
 
 	if (!is_programs(state, mapping) || first >= end ||
-	    shift == piece->alias - piece->span.file_offset)
+	    shift == extent->alias - extent->span.file_offset)
 		return (struct rdmux_span){ 0 };
 	return (struct rdmux_span){ shift + first, end - first, first };
 }
@@ -79,55 +80,55 @@ static struct rdmux_span part_with_piece(const struct rdmux_share_state *state, 
  * Takes the part of the parked mapping that came from @span, if there is one. What lies before it
  * is dropped: the program has unmapped or moved those pages.
  */
-static uintptr_t take_parked(struct rdmux_piece *piece, struct rdmux_span span)
+static uintptr_t take_parked(struct rdmux_extent *extent, struct rdmux_span span)
 {
-	size_t skip = span.file_offset - piece->span.file_offset;
+	size_t skip = span.file_offset - extent->span.file_offset;
 
-	if (!piece->parked || span.start != piece->span.start + skip || skip < piece->parked_used ||
-	    skip + span.length > piece->span.length)
+	if (!extent->parked || span.start != extent->span.start + skip ||
+	    skip < extent->parked_used || skip + span.length > extent->span.length)
 		return 0;
-	rdmux_system_unmap(piece->parked + piece->parked_used, skip - piece->parked_used);
-	piece->parked_used = skip + span.length;
-	return piece->parked + skip;
+	rdmux_system_unmap(extent->parked + extent->parked_used, skip - extent->parked_used);
+	extent->parked_used = skip + span.length;
+	return extent->parked + skip;
 }
 
 /* Moves @span, a part of @mapping, back. */
-static bool restore(struct undo *undo, struct rdmux_piece *piece,
+static bool restore(struct undo *undo, struct rdmux_extent *extent,
 		    const struct rdmux_mapping *mapping, struct rdmux_span span)
 {
-	if (!may_move(undo, piece))
+	if (!may_move(undo, extent))
 		return false;
 
 	uint64_t began = rdmux_now();
 	int err = rdmux_move_out((struct rdmux_move){
 		.file = undo->state->file.descriptor,
 		.span = span,
-		.parked = take_parked(piece, span),
+		.parked = take_parked(extent, span),
 		.protection = mapping->protection,
 		.freeze = rdmux_hazards_call_for_guard(&undo->hazards, mapping, span),
-		.lock = piece->locked_by_us,
+		.lock = extent->locked_by_us,
 	});
 
 	undo->time_moving += rdmux_now() - began;
 	return !err;
 }
 
-/* True if all of the piece was where it had been, and has moved back. */
+/* True if all of the extent was where it had been, and has moved back. */
 static bool restore_in_place(struct undo *undo, size_t index)
 {
-	struct rdmux_piece *piece = &undo->state->pieces.at[index];
-	uintptr_t end = piece->span.start + piece->span.length;
+	struct rdmux_extent *extent = &undo->state->extents.at[index];
+	uintptr_t end = extent->span.start + extent->span.length;
 	struct rdmux_mappings walk;
 	struct rdmux_mapping mapping;
-	bool restored = !rdmux_mappings_open(&walk, piece->span.start, end);
+	bool restored = !rdmux_mappings_open(&walk, extent->span.start, end);
 
 	while (restored && walk.position < end) {
 		struct rdmux_span span = { 0 };
 
 		if (rdmux_mappings_adjacent(&walk, &mapping) > 0 &&
-		    rdmux_piece_is_in_place(piece, &mapping))
-			span = part_with_piece(undo->state, index, &mapping);
-		restored = span.length && restore(undo, piece, &mapping, span);
+		    rdmux_extent_is_in_place(extent, &mapping))
+			span = part_with_extent(undo->state, index, &mapping);
+		restored = span.length && restore(undo, extent, &mapping, span);
 	}
 	rdmux_mappings_close(&walk);
 	return restored;
@@ -135,19 +136,19 @@ static bool restore_in_place(struct undo *undo, size_t index)
 
 static void conclude(struct rdmux_share_state *state, size_t index, bool gone)
 {
-	struct rdmux_piece *piece = &state->pieces.at[index];
-	struct rdmux_span span = piece->span;
+	struct rdmux_extent *extent = &state->extents.at[index];
+	struct rdmux_span span = extent->span;
 
-	if (gone || piece->parked_used)
-		rdmux_piece_drop_parked(piece);
+	if (gone || extent->parked_used)
+		rdmux_extent_drop_parked(extent);
 	if (!gone) {
-		state->pieces_waiting |= !piece->references;
+		state->extents_waiting |= !extent->references;
 		return;
 	}
-	rdmux_system_unmap(piece->alias, span.length);
+	rdmux_system_unmap(extent->alias, span.length);
 	rdmux_page_file_discard(state->file.descriptor, span.file_offset,
-				rdmux_pieces_reach(&state->pieces, index) - span.file_offset);
-	rdmux_pieces_remove(&state->pieces, index);
+				rdmux_extents_reach(&state->extents, index) - span.file_offset);
+	rdmux_extents_remove(&state->extents, index);
 }
 
 void rdmux_share_undo(struct rdmux_share_state *state, const struct rdmux_share *share)
@@ -155,8 +156,8 @@ void rdmux_share_undo(struct rdmux_share_state *state, const struct rdmux_share 
 	for (const struct rdmux_share_run *run = share->runs; run < share->runs + share->run_count;
 	     run++) {
 		struct undo undo = { .state = state };
-		size_t first = rdmux_pieces_find(&state->pieces, run->file_offset);
-		size_t end = rdmux_pieces_find(&state->pieces, run->file_offset + run->length);
+		size_t first = rdmux_extents_find(&state->extents, run->file_offset);
+		size_t end = rdmux_extents_find(&state->extents, run->file_offset + run->length);
 
 		for (size_t i = end; i-- > first;)
 			conclude(state, i, is_free(state, i) && restore_in_place(&undo, i));
@@ -164,9 +165,9 @@ void rdmux_share_undo(struct rdmux_share_state *state, const struct rdmux_share 
 }
 
 /* The questions about holds go on where the last sweep ran out of them. */
-static bool find_free_pieces(struct rdmux_share_state *state)
+static bool find_free_extents(struct rdmux_share_state *state)
 {
-	size_t count = state->pieces.count, start = state->sweep_start;
+	size_t count = state->extents.count, start = state->sweep_start;
 	bool found = false;
 
 	state->held_answers = 0;
@@ -175,8 +176,8 @@ static bool find_free_pieces(struct rdmux_share_state *state)
 
 		if (state->held_answers < MOST_HELD_ANSWERS)
 			state->sweep_start = index + 1;
-		state->pieces.at[index].stays = !is_free(state, index);
-		found |= !state->pieces.at[index].stays;
+		state->extents.at[index].stays = !is_free(state, index);
+		found |= !state->extents.at[index].stays;
 	}
 	state->held_answers = 0;
 	return found;
@@ -184,18 +185,18 @@ static bool find_free_pieces(struct rdmux_share_state *state)
 
 static void sweep_mapping(struct undo *undo, const struct rdmux_mapping *mapping)
 {
-	struct rdmux_pieces *pieces = &undo->state->pieces;
+	struct rdmux_extents *extents = &undo->state->extents;
 	uint64_t end = mapping->file_offset + (mapping->end - mapping->start);
-	size_t index = rdmux_pieces_find(pieces, mapping->file_offset);
+	size_t index = rdmux_extents_find(extents, mapping->file_offset);
 
-	/* The piece before may have grown this far. */
-	for (index -= index > 0; index < pieces->count && pieces->at[index].span.file_offset < end;
-	     index++) {
-		struct rdmux_piece *piece = &pieces->at[index];
-		struct rdmux_span span = part_with_piece(undo->state, index, mapping);
+	/* The extent before may have grown this far. */
+	for (index -= index > 0;
+	     index < extents->count && extents->at[index].span.file_offset < end; index++) {
+		struct rdmux_extent *extent = &extents->at[index];
+		struct rdmux_span span = part_with_extent(undo->state, index, mapping);
 
-		if (!piece->stays && span.length)
-			piece->stays = !restore(undo, piece, mapping, span);
+		if (!extent->stays && span.length)
+			extent->stays = !restore(undo, extent, mapping, span);
 	}
 }
 
@@ -216,11 +217,11 @@ void rdmux_share_sweep(struct rdmux_share_state *state, bool free_only)
 {
 	struct undo undo = { .state = state, .free_only = free_only };
 	uint64_t began = rdmux_now();
-	bool complete = find_free_pieces(state) && !sweep_mappings(&undo);
+	bool complete = find_free_extents(state) && !sweep_mappings(&undo);
 	uint64_t searching = rdmux_now() - began - undo.time_moving;
 
-	state->pieces_waiting = false;
-	for (size_t i = state->pieces.count; i-- > 0;)
-		conclude(state, i, complete && !state->pieces.at[i].stays);
+	state->extents_waiting = false;
+	for (size_t i = state->extents.count; i-- > 0;)
+		conclude(state, i, complete && !state->extents.at[i].stays);
 	state->next_sweep = rdmux_now() + SWEEP_SPACING * searching;
 }
