@@ -335,7 +335,9 @@ static int acquire(struct acquisition *job)
 int rdmux_share_acquire(uint8_t *start, size_t length, enum rdmux_share_policy policy,
 			struct rdmux_share **share_out, const char **why)
 {
-	struct acquisition job = { .request = { (uintptr_t)start, length, policy } };
+	struct acquisition job = {
+		.request = { .start = (uintptr_t)start, .length = length, .policy = policy }
+	};
 
 	rdmux_share_lock();
 
