@@ -34,7 +34,6 @@ struct rdmux_fork_copy {
 struct fork_step {
 	struct rdmux_share_state *state;
 	struct rdmux_hazards hazards;
-	int err;
 };
 
 /* The copied bytes, and where in the file they came from. */
@@ -49,14 +48,6 @@ static struct rdmux_span bytes_of(const struct rdmux_fork_copy *copy)
 static void free_copy(struct rdmux_fork_copy *copy)
 {
 	rdmux_system_unmap((uintptr_t)copy, rdmux_system_page_size() + bytes_of(copy).length);
-}
-
-static int put_in_place(uintptr_t bytes, const struct rdmux_mapping *mapping)
-{
-	size_t length = mapping->end - mapping->start;
-	int err = rdmux_system_protect(bytes, length, mapping->protection);
-
-	return err ? err : rdmux_system_remap(bytes, length, mapping->start);
 }
 
 static int freeze(const struct fork_step *step, const struct rdmux_mapping *mapping)
@@ -74,7 +65,7 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 	int file = step->state->file.descriptor;
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 	struct rdmux_span before = bytes_of(copy);
-	uintptr_t second = rdmux_system_allocate(span.length, RDMUX_READ_WRITE);
+	uintptr_t second = rdmux_system_allocate(span.length);
 
 	if (!second)
 		return -ENOMEM;
@@ -86,7 +77,7 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 	if (!err) {
 		memcpy(rdmux_system_pointer(second), rdmux_system_pointer(before.start),
 		       span.length);
-		err = put_in_place(second, &copy->mapping);
+		err = rdmux_move_into_place(second, span, copy->mapping.protection);
 	}
 	rdmux_guard_thaw(guard, span);
 	if (err)
@@ -96,8 +87,7 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 
 static bool is_needed_early(const struct rdmux_hazards *hazards, struct rdmux_span span)
 {
-	if (rdmux_stack_is_live(span, hazards->frame, FRAME_MARGIN) ||
-	    rdmux_stack_holds_thread_data(span))
+	if (rdmux_stack_is_live(span, FRAME_MARGIN) || rdmux_stack_holds_thread_data(span))
 		return true;
 
 	/*
@@ -116,8 +106,8 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
 {
 	struct rdmux_share_state *state = step->state;
 	struct rdmux_span span = rdmux_span_of(mapping);
-	struct rdmux_fork_copy *copy = rdmux_system_pointer(
-		rdmux_system_allocate(rdmux_system_page_size() + span.length, RDMUX_READ_WRITE));
+	struct rdmux_fork_copy *copy =
+		rdmux_system_pointer(rdmux_system_allocate(rdmux_system_page_size() + span.length));
 
 	if (!copy)
 		return -ENOMEM;
@@ -147,7 +137,7 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
  * by now. A private mapping of the file takes their place in one step, which loses no store, and
  * which fork then copies with the rest. Its hold keeps their offsets from being used again.
  */
-static bool detach(const struct fork_step *step, struct rdmux_piece *piece,
+static bool detach(const struct fork_step *step, struct rdmux_extent *extent,
 		   const struct rdmux_mapping *mapping)
 {
 	struct rdmux_span span = rdmux_span_of(mapping);
@@ -162,60 +152,63 @@ static bool detach(const struct fork_step *step, struct rdmux_piece *piece,
 	rdmux_system_close(hold);
 	if (!detached)
 		return false;
-	rdmux_move_advise(span, mapping->protection, piece->advice);
+	rdmux_move_advise(span, mapping->protection, extent->advice);
 	if (locked)
 		rdmux_move_lock(span);
-	piece->lent = true;
-	piece->detached = true;
+	extent->lent = true;
+	extent->detached = true;
 	return true;
 }
 
-static bool may_detach(const struct fork_step *step, const struct rdmux_piece *piece)
+static bool may_detach(const struct fork_step *step, const struct rdmux_extent *extent)
 {
-	if (piece->references || step->hazards.pinned || piece->advice & RDMUX_ADVICE_WIPE_ON_FORK)
+	if (extent->references || step->hazards.pinned ||
+	    extent->advice & RDMUX_ADVICE_WIPE_ON_FORK)
 		return false;
-	return piece->detached || !piece->lent ||
-	       !rdmux_page_file_is_held(step->state->file.descriptor, piece->span.file_offset,
-					piece->span.length);
+	return extent->detached || !extent->lent ||
+	       !rdmux_page_file_is_held(step->state->file.descriptor, extent->span.file_offset,
+					extent->span.length);
 }
 
-/* Deals with each piece that @mapping shows to the program, and not to the engine or a peer. */
+/* Deals with each extent that @mapping shows to the program, and not to the engine or a peer. */
 static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapping *mapping)
 {
-	struct rdmux_pieces *pieces = &step->state->pieces;
+	struct rdmux_extents *extents = &step->state->extents;
 	uintptr_t shift = mapping->start - mapping->file_offset, position = mapping->start;
 	int err = 0;
 
-	for (size_t i = rdmux_pieces_find(pieces, mapping->file_offset);
-	     !err && i < pieces->count && position < mapping->end; i++) {
-		struct rdmux_piece *piece = &pieces->at[i];
-		struct rdmux_mapping part = *mapping;
+	for (size_t i = rdmux_extents_find(extents, mapping->file_offset);
+	     !err && i < extents->count && position < mapping->end; i++) {
+		struct rdmux_extent *extent = &extents->at[i];
 
-		if (!rdmux_piece_is_in_place(piece, mapping))
+		if (!rdmux_extent_is_in_place(extent, mapping))
 			break;
-		rdmux_mapping_cut(&part, position, shift + rdmux_pieces_reach(pieces, i));
+
+		struct rdmux_mapping part = rdmux_mapping_part(
+			mapping, position, shift + rdmux_extents_reach(extents, i));
+
 		position = part.end;
-		if (piece->advice & RDMUX_ADVICE_DONT_FORK ||
-		    (may_detach(step, piece) && detach(step, piece, &part)))
+		if (extent->advice & RDMUX_ADVICE_DONT_FORK ||
+		    (may_detach(step, extent) && detach(step, extent, &part)))
 			continue;
-		err = add_copy(step, &part, piece->advice);
+		err = add_copy(step, &part, extent->advice);
 	}
 	return err;
 }
 
-static void prepare_aside(void *argument)
+static int prepare_aside(void *state)
 {
-	struct fork_step *step = argument;
+	const struct fork_step step = { state, rdmux_hazards_assess() };
 	struct rdmux_mappings walk;
 	struct rdmux_mapping mapping;
 	int err = rdmux_mappings_open(&walk, 0, UINTPTR_MAX);
 
 	while (!err && (err = rdmux_mappings_next(&walk, &mapping)) > 0)
-		err = rdmux_page_file_backs(&step->state->file, &mapping)
-			      ? prepare_mapping(step, &mapping)
+		err = rdmux_page_file_backs(&step.state->file, &mapping)
+			      ? prepare_mapping(&step, &mapping)
 			      : 0;
 	rdmux_mappings_close(&walk);
-	step->err = err;
+	return err;
 }
 
 /* Reads whole stack frames, red zones and all. */
@@ -265,38 +258,30 @@ static struct rdmux_fork_copy *take_copy(struct rdmux_share_state *state)
 	return copy;
 }
 
-static void parent_aside(void *argument)
+static int parent_aside(void *state)
 {
-	struct fork_step *step = argument;
+	const struct fork_step step = { state, rdmux_hazards_assess() };
+	int last_err = 0;
 
-	for (struct rdmux_fork_copy *copy; (copy = take_copy(step->state));) {
-		int err = copy->live ? share_again(step, copy) : 0;
+	for (struct rdmux_fork_copy *copy; (copy = take_copy(state));) {
+		int err = copy->live ? share_again(&step, copy) : 0;
 
 		if (err)
-			step->err = err;
+			last_err = err;
 		free_copy(copy);
 	}
+	return last_err;
 }
 
-static void assess_aside(void *argument)
+static void run_aside(int (*work)(void *state), const char *consequence)
 {
-	struct rdmux_hazards *hazards = argument;
-
-	*hazards = rdmux_hazards_assess(hazards->frame);
-}
-
-static void run_aside(void (*work)(void *), const char *consequence)
-{
-	struct fork_step step = { .state = rdmux_share_state() };
+	struct rdmux_share_state *state = rdmux_share_state();
 	int saved_errno = errno;
+	int err = state && state->extents.count ? rdmux_stack_call_aside(&state->stack, work, state)
+						: 0;
 
-	if (!step.state || !step.state->pieces.count)
-		return;
-	step.hazards.frame = (uintptr_t)__builtin_frame_address(0);
-	rdmux_stack_call_aside(&step.state->stack, assess_aside, &step.hazards);
-	rdmux_stack_call_aside(&step.state->stack, work, &step);
-	if (step.err)
-		rdmux_complain("fork: %s: %s", consequence, strerror(-step.err));
+	if (err)
+		rdmux_complain("fork: %s: %s", consequence, strerror(-err));
 	errno = saved_errno;
 }
 
@@ -314,7 +299,8 @@ static bool adopt(const struct rdmux_fork_copy *copy)
 {
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 
-	if (copy->live || put_in_place(bytes_of(copy).start, &copy->mapping))
+	if (copy->live ||
+	    rdmux_move_into_place(bytes_of(copy).start, span, copy->mapping.protection))
 		return false;
 	rdmux_move_advise(span, copy->mapping.protection, copy->advice);
 	if (copy->advice & RDMUX_ADVICE_WIPE_ON_FORK)
