@@ -93,9 +93,7 @@ static uint8_t *find_bytes(const struct rdmux_part *part)
 	const struct rdmux_region *region =
 		rdmux_region_validate(endpoint->qpc.domain, part->key, header, &unused);
 
-	return region && !region->watched && !region->guarded
-		       ? region->start + (header->address - region->base)
-		       : NULL;
+	return region ? rdmux_region_direct_bytes(region, header->address) : NULL;
 }
 
 bool rdmux_assist_serve(struct rdmux_link *link)

@@ -19,8 +19,7 @@
 #define STRANGER_MAKES_WAY RDMUX_SECOND
 
 static struct rdmux_list links = RDMUX_LIST_INIT(links); /* oldest first */
-static struct rdmux_hash_table chosen = { &chosen.first_bucket,
-					  .first_bucket = RDMUX_LIST_INIT(chosen.first_bucket) };
+static struct rdmux_hash_table chosen = RDMUX_HASH_TABLE_INIT(chosen);
 static struct rdmux_shm_self shm_self;
 
 static struct rdmux_link *link_of(struct rdmux_list *node)

@@ -109,6 +109,13 @@ enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t 
 	return rdmux_reach_of(*bytes, region->length - offset - bytes->iov_len, writing, reached);
 }
 
+uint8_t *rdmux_region_direct_bytes(const struct rdmux_region *region, uint64_t address)
+{
+	return region->entry == RDMUX_TABLE_NO_ENTRY
+		       ? NULL
+		       : locate(region, 0, region->length) + (address - region->base);
+}
+
 /* An entry has room for one run of shared pages: the one that covers most of the region. */
 static void find_longest_run(const struct rdmux_region *region, struct rdmux_entry *entry)
 {

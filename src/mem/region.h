@@ -97,6 +97,9 @@ enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t 
 				    bool writing, struct rdmux_reached *reached,
 				    struct iovec *bytes);
 
+/* Where the direct path finds the byte at @address, or NULL if the region is kept from it. */
+uint8_t *rdmux_region_direct_bytes(const struct rdmux_region *region, uint64_t address);
+
 /* Takes a region off the direct path, without waiting, or puts it back. */
 void rdmux_region_guard(struct rdmux_region *region, bool guarded);
 
