@@ -37,12 +37,7 @@ int rdmux_cm_address_parse(const struct sockaddr *from, struct rdmux_cm_address 
 
 void rdmux_cm_address_store(const struct rdmux_cm_address *address, struct sockaddr_storage *to)
 {
-	union rdmux_socket_address written;
-	size_t length = rdmux_socket_address_write(&written, address->family, &address->host,
-						   address->port);
-
-	memset(to, 0, sizeof(*to));
-	memcpy(to, &written, length);
+	rdmux_socket_address_write((void *)to, address->family, &address->host, address->port);
 }
 
 const char *rdmux_cm_address_text(const struct rdmux_cm_address *address,
@@ -104,9 +99,8 @@ static bool names_device(const struct rdmux_cm_address *address)
 	return !rdmux_cm_address_is_any(address) && !(is_loopback && rdmux_settings()->listen);
 }
 
-/* An id that will connect needs no name, so with @to_connect port 0 takes a cheaper port. */
-static int bind_id(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool to_connect,
-		   const char *call)
+int rdmux_cm_bind(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool to_connect,
+		  const char *call)
 {
 	char text[RDMUX_CM_ADDRESS_TEXT];
 	int error = rdmux_cm_channel_check(id->id.channel, call);
@@ -131,18 +125,14 @@ static int bind_id(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool
 	return 0;
 }
 
-int rdmux_cm_bind(struct rdmux_cm_id *id, const struct sockaddr *address, const char *call)
-{
-	struct rdmux_cm_address parsed;
-	int error = rdmux_cm_address_parse(address, &parsed);
-
-	return error ? error : bind_id(id, parsed, false, call);
-}
-
 RDMUX_API int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
+	struct rdmux_cm_address address;
+	int error = rdmux_cm_address_parse(addr, &address);
+
 	rdmux_engine_lock();
-	int error = rdmux_cm_bind(rdmux_cm_id(id), addr, "rdma_bind_addr");
+	if (!error)
+		error = rdmux_cm_bind(rdmux_cm_id(id), address, false, "rdma_bind_addr");
 	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
@@ -216,7 +206,7 @@ static int resolve_address(struct rdmux_cm_id *id, const struct sockaddr *source
 	if (from.family != to.family)
 		return rdmux_refusal(EINVAL, "%s: one address is IPv4 and the other IPv6", call);
 	if (id->state == RDMUX_CM_IDLE)
-		error = bind_id(id, from, true, call);
+		error = rdmux_cm_bind(id, from, true, call);
 	return error ? error : resolve_from_bound(id, to);
 }
 

@@ -28,7 +28,9 @@ struct rdmux_cm_address rdmux_cm_destination(const struct rdmux_cm_id *id);
 
 /* The rest need the engine lock. */
 
-int rdmux_cm_bind(struct rdmux_cm_id *id, const struct sockaddr *address, const char *call);
+/* An id that will connect needs no name, so with @to_connect port 0 takes a cheaper port. */
+int rdmux_cm_bind(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool to_connect,
+		  const char *call);
 
 /* Gives the id its one path, to the port with that GID and LID. */
 void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint16_t lid);

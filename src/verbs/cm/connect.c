@@ -1,7 +1,8 @@
-/* connect.c: the program's steps of the handshake. handshake.c hears the peer's. */
+/* connect.c: the program's steps of the handshake. handshake.c handles the peer's. */
 #include "core/progress.h"
 #include "net/address.h"
 #include "runtime/engine.h"
+#include "util/socket_address.h"
 #include "verbs/base/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"
@@ -26,41 +27,35 @@ static int await_peer(struct rdmux_cm_id *id, int error)
 	return rdmux_cm_finish(id, error);
 }
 
-static int listen_on(struct rdmux_cm_id *id, int backlog)
-{
-	struct sockaddr_in any = { .sin_family = AF_INET };
-	int error = 0;
-
-	if (id->state == RDMUX_CM_IDLE)
-		error = rdmux_cm_bind(id, (struct sockaddr *)&any, "rdma_listen");
-	if (error)
-		return error;
-	if (id->state != RDMUX_CM_BOUND)
-		return rdmux_cm_out_of_turn(id, "rdma_listen", "a new or a bound id");
-	error = rdmux_cm_port_listen(id, backlog > 0 ? backlog : RDMUX_BACKLOG_MAX);
-	if (!error)
-		id->state = RDMUX_CM_LISTENING;
-	return error;
-}
-
 RDMUX_API int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
+	const struct rdmux_cm_address any = { AF_INET, 0, rdmux_host_from_ipv4(INADDR_ANY) };
+	struct rdmux_cm_id *self = rdmux_cm_id(id);
+	int error = 0;
+
 	rdmux_engine_lock();
-	int error = listen_on(rdmux_cm_id(id), backlog);
+	if (self->state == RDMUX_CM_IDLE)
+		error = rdmux_cm_bind(self, any, false, "rdma_listen");
+	else if (self->state != RDMUX_CM_BOUND)
+		error = rdmux_cm_out_of_turn(self, "rdma_listen", "a new or a bound id");
+	if (!error)
+		error = rdmux_cm_port_listen(self, backlog > 0 ? backlog : RDMUX_BACKLOG_MAX);
+	if (!error)
+		self->state = RDMUX_CM_LISTENING;
 	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
 static int check_private_data(const struct rdmux_cm_id *id, enum rdmux_cm_step step,
-			      const struct rdma_conn_param *param, const char *call)
+			      const void *data, uint8_t length, const char *call)
 {
 	unsigned room = rdmux_cm_private_data_size(id, step);
 
-	if (!param->private_data || param->private_data_len <= room)
+	if (!data || length <= room)
 		return 0;
 	return rdmux_refusal(
 		EINVAL, "%s: %u bytes of private data are more than the %u that this step carries",
-		call, param->private_data_len, room);
+		call, length, room);
 }
 
 static int check_depth(uint8_t depth, const char *field, const char *call)
@@ -74,7 +69,8 @@ static int check_depth(uint8_t depth, const char *field, const char *call)
 static int check_param(const struct rdmux_cm_id *id, enum rdmux_cm_step step,
 		       const struct rdma_conn_param *param, const char *call)
 {
-	int error = check_private_data(id, step, param, call);
+	int error =
+		check_private_data(id, step, param->private_data, param->private_data_len, call);
 
 	if (error || rdmux_cm_is_datagram(id))
 		return error;
@@ -97,22 +93,15 @@ static void propose(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
 	id->terms.peer_rnr_retry_count = RDMUX_MIN(param->rnr_retry_count, RETRY_MAX);
 }
 
-static struct rdmux_cm_message with_private_data(const struct rdma_conn_param *param)
-{
-	struct rdmux_cm_message message = { 0 };
-
-	if (param->private_data)
-		memcpy(message.private_data, param->private_data, param->private_data_len);
-	return message;
-}
-
 static struct rdmux_cm_message compose(const struct rdmux_cm_id *id,
 				       const struct rdma_conn_param *param)
 {
-	struct rdmux_cm_message message = with_private_data(param);
+	struct rdmux_cm_message message = { 0 };
 	struct rdmux_cm_address source = rdmux_cm_source(id);
 	const struct ibv_qp *qp = id->id.qp;
 
+	if (param->private_data)
+		memcpy(message.private_data, param->private_data, param->private_data_len);
 	message.source = source.host;
 	message.source_port = htobe16(source.port);
 	message.destination = rdmux_cm_destination(id).host;
@@ -172,22 +161,6 @@ static int check_unanswered(const struct rdmux_cm_id *id)
 	return rdmux_cm_channel_check(id->id.channel, "rdma_accept");
 }
 
-static int send_accept(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
-{
-	/* The peer may have given up while the queue pair was being connected. */
-	int error = check_unanswered(id);
-
-	if (error)
-		return error;
-
-	struct rdmux_cm_message message = compose(id, param);
-	rdmux_connection_accept(&id->connection, &message, sizeof(message));
-	id->state = RDMUX_CM_ACCEPTED;
-	if (rdmux_cm_is_datagram(id))
-		rdmux_connection_close(&id->connection);
-	return 0;
-}
-
 RDMUX_API int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
 	const struct rdma_conn_param *param = conn_param ? conn_param : &default_param;
@@ -207,50 +180,54 @@ RDMUX_API int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_pa
 		return rdmux_as_minus_one(error);
 
 	rdmux_engine_lock();
-	error = send_accept(self, param);
+	/* The peer may have given up while the queue pair was being connected. */
+	error = check_unanswered(self);
+	if (!error) {
+		struct rdmux_cm_message message = compose(self, param);
+
+		rdmux_connection_accept(&self->connection, &message, sizeof(message));
+		self->state = RDMUX_CM_ACCEPTED;
+		if (rdmux_cm_is_datagram(self))
+			rdmux_connection_close(&self->connection);
+	}
 	rdmux_engine_unlock();
 	if (error)
 		rdmux_cm_qp_fail(self);
 	return rdmux_cm_is_datagram(self) ? rdmux_as_minus_one(error) : await_peer(self, error);
 }
 
-static int send_reject(struct rdmux_cm_id *id, const struct rdma_conn_param *param,
-		       enum rdmux_cm_rejection rejection)
-{
-	if (id->state != RDMUX_CM_REQUESTED && id->state != RDMUX_CM_ANSWERED)
-		return rdmux_cm_out_of_turn(id, "rdma_reject", "a request or an answer to refuse");
-
-	int error = check_private_data(id, RDMUX_CM_REJECT, param, "rdma_reject");
-	if (error)
-		return error;
-
-	struct rdmux_cm_message message = with_private_data(param);
-	message.rejection = rejection;
-	rdmux_connection_reject(&id->connection, &message, sizeof(message));
-	id->state = RDMUX_CM_FAILED;
-	return 0;
-}
-
-static int reject(struct rdma_cm_id *id, const void *private_data, uint8_t length,
+static int reject(struct rdmux_cm_id *id, const void *private_data, uint8_t length,
 		  enum rdmux_cm_rejection rejection)
 {
-	struct rdma_conn_param param = { .private_data = private_data, .private_data_len = length };
+	struct rdmux_cm_message message = { .rejection = rejection };
+	int error;
 
 	rdmux_engine_lock();
-	int error = send_reject(rdmux_cm_id(id), &param, rejection);
+	if (id->state == RDMUX_CM_REQUESTED || id->state == RDMUX_CM_ANSWERED)
+		error = check_private_data(id, RDMUX_CM_REJECT, private_data, length,
+					   "rdma_reject");
+	else
+		error = rdmux_cm_out_of_turn(id, "rdma_reject", "a request or an answer to refuse");
+	if (!error) {
+		if (private_data)
+			memcpy(message.private_data, private_data, length);
+		rdmux_connection_reject(&id->connection, &message, sizeof(message));
+		id->state = RDMUX_CM_FAILED;
+	}
 	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
 RDMUX_API int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-	return reject(id, private_data, private_data_len, RDMUX_CM_REJECTED_BY_PROGRAM);
+	return reject(rdmux_cm_id(id), private_data, private_data_len,
+		      RDMUX_CM_REJECTED_BY_PROGRAM);
 }
 
 RDMUX_API int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
 			      uint8_t private_data_len)
 {
-	return reject(id, private_data, private_data_len, RDMUX_CM_REJECTED_ECE);
+	return reject(rdmux_cm_id(id), private_data, private_data_len, RDMUX_CM_REJECTED_ECE);
 }
 
 RDMUX_API int rdma_establish(struct rdma_cm_id *id)
@@ -281,39 +258,33 @@ static int notify_established(struct rdmux_cm_id *id)
 
 RDMUX_API int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
-	if (event != IBV_EVENT_COMM_EST) {
-		rdmux_explain(
+	if (event != IBV_EVENT_COMM_EST)
+		return rdmux_cm_refusal(
+			EINVAL,
 			"rdma_notify takes only IBV_EVENT_COMM_EST: there is no alternate path");
-		return rdmux_as_minus_one(-EINVAL);
-	}
 	rdmux_engine_lock();
 	int error = notify_established(rdmux_cm_id(id));
 	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
-static int send_disconnect(struct rdmux_cm_id *id, bool *event_due)
-{
-	if (id->state < RDMUX_CM_CONNECTING)
-		return rdmux_cm_out_of_turn(id, "rdma_disconnect", "a connection");
-	if (id->disconnect_called)
-		return 0;
-
-	bool sent = rdmux_connection_disconnect(&id->connection, NULL, 0) == 0;
-	id->disconnect_called = sent || id->state == RDMUX_CM_DISCONNECTED;
-	*event_due = id->disconnect_called && !id->disconnect_fetched;
-	rdmux_cm_handshake_time_wait(id);
-	return 0;
-}
-
 RDMUX_API int rdma_disconnect(struct rdma_cm_id *id)
 {
 	struct rdmux_cm_id *self = rdmux_cm_id(id);
 	bool event_due = false;
+	int error = 0;
 
 	rdmux_cm_qp_fail(self);
 	rdmux_engine_lock();
-	int error = send_disconnect(self, &event_due);
+	if (self->state < RDMUX_CM_CONNECTING) {
+		error = rdmux_cm_out_of_turn(self, "rdma_disconnect", "a connection");
+	} else if (!self->disconnect_called) {
+		self->disconnect_called =
+			!rdmux_connection_disconnect(&self->connection, NULL, 0) ||
+			self->state == RDMUX_CM_DISCONNECTED;
+		event_due = self->disconnect_called && !self->disconnect_fetched;
+		rdmux_cm_handshake_time_wait(self);
+	}
 	rdmux_engine_unlock();
 	return event_due ? await_peer(self, error) : rdmux_as_minus_one(error);
 }

@@ -129,19 +129,20 @@ static int prepare_active(struct rdma_cm_id *id, const struct rdma_addrinfo *whe
 RDMUX_API int rdma_create_ep(struct rdma_cm_id **id, struct rdma_addrinfo *res, struct ibv_pd *pd,
 			     struct ibv_qp_init_attr *qp_init_attr)
 {
-	struct rdmux_cm_id *created;
-	int error = rdmux_cm_id_create(NULL, res->ai_port_space, res->ai_qp_type, &created);
+	struct rdma_cm_id *created;
+	int error;
 
-	if (error)
-		return rdmux_as_minus_one(error);
+	if (rdma_create_id(NULL, &created, NULL, res->ai_port_space))
+		return -1;
+	created->qp_type = res->ai_qp_type;
 	if (res->ai_flags & RAI_PASSIVE)
-		error = prepare_passive(created, res, pd, qp_init_attr);
+		error = prepare_passive(rdmux_cm_id(created), res, pd, qp_init_attr);
 	else
-		error = prepare_active(&created->id, res, pd, qp_init_attr);
+		error = prepare_active(created, res, pd, qp_init_attr);
 	if (error)
-		rdma_destroy_ep(&created->id);
+		rdma_destroy_ep(created);
 	else
-		*id = &created->id;
+		*id = created;
 	return rdmux_as_minus_one(error);
 }
 
@@ -160,10 +161,9 @@ RDMUX_API int rdma_get_request(struct rdma_cm_id *listen, struct rdma_cm_id **id
 	struct ibv_qp_init_attr attr = listener->qp_template;
 	struct rdma_cm_event *event;
 
-	if (!listener->synchronous || listener->state != RDMUX_CM_LISTENING) {
-		rdmux_explain("rdma_get_request needs a listening id that has no event channel");
-		return rdmux_as_minus_one(-EINVAL);
-	}
+	if (!listener->synchronous || listener->state != RDMUX_CM_LISTENING)
+		return rdmux_cm_refusal(
+			EINVAL, "rdma_get_request needs a listening id that has no event channel");
 	rdmux_cm_event_retire(listener);
 	if (rdma_get_cm_event(listen->channel, &event))
 		return -1;

@@ -142,10 +142,8 @@ RDMUX_API int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *
 	struct rdmux_cm_id *self = rdmux_cm_id(id);
 	struct rdma_event_channel *own = self->synchronous ? id->channel : NULL;
 
-	if (own && (!channel || channel == own)) {
-		rdmux_explain("rdma_migrate_id: the id is synchronous already");
-		return rdmux_as_minus_one(-EINVAL);
-	}
+	if (own && (!channel || channel == own))
+		return rdmux_cm_refusal(EINVAL, "rdma_migrate_id: the id is synchronous already");
 
 	struct rdma_event_channel *target = channel ? channel : rdma_create_event_channel();
 	if (!target)
@@ -165,22 +163,6 @@ RDMUX_API int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *
 	return 0;
 }
 
-static struct rdmux_cm_event *take_first(struct rdmux_event_queue *queue)
-{
-	struct rdmux_event *queued = rdmux_event_queue_pop(queue);
-
-	if (!queued)
-		return NULL;
-
-	struct rdmux_cm_event *event = event_at(&queued->node);
-	struct rdmux_cm_id *id = rdmux_cm_id(event->event.id);
-
-	rdmux_connection_claim(&id->connection);
-	if (event->event.event == RDMA_CM_EVENT_DISCONNECTED)
-		id->disconnect_fetched = true;
-	return event;
-}
-
 static void stop_waiting(void *channel)
 {
 	rdmux_engine_lock();
@@ -189,19 +171,19 @@ static void stop_waiting(void *channel)
 }
 
 /* Does what an event asks of the program's objects. False if the program is not to see it. */
-static bool act_on(struct rdmux_cm_event *event)
+static bool act_on(struct rdma_cm_event *event)
 {
-	struct rdma_cm_id *id = event->event.id;
+	struct rdma_cm_id *id = event->id;
 
-	if (event->event.event == RDMA_CM_EVENT_MULTICAST_JOIN)
-		rdmux_cm_group_joined(&event->event);
+	if (event->event == RDMA_CM_EVENT_MULTICAST_JOIN)
+		rdmux_cm_group_joined(event);
 	else
-		rdmux_cm_handshake_fetched(&event->event);
+		rdmux_cm_handshake_fetched(event);
 
-	if (event->event.listen_id && rdmux_cm_id(event->event.listen_id)->synchronous &&
+	if (event->listen_id && rdmux_cm_id(event->listen_id)->synchronous &&
 	    rdma_migrate_id(id, NULL)) {
 		rdmux_explain("a connection request was turned away: its id needs a channel: %m");
-		rdma_ack_cm_event(&event->event);
+		rdma_ack_cm_event(event);
 		rdma_destroy_id(id);
 		return false;
 	}
@@ -217,14 +199,20 @@ static int fetch(struct rdma_event_channel *channel, struct rdma_cm_event **even
 		rdmux_engine_lock();
 
 		int error = rdmux_cm_channel_check(channel, "rdma_get_cm_event");
-		struct rdmux_cm_event *event = !error && claimed ? take_first(queue) : NULL;
+		struct rdmux_event *queued =
+			!error && claimed ? rdmux_event_queue_pop(queue) : NULL;
+		struct rdma_cm_event *event = queued ? &event_at(&queued->node)->event : NULL;
 		bool empty = rdmux_list_empty(&queue->events);
 
+		if (event)
+			rdmux_connection_claim(&rdmux_cm_id(event->id)->connection);
+		if (event && event->event == RDMA_CM_EVENT_DISCONNECTED)
+			rdmux_cm_id(event->id)->disconnect_fetched = true;
 		rdmux_engine_unlock();
 		if (error)
 			return error;
 		if (event && act_on(event)) {
-			*event_out = &event->event;
+			*event_out = event;
 			return 0;
 		}
 		if (empty)

@@ -8,7 +8,7 @@
 #include "verbs/base/device.h"
 #include "verbs/cm/port.h"
 
-#define NOTICE_TIMEOUT (250 * RDMUX_MILLISECOND)
+#define DISCONNECT_DELAY (250 * RDMUX_MILLISECOND)
 #define TIME_WAIT (2 * RDMUX_SECOND)
 /*
  * Programs start to listen and to connect at the same moment, and get away with it because an
@@ -25,14 +25,14 @@ static_assert(sizeof(struct rdmux_cm_message) == 64 + RDMUX_CM_PRIVATE_DATA_MAX,
 
 uint8_t rdmux_cm_private_data_size(const struct rdmux_cm_id *id, enum rdmux_cm_step step)
 {
-	static const uint8_t connected[] = {
-		[RDMUX_CM_REQUEST] = 56, [RDMUX_CM_ACCEPT] = 196, [RDMUX_CM_REJECT] = 148
-	};
-	static const uint8_t datagram[] = {
-		[RDMUX_CM_REQUEST] = 180, [RDMUX_CM_ACCEPT] = 136, [RDMUX_CM_REJECT] = 136
+	/* For a connected id, and for a datagram id. */
+	static const uint8_t sizes[][2] = {
+		[RDMUX_CM_REQUEST] = { 56, 180 },
+		[RDMUX_CM_ACCEPT] = { 196, 136 },
+		[RDMUX_CM_REJECT] = { 148, 136 },
 	};
 
-	return rdmux_cm_is_datagram(id) ? datagram[step] : connected[step];
+	return sizes[step][rdmux_cm_is_datagram(id)];
 }
 
 uint32_t rdmux_cm_qkey(const struct rdmux_cm_id *id)
@@ -64,7 +64,7 @@ static void learn_peer(struct rdmux_cm_id *id, const struct rdmux_address *peer,
 	rdmux_cm_path_set(id, &peer->host, be16toh(message->lid));
 }
 
-/* Fills in what the peer said, from the point of view of the side that hears it. */
+/* Fills in what the peer said, from the point of view of the side that receives it. */
 static void describe(struct rdmux_cm_event *event, enum rdmux_cm_step step,
 		     const struct rdmux_cm_message *message)
 {
@@ -215,11 +215,11 @@ static void failed(struct rdmux_cm_id *id, enum rdmux_connection_event why,
  * On an adapter a send completes long before the disconnection that it leads to, and programs that
  * close on that event lose completions they have not polled. Here the two can arrive together.
  */
-static void give_notice(struct rdmux_timer *timer)
+static void report_disconnect(struct rdmux_timer *timer)
 {
-	struct rdmux_cm_id *id = rdmux_container_of(timer, struct rdmux_cm_id, notice);
+	struct rdmux_cm_id *id = rdmux_container_of(timer, struct rdmux_cm_id, disconnect_timer);
 
-	if (!id->disconnect_called && rdmux_now() < id->notice_deadline &&
+	if (!id->disconnect_called && rdmux_now() < id->disconnect_deadline &&
 	    rdmux_cm_qp_has_sends_to_poll(id))
 		rdmux_timer_start(timer, RDMUX_MILLISECOND);
 	else
@@ -233,16 +233,17 @@ static void ended(struct rdmux_cm_id *id, enum rdmux_connection_event why,
 	if (id->state == RDMUX_CM_ESTABLISHED || id->state == RDMUX_CM_ANSWERED ||
 	    why == RDMUX_CONNECTION_DISCONNECTED) {
 		id->state = RDMUX_CM_DISCONNECTED;
-		id->notice_deadline = rdmux_now() + NOTICE_TIMEOUT;
-		give_notice(&id->notice);
+		id->disconnect_deadline = rdmux_now() + DISCONNECT_DELAY;
+		report_disconnect(&id->disconnect_timer);
 		rdmux_cm_handshake_time_wait(id);
 	} else if (!rdmux_cm_is_datagram(id) || id->state == RDMUX_CM_CONNECTING) {
 		failed(id, why, data);
 	}
 }
 
-static void heard(struct rdmux_connection *connection, enum rdmux_connection_event event,
-		  struct rdmux_connection_data data)
+static void on_connection_event(struct rdmux_connection *connection,
+				enum rdmux_connection_event event,
+				struct rdmux_connection_data data)
 {
 	struct rdmux_cm_id *id = rdmux_container_of(connection, struct rdmux_cm_id, connection);
 
@@ -262,16 +263,22 @@ void rdmux_cm_handshake_init(struct rdmux_cm_id *id)
 	static uint64_t count;
 	uint64_t seed = rdmux_engine_identity()->generation + ++count;
 
-	id->connection.event = heard;
+	id->connection.event = on_connection_event;
 	id->connection.timeout = LISTENER_TIMEOUT;
 	id->terms.psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_PSN_MASK;
-	rdmux_timer_init(&id->notice, give_notice);
+	rdmux_timer_init(&id->disconnect_timer, report_disconnect);
 	rdmux_timer_init(&id->time_wait, time_wait_over);
 }
 
-static void answer_fetched(struct rdma_cm_event *event)
+void rdmux_cm_handshake_fetched(struct rdma_cm_event *event)
 {
 	struct rdmux_cm_id *id = rdmux_cm_id(event->id);
+
+	if (event->event == RDMA_CM_EVENT_REJECTED)
+		rdmux_cm_qp_fail(id);
+	if (event->event != RDMA_CM_EVENT_CONNECT_RESPONSE || !id->id.qp)
+		return;
+
 	int error = rdmux_cm_qp_connect(id);
 
 	rdmux_engine_lock();
@@ -284,12 +291,4 @@ static void answer_fetched(struct rdma_cm_event *event)
 	rdmux_engine_unlock();
 	event->event = error ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
 	event->status = error;
-}
-
-void rdmux_cm_handshake_fetched(struct rdma_cm_event *event)
-{
-	if (event->event == RDMA_CM_EVENT_CONNECT_RESPONSE && event->id->qp)
-		answer_fetched(event);
-	else if (event->event == RDMA_CM_EVENT_REJECTED)
-		rdmux_cm_qp_fail(rdmux_cm_id(event->id));
 }

@@ -5,7 +5,6 @@
 
 #include "debug/check/objects.h"
 #include "runtime/engine.h"
-#include "verbs/cm/event.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"
 
@@ -54,46 +53,36 @@ static struct rdmux_cm_id *allocate(struct rdma_event_channel *channel, enum rdm
 	return id;
 }
 
-int rdmux_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space space,
-		       enum ibv_qp_type qp_type, struct rdmux_cm_id **id_out)
-{
-	if (rdmux_cm_name_space(space) < 0)
-		return rdmux_refusal(EINVAL,
-				     "rdma_create_id: %#x is not a port space; use RDMA_PS_TCP or "
-				     "RDMA_PS_UDP",
-				     space);
-
-	struct rdma_event_channel *used = channel ? channel : rdma_create_event_channel();
-	if (!used)
-		return -errno;
-
-	rdmux_engine_lock();
-	int error = rdmux_cm_channel_check(used, "rdma_create_id");
-	struct rdmux_cm_id *id = error ? NULL : allocate(used, space, qp_type);
-	rdmux_engine_unlock();
-	if (!id) {
-		if (!channel)
-			rdma_destroy_event_channel(used);
-		return error ? error : -ENOMEM;
-	}
-	id->synchronous = !channel;
-	rdmux_object_made(id, "an rdma_cm id", "rdma_create_id");
-	*id_out = id;
-	return 0;
-}
-
 RDMUX_API int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id,
 			     void *context, enum rdma_port_space ps)
 {
 	bool datagram = ps == RDMA_PS_UDP || ps == RDMA_PS_IPOIB;
-	struct rdmux_cm_id *created = NULL;
-	int error = rdmux_cm_id_create(channel, ps, datagram ? IBV_QPT_UD : IBV_QPT_RC, &created);
 
-	if (created) {
-		created->id.context = context;
-		*id = &created->id;
+	if (rdmux_cm_name_space(ps) < 0)
+		return rdmux_cm_refusal(
+			EINVAL,
+			"rdma_create_id: %#x is not a port space; use RDMA_PS_TCP or RDMA_PS_UDP",
+			ps);
+
+	struct rdma_event_channel *used = channel ? channel : rdma_create_event_channel();
+	if (!used)
+		return -1;
+
+	rdmux_engine_lock();
+	int error = rdmux_cm_channel_check(used, "rdma_create_id");
+	struct rdmux_cm_id *self =
+		error ? NULL : allocate(used, ps, datagram ? IBV_QPT_UD : IBV_QPT_RC);
+	rdmux_engine_unlock();
+	if (!self) {
+		if (!channel)
+			rdma_destroy_event_channel(used);
+		return rdmux_as_minus_one(error ? error : -ENOMEM);
 	}
-	return rdmux_as_minus_one(error);
+	self->synchronous = !channel;
+	self->id.context = context;
+	rdmux_object_made(self, "an rdma_cm id", "rdma_create_id");
+	*id = &self->id;
+	return 0;
 }
 
 struct rdmux_cm_id *rdmux_cm_id_spawn(const struct rdmux_cm_id *listener)
@@ -114,7 +103,7 @@ struct rdmux_cm_id *rdmux_cm_id_spawn(const struct rdmux_cm_id *listener)
 static void silence(struct rdmux_cm_id *id)
 {
 	rdmux_connection_close(&id->connection);
-	rdmux_timer_stop(&id->notice);
+	rdmux_timer_stop(&id->disconnect_timer);
 	rdmux_timer_stop(&id->time_wait);
 	rdmux_cm_port_leave(id);
 	rdmux_cm_events_drop(id);
@@ -165,28 +154,27 @@ static int set_id_option(struct rdmux_cm_id *id, int name, const void *value, si
 		return rdmux_cm_out_of_turn(id, "rdma_set_option",
 					    "an id that has not listened or resolved");
 
-	if (name == RDMA_OPTION_ID_REUSEADDR) {
+	if (name == RDMA_OPTION_ID_REUSEADDR)
 		id->reuse_address = *(const int *)value;
-	} else if (name == RDMA_OPTION_ID_AFONLY) {
+	else if (name == RDMA_OPTION_ID_AFONLY)
 		id->ipv6_only = *(const int *)value;
-	} else if (name == RDMA_OPTION_ID_TOS) {
+	else if (name == RDMA_OPTION_ID_TOS)
 		id->type_of_service = *(const uint8_t *)value;
-	} else if (rdmux_cm_is_datagram(id)) {
-		rdmux_explain("rdma_set_option: datagrams have no acknowledgement to time out");
-		return -EINVAL;
-	} else {
+	else if (rdmux_cm_is_datagram(id))
+		return rdmux_refusal(
+			EINVAL, "rdma_set_option: datagrams have no acknowledgement to time out");
+	else
 		id->terms.timeout = RDMUX_MIN(*(const uint8_t *)value, ACK_TIMEOUT_MAX);
-	}
 	return 0;
 }
 
 RDMUX_API int rdma_set_option(struct rdma_cm_id *id, int level, int optname, void *optval,
 			      size_t optlen)
 {
-	if (level != RDMA_OPTION_ID || optname < 0 || optname > RDMA_OPTION_ID_ACK_TIMEOUT) {
-		rdmux_explain("rdma_set_option: there is no option %d at level %d", optname, level);
-		return rdmux_as_minus_one(-ENOSYS);
-	}
+	if (level != RDMA_OPTION_ID || optname < 0 || optname > RDMA_OPTION_ID_ACK_TIMEOUT)
+		return rdmux_cm_refusal(ENOSYS,
+					"rdma_set_option: there is no option %d at level %d",
+					optname, level);
 	rdmux_engine_lock();
 	int error = set_id_option(rdmux_cm_id(id), optname, optval, optlen);
 	rdmux_engine_unlock();
@@ -195,22 +183,21 @@ RDMUX_API int rdma_set_option(struct rdma_cm_id *id, int level, int optname, voi
 
 RDMUX_API int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
-	if (!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask) {
-		rdmux_explain("rdma_set_local_ece needs a vendor_id, an empty comp_mask, and an id "
-			      "whose queue pair the program manages");
-		return rdmux_as_minus_one(-EINVAL);
-	}
+	if (!id || id->qp || !ece || !ece->vendor_id || ece->comp_mask)
+		return rdmux_cm_refusal(
+			EINVAL,
+			"rdma_set_local_ece needs a vendor_id, an empty comp_mask, and an id "
+			"whose queue pair the program manages");
 	rdmux_cm_id(id)->local_ece = *ece;
 	return 0;
 }
 
 RDMUX_API int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 {
-	if (!id || id->qp || !ece) {
-		rdmux_explain(
+	if (!id || id->qp || !ece)
+		return rdmux_cm_refusal(
+			EINVAL,
 			"rdma_get_remote_ece needs an id whose queue pair the program manages");
-		return rdmux_as_minus_one(-EINVAL);
-	}
 	rdmux_engine_lock();
 	*ece = rdmux_cm_id(id)->remote_ece;
 	rdmux_engine_unlock();

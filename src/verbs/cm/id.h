@@ -60,8 +60,8 @@ struct rdmux_cm_id {
 	struct rdmux_list port_member;
 	struct rdmux_cm_block *block; /* holds its source port, if it did not bind one */
 	struct rdmux_connection connection;
-	struct rdmux_timer notice, time_wait;
-	uint64_t notice_deadline; /* for RDMA_CM_EVENT_DISCONNECTED */
+	struct rdmux_timer disconnect_timer, time_wait;
+	uint64_t disconnect_deadline; /* for RDMA_CM_EVENT_DISCONNECTED */
 	struct rdmux_list groups;
 
 	/* Of a listener from rdma_create_ep: the queue pair that each request gets. */
@@ -85,9 +85,8 @@ static inline bool rdmux_cm_is_datagram(const struct rdmux_cm_id *id)
 	return id->id.qp_type == IBV_QPT_UD;
 }
 
-/* With no lock held. A NULL @channel makes it synchronous. */
-int rdmux_cm_id_create(struct rdma_event_channel *channel, enum rdma_port_space space,
-		       enum ibv_qp_type qp_type, struct rdmux_cm_id **id_out);
+/* rdmux_refusal for a public call: sets errno, and is -1. */
+#define rdmux_cm_refusal(error, ...) rdmux_as_minus_one(rdmux_refusal(error, __VA_ARGS__))
 
 /* The next three need the lock. */
 

@@ -15,7 +15,7 @@
 
 struct group {
 	struct rdmux_list node;
-	struct rdmux_cm_address address;
+	struct in6_addr host;
 	union ibv_gid gid;
 	uint16_t lid;
 	bool send_only, attached;
@@ -78,7 +78,7 @@ static int join(struct rdmux_cm_id *id, const struct sockaddr *where, bool send_
 
 	struct in6_addr gid = gid_of(id, &address);
 	memcpy(&group->gid, &gid, sizeof(gid));
-	group->address = address;
+	group->host = address.host;
 	group->lid = RDMUX_MULTICAST_LID_FIRST + ntohl(gid.s6_addr32[3]) % RDMUX_MULTICAST_LIDS;
 	group->send_only = send_only;
 	rdmux_list_append(&id->groups, &group->node);
@@ -100,11 +100,10 @@ RDMUX_API int rdma_join_multicast_ex(struct rdma_cm_id *id,
 	const struct rdma_cm_join_mc_attr_ex *attr = mc_join_attr;
 
 	if (attr->comp_mask != (RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS) ||
-	    attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED) {
-		rdmux_explain("rdma_join_multicast_ex needs an address and one of the two join "
-			      "flags, and comp_mask to name both");
-		return rdmux_as_minus_one(-EINVAL);
-	}
+	    attr->join_flags >= RDMA_MC_JOIN_FLAG_RESERVED)
+		return rdmux_cm_refusal(
+			EINVAL, "rdma_join_multicast_ex needs an address and one of the two join "
+				"flags, and comp_mask to name both");
 	rdmux_engine_lock();
 	int error = join(rdmux_cm_id(id), attr->addr,
 			 attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
@@ -144,33 +143,27 @@ void rdmux_cm_group_joined(struct rdma_cm_event *event)
 		event->event = RDMA_CM_EVENT_MULTICAST_ERROR;
 }
 
-static struct group *take_group(struct rdmux_cm_id *id, const struct rdmux_cm_address *address)
-{
-	rdmux_list_for_each(node, &id->groups) {
-		if (IN6_ARE_ADDR_EQUAL(&group_at(node)->address.host, &address->host)) {
-			rdmux_list_remove(node);
-			return group_at(node);
-		}
-	}
-	return NULL;
-}
-
 RDMUX_API int rdma_leave_multicast(struct rdma_cm_id *id, struct sockaddr *addr)
 {
 	char text[RDMUX_CM_ADDRESS_TEXT];
+	struct group *group = NULL;
 	struct rdmux_cm_address address;
 	int error = rdmux_cm_address_parse(addr, &address);
 
 	if (error)
 		return rdmux_as_minus_one(error);
 	rdmux_engine_lock();
-	struct group *group = take_group(rdmux_cm_id(id), &address);
-	rdmux_engine_unlock();
-	if (!group) {
-		rdmux_explain("rdma_leave_multicast: the id has not joined %s",
-			      rdmux_cm_address_text(&address, text));
-		return rdmux_as_minus_one(-EADDRNOTAVAIL);
+	rdmux_list_for_each(node, &rdmux_cm_id(id)->groups) {
+		if (!group && IN6_ARE_ADDR_EQUAL(&group_at(node)->host, &address.host)) {
+			group = group_at(node);
+			rdmux_list_remove(node);
+		}
 	}
+	rdmux_engine_unlock();
+	if (!group)
+		return rdmux_cm_refusal(EADDRNOTAVAIL,
+					"rdma_leave_multicast: the id has not joined %s",
+					rdmux_cm_address_text(&address, text));
 	if (group->attached && id->qp)
 		ibv_detach_mcast(id->qp, &group->gid, group->lid);
 	free(group);

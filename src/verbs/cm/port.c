@@ -236,7 +236,7 @@ int rdmux_cm_port_borrow(struct rdmux_cm_id *id, uint16_t *port)
 }
 
 /* The last block is kept, for a process that makes one connection after another. */
-static void give_back(struct rdmux_cm_block *block, uint16_t port)
+static void release_port(struct rdmux_cm_block *block, uint16_t port)
 {
 	block->used &= ~(1u << (port - first_port(block)) % BLOCK_PORTS);
 	if (block->used || blocks.next == blocks.prev)
@@ -251,7 +251,7 @@ void rdmux_cm_port_leave(struct rdmux_cm_id *id)
 	struct rdmux_cm_port *port = id->port;
 
 	if (id->block)
-		give_back(id->block, rdmux_cm_source(id).port);
+		release_port(id->block, rdmux_cm_source(id).port);
 	id->block = NULL;
 	if (!port)
 		return;

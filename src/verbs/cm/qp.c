@@ -6,68 +6,14 @@
 #include "verbs/base/port.h"
 #include "verbs/cm/address.h"
 #include "verbs/cm/handshake.h"
-#include "verbs/qp/qp.h"
-
-static int attributes_of_datagram(const struct rdmux_cm_id *id, struct ibv_qp_attr *attr)
-{
-	if (attr->qp_state == IBV_QPS_RTR)
-		return 0;
-	if (attr->qp_state == IBV_QPS_RTS) {
-		attr->sq_psn = id->terms.psn;
-		return IBV_QP_SQ_PSN;
-	}
-	attr->qkey = rdmux_cm_qkey(id);
-	return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY;
-}
-
-static int attributes_of_init(const struct rdmux_cm_terms *terms, struct ibv_qp_attr *attr)
-{
-	if (terms->agreed)
-		attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-	if (terms->agreed && terms->responder_resources)
-		attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-	return IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
-}
-
-static int attributes_of_rtr(const struct rdmux_cm_id *id, enum ibv_qp_type type,
-			     struct ibv_qp_attr *attr)
-{
-	int mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
-
-	attr->ah_attr = rdmux_cm_path_vector(id);
-	attr->path_mtu = id->path.mtu;
-	attr->dest_qp_num = id->terms.peer_qp_number;
-	attr->rq_psn = id->terms.peer_psn;
-	if (type != IBV_QPT_RC && type != IBV_QPT_XRC_RECV)
-		return mask;
-	attr->max_dest_rd_atomic = id->terms.responder_resources;
-	/* Linux always asks for the longest pause, which only a peer with few tries gains from. */
-	attr->min_rnr_timer = id->terms.peer_rnr_retry_count == RDMUX_RNR_RETRY_FOREVER
-				      ? RDMUX_RNR_TIMER_640_US
-				      : RDMUX_RNR_TIMER_655_MS;
-	return mask | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
-}
-
-static int attributes_of_rts(const struct rdmux_cm_terms *terms, enum ibv_qp_type type,
-			     struct ibv_qp_attr *attr)
-{
-	attr->sq_psn = terms->psn;
-	if (type == IBV_QPT_UC)
-		return IBV_QP_SQ_PSN;
-	attr->timeout = terms->timeout;
-	if (type == IBV_QPT_XRC_RECV)
-		return IBV_QP_SQ_PSN | IBV_QP_TIMEOUT;
-	attr->retry_cnt = terms->retry_count;
-	attr->rnr_retry = terms->rnr_retry_count;
-	attr->max_rd_atomic = terms->initiator_depth;
-	return IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-	       IBV_QP_MAX_QP_RD_ATOMIC;
-}
+#include "verbs/objects/objects.h"
 
 /* What a queue pair of @type needs to reach attr->qp_state. Returns the mask, or -errno. */
 static int attributes(const struct rdmux_cm_id *id, enum ibv_qp_type type, struct ibv_qp_attr *attr)
 {
 	static const char call[] = "rdma_init_qp_attr";
+	const struct rdmux_qp_type *rules = rdmux_qp_type_find(type);
+	const struct rdmux_cm_terms *terms = &id->terms;
 	enum ibv_qp_state state = attr->qp_state;
 
 	if (!id->id.verbs)
@@ -75,17 +21,38 @@ static int attributes(const struct rdmux_cm_id *id, enum ibv_qp_type type, struc
 	if (state != IBV_QPS_INIT && state != IBV_QPS_RTR && state != IBV_QPS_RTS)
 		return rdmux_refusal(EINVAL, "%s: set qp_state to INIT, RTR or RTS first; it is %u",
 				     call, state);
-	*attr = (struct ibv_qp_attr){ .qp_state = state, .port_num = RDMUX_PORT };
-	if (type == IBV_QPT_UD)
-		return IBV_QP_STATE | attributes_of_datagram(id, attr);
-	if (state == IBV_QPS_INIT)
-		return IBV_QP_STATE | attributes_of_init(&id->terms, attr);
-	if (!id->terms.agreed)
+	if (type != IBV_QPT_UD && state != IBV_QPS_INIT && !terms->agreed)
 		return rdmux_cm_out_of_turn(id, call,
 					    "the peer's request or answer for RTR and RTS");
-	if (state == IBV_QPS_RTR)
-		return IBV_QP_STATE | attributes_of_rtr(id, type, attr);
-	return IBV_QP_STATE | attributes_of_rts(&id->terms, type, attr);
+	*attr = (struct ibv_qp_attr){ .qp_state = state, .port_num = RDMUX_PORT };
+	if (state == IBV_QPS_RTS) {
+		attr->sq_psn = terms->psn;
+		attr->timeout = terms->timeout;
+		attr->retry_cnt = terms->retry_count;
+		attr->rnr_retry = terms->rnr_retry_count;
+		attr->max_rd_atomic = terms->initiator_depth;
+	} else if (type == IBV_QPT_UD) {
+		attr->qkey = rdmux_cm_qkey(id);
+	} else if (state == IBV_QPS_RTR) {
+		attr->ah_attr = rdmux_cm_path_vector(id);
+		attr->path_mtu = id->path.mtu;
+		attr->dest_qp_num = terms->peer_qp_number;
+		attr->rq_psn = terms->peer_psn;
+		attr->max_dest_rd_atomic = terms->responder_resources;
+		/* Linux always asks for the longest pause, which helps only a peer with few tries.
+		 */
+		attr->min_rnr_timer = terms->peer_rnr_retry_count == RDMUX_RNR_RETRY_FOREVER
+					      ? RDMUX_RNR_TIMER_640_US
+					      : RDMUX_RNR_TIMER_655_MS;
+	} else if (terms->agreed) {
+		attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
+		if (terms->responder_resources)
+			attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
+	}
+	/* rdma_create_ep takes any number for a type. */
+	if (!rules)
+		rules = rdmux_qp_type_find(IBV_QPT_RC);
+	return IBV_QP_STATE | rules->moves[state - 1][state].required;
 }
 
 RDMUX_API int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr,
@@ -181,21 +148,20 @@ static int check_owner(struct rdma_cm_id *id, const struct ibv_pd *pd, bool has_
 		       const char *call)
 {
 	if (!id->verbs)
-		rdmux_explain(
-			"%s: the id has no device; resolve an address, or bind to one that is "
-			"not the wildcard",
+		return rdmux_refusal(EINVAL,
+				     "%s: the id has no device; resolve an address, or bind to one "
+				     "that is not the wildcard",
+				     call);
+	if (has_one)
+		return rdmux_refusal(EINVAL, "%s: the id has one already", call);
+	if (pd->context != id->verbs)
+		return rdmux_refusal(
+			EINVAL, "%s: the protection domain is of another context than id->verbs",
 			call);
-	else if (has_one)
-		rdmux_explain("%s: the id has one already", call);
-	else if (pd->context != id->verbs)
-		rdmux_explain("%s: the protection domain is of another context than id->verbs",
-			      call);
-	else
-		return 0;
-	return -EINVAL;
+	return 0;
 }
 
-static int complete_qp_attributes(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
+static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 {
 	if (attr->qp_type == IBV_QPT_XRC_RECV &&
 	    (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || !attr->xrcd)) {
@@ -216,13 +182,6 @@ static int complete_qp_attributes(struct rdma_cm_id *id, struct ibv_qp_init_attr
 		attr->recv_cq = id->recv_cq;
 	if (!attr->srq)
 		attr->srq = id->srq;
-	return error;
-}
-
-static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
-{
-	int error = complete_qp_attributes(id, attr);
-
 	if (error)
 		return error;
 
@@ -324,10 +283,10 @@ RDMUX_API int rdma_create_srq(struct rdma_cm_id *id, struct ibv_pd *pd,
 		.comp_mask = IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD,
 		.srq_type = id->qp_type == IBV_QPT_XRC_RECV ? IBV_SRQT_XRC : IBV_SRQT_BASIC,
 		.pd = pd,
+		.srq_context = attr->srq_context,
+		.attr = attr->attr,
 	};
 
-	extended.srq_context = attr->srq_context;
-	extended.attr = attr->attr;
 	if (rdma_create_srq_ex(id, &extended))
 		return -1;
 	attr->attr = extended.attr;
