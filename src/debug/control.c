@@ -95,18 +95,18 @@ int rdmux_control_send(pid_t pid, const char *faults, char why[RDMUX_FAULT_TEXT]
 	return err;
 }
 
-static void hang_up(struct rdmux_watch *caller)
+static void hang_up(struct rdmux_watch *client)
 {
-	rdmux_watch_remove(caller);
-	rdmux_descriptor_close(caller->fd);
-	free(caller);
+	rdmux_watch_remove(client);
+	rdmux_descriptor_close(client->fd);
+	free(client);
 }
 
-static void hear(struct rdmux_watch *caller, uint32_t events)
+static void on_message(struct rdmux_watch *client, uint32_t events)
 {
 	static char faults[LONGEST_MESSAGE + 1];
 	char why[RDMUX_FAULT_TEXT];
-	ssize_t length = rdmux_local_receive(caller->fd, faults, LONGEST_MESSAGE, NULL, 0);
+	ssize_t length = rdmux_local_receive(client->fd, faults, LONGEST_MESSAGE, NULL, 0);
 
 	if (length == -EAGAIN)
 		return;
@@ -115,12 +115,12 @@ static void hear(struct rdmux_watch *caller, uint32_t events)
 
 		const char *answer = rdmux_faults_add(faults, why) ? why : TAKEN;
 
-		rdmux_local_send(caller->fd, answer, strlen(answer), NULL, 0);
+		rdmux_local_send(client->fd, answer, strlen(answer), NULL, 0);
 	}
-	hang_up(caller);
+	hang_up(client);
 }
 
-static int take_call(struct rdmux_acceptor *acceptor)
+static int on_connection(struct rdmux_acceptor *acceptor)
 {
 	pid_t pid;
 	int fd = rdmux_local_accept(acceptor->watch.fd, &pid);
@@ -128,20 +128,21 @@ static int take_call(struct rdmux_acceptor *acceptor)
 	if (fd < 0)
 		return fd;
 
-	struct rdmux_watch *caller = malloc(sizeof(*caller));
+	struct rdmux_watch *client = malloc(sizeof(*client));
 
-	if (caller)
-		*caller = (struct rdmux_watch){ .fd = fd, .ready = hear, .inherited = hang_up };
-	if (!caller || rdmux_watch_add(caller, EPOLLIN)) {
+	if (client)
+		*client =
+			(struct rdmux_watch){ .fd = fd, .ready = on_message, .inherited = hang_up };
+	if (!client || rdmux_watch_add(client, EPOLLIN)) {
 		rdmux_descriptor_close(fd);
-		free(caller);
+		free(client);
 	}
 	return 0;
 }
 
 void rdmux_control_open(void)
 {
-	static struct rdmux_acceptor acceptor = { .answer = take_call,
+	static struct rdmux_acceptor acceptor = { .answer = on_connection,
 						  .rest = REST,
 						  .watch.fd = -1 };
 	char name[sizeof(PREFIX "65535")];

@@ -2,7 +2,7 @@
  * control.h: the socket on which a process takes faults from others of its user. It is named for
  * the slot, so that processes with the same id in different PID namespaces can share a host.
  *
- * A caller sends one message, which holds faults as --fault does, and gets one back: "ok", or why
+ * A client sends one message, which holds faults as --fault does, and gets one back: "ok", or why
  * none of them was taken.
  */
 #ifndef RDMUX_DEBUG_CONTROL_H

@@ -1,17 +1,17 @@
+/*
+ * hook.c: starts faults, traces and checks, and has the hooks that they share. A hook that is the
+ * business of only one of them is defined there.
+ */
 #include "runtime/hook.h"
 
 #include <errno.h>
-#include <stdlib.h>
 
 #include "core/responder.h"
-#include "core/state.h"
 #include "debug/check/inflight.h"
-#include "debug/check/registration.h"
 #include "debug/check/terms.h"
 #include "debug/control.h"
 #include "debug/fault/fault.h"
 #include "debug/fault/inject.h"
-#include "debug/fault/outage.h"
 #include "debug/trace/capture.h"
 #include "debug/trace/trace.h"
 #include "util/log.h"
@@ -64,17 +64,6 @@ enum rdmux_hook_step rdmux_hook_start(struct rdmux_channel *channel, struct rdmu
 	return step;
 }
 
-void rdmux_hook_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *refusal)
-{
-	rdmux_trace_refused(channel, refusal);
-}
-
-void rdmux_hook_close(struct rdmux_channel *channel)
-{
-	if (rdmux_hooked_for(RDMUX_HOOK_FAULT))
-		rdmux_delay_discard(channel);
-}
-
 enum rdmux_reason rdmux_hook_admit(const struct rdmux_responder *responder,
 				   const struct rdmux_intake *in)
 {
@@ -88,46 +77,4 @@ void rdmux_hook_scatter(const struct rdmux_intake *in)
 	if (rdmux_checking())
 		rdmux_inflights_excuse_slice(in->iov, in->iov_count, in->packet.offset,
 					     in->packet.count);
-}
-
-bool rdmux_hook_access(const struct rdmux_region *region, uint64_t address, uint64_t length,
-		       bool writing)
-{
-	return !rdmux_checking() || rdmux_registration_serve(region, address, length, writing);
-}
-
-void rdmux_hook_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in)
-{
-	if (rdmux_hooked_for(RDMUX_HOOK_TRACE))
-		rdmux_trace_taken(responder, in);
-}
-
-bool rdmux_hook_watches_qpcs(void)
-{
-	return rdmux_outages_watch_qpcs();
-}
-
-void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_syndrome *failure)
-{
-	bool hidden =
-		channel->unreliable && failure && failure->reason != RDMUX_REASON_INJECTED_LOCAL;
-
-	channel->ops->complete(channel, request, hidden ? NULL : failure);
-}
-
-void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *request,
-			 const struct rdmux_syndrome *failure)
-{
-	rdmux_trace_completed(channel, request, failure);
-	if (request->notes.is_copy) {
-		free(request);
-		return;
-	}
-	if (failure)
-		rdmux_delay_flush(channel);
-	else if (rdmux_delay_completion(channel, request))
-		return;
-	if (channel->state != RDMUX_CHANNEL_CLOSED)
-		rdmux_hook_deliver(channel, request, failure);
 }

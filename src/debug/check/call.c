@@ -82,24 +82,17 @@ static bool is_ours(const void *address)
 	return basename(path) == path + folder && !strncmp(path, engine.dli_fname, folder);
 }
 
-/* The innermost frame is ours, or that of a sanitizer's backtrace(). */
-static int first_of_program(const struct rdmux_call *call)
-{
-	int first = 1;
-
-	while (first < call->depth && is_ours(call->frames[first]))
-		first++;
-	return first;
-}
-
 void rdmux_call_print(const struct rdmux_call *call)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct frame frame = { .number = 0 };
+	int i = 1; /* the innermost frame is ours, or that of a sanitizer's backtrace() */
 
 	pthread_once(&once, load_symbols);
 	rdmux_complain("  %s was called from:", call->name);
-	for (int i = first_of_program(call); i < call->depth; i++) {
+	while (i < call->depth && is_ours(call->frames[i]))
+		i++;
+	for (; i < call->depth; i++) {
 		/* Within the call instruction, and not after it. */
 		const char *address = (const char *)call->frames[i] - 1;
 

@@ -43,26 +43,16 @@ static uint64_t digest_of(const uint8_t *bytes, size_t length)
 	return digest;
 }
 
-static size_t part_length(size_t buffer_length)
+static size_t part_length(size_t buffer_length, bool fills)
 {
 	size_t units = (buffer_length - 1) / SMALLEST_PART / PARTS_OF_A_BUFFER + 1;
 
-	return units * SMALLEST_PART;
-}
-
-static size_t count_parts(const struct iovec *iov, unsigned count)
-{
-	size_t parts = 0;
-
-	for (unsigned i = 0; i < count; i++)
-		if (iov[i].iov_len)
-			parts += (iov[i].iov_len - 1) / part_length(iov[i].iov_len) + 1;
-	return parts;
+	return fills ? buffer_length : units * SMALLEST_PART;
 }
 
 static void add_buffer(struct rdmux_inflight *inflight, const uint8_t *start, size_t length)
 {
-	size_t step = inflight->fills ? length : part_length(length);
+	size_t step = part_length(length, inflight->fills);
 
 	inflight->first = RDMUX_MIN(inflight->first, (uintptr_t)start);
 	inflight->last = RDMUX_MAX(inflight->last, (uintptr_t)start + length - 1);
@@ -121,7 +111,12 @@ static void excuse_for_sinks(struct rdmux_inflight *inflight)
 struct rdmux_inflight *rdmux_inflight_begin(const struct rdmux_call *call, const struct iovec *iov,
 					    unsigned count, bool fills)
 {
-	size_t parts = fills ? count : count_parts(iov, count);
+	size_t parts = 0;
+
+	for (unsigned i = 0; i < count; i++)
+		if (iov[i].iov_len)
+			parts += (iov[i].iov_len - 1) / part_length(iov[i].iov_len, fills) + 1;
+
 	struct rdmux_inflight *inflight =
 		malloc(sizeof(*inflight) + parts * sizeof(*inflight->parts));
 

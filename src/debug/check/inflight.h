@@ -1,10 +1,10 @@
 /*
  * inflight.h: a request's buffers, which are in flight until the program polls its completion.
  *
- * An inflight keeps a digest of each part of its buffers. A part in which rdmux itself delivers
+ * The record keeps a digest of each part of its buffers. A part in which rdmux itself delivers
  * something is excused; any other must be the same at the end.
  *
- * Ownership: the front end keeps its inflights on lists of its own, and ends each one.
+ * Ownership: the front end keeps these records on lists of its own, and ends each one.
  * Threading: hold the engine lock for every call.
  */
 #ifndef RDMUX_DEBUG_CHECK_INFLIGHT_H
@@ -45,7 +45,7 @@ static inline struct rdmux_inflight *rdmux_inflight_of(struct rdmux_list *node)
 }
 
 /*
- * Starts an inflight for buffers that are mapped, or returns NULL for lack of memory. A request
+ * Starts a record for buffers that are mapped, or returns NULL for lack of memory. A request
  * that @fills its buffers is not checked, and excuses the others that use them.
  */
 RDMUX_API struct rdmux_inflight *rdmux_inflight_begin(const struct rdmux_call *call,

@@ -83,13 +83,6 @@ static bool is_intact(const struct rdmux_registration *registration, struct rdmu
 	       (pages.length <= 2 * (size_t)getpagesize() || !has_hole(pages));
 }
 
-static void lock_pages(struct rdmux_registration *registration)
-{
-	bool locked = !rdmux_move_lock(registration->pages) && ends_are_locked(registration->pages);
-
-	registration->locked_in = locked ? rdmux_engine_identity()->generation : 0;
-}
-
 static struct rdmux_span overlap(struct rdmux_span a, struct rdmux_span b)
 {
 	uintptr_t start = RDMUX_MAX(a.start, b.start);
@@ -189,7 +182,8 @@ void rdmux_registration_open(struct rdmux_region *region, const char *call)
 
 	registration->keep_lock =
 		holder ? holder->keep_lock : rdmux_move_is_locked(registration->pages);
-	lock_pages(registration);
+	if (!rdmux_move_lock(registration->pages) && ends_are_locked(registration->pages))
+		registration->locked_in = rdmux_engine_identity()->generation;
 	rdmux_list_append(&registrations, &registration->node);
 	rdmux_engine_unlock();
 }
@@ -230,9 +224,12 @@ bool rdmux_registration_use(struct rdmux_registration *registration, struct iove
 	return !registration->unmapped;
 }
 
-bool rdmux_registration_serve(const struct rdmux_region *region, uint64_t address, uint64_t length,
-			      bool writing)
+bool rdmux_hook_access(const struct rdmux_region *region, uint64_t address, uint64_t length,
+		       bool writing)
 {
+	if (!rdmux_checking())
+		return true;
+
 	struct rdmux_registration *registration =
 		region->parent ? region->parent->registration : region->registration;
 	struct iovec buffer = { region->start + (address - region->base), length };

@@ -32,10 +32,6 @@ RDMUX_API bool rdmux_registration_use(struct rdmux_registration *registration, s
 				      bool writing, const char *user,
 				      const struct rdmux_call *call);
 
-/* The same, for the responder, which is about to touch the bytes that peers know by @address. */
-bool rdmux_registration_serve(const struct rdmux_region *region, uint64_t address, uint64_t length,
-			      bool writing);
-
 /* These bytes have changed. Could a peer have written them directly? */
 bool rdmux_registrations_may_explain(const uint8_t *start, size_t length);
 

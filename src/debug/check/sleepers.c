@@ -46,29 +46,32 @@ static bool select_has(unsigned long count, unsigned long readable, int fd)
 	       word >> fd % LONG_BIT & 1;
 }
 
-static bool epoll_has(unsigned long epoll, int fd)
+/* Does any line of the file at @path say that something waits for @fd? */
+static bool any_line(const char *path, bool (*says)(char *line, int fd), int fd)
 {
-	static const char target[] = "tfd:";
-	char path[PATH_BYTES], line[256];
-	bool found = false;
-
-	snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%lu", epoll);
-
 	FILE *file = fopen(path, "re");
+	bool found = false;
+	char line[256];
 
 	if (!file)
 		return false;
 	while (!found && fgets(line, sizeof(line), file))
-		found = !strncmp(line, target, strlen(target)) &&
-			strtol(line + strlen(target), NULL, 10) == fd;
+		found = says(line, fd);
 	fclose(file);
 	return found;
+}
+
+/* @line is of an epoll descriptor's fdinfo. */
+static bool epoll_has(char *line, int fd)
+{
+	return !strncmp(line, "tfd:", strlen("tfd:")) &&
+	       strtol(line + strlen("tfd:"), NULL, 10) == fd;
 }
 
 /* @line has the number of a system call and its arguments, or says that the thread is running. */
 static bool call_waits_for(char *line, int fd)
 {
-	char *rest;
+	char path[PATH_BYTES], *rest;
 	long number = strtol(line, &rest, 10);
 	bool in_call = rest != line;
 	unsigned long first = strtoul(rest, &rest, 16);
@@ -92,38 +95,25 @@ static bool call_waits_for(char *line, int fd)
 #endif
 	case SYS_epoll_pwait:
 	case SYS_epoll_pwait2:
-		return epoll_has(first, fd);
+		snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%lu", first);
+		return any_line(path, epoll_has, fd);
 	default:
 		return false;
 	}
 }
 
-static bool thread_waits_for(const char *thread, int fd)
-{
-	char path[PATH_BYTES], line[256];
-
-	snprintf(path, sizeof(path), "/proc/self/task/%s/syscall", thread);
-
-	FILE *file = fopen(path, "re");
-
-	if (!file)
-		return false;
-
-	bool waits = fgets(line, sizeof(line), file) && call_waits_for(line, fd);
-
-	fclose(file);
-	return waits;
-}
-
 bool rdmux_check_has_sleeper(int fd)
 {
 	DIR *threads = opendir("/proc/self/task");
+	char path[PATH_BYTES];
 	bool found = false;
 
 	if (!threads)
 		return false;
-	for (struct dirent *entry; !found && (entry = readdir(threads));)
-		found = entry->d_name[0] != '.' && thread_waits_for(entry->d_name, fd);
+	for (struct dirent *entry; !found && (entry = readdir(threads));) {
+		snprintf(path, sizeof(path), "/proc/self/task/%s/syscall", entry->d_name);
+		found = entry->d_name[0] != '.' && any_line(path, call_waits_for, fd);
+	}
 	closedir(threads);
 	return found;
 }

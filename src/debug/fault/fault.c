@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "core/endpoint.h"
 #include "debug/control.h"
@@ -26,10 +25,10 @@ struct rule {
 };
 
 /* An operation, as rules see it. */
-struct occasion {
-	unsigned operation, target;
-	unsigned actions; /* a bit for each that can befall it */
-	bool unanswered;  /* only a local status can */
+struct operation {
+	unsigned kind, target;
+	unsigned actions; /* a bit for each that can apply to it */
+	bool unreliable;  /* only a local status can */
 	uint32_t qp;
 	const struct rdmux_address *peer;
 };
@@ -38,18 +37,18 @@ static struct rdmux_lock lock;
 static struct rule rules[RDMUX_FAULTS_MAX];
 static unsigned rule_count;
 
-static bool matches(const struct rule *rule, const struct occasion *occasion)
+static bool matches(const struct rule *rule, const struct operation *operation)
 {
 	const struct rdmux_fault *fault = &rule->fault;
 
-	if (fault->action == RDMUX_FAULT_STATUS && occasion->unanswered &&
+	if (fault->action == RDMUX_FAULT_STATUS && operation->unreliable &&
 	    fault->status < RDMUX_STATUS_LOCAL_PROTECTION)
 		return false;
-	return occasion->actions & 1u << fault->action &&
-	       (!fault->operations || fault->operations & occasion->operation) &&
-	       (!fault->targets || fault->targets & occasion->target) &&
-	       (!fault->qp || fault->qp == occasion->qp) &&
-	       rdmux_peers_include(&rule->peers, occasion->peer);
+	return operation->actions & 1u << fault->action &&
+	       (!fault->operations || fault->operations & operation->kind) &&
+	       (!fault->targets || fault->targets & operation->target) &&
+	       (!fault->qp || fault->qp == operation->qp) &&
+	       rdmux_peers_include(&rule->peers, operation->peer);
 }
 
 /* The finishing step of SplitMix64. */
@@ -82,7 +81,7 @@ static void change_outage(const struct rule *rule, const struct rdmux_address *p
 		rdmux_outage_begin(&(struct rdmux_peers){ .reach = RDMUX_PEERS_ALL },
 				   fault->duration);
 	else if (fault->action == RDMUX_FAULT_PORT_UP)
-		rdmux_outage_end_port();
+		rdmux_outages_end(false);
 	else if (rule->peers.reach != RDMUX_PEERS_ALL)
 		rdmux_outage_begin(&rule->peers, fault->duration);
 	else if (peer)
@@ -90,8 +89,8 @@ static void change_outage(const struct rule *rule, const struct rdmux_address *p
 				   fault->duration);
 }
 
-/* Hold the lock. Every rule counts the occasion; returns the first that decides its fate. */
-static const struct rdmux_fault *consult(const struct occasion *occasion)
+/* Hold the lock. Every rule counts the operation; returns the first that decides its outcome. */
+static const struct rdmux_fault *consult(const struct operation *operation)
 {
 	const struct rdmux_fault *chosen = NULL;
 
@@ -99,7 +98,7 @@ static const struct rdmux_fault *consult(const struct occasion *occasion)
 		const struct rdmux_fault *fault = &rule->fault;
 		bool is_outage = OUTAGES & 1u << fault->action;
 
-		if (rule->injected == fault->count || !matches(rule, occasion))
+		if (rule->injected == fault->count || !matches(rule, operation))
 			continue;
 		rule->matched++;
 		if (!is_due(rule) || (chosen && !is_outage))
@@ -110,7 +109,7 @@ static const struct rdmux_fault *consult(const struct occasion *occasion)
 				"injected the fault \"%s\", first at matching operation %" PRIu64,
 				fault->text, rule->matched);
 		if (is_outage)
-			change_outage(rule, occasion->peer);
+			change_outage(rule, operation->peer);
 		else
 			chosen = fault;
 	}
@@ -140,11 +139,11 @@ void rdmux_faults_choose(const struct rdmux_channel *channel, struct rdmux_reque
 	enum rdmux_front_end front_end = rdmux_service_front_end(channel->service);
 	bool verbs = front_end == RDMUX_FRONT_END_VERBS;
 	uint32_t slot = rdmux_engine_identity()->address.slot;
-	const struct occasion occasion = {
-		.operation = 1u << request->operation,
+	const struct operation operation = {
+		.kind = 1u << request->operation,
 		.target = verbs ? 1u << channel->service : target_of(front_end),
 		.actions = actions_for(channel, request),
-		.unanswered = channel->unreliable,
+		.unreliable = channel->unreliable,
 		.qp = verbs ? slot << RDMUX_ENDPOINT_BITS | channel->source : 0,
 		.peer = rdmux_peer_of(channel),
 	};
@@ -154,7 +153,7 @@ void rdmux_faults_choose(const struct rdmux_channel *channel, struct rdmux_reque
 		return;
 	rdmux_lock(&lock);
 
-	const struct rdmux_fault *fault = consult(&occasion);
+	const struct rdmux_fault *fault = consult(&operation);
 
 	if (fault)
 		request->notes = (struct rdmux_request_notes){
@@ -171,8 +170,8 @@ int rdmux_fault_registration(enum rdmux_front_end front_end, const char *call)
 		return 0;
 	rdmux_lock(&lock);
 
-	const struct rdmux_fault *fault = consult(&(struct occasion){
-		.operation = RDMUX_OP_REGISTER,
+	const struct rdmux_fault *fault = consult(&(struct operation){
+		.kind = RDMUX_OP_REGISTER,
 		.target = target_of(front_end),
 		.actions = ACTION(ERRNO),
 	});
@@ -187,8 +186,8 @@ int rdmux_fault_registration(enum rdmux_front_end front_end, const char *call)
 
 bool rdmux_fault_ends_stream(const struct rdmux_address *peer, bool sending)
 {
-	const struct occasion occasion = {
-		.operation = RDMUX_OP_SEND,
+	const struct operation operation = {
+		.kind = RDMUX_OP_SEND,
 		.target = RDMUX_ON_SCIF,
 		.actions = OUTAGES | ACTION(STATUS),
 		.peer = peer,
@@ -197,7 +196,7 @@ bool rdmux_fault_ends_stream(const struct rdmux_address *peer, bool sending)
 
 	if (sending) {
 		rdmux_lock(&lock);
-		injected = consult(&occasion);
+		injected = consult(&operation);
 		rdmux_unlock(&lock);
 	}
 	return injected || rdmux_outage_between(peer);
@@ -243,7 +242,7 @@ static void install(const struct rdmux_fault *fault, const struct rdmux_peers *p
 
 	if (fault->action == RDMUX_FAULT_CLEAR) {
 		rule_count = 0;
-		rdmux_outages_end();
+		rdmux_outages_end(true);
 	} else if (fault->at_once) {
 		rdmux_explain("injected the fault \"%s\"", fault->text);
 		change_outage(&rule, NULL);
@@ -252,15 +251,21 @@ static void install(const struct rdmux_fault *fault, const struct rdmux_peers *p
 	}
 }
 
-static int add_list(const struct rdmux_fault_list *list, char why[RDMUX_FAULT_TEXT])
+int rdmux_faults_add(const char *text, char why[RDMUX_FAULT_TEXT])
 {
+	static struct rdmux_fault_list list; /* too large for the stack of a program's thread */
 	struct rdmux_peers peers[RDMUX_FAULTS_MAX];
+	int err = rdmux_faults_parse(text, "a fault", &list);
 
-	for (unsigned i = 0; i < list->count; i++) {
-		if (find_peers(&list->at[i], &peers[i])) {
+	if (err) {
+		snprintf(why, RDMUX_FAULT_TEXT, "%s", strerrordesc_np(-err));
+		return err;
+	}
+	for (unsigned i = 0; i < list.count; i++) {
+		if (find_peers(&list.at[i], &peers[i])) {
 			snprintf(why, RDMUX_FAULT_TEXT,
 				 "peer=%" PRIu64 " is no process of this user on this fabric",
-				 list->at[i].peer_pid);
+				 list.at[i].peer_pid);
 			return -ESRCH;
 		}
 	}
@@ -268,10 +273,10 @@ static int add_list(const struct rdmux_fault_list *list, char why[RDMUX_FAULT_TE
 	rdmux_lock(&lock);
 	drop_spent_rules();
 
-	bool fits = has_room_for(list);
+	bool fits = has_room_for(&list);
 
-	for (unsigned i = 0; fits && i < list->count; i++)
-		install(&list->at[i], &peers[i]);
+	for (unsigned i = 0; fits && i < list.count; i++)
+		install(&list.at[i], &peers[i]);
 	rdmux_unlock(&lock);
 	rdmux_outages_settle();
 	if (!fits)
@@ -279,19 +284,6 @@ static int add_list(const struct rdmux_fault_list *list, char why[RDMUX_FAULT_TE
 			 "a process can have at most %d faults; send it clear first",
 			 RDMUX_FAULTS_MAX);
 	return fits ? 0 : -ENOSPC;
-}
-
-int rdmux_faults_add(const char *text, char why[RDMUX_FAULT_TEXT])
-{
-	struct rdmux_fault_list *list = malloc(sizeof(*list));
-	int err = list ? rdmux_faults_parse(text, "a fault", list) : -ENOMEM;
-
-	if (err)
-		snprintf(why, RDMUX_FAULT_TEXT, "%s", strerrordesc_np(-err));
-	else
-		err = add_list(list, why);
-	free(list);
-	return err;
 }
 
 void rdmux_faults_forget(void)

@@ -24,7 +24,7 @@ RDMUX_API bool rdmux_fault_ends_stream(const struct rdmux_address *peer, bool se
 /* Hold the engine lock. Adds all the faults in @text, or none and writes why into @why. */
 int rdmux_faults_add(const char *text, char why[RDMUX_FAULT_TEXT]);
 
-/* Counts a request that is being posted, and notes in it what is to befall it. */
+/* Counts a request that is being posted, and notes in it the fault that it is to get. */
 void rdmux_faults_choose(const struct rdmux_channel *channel, struct rdmux_request *request);
 
 /* In the child of a fork, or after a start that failed. */

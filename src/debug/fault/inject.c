@@ -35,6 +35,15 @@ static void close_delay(struct rdmux_channel *channel)
 	channel->held = NULL;
 }
 
+void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
+			const struct rdmux_syndrome *failure)
+{
+	bool hidden =
+		channel->unreliable && failure && failure->reason != RDMUX_REASON_INJECTED_LOCAL;
+
+	channel->ops->complete(channel, request, hidden ? NULL : failure);
+}
+
 /* The front end may close the channel from any completion, which frees channel->held. */
 static void complete_due(struct rdmux_channel *channel, uint64_t now)
 {
@@ -65,7 +74,7 @@ static uint64_t next_due(const struct rdmux_delay *held)
 	return held->late ? RDMUX_MIN(next, held->late->notes.time) : next;
 }
 
-static void attend(struct rdmux_channel *channel)
+static void run_delay(struct rdmux_channel *channel)
 {
 	struct rdmux_lock *lock = channel->lock;
 	uint64_t now = rdmux_now();
@@ -94,12 +103,12 @@ static void attend(struct rdmux_channel *channel)
 
 static void run_task(struct rdmux_task *task)
 {
-	attend(rdmux_container_of(task, struct rdmux_delay, task)->channel);
+	run_delay(rdmux_container_of(task, struct rdmux_delay, task)->channel);
 }
 
 static void fire_timer(struct rdmux_timer *timer)
 {
-	attend(rdmux_container_of(timer, struct rdmux_delay, timer)->channel);
+	run_delay(rdmux_container_of(timer, struct rdmux_delay, timer)->channel);
 }
 
 /* For a caller that is about to keep something back. */
@@ -167,7 +176,8 @@ static bool stalls(struct rdmux_channel *channel, struct rdmux_request *request)
 	return channel->held && channel->held->stalled_until;
 }
 
-bool rdmux_delay_completion(struct rdmux_channel *channel, struct rdmux_request *request)
+/* A request has succeeded. True if its completion comes later. */
+static bool delay_completion(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	bool delayed = request->notes.fault == RDMUX_FAULT_DELAY;
 	struct rdmux_delay *held = channel->held;
@@ -184,15 +194,29 @@ bool rdmux_delay_completion(struct rdmux_channel *channel, struct rdmux_request 
 	return true;
 }
 
-void rdmux_delay_flush(struct rdmux_channel *channel)
+void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+			 const struct rdmux_syndrome *failure)
 {
-	complete_due(channel, RDMUX_FOREVER);
-	if (channel->held)
-		rdmux_task_defer(&channel->held->task);
+	rdmux_trace_completed(channel, request, failure);
+	if (request->notes.is_copy) {
+		free(request);
+		return;
+	}
+	if (failure) {
+		complete_due(channel, RDMUX_FOREVER);
+		if (channel->held)
+			rdmux_task_defer(&channel->held->task);
+	} else if (delay_completion(channel, request)) {
+		return;
+	}
+	if (channel->state != RDMUX_CHANNEL_CLOSED)
+		rdmux_hook_deliver(channel, request, failure);
 }
 
-void rdmux_delay_discard(struct rdmux_channel *channel)
+void rdmux_hook_close(struct rdmux_channel *channel)
 {
+	if (!rdmux_hooked_for(RDMUX_HOOK_FAULT))
+		return;
 	for (struct rdmux_request *request = channel->head, *next; request; request = next) {
 		next = request->next;
 		if (request->notes.is_copy)

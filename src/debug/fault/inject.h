@@ -4,8 +4,7 @@
  * Ownership: channel->held exists while a fault keeps back completions, the next request or a
  *            datagram, and the channel is not idle then. Without the memory for it, the fault has
  *            no effect.
- * Threading: hold the channel's lock for a call about a channel, and the engine lock for a link.
- *            The last two want both.
+ * Threading: hold the channel's lock for a call about a channel, and the engine lock for a packet.
  */
 #ifndef RDMUX_DEBUG_FAULT_INJECT_H
 #define RDMUX_DEBUG_FAULT_INJECT_H
@@ -24,14 +23,5 @@ enum rdmux_reason rdmux_inject_packet(const struct rdmux_responder *responder,
 
 /* Queues a request, and after it the datagram that waits to be overtaken. */
 void rdmux_delay_enqueue(struct rdmux_channel *channel, struct rdmux_request *request);
-
-/* A request has succeeded. True if its completion comes later. */
-bool rdmux_delay_completion(struct rdmux_channel *channel, struct rdmux_request *request);
-
-/* Gives the completions that are kept back, now. */
-void rdmux_delay_flush(struct rdmux_channel *channel);
-
-/* The channel is being closed. */
-void rdmux_delay_discard(struct rdmux_channel *channel);
 
 #endif

@@ -3,6 +3,7 @@
 #include "core/endpoint.h"
 #include "core/link.h"
 #include "runtime/engine.h"
+#include "runtime/hook.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -14,8 +15,15 @@ struct cut {
 	uint64_t until;
 };
 
-static void run_task(struct rdmux_task *task);
-static void fire_timer(struct rdmux_timer *timer);
+static void run_task(struct rdmux_task *task)
+{
+	rdmux_outages_settle();
+}
+
+static void fire_timer(struct rdmux_timer *timer)
+{
+	rdmux_outages_settle();
+}
 
 static struct rdmux_lock lock;
 static atomic_uint port_changes; /* odd while the port is down */
@@ -96,20 +104,14 @@ void rdmux_outage_begin(const struct rdmux_peers *peers, uint64_t duration)
 	rdmux_task_defer(&settling);
 }
 
-void rdmux_outage_end_port(void)
+void rdmux_outages_end(bool cuts_too)
 {
 	rdmux_lock(&lock);
 	set_port(false);
+	if (cuts_too)
+		cut_count = 0;
 	rdmux_unlock(&lock);
 	rdmux_task_defer(&settling);
-}
-
-void rdmux_outages_end(void)
-{
-	rdmux_lock(&lock);
-	cut_count = 0;
-	rdmux_unlock(&lock);
-	rdmux_outage_end_port();
 }
 
 enum rdmux_reason rdmux_outage_between(const struct rdmux_address *peer)
@@ -145,7 +147,7 @@ static uint64_t expire(uint64_t now)
 	return next;
 }
 
-bool rdmux_outages_watch_qpcs(void)
+bool rdmux_hook_watches_qpcs(void)
 {
 	return qpcs_watched;
 }
@@ -160,16 +162,6 @@ static void publish_qpcs(void)
 
 			rdmux_endpoint_set_qpc(endpoint, &qpc);
 		}
-	}
-}
-
-static void announce(bool up)
-{
-	rdmux_list_for_each(node, &observers) {
-		struct rdmux_port_observer *observer =
-			rdmux_container_of(node, struct rdmux_port_observer, node);
-
-		observer->changed(observer, up);
 	}
 }
 
@@ -189,18 +181,14 @@ void rdmux_outages_settle(void)
 		qpcs_watched = any;
 		publish_qpcs();
 	}
-	while (changes_announced != changes)
-		announce(changes_announced++ % 2);
-}
+	for (; changes_announced != changes; changes_announced++) {
+		rdmux_list_for_each(node, &observers) {
+			struct rdmux_port_observer *observer =
+				rdmux_container_of(node, struct rdmux_port_observer, node);
 
-static void run_task(struct rdmux_task *task)
-{
-	rdmux_outages_settle();
-}
-
-static void fire_timer(struct rdmux_timer *timer)
-{
-	rdmux_outages_settle();
+			observer->changed(observer, changes_announced % 2);
+		}
+	}
 }
 
 void rdmux_outages_forget(void)

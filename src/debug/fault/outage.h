@@ -2,8 +2,8 @@
  * outage.h: a port that has been taken down, and peers that have been cut off.
  *
  * Links stay up. Requests that would cross an outage, either way, are refused as if nobody had
- * answered, so a channel that is patient enough outlives it. Meanwhile every QPC is published as
- * watched, which keeps peers off the direct path.
+ * answered, so a channel whose timeout is long enough outlives it. Meanwhile every QPC is published
+ * as watched, which keeps peers off the direct path.
  *
  * Threading: outages have a lock of their own, which is taken last. Unless it says otherwise, a
  *            call is safe with any locks held.
@@ -43,17 +43,14 @@ const struct rdmux_address *rdmux_peer_of(const struct rdmux_channel *channel);
 
 /* An outage of all peers is the port's. A @duration of 0 has no end. */
 void rdmux_outage_begin(const struct rdmux_peers *peers, uint64_t duration);
-void rdmux_outage_end_port(void);
-void rdmux_outages_end(void);
+/* Ends the port's, and with @cuts_too all others. */
+void rdmux_outages_end(bool cuts_too);
 
 /* RDMUX_REASON_PORT_DOWN, RDMUX_REASON_CUT, or RDMUX_REASON_NONE if traffic may pass. */
 enum rdmux_reason rdmux_outage_between(const struct rdmux_address *peer);
 
 /* Hold the engine lock. Tells QPCs and observers of changes now, which a task would do soon. */
 void rdmux_outages_settle(void);
-
-/* Hold the engine lock. Is a QPC to be published as watched? */
-bool rdmux_outages_watch_qpcs(void);
 
 void rdmux_outages_forget(void);
 

@@ -1,6 +1,7 @@
 #include "debug/trace/trace.h"
 
 #include "core/link.h"
+#include "core/responder.h"
 #include "core/state.h"
 #include "debug/trace/roce.h"
 #include "mem/atomic.h"
@@ -39,7 +40,8 @@ void rdmux_trace_sent(struct rdmux_channel *channel, struct rdmux_request *reque
 	rdmux_roce_request(&exchange, comment);
 }
 
-void rdmux_trace_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *refusal)
+/* If the request and those after it are sent again, that is recorded. */
+void rdmux_hook_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *refusal)
 {
 	struct rdmux_request *request = channel->head;
 
@@ -123,11 +125,12 @@ static bool ends_message(const struct rdmux_responder *responder, const struct r
 	       (in->syndrome.reason != RDMUX_REASON_BUSY || flags & RDMUX_PACKET_HURRIED);
 }
 
-void rdmux_trace_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in)
+void rdmux_hook_taken(const struct rdmux_responder *responder, const struct rdmux_intake *in)
 {
 	const struct rdmux_packet *packet = &in->packet;
 
-	if (!is_verbs(responder->service) || !ends_message(responder, in))
+	if (!rdmux_hooked_for(RDMUX_HOOK_TRACE) || !is_verbs(responder->service) ||
+	    !ends_message(responder, in))
 		return;
 
 	bool landed = in->fate == RDMUX_FATE_TAKEN;
