@@ -33,26 +33,6 @@ static void set_address_and_stream(struct mlx5dv_qp_ex *ex, struct ibv_ah *ah, u
 	set_address(ex, ah, target, key);
 }
 
-static int create_initiator(struct ibv_qp_init_attr_ex *attr, struct rdmux_qp **qp_out)
-{
-	struct rdmux_mlx5_operations *operations = calloc(1, sizeof(*operations));
-
-	if (!operations)
-		return -ENOMEM;
-
-	int err = rdmux_qp_create(&rdmux_dc_mlx5_initiator, attr, qp_out);
-
-	if (err) {
-		free(operations);
-		return err;
-	}
-	operations->ex.wr_set_dc_addr = set_address;
-	operations->ex.wr_set_dc_addr_stream = set_address_and_stream;
-	operations->qp = *qp_out;
-	operations->qp->mlx5 = operations;
-	return 0;
-}
-
 static bool is_supported(const struct mlx5dv_qp_init_attr *dv)
 {
 	const struct mlx5dv_dci_streams *streams = &dv->dc_init_attr.dci_streams;
@@ -71,13 +51,25 @@ static int create_dc(struct ibv_qp_init_attr_ex *attr, const struct mlx5dv_dc_in
 	if (attr->qp_type != IBV_QPT_DRIVER)
 		return rdmux_refusal(EINVAL, CALL ": qp_type is %u, but DC needs IBV_QPT_DRIVER",
 				     attr->qp_type);
-	if (dc->dc_type == MLX5DV_DCTYPE_DCI)
-		return create_initiator(attr, qp_out);
 	if (dc->dc_type == MLX5DV_DCTYPE_DCT)
 		return rdmux_dc_target_create(attr, dc->dct_access_key, CALL, qp_out);
-	return rdmux_refusal(EINVAL,
-			     CALL ": dc_type is %u; use MLX5DV_DCTYPE_DCI or MLX5DV_DCTYPE_DCT",
-			     dc->dc_type);
+	if (dc->dc_type != MLX5DV_DCTYPE_DCI)
+		return rdmux_refusal(
+			EINVAL, CALL ": dc_type is %u; use MLX5DV_DCTYPE_DCI or MLX5DV_DCTYPE_DCT",
+			dc->dc_type);
+
+	struct rdmux_mlx5_operations *operations = calloc(1, sizeof(*operations));
+	int err = operations ? rdmux_qp_create(&rdmux_dc_mlx5_initiator, attr, qp_out) : -ENOMEM;
+
+	if (err) {
+		free(operations);
+		return err;
+	}
+	operations->ex.wr_set_dc_addr = set_address;
+	operations->ex.wr_set_dc_addr_stream = set_address_and_stream;
+	operations->qp = *qp_out;
+	operations->qp->mlx5 = operations;
+	return 0;
 }
 
 RDMUX_API struct ibv_qp *mlx5dv_create_qp(struct ibv_context *context,

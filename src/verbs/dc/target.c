@@ -10,15 +10,9 @@
 
 #define CREATE "ibv_exp_create_dct"
 
-static void raise_event(struct rdmux_dct *dct, enum ibv_event_type type)
-{
-	rdmux_context_raise(
-		dct->ibv.context, &dct->events,
-		(struct ibv_async_event){ .element.dct = &dct->ibv, .event_type = type });
-}
-
 static void refused(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_syndrome *refusal)
 {
+	enum ibv_event_type type = IBV_EXP_EVENT_DCT_REQ_ERR;
 	struct rdmux_dct *dct = qp->dct;
 	char text[RDMUX_SYNDROME_TEXT];
 
@@ -28,14 +22,16 @@ static void refused(struct rdmux_qp *qp, uint32_t sender, const struct rdmux_syn
 		return;
 	if (refusal->reason == RDMUX_REASON_WRONG_ACCESS_KEY) {
 		dct->attr.key_violations++;
-		if (dct->armed)
-			raise_event(dct, IBV_EXP_EVENT_DCT_KEY_VIOLATION);
+		if (!dct->armed)
+			return;
 		dct->armed = false;
+		type = IBV_EXP_EVENT_DCT_KEY_VIOLATION;
 	} else if (rdmux_reason_class(refusal->reason) == RDMUX_CLASS_ACCESS) {
-		raise_event(dct, IBV_EXP_EVENT_DCT_ACCESS_ERR);
-	} else {
-		raise_event(dct, IBV_EXP_EVENT_DCT_REQ_ERR);
+		type = IBV_EXP_EVENT_DCT_ACCESS_ERR;
 	}
+	rdmux_context_raise(
+		dct->ibv.context, &dct->events,
+		(struct ibv_async_event){ .element.dct = &dct->ibv, .event_type = type });
 }
 
 static const struct rdmux_qp_type target_type = {

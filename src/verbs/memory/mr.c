@@ -22,7 +22,7 @@
 	 IBV_ACCESS_OPTIONAL_RANGE)
 
 /* What a program asks for. */
-struct terms {
+struct mr_attr {
 	const char *call;
 	struct ibv_pd *pd;
 	uint8_t *start;
@@ -31,99 +31,88 @@ struct terms {
 	unsigned access;
 };
 
-static int check_access(const struct terms *terms)
+static uint64_t base_of(const struct mr_attr *attr)
 {
-	if (terms->access & ~KNOWN_ACCESS)
-		return rdmux_refusal(EINVAL, "%s: the device has no access flag %#x", terms->call,
-				     terms->access & ~KNOWN_ACCESS);
-	if ((terms->access & RDMUX_REMOTE_CHANGES) && !(terms->access & IBV_ACCESS_LOCAL_WRITE))
+	return attr->access & IBV_ACCESS_ZERO_BASED ? 0 : attr->iova;
+}
+
+static int check_attributes(const struct mr_attr *attr)
+{
+	bool writable = attr->access & IBV_ACCESS_LOCAL_WRITE;
+
+	if (attr->access & ~KNOWN_ACCESS)
+		return rdmux_refusal(EINVAL, "%s: the device has no access flag %#x", attr->call,
+				     attr->access & ~KNOWN_ACCESS);
+	if (attr->access & RDMUX_REMOTE_CHANGES && !writable)
 		return rdmux_refusal(EINVAL,
 				     "%s: remote write and atomic rights need "
 				     "IBV_ACCESS_LOCAL_WRITE; add it to the flags",
-				     terms->call);
-	return 0;
-}
+				     attr->call);
 
-static uint64_t base_of(const struct terms *terms)
-{
-	return terms->access & IBV_ACCESS_ZERO_BASED ? 0 : terms->iova;
-}
+	int err = rdmux_engine_start();
 
-static int check_memory(const struct terms *terms)
-{
-	bool writable = terms->access & IBV_ACCESS_LOCAL_WRITE;
-
-	if (terms->length > UINTPTR_MAX - (uintptr_t)terms->start ||
-	    terms->length > UINT64_MAX - base_of(terms))
+	if (err)
+		return err;
+	if (attr->length > UINTPTR_MAX - (uintptr_t)attr->start ||
+	    attr->length > UINT64_MAX - base_of(attr))
 		return rdmux_refusal(EINVAL,
 				     "%s: the %zu bytes at %p pass the end of the address space; "
 				     "check the length",
-				     terms->call, terms->length, terms->start);
-	if (!(terms->access & IBV_ACCESS_ON_DEMAND) &&
-	    rdmux_mappings_check(terms->start, terms->length, writable))
+				     attr->call, attr->length, attr->start);
+	if (!(attr->access & IBV_ACCESS_ON_DEMAND) &&
+	    rdmux_mappings_check(attr->start, attr->length, writable))
 		return rdmux_refusal(EFAULT,
 				     "%s: not all of the %zu bytes at %p are mapped %s; check the "
 				     "address and the length",
-				     terms->call, terms->length, terms->start,
+				     attr->call, attr->length, attr->start,
 				     writable ? "writable" : "readable");
-	return 0;
+	return rdmux_fault_registration(RDMUX_FRONT_END_VERBS, attr->call);
 }
 
-static int check_terms(const struct terms *terms)
-{
-	int err = check_access(terms);
-
-	if (!err)
-		err = rdmux_engine_start();
-	if (!err)
-		err = check_memory(terms);
-	return err ? err : rdmux_fault_registration(RDMUX_FRONT_END_VERBS, terms->call);
-}
-
-static struct rdmux_local_memory local_memory(struct rdmux_mr *mr, const struct terms *terms)
+static struct rdmux_local_memory local_memory(struct rdmux_mr *mr, const struct mr_attr *attr)
 {
 	return (struct rdmux_local_memory){
-		.base = base_of(terms),
-		.length = terms->length,
-		.start = (uintptr_t)terms->start,
-		.domain = rdmux_pd(terms->pd)->domain,
-		.writable = terms->access & IBV_ACCESS_LOCAL_WRITE,
-		.on_demand = terms->access & IBV_ACCESS_ON_DEMAND,
+		.base = base_of(attr),
+		.length = attr->length,
+		.start = (uintptr_t)attr->start,
+		.domain = rdmux_pd(attr->pd)->domain,
+		.writable = attr->access & IBV_ACCESS_LOCAL_WRITE,
+		.on_demand = attr->access & IBV_ACCESS_ON_DEMAND,
 		.mr = mr,
 	};
 }
 
-static void grant(struct rdmux_mr *mr, const struct terms *terms, uint32_t lkey)
+static void grant(struct rdmux_mr *mr, const struct mr_attr *attr, uint32_t lkey)
 {
 	mr->ibv = (struct ibv_mr){
-		.context = terms->pd->context,
-		.pd = terms->pd,
-		.addr = terms->start,
-		.length = terms->length,
+		.context = attr->pd->context,
+		.pd = attr->pd,
+		.addr = attr->start,
+		.length = attr->length,
 		.handle = lkey >> RDMUX_KEY_INDEX_SHIFT,
 		.lkey = lkey,
 		.rkey = lkey | RDMUX_RKEY_BIT,
 	};
-	mr->access = terms->access;
+	mr->access = attr->access;
 	mr->region = (struct rdmux_region){
-		.domain = rdmux_pd(terms->pd)->domain,
-		.rights = rdmux_rights_from_access(terms->access),
+		.domain = rdmux_pd(attr->pd)->domain,
+		.rights = rdmux_rights_from_access(attr->access),
 		.key = mr->ibv.rkey,
-		.base = base_of(terms),
-		.length = terms->length,
-		.start = terms->start,
-		.sparse = terms->access & IBV_ACCESS_ON_DEMAND,
+		.base = base_of(attr),
+		.length = attr->length,
+		.start = attr->start,
+		.sparse = attr->access & IBV_ACCESS_ON_DEMAND,
 	};
-	rdmux_registration_open(&mr->region, terms->call);
+	rdmux_registration_open(&mr->region, attr->call);
 	/* It fails only for a key that is taken, and this one is ours. */
 	if (mr->region.rights)
 		rdmux_region_register(&mr->region);
-	if (terms->access & IBV_ACCESS_MW_BIND) {
+	if (attr->access & IBV_ACCESS_MW_BIND) {
 		rdmux_engine_lock();
 		mr->bindable = true;
 		rdmux_engine_unlock();
 	}
-	rdmux_pd(terms->pd)->users++;
+	rdmux_pd(attr->pd)->users++;
 }
 
 uint32_t rdmux_mr_lkey(const struct rdmux_mr *mr)
@@ -131,27 +120,21 @@ uint32_t rdmux_mr_lkey(const struct rdmux_mr *mr)
 	return (uint32_t)mr->region.key & ~RDMUX_RKEY_BIT;
 }
 
-static int forbid_windows(struct rdmux_mr *mr, const char *call)
+static int withdraw(struct rdmux_mr *mr, const char *call)
 {
-	rdmux_engine_lock();
-	unsigned windows = mr->windows;
+	unsigned windows = 0;
 
-	mr->bindable = windows;
-	rdmux_engine_unlock();
+	if (mr->access & IBV_ACCESS_MW_BIND) {
+		rdmux_engine_lock();
+		windows = mr->windows;
+		mr->bindable = windows;
+		rdmux_engine_unlock();
+	}
 	if (windows)
 		return rdmux_refusal(EBUSY,
 				     "%s: windows (%u) are still bound to the MR; invalidate or "
 				     "deallocate them first",
 				     call, windows);
-	return 0;
-}
-
-static int withdraw(struct rdmux_mr *mr, const char *call)
-{
-	int err = mr->access & IBV_ACCESS_MW_BIND ? forbid_windows(mr, call) : 0;
-
-	if (err)
-		return err;
 	if (mr->region.rights)
 		rdmux_region_deregister(&mr->region);
 	rdmux_registration_close(&mr->region);
@@ -162,8 +145,8 @@ static int withdraw(struct rdmux_mr *mr, const char *call)
 RDMUX_API struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length,
 					  uint64_t iova, unsigned access)
 {
-	const struct terms terms = { "ibv_reg_mr", pd, addr, length, iova, access };
-	int err = check_terms(&terms);
+	const struct mr_attr attr = { "ibv_reg_mr", pd, addr, length, iova, access };
+	int err = check_attributes(&attr);
 
 	if (err)
 		return rdmux_as_null(err);
@@ -173,16 +156,16 @@ RDMUX_API struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t 
 	if (!mr)
 		return NULL;
 
-	const struct rdmux_local_memory memory = local_memory(mr, &terms);
+	const struct rdmux_local_memory memory = local_memory(mr, &attr);
 	uint32_t lkey;
 
-	err = rdmux_lkey_allocate(&memory, terms.call, &lkey);
+	err = rdmux_lkey_allocate(&memory, attr.call, &lkey);
 	if (err) {
 		free(mr);
 		return rdmux_as_null(err);
 	}
-	grant(mr, &terms, lkey);
-	rdmux_object_made(&mr->ibv, "an MR", terms.call);
+	grant(mr, &attr, lkey);
+	rdmux_object_made(&mr->ibv, "an MR", attr.call);
 	return &mr->ibv;
 }
 
@@ -197,7 +180,8 @@ RDMUX_API struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
-static int check_change(const struct rdmux_mr *mr, int flags, const struct terms *terms)
+/* The keys stay the same. Whatever fails, fails before the old registration is touched. */
+static int reregister(struct rdmux_mr *mr, int flags, const struct mr_attr *attr)
 {
 	if (mr->memory_users)
 		return rdmux_refusal(
@@ -208,28 +192,20 @@ static int check_change(const struct rdmux_mr *mr, int flags, const struct terms
 				     "ibv_rereg_mr: flags is %#x, but must be one or more of "
 				     "IBV_REREG_MR_CHANGE_*",
 				     flags);
-	if (!terms->pd)
+	if (!attr->pd)
 		return rdmux_refusal(EINVAL, "ibv_rereg_mr: the new PD is NULL");
-	return check_terms(terms);
-}
 
-/* The keys stay the same. Whatever fails, fails before the old registration is touched. */
-static int reregister(struct rdmux_mr *mr, int flags, const struct terms *terms)
-{
-	int err = check_change(mr, flags, terms);
+	int err = check_attributes(attr);
 
 	if (!err)
-		err = withdraw(mr, terms->call);
+		err = withdraw(mr, attr->call);
 	if (err)
 		return err;
-
-	const struct rdmux_local_memory memory = local_memory(mr, terms);
-
 	rdmux_engine_lock();
-	rdmux_key_entry(rdmux_mr_lkey(mr))->memory = memory;
+	rdmux_key_entry(rdmux_mr_lkey(mr))->memory = local_memory(mr, attr);
 	rdmux_buffers_revoked();
 	rdmux_engine_unlock();
-	grant(mr, terms, rdmux_mr_lkey(mr));
+	grant(mr, attr, rdmux_mr_lkey(mr));
 	return 0;
 }
 
@@ -238,7 +214,7 @@ RDMUX_API int ibv_rereg_mr(struct ibv_mr *ibv_mr, int flags, struct ibv_pd *pd, 
 {
 	struct rdmux_mr *mr = rdmux_mr(ibv_mr);
 	bool moves = flags & IBV_REREG_MR_CHANGE_TRANSLATION;
-	const struct terms terms = {
+	const struct mr_attr attr = {
 		.call = "ibv_rereg_mr",
 		.pd = flags & IBV_REREG_MR_CHANGE_PD ? pd : ibv_mr->pd,
 		.start = moves ? addr : mr->region.start,
@@ -247,7 +223,7 @@ RDMUX_API int ibv_rereg_mr(struct ibv_mr *ibv_mr, int flags, struct ibv_pd *pd, 
 		.access = flags & IBV_REREG_MR_CHANGE_ACCESS ? (unsigned)access : mr->access,
 	};
 
-	return rdmux_as_errno(reregister(mr, flags, &terms)) ? IBV_REREG_MR_ERR_INPUT : 0;
+	return rdmux_as_errno(reregister(mr, flags, &attr)) ? IBV_REREG_MR_ERR_INPUT : 0;
 }
 
 RDMUX_API int ibv_dereg_mr(struct ibv_mr *ibv_mr)

@@ -15,8 +15,18 @@
 	(IBV_SRQ_INIT_ATTR_TYPE | IBV_SRQ_INIT_ATTR_PD | IBV_SRQ_INIT_ATTR_XRCD |                  \
 	 IBV_SRQ_INIT_ATTR_CQ)
 
-static int check(const struct ibv_srq_attr *attr)
+static int check(const struct ibv_srq_init_attr_ex *init, enum ibv_srq_type type)
 {
+	const struct ibv_srq_attr *attr = &init->attr;
+
+	if (init->comp_mask & ~XRC_FIELDS || (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC))
+		return -EOPNOTSUPP;
+	if (!(init->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !init->pd)
+		return rdmux_refusal(EINVAL, "ibv_create_srq_ex: there is no PD; set pd, and "
+					     "IBV_SRQ_INIT_ATTR_PD in comp_mask");
+	if (type == IBV_SRQT_XRC && (init->comp_mask != XRC_FIELDS || !init->xrcd || !init->cq))
+		return rdmux_refusal(EINVAL, "ibv_create_srq_ex: an XRC SRQ needs xrcd and cq, and "
+					     "their bits in comp_mask");
 	if (!attr->max_wr || attr->max_wr > RDMUX_MAX_WR)
 		return rdmux_refusal(EINVAL,
 				     "ibv_create_srq: max_wr is %u, but must be from 1 to %u",
@@ -27,10 +37,11 @@ static int check(const struct ibv_srq_attr *attr)
 	return 0;
 }
 
-RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
+struct ibv_srq *rdmux_srq_create_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
 {
-	struct ibv_srq_attr *attr = &srq_init_attr->attr;
-	int err = check(attr);
+	enum ibv_srq_type type =
+		attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
+	int err = check(attr, type);
 
 	if (!err)
 		err = rdmux_engine_start();
@@ -41,58 +52,42 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 
 	if (!srq)
 		return NULL;
-	err = rdmux_receive_queue_init(&srq->queue, pd, attr->max_wr, RDMUX_MAX(attr->max_sge, 1));
+	err = rdmux_receive_queue_init(&srq->queue, attr->pd, attr->attr.max_wr,
+				       RDMUX_MAX(attr->attr.max_sge, 1));
 	if (err) {
 		free(srq);
 		return rdmux_as_null(err);
 	}
 	srq->queue.returns.shared = true;
 	srq->ibv = (struct ibv_srq){
-		.context = pd->context,
-		.srq_context = srq_init_attr->srq_context,
-		.pd = pd,
+		.context = attr->pd->context,
+		.srq_context = attr->srq_context,
+		.pd = attr->pd,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
 	srq->events = RDMUX_EVENT_TALLY(&srq->ibv, events_completed);
-	attr->max_sge = srq->queue.max_sge;
-	rdmux_pd(pd)->users++;
+	rdmux_pd(attr->pd)->users++;
 	rdmux_object_made(&srq->ibv, "an SRQ", "ibv_create_srq");
 	srq->shown = rdmux_status_endpoint_open();
 	srq->queue.returns.shown = &srq->shown->queues[RDMUX_STATUS_RECEIVES];
 	rdmux_queue_show(srq->shown, "SRQ", &srq->ibv, RDMUX_STATUS_RECEIVES, srq->queue.depth);
+	err = type == IBV_SRQT_XRC ? rdmux_xrc_srq_open(srq, attr->xrcd, attr->cq) : 0;
+	if (err) {
+		ibv_destroy_srq(&srq->ibv);
+		return rdmux_as_null(err);
+	}
+	attr->attr.max_sge = srq->queue.max_sge;
 	return &srq->ibv;
 }
 
-static int check_extended(const struct ibv_srq_init_attr_ex *attr, enum ibv_srq_type type)
+RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_init_attr)
 {
-	if (attr->comp_mask & ~XRC_FIELDS || (type != IBV_SRQT_BASIC && type != IBV_SRQT_XRC))
-		return -EOPNOTSUPP;
-	if (!(attr->comp_mask & IBV_SRQ_INIT_ATTR_PD) || !attr->pd)
-		return rdmux_refusal(EINVAL, "ibv_create_srq_ex: there is no PD; set pd, and "
-					     "IBV_SRQ_INIT_ATTR_PD in comp_mask");
-	if (type == IBV_SRQT_XRC && (attr->comp_mask != XRC_FIELDS || !attr->xrcd || !attr->cq))
-		return rdmux_refusal(EINVAL, "ibv_create_srq_ex: an XRC SRQ needs xrcd and cq, and "
-					     "their bits in comp_mask");
-	return 0;
-}
+	struct ibv_srq_init_attr_ex attr = { srq_init_attr->srq_context, srq_init_attr->attr,
+					     .comp_mask = IBV_SRQ_INIT_ATTR_PD, .pd = pd };
+	struct ibv_srq *srq = rdmux_srq_create_ex(pd->context, &attr);
 
-struct ibv_srq *rdmux_srq_create_ex(struct ibv_context *context, struct ibv_srq_init_attr_ex *attr)
-{
-	enum ibv_srq_type type =
-		attr->comp_mask & IBV_SRQ_INIT_ATTR_TYPE ? attr->srq_type : IBV_SRQT_BASIC;
-	struct ibv_srq_init_attr plain = { attr->srq_context, attr->attr };
-	int err = check_extended(attr, type);
-	struct ibv_srq *srq = err ? rdmux_as_null(err) : ibv_create_srq(attr->pd, &plain);
-
-	if (!srq)
-		return NULL;
-	err = type == IBV_SRQT_XRC ? rdmux_xrc_srq_open(rdmux_srq(srq), attr->xrcd, attr->cq) : 0;
-	if (err) {
-		ibv_destroy_srq(srq);
-		return rdmux_as_null(err);
-	}
-	attr->attr = plain.attr;
+	srq_init_attr->attr = attr.attr;
 	return srq;
 }
 
@@ -115,26 +110,24 @@ RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
 	return 0;
 }
 
-static int modify(struct rdmux_srq *srq, const struct ibv_srq_attr *attr, int mask)
-{
-	if (mask & ~IBV_SRQ_LIMIT)
-		return rdmux_refusal(EINVAL, "ibv_modify_srq: only IBV_SRQ_LIMIT can be changed; "
-					     "the device cannot resize an SRQ");
-	if (!mask)
-		return 0;
-	if (attr->srq_limit > srq->queue.depth)
-		return rdmux_refusal(EINVAL,
-				     "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
-				     attr->srq_limit, srq->queue.depth);
-	rdmux_engine_lock();
-	srq->limit = attr->srq_limit;
-	rdmux_engine_unlock();
-	return 0;
-}
-
 RDMUX_API int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr, int srq_attr_mask)
 {
-	return rdmux_as_errno(modify(rdmux_srq(srq), srq_attr, srq_attr_mask));
+	struct rdmux_srq *self = rdmux_srq(srq);
+
+	if (srq_attr_mask & ~IBV_SRQ_LIMIT)
+		return rdmux_as_errno(
+			rdmux_refusal(EINVAL, "ibv_modify_srq: only IBV_SRQ_LIMIT can be changed; "
+					      "the device cannot resize an SRQ"));
+	if (!srq_attr_mask)
+		return 0;
+	if (srq_attr->srq_limit > self->queue.depth)
+		return rdmux_as_errno(rdmux_refusal(
+			EINVAL, "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
+			srq_attr->srq_limit, self->queue.depth));
+	rdmux_engine_lock();
+	self->limit = srq_attr->srq_limit;
+	rdmux_engine_unlock();
+	return 0;
 }
 
 RDMUX_API int ibv_query_srq(struct ibv_srq *ibv_srq, struct ibv_srq_attr *srq_attr)

@@ -10,7 +10,7 @@
 
 #define OPEN_FIELDS (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE)
 
-static void aim(struct rdmux_qp *qp, struct rdmux_srq *srq, uint64_t token)
+static void set_srq(struct rdmux_qp *qp, struct rdmux_srq *srq, uint64_t token)
 {
 	struct rdmux_qpc qpc = qp->endpoint.qpc;
 
@@ -25,7 +25,7 @@ void rdmux_xrc_target_start(struct rdmux_qp *qp)
 {
 	struct rdmux_srq *srq = qp->xrc.domain->newest_srq;
 
-	aim(qp, srq, srq ? rdmux_xrc_token(qp->peer_token, srq->ibv.handle) : 0);
+	set_srq(qp, srq, srq ? rdmux_xrc_token(qp->peer_token, srq->ibv.handle) : 0);
 }
 
 static bool is_ours(uint32_t number)
@@ -33,8 +33,8 @@ static bool is_ours(uint32_t number)
 	return rdmux_qp_number_slot(number) == rdmux_engine_identity()->address.slot;
 }
 
-static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
-			struct rdmux_syndrome *refusal)
+static bool switch_srq(struct rdmux_endpoint *endpoint, uint64_t token,
+		       struct rdmux_syndrome *refusal)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	uint32_t number = token >> RDMUX_XRC_SRQ_SHIFT;
@@ -48,7 +48,7 @@ static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
 	/* A message that is arriving must go back to its own SRQ if it is abandoned. */
 	if (srq != qp->srq && !rdmux_list_empty(&qp->arriving))
 		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
-	aim(qp, srq, token);
+	set_srq(qp, srq, token);
 	return true;
 }
 
@@ -95,7 +95,7 @@ const struct rdmux_endpoint_ops rdmux_xrc_target_ops = {
 	.abandon = rdmux_responder_take_back,
 	.verify = rdmux_responder_verify,
 	.refused = rdmux_responder_refused,
-	.other_token = turn_to_srq,
+	.other_token = switch_srq,
 	.resumes = true,
 };
 
@@ -114,7 +114,7 @@ void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmu
 			rdmux_qp_raise(qp, IBV_EVENT_QP_FATAL);
 			rdmux_qp_shut(qp, IBV_QPS_ERR);
 		}
-		aim(qp, NULL, 0);
+		set_srq(qp, NULL, 0);
 	}
 }
 
@@ -231,7 +231,7 @@ void rdmux_xrc_target_close(struct rdmux_qp *handle)
 	/* Once it is off the list, nothing would tell it that its SRQ has gone. */
 	if (last) {
 		rdmux_qp_shut(qp, IBV_QPS_RESET);
-		aim(qp, NULL, 0);
+		set_srq(qp, NULL, 0);
 		rdmux_list_remove(&qp->xrc.node);
 	} else {
 		move_to_oldest_handle(qp);
