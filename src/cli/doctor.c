@@ -85,40 +85,26 @@ static struct finding probe_libraries(void)
 	return found(WORKS, "the verbs libraries load");
 }
 
-/* Returns NULL, or the step that failed, with errno set. */
-static const char *try_page_file(int file)
-{
-	size_t length = sizeof(struct rdmux_status_page); /* the largest that every process makes */
-
-	if (limit_of(RLIMIT_FSIZE) < length) {
-		errno = EFBIG; /* ftruncate would raise a signal as well */
-		return "sizing a memfd";
-	}
-	if (ftruncate(file, (off_t)length))
-		return "sizing a memfd";
-	if (fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK))
-		return "sealing a memfd";
-
-	void *page = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-
-	if (page == MAP_FAILED)
-		return "mapping a memfd";
-	munmap(page, length);
-	return NULL;
-}
-
 static struct finding probe_shared_memory(void)
 {
+	size_t length = sizeof(struct rdmux_status_page); /* the largest that every process makes */
 	int file = memfd_create("rdmux-doctor", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	struct finding finding = found(WORKS, "messages on this host go through shared memory");
+	void *page;
 
 	if (file < 0)
 		return found(MISSING, "memfd_create: %m; allow it in the seccomp profile");
-
-	const char *failed = try_page_file(file);
-	struct finding finding =
-		failed ? found(MISSING, "%s: %m", failed)
-		       : found(WORKS, "messages on this host go through shared memory");
-
+	if (limit_of(RLIMIT_FSIZE) < length) /* ftruncate would raise a signal as well */
+		finding = found(MISSING, "sizing a memfd: %s", strerror(EFBIG));
+	else if (ftruncate(file, (off_t)length))
+		finding = found(MISSING, "sizing a memfd: %m");
+	else if (fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK))
+		finding = found(MISSING, "sealing a memfd: %m");
+	else if ((page = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)) ==
+		 MAP_FAILED)
+		finding = found(MISSING, "mapping a memfd: %m");
+	else
+		munmap(page, length);
 	close(file);
 	return finding;
 }

@@ -115,18 +115,6 @@ static void make_absolute(const char *variable)
 	free(folder);
 }
 
-/* Checks the variables that no option replaced, and makes the paths among them absolute. */
-static void finish_options(void)
-{
-	const struct rdmux_setting *setting;
-
-	for (size_t i = 0; (setting = rdmux_setting_at(i)); i++)
-		if (setting->is_path)
-			make_absolute(setting->variable);
-	if (!rdmux_settings())
-		exit(CLI_EXIT_USAGE);
-}
-
 /* Returns the words after the options. */
 static char **apply_options(char **words, int (*apply_own)(char **words))
 {
@@ -168,6 +156,11 @@ int main(int argc, char **argv)
 	words = apply_options(words + 1, command->apply_own_option);
 	if (words[0] && !command->operands)
 		cli_fail(CLI_EXIT_USAGE, "%s takes only options, not %s", command->name, words[0]);
-	finish_options();
+	for (size_t i = 0; rdmux_setting_at(i); i++)
+		if (rdmux_setting_at(i)->is_path)
+			make_absolute(rdmux_setting_at(i)->variable);
+	/* This checks the variables that no option replaced. */
+	if (!rdmux_settings())
+		return CLI_EXIT_USAGE;
 	finish(command->run(words));
 }

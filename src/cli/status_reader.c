@@ -49,11 +49,6 @@ static int open_memfd(int descriptors, const char *number, const char *name)
 	return openat(descriptors, number, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
 }
 
-static struct rdmux_status_stamp *stamp_at(uint8_t *records, size_t offset)
-{
-	return (struct rdmux_status_stamp *)(void *)(records + offset);
-}
-
 static bool steady(const struct rdmux_status_stamp *a, const struct rdmux_status_stamp *b)
 {
 	return a->version == b->version && a->version % 2 == 0;
@@ -85,9 +80,9 @@ static void *read_table(int page, struct rdmux_status_header *header, enum rdmux
 	    !read_whole(page, later, bytes, shape.offset))
 		bytes = 0;
 	for (size_t at = 0; at < bytes; at += shape.size) {
-		struct rdmux_status_stamp *record = stamp_at(records, at);
+		struct rdmux_status_stamp *record = (void *)(records + at);
 
-		if (!steady(record, stamp_at(later, at)) &&
+		if (!steady(record, (void *)(later + at)) &&
 		    !read_again(page, record, shape.size, shape.offset + at))
 			header->unlisted[table]++;
 		else if (record->serial)

@@ -2,28 +2,25 @@
 
 #include "core/link.h"
 
-/* What one request says of its sender. Zero is unknown, or beside the point. */
-struct terms {
-	uint8_t mtu_shift, read_depth;
-};
-
-static void compare(struct terms sender, const struct rdmux_qpc *qpc, const struct rdmux_call *call)
+/* The first two are the requester's. Zero is unknown, or beside the point. */
+static void compare(uint8_t mtu_shift, uint8_t read_depth, const struct rdmux_qpc *qpc,
+		    const struct rdmux_call *call)
 {
-	if (sender.mtu_shift && qpc->mtu_shift && sender.mtu_shift != qpc->mtu_shift)
+	if (mtu_shift && qpc->mtu_shift && mtu_shift != qpc->mtu_shift)
 		rdmux_check_report(
 			call, NULL,
 			"the ends of a connection disagree: path_mtu is %lu at the "
 			"requester and %lu at the responder, so a message longer than the "
 			"smaller MTU fails; give both ends the same",
-			1ul << sender.mtu_shift, 1ul << qpc->mtu_shift);
-	if (sender.read_depth > qpc->read_depth)
+			1ul << mtu_shift, 1ul << qpc->mtu_shift);
+	if (read_depth > qpc->read_depth)
 		rdmux_check_report(
 			call, NULL,
 			"the ends of a connection disagree on read depth: the requester's "
 			"max_rd_atomic is %u and the responder's max_dest_rd_atomic %u, so "
 			"reads and atomics fail when enough are in flight; keep the first "
 			"within the second",
-			sender.read_depth, qpc->read_depth);
+			read_depth, qpc->read_depth);
 }
 
 void rdmux_terms_check_peer(const struct rdmux_channel *channel, bool fetches,
@@ -40,8 +37,7 @@ void rdmux_terms_check_peer(const struct rdmux_channel *channel, bool fetches,
 	if (rdmux_record_read(&record->version, record->words, RDMUX_COUNT(record->words),
 			      (uint8_t *)&qpc) &&
 	    qpc.state == RDMUX_QPC_OPEN && qpc.service == channel->service)
-		compare((struct terms){ channel->mtu_shift, fetches ? channel->read_depth : 0 },
-			&qpc, call);
+		compare(channel->mtu_shift, fetches ? channel->read_depth : 0, &qpc, call);
 }
 
 static bool declares_depth(uint8_t service, uint8_t operation)
@@ -61,6 +57,6 @@ void rdmux_terms_check_packet(const struct rdmux_responder *responder,
 {
 	bool declared = declares_depth(responder->service, in->packet.type);
 
-	compare((struct terms){ responder->mtu_shift, declared ? (uint8_t)in->packet.data : 0 },
-		&in->endpoint->qpc, NULL);
+	compare(responder->mtu_shift, declared ? (uint8_t)in->packet.data : 0, &in->endpoint->qpc,
+		NULL);
 }

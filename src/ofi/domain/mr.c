@@ -27,21 +27,6 @@ static int mr_close(struct fid *fid)
 	return 0;
 }
 
-/* Writes can be counted only if none takes the direct path. */
-static int count_writes(struct ofi_mr *mr, struct ofi_counter *counter)
-{
-	rdmux_engine_lock();
-	rdmux_region_withdraw(&mr->region);
-	mr->region.watched = true;
-	mr->writes = counter;
-	counter->waitable.users++;
-
-	int err = rdmux_region_publish(&mr->region);
-
-	rdmux_engine_unlock();
-	return err;
-}
-
 static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ofi_mr *mr = mr_of(fid);
@@ -53,7 +38,17 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	    !(mr->region.rights & RDMUX_RIGHT_WRITE))
 		return rdmux_refusal(FI_EINVAL, "fi_mr_bind: an MR with FI_REMOTE_WRITE takes one "
 						"counter, with that flag alone");
-	return count_writes(mr, ofi_counter_of(other));
+	/* Writes can be counted only if none takes the direct path. */
+	rdmux_engine_lock();
+	rdmux_region_withdraw(&mr->region);
+	mr->region.watched = true;
+	mr->writes = ofi_counter_of(other);
+	mr->writes->waitable.users++;
+
+	int err = rdmux_region_publish(&mr->region);
+
+	rdmux_engine_unlock();
+	return err;
 }
 
 static int mr_control(struct fid *fid, int command, void *argument)
@@ -63,7 +58,7 @@ static int mr_control(struct fid *fid, int command, void *argument)
 
 static struct fi_ops mr_fid_ops = OFI_FID_OPS(mr_close, mr_bind, mr_control);
 
-static int expose(struct rdmux_region *region)
+static int register_region(struct rdmux_region *region)
 {
 	/* Without FI_MR_ALLOCATED, a program may map the addresses, or give them rights, later. */
 	region->sparse = rdmux_mappings_check(region->start, region->length,
@@ -76,10 +71,10 @@ static int expose(struct rdmux_region *region)
 		rdmux_registration_close(region);
 	if (err != -EEXIST)
 		return err;
-	rdmux_explain("fi_mr_reg: the domain has a region with the key %#" PRIx64
-		      " already; request another key, or close that region first",
-		      region->key);
-	return -FI_ENOKEY;
+	return rdmux_refusal(FI_ENOKEY,
+			     "fi_mr_reg: the domain has a region with the key %#" PRIx64
+			     " already; request another key, or close that region first",
+			     region->key);
 }
 
 static int mr_register(struct fid *fid, const void *buffer, size_t length, uint64_t access,
@@ -111,7 +106,7 @@ static int mr_register(struct fid *fid, const void *buffer, size_t length, uint6
 	int err = rdmux_fault_registration(RDMUX_FRONT_END_LIBFABRIC, "fi_mr_reg");
 
 	if (!err && mr->region.rights)
-		err = expose(&mr->region);
+		err = register_region(&mr->region);
 	if (err) {
 		free(mr);
 		return err;

@@ -1,53 +1,41 @@
 /* connection.c: the calls of fi_cm(3): names, and FI_EP_MSG's connections. */
 #include "ofi/endpoint/setup.h"
 
-static void come_up(struct ofi_peer *peer, struct rdmux_connection_data data)
+void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
+			  struct rdmux_connection_data data)
 {
-	ofi_peer_up(peer);
-	ofi_peer_announce(peer, FI_CONNECTED, data);
-}
+	struct ofi_peer *peer = rdmux_container_of(connection, struct ofi_peer, connection);
+	bool was_up = peer->state == OFI_PEER_UP;
+	char name[OFI_NAME_TEXT];
 
-static void fail_to_connect(struct ofi_peer *peer, enum rdmux_connection_event event,
-			    struct rdmux_connection_data data)
-{
+	/* The program has yet to answer this request, and then learns that it is over. */
+	if (!peer->number)
+		return;
+	if (event == RDMUX_CONNECTION_ACCEPTED &&
+	    (!ofi_hello_read(&peer->remote, FI_EP_MSG, &data) ||
+	     rdmux_connection_establish(connection, NULL, 0)))
+		event = RDMUX_CONNECTION_ABANDONED;
+	if (event != RDMUX_CONNECTION_ACCEPTED && event != RDMUX_CONNECTION_REJECTED)
+		data = OFI_NO_DATA;
+	if (event == RDMUX_CONNECTION_ACCEPTED || event == RDMUX_CONNECTION_ESTABLISHED) {
+		ofi_peer_up(peer);
+		ofi_peer_announce(peer, FI_CONNECTED, data);
+		return;
+	}
+	ofi_peer_end_by(peer, event);
+	if (was_up) {
+		ofi_peer_announce(peer, FI_SHUTDOWN, OFI_NO_DATA);
+		return;
+	}
+
 	struct fid *fid = &peer->endpoint->handle.fid.fid;
 	const char *why = rdmux_connection_event_text(event);
-	char name[OFI_NAME_TEXT];
 
 	if (event != RDMUX_CONNECTION_REJECTED)
 		rdmux_explain("no connection with %s: %s", ofi_name_text(&peer->name, name), why);
 	ofi_eq_add_error(ofi_endpoint_eq(peer->endpoint),
 			 &(struct fi_eq_entry){ .fid = fid, .context = fid->context },
 			 peer->failure.error, why, data);
-}
-
-void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
-			  struct rdmux_connection_data data)
-{
-	struct ofi_peer *peer = rdmux_container_of(connection, struct ofi_peer, connection);
-	bool was_up = peer->state == OFI_PEER_UP;
-
-	/* The program has yet to answer this request, and then learns that it is over. */
-	if (!peer->number)
-		return;
-	if (event == RDMUX_CONNECTION_ESTABLISHED) {
-		come_up(peer, OFI_NO_DATA);
-		return;
-	}
-	if (event == RDMUX_CONNECTION_ACCEPTED) {
-		if (ofi_hello_read(&peer->remote, FI_EP_MSG, &data) &&
-		    !rdmux_connection_establish(connection, NULL, 0)) {
-			come_up(peer, data);
-			return;
-		}
-		event = RDMUX_CONNECTION_ABANDONED;
-	}
-	ofi_peer_end_by(peer, event);
-	if (was_up)
-		ofi_peer_announce(peer, FI_SHUTDOWN, OFI_NO_DATA);
-	else
-		fail_to_connect(peer, event,
-				event == RDMUX_CONNECTION_REJECTED ? data : OFI_NO_DATA);
 }
 
 static void pair(struct ofi_endpoint *endpoint, struct ofi_peer *peer)
@@ -89,8 +77,8 @@ static struct ofi_endpoint *connectable(struct fid_ep *fid)
 								       : NULL;
 }
 
-static int call(struct ofi_endpoint *endpoint, const struct ofi_name *name,
-		struct rdmux_connection_data data)
+static int send_request(struct ofi_endpoint *endpoint, const struct ofi_name *name,
+			struct rdmux_connection_data data)
 {
 	if (endpoint->connected)
 		return rdmux_refusal(FI_EISCONN,
@@ -131,12 +119,12 @@ static int cm_connect(struct fid_ep *fid, const void *address, const void *data,
 	if (err)
 		return err;
 	rdmux_engine_lock();
-	err = call(endpoint, &name, (struct rdmux_connection_data){ data, length });
+	err = send_request(endpoint, &name, (struct rdmux_connection_data){ data, length });
 	rdmux_engine_unlock();
 	return err;
 }
 
-static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data data)
+static int send_accept(struct ofi_endpoint *endpoint, struct rdmux_connection_data data)
 {
 	struct ofi_peer *peer = endpoint->connected;
 
@@ -151,7 +139,7 @@ static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data da
 		return err;
 	rdmux_list_remove(&peer->unanswered);
 	endpoint->can_send = true;
-	/* A caller that gave up is an event, as it would be had it done so a moment later. */
+	/* A client that gave up is an event, as it would be had it done so a moment later. */
 	if (err)
 		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_ABANDONED, OFI_NO_DATA);
 	return 0;
@@ -168,7 +156,7 @@ static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 	if (err)
 		return err;
 	rdmux_engine_lock();
-	err = answer(endpoint, (struct rdmux_connection_data){ data, length });
+	err = send_accept(endpoint, (struct rdmux_connection_data){ data, length });
 	rdmux_engine_unlock();
 	return err;
 }

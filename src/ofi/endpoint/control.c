@@ -12,14 +12,9 @@ static const uint64_t counted_flags[OFI_COUNTS] = {
 	[OFI_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
 };
 
-static void report_to(struct ofi_reporting *reporting, struct ofi_cq *cq, uint64_t flags)
-{
-	*reporting = (struct ofi_reporting){ cq, flags & FI_SELECTIVE_COMPLETION };
-	cq->waitable.users++;
-}
-
 static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t flags)
 {
+	const struct ofi_reporting reporting = { cq, flags & FI_SELECTIVE_COMPLETION };
 	bool transmits = flags & (FI_TRANSMIT | FI_READ | FI_WRITE), receives = flags & FI_RECV;
 
 	if (!transmits && !receives)
@@ -30,9 +25,10 @@ static int bind_cq(struct ofi_endpoint *endpoint, struct ofi_cq *cq, uint64_t fl
 		return rdmux_refusal(
 			FI_EINVAL, "fi_ep_bind: the endpoint has a CQ for that direction already");
 	if (transmits)
-		report_to(&endpoint->tx, cq, flags);
+		endpoint->tx = reporting;
 	if (receives)
-		report_to(&endpoint->rx, cq, flags);
+		endpoint->rx = reporting;
+	cq->waitable.users += transmits + receives;
 	return 0;
 }
 

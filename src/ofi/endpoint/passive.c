@@ -96,7 +96,7 @@ static int reject(struct ofi_fabric *fabric, fid_t handle, const void *data, siz
 
 		if (handle != &peer->request)
 			continue;
-		/* If this fails the caller has gone, or is refused all the same by the close. */
+		/* If this fails the client has gone, or is refused all the same by the close. */
 		rdmux_connection_reject(&peer->connection, data, length);
 		rdmux_list_remove(&peer->unanswered);
 		if (peer->endpoint)
