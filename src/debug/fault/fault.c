@@ -89,11 +89,12 @@ static void change_outage(const struct rule *rule, const struct rdmux_address *p
 				   fault->duration);
 }
 
-/* Hold the lock. Every rule counts the operation; returns the first that decides its outcome. */
-static const struct rdmux_fault *consult(const struct operation *operation)
+/* Every rule counts the operation. True if one decides its outcome; the first is in @fault_out. */
+static bool consult(const struct operation *operation, struct rdmux_fault *fault_out)
 {
-	const struct rdmux_fault *chosen = NULL;
+	bool chosen = false;
 
+	rdmux_lock(&lock);
 	for (struct rule *rule = rules; rule < rules + rule_count; rule++) {
 		const struct rdmux_fault *fault = &rule->fault;
 		bool is_outage = OUTAGES & 1u << fault->action;
@@ -111,8 +112,10 @@ static const struct rdmux_fault *consult(const struct operation *operation)
 		if (is_outage)
 			change_outage(rule, operation->peer);
 		else
-			chosen = fault;
+			*fault_out = *fault;
+		chosen |= !is_outage;
 	}
+	rdmux_unlock(&lock);
 	return chosen;
 }
 
@@ -147,41 +150,32 @@ void rdmux_faults_choose(const struct rdmux_channel *channel, struct rdmux_reque
 		.qp = verbs ? slot << RDMUX_ENDPOINT_BITS | channel->source : 0,
 		.peer = rdmux_peer_of(channel),
 	};
+	struct rdmux_fault fault;
 
 	if (front_end == RDMUX_FRONT_END_ENGINE || request->flags & RDMUX_INTERNAL ||
 	    request->operation == RDMUX_LOCAL)
 		return;
-	rdmux_lock(&lock);
-
-	const struct rdmux_fault *fault = consult(&operation);
-
-	if (fault)
+	if (consult(&operation, &fault))
 		request->notes = (struct rdmux_request_notes){
-			.fault = (uint8_t)fault->action,
-			.status = (uint8_t)fault->status,
-			.time = fault->duration,
+			.fault = (uint8_t)fault.action,
+			.status = (uint8_t)fault.status,
+			.time = fault.duration,
 		};
-	rdmux_unlock(&lock);
 }
 
 int rdmux_fault_registration(enum rdmux_front_end front_end, const char *call)
 {
-	if (!rdmux_hooked_for(RDMUX_HOOK_FAULT))
-		return 0;
-	rdmux_lock(&lock);
-
-	const struct rdmux_fault *fault = consult(&(struct operation){
+	const struct operation operation = {
 		.kind = RDMUX_OP_REGISTER,
 		.target = target_of(front_end),
 		.actions = ACTION(ERRNO),
-	});
-	int error = fault ? fault->error : 0;
+	};
+	struct rdmux_fault fault;
 
-	rdmux_unlock(&lock);
-	if (error)
-		rdmux_explain("%s failed with %s: the failure was injected", call,
-			      strerrorname_np(error));
-	return -error;
+	if (!rdmux_hooked_for(RDMUX_HOOK_FAULT) || !consult(&operation, &fault))
+		return 0;
+	return rdmux_refusal(fault.error, "%s failed with %s: the failure was injected", call,
+			     strerrorname_np(fault.error));
 }
 
 bool rdmux_fault_ends_stream(const struct rdmux_address *peer, bool sending)
@@ -192,14 +186,9 @@ bool rdmux_fault_ends_stream(const struct rdmux_address *peer, bool sending)
 		.actions = OUTAGES | ACTION(STATUS),
 		.peer = peer,
 	};
-	bool injected = false;
+	struct rdmux_fault fault;
 
-	if (sending) {
-		rdmux_lock(&lock);
-		injected = consult(&operation);
-		rdmux_unlock(&lock);
-	}
-	return injected || rdmux_outage_between(peer);
+	return (sending && consult(&operation, &fault)) || rdmux_outage_between(peer);
 }
 
 static int find_peers(const struct rdmux_fault *fault, struct rdmux_peers *peers)

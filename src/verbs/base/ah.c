@@ -6,7 +6,6 @@
 #include "cm/group.h"
 #include "debug/check/objects.h"
 #include "init/start.h"
-#include "net/address.h"
 #include "runtime/engine.h"
 #include "verbs/base/pd.h"
 #include "verbs/base/port.h"

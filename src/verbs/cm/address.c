@@ -240,7 +240,7 @@ void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint1
 		.rate_selector = SELECT_EXACTLY,
 		.rate = IBV_RATE_100_GBPS,
 		.packet_life_time_selector = SELECT_EXACTLY,
-		.packet_life_time = id->terms.timeout ? id->terms.timeout - 1 : 0,
+		.packet_life_time = id->qp_attr.timeout ? id->qp_attr.timeout - 1 : 0,
 	};
 	id->id.route.path_rec = &id->path;
 	id->id.route.num_paths = 1;

@@ -6,6 +6,7 @@
 #include "verbs/base/device.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"
+#include "verbs/qp/qp.h"
 
 /* The counts have three bits, of which 7 means, for a receiver that is not ready, for ever. */
 #define RETRY_MAX 7
@@ -82,15 +83,18 @@ static int check_param(const struct rdmux_cm_id *id, enum rdmux_cm_step step,
 	return error ? error : check_depth(param->initiator_depth, "initiator_depth", call);
 }
 
-/* The depths in id->terms stand wherever @param leaves the choice to us. */
+/* The depths in id->qp_attr stand wherever @param leaves the choice to us. */
 static void propose(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
 {
 	if (param->responder_resources != RDMA_MAX_RESP_RES)
-		id->terms.responder_resources = param->responder_resources;
+		id->qp_attr.max_dest_rd_atomic = param->responder_resources;
 	if (param->initiator_depth != RDMA_MAX_INIT_DEPTH)
-		id->terms.initiator_depth = param->initiator_depth;
-	id->terms.qp_number = id->id.qp ? id->id.qp->qp_num : param->qp_num;
-	id->terms.peer_rnr_retry_count = RDMUX_MIN(param->rnr_retry_count, RETRY_MAX);
+		id->qp_attr.max_rd_atomic = param->initiator_depth;
+	id->qp_number = id->id.qp ? id->id.qp->qp_num : param->qp_num;
+	/* Linux always asks for the longest pause, which only a peer with few tries gains from. */
+	id->qp_attr.min_rnr_timer = param->rnr_retry_count >= RDMUX_RNR_RETRY_FOREVER
+					    ? RDMUX_RNR_TIMER_640_US
+					    : RDMUX_RNR_TIMER_655_MS;
 }
 
 static struct rdmux_cm_message compose(const struct rdmux_cm_id *id,
@@ -108,14 +112,14 @@ static struct rdmux_cm_message compose(const struct rdmux_cm_id *id,
 	message.ipv6 = source.family == AF_INET6;
 	message.datagram = rdmux_cm_is_datagram(id);
 	message.lid = htobe16(rdmux_host_lid());
-	message.qp_number = htobe32(id->terms.qp_number);
+	message.qp_number = htobe32(id->qp_number);
 	message.srq = qp ? qp->srq != NULL : param->srq != 0;
-	message.psn = htobe32(id->terms.psn);
-	message.responder_resources = id->terms.responder_resources;
-	message.initiator_depth = id->terms.initiator_depth;
+	message.psn = htobe32(id->qp_attr.sq_psn);
+	message.responder_resources = id->qp_attr.max_dest_rd_atomic;
+	message.initiator_depth = id->qp_attr.max_rd_atomic;
 	message.flow_control = param->flow_control != 0;
-	message.retry_count = id->terms.retry_count;
-	message.rnr_retry_count = id->terms.peer_rnr_retry_count;
+	message.retry_count = id->qp_attr.retry_cnt;
+	message.rnr_retry_count = RDMUX_MIN(param->rnr_retry_count, RETRY_MAX);
 	message.ece_vendor = htobe32(id->local_ece.vendor_id);
 	message.ece_options = htobe32(id->local_ece.options);
 	return message;
@@ -133,9 +137,9 @@ static int send_request(struct rdmux_cm_id *id, const struct rdma_conn_param *pa
 		error = check_param(id, RDMUX_CM_REQUEST, param, "rdma_connect");
 	if (error)
 		return error;
-	id->terms.responder_resources = RDMUX_MAX_READS;
-	id->terms.initiator_depth = RDMUX_MAX_READS;
-	id->terms.retry_count = RDMUX_MIN(param->retry_count, RETRY_MAX);
+	id->qp_attr.max_dest_rd_atomic = RDMUX_MAX_READS;
+	id->qp_attr.max_rd_atomic = RDMUX_MAX_READS;
+	id->qp_attr.retry_cnt = RDMUX_MIN(param->retry_count, RETRY_MAX);
 	propose(id, param);
 
 	struct rdmux_cm_message message = compose(id, param);

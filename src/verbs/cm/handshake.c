@@ -51,14 +51,12 @@ static bool read_message(struct rdmux_connection_data data, struct rdmux_cm_mess
 static void learn_peer(struct rdmux_cm_id *id, const struct rdmux_address *peer,
 		       const struct rdmux_cm_message *message)
 {
-	struct rdmux_cm_terms *terms = &id->terms;
-
-	terms->peer_qp_number = be32toh(message->qp_number);
-	terms->peer_psn = be32toh(message->psn);
-	terms->responder_resources = RDMUX_MIN(message->initiator_depth, RDMUX_MAX_READS);
-	terms->initiator_depth = RDMUX_MIN(message->responder_resources, RDMUX_MAX_READS);
-	terms->rnr_retry_count = message->rnr_retry_count;
-	terms->agreed = true;
+	id->qp_attr.dest_qp_num = be32toh(message->qp_number);
+	id->qp_attr.rq_psn = be32toh(message->psn);
+	id->qp_attr.max_dest_rd_atomic = RDMUX_MIN(message->initiator_depth, RDMUX_MAX_READS);
+	id->qp_attr.max_rd_atomic = RDMUX_MIN(message->responder_resources, RDMUX_MAX_READS);
+	id->qp_attr.rnr_retry = message->rnr_retry_count;
+	id->knows_peer = true;
 	id->remote_ece.vendor_id = be32toh(message->ece_vendor);
 	id->remote_ece.options = be32toh(message->ece_options);
 	rdmux_cm_path_set(id, &peer->host, be16toh(message->lid));
@@ -122,7 +120,7 @@ struct rdmux_connection *rdmux_cm_handshake_requested(struct rdmux_listener *por
 	rdmux_cm_address_store(&local, &id->id.route.addr.src_storage);
 	rdmux_cm_address_store(&remote, &id->id.route.addr.dst_storage);
 	id->state = RDMUX_CM_REQUESTED;
-	id->terms.retry_count = message.retry_count;
+	id->qp_attr.retry_cnt = message.retry_count;
 	learn_peer(id, from, &message);
 
 	struct rdmux_cm_event *event = rdmux_cm_event_post(id, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
@@ -265,7 +263,7 @@ void rdmux_cm_handshake_init(struct rdmux_cm_id *id)
 
 	id->connection.event = on_connection_event;
 	id->connection.timeout = LISTENER_TIMEOUT;
-	id->terms.psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_PSN_MASK;
+	id->qp_attr.sq_psn = rdmux_hash(RDMUX_HASH_START, &seed, sizeof(seed)) & RDMUX_PSN_MASK;
 	rdmux_timer_init(&id->disconnect_timer, report_disconnect);
 	rdmux_timer_init(&id->time_wait, time_wait_over);
 }

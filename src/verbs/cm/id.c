@@ -42,7 +42,7 @@ static struct rdmux_cm_id *allocate(struct rdma_event_channel *channel, enum rdm
 	id->id.channel = channel;
 	id->id.ps = space;
 	id->id.qp_type = qp_type;
-	id->terms.timeout = DEFAULT_ACK_TIMEOUT;
+	id->qp_attr.timeout = DEFAULT_ACK_TIMEOUT;
 	rdmux_list_init(&id->port_member);
 	rdmux_list_init(&id->groups);
 	pthread_mutex_init(&id->mutex, NULL);
@@ -93,7 +93,7 @@ struct rdmux_cm_id *rdmux_cm_id_spawn(const struct rdmux_cm_id *listener)
 	if (id) {
 		id->id.context = listener->id.context;
 		id->type_of_service = listener->type_of_service;
-		id->terms.timeout = listener->terms.timeout;
+		id->qp_attr.timeout = listener->qp_attr.timeout;
 		rdmux_cm_device_assign(id);
 	}
 	return id;
@@ -164,7 +164,7 @@ static int set_id_option(struct rdmux_cm_id *id, int name, const void *value, si
 		return rdmux_refusal(
 			EINVAL, "rdma_set_option: datagrams have no acknowledgement to time out");
 	else
-		id->terms.timeout = RDMUX_MIN(*(const uint8_t *)value, ACK_TIMEOUT_MAX);
+		id->qp_attr.timeout = RDMUX_MIN(*(const uint8_t *)value, ACK_TIMEOUT_MAX);
 	return 0;
 }
 

@@ -36,15 +36,6 @@ enum rdmux_cm_state {
 	RDMUX_CM_FAILED,
 };
 
-/* What the queue pair is to be given. */
-struct rdmux_cm_terms {
-	uint32_t psn, peer_psn, qp_number, peer_qp_number;
-	uint8_t responder_resources, initiator_depth;
-	uint8_t retry_count, rnr_retry_count, peer_rnr_retry_count;
-	uint8_t timeout;
-	bool agreed; /* the peer's part is known */
-};
-
 struct rdmux_cm_id {
 	struct rdma_cm_id id;
 	enum rdmux_cm_state state;
@@ -54,7 +45,9 @@ struct rdmux_cm_id {
 	uint8_t type_of_service;
 	struct ibv_ece local_ece, remote_ece;
 	struct ibv_sa_path_rec path;
-	struct rdmux_cm_terms terms;
+	struct ibv_qp_attr qp_attr; /* what the queue pair is to be given */
+	bool knows_peer;            /* the peer's part of that has come */
+	uint32_t qp_number;
 
 	struct rdmux_cm_port *port;
 	struct rdmux_list port_member;
@@ -106,7 +99,7 @@ void rdmux_cm_device_assign(struct rdmux_cm_id *id);
 /* No lock. The domain for XRC objects that were given none; NULL sets errno. */
 struct ibv_xrcd *rdmux_cm_device_xrcd(void);
 
-/* qp.c. No lock. Takes the id's QP to RTS, on the terms that the handshake reached. */
+/* qp.c. No lock. Takes the id's QP to RTS, with what the handshake has agreed. */
 int rdmux_cm_qp_connect(struct rdmux_cm_id *id);
 
 /* No lock. Takes it, if there is one, to the error state, which flushes its requests. */

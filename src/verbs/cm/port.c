@@ -86,7 +86,7 @@ struct rdmux_cm_id *rdmux_cm_port_listener(struct rdmux_listener *listener,
 		struct rdmux_cm_id *id = member_at(node);
 		struct rdmux_cm_address bound = rdmux_cm_source(id);
 
-		if (id->state == RDMUX_CM_LISTENING && covers(id, &bound, address))
+		if (id->state == RDMUX_CM_LISTENING && (!address || covers(id, &bound, address)))
 			return id;
 	}
 	return NULL;
@@ -160,15 +160,6 @@ int rdmux_cm_port_join(struct rdmux_cm_id *id, struct rdmux_cm_address *address,
 	return 0;
 }
 
-static bool is_listened_on(struct rdmux_cm_port *port)
-{
-	rdmux_list_for_each(node, &port->ids) {
-		if (member_at(node)->state == RDMUX_CM_LISTENING)
-			return true;
-	}
-	return false;
-}
-
 int rdmux_cm_port_listen(struct rdmux_cm_id *id, unsigned backlog)
 {
 	struct rdmux_cm_address address = rdmux_cm_source(id);
@@ -180,7 +171,7 @@ int rdmux_cm_port_listen(struct rdmux_cm_id *id, unsigned backlog)
 	if (collides(port, id, &address, true))
 		return refuse("rdma_listen", &address, -EADDRINUSE,
 			      "another id of this process shares the port");
-	if (is_listened_on(port)) {
+	if (rdmux_cm_port_listener(&port->listener, NULL)) {
 		port->listener.backlog = RDMUX_MAX(port->listener.backlog, backlog);
 		return 0;
 	}
@@ -257,7 +248,7 @@ void rdmux_cm_port_leave(struct rdmux_cm_id *id)
 		return;
 	id->port = NULL;
 	rdmux_list_remove(&id->port_member);
-	if (!is_listened_on(port))
+	if (!rdmux_cm_port_listener(&port->listener, NULL))
 		rdmux_listener_close(&port->listener);
 	if (rdmux_list_empty(&port->ids)) {
 		rdmux_list_remove(&port->node);

@@ -26,7 +26,7 @@ int rdmux_cm_port_listen(struct rdmux_cm_id *id, unsigned backlog);
 /* Gives up whatever port the id has. */
 void rdmux_cm_port_leave(struct rdmux_cm_id *id);
 
-/* The id that listens on the port of @listener for a request to @address, or NULL. */
+/* The id that listens on the port of @listener for @address (NULL for any), or NULL. */
 struct rdmux_cm_id *rdmux_cm_port_listener(struct rdmux_listener *listener,
 					   const struct rdmux_cm_address *address);
 

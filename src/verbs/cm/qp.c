@@ -13,7 +13,6 @@ static int attributes(const struct rdmux_cm_id *id, enum ibv_qp_type type, struc
 {
 	static const char call[] = "rdma_init_qp_attr";
 	const struct rdmux_qp_type *rules = rdmux_qp_type_find(type);
-	const struct rdmux_cm_terms *terms = &id->terms;
 	enum ibv_qp_state state = attr->qp_state;
 
 	if (!id->id.verbs)
@@ -21,34 +20,19 @@ static int attributes(const struct rdmux_cm_id *id, enum ibv_qp_type type, struc
 	if (state != IBV_QPS_INIT && state != IBV_QPS_RTR && state != IBV_QPS_RTS)
 		return rdmux_refusal(EINVAL, "%s: set qp_state to INIT, RTR or RTS first; it is %u",
 				     call, state);
-	if (type != IBV_QPT_UD && state != IBV_QPS_INIT && !terms->agreed)
+	if (type != IBV_QPT_UD && state != IBV_QPS_INIT && !id->knows_peer)
 		return rdmux_cm_out_of_turn(id, call,
 					    "the peer's request or answer for RTR and RTS");
-	*attr = (struct ibv_qp_attr){ .qp_state = state, .port_num = RDMUX_PORT };
-	if (state == IBV_QPS_RTS) {
-		attr->sq_psn = terms->psn;
-		attr->timeout = terms->timeout;
-		attr->retry_cnt = terms->retry_count;
-		attr->rnr_retry = terms->rnr_retry_count;
-		attr->max_rd_atomic = terms->initiator_depth;
-	} else if (type == IBV_QPT_UD) {
-		attr->qkey = rdmux_cm_qkey(id);
-	} else if (state == IBV_QPS_RTR) {
-		attr->ah_attr = rdmux_cm_path_vector(id);
-		attr->path_mtu = id->path.mtu;
-		attr->dest_qp_num = terms->peer_qp_number;
-		attr->rq_psn = terms->peer_psn;
-		attr->max_dest_rd_atomic = terms->responder_resources;
-		/* Linux always asks for the longest pause, which helps only a peer with few tries.
-		 */
-		attr->min_rnr_timer = terms->peer_rnr_retry_count == RDMUX_RNR_RETRY_FOREVER
-					      ? RDMUX_RNR_TIMER_640_US
-					      : RDMUX_RNR_TIMER_655_MS;
-	} else if (terms->agreed) {
+	*attr = id->qp_attr;
+	attr->qp_state = state;
+	attr->port_num = RDMUX_PORT;
+	attr->qkey = rdmux_cm_qkey(id);
+	attr->ah_attr = rdmux_cm_path_vector(id);
+	attr->path_mtu = id->path.mtu;
+	if (id->knows_peer)
 		attr->qp_access_flags = IBV_ACCESS_REMOTE_WRITE;
-		if (terms->responder_resources)
-			attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-	}
+	if (id->knows_peer && attr->max_dest_rd_atomic)
+		attr->qp_access_flags |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
 	/* rdma_create_ep takes any number for a type. */
 	if (!rules)
 		rules = rdmux_qp_type_find(IBV_QPT_RC);
@@ -99,7 +83,7 @@ void rdmux_cm_qp_fail(struct rdmux_cm_id *id)
 /* By its number, since the program may have destroyed it without telling the id. */
 bool rdmux_cm_qp_has_sends_to_poll(const struct rdmux_cm_id *id)
 {
-	struct rdmux_qp *qp = rdmux_qp_find(id->terms.qp_number);
+	struct rdmux_qp *qp = rdmux_qp_find(id->qp_number);
 
 	if (!qp)
 		return false;

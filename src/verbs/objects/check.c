@@ -5,7 +5,6 @@
 #include "verbs/memory/mr.h"
 #include "verbs/objects/objects.h"
 #include "verbs/post/post.h"
-#include "verbs/qp/qp.h"
 #include "verbs/rq/srq.h"
 
 /* For how long a completion may lie in an armed CQ before we look for a sleeper. */

@@ -9,7 +9,6 @@
 #include "verbs/base/result.h"
 #include "verbs/cq/cq.h"
 #include "verbs/objects/objects.h"
-#include "verbs/qp/qp.h"
 
 #define KNOWN_FIELDS (IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD)
 #define TIMES (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)

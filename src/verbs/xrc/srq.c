@@ -3,7 +3,6 @@
 #include "runtime/engine.h"
 #include "verbs/base/port.h"
 #include "verbs/base/result.h"
-#include "verbs/qp/qp.h"
 #include "verbs/qp/xrc.h"
 #include "verbs/xrc/target.h"
 
