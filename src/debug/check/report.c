@@ -48,7 +48,7 @@ static uint32_t hash_call(uint32_t hash, const struct rdmux_call *call)
 	return call ? rdmux_hash(hash, call->frames, call->depth * sizeof(*call->frames)) : hash;
 }
 
-static bool is_news(uint32_t identity)
+static bool is_new(uint32_t identity)
 {
 	for (unsigned i = 0; i < printed_count; i++)
 		if (printed[i] == identity)
@@ -74,7 +74,7 @@ void rdmux_check_report(const struct rdmux_call *call, const struct rdmux_call *
 	}
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
 	rdmux_lock(&lock);
-	if (is_news(hash_call(hash_call(kind, call), related))) {
+	if (is_new(hash_call(hash_call(kind, call), related))) {
 		va_start(arguments, format);
 		vsnprintf(text, sizeof(text), format, arguments);
 		va_end(arguments);

@@ -69,7 +69,7 @@ void ofi_wait_end(struct ofi_wait *wait);
 
 int ofi_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
 		      struct fid_wait **set_out);
-/* A poll set tells which of its queues and counters have news. */
+/* A poll set tells which of its queues and counters are ready. */
 int ofi_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
 		      struct fid_poll **set_out);
 int ofi_trywait(struct fid_fabric *fabric, struct fid **fids, int count);

@@ -44,7 +44,7 @@ static inline struct rdmux_context *rdmux_context(struct ibv_context *context)
 	return rdmux_container_of(context, struct rdmux_context, verbs.context);
 }
 
-/* For an object that keeps the context alive. --leaks hears of it, as a @kind that @call made. */
+/* For an object that keeps the context alive. --leaks records it as a @kind that @call made. */
 void rdmux_context_hold(struct ibv_context *context, const void *object, const char *kind,
 			const char *call);
 void rdmux_context_release(struct ibv_context *context, const void *object);

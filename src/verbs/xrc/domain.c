@@ -174,7 +174,7 @@ int rdmux_xrcd_close(struct ibv_xrcd *ibv_xrcd)
 
 bool rdmux_xrc_domain_has(const struct rdmux_xrc_domain *domain, uint32_t srq_number)
 {
-	/* The first look brings the roster up to date. */
+	/* The first look brings the group's members up to date. */
 	return domain->file >= 0 &&
 	       rdmux_qp_number_endpoint(srq_number) >= RDMUX_ENDPOINT_FIRST_FREE &&
 	       rdmux_group_next(&domain->group, 0) &&
