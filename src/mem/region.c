@@ -1,7 +1,6 @@
 #include "mem/region.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "mem/hazard.h"
@@ -10,14 +9,12 @@
 #include "runtime/engine.h"
 #include "runtime/hook.h"
 #include "runtime/status.h"
-#include "util/hash.h"
 #include "util/settings.h"
 
 _Atomic uint32_t rdmux_revocations;
 
 /* Hashed by key alone, so that a refusal can tell a wrong domain from a wrong key. */
-static struct rdmux_hash_table regions = { &regions.first_bucket,
-					   .first_bucket = RDMUX_LIST_INIT(regions.first_bucket) };
+static struct rdmux_hash_table regions = RDMUX_HASH_TABLE_INIT(regions);
 
 uint32_t rdmux_domain_allocate(void)
 {

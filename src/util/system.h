@@ -50,6 +50,17 @@ static inline long rdmux_system_read(int file, char *buffer, size_t size)
 	return rdmux_system_result(syscall(SYS_read, file, buffer, size));
 }
 
+/* Reads the start of a file in /proc. After a failure @text is empty. */
+static inline long rdmux_system_read_text(const char *path, char *text, size_t size)
+{
+	int file = rdmux_system_open(path, O_RDONLY);
+	long length = file < 0 ? file : rdmux_system_read(file, text, size - 1);
+
+	rdmux_system_close(file);
+	text[length < 0 ? 0 : length] = '\0';
+	return length;
+}
+
 /* 0 if it cannot be found out. */
 static inline long rdmux_system_link_count(int file)
 {
@@ -64,9 +75,9 @@ static inline int rdmux_system_ioctl(int file, unsigned long request, void *argu
 }
 
 /* New private memory, or 0. */
-static inline uintptr_t rdmux_system_allocate(size_t length, int protection)
+static inline uintptr_t rdmux_system_allocate(size_t length)
 {
-	long address = syscall(SYS_mmap, 0L, length, (long)protection,
+	long address = syscall(SYS_mmap, 0L, length, (long)RDMUX_READ_WRITE,
 			       (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE), -1L, 0L);
 
 	return address == -1 ? 0 : (uintptr_t)address;
