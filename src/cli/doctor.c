@@ -21,6 +21,7 @@
 #include "net/address.h"
 #include "proto/status_page.h"
 #include "util/settings.h"
+#include "util/system.h"
 
 /* Linux's defaults. rdmux is made to work within them. */
 #define USUAL_DESCRIPTORS 1024
@@ -52,16 +53,9 @@ static struct finding found(enum verdict verdict, const char *format, ...)
 /* The number in a file under /proc/sys, or -1. */
 static long read_kernel_setting(const char *path)
 {
-	FILE *file = fopen(path, "re");
 	char text[32];
 
-	if (!file)
-		return -1;
-
-	long value = fgets(text, sizeof(text), file) ? strtol(text, NULL, 10) : -1;
-
-	fclose(file);
-	return value;
+	return rdmux_system_read_text(path, text, sizeof(text)) > 0 ? strtol(text, NULL, 10) : -1;
 }
 
 static rlim_t limit_of(int resource)

@@ -97,8 +97,7 @@ int rdmux_control_send(pid_t pid, const char *faults, char why[RDMUX_FAULT_TEXT]
 
 static void hang_up(struct rdmux_watch *client)
 {
-	rdmux_watch_remove(client);
-	rdmux_descriptor_close(client->fd);
+	rdmux_watch_close(client);
 	free(client);
 }
 
