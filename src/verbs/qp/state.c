@@ -49,7 +49,7 @@ void rdmux_qp_show(struct rdmux_qp *qp)
 	}
 	rdmux_status_text(description.type, "%s", qp->type->name);
 	rdmux_status_text(description.name, "%#x", qp->ibv.qp_num);
-	rdmux_status_text(description.state, "%s", rdmux_qp_state_name(rdmux_qp_state(qp)));
+	rdmux_status_text(description.state, "%s", states[rdmux_qp_state(qp)].name);
 	if (!qp->type->addressed && qp->attr.dest_qp_num)
 		describe_peer(qp, &description);
 	rdmux_status_describe(qp->shown, &description);
