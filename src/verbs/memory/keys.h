@@ -79,12 +79,9 @@ static inline bool rdmux_sge_resolve(const struct ibv_sge *sge, uint32_t domain,
 				     struct iovec *iov)
 {
 	uint64_t address = sge->addr, length = sge->length, end;
-	uint32_t lkey = sge->lkey;
-	const struct rdmux_key_entry *entry = rdmux_key_entry(lkey);
-	const struct rdmux_local_memory *memory = &entry->memory;
+	const struct rdmux_local_memory *memory = &rdmux_key_entry(sge->lkey)->memory;
 
-	/* Acquire, as in rdmux_lkey_live. */
-	if (rdmux_unlikely(atomic_load_explicit(&entry->lkey, memory_order_acquire) != lkey))
+	if (rdmux_unlikely(!rdmux_lkey_live(sge->lkey)))
 		return false;
 
 	/* An address below the base wraps, and is then beyond the end. */
@@ -123,14 +120,5 @@ static inline const struct ibv_sge *rdmux_sges_resolve(const struct ibv_sge *sge
 /* Writes why @sge was refused as a clause, and returns @text. */
 const char *rdmux_sge_fault_text(const struct ibv_sge *sge, uint32_t domain, bool write,
 				 char text[RDMUX_KEY_TEXT]);
-
-static inline uint64_t rdmux_sges_length(const struct ibv_sge *sges, unsigned count)
-{
-	uint64_t length = 0;
-
-	for (unsigned i = 0; i < count; i++)
-		length += sges[i].length;
-	return length;
-}
 
 #endif

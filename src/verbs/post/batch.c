@@ -28,17 +28,13 @@ static RDMUX_COLD void refuse(struct rdmux_batch *batch, struct rdmux_wr_shape s
 	batch->refused = true;
 }
 
-static uint32_t opcode_of(const struct rdmux_wqe *wqe)
-{
-	return (uint32_t)(wqe->opcode - rdmux_opcodes);
-}
-
 static void check_address(struct rdmux_qp *qp)
 {
 	const struct rdmux_wqe *wqe = qp->batch.current;
 
 	if (rdmux_unlikely(qp->routes) && wqe && qp->type->addressed && !wqe->has_route)
-		refuse(&qp->batch, (struct rdmux_wr_shape){ opcode_of(wqe), .unaddressed = true });
+		refuse(&qp->batch,
+		       (struct rdmux_wr_shape){ wqe->opcode - rdmux_opcodes, .unaddressed = true });
 }
 
 static RDMUX_COLD int explain(const struct rdmux_qp *qp)
@@ -66,7 +62,8 @@ static void submit(struct rdmux_qp *qp, const struct rdmux_batch *batch)
 	const struct rdmux_opcode *send = &rdmux_opcodes[IBV_WR_SEND],
 				  *write = &rdmux_opcodes[IBV_WR_RDMA_WRITE];
 	struct rdmux_wqe *wqe = batch->first;
-	bool plain = batch->count == 1 && wqe->lkey_count <= 1 && rdmux_post_is_plain(qp);
+	bool plain = batch->count == 1 && wqe->lkey_count <= 1 && !qp->routes &&
+		     !(qp->post_locks & RDMUX_POST_LOCK_ENGINE);
 
 	if (plain && wqe->opcode == send)
 		rdmux_send_submit(qp, wqe,

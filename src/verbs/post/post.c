@@ -4,8 +4,8 @@
 #include <inttypes.h>
 
 #include "verbs/base/result.h"
-#include "verbs/memory/keys.h"
 #include "verbs/qp/window.h"
+
 static int refuse_for_room(const struct rdmux_qp *qp, uint32_t count, const char *call)
 {
 	const struct rdmux_send_queue *queue = &qp->sends;
@@ -23,32 +23,6 @@ static int refuse_for_room(const struct rdmux_qp *qp, uint32_t count, const char
 			     call, qp->ibv.qp_num, used, queue->depth, count, advice);
 }
 
-static int check_shape(const struct rdmux_qp *qp, struct rdmux_wr_shape shape, const char *call)
-{
-	const struct rdmux_send_queue *queue = &qp->sends;
-
-	if (!rdmux_post_has_opcode(qp->type->opcodes, shape.opcode))
-		return rdmux_refusal(EINVAL, "%s: QP %#x is of type %s, which has no opcode %u",
-				     call, qp->ibv.qp_num, qp->type->name, shape.opcode);
-	if (shape.sge_count > queue->max_sge)
-		return rdmux_refusal(
-			ENOMEM,
-			"%s: a request has %d scatter entries, but the max_send_sge of "
-			"QP %#x is %u; create it with more",
-			call, (int)shape.sge_count, qp->ibv.qp_num, queue->max_sge);
-	if (shape.inline_length > queue->max_inline)
-		return rdmux_refusal(
-			ENOMEM,
-			"%s: a request has %" PRIu64 " bytes of inline data, but the "
-			"max_inline_data of QP %#x is %u; create it with more, or leave "
-			"out IBV_SEND_INLINE",
-			call, shape.inline_length, qp->ibv.qp_num, queue->max_inline);
-	if (shape.unaddressed)
-		return rdmux_refusal(EINVAL, "%s: a request on %s QP %#x has no address handle",
-				     call, qp->type->name, qp->ibv.qp_num);
-	return 0;
-}
-
 int rdmux_post_refuse(const struct rdmux_qp *qp, uint32_t count, struct rdmux_wr_shape shape,
 		      const char *call)
 {
@@ -62,11 +36,29 @@ int rdmux_post_refuse(const struct rdmux_qp *qp, uint32_t count, struct rdmux_wr
 	if (state < IBV_QPS_RTS)
 		return rdmux_refusal(EINVAL, "%s: QP %#x is in %s; move it to RTS first", call,
 				     qp->ibv.qp_num, rdmux_qp_state_name(state));
-
-	/* If nothing else is wrong, another thread has polled since the queue was found full. */
-	int err = rdmux_post_has_room(qp, count) ? check_shape(qp, shape, call) : 0;
-
-	return err ? err : refuse_for_room(qp, count, call);
+	if (!rdmux_post_has_room(qp, count))
+		return refuse_for_room(qp, count, call);
+	if (!rdmux_post_has_opcode(qp->type->opcodes, shape.opcode))
+		return rdmux_refusal(EINVAL, "%s: QP %#x is of type %s, which has no opcode %u",
+				     call, qp->ibv.qp_num, qp->type->name, shape.opcode);
+	if (shape.sge_count > qp->sends.max_sge)
+		return rdmux_refusal(
+			ENOMEM,
+			"%s: a request has %d scatter entries, but the max_send_sge of "
+			"QP %#x is %u; create it with more",
+			call, (int)shape.sge_count, qp->ibv.qp_num, qp->sends.max_sge);
+	if (shape.inline_length > qp->sends.max_inline)
+		return rdmux_refusal(
+			ENOMEM,
+			"%s: a request has %" PRIu64 " bytes of inline data, but the "
+			"max_inline_data of QP %#x is %u; create it with more, or leave "
+			"out IBV_SEND_INLINE",
+			call, shape.inline_length, qp->ibv.qp_num, qp->sends.max_inline);
+	if (shape.unaddressed)
+		return rdmux_refusal(EINVAL, "%s: a request on %s QP %#x has no address handle",
+				     call, qp->type->name, qp->ibv.qp_num);
+	/* Another thread has polled since the queue was found full. */
+	return refuse_for_room(qp, count, call);
 }
 
 RDMUX_FLAT void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
@@ -80,94 +72,86 @@ RDMUX_FLAT void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, 
 		rdmux_send_submit(qp, first, rdmux_form_of(first));
 }
 
-/* False if there are too many bytes. */
-static bool copy_inline(const struct rdmux_send_queue *queue, struct rdmux_wqe *wqe,
-			const struct ibv_sge *sges, unsigned count)
+static RDMUX_TEMPLATE void write_operands(struct rdmux_wqe *wqe, const struct ibv_send_wr *wr,
+					  uint32_t opcode)
 {
-	uint64_t length = rdmux_sges_length(sges, count);
+	const struct rdmux_opcode *kind = &rdmux_opcodes[opcode];
 
-	if (rdmux_unlikely(length > queue->max_inline))
+	if (kind->marks || opcode == IBV_WR_LOCAL_INV)
+		rdmux_wqe_set_immediate(wqe, wr->imm_data);
+	if (kind->operation == RDMUX_WRITE || kind->operation == RDMUX_READ) {
+		rdmux_wqe_set_remote(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	} else if (kind->operation == RDMUX_ATOMIC) {
+		uint64_t first = wr->wr.atomic.compare_add;
+
+		rdmux_wqe_set_remote(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr);
+		rdmux_wqe_set_operands(
+			wqe, opcode == IBV_WR_ATOMIC_CMP_AND_SWP ? wr->wr.atomic.swap : first,
+			first);
+	} else if (opcode == IBV_WR_BIND_MW) {
+		rdmux_window_describe_bind(wqe, IBV_MW_TYPE_2, wr->bind_mw.mw, wr->bind_mw.rkey,
+					   &wr->bind_mw.bind_info);
+	}
+}
+
+/*
+ * Writes all but the route. The caller begins @shape with the opcode and the number of scatter
+ * entries, as constants if it can. If this is false, @shape is fit for rdmux_post_refuse.
+ */
+static RDMUX_TEMPLATE bool write_wqe(const struct rdmux_qp *qp, struct rdmux_wqe *wqe,
+				     const struct ibv_send_wr *wr, struct rdmux_wr_shape *shape)
+{
+	const struct rdmux_send_queue *queue = &qp->sends;
+	const struct ibv_sge *sges = wr->sg_list;
+	uint32_t flags = wr->send_flags | queue->always, count = shape->sge_count;
+
+	if (rdmux_unlikely(!rdmux_post_has_opcode(queue->opcodes, shape->opcode) ||
+			   !rdmux_post_has_room(qp, 1)))
 		return false;
 
-	uint8_t *to = rdmux_wqe_set_inline(wqe, length);
+	const struct rdmux_opcode *kind = &rdmux_opcodes[shape->opcode];
+
+	rdmux_wqe_begin(wqe, shape->opcode, wr->wr_id, flags);
+	write_operands(wqe, wr, shape->opcode);
+	if (kind->operation == RDMUX_LOCAL)
+		return true;
+	/* Every QP has room for one. */
+	if (rdmux_unlikely(count > 1 && count > queue->max_sge))
+		return false;
+	if (!(flags & IBV_SEND_INLINE) || kind->fetches) {
+		rdmux_wqe_set_sges(wqe, sges, count);
+		return true;
+	}
+	for (unsigned i = 0; i < count; i++)
+		shape->inline_length += sges[i].length;
+	if (rdmux_unlikely(shape->inline_length > queue->max_inline))
+		return false;
+
+	uint8_t *to = rdmux_wqe_set_inline(wqe, shape->inline_length);
 
 	for (unsigned i = 0; i < count; to += sges[i++].length)
 		rdmux_copy(to, (const uint8_t *)(uintptr_t)sges[i].addr, sges[i].length);
 	return true;
 }
 
-static bool write_buffers(const struct rdmux_send_queue *queue, struct rdmux_wqe *wqe,
-			  const struct ibv_send_wr *wr, unsigned count)
-{
-	if (wr->send_flags & IBV_SEND_INLINE && !wqe->opcode->fetches)
-		return copy_inline(queue, wqe, wr->sg_list, count);
-	rdmux_wqe_set_sges(wqe, wr->sg_list, count);
-	return true;
-}
-
-static bool write_wqe(const struct rdmux_qp *qp, struct rdmux_wqe *wqe,
-		      const struct ibv_send_wr *wr)
-{
-	const struct rdmux_send_queue *queue = &qp->sends;
-
-	rdmux_wqe_begin(wqe, wr->opcode, wr->wr_id, wr->send_flags | queue->always);
-	if (wqe->opcode->marks)
-		rdmux_wqe_set_immediate(wqe, wr->imm_data);
-	if (wqe->request.operation == RDMUX_SEND) {
-		if (qp->type->service == RDMUX_SERVICE_UD)
-			rdmux_wqe_set_address(wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
-					      wr->wr.ud.remote_qkey);
-	} else if (wqe->request.operation <= RDMUX_READ) {
-		rdmux_wqe_set_remote(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
-	} else if (wqe->request.operation == RDMUX_ATOMIC) {
-		rdmux_wqe_set_remote(wqe, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr);
-		rdmux_wqe_set_operands(wqe,
-				       wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP
-					       ? wr->wr.atomic.swap
-					       : wr->wr.atomic.compare_add,
-				       wr->wr.atomic.compare_add);
-	} else {
-		if (wr->opcode == IBV_WR_BIND_MW)
-			rdmux_window_describe_bind(wqe, IBV_MW_TYPE_2, wr->bind_mw.mw,
-						   wr->bind_mw.rkey, &wr->bind_mw.bind_info);
-		else
-			rdmux_wqe_set_immediate(wqe, wr->invalidate_rkey);
-		return true;
-	}
-	if (qp->type->service == RDMUX_SERVICE_XRC)
-		wqe->remote_qp = wr->qp_type.xrc.remote_srqn;
-
-	return (uint32_t)wr->num_sge <= queue->max_sge &&
-	       write_buffers(queue, wqe, wr, wr->num_sge);
-}
-
-static RDMUX_COLD int refuse(const struct rdmux_qp *qp, const struct ibv_send_wr *wr,
-			     bool unaddressed, const char *call)
-{
-	struct rdmux_wr_shape shape = { .opcode = wr->opcode, .unaddressed = unaddressed };
-
-	if (rdmux_post_has_opcode(qp->type->opcodes, wr->opcode) &&
-	    rdmux_opcodes[wr->opcode].operation != RDMUX_LOCAL) {
-		shape.sge_count = wr->num_sge;
-		if (shape.sge_count <= qp->sends.max_sge && wr->send_flags & IBV_SEND_INLINE &&
-		    !rdmux_opcodes[wr->opcode].fetches)
-			shape.inline_length = rdmux_sges_length(wr->sg_list, shape.sge_count);
-	}
-	return rdmux_post_refuse(qp, 1, shape, call);
-}
-
 RDMUX_APART RDMUX_FLAT int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
 					  const struct rdmux_dc_address *dc, const char *call)
 {
 	struct rdmux_wqe *wqe = rdmux_send_next(&qp->sends);
+	struct rdmux_wr_shape shape = { wr->opcode, .sge_count = wr->num_sge };
 
-	if (rdmux_unlikely(!rdmux_post_has_opcode(qp->sends.opcodes, wr->opcode) ||
-			   !rdmux_post_has_room(qp, 1) || !write_wqe(qp, wqe, wr)))
-		return refuse(qp, wr, false, call);
+	if (rdmux_unlikely(!write_wqe(qp, wqe, wr, &shape)))
+		return rdmux_post_refuse(qp, 1, shape, call);
 	if (dc)
 		rdmux_wqe_set_address(wqe, dc->ah, dc->target, dc->key);
-	if (rdmux_unlikely(qp->routes) && qp->type->addressed && !wqe->has_route)
-		return refuse(qp, wr, true, call);
+	else if (qp->type->service == RDMUX_SERVICE_UD)
+		rdmux_wqe_set_address(wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+				      wr->wr.ud.remote_qkey);
+	else if (qp->type->service == RDMUX_SERVICE_XRC)
+		wqe->remote_qp = wr->qp_type.xrc.remote_srqn;
+	shape.unaddressed = qp->type->addressed && !wqe->has_route;
+	if (rdmux_unlikely(shape.unaddressed))
+		return rdmux_post_refuse(qp, 1, shape, call);
 	rdmux_post_submit(qp, wqe, 1, call);
 	return 0;
 }
@@ -186,35 +170,6 @@ struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_
 	return wqe;
 }
 
-/* A send or write with one scatter entry on a plain QP. False, with nothing done, if refused. */
-static RDMUX_TEMPLATE bool post_as(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
-				   uint32_t opcode)
-{
-	struct rdmux_send_queue *queue = &qp->sends;
-	struct rdmux_wqe *wqe = rdmux_send_next(queue);
-	const struct rdmux_opcode *kind = &rdmux_opcodes[opcode];
-	const struct ibv_sge sge = *wr->sg_list;
-	uint32_t flags = wr->send_flags | queue->always;
-
-	if (rdmux_unlikely(!rdmux_post_has_opcode(queue->opcodes, opcode) ||
-			   !rdmux_post_has_room(qp, 1)))
-		return false;
-	rdmux_wqe_begin(wqe, opcode, wr->wr_id, flags);
-	if (kind->marks)
-		rdmux_wqe_set_immediate(wqe, wr->imm_data);
-	if (kind->operation == RDMUX_WRITE)
-		rdmux_wqe_set_remote(wqe, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
-	if (!(flags & IBV_SEND_INLINE)) {
-		rdmux_wqe_set_sges(wqe, &sge, 1);
-		rdmux_send_submit(qp, wqe, (struct rdmux_form){ kind, 1, false });
-	} else if (copy_inline(queue, wqe, &sge, 1)) {
-		rdmux_send_submit(qp, wqe, (struct rdmux_form){ kind, 0, false });
-	} else {
-		return false;
-	}
-	return true;
-}
-
 static RDMUX_APART int post_list(struct rdmux_qp *qp, struct ibv_send_wr *wr,
 				 struct ibv_send_wr **bad_wr)
 {
@@ -229,6 +184,7 @@ static RDMUX_APART int post_list(struct rdmux_qp *qp, struct ibv_send_wr *wr,
 	return rdmux_as_errno(err);
 }
 
+/* A send or write with one scatter entry on a plain QP. A refusal is left to post_list. */
 static RDMUX_TEMPLATE int post_single(struct rdmux_qp *qp, struct ibv_send_wr *wr,
 				      struct ibv_send_wr **bad_wr, uint32_t opcode)
 {
@@ -239,8 +195,14 @@ static RDMUX_TEMPLATE int post_single(struct rdmux_qp *qp, struct ibv_send_wr *w
 	if (rdmux_unlikely(!rdmux_trylock(&qp->lock)))
 		return post_list(qp, wr, bad_wr);
 
-	bool posted = post_as(qp, wr, opcode);
+	struct rdmux_wqe *wqe = rdmux_send_next(&qp->sends);
+	bool has_lkey = !((wr->send_flags | qp->sends.always) & IBV_SEND_INLINE);
+	bool posted = write_wqe(qp, wqe, wr, &(struct rdmux_wr_shape){ opcode, .sge_count = 1 });
 
+	if (posted && has_lkey)
+		rdmux_send_submit(qp, wqe, (struct rdmux_form){ &rdmux_opcodes[opcode], 1, false });
+	else if (posted)
+		rdmux_send_submit(qp, wqe, (struct rdmux_form){ &rdmux_opcodes[opcode], 0, false });
 	rdmux_unlock(&qp->lock);
 	return rdmux_likely(posted) ? 0 : post_list(qp, wr, bad_wr);
 }

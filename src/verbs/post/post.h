@@ -56,12 +56,6 @@ struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_
 RDMUX_APART void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
 				   const char *call);
 
-/* May a request be posted with a form that is constant? */
-static inline bool rdmux_post_is_plain(const struct rdmux_qp *qp)
-{
-	return !qp->routes && !(qp->post_locks & RDMUX_POST_LOCK_ENGINE);
-}
-
 /* batch.c. Gives the QP, whose send queue exists, its ibv_wr_* operations. */
 void rdmux_batch_init(struct rdmux_qp *qp);
 
@@ -71,7 +65,6 @@ void rdmux_batch_address(struct rdmux_qp *qp, struct ibv_ah *ah, uint32_t qp_num
 
 /* The context's operations. */
 int rdmux_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
-
 int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int rdmux_window_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 
