@@ -61,7 +61,7 @@ static RDMUX_APART void check_limit(struct rdmux_srq *srq)
 						      .event_type = IBV_EVENT_SRQ_LIMIT_REACHED });
 }
 
-/* Each returns the receive's wr_id. */
+/* Returns the receive's wr_id. */
 static uint64_t take(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe)
 {
 	uint64_t wr_id = wqe->wr_id;
@@ -69,14 +69,6 @@ static uint64_t take(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe)
 	rdmux_receive_take_off(qp->receives);
 	if (qp->srq && rdmux_unlikely(qp->srq->limit))
 		check_limit(qp->srq);
-	return wr_id;
-}
-
-static uint64_t finish(struct rdmux_receive *receive)
-{
-	uint64_t wr_id = receive->wqe->wr_id;
-
-	rdmux_receive_free(receive);
 	return wr_id;
 }
 
@@ -159,8 +151,8 @@ static const struct in6_addr *destination_of(struct rdmux_qp *qp,
 	return &rdmux_engine_identity()->address.host;
 }
 
-static void build_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
-		      uint8_t bytes[sizeof(struct ibv_grh)])
+static RDMUX_APART void write_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
+				  const struct rdmux_scatter_list *scatter)
 {
 	size_t immediate = message->marks & RDMUX_MARK_IMMEDIATE ? sizeof(uint32_t) : 0;
 	struct ibv_grh grh = {
@@ -172,27 +164,13 @@ static void build_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
 
 	memcpy(&grh.sgid, &message->from->host, sizeof(grh.sgid));
 	memcpy(&grh.dgid, destination_of(qp, message), sizeof(grh.dgid));
-	memcpy(bytes, &grh, sizeof(grh));
+	rdmux_iov_scatter(scatter->iov, scatter->iov_count, 0, (const uint8_t *)&grh, sizeof(grh));
 }
 
-/* Writes the GRH, if the datagram has one, and leaves the scatter list with what comes after it. */
-static RDMUX_APART void place_grh(struct rdmux_qp *qp, const struct rdmux_message *message,
-				  struct rdmux_scatter_list *scatter)
-{
-	uint8_t grh[sizeof(struct ibv_grh)];
-
-	if (message->marks & RDMUX_MARK_GRH) {
-		build_grh(qp, message, grh);
-		rdmux_iov_scatter(scatter->iov, scatter->iov_count, 0, grh, sizeof(grh));
-	}
-	scatter->iov_count = rdmux_iov_slice(scatter->iov, scatter->iov_count, sizeof(grh),
-					     message->length, scatter->iov);
-}
-
-/* Returns how many scatter entries that takes, or -1. */
-static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
-			const struct rdmux_message *message, struct rdmux_scatter_list *scatter,
-			struct rdmux_syndrome *refusal)
+/* Leaves the scatter list with what follows the GRH, and *in_use with the entries that it took. */
+static bool find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
+			 const struct rdmux_message *message, struct rdmux_scatter_list *scatter,
+			 unsigned *in_use, struct rdmux_syndrome *refusal)
 {
 	uint64_t needed = qp->type->grh_room + message->length;
 	uint64_t room = 0;
@@ -201,24 +179,24 @@ static int find_buffers(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe
 	/* An adapter looks only at the scatter entries that it writes to. */
 	while (count < wqe->sge_count && room < needed)
 		room += wqe->sges[count++].length;
-	if (rdmux_unlikely(room < needed)) {
-		refuse_length(qp, wqe, message, room, refusal);
-		return -1;
-	}
+	if (rdmux_unlikely(room < needed))
+		return refuse_length(qp, wqe, message, room, refusal);
 	if (rdmux_checking())
 		rdmux_check_scatter(wqe->sges, count, qp->receives->domain, qp->type->grh_room);
 
 	const struct ibv_sge *refused =
 		rdmux_sges_resolve(wqe->sges, count, qp->receives->domain, true, scatter->iov);
 
-	if (rdmux_unlikely(refused)) {
-		refuse_buffer(qp, wqe, refused, refusal);
-		return -1;
-	}
-	scatter->iov_count = count;
-	if (qp->type->grh_room)
-		place_grh(qp, message, scatter);
-	return (int)count;
+	if (rdmux_unlikely(refused))
+		return refuse_buffer(qp, wqe, refused, refusal);
+	scatter->iov_count = *in_use = count;
+	if (!qp->type->grh_room)
+		return true;
+	if (message->marks & RDMUX_MARK_GRH)
+		write_grh(qp, message, scatter);
+	scatter->iov_count = rdmux_iov_slice(scatter->iov, count, sizeof(struct ibv_grh),
+					     message->length, scatter->iov);
+	return true;
 }
 
 static RDMUX_COLD bool may_invalidate(struct rdmux_endpoint *endpoint,
@@ -229,42 +207,9 @@ static RDMUX_COLD bool may_invalidate(struct rdmux_endpoint *endpoint,
 		return false;
 	if (rdmux_window_of_peer(rdmux_qp_of_endpoint(endpoint), (uint32_t)message->data))
 		return true;
-	*refusal = (struct rdmux_syndrome){ RDMUX_REASON_NOT_INVALIDABLE,
-					    { (uint32_t)message->data } };
+	(void)rdmux_refuse(refusal, RDMUX_REASON_NOT_INVALIDABLE, (uint32_t)message->data);
 	rdmux_responder_refused(endpoint, message, refusal);
 	return false;
-}
-
-static RDMUX_APART bool passes_rare_checks(struct rdmux_qp *qp, const struct rdmux_message *message,
-					   struct rdmux_syndrome *refusal)
-{
-	if (message->length > qp->type->max_message || message->operation == RDMUX_ATOMIC)
-		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
-	if (message->marks & RDMUX_MARK_MULTICAST && !destination_of(qp, message))
-		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, qp->endpoint.number);
-	if (message->marks & RDMUX_MARK_INVALIDATE &&
-	    !may_invalidate(&qp->endpoint, message, refusal))
-		return false;
-	if (rdmux_qp_state(qp) == IBV_QPS_RTR && !qp->type->addressed && !qp->established)
-		rdmux_qp_raise(qp, IBV_EVENT_COMM_EST);
-	qp->established = true;
-
-	return true;
-}
-
-static RDMUX_APART bool keep(struct rdmux_qp *qp, const struct rdmux_receive_wqe *wqe,
-			     int sges_in_use, struct rdmux_scatter_list *scatter,
-			     struct rdmux_syndrome *refusal)
-{
-	struct rdmux_receive *receive = rdmux_receive_copy(wqe);
-
-	if (!receive)
-		return rdmux_refuse(refusal, RDMUX_REASON_NO_MEMORY, 0);
-	take(qp, wqe);
-	receive->sges_in_use = (uint32_t)sges_in_use;
-	rdmux_list_append(&qp->arriving, &receive->node);
-	scatter->cookie = (uintptr_t)receive;
-	return true;
 }
 
 /* Unless @rare, it is a send with no room for a GRH and none of the marks above. */
@@ -299,7 +244,7 @@ static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdm
 			       uintptr_t cookie)
 {
 	complete(rdmux_qp_of_endpoint(endpoint), message, message->operation, true,
-		 message->whole ? cookie : finish(receive_of(cookie)));
+		 message->whole ? cookie : rdmux_receive_end(receive_of(cookie)));
 }
 
 static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
@@ -310,25 +255,32 @@ static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 
 	if (rdmux_unlikely(message->length > qp->type->max_message ||
-			   message->operation == RDMUX_ATOMIC || message->marks & RARE_MARKS ||
-			   !qp->established) &&
-	    !passes_rare_checks(qp, message, refusal))
+			   message->operation == RDMUX_ATOMIC))
+		return rdmux_refuse(refusal, RDMUX_REASON_UNSUPPORTED, 0);
+	if (rdmux_unlikely(message->marks & RDMUX_MARK_MULTICAST) && !destination_of(qp, message))
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, endpoint->number);
+	if (message->marks & RDMUX_MARK_INVALIDATE && !may_invalidate(endpoint, message, refusal))
 		return false;
+	if (rdmux_unlikely(!qp->established)) {
+		qp->established = true;
+		if (rdmux_qp_state(qp) == IBV_QPS_RTR && !qp->type->addressed)
+			rdmux_qp_raise(qp, IBV_EVENT_COMM_EST);
+	}
 
 	const struct rdmux_receive_wqe *wqe = rdmux_receive_peek(qp->receives);
+	unsigned in_use = 0;
 
 	if (rdmux_unlikely(!wqe))
 		return refuse_unready(qp, refusal);
-
-	int in_use = message->operation == RDMUX_SEND
-			     ? find_buffers(qp, wqe, message, scatter, refusal)
-			     : 0;
-
-	if (rdmux_unlikely(in_use < 0))
+	if (message->operation == RDMUX_SEND &&
+	    !find_buffers(qp, wqe, message, scatter, &in_use, refusal))
 		return false;
-	if (!message->whole)
-		return keep(qp, wqe, in_use, scatter, refusal);
-	scatter->cookie = take(qp, wqe);
+	scatter->cookie = message->whole
+				  ? wqe->wr_id
+				  : (uintptr_t)rdmux_receive_copy(wqe, in_use, &qp->arriving);
+	if (!message->whole && !scatter->cookie)
+		return rdmux_refuse(refusal, RDMUX_REASON_NO_MEMORY, 0);
+	take(qp, wqe);
 	return true;
 }
 
@@ -376,20 +328,15 @@ bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	struct rdmux_receive *receive = receive_of(cookie);
+	struct iovec iov[RDMUX_IOV_MAX];
 
-	for (unsigned i = 0; receive && i < receive->sges_in_use; i++) {
-		struct iovec bytes;
-
-		if (rdmux_sges_resolve(&receive->wqe->sges[i], 1, qp->receives->domain, true,
-				       &bytes)) {
-			fail_receive(
-				qp, finish(receive), IBV_WC_LOC_PROT_ERR,
-				"its MR was deregistered or changed while a message was arriving; "
-				"keep it until the completion");
-			return false;
-		}
-	}
-	return true;
+	if (!receive || !rdmux_sges_resolve(receive->wqe->sges, receive->sges_in_use,
+					    qp->receives->domain, true, iov))
+		return true;
+	fail_receive(qp, rdmux_receive_end(receive), IBV_WC_LOC_PROT_ERR,
+		     "its MR was deregistered or changed while a message was arriving; "
+		     "keep it until the completion");
+	return false;
 }
 
 /* Senders of unreliable messages hear nothing, so the cause can be told only here. */
@@ -435,8 +382,7 @@ const struct rdmux_endpoint_ops rdmux_responder_ops = {
 RDMUX_APART void rdmux_responder_flush(struct rdmux_qp *qp)
 {
 	rdmux_list_for_each(node, &qp->arriving)
-		report_error(qp, finish(rdmux_container_of(node, struct rdmux_receive, node)),
-			     IBV_WC_WR_FLUSH_ERR);
+		report_error(qp, rdmux_receive_end(rdmux_receive_of(node)), IBV_WC_WR_FLUSH_ERR);
 
 	/* Whoever posts after this sees ERR, and flushes again. */
 	rdmux_lock(&qp->own_receives.lock);
@@ -448,8 +394,7 @@ RDMUX_APART void rdmux_responder_flush(struct rdmux_qp *qp)
 void rdmux_responder_reset(struct rdmux_qp *qp)
 {
 	rdmux_list_for_each(node, &qp->arriving)
-		rdmux_receive_put_back(qp->receives,
-				       rdmux_container_of(node, struct rdmux_receive, node));
+		rdmux_receive_put_back(qp->receives, rdmux_receive_of(node));
 	rdmux_receive_queue_reset(&qp->own_receives);
 	rdmux_list_remove(&qp->starved.node);
 	qp->established = false;

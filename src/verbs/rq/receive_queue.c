@@ -165,34 +165,31 @@ RDMUX_APART int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, stru
 	return err;
 }
 
-static struct rdmux_receive *receive_of(struct rdmux_list *node)
-{
-	return rdmux_container_of(node, struct rdmux_receive, node);
-}
-
 const struct rdmux_receive_wqe *rdmux_receive_peek(const struct rdmux_receive_queue *queue)
 {
 	if (rdmux_unlikely(!rdmux_list_empty(&queue->put_back)))
-		return receive_of(queue->put_back.next)->wqe;
+		return rdmux_receive_of(queue->put_back.next)->wqe;
 	return rdmux_receive_queue_count(queue) ? wqe_at(queue, queue->taken) : NULL;
 }
 
 void rdmux_receive_take_off(struct rdmux_receive_queue *queue)
 {
 	if (rdmux_unlikely(!rdmux_list_empty(&queue->put_back)))
-		rdmux_receive_free(receive_of(queue->put_back.next));
+		rdmux_receive_end(rdmux_receive_of(queue->put_back.next));
 	else
 		queue->taken++;
 }
 
-RDMUX_APART struct rdmux_receive *rdmux_receive_copy(const struct rdmux_receive_wqe *wqe)
+RDMUX_APART struct rdmux_receive *rdmux_receive_copy(const struct rdmux_receive_wqe *wqe,
+						     uint32_t sges_in_use, struct rdmux_list *list)
 {
 	size_t size = sizeof(*wqe) + RDMUX_MAX(wqe->sge_count, 1) * sizeof(*wqe->sges);
 	struct rdmux_receive *receive = malloc(sizeof(*receive) + size);
 
 	if (!receive)
 		return NULL;
-	rdmux_list_init(&receive->node);
+	rdmux_list_append(list, &receive->node);
+	receive->sges_in_use = sges_in_use;
 	receive->wqe = memcpy(receive + 1, wqe, size);
 	return receive;
 }
@@ -205,16 +202,19 @@ void rdmux_receive_put_back(struct rdmux_receive_queue *queue, struct rdmux_rece
 		rdmux_task_defer(&queue->task);
 }
 
-RDMUX_APART void rdmux_receive_free(struct rdmux_receive *receive)
+RDMUX_APART uint64_t rdmux_receive_end(struct rdmux_receive *receive)
 {
+	uint64_t wr_id = receive->wqe->wr_id;
+
 	rdmux_list_remove(&receive->node);
 	free(receive);
+	return wr_id;
 }
 
 void rdmux_receive_queue_reset(struct rdmux_receive_queue *queue)
 {
 	rdmux_list_for_each(node, &queue->put_back)
-		rdmux_receive_free(receive_of(node));
+		rdmux_receive_end(rdmux_receive_of(node));
 	rdmux_list_for_each(node, &queue->starved)
 		rdmux_list_remove(node);
 	rdmux_task_cancel(&queue->task);

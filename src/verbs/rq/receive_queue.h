@@ -50,6 +50,11 @@ struct rdmux_receive {
 	uint32_t sges_in_use;
 };
 
+static inline struct rdmux_receive *rdmux_receive_of(struct rdmux_list *node)
+{
+	return rdmux_container_of(node, struct rdmux_receive, node);
+}
+
 int rdmux_receive_queue_init(struct rdmux_receive_queue *queue, struct ibv_pd *pd, uint32_t depth,
 			     uint32_t max_sge);
 /* No lock. */
@@ -67,10 +72,12 @@ uint32_t rdmux_receive_queue_count(const struct rdmux_receive_queue *queue);
 const struct rdmux_receive_wqe *rdmux_receive_peek(const struct rdmux_receive_queue *queue);
 void rdmux_receive_take_off(struct rdmux_receive_queue *queue);
 
-/* On no list, or NULL. It ends in one of the two calls that follow. */
-struct rdmux_receive *rdmux_receive_copy(const struct rdmux_receive_wqe *wqe);
+/* Appends it to @list, or is NULL. It ends in one of the two calls that follow. */
+struct rdmux_receive *rdmux_receive_copy(const struct rdmux_receive_wqe *wqe, uint32_t sges_in_use,
+					 struct rdmux_list *list);
 void rdmux_receive_put_back(struct rdmux_receive_queue *queue, struct rdmux_receive *receive);
-void rdmux_receive_free(struct rdmux_receive *receive);
+/* Frees it, and returns its wr_id. */
+uint64_t rdmux_receive_end(struct rdmux_receive *receive);
 
 /* Hold the engine lock for the rest. The QP's endpoint is resumed when there is a receive. */
 void rdmux_receive_queue_await(struct rdmux_receive_queue *queue, struct rdmux_starved *qp);
