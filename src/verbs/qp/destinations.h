@@ -11,6 +11,21 @@
 
 struct rdmux_qp;
 
+struct rdmux_destination {
+	struct rdmux_hash_entry entry;
+	struct in6_addr host;
+	bool used; /* since the last sweep */
+	bool took; /* DC: its QP has carried out a request, the last with @token_taken */
+	uint64_t token_taken;
+	struct rdmux_channel channel;
+};
+
+/* For a channel from a table. */
+static inline struct rdmux_destination *rdmux_destination_of(struct rdmux_channel *channel)
+{
+	return rdmux_container_of(channel, struct rdmux_destination, channel);
+}
+
 struct rdmux_destinations {
 	struct rdmux_hash_table hash;
 	size_t sweep_at; /* the count at which idle destinations are reclaimed */
@@ -23,11 +38,7 @@ void rdmux_destinations_init(struct rdmux_destinations *table);
 struct rdmux_channel *
 rdmux_destination_channel(struct rdmux_qp *qp, const struct rdmux_route *route, uint32_t qp_number);
 
-/* Of a channel from a table: has its QP carried out a request, and was the last with @token? */
-bool rdmux_destination_took(struct rdmux_channel *channel, uint64_t token);
-void rdmux_destination_note_taken(struct rdmux_channel *channel, uint64_t token);
-
-/* @visit may close a channel, which stays in the table, but add none. */
+/* @visit may close or remove its channel, but add none. */
 void rdmux_destinations_visit(struct rdmux_destinations *table,
 			      void (*visit)(struct rdmux_channel *channel));
 

@@ -194,8 +194,8 @@ static bool has_dc_turn(struct rdmux_qp *qp, const struct rdmux_wqe *wqe)
 			return false;
 		queue->sole_channel = NULL;
 	}
-	queue->only_safe_sends &=
-		sends && channel && rdmux_destination_took(channel, wqe->request.token);
+	queue->only_safe_sends &= sends && channel && rdmux_destination_of(channel)->took &&
+				  rdmux_destination_of(channel)->token_taken == wqe->request.token;
 	return true;
 }
 

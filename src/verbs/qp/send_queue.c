@@ -127,15 +127,6 @@ static RDMUX_COLD void halt(struct rdmux_qp *qp, struct rdmux_wqe *wqe, enum ibv
 	rdmux_status_error(qp->shown, ibv_wc_status_str(status));
 }
 
-/* What follows a failure needs the engine lock. */
-static RDMUX_APART void go_on(struct rdmux_qp *qp)
-{
-	if (rdmux_send_queue_failed(&qp->sends))
-		rdmux_task_defer(&qp->deferred);
-	else
-		rdmux_send_advance(qp);
-}
-
 RDMUX_APART RDMUX_FLAT void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_wqe *wqe,
 					      enum ibv_wc_status status)
 {
@@ -148,8 +139,13 @@ RDMUX_APART RDMUX_FLAT void rdmux_send_finish(struct rdmux_qp *qp, struct rdmux_
 	else
 		while (retire_oldest(qp, IBV_WC_SUCCESS) && queue->oldest->done)
 			;
-	if (rdmux_unlikely(queue->blocked & ~RDMUX_BLOCKED_TURNS))
-		go_on(qp);
+	if (rdmux_likely(!(queue->blocked & ~RDMUX_BLOCKED_TURNS)))
+		return;
+	/* What follows a failure needs the engine lock. */
+	if (rdmux_send_queue_failed(queue))
+		rdmux_task_defer(&qp->deferred);
+	else
+		rdmux_send_advance(qp);
 }
 
 static void forget_waiting(struct rdmux_send_queue *queue)
@@ -220,8 +216,10 @@ static RDMUX_COLD void fail(struct rdmux_channel *channel, struct rdmux_wqe *wqe
 static void complete(struct rdmux_channel *channel, struct rdmux_request *request,
 		     const struct rdmux_syndrome *failure)
 {
-	if (channel->service == RDMUX_SERVICE_DC && !failure)
-		rdmux_destination_note_taken(channel, request->token);
+	if (channel->service == RDMUX_SERVICE_DC && !failure) {
+		rdmux_destination_of(channel)->took = true;
+		rdmux_destination_of(channel)->token_taken = request->token;
+	}
 	if (rdmux_unlikely(failure))
 		fail(channel, rdmux_wqe_of(request), failure);
 	else if (rdmux_unlikely(request->marks & RDMUX_MARK_MULTICAST))
