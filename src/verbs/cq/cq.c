@@ -97,26 +97,18 @@ static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
 	return false;
 }
 
-/* Disarms the CQ and returns its event, if it was armed for such a completion. */
-static struct rdmux_event *take_notification(struct rdmux_cq *cq, bool urgent)
-{
-	struct rdmux_event *event = cq->notification;
-
-	if (cq->arming == RDMUX_CQ_ARMED_FOR_SOLICITED && !urgent)
-		return NULL;
-	cq->arming = RDMUX_CQ_UNARMED;
-	cq->notification = NULL;
-	return event;
-}
-
 /* The thread that an event wakes will want the lock. */
 static RDMUX_APART void unlock_and_notify(struct rdmux_cq *cq, bool urgent)
 {
-	struct rdmux_event *event = take_notification(cq, urgent);
+	struct rdmux_event *event = NULL;
 
+	if (urgent || cq->arming == RDMUX_CQ_ARMED_FOR_ANY) {
+		event = cq->notification;
+		cq->notification = NULL;
+		cq->arming = RDMUX_CQ_UNARMED;
+	}
 	if (cq->times)
 		cq->times[(load(&cq->pushed) - 1) & cq->mask] = rdmux_now();
-
 	rdmux_unlock(&cq->lock);
 	if (event)
 		rdmux_event_queue_push(&rdmux_completion_channel(cq->ibv.channel)->events, event);

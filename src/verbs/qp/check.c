@@ -94,13 +94,6 @@ static void settle(struct rdmux_qp *qp, bool success)
 	}
 }
 
-/* Where the adapter acknowledges nothing, a program may take the peer's answer for a completion. */
-static void settle_by_answer(struct rdmux_qp *qp)
-{
-	rdmux_list_for_each(node, &qp->sends.inflights)
-		rdmux_inflight_end(rdmux_inflight_of(node), ID_NAME);
-}
-
 void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
 			const char *name)
 {
@@ -137,9 +130,11 @@ void rdmux_check_polled(const struct ibv_wc *wc, int count)
 			continue;
 		rdmux_lock(&qp->lock);
 		settle(qp, wc[i].status == IBV_WC_SUCCESS);
+		/* Where nothing is acknowledged, the peer's answer may pass for a completion. */
 		if (!qp->type->reliable && wc[i].status == IBV_WC_SUCCESS &&
 		    wc[i].opcode & IBV_WC_RECV)
-			settle_by_answer(qp);
+			rdmux_list_for_each(node, &qp->sends.inflights)
+				rdmux_inflight_end(rdmux_inflight_of(node), ID_NAME);
 		rdmux_unlock(&qp->lock);
 	}
 	rdmux_engine_unlock();

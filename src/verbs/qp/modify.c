@@ -78,17 +78,7 @@ static const struct rdmux_qp_move *find_move(const struct rdmux_qp *qp, enum ibv
 	return &qp->type->moves[from][to];
 }
 
-static bool is_draining(struct rdmux_qp *qp)
-{
-	rdmux_lock(&qp->lock);
-
-	bool draining = rdmux_send_under_way(&qp->sends);
-
-	rdmux_unlock(&qp->lock);
-	return draining;
-}
-
-static int check_move(struct rdmux_qp *qp, enum ibv_qp_state to, int mask)
+static int check_move(const struct rdmux_qp *qp, enum ibv_qp_state to, int mask)
 {
 	enum ibv_qp_state from = rdmux_qp_state(qp);
 	const struct rdmux_qp_move *move = find_move(qp, from, to);
@@ -99,7 +89,7 @@ static int check_move(struct rdmux_qp *qp, enum ibv_qp_state to, int mask)
 	if (!move && from == IBV_QPS_RTS && to == IBV_QPS_SQD)
 		return rdmux_refusal(EOPNOTSUPP, CALL ": a QP of type %s has no SQD state",
 				     qp->type->name);
-	if (from == IBV_QPS_SQD && to == IBV_QPS_SQD && is_draining(qp))
+	if (from == IBV_QPS_SQD && to == IBV_QPS_SQD && rdmux_send_under_way(&qp->sends))
 		return rdmux_refusal(
 			EINVAL, CALL ": QP %#x is still draining; wait for IBV_EVENT_SQ_DRAINED",
 			qp->ibv.qp_num);
@@ -175,18 +165,20 @@ static void store(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int 
 int rdmux_qp_modify(struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : rdmux_qp_state(qp);
+
+	rdmux_lock(&qp->lock);
+
 	int err = check_move(qp, to, mask);
 
 	if (!err)
 		err = check_values(qp, attr, mask);
-	if (err)
-		return err;
-	rdmux_lock(&qp->lock);
-	store(&qp->attr, attr, mask);
-	rdmux_qp_enter(qp, to);
-	qp->ibv.state = to;
+	if (!err) {
+		store(&qp->attr, attr, mask);
+		rdmux_qp_enter(qp, to);
+		qp->ibv.state = to;
+	}
 	rdmux_unlock(&qp->lock);
-	return 0;
+	return err;
 }
 
 RDMUX_API int ibv_modify_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int attr_mask)

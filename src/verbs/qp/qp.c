@@ -164,28 +164,22 @@ int rdmux_qp_build(const struct rdmux_qp_type *type, struct ibv_context *context
 	qp->attr.cap = cap;
 	describe(qp, context, attr);
 	err = rdmux_send_queue_init(&qp->sends, qp->ibv.pd, &cap, attr->sq_sig_all);
-	if (err)
-		goto free_qp;
-	err = rdmux_receive_queue_init(&qp->own_receives, qp->ibv.pd, cap.max_recv_wr,
-				       cap.max_recv_sge);
-	if (err)
-		goto destroy_sends;
-	err = open_endpoint(qp);
-	if (err)
-		goto destroy_receives;
+	if (!err)
+		err = rdmux_receive_queue_init(&qp->own_receives, qp->ibv.pd, cap.max_recv_wr,
+					       cap.max_recv_sge);
+	if (!err)
+		err = open_endpoint(qp);
+	if (err) {
+		rdmux_ring_free(qp->own_receives.ring);
+		rdmux_ring_free(qp->sends.ring);
+		free(qp);
+		return err;
+	}
 	count_uses(&qp->ibv, 1);
 	attr->cap = cap;
 	rdmux_object_made(&qp->ibv, "a QP", "ibv_create_qp");
 	*qp_out = qp;
 	return 0;
-
-destroy_receives:
-	rdmux_receive_queue_destroy(&qp->own_receives);
-destroy_sends:
-	rdmux_ring_free(qp->sends.ring);
-free_qp:
-	free(qp);
-	return err;
 }
 
 static bool has_datagrams_to_send(struct rdmux_qp *qp)
@@ -215,9 +209,8 @@ static bool awaits_datagrams(struct ibv_cq *cq)
 void rdmux_qps_complete_datagrams(struct ibv_cq *cq, struct rdmux_qp *only)
 {
 	uint64_t deadline = rdmux_now() + RDMUX_SECOND;
-	unsigned round = 0;
 
-	for (;
+	for (unsigned round = 0;
 	     (only ? has_datagrams_to_send(only) : awaits_datagrams(cq)) && rdmux_now() < deadline;
 	     round++)
 		if (!rdmux_progress(rdmux_cq(cq)->sets))
