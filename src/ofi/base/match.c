@@ -2,7 +2,8 @@
 
 /* This many unexpected messages are quicker to try than to index. */
 #define SHORT_SEARCH 8
-#define UNPLACED (OFI_MATCH_SHAPES + 1)
+#define ANY_SHAPE (OFI_MATCH_SHAPES - 1)
+#define UNPLACED OFI_MATCH_SHAPES
 
 static bool matches(const struct ofi_pattern *pattern, uint64_t tag, uint64_t source)
 {
@@ -27,10 +28,9 @@ static uint64_t key_of(struct ofi_shape shape, uint64_t tag, uint64_t source)
 
 void ofi_matcher_init(struct ofi_matcher *matcher)
 {
-	*matcher = (struct ofi_matcher){ 0 };
+	*matcher = (struct ofi_matcher){ .shapes[ANY_SHAPE].ignore = UINT64_MAX };
 	rdmux_list_init(&matcher->posted);
 	rdmux_list_init(&matcher->unexpected);
-	rdmux_list_init(&matcher->misshapen);
 	rdmux_hash_table_init(&matcher->receives);
 	rdmux_hash_table_init(&matcher->contexts);
 	for (size_t i = 0; i < OFI_MATCH_INDEXES; i++)
@@ -52,15 +52,15 @@ void ofi_matcher_destroy(struct ofi_matcher *matcher)
 
 static unsigned place_shape(struct ofi_matcher *matcher, struct ofi_shape shape)
 {
-	unsigned unused = OFI_MATCH_SHAPES;
+	unsigned unused = ANY_SHAPE;
 
-	for (unsigned i = 0; i < OFI_MATCH_SHAPES; i++) {
+	for (unsigned i = 0; i < ANY_SHAPE; i++) {
 		if (same_shape(matcher->shapes[i], shape))
 			return i;
-		if (!matcher->shape_counts[i] && unused == OFI_MATCH_SHAPES)
+		if (!matcher->shape_counts[i] && unused == ANY_SHAPE)
 			unused = i;
 	}
-	if (unused < OFI_MATCH_SHAPES)
+	if (unused != ANY_SHAPE)
 		matcher->shapes[unused] = shape;
 	return unused;
 }
@@ -73,18 +73,13 @@ static struct ofi_posted *posted_of(struct rdmux_list *order)
 static void place(struct ofi_matcher *matcher, struct ofi_posted *posted)
 {
 	const struct ofi_pattern *pattern = &posted->pattern;
-	struct ofi_shape shape = shape_of(pattern);
 
 	posted->sequence = matcher->sequence++;
-	posted->shape = place_shape(matcher, shape);
+	posted->shape = place_shape(matcher, shape_of(pattern));
 	rdmux_list_init(&posted->by_context.node);
-	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
-		rdmux_list_append(&matcher->misshapen, &posted->entry.node);
-		return;
-	}
 	matcher->shape_counts[posted->shape]++;
 	rdmux_hash_table_add(&matcher->receives, &posted->entry,
-			     key_of(shape, pattern->tag, pattern->source));
+			     key_of(matcher->shapes[posted->shape], pattern->tag, pattern->source));
 }
 
 /* Those without a place are the newest. */
@@ -112,19 +107,18 @@ void ofi_matcher_remove_posted(struct ofi_matcher *matcher, struct ofi_posted *p
 		return;
 	if (rdmux_unlikely(!rdmux_list_empty(&posted->by_context.node)))
 		rdmux_hash_table_remove(&matcher->contexts, &posted->by_context);
-	if (rdmux_unlikely(posted->shape == OFI_MATCH_SHAPES)) {
-		rdmux_list_remove(&posted->entry.node);
-		return;
-	}
 	matcher->shape_counts[posted->shape]--;
 	rdmux_hash_table_remove(&matcher->receives, &posted->entry);
 }
 
-/* The first match in @list if it is older than @best, and otherwise @best. */
-static struct ofi_posted *older_match(struct rdmux_list *list, uint64_t tag, uint64_t source,
-				      struct ofi_posted *best)
+/* The first match of @shape if it is older than @best, and otherwise @best. */
+static struct ofi_posted *older_match(struct ofi_matcher *matcher, struct ofi_shape shape,
+				      uint64_t tag, uint64_t source, struct ofi_posted *best)
 {
-	rdmux_list_for_each(node, list) {
+	struct rdmux_list *bucket =
+		rdmux_hash_table_bucket(&matcher->receives, key_of(shape, tag, source));
+
+	rdmux_list_for_each(node, bucket) {
 		struct ofi_posted *posted = rdmux_container_of(node, struct ofi_posted, entry.node);
 
 		if (best && posted->sequence > best->sequence)
@@ -142,13 +136,9 @@ static RDMUX_APART struct ofi_posted *search_posted(struct ofi_matcher *matcher,
 
 	place_all(matcher);
 	for (unsigned i = 0; i < OFI_MATCH_SHAPES; i++)
-		if (matcher->shape_counts[i]) {
-			uint64_t key = key_of(matcher->shapes[i], tag, source);
-
-			best = older_match(rdmux_hash_table_bucket(&matcher->receives, key), tag,
-					   source, best);
-		}
-	return older_match(&matcher->misshapen, tag, source, best);
+		if (matcher->shape_counts[i])
+			best = older_match(matcher, matcher->shapes[i], tag, source, best);
+	return best;
 }
 
 struct ofi_posted *ofi_matcher_oldest_if_matching(struct ofi_matcher *matcher, uint64_t tag,

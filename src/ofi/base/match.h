@@ -13,8 +13,8 @@
 
 /* For how many shapes at once the unexpected messages are indexed. */
 #define OFI_MATCH_INDEXES 4
-/* The receives of further shapes are searched one by one. */
-#define OFI_MATCH_SHAPES 8
+/* The last matches any message, and takes the receives for whose shape there is no place. */
+#define OFI_MATCH_SHAPES 9
 
 struct ofi_pattern {
 	uint64_t tag, ignore;
@@ -48,7 +48,6 @@ struct ofi_matcher {
 	struct rdmux_hash_table receives, contexts;
 	struct ofi_shape shapes[OFI_MATCH_SHAPES];
 	size_t shape_counts[OFI_MATCH_SHAPES];
-	struct rdmux_list misshapen;
 
 	/* Made when a search would be long, and dropped when no message is left. */
 	struct {
