@@ -25,15 +25,13 @@ void ofi_report(struct ofi_endpoint *endpoint, const struct ofi_report *report,
 }
 
 /* It may succeed over another connection, so its failure stands for all later requests. */
-bool ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome)
+bool ofi_peer_note_failure(struct ofi_peer *peer, const struct ofi_failure *failure)
 {
-	struct ofi_failure failure;
-
 	if (peer->endpoint->type == FI_EP_DGRAM ||
-	    rdmux_reason_class(syndrome->reason) != RDMUX_CLASS_SILENT ||
-	    rdmux_reason_is_injected(syndrome->reason))
+	    rdmux_reason_class(failure->reason) != RDMUX_CLASS_SILENT ||
+	    rdmux_reason_is_injected(failure->reason))
 		return false;
-	ofi_peer_break(peer, ofi_failure_from_syndrome(&failure, syndrome));
+	ofi_peer_break(peer, failure);
 	return true;
 }
 
@@ -102,7 +100,6 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
 	struct ofi_operation *operation =
 		rdmux_container_of(request, struct ofi_operation, request);
-	struct ofi_failure failure;
 
 	peer->queued--;
 	peer->reads -= reads(request);
@@ -112,8 +109,10 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 		ofi_operation_finish(peer, operation, NULL);
 		return;
 	}
-	ofi_failure_from_syndrome(&failure, syndrome);
-	if (ofi_peer_note_failure(peer, syndrome))
+
+	const struct ofi_failure failure = ofi_failure_from_syndrome(syndrome);
+
+	if (ofi_peer_note_failure(peer, &failure))
 		rdmux_channel_give_up(channel, syndrome);
 	if (operation->rendezvous)
 		ofi_rendezvous_refused(peer, operation->rendezvous, &failure);
@@ -125,12 +124,12 @@ static void on_lost(struct rdmux_channel *channel, uint64_t count,
 		    const struct rdmux_syndrome *syndrome)
 {
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, messages);
-	struct ofi_failure failure;
+	const struct ofi_failure failure = ofi_failure_from_syndrome(syndrome);
 	char name[OFI_NAME_TEXT];
 
 	if (peer->endpoint->type == FI_EP_DGRAM)
 		return;
-	ofi_peer_break(peer, ofi_failure_from_syndrome(&failure, syndrome));
+	ofi_peer_break(peer, &failure);
 	rdmux_channel_give_up(channel, syndrome);
 	rdmux_status_error(peer->endpoint->shown, fi_strerror(failure.error));
 	rdmux_explain("%" PRIu64 " short send%s to %s failed after the buffer was given back: %s",

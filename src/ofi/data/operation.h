@@ -71,7 +71,7 @@ void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation
 			  const struct ofi_failure *failure);
 
 /* A request has failed. If the connection is the cause, ends that and is true. */
-RDMUX_COLD bool ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome);
+RDMUX_COLD bool ofi_peer_note_failure(struct ofi_peer *peer, const struct ofi_failure *failure);
 
 extern const struct rdmux_channel_ops ofi_message_channel_ops;
 

@@ -207,9 +207,8 @@ void ofi_peer_up(struct ofi_peer *peer)
 
 void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 {
-	struct ofi_failure failure;
+	const struct ofi_failure failure = ofi_failure_from_text(error, why);
 
-	ofi_failure_from_text(&failure, error, why);
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
 	rdmux_task_cancel(&peer->handshake);

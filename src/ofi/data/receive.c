@@ -204,13 +204,12 @@ static struct ofi_endpoint *representative(struct ofi_endpoint *endpoint)
 
 /* Tells of a request that no message completes. */
 static void report_unmatched(struct ofi_endpoint *endpoint, const struct fi_cq_tagged_entry *entry,
-			     int error, const char *why)
+			     struct ofi_failure failure)
 {
 	struct ofi_cq *cq = endpoint->rx.cq ? endpoint->rx.cq : representative(endpoint)->rx.cq;
-	struct ofi_failure failure;
 
 	if (cq)
-		ofi_cq_add_failure(cq, entry, ofi_failure_from_text(&failure, error, why));
+		ofi_cq_add_failure(cq, entry, &failure);
 }
 
 static int make_pattern(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *message,
@@ -327,11 +326,12 @@ static void peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *mess
 	struct fi_context *claim = message->context;
 
 	if (!unexpected) {
-		report_unmatched(endpoint,
-				 &(struct fi_cq_tagged_entry){ .op_context = message->context,
-							       .flags = FI_RECV | FI_TAGGED,
-							       .tag = message->tag },
-				 FI_ENOMSG, "no such message has come");
+		report_unmatched(
+			endpoint,
+			&(struct fi_cq_tagged_entry){ .op_context = message->context,
+						      .flags = FI_RECV | FI_TAGGED,
+						      .tag = message->tag },
+			(struct ofi_failure){ FI_ENOMSG, .text = "no such message has come" });
 		return;
 	}
 	if (flags & (FI_CLAIM | FI_DISCARD))
@@ -450,7 +450,7 @@ static bool cancel_in(struct ofi_endpoint *endpoint, struct ofi_matcher *matcher
 			.op_context = context,
 			.flags = FI_RECV | (receive->flags & (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
 			.tag = posted->pattern.tag },
-		FI_ECANCELED, "the program cancelled the receive");
+		ofi_failure_from_text(FI_ECANCELED, "the program cancelled the receive"));
 	if (endpoint->counters[OFI_COUNT_RECEIVE])
 		ofi_counter_count(endpoint->counters[OFI_COUNT_RECEIVE], false);
 	ofi_receive_drop(endpoint->receiver, receive);

@@ -8,6 +8,8 @@
 /* Between looks at a peer that is still copying for a rendezvous that has failed. */
 #define COPY_INTERVAL RDMUX_MILLISECOND
 
+static const struct ofi_failure no_memory = { FI_ENOMEM, .text = "this process ran out of memory" };
+
 static uint64_t id_of(const struct ofi_rendezvous *rendezvous)
 {
 	return rendezvous->entry.key;
@@ -20,11 +22,6 @@ static struct ofi_rendezvous *find(struct ofi_peer *peer, uint64_t id)
 	return entry ? rdmux_container_of(entry, struct ofi_rendezvous, entry) : NULL;
 }
 
-static const struct ofi_failure *no_memory(struct ofi_failure *failure)
-{
-	return ofi_failure_from_text(failure, FI_ENOMEM, "this process ran out of memory");
-}
-
 static void look_again(struct rdmux_timer *timer);
 
 static struct ofi_rendezvous *create(struct ofi_peer *peer)
@@ -35,8 +32,8 @@ static struct ofi_rendezvous *create(struct ofi_peer *peer)
 	if (!rendezvous)
 		return NULL;
 	rendezvous->remote_id = 0;
-	rendezvous->copying = rendezvous->awaiting = rendezvous->published = rendezvous->failed =
-		false;
+	rendezvous->copying = rendezvous->awaiting = rendezvous->published = false;
+	rendezvous->failure.error = 0;
 	rendezvous->send = NULL;
 	rendezvous->receive = NULL;
 	rendezvous->peer = peer;
@@ -75,16 +72,14 @@ static void withdraw(struct ofi_rendezvous *rendezvous)
 
 static void note_failure(struct ofi_rendezvous *rendezvous, const struct ofi_failure *failure)
 {
-	if (failure && !rendezvous->failed) {
-		rendezvous->failed = true;
+	if (failure && !rendezvous->failure.error)
 		rendezvous->failure = *failure;
-	}
 }
 
 static void finish_if_over(struct ofi_rendezvous *rendezvous)
 {
 	struct ofi_peer *peer = rendezvous->peer;
-	const struct ofi_failure *failure = rendezvous->failed ? &rendezvous->failure : NULL;
+	const struct ofi_failure *failure = rendezvous->failure.error ? &rendezvous->failure : NULL;
 	bool sending = rendezvous->send;
 
 	if (rendezvous->copying || rendezvous->awaiting)
@@ -139,10 +134,9 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 					    step,       .length = span ? sizeof(*span) : 0,
 					    .tag = id,  .data = data };
 	struct ofi_operation *operation = ofi_operation_create(peer->endpoint, &send);
-	struct ofi_failure failure;
 
 	if (!operation) {
-		ofi_peer_break(peer, no_memory(&failure));
+		ofi_peer_break(peer, &no_memory);
 		return;
 	}
 	if (span)
@@ -155,8 +149,11 @@ static void on_step_complete(struct rdmux_channel *channel, struct rdmux_request
 {
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, steps);
 
-	if (syndrome)
-		ofi_peer_note_failure(peer, syndrome);
+	if (syndrome) {
+		const struct ofi_failure failure = ofi_failure_from_syndrome(syndrome);
+
+		ofi_peer_note_failure(peer, &failure);
+	}
 	ofi_operation_finish(peer, rdmux_container_of(request, struct ofi_operation, request),
 			     NULL);
 }
@@ -189,8 +186,9 @@ static void on_copy_complete(struct rdmux_channel *channel, struct rdmux_request
 	struct ofi_failure failure;
 
 	if (syndrome) {
-		note_failure(rendezvous, ofi_failure_from_syndrome(&failure, syndrome));
-		ofi_peer_note_failure(rendezvous->peer, syndrome);
+		failure = ofi_failure_from_syndrome(syndrome);
+		note_failure(rendezvous, &failure);
+		ofi_peer_note_failure(rendezvous->peer, &failure);
 	}
 	if (syndrome || request->operation != RDMUX_SEND)
 		tell(rendezvous->peer, OFI_STEP_DONE, rendezvous->remote_id,
@@ -213,12 +211,11 @@ void ofi_rendezvous_announce(struct ofi_peer *peer, struct ofi_operation *send, 
 					       .data = message->data };
 	struct ofi_operation *header = ofi_operation_create(peer->endpoint, &request);
 	struct ofi_rendezvous *rendezvous = header ? create(peer) : NULL;
-	struct ofi_failure failure;
 
 	if (!rendezvous) {
 		if (header)
 			ofi_operation_finish(peer, header, NULL);
-		ofi_operation_finish(peer, send, no_memory(&failure));
+		ofi_operation_finish(peer, send, &no_memory);
 		return;
 	}
 	rendezvous->send = send;
@@ -266,16 +263,15 @@ static size_t ask_for_half(struct ofi_rendezvous *rendezvous, size_t length)
 static RDMUX_APART void decline(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
 				struct ofi_receive *receive, bool wanted)
 {
-	struct ofi_failure failure = { 0 };
+	static const struct ofi_failure gone = {
+		FI_ECONNRESET, .text = "the sender went away before a receive matched its message"
+	};
+	const struct ofi_failure *failure =
+		envelope->peer->state == OFI_PEER_UP ? &no_memory : &gone;
 
-	if (wanted && envelope->peer->state == OFI_PEER_UP)
-		no_memory(&failure);
-	else if (wanted)
-		ofi_failure_from_text(&failure, FI_ECONNRESET,
-				      "the sender went away before a receive matched its message");
-	tell(envelope->peer, OFI_STEP_DONE, rts->rendezvous, (uint64_t)failure.error, NULL);
+	tell(envelope->peer, OFI_STEP_DONE, rts->rendezvous, wanted ? failure->error : 0, NULL);
 	if (receive)
-		ofi_receive_complete(receive, envelope, wanted ? &failure : NULL);
+		ofi_receive_complete(receive, envelope, wanted ? failure : NULL);
 }
 
 static void fetch(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
@@ -363,7 +359,9 @@ static void give(struct ofi_rendezvous *rendezvous, const struct rdmux_message *
 static void take_step(struct ofi_rendezvous *rendezvous, const struct rdmux_message *message,
 		      struct rdmux_scatter_list *scatter)
 {
-	struct ofi_failure failure;
+	static const struct ofi_failure remote = {
+		FI_EREMOTEIO, .text = "the peer could not do its part of the copy"
+	};
 
 	switch (message->marks) {
 	case OFI_STEP_WRITE:
@@ -381,12 +379,7 @@ static void take_step(struct ofi_rendezvous *rendezvous, const struct rdmux_mess
 					message->length, scatter->iov);
 		break;
 	case OFI_STEP_DONE:
-		stop_awaiting(rendezvous,
-			      !message->data
-				      ? NULL
-				      : ofi_failure_from_text(
-						&failure, FI_EREMOTEIO,
-						"the peer could not do its part of the copy"));
+		stop_awaiting(rendezvous, message->data ? &remote : NULL);
 		break;
 	default:
 		break;

@@ -22,7 +22,7 @@ struct ofi_rendezvous {
 	struct ofi_peer *peer;
 	bool copying;  /* @request is under way */
 	bool awaiting; /* word from the other side */
-	bool published, failed;
+	bool published;
 
 	struct ofi_operation *send; /* NULL on the receiving side */
 	struct ofi_receive *receive;
@@ -31,8 +31,8 @@ struct ofi_rendezvous {
 	struct rdmux_request request;
 	struct iovec iov[OFI_IOV_MAX];
 	struct rdmux_region region;
-	struct ofi_failure failure;
-	struct rdmux_timer timer; /* the buffers go back only once the peer has stopped copying */
+	struct ofi_failure failure; /* the first, unless its error is 0 */
+	struct rdmux_timer timer;   /* the buffers go back only once the peer has stopped copying */
 };
 
 /* Takes over @send. Without the engine lock, the message can only be streamed. */

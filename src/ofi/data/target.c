@@ -8,6 +8,10 @@
 #define THROTTLE_ABOVE ((size_t)32 << 20)
 #define RETRY_DELAY RDMUX_MILLISECOND
 
+static const struct ofi_failure cut_short = {
+	FI_ECONNRESET, .text = "the sender went away in the middle of the message"
+};
+
 static struct ofi_endpoint *endpoint_of(struct rdmux_endpoint *target)
 {
 	return rdmux_container_of(target, struct ofi_endpoint, target);
@@ -106,17 +110,10 @@ static void fill(const struct ofi_receive *receive, const uint8_t *bytes, size_t
 		rdmux_iov_scatter(receive->iov, receive->iov_count, 0, bytes, length);
 }
 
-static const struct ofi_failure *cut_short(struct ofi_failure *failure)
-{
-	return ofi_failure_from_text(failure, FI_ECONNRESET,
-				     "the sender went away in the middle of the message");
-}
-
 void ofi_unexpected_consume(struct ofi_unexpected *unexpected, struct ofi_receive *receive)
 {
 	const struct ofi_envelope *envelope = &unexpected->envelope;
 	struct ofi_reassembly *reassembly = &envelope->peer->reassembly;
-	struct ofi_failure failure;
 
 	if (reassembly->unexpected == unexpected) {
 		reassembly->receive = receive;
@@ -126,7 +123,7 @@ void ofi_unexpected_consume(struct ofi_unexpected *unexpected, struct ofi_receiv
 	if (envelope->marks & OFI_MARK_RTS) {
 		ofi_rendezvous_fetch(envelope, &unexpected->rts, receive);
 	} else if (receive && unexpected->broken) {
-		ofi_receive_complete(receive, envelope, cut_short(&failure));
+		ofi_receive_complete(receive, envelope, &cut_short);
 	} else if (receive) {
 		fill(receive, unexpected->bytes, envelope->length);
 		ofi_receive_complete(receive, envelope, NULL);
@@ -241,12 +238,11 @@ static RDMUX_FLAT bool on_receive(struct rdmux_endpoint *target,
 static RDMUX_APART void end_reassembly(struct ofi_peer *peer, bool whole)
 {
 	struct ofi_reassembly reassembly = peer->reassembly;
-	struct ofi_failure failure;
 
 	peer->reassembly = (struct ofi_reassembly){ 0 };
 	if (!reassembly.unexpected) {
 		ofi_receive_complete(reassembly.receive, &reassembly.envelope,
-				     whole ? NULL : cut_short(&failure));
+				     whole ? NULL : &cut_short);
 	} else {
 		/* The program may have peeked at a message that was cut short, so it stays. */
 		reassembly.unexpected->broken = !whole;

@@ -223,14 +223,15 @@ bool ofi_transmit_short(struct ofi_endpoint *endpoint, struct iovec payload, fi_
 
 void ofi_transmit_triggered(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 {
-	struct ofi_failure failure;
-
 	rdmux_lock(&endpoint->lock);
 
 	int result = submit(endpoint, work, UINT_MAX, true);
 
-	if (result < 0)
-		ofi_report(endpoint, &work->report,
-			   ofi_failure_from_text(&failure, -result, fi_strerror(-result)));
+	if (result < 0) {
+		const struct ofi_failure failure =
+			ofi_failure_from_text(-result, fi_strerror(-result));
+
+		ofi_report(endpoint, &work->report, &failure);
+	}
 	rdmux_unlock(&endpoint->lock);
 }

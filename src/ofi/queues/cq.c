@@ -29,7 +29,7 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 	size_t room;
 } reader;
 
-static int error_of(enum rdmux_reason reason)
+struct ofi_failure ofi_failure_from_syndrome(const struct rdmux_syndrome *syndrome)
 {
 	static const int by_reason[] = {
 		[RDMUX_REASON_PORT_DOWN] = FI_ENETDOWN,
@@ -41,34 +41,25 @@ static int error_of(enum rdmux_reason reason)
 		[RDMUX_REASON_LINK_SILENT] = FI_ETIMEDOUT,
 		[RDMUX_REASON_NO_MEMORY] = FI_ENOMEM,
 	};
+	static const int by_class[] = {
+		[RDMUX_CLASS_SILENT] = FI_ECONNRESET, [RDMUX_CLASS_NOT_READY] = FI_EIO,
+		[RDMUX_CLASS_ACCESS] = FI_EACCES,     [RDMUX_CLASS_INVALID] = FI_EINVAL,
+		[RDMUX_CLASS_OPERATION] = FI_EIO,     [RDMUX_CLASS_LOCAL] = FI_EIO,
+	};
+	enum rdmux_reason reason = syndrome->reason;
+	struct ofi_failure failure = { by_class[rdmux_reason_class(reason)], .reason = reason };
 
 	if (reason < RDMUX_COUNT(by_reason) && by_reason[reason])
-		return by_reason[reason];
-	switch (rdmux_reason_class(reason)) {
-	case RDMUX_CLASS_SILENT:
-		return FI_ECONNRESET;
-	case RDMUX_CLASS_ACCESS:
-		return FI_EACCES;
-	case RDMUX_CLASS_INVALID:
-		return FI_EINVAL;
-	default:
-		return FI_EIO;
-	}
-}
-
-const struct ofi_failure *ofi_failure_from_syndrome(struct ofi_failure *failure,
-						    const struct rdmux_syndrome *syndrome)
-{
-	*failure = (struct ofi_failure){ error_of(syndrome->reason), .reason = syndrome->reason };
-	rdmux_syndrome_text(syndrome, failure->text);
+		failure.error = by_reason[reason];
+	rdmux_syndrome_text(syndrome, failure.text);
 	return failure;
 }
 
-const struct ofi_failure *ofi_failure_from_text(struct ofi_failure *failure, int error,
-						const char *text)
+struct ofi_failure ofi_failure_from_text(int error, const char *text)
 {
-	*failure = (struct ofi_failure){ .error = error };
-	snprintf(failure->text, sizeof(failure->text), "%s", text);
+	struct ofi_failure failure = { .error = error };
+
+	snprintf(failure.text, sizeof(failure.text), "%s", text);
 	return failure;
 }
 

@@ -48,10 +48,7 @@ void ofi_cq_add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_ad
 RDMUX_COLD void ofi_cq_add_failure(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry,
 				   const struct ofi_failure *failure);
 
-/* These fill in @failure and return it. */
-RDMUX_COLD const struct ofi_failure *
-ofi_failure_from_syndrome(struct ofi_failure *failure, const struct rdmux_syndrome *syndrome);
-RDMUX_COLD const struct ofi_failure *ofi_failure_from_text(struct ofi_failure *failure, int error,
-							   const char *text);
+RDMUX_COLD struct ofi_failure ofi_failure_from_syndrome(const struct rdmux_syndrome *syndrome);
+RDMUX_COLD struct ofi_failure ofi_failure_from_text(int error, const char *text);
 
 #endif
