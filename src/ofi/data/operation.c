@@ -68,12 +68,6 @@ static RDMUX_COLD void fail(struct ofi_peer *peer, const struct ofi_operation *o
 	note_gap(peer);
 }
 
-static void release(struct ofi_endpoint *endpoint, struct ofi_operation *operation)
-{
-	rdmux_status_step(&endpoint->shown->queues[RDMUX_STATUS_SENDS].left);
-	ofi_pool_put(&endpoint->operation_pool, operation);
-}
-
 void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation,
 			  const struct ofi_failure *failure)
 {
@@ -85,7 +79,8 @@ void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation
 		ofi_report(endpoint, &operation->report, NULL);
 	if (operation->block)
 		ofi_pool_put(&endpoint->block_pool, operation->block);
-	release(endpoint, operation);
+	rdmux_status_step(&endpoint->shown->queues[RDMUX_STATUS_SENDS].left);
+	ofi_pool_put(&endpoint->operation_pool, operation);
 	ofi_peer_let_go(peer);
 }
 
@@ -158,78 +153,57 @@ void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation)
 	rdmux_channel_post(&peer->messages, request);
 }
 
-static struct ofi_operation *allocate(struct ofi_endpoint *endpoint,
-				      const struct rdmux_request *request)
+void ofi_request_keep(struct rdmux_request *to, const struct rdmux_request *from, struct iovec *iov,
+		      uint8_t *bytes, size_t length)
+{
+	memcpy(to, from, offsetof(struct rdmux_request, next));
+	for (unsigned i = 0; i < from->iov_count; i++)
+		iov[i] = from->iov[i];
+	to->iov = iov;
+	if (from->operation == RDMUX_ATOMIC) {
+		to->operands = memcpy(bytes, from->operands, length);
+	} else if (length) {
+		rdmux_iov_gather(from->iov, from->iov_count, 0, bytes, length);
+		iov[0] = (struct iovec){ bytes, length };
+		to->iov_count = 1;
+	}
+}
+
+struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint,
+					   const struct rdmux_request *request, size_t length)
 {
 	struct ofi_operation *operation = ofi_pool_get(&endpoint->operation_pool);
 
 	if (!operation)
 		return NULL;
-	rdmux_status_step(&endpoint->shown->queues[RDMUX_STATUS_SENDS].entered);
-	memcpy(&operation->request, request, offsetof(struct rdmux_request, next));
-	for (unsigned i = 0; i < request->iov_count; i++)
-		operation->iov[i] = request->iov[i];
-	operation->request.iov = operation->iov;
-	operation->reported = false;
-	operation->rendezvous = 0;
 	operation->block = NULL;
-	return operation;
-}
-
-/* Makes it independent of the program's operands or payload. False if memory ran out. */
-static bool copy(struct ofi_endpoint *endpoint, struct ofi_operation *operation,
-		 const struct ofi_operands *operands)
-{
-	struct rdmux_request *request = &operation->request;
-	size_t length = operands ? operands->length : request->length;
-	uint8_t *bytes = operation->small;
-
-	if (length > sizeof(operation->small))
-		bytes = operation->block = ofi_pool_get(&endpoint->block_pool);
-	if (!bytes)
-		return false;
-	if (operands) {
-		request->operands = memcpy(bytes, request->operands, length);
-	} else {
-		rdmux_iov_gather(request->iov, request->iov_count, 0, bytes, length);
-		operation->iov[0] = (struct iovec){ bytes, length };
-		request->iov_count = 1;
-	}
-	return true;
-}
-
-struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint,
-					   const struct rdmux_request *send)
-{
-	struct ofi_operation *operation = allocate(endpoint, send);
-
-	if (!operation)
+	if (length > sizeof(operation->small) &&
+	    !(operation->block = ofi_pool_get(&endpoint->block_pool))) {
+		ofi_pool_put(&endpoint->operation_pool, operation);
 		return NULL;
-	operation->request.iov_count = 1;
-	operation->iov[0] = (struct iovec){ operation->small, send->length };
+	}
+	ofi_request_keep(&operation->request, request, operation->iov,
+			 operation->block ? operation->block : operation->small, length);
 	operation->reported = true;
+	operation->rendezvous = 0;
+	rdmux_status_step(&endpoint->shown->queues[RDMUX_STATUS_SENDS].entered);
 	return operation;
 }
 
 struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work)
 {
-	struct ofi_operation *operation = allocate(endpoint, &work->request);
 	bool datagram = endpoint->type == FI_EP_DGRAM;
-	bool copies = work->operands ||
-		      (!reads(&work->request) && (work->report.flags & FI_INJECT || datagram));
+	size_t length = ofi_work_fleeting(work, work->report.flags & FI_INJECT || datagram);
+	struct ofi_operation *operation = ofi_operation_create(endpoint, &work->request, length);
 
 	if (!operation)
 		return NULL;
 	operation->report = work->report;
-	if (copies && !copy(endpoint, operation, work->operands)) {
-		release(endpoint, operation);
-		return NULL;
-	}
+	operation->reported = datagram;
 	/* A datagram has been sent, whatever becomes of it. */
 	if (datagram) {
 		ofi_report(endpoint, &operation->report, NULL);
-		operation->reported = true;
 		operation->request.flags |= RDMUX_DATAGRAM;
 	}
 	return operation;

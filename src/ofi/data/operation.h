@@ -42,6 +42,19 @@ struct ofi_work {
 	const struct ofi_operands *operands; /* where an atomic's were gathered from, or NULL */
 };
 
+/* How many bytes of @work its caller may change at once: its operands, or a payload if @injected.
+ */
+static inline size_t ofi_work_fleeting(const struct ofi_work *work, bool injected)
+{
+	if (work->operands)
+		return work->operands->length;
+	return injected && work->request.operation != RDMUX_READ ? work->request.length : 0;
+}
+
+/* Copies @from to @to, its list of buffers to @iov, and the @length fleeting bytes to @bytes. */
+void ofi_request_keep(struct rdmux_request *to, const struct rdmux_request *from, struct iovec *iov,
+		      uint8_t *bytes, size_t length);
+
 struct ofi_operation {
 	struct rdmux_request request;
 	struct ofi_report report;
@@ -61,9 +74,9 @@ void ofi_report(struct ofi_endpoint *endpoint, const struct ofi_report *report,
 struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work);
 
-/* A send of the provider's own, or NULL. The caller puts its payload in @small. */
+/* For the provider's own sends too, or NULL. It keeps @length fleeting bytes, and tells nobody. */
 struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint,
-					   const struct rdmux_request *send);
+					   const struct rdmux_request *request, size_t length);
 void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation);
 
 /* Tells the program, unless that has been done, and frees the operation. @failure may be NULL. */

@@ -130,18 +130,18 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 	if (peer->state != OFI_PEER_UP)
 		return;
 
-	const struct rdmux_request send = { RDMUX_SEND, RDMUX_INTERNAL,
-					    step,       .length = span ? sizeof(*span) : 0,
-					    .tag = id,  .data = data };
-	struct ofi_operation *operation = ofi_operation_create(peer->endpoint, &send);
+	const struct iovec payload = { (void *)span, span ? sizeof(*span) : 0 };
+	const struct rdmux_request send = {
+		RDMUX_SEND,     RDMUX_INTERNAL,  step,
+		.iov_count = 1, .iov = &payload, .length = payload.iov_len,
+		.tag = id,      .data = data
+	};
+	struct ofi_operation *operation = ofi_operation_create(peer->endpoint, &send, send.length);
 
-	if (!operation) {
+	if (operation)
+		rdmux_channel_post(&peer->steps, &operation->request);
+	else
 		ofi_peer_break(peer, &no_memory);
-		return;
-	}
-	if (span)
-		memcpy(operation->small, span, sizeof(*span));
-	rdmux_channel_post(&peer->steps, &operation->request);
 }
 
 static void on_step_complete(struct rdmux_channel *channel, struct rdmux_request *request,
@@ -203,13 +203,7 @@ void ofi_rendezvous_announce(struct ofi_peer *peer, struct ofi_operation *send, 
 {
 	const struct rdmux_request *message = &send->request;
 	struct ofi_rts rts = { .length = message->length };
-	const struct rdmux_request request = { RDMUX_SEND,
-					       message->flags,
-					       message->marks | OFI_MARK_RTS,
-					       .length = sizeof(rts),
-					       .tag = message->tag,
-					       .data = message->data };
-	struct ofi_operation *header = ofi_operation_create(peer->endpoint, &request);
+	struct ofi_operation *header = ofi_operation_create(peer->endpoint, message, 0);
 	struct ofi_rendezvous *rendezvous = header ? create(peer) : NULL;
 
 	if (!rendezvous) {
@@ -225,7 +219,10 @@ void ofi_rendezvous_announce(struct ofi_peer *peer, struct ofi_operation *send, 
 	rts.readable =
 		engine_locked && message->iov_count == 1 && rdmux_channel_has_cma(&peer->bulk) &&
 		publish(rendezvous, message->iov->iov_base, message->length, RDMUX_RIGHT_READ);
-	memcpy(header->small, &rts, sizeof(rts));
+	header->request.marks |= OFI_MARK_RTS;
+	header->request.iov_count = 1;
+	header->request.length = sizeof(rts);
+	header->iov[0] = (struct iovec){ memcpy(header->small, &rts, sizeof(rts)), sizeof(rts) };
 	ofi_operation_post(peer, header);
 }
 

@@ -25,32 +25,6 @@ static void fire(struct ofi_trigger *trigger)
 	free(waiting);
 }
 
-static struct waiting_work *keep(const struct ofi_work *work)
-{
-	const struct rdmux_request *request = &work->request;
-	bool injected = work->report.flags & FI_INJECT &&
-			(request->operation == RDMUX_SEND || request->operation == RDMUX_WRITE);
-	size_t length = injected ? request->length : work->operands ? work->operands->length : 0;
-	struct waiting_work *waiting = malloc(sizeof(*waiting) + length);
-
-	if (!waiting)
-		return NULL;
-	waiting->work = *work;
-	waiting->work.request.iov = waiting->iov;
-	for (unsigned i = 0; i < request->iov_count; i++)
-		waiting->iov[i] = request->iov[i];
-	if (injected) {
-		rdmux_iov_gather(request->iov, request->iov_count, 0, waiting->bytes, length);
-		waiting->iov[0] = (struct iovec){ waiting->bytes, length };
-		waiting->work.request.iov_count = 1;
-	} else if (work->operands) {
-		waiting->operands = *work->operands;
-		waiting->work.operands = &waiting->operands;
-		waiting->work.request.operands = memcpy(waiting->bytes, request->operands, length);
-	}
-	return waiting;
-}
-
 int ofi_trigger_add(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 {
 	const struct fi_triggered_context *context = work->report.context;
@@ -62,10 +36,18 @@ int ofi_trigger_add(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 			"FI_TRIGGER needs a context with FI_TRIGGER_THRESHOLD and a counter");
 
 	const struct fi_trigger_threshold *condition = &context->trigger.threshold;
-	struct waiting_work *waiting = keep(work);
+	size_t length = ofi_work_fleeting(work, work->report.flags & FI_INJECT);
+	struct waiting_work *waiting = malloc(sizeof(*waiting) + length);
 
 	if (!waiting)
 		return -FI_ENOMEM;
+	waiting->work = *work;
+	ofi_request_keep(&waiting->work.request, &work->request, waiting->iov, waiting->bytes,
+			 length);
+	if (work->operands) {
+		waiting->operands = *work->operands;
+		waiting->work.operands = &waiting->operands;
+	}
 	waiting->trigger = (struct ofi_trigger){ .threshold = condition->threshold, .fire = fire };
 	waiting->endpoint = endpoint;
 	rdmux_engine_lock();
