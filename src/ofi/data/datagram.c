@@ -6,18 +6,6 @@
 #define FIRST_DELAY (4 * RDMUX_MILLISECOND)
 #define RETRIES 10
 
-/* The side that was called has both hellos once it has answered. */
-static void shake_hands(struct rdmux_task *task)
-{
-	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, handshake);
-	int err = ofi_peer_send_hello(peer, OFI_NO_DATA);
-
-	if (err)
-		ofi_peer_end(peer, -err, fi_strerror(-err));
-	else if (peer->remote.version)
-		ofi_peer_up(peer);
-}
-
 static void on_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
 		     struct rdmux_connection_data data)
 {
@@ -46,10 +34,9 @@ static RDMUX_COLD struct ofi_peer *dial(struct ofi_endpoint *endpoint, fi_addr_t
 		return NULL;
 	peer->context = (uint16_t)RDMUX_MIN(ofi_av_context(endpoint->av, address), UINT16_MAX);
 	peer->connection.event = on_event;
-	peer->handshake.run = shake_hands;
 	ofi_peer_attach(peer, endpoint);
 	rdmux_hash_table_add(&endpoint->destinations, &peer->destination, destination);
-	rdmux_task_defer(&peer->handshake);
+	rdmux_task_defer(&peer->task);
 	return peer;
 }
 
@@ -93,10 +80,9 @@ struct rdmux_connection *ofi_datagram_request(struct rdmux_listener *listener,
 		return NULL;
 	peer->remote = hello;
 	peer->connection.event = on_event;
-	peer->handshake.run = shake_hands;
 	rdmux_lock(&endpoint->lock);
 	ofi_peer_attach(peer, endpoint);
 	rdmux_unlock(&endpoint->lock);
-	rdmux_task_defer(&peer->handshake);
+	rdmux_task_defer(&peer->task);
 	return &peer->connection;
 }

@@ -63,9 +63,19 @@ void ofi_peer_announce(struct ofi_peer *peer, uint32_t kind, struct rdmux_connec
 		rdmux_complain("out of memory: an event queue lost a connection's event");
 }
 
-static void tidy(struct rdmux_task *task)
+/* The side that was called has both hellos once it has answered. */
+static void shake_hands(struct ofi_peer *peer)
 {
-	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, task);
+	int err = ofi_peer_send_hello(peer, OFI_NO_DATA);
+
+	if (err)
+		ofi_peer_end(peer, -err, fi_strerror(-err));
+	else if (peer->remote.version)
+		ofi_peer_up(peer);
+}
+
+static void tidy(struct ofi_peer *peer)
+{
 	struct ofi_endpoint *endpoint = peer->endpoint;
 
 	rdmux_lock(&endpoint->lock);
@@ -87,12 +97,19 @@ static void tidy(struct rdmux_task *task)
 		ofi_peer_destroy(peer);
 }
 
+static void run_task(struct rdmux_task *task)
+{
+	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, task);
+
+	if (peer->state == OFI_PEER_CONNECTING)
+		shake_hands(peer);
+	else
+		tidy(peer);
+}
+
 static void try_again(struct rdmux_timer *timer)
 {
-	struct ofi_peer *peer = rdmux_container_of(timer, struct ofi_peer, timer);
-	struct rdmux_task *task = peer->state == OFI_PEER_ENDED ? &peer->task : &peer->handshake;
-
-	task->run(task);
+	run_task(&rdmux_container_of(timer, struct ofi_peer, timer)->task);
 }
 
 struct ofi_peer *ofi_peer_create(struct ofi_name name)
@@ -110,8 +127,7 @@ struct ofi_peer *ofi_peer_create(struct ofi_name name)
 	rdmux_list_init(&peer->unexpected);
 	rdmux_list_init(&peer->throttling);
 	rdmux_list_init(&peer->unanswered);
-	rdmux_task_init(&peer->task, tidy);
-	rdmux_task_init(&peer->handshake, NULL);
+	rdmux_task_init(&peer->task, run_task);
 	rdmux_timer_init(&peer->timer, try_again);
 	return peer;
 }
@@ -211,7 +227,6 @@ void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	rdmux_task_cancel(&peer->handshake);
 	rdmux_lock(&peer->endpoint->lock);
 	peer->state = OFI_PEER_ENDED;
 	peer->failure = failure;
@@ -251,7 +266,6 @@ void ofi_peer_destroy(struct ofi_peer *peer)
 		detach(peer);
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	rdmux_task_cancel(&peer->handshake);
 	rdmux_task_cancel(&peer->task);
 	rdmux_list_remove(&peer->unanswered);
 	ofi_peers[peer->number] = NULL;

@@ -70,9 +70,9 @@ struct ofi_peer {
 	struct ofi_reassembly reassembly; /* of the message that is arriving in fragments */
 	struct rdmux_list throttling;     /* in the receiver's list */
 	struct rdmux_connection connection;
-	struct rdmux_task task;      /* ends or frees it */
-	struct rdmux_task handshake; /* calls or answers */
-	struct rdmux_timer timer;    /* repeats one of those */
+	struct rdmux_task
+		task; /* calls or answers for a datagram endpoint; later ends or frees it */
+	struct rdmux_timer timer; /* repeats that */
 	unsigned attempts;
 	struct fid request; /* the handle of FI_CONNREQ */
 	struct rdmux_list unanswered;
