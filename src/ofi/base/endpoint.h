@@ -38,7 +38,7 @@ struct ofi_reporting {
 struct ofi_receiver {
 	struct ofi_matcher matchers[2]; /* untagged, tagged */
 	struct ofi_pool receive_pool, unexpected_pool;
-	size_t unexpected, buffered; /* their number, and the bytes that they hold elsewhere */
+	size_t held; /* the bytes that the unexpected messages take */
 	struct rdmux_list throttled;
 	size_t multi_receive_min;
 	struct rdmux_status_queue *shown; /* its endpoint's queues, in the status page */

@@ -34,13 +34,17 @@ static struct ofi_receive *receive_of(struct ofi_posted *posted)
 	return rdmux_container_of(posted, struct ofi_receive, posted);
 }
 
+static struct ofi_matcher *matcher_for(struct ofi_receiver *receiver, uint64_t flags)
+{
+	return ofi_receiver_matcher(receiver, flags & FI_TAGGED ? OFI_MARK_TAGGED : 0);
+}
+
 static bool is_posted(const struct ofi_receive *receive)
 {
 	return !rdmux_list_empty(&receive->posted.order);
 }
 
 static RDMUX_APART struct ofi_receive *take_part(struct ofi_receiver *receiver,
-						 struct ofi_matcher *matcher,
 						 struct ofi_receive *whole, size_t length)
 {
 	struct ofi_receive *part = ofi_pool_get(&receiver->receive_pool);
@@ -60,7 +64,7 @@ static RDMUX_APART struct ofi_receive *take_part(struct ofi_receiver *receiver,
 	whole->room -= length;
 	whole->iov[0].iov_base = (uint8_t *)whole->iov[0].iov_base + length;
 	if (!whole->room || whole->room < receiver->multi_receive_min)
-		ofi_matcher_remove_posted(matcher, &whole->posted);
+		ofi_matcher_remove_posted(matcher_for(receiver, whole->flags), &whole->posted);
 	return part;
 }
 
@@ -68,7 +72,7 @@ struct ofi_receive *ofi_receive_take(struct ofi_receiver *receiver, struct ofi_m
 				     struct ofi_posted *posted, size_t length)
 {
 	if (receive_of(posted)->flags & FI_MULTI_RECV)
-		return take_part(receiver, matcher, receive_of(posted), length);
+		return take_part(receiver, receive_of(posted), length);
 	ofi_matcher_remove_posted(matcher, posted);
 	return receive_of(posted);
 }
@@ -204,9 +208,10 @@ static struct ofi_endpoint *representative(struct ofi_endpoint *endpoint)
 
 /* Tells of a request that no message completes. */
 static void report_unmatched(struct ofi_endpoint *endpoint, const struct fi_cq_tagged_entry *entry,
-			     struct ofi_failure failure)
+			     int error, const char *why)
 {
 	struct ofi_cq *cq = endpoint->rx.cq ? endpoint->rx.cq : representative(endpoint)->rx.cq;
+	const struct ofi_failure failure = ofi_failure_from_text(error, why);
 
 	if (cq)
 		ofi_cq_add_failure(cq, entry, &failure);
@@ -269,8 +274,7 @@ static RDMUX_APART void fill_buffer(struct ofi_receiver *receiver, struct ofi_ma
 
 	for (bool more = true;
 	     more && (unexpected = find_unexpected(matcher, &whole->posted.pattern));) {
-		struct ofi_receive *part =
-			take_part(receiver, matcher, whole, unexpected->envelope.length);
+		struct ofi_receive *part = take_part(receiver, whole, unexpected->envelope.length);
 
 		if (!part)
 			return;
@@ -288,8 +292,7 @@ static int post(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *messa
 		return -FI_EINVAL;
 
 	struct ofi_receiver *receiver = endpoint->receiver;
-	struct ofi_matcher *matcher =
-		ofi_receiver_matcher(receiver, flags & FI_TAGGED ? OFI_MARK_TAGGED : 0);
+	struct ofi_matcher *matcher = matcher_for(receiver, flags);
 	struct ofi_receive *receive = make_receive(receiver, message, flags);
 
 	if (!receive)
@@ -326,12 +329,11 @@ static void peek(struct ofi_endpoint *endpoint, const struct fi_msg_tagged *mess
 	struct fi_context *claim = message->context;
 
 	if (!unexpected) {
-		report_unmatched(
-			endpoint,
-			&(struct fi_cq_tagged_entry){ .op_context = message->context,
-						      .flags = FI_RECV | FI_TAGGED,
-						      .tag = message->tag },
-			(struct ofi_failure){ FI_ENOMSG, .text = "no such message has come" });
+		report_unmatched(endpoint,
+				 &(struct fi_cq_tagged_entry){ .op_context = message->context,
+							       .flags = FI_RECV | FI_TAGGED,
+							       .tag = message->tag },
+				 FI_ENOMSG, "no such message has come");
 		return;
 	}
 	if (flags & (FI_CLAIM | FI_DISCARD))
@@ -431,39 +433,34 @@ RDMUX_FLAT ssize_t ofi_receive_post(struct ofi_endpoint *endpoint,
 	return err;
 }
 
-static bool cancel_in(struct ofi_endpoint *endpoint, struct ofi_matcher *matcher, void *context)
+static void cancel(struct ofi_endpoint *endpoint, struct ofi_receive *receive)
 {
-	struct ofi_posted *posted = ofi_matcher_find_context(matcher, context);
+	const struct fi_cq_tagged_entry entry = {
+		.op_context = receive->posted.context,
+		.flags = FI_RECV | (receive->flags & (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
+		.tag = receive->posted.pattern.tag,
+	};
 
-	if (!posted)
-		return false;
-
-	struct ofi_receive *receive = receive_of(posted);
-
-	ofi_matcher_remove_posted(matcher, posted);
+	ofi_matcher_remove_posted(matcher_for(endpoint->receiver, receive->flags),
+				  &receive->posted);
 	/* A buffer that messages are being scattered into is given back with the last of them. */
 	if (receive->parts)
-		return true;
-	report_unmatched(
-		endpoint,
-		&(struct fi_cq_tagged_entry){
-			.op_context = context,
-			.flags = FI_RECV | (receive->flags & (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
-			.tag = posted->pattern.tag },
-		ofi_failure_from_text(FI_ECANCELED, "the program cancelled the receive"));
+		return;
+	report_unmatched(endpoint, &entry, FI_ECANCELED, "the program cancelled the receive");
 	if (endpoint->counters[OFI_COUNT_RECEIVE])
 		ofi_counter_count(endpoint->counters[OFI_COUNT_RECEIVE], false);
 	ofi_receive_drop(endpoint->receiver, receive);
-	return true;
 }
 
 ssize_t ofi_receive_cancel(struct ofi_endpoint *endpoint, void *context)
 {
 	struct ofi_matcher *matchers = endpoint->receiver->matchers;
+	struct ofi_posted *posted;
 
 	rdmux_engine_lock();
-	if (!cancel_in(endpoint, &matchers[OFI_MARK_TAGGED], context))
-		cancel_in(endpoint, &matchers[0], context);
+	if ((posted = ofi_matcher_find_context(&matchers[OFI_MARK_TAGGED], context)) ||
+	    (posted = ofi_matcher_find_context(&matchers[0], context)))
+		cancel(endpoint, receive_of(posted));
 	rdmux_engine_unlock();
 	/* It is no error to be too late: the operation's own completion tells. */
 	return 0;

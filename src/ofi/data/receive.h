@@ -40,11 +40,8 @@ struct ofi_unexpected {
 	struct ofi_envelope envelope;
 	struct rdmux_list node; /* in its peer's list */
 	uint8_t *bytes;
-	bool broken; /* only some of them came */
-	union {
-		struct ofi_rts rts;
-		uint8_t small[88];
-	};
+	bool broken;       /* only some of them came */
+	uint8_t small[88]; /* a short payload, or an RTS */
 };
 
 /* A message in fragments goes to a receive, is kept, or both if it is matched meanwhile. */

@@ -9,6 +9,9 @@
 #define COPY_INTERVAL RDMUX_MILLISECOND
 
 static const struct ofi_failure no_memory = { FI_ENOMEM, .text = "this process ran out of memory" };
+static const struct ofi_failure gone = {
+	FI_ECONNRESET, .text = "the sender went away before a receive matched its message"
+};
 
 static uint64_t id_of(const struct ofi_rendezvous *rendezvous)
 {
@@ -237,73 +240,59 @@ void ofi_rendezvous_fail_all(struct ofi_peer *peer, const struct ofi_failure *fa
 		stop_awaiting(rdmux_container_of(node, struct ofi_rendezvous, node), failure);
 }
 
-/* Asks the sender to write the second half, if that pays. Returns how much is left to read. */
-static size_t ask_for_half(struct ofi_rendezvous *rendezvous, size_t length)
+static void ask(struct ofi_rendezvous *rendezvous, enum ofi_step step, struct ofi_span span)
+{
+	rendezvous->awaiting = true;
+	tell(rendezvous->peer, step, rendezvous->remote_id, id_of(rendezvous), &span);
+}
+
+static void fetch(struct ofi_rendezvous *rendezvous, size_t length, bool readable)
 {
 	const struct ofi_receive *receive = rendezvous->receive;
 	uint8_t *start = receive->iov[0].iov_base;
-
-	if (length < SHARED_COPY_MIN || receive->iov_count != 1)
-		return length;
-
 	/* The two must not write to one cache line. */
 	size_t half = length / 2 - ((uintptr_t)start + length / 2) % RDMUX_CACHE_LINE;
 
-	if (!publish(rendezvous, start + half, length - half, RDMUX_RIGHT_WRITE))
-		return length;
-	rendezvous->awaiting = true;
-	tell(rendezvous->peer, OFI_STEP_WRITE, rendezvous->remote_id, id_of(rendezvous),
-	     &(struct ofi_span){ half, length - half });
-	return half;
+	if (!readable || !rdmux_channel_has_cma(&rendezvous->peer->bulk)) {
+		ask(rendezvous, OFI_STEP_STREAM, (struct ofi_span){ 0, length });
+		return;
+	}
+	if (length >= SHARED_COPY_MIN && receive->iov_count == 1 &&
+	    publish(rendezvous, start + half, length - half, RDMUX_RIGHT_WRITE)) {
+		ask(rendezvous, OFI_STEP_WRITE, (struct ofi_span){ half, length - half });
+		length = half;
+	}
+	copy(rendezvous, RDMUX_READ, receive->iov, receive->iov_count,
+	     (struct ofi_span){ 0, length });
 }
 
-static RDMUX_APART void decline(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
-				struct ofi_receive *receive, bool wanted)
-{
-	static const struct ofi_failure gone = {
-		FI_ECONNRESET, .text = "the sender went away before a receive matched its message"
-	};
-	const struct ofi_failure *failure =
-		envelope->peer->state == OFI_PEER_UP ? &no_memory : &gone;
-
-	tell(envelope->peer, OFI_STEP_DONE, rts->rendezvous, wanted ? failure->error : 0, NULL);
-	if (receive)
-		ofi_receive_complete(receive, envelope, wanted ? failure : NULL);
-}
-
-static void fetch(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
-		  struct ofi_receive *receive)
+void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const uint8_t *payload,
+			  struct ofi_receive *receive)
 {
 	struct ofi_peer *peer = envelope->peer;
 	size_t length = receive ? RDMUX_MIN(envelope->length, receive->room) : 0;
-	struct ofi_rendezvous *rendezvous =
-		length && peer->state == OFI_PEER_UP ? create(peer) : NULL;
+	bool up = peer->state == OFI_PEER_UP;
+	struct ofi_rts rts;
 
-	if (!rendezvous) {
-		decline(envelope, rts, receive, length);
-		return;
+	memcpy(&rts, payload, sizeof(rts));
+	rdmux_lock(&peer->endpoint->lock);
+
+	struct ofi_rendezvous *rendezvous = length && up ? create(peer) : NULL;
+
+	if (rendezvous) {
+		rendezvous->remote_id = rts.rendezvous;
+		rendezvous->receive = receive;
+		rendezvous->envelope = *envelope;
+		fetch(rendezvous, length, rts.readable);
+	} else {
+		tell(peer, OFI_STEP_DONE, rts.rendezvous, length ? FI_ENOMEM : 0, NULL);
+		if (receive)
+			ofi_receive_complete(receive, envelope,
+					     !length ? NULL
+					     : up    ? &no_memory
+						     : &gone);
 	}
-	rendezvous->remote_id = rts->rendezvous;
-	rendezvous->receive = receive;
-	rendezvous->envelope = *envelope;
-	if (rts->readable && rdmux_channel_has_cma(&peer->bulk)) {
-		copy(rendezvous, RDMUX_READ, receive->iov, receive->iov_count,
-		     (struct ofi_span){ 0, ask_for_half(rendezvous, length) });
-		return;
-	}
-	rendezvous->awaiting = true;
-	tell(peer, OFI_STEP_STREAM, rts->rendezvous, id_of(rendezvous),
-	     &(struct ofi_span){ 0, length });
-}
-
-void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
-			  struct ofi_receive *receive)
-{
-	struct rdmux_lock *lock = &envelope->peer->endpoint->lock;
-
-	rdmux_lock(lock);
-	fetch(envelope, rts, receive);
-	rdmux_unlock(lock);
+	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_rendezvous_throttle(struct ofi_peer *peer, bool on)

@@ -47,8 +47,8 @@ RDMUX_COLD void ofi_rendezvous_refused(struct ofi_peer *peer, uint64_t id,
 void ofi_rendezvous_fail_all(struct ofi_peer *peer, const struct ofi_failure *failure);
 
 /* The next three take the endpoint's lock themselves. With no @receive, the RTS is discarded. */
-RDMUX_APART void ofi_rendezvous_fetch(const struct ofi_envelope *envelope,
-				      const struct ofi_rts *rts, struct ofi_receive *receive);
+RDMUX_APART void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const uint8_t *payload,
+				      struct ofi_receive *receive);
 
 /* Asks @peer to announce all but small messages, or to stop doing so. */
 void ofi_rendezvous_throttle(struct ofi_peer *peer, bool on);

@@ -33,11 +33,6 @@ static size_t bytes_elsewhere(const struct ofi_envelope *envelope)
 	return inside ? 0 : envelope->length;
 }
 
-static size_t bytes_held(const struct ofi_receiver *receiver)
-{
-	return receiver->buffered + receiver->unexpected * sizeof(struct ofi_unexpected);
-}
-
 static void set_throttle(struct ofi_peer *peer, bool on)
 {
 	rdmux_list_remove(&peer->throttling);
@@ -53,7 +48,7 @@ static struct ofi_unexpected *unexpected_create(const struct ofi_envelope *envel
 	size_t size = bytes_elsewhere(envelope);
 	/* Senders stop completing early once they are throttled, so few need the reserve. */
 	size_t limit = OFI_UNEXPECTED_MAX * (envelope->marks & OFI_MARK_COMPLETED ? 2 : 1);
-	struct ofi_unexpected *unexpected = size < limit && bytes_held(receiver) + size < limit
+	struct ofi_unexpected *unexpected = size < limit && receiver->held + size < limit
 						    ? ofi_pool_get(&receiver->unexpected_pool)
 						    : NULL;
 
@@ -71,10 +66,9 @@ static struct ofi_unexpected *unexpected_create(const struct ofi_envelope *envel
 	ofi_matcher_add_unexpected(ofi_receiver_matcher(receiver, envelope->marks),
 				   &unexpected->match);
 	rdmux_list_append(&peer->unexpected, &unexpected->node);
-	receiver->unexpected++;
 	rdmux_status_step(&receiver->shown[RDMUX_STATUS_UNEXPECTED].entered);
-	receiver->buffered += size;
-	if (bytes_held(receiver) > THROTTLE_ABOVE && rdmux_list_empty(&peer->throttling))
+	receiver->held += sizeof(*unexpected) + size;
+	if (receiver->held > THROTTLE_ABOVE && rdmux_list_empty(&peer->throttling))
 		set_throttle(peer, true);
 	return unexpected;
 }
@@ -89,25 +83,28 @@ static void unexpected_free(struct ofi_unexpected *unexpected)
 			ofi_receiver_matcher(receiver, unexpected->envelope.marks),
 			&unexpected->match);
 	rdmux_list_remove(&unexpected->node);
-	receiver->unexpected--;
 	rdmux_status_step(&receiver->shown[RDMUX_STATUS_UNEXPECTED].left);
-	receiver->buffered -= bytes_elsewhere(&unexpected->envelope);
+	receiver->held -= sizeof(*unexpected) + bytes_elsewhere(&unexpected->envelope);
 	if (unexpected->bytes != unexpected->small)
 		free(unexpected->bytes);
 	ofi_pool_put(&receiver->unexpected_pool, unexpected);
-	if (bytes_held(receiver) < THROTTLE_ABOVE / 2)
+	if (receiver->held < THROTTLE_ABOVE / 2)
 		rdmux_list_for_each(node, &receiver->throttled)
 			set_throttle(rdmux_container_of(node, struct ofi_peer, throttling), false);
 	ofi_peer_let_go(peer);
 }
 
-static void fill(const struct ofi_receive *receive, const uint8_t *bytes, size_t length)
+/* For a message that has all of its @payload, which may be an RTS. With no @receive it is
+ * discarded. */
+static void hand_over(const struct ofi_envelope *envelope, const uint8_t *payload,
+		      struct ofi_receive *receive)
 {
-	if (rdmux_likely(receive->iov_count == 1))
-		rdmux_copy_in_order(receive->iov[0].iov_base, bytes,
-				    RDMUX_MIN(length, receive->room));
-	else
-		rdmux_iov_scatter(receive->iov, receive->iov_count, 0, bytes, length);
+	if (envelope->marks & OFI_MARK_RTS) {
+		ofi_rendezvous_fetch(envelope, payload, receive);
+	} else if (receive) {
+		rdmux_iov_scatter(receive->iov, receive->iov_count, 0, payload, envelope->length);
+		ofi_receive_complete(receive, envelope, NULL);
+	}
 }
 
 void ofi_unexpected_consume(struct ofi_unexpected *unexpected, struct ofi_receive *receive)
@@ -120,14 +117,10 @@ void ofi_unexpected_consume(struct ofi_unexpected *unexpected, struct ofi_receiv
 		reassembly->discarded = !receive;
 		return;
 	}
-	if (envelope->marks & OFI_MARK_RTS) {
-		ofi_rendezvous_fetch(envelope, &unexpected->rts, receive);
-	} else if (receive && unexpected->broken) {
+	if (receive && unexpected->broken)
 		ofi_receive_complete(receive, envelope, &cut_short);
-	} else if (receive) {
-		fill(receive, unexpected->bytes, envelope->length);
-		ofi_receive_complete(receive, envelope, NULL);
-	}
+	else
+		hand_over(envelope, unexpected->bytes, receive);
 	unexpected_free(unexpected);
 }
 
@@ -210,14 +203,10 @@ static RDMUX_APART RDMUX_FLAT bool on_accept(struct rdmux_endpoint *target,
 
 	if (rdmux_unlikely(!receive))
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_RECEIVE, RETRY_DELAY);
-	if (message->marks & OFI_MARK_RTS) {
-		ofi_rendezvous_fetch(&envelope, &rts, receive);
-	} else if (message->payload || !message->length) {
-		fill(receive, message->payload, message->length);
-		ofi_receive_complete(receive, &envelope, NULL);
-	} else {
+	if (message->payload || !message->length)
+		hand_over(&envelope, message->payload, receive);
+	else
 		begin_reassembly(scatter, &envelope, receive, NULL);
-	}
 	return true;
 }
 
