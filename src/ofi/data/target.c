@@ -102,7 +102,12 @@ static void hand_over(const struct ofi_envelope *envelope, const uint8_t *payloa
 	if (envelope->marks & OFI_MARK_RTS) {
 		ofi_rendezvous_fetch(envelope, payload, receive);
 	} else if (receive) {
-		rdmux_iov_scatter(receive->iov, receive->iov_count, 0, payload, envelope->length);
+		if (rdmux_likely(receive->iov_count == 1))
+			rdmux_copy_in_order(receive->iov[0].iov_base, payload,
+					    RDMUX_MIN(envelope->length, receive->room));
+		else
+			rdmux_iov_scatter(receive->iov, receive->iov_count, 0, payload,
+					  envelope->length);
 		ofi_receive_complete(receive, envelope, NULL);
 	}
 }
