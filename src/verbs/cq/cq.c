@@ -5,12 +5,19 @@
 
 #include "core/progress.h"
 #include "util/clock.h"
+#include "util/log.h"
 #include "verbs/base/device.h"
-#include "verbs/base/result.h"
 
-_Thread_local __attribute__((tls_model("initial-exec"))) struct rdmux_cq_reader rdmux_cq_reader;
+/*
+ * A poll that finds its CQ empty makes progress, and so produces most completions itself. They go
+ * straight to its array, which saves a copy and taking the CQ's lock twice.
+ */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+	const struct rdmux_cq *cq;
+	struct ibv_wc *first, *next, *end;
+} reader;
 
-/* The indices change under the lock, and are atomic only for rdmux_cq_empty. */
+/* Indices and counts change under a lock, and are atomic only for those who read them without. */
 static uint32_t load(const _Atomic uint32_t *index)
 {
 	return atomic_load_explicit(index, memory_order_relaxed);
@@ -19,6 +26,23 @@ static uint32_t load(const _Atomic uint32_t *index)
 static void store(_Atomic uint32_t *index, uint32_t value)
 {
 	atomic_store_explicit(index, value, memory_order_relaxed);
+}
+
+/* Release, paired with the work queue's check for room: a slot has been read before its reuse. */
+static RDMUX_TEMPLATE void give_back(const struct rdmux_completion *completion)
+{
+	struct rdmux_returns *returns = completion->returns;
+	uint32_t slots = completion->slots;
+
+	if (rdmux_unlikely(returns->shared)) {
+		slots += atomic_fetch_add_explicit(&returns->slots, slots, memory_order_release);
+	} else {
+		slots += load(&returns->slots);
+		if (completion->reads)
+			store(&returns->reads, load(&returns->reads) + completion->reads);
+		atomic_store_explicit(&returns->slots, slots, memory_order_release);
+	}
+	rdmux_status_set(&returns->shown->left, slots);
 }
 
 static void set_pushed(struct rdmux_cq *cq, uint32_t pushed)
@@ -65,12 +89,9 @@ void rdmux_cq_compact(struct rdmux_cq *cq)
 /* What this thread's poll has got counts too: an adapter would have had to hold it. */
 static inline bool is_full(const struct rdmux_cq *cq)
 {
-	return load(&cq->pushed) - load(&cq->polled) +
-			       (rdmux_cq_reader.cq == cq
-					? rdmux_cq_reader.next - rdmux_cq_reader.first
-					: 0) >=
-		       cq->mask ||
-	       has_overrun(cq);
+	uint32_t got = reader.cq == cq ? (uint32_t)(reader.next - reader.first) : 0;
+
+	return load(&cq->pushed) - load(&cq->polled) + got >= cq->mask || has_overrun(cq);
 }
 
 static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
@@ -79,9 +100,7 @@ static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
 	if (!is_full(cq))
 		return true;
 	if (cq->ignores_overrun) {
-		const struct rdmux_completion *oldest = &cq->ring[load(&cq->polled) & cq->mask];
-
-		rdmux_returns_add(oldest->returns, oldest->slots, oldest->reads);
+		give_back(&cq->ring[load(&cq->polled) & cq->mask]);
 		set_polled(cq, load(&cq->polled) + 1);
 		return true;
 	}
@@ -114,32 +133,59 @@ static RDMUX_APART void unlock_and_notify(struct rdmux_cq *cq, bool urgent)
 		rdmux_event_queue_push(&rdmux_completion_channel(cq->ibv.channel)->events, event);
 }
 
-struct rdmux_completion *rdmux_cq_begin_push(struct rdmux_cq *cq)
+/* Field by field, so that a caller's completion never has to be put together in memory. */
+static RDMUX_TEMPLATE void copy_wc(struct ibv_wc *to, const struct ibv_wc *from)
 {
-	rdmux_lock(&cq->lock);
-	if (rdmux_likely(!is_full(cq)) || make_room(cq))
-		return &cq->ring[load(&cq->pushed) & cq->mask];
-	rdmux_unlock(&cq->lock);
-	return NULL;
+	to->wr_id = from->wr_id;
+	to->status = from->status;
+	to->opcode = from->opcode;
+	to->vendor_err = from->vendor_err;
+	to->byte_len = from->byte_len;
+	to->imm_data = from->imm_data;
+	to->qp_num = from->qp_num;
+	to->src_qp = from->src_qp;
+	to->wc_flags = from->wc_flags;
+	to->pkey_index = from->pkey_index;
+	to->slid = from->slid;
+	to->sl = from->sl;
+	to->dlid_path_bits = from->dlid_path_bits;
 }
 
-void rdmux_cq_end_push(struct rdmux_cq *cq, struct rdmux_completion *completion, uint32_t *last,
-		       bool urgent)
+RDMUX_FLAT bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion,
+			      uint32_t *last, bool solicited)
 {
-	uint32_t pushed = load(&cq->pushed);
+	if (reader.cq == cq && rdmux_likely(reader.next != reader.end && rdmux_cq_empty(cq))) {
+		copy_wc(reader.next++, &completion->wc);
+		give_back(completion);
+		atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
+		return true;
+	}
+	rdmux_lock(&cq->lock);
+	if (rdmux_unlikely(is_full(cq)) && !make_room(cq)) {
+		rdmux_unlock(&cq->lock);
+		return false;
+	}
 
-	completion->previous = *last;
+	uint32_t pushed = load(&cq->pushed);
+	struct rdmux_completion *to = &cq->ring[pushed & cq->mask];
+
+	copy_wc(&to->wc, &completion->wc);
+	to->returns = completion->returns;
+	to->slots = completion->slots;
+	to->reads = completion->reads;
+	to->previous = *last;
 	*last = pushed;
 	set_pushed(cq, pushed + 1);
 	if (rdmux_likely(cq->arming == RDMUX_CQ_UNARMED && !cq->times))
 		rdmux_unlock(&cq->lock);
 	else
-		unlock_and_notify(cq, urgent);
+		unlock_and_notify(cq, solicited || completion->wc.status != IBV_WC_SUCCESS);
+	return true;
 }
 
 static void purge(struct rdmux_cq *cq, struct rdmux_completion *completion)
 {
-	rdmux_returns_add(completion->returns, completion->slots, completion->reads);
+	give_back(completion);
 	completion->returns = NULL;
 	cq->purged++;
 }
@@ -196,7 +242,7 @@ static RDMUX_APART RDMUX_FLAT int take(struct rdmux_cq *cq, int found, int count
 			continue;
 		}
 		wc[found++] = completion->wc;
-		rdmux_returns_add(completion->returns, completion->slots, completion->reads);
+		give_back(completion);
 	}
 	if (rdmux_unlikely(cq->times) && found)
 		cq->current_time = cq->times[(polled - 1) & cq->mask];
@@ -213,12 +259,12 @@ static int progress_into(struct rdmux_cq *cq, int count, struct ibv_wc *wc)
 		cq->arming == RDMUX_CQ_UNARMED && !cq->times && !cq->ignores_overrun && count > 0;
 
 	atomic_store_explicit(&cq->draining, false, memory_order_relaxed);
-	rdmux_cq_reader.cq = cq;
-	rdmux_cq_reader.first = rdmux_cq_reader.next = wc;
-	rdmux_cq_reader.end = direct ? wc + RDMUX_MIN(count, cq->ibv.cqe) : wc;
+	reader.cq = cq;
+	reader.first = reader.next = wc;
+	reader.end = direct ? wc + RDMUX_MIN(count, cq->ibv.cqe) : wc;
 	rdmux_progress(atomic_load_explicit(&cq->sets, memory_order_relaxed));
-	rdmux_cq_reader.cq = NULL;
-	return (int)(rdmux_cq_reader.next - wc);
+	reader.cq = NULL;
+	return (int)(reader.next - wc);
 }
 
 RDMUX_FLAT int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)

@@ -98,82 +98,9 @@ static inline bool rdmux_cq_behind(const struct rdmux_cq *cq)
 	return !rdmux_cq_empty(cq) || atomic_load_explicit(&cq->draining, memory_order_relaxed);
 }
 
-/* Release, paired with the work queue's check for room: a slot has been read before its reuse. */
-static RDMUX_TEMPLATE void rdmux_returns_add(struct rdmux_returns *returns, uint32_t slots,
-					     uint32_t reads)
-{
-	if (rdmux_unlikely(returns->shared)) {
-		slots += atomic_fetch_add_explicit(&returns->slots, slots, memory_order_release);
-	} else {
-		slots += atomic_load_explicit(&returns->slots, memory_order_relaxed);
-		if (reads)
-			atomic_store_explicit(
-				&returns->reads,
-				atomic_load_explicit(&returns->reads, memory_order_relaxed) + reads,
-				memory_order_relaxed);
-		atomic_store_explicit(&returns->slots, slots, memory_order_release);
-	}
-	rdmux_status_set(&returns->shown->left, slots);
-}
-
-/*
- * A poll that finds its CQ empty makes progress, and so produces most completions itself. They go
- * straight to its array, which saves a copy and taking the CQ's lock twice.
- */
-extern _Thread_local
-	__attribute__((tls_model("initial-exec"), visibility("hidden"))) struct rdmux_cq_reader {
-	const struct rdmux_cq *cq;
-	struct ibv_wc *first, *next, *end;
-} rdmux_cq_reader;
-
-/* The place of the next completion, with the lock held until it ends; NULL on an overrun. */
-struct rdmux_completion *rdmux_cq_begin_push(struct rdmux_cq *cq);
-void rdmux_cq_end_push(struct rdmux_cq *cq, struct rdmux_completion *completion, uint32_t *last,
-		       bool urgent);
-
-/* Field by field, so that a caller's completion never has to be put together in memory. */
-static RDMUX_TEMPLATE void rdmux_wc_copy(struct ibv_wc *to, const struct ibv_wc *from)
-{
-	to->wr_id = from->wr_id;
-	to->status = from->status;
-	to->opcode = from->opcode;
-	to->vendor_err = from->vendor_err;
-	to->byte_len = from->byte_len;
-	to->imm_data = from->imm_data;
-	to->qp_num = from->qp_num;
-	to->src_qp = from->src_qp;
-	to->wc_flags = from->wc_flags;
-	to->pkey_index = from->pkey_index;
-	to->slid = from->slid;
-	to->sl = from->sl;
-	to->dlid_path_bits = from->dlid_path_bits;
-}
-
 /* False if the CQ has overrun, and the completion is lost. *last is the QP's, for a purge. */
-static RDMUX_TEMPLATE bool rdmux_cq_push(struct rdmux_cq *cq,
-					 const struct rdmux_completion *completion, uint32_t *last,
-					 bool solicited)
-{
-	struct rdmux_cq_reader *reader = &rdmux_cq_reader;
-
-	if (reader->cq == cq && rdmux_likely(reader->next != reader->end && rdmux_cq_empty(cq))) {
-		rdmux_wc_copy(reader->next++, &completion->wc);
-		rdmux_returns_add(completion->returns, completion->slots, completion->reads);
-		atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
-		return true;
-	}
-
-	struct rdmux_completion *to = rdmux_cq_begin_push(cq);
-
-	if (rdmux_unlikely(!to))
-		return false;
-	rdmux_wc_copy(&to->wc, &completion->wc);
-	to->returns = completion->returns;
-	to->slots = completion->slots;
-	to->reads = completion->reads;
-	rdmux_cq_end_push(cq, to, last, solicited || completion->wc.status != IBV_WC_SUCCESS);
-	return true;
-}
+bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion, uint32_t *last,
+		   bool solicited);
 
 /* Removes the completions of one side of a QP, and gives their slots back. */
 void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last);
