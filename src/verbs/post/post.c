@@ -103,7 +103,7 @@ static RDMUX_TEMPLATE bool write_wqe(const struct rdmux_qp *qp, struct rdmux_wqe
 {
 	const struct rdmux_send_queue *queue = &qp->sends;
 	const struct ibv_sge *sges = wr->sg_list;
-	uint32_t flags = wr->send_flags | queue->always, count = shape->sge_count;
+	uint32_t flags = wr->send_flags, count = shape->sge_count;
 
 	if (rdmux_unlikely(!rdmux_post_has_opcode(queue->opcodes, shape->opcode) ||
 			   !rdmux_post_has_room(qp, 1)))
@@ -111,7 +111,7 @@ static RDMUX_TEMPLATE bool write_wqe(const struct rdmux_qp *qp, struct rdmux_wqe
 
 	const struct rdmux_opcode *kind = &rdmux_opcodes[shape->opcode];
 
-	rdmux_wqe_begin(wqe, shape->opcode, wr->wr_id, flags);
+	rdmux_wqe_begin(wqe, shape->opcode, wr->wr_id, flags | queue->always);
 	write_operands(wqe, wr, shape->opcode);
 	if (kind->operation == RDMUX_LOCAL)
 		return true;
@@ -142,16 +142,18 @@ RDMUX_APART RDMUX_FLAT int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_
 
 	if (rdmux_unlikely(!write_wqe(qp, wqe, wr, &shape)))
 		return rdmux_post_refuse(qp, 1, shape, call);
-	if (dc)
-		rdmux_wqe_set_address(wqe, dc->ah, dc->target, dc->key);
-	else if (qp->type->service == RDMUX_SERVICE_UD)
-		rdmux_wqe_set_address(wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
-				      wr->wr.ud.remote_qkey);
-	else if (qp->type->service == RDMUX_SERVICE_XRC)
-		wqe->remote_qp = wr->qp_type.xrc.remote_srqn;
-	shape.unaddressed = qp->type->addressed && !wqe->has_route;
-	if (rdmux_unlikely(shape.unaddressed))
-		return rdmux_post_refuse(qp, 1, shape, call);
+	if (rdmux_unlikely(qp->routes)) {
+		if (dc)
+			rdmux_wqe_set_address(wqe, dc->ah, dc->target, dc->key);
+		else if (qp->type->service == RDMUX_SERVICE_UD)
+			rdmux_wqe_set_address(wqe, wr->wr.ud.ah, wr->wr.ud.remote_qpn,
+					      wr->wr.ud.remote_qkey);
+		else if (qp->type->service == RDMUX_SERVICE_XRC)
+			wqe->remote_qp = wr->qp_type.xrc.remote_srqn;
+		shape.unaddressed = qp->type->addressed && !wqe->has_route;
+		if (shape.unaddressed)
+			return rdmux_post_refuse(qp, 1, shape, call);
+	}
 	rdmux_post_submit(qp, wqe, 1, call);
 	return 0;
 }
@@ -196,7 +198,7 @@ static RDMUX_TEMPLATE int post_single(struct rdmux_qp *qp, struct ibv_send_wr *w
 		return post_list(qp, wr, bad_wr);
 
 	struct rdmux_wqe *wqe = rdmux_send_next(&qp->sends);
-	bool has_lkey = !((wr->send_flags | qp->sends.always) & IBV_SEND_INLINE);
+	bool has_lkey = !(wr->send_flags & IBV_SEND_INLINE);
 	bool posted = write_wqe(qp, wqe, wr, &(struct rdmux_wr_shape){ opcode, .sge_count = 1 });
 
 	if (posted && has_lkey)

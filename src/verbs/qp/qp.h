@@ -93,7 +93,7 @@ struct rdmux_qp {
 	struct rdmux_list attachments; /* to multicast groups */
 	struct rdmux_list arriving;    /* receives that a message is being written to */
 
-	bool established; /* a message has come */
+	bool established; /* a message has come; never so for UD, whose receives have a GRH */
 
 	struct rdmux_task deferred; /* does what was found, without the engine lock, to need it */
 	atomic_bool lost_completion;

@@ -262,7 +262,7 @@ static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
 	if (message->marks & RDMUX_MARK_INVALIDATE && !may_invalidate(endpoint, message, refusal))
 		return false;
 	if (rdmux_unlikely(!qp->established)) {
-		qp->established = true;
+		qp->established = !qp->type->grh_room;
 		if (rdmux_qp_state(qp) == IBV_QPS_RTR && !qp->type->addressed)
 			rdmux_qp_raise(qp, IBV_EVENT_COMM_EST);
 	}
@@ -308,8 +308,8 @@ static RDMUX_FLAT bool receive_message(struct rdmux_endpoint *endpoint,
 	size_t length = message->length;
 	struct iovec buffer;
 
-	if (rdmux_unlikely(message->marks & RARE_MARKS || !qp->established || qp->type->grh_room ||
-			   !wqe || length > wqe->sges->length ||
+	if (rdmux_unlikely(message->marks & RARE_MARKS || !qp->established || !wqe ||
+			   length > wqe->sges->length ||
 			   !rdmux_sge_resolve(wqe->sges, qp->receives->domain, true, &buffer)))
 		return receive_any(endpoint, message, refusal);
 	rdmux_copy_in_order(buffer.iov_base, message->payload, length);

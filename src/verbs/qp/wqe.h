@@ -110,9 +110,11 @@ static inline void rdmux_wqe_set_sges(struct rdmux_wqe *wqe, const struct ibv_sg
 	uint64_t length = 0;
 
 	for (unsigned i = 0; i < count; i++) {
-		wqe->iov[i] = (struct iovec){ (void *)(uintptr_t)sges[i].addr, sges[i].length };
-		lkeys[i] = sges[i].lkey;
-		length += sges[i].length;
+		const struct ibv_sge sge = sges[i];
+
+		wqe->iov[i] = (struct iovec){ (void *)(uintptr_t)sge.addr, sge.length };
+		lkeys[i] = sge.lkey;
+		length += sge.length;
 	}
 	wqe->request.iov_count = wqe->lkey_count = (uint8_t)count;
 	wqe->request.length = length;
