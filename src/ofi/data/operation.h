@@ -59,7 +59,7 @@ struct ofi_operation {
 	struct rdmux_request request;
 	struct ofi_report report;
 	bool reported;       /* or there is nothing to tell */
-	uint64_t rendezvous; /* the id of the one that this announces, or 0 */
+	uint64_t rendezvous; /* the id of the rendezvous whose RTS this is, or 0 */
 	uint8_t *block;      /* holds a copy that does not fit @small */
 	struct rdmux_list node;
 	struct iovec iov[OFI_IOV_MAX];

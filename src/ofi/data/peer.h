@@ -46,7 +46,7 @@ struct ofi_peer {
 	struct rdmux_hash_entry destination;
 	unsigned queued;        /* operations that are held, or on the channel for messages */
 	unsigned reads;         /* those of them on the channel that read */
-	unsigned announced;     /* rendezvous that are ours to send */
+	unsigned announced;     /* sends that have become a rendezvous */
 	bool throttled;         /* the other end has too many unexpected bytes */
 	uint64_t injected_kind; /* of the latest send that completed at once */
 	bool answered;          /* it has taken a message */
@@ -57,7 +57,7 @@ struct ofi_peer {
 	struct ofi_failure failure; /* why it broke or ended */
 	struct rdmux_list held, rendezvous;
 	/*
-	 * All that the program posts goes on @messages. The steps of rendezvous have channels of
+	 * All that the program posts goes on @messages. The steps of a rendezvous have channels of
 	 * their own, so that they never wait behind a refused message, and so that the copies on
 	 * @bulk have nothing ahead of them that would keep them off the direct path.
 	 */
@@ -66,7 +66,7 @@ struct ofi_peer {
 
 	/* Under the engine lock. */
 	struct ofi_av_hint address;
-	struct rdmux_list unexpected;     /* its unexpected messages */
+	struct rdmux_list unexpected;     /* the messages from it that found no receive */
 	struct ofi_reassembly reassembly; /* of the message that is arriving in fragments */
 	struct rdmux_list throttling;     /* in the receiver's list */
 	struct rdmux_connection connection;

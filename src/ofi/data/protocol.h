@@ -20,7 +20,7 @@ struct ofi_rts {
 	uint64_t readable; /* if not 0, the message is a region whose key is the id */
 };
 
-/* The marks of a send to a domain's target for rendezvous. Its tag is the target's id of one. */
+/* The marks of a step, sent to a domain's rendezvous target. Its tag is that side's id. */
 enum ofi_step {
 	OFI_STEP_WRITE,  /* write a struct ofi_span into the region whose key is the data */
 	OFI_STEP_STREAM, /* send a struct ofi_span as OFI_STEP_BYTES, with the data as its tag */

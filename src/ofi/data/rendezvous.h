@@ -53,7 +53,7 @@ RDMUX_APART void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const
 /* Asks @peer to announce all but small messages, or to stop doing so. */
 void ofi_rendezvous_throttle(struct ofi_peer *peer, bool on);
 
-/* For a closing endpoint: ends the peer's rendezvous in silence, and moves them to @list. */
+/* For a closing endpoint: ends each rendezvous of @peer in silence, and moves it to @list. */
 void ofi_rendezvous_withdraw_all(struct ofi_peer *peer, struct rdmux_list *list);
 
 /* With no lock held: waits until no peer is copying to or from those in @list. */

@@ -37,7 +37,7 @@ static void start(struct ofi_peer *peer, struct ofi_operation *operation, bool e
 		ofi_operation_post(peer, operation);
 }
 
-/* The channel can fence an operation from all that went before it, except rendezvous. */
+/* The channel can fence an operation from all that went before it, except a rendezvous. */
 static bool may_start(const struct ofi_peer *peer, uint64_t flags)
 {
 	return peer->state == OFI_PEER_UP && !peer->broken &&
@@ -151,7 +151,7 @@ static int check(const struct ofi_endpoint *endpoint, const struct ofi_work *wor
 RDMUX_FLAT RDMUX_APART ssize_t ofi_transmit(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work)
 {
-	/* An RTS that the peer can read publishes a region. */
+	/* A rendezvous publishes a region if the receiver can read it. */
 	bool engine_locked =
 		work->request.operation == RDMUX_SEND && work->request.length > EAGER_MAX;
 	int result = check(endpoint, work);
