@@ -42,8 +42,7 @@ struct ofi_work {
 	const struct ofi_operands *operands; /* where an atomic's were gathered from, or NULL */
 };
 
-/* How many bytes of @work its caller may change at once: its operands, or a payload if @injected.
- */
+/* The bytes that may change once the call returns: operands, or the payload if @injected. */
 static inline size_t ofi_work_fleeting(const struct ofi_work *work, bool injected)
 {
 	if (work->operands)
@@ -74,7 +73,7 @@ void ofi_report(struct ofi_endpoint *endpoint, const struct ofi_report *report,
 struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work);
 
-/* For the provider's own sends too, or NULL. It keeps @length fleeting bytes, and tells nobody. */
+/* One that keeps @length fleeting bytes of @request and has nothing to report; or NULL. */
 struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint,
 					   const struct rdmux_request *request, size_t length);
 void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation);
