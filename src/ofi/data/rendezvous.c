@@ -8,6 +8,11 @@
 /* Between looks at a peer that is still copying for a rendezvous that has failed. */
 #define COPY_INTERVAL RDMUX_MILLISECOND
 
+static const struct ofi_failure no_memory = { FI_ENOMEM, .text = "this process ran out of memory" };
+static const struct ofi_failure gone = {
+	FI_ECONNRESET, .text = "the sender went away before a receive matched its message"
+};
+
 static uint64_t id_of(const struct ofi_rendezvous *rendezvous)
 {
 	return rendezvous->entry.key;
@@ -20,11 +25,6 @@ static struct ofi_rendezvous *find(struct ofi_peer *peer, uint64_t id)
 	return entry ? rdmux_container_of(entry, struct ofi_rendezvous, entry) : NULL;
 }
 
-static const struct ofi_failure *no_memory(struct ofi_failure *failure)
-{
-	return ofi_failure_from_text(failure, FI_ENOMEM, "this process ran out of memory");
-}
-
 static void look_again(struct rdmux_timer *timer);
 
 static struct ofi_rendezvous *create(struct ofi_peer *peer)
@@ -35,8 +35,8 @@ static struct ofi_rendezvous *create(struct ofi_peer *peer)
 	if (!rendezvous)
 		return NULL;
 	rendezvous->remote_id = 0;
-	rendezvous->copying = rendezvous->awaiting = rendezvous->published = rendezvous->failed =
-		false;
+	rendezvous->copying = rendezvous->awaiting = rendezvous->published = false;
+	rendezvous->failure.error = 0;
 	rendezvous->send = NULL;
 	rendezvous->receive = NULL;
 	rendezvous->peer = peer;
@@ -75,16 +75,14 @@ static void withdraw(struct ofi_rendezvous *rendezvous)
 
 static void note_failure(struct ofi_rendezvous *rendezvous, const struct ofi_failure *failure)
 {
-	if (failure && !rendezvous->failed) {
-		rendezvous->failed = true;
+	if (failure && !rendezvous->failure.error)
 		rendezvous->failure = *failure;
-	}
 }
 
 static void finish_if_over(struct ofi_rendezvous *rendezvous)
 {
 	struct ofi_peer *peer = rendezvous->peer;
-	const struct ofi_failure *failure = rendezvous->failed ? &rendezvous->failure : NULL;
+	const struct ofi_failure *failure = rendezvous->failure.error ? &rendezvous->failure : NULL;
 	bool sending = rendezvous->send;
 
 	if (rendezvous->copying || rendezvous->awaiting)
@@ -135,19 +133,18 @@ static void tell(struct ofi_peer *peer, enum ofi_step step, uint64_t id, uint64_
 	if (peer->state != OFI_PEER_UP)
 		return;
 
-	const struct rdmux_request send = { RDMUX_SEND, RDMUX_INTERNAL,
-					    step,       .length = span ? sizeof(*span) : 0,
-					    .tag = id,  .data = data };
-	struct ofi_operation *operation = ofi_operation_create(peer->endpoint, &send);
-	struct ofi_failure failure;
+	const struct iovec payload = { (void *)span, span ? sizeof(*span) : 0 };
+	const struct rdmux_request send = {
+		RDMUX_SEND,     RDMUX_INTERNAL,  step,
+		.iov_count = 1, .iov = &payload, .length = payload.iov_len,
+		.tag = id,      .data = data
+	};
+	struct ofi_operation *operation = ofi_operation_create(peer->endpoint, &send, send.length);
 
-	if (!operation) {
-		ofi_peer_break(peer, no_memory(&failure));
-		return;
-	}
-	if (span)
-		memcpy(operation->small, span, sizeof(*span));
-	rdmux_channel_post(&peer->steps, &operation->request);
+	if (operation)
+		rdmux_channel_post(&peer->steps, &operation->request);
+	else
+		ofi_peer_break(peer, &no_memory);
 }
 
 static void on_step_complete(struct rdmux_channel *channel, struct rdmux_request *request,
@@ -155,8 +152,11 @@ static void on_step_complete(struct rdmux_channel *channel, struct rdmux_request
 {
 	struct ofi_peer *peer = rdmux_container_of(channel, struct ofi_peer, steps);
 
-	if (syndrome)
-		ofi_peer_note_failure(peer, syndrome);
+	if (syndrome) {
+		const struct ofi_failure failure = ofi_failure_from_syndrome(syndrome);
+
+		ofi_peer_note_failure(peer, &failure);
+	}
 	ofi_operation_finish(peer, rdmux_container_of(request, struct ofi_operation, request),
 			     NULL);
 }
@@ -189,8 +189,9 @@ static void on_copy_complete(struct rdmux_channel *channel, struct rdmux_request
 	struct ofi_failure failure;
 
 	if (syndrome) {
-		note_failure(rendezvous, ofi_failure_from_syndrome(&failure, syndrome));
-		ofi_peer_note_failure(rendezvous->peer, syndrome);
+		failure = ofi_failure_from_syndrome(syndrome);
+		note_failure(rendezvous, &failure);
+		ofi_peer_note_failure(rendezvous->peer, &failure);
 	}
 	if (syndrome || request->operation != RDMUX_SEND)
 		tell(rendezvous->peer, OFI_STEP_DONE, rendezvous->remote_id,
@@ -205,20 +206,13 @@ void ofi_rendezvous_announce(struct ofi_peer *peer, struct ofi_operation *send, 
 {
 	const struct rdmux_request *message = &send->request;
 	struct ofi_rts rts = { .length = message->length };
-	const struct rdmux_request request = { RDMUX_SEND,
-					       message->flags,
-					       message->marks | OFI_MARK_RTS,
-					       .length = sizeof(rts),
-					       .tag = message->tag,
-					       .data = message->data };
-	struct ofi_operation *header = ofi_operation_create(peer->endpoint, &request);
+	struct ofi_operation *header = ofi_operation_create(peer->endpoint, message, 0);
 	struct ofi_rendezvous *rendezvous = header ? create(peer) : NULL;
-	struct ofi_failure failure;
 
 	if (!rendezvous) {
 		if (header)
 			ofi_operation_finish(peer, header, NULL);
-		ofi_operation_finish(peer, send, no_memory(&failure));
+		ofi_operation_finish(peer, send, &no_memory);
 		return;
 	}
 	rendezvous->send = send;
@@ -228,7 +222,10 @@ void ofi_rendezvous_announce(struct ofi_peer *peer, struct ofi_operation *send, 
 	rts.readable =
 		engine_locked && message->iov_count == 1 && rdmux_channel_has_cma(&peer->bulk) &&
 		publish(rendezvous, message->iov->iov_base, message->length, RDMUX_RIGHT_READ);
-	memcpy(header->small, &rts, sizeof(rts));
+	header->request.marks |= OFI_MARK_RTS;
+	header->request.iov_count = 1;
+	header->request.length = sizeof(rts);
+	header->iov[0] = (struct iovec){ memcpy(header->small, &rts, sizeof(rts)), sizeof(rts) };
 	ofi_operation_post(peer, header);
 }
 
@@ -243,74 +240,59 @@ void ofi_rendezvous_fail_all(struct ofi_peer *peer, const struct ofi_failure *fa
 		stop_awaiting(rdmux_container_of(node, struct ofi_rendezvous, node), failure);
 }
 
-/* Asks the sender to write the second half, if that pays. Returns how much is left to read. */
-static size_t ask_for_half(struct ofi_rendezvous *rendezvous, size_t length)
+static void ask(struct ofi_rendezvous *rendezvous, enum ofi_step step, struct ofi_span span)
+{
+	rendezvous->awaiting = true;
+	tell(rendezvous->peer, step, rendezvous->remote_id, id_of(rendezvous), &span);
+}
+
+static void fetch(struct ofi_rendezvous *rendezvous, size_t length, bool readable)
 {
 	const struct ofi_receive *receive = rendezvous->receive;
 	uint8_t *start = receive->iov[0].iov_base;
-
-	if (length < SHARED_COPY_MIN || receive->iov_count != 1)
-		return length;
-
 	/* The two must not write to one cache line. */
 	size_t half = length / 2 - ((uintptr_t)start + length / 2) % RDMUX_CACHE_LINE;
 
-	if (!publish(rendezvous, start + half, length - half, RDMUX_RIGHT_WRITE))
-		return length;
-	rendezvous->awaiting = true;
-	tell(rendezvous->peer, OFI_STEP_WRITE, rendezvous->remote_id, id_of(rendezvous),
-	     &(struct ofi_span){ half, length - half });
-	return half;
+	if (!readable || !rdmux_channel_has_cma(&rendezvous->peer->bulk)) {
+		ask(rendezvous, OFI_STEP_STREAM, (struct ofi_span){ 0, length });
+		return;
+	}
+	if (length >= SHARED_COPY_MIN && receive->iov_count == 1 &&
+	    publish(rendezvous, start + half, length - half, RDMUX_RIGHT_WRITE)) {
+		ask(rendezvous, OFI_STEP_WRITE, (struct ofi_span){ half, length - half });
+		length = half;
+	}
+	copy(rendezvous, RDMUX_READ, receive->iov, receive->iov_count,
+	     (struct ofi_span){ 0, length });
 }
 
-static RDMUX_APART void decline(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
-				struct ofi_receive *receive, bool wanted)
-{
-	struct ofi_failure failure = { 0 };
-
-	if (wanted && envelope->peer->state == OFI_PEER_UP)
-		no_memory(&failure);
-	else if (wanted)
-		ofi_failure_from_text(&failure, FI_ECONNRESET,
-				      "the sender went away before a receive matched its message");
-	tell(envelope->peer, OFI_STEP_DONE, rts->rendezvous, (uint64_t)failure.error, NULL);
-	if (receive)
-		ofi_receive_complete(receive, envelope, wanted ? &failure : NULL);
-}
-
-static void fetch(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
-		  struct ofi_receive *receive)
+void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const uint8_t *payload,
+			  struct ofi_receive *receive)
 {
 	struct ofi_peer *peer = envelope->peer;
 	size_t length = receive ? RDMUX_MIN(envelope->length, receive->room) : 0;
-	struct ofi_rendezvous *rendezvous =
-		length && peer->state == OFI_PEER_UP ? create(peer) : NULL;
+	bool up = peer->state == OFI_PEER_UP;
+	struct ofi_rts rts;
 
-	if (!rendezvous) {
-		decline(envelope, rts, receive, length);
-		return;
+	memcpy(&rts, payload, sizeof(rts));
+	rdmux_lock(&peer->endpoint->lock);
+
+	struct ofi_rendezvous *rendezvous = length && up ? create(peer) : NULL;
+
+	if (rendezvous) {
+		rendezvous->remote_id = rts.rendezvous;
+		rendezvous->receive = receive;
+		rendezvous->envelope = *envelope;
+		fetch(rendezvous, length, rts.readable);
+	} else {
+		tell(peer, OFI_STEP_DONE, rts.rendezvous, length ? FI_ENOMEM : 0, NULL);
+		if (receive)
+			ofi_receive_complete(receive, envelope,
+					     !length ? NULL
+					     : up    ? &no_memory
+						     : &gone);
 	}
-	rendezvous->remote_id = rts->rendezvous;
-	rendezvous->receive = receive;
-	rendezvous->envelope = *envelope;
-	if (rts->readable && rdmux_channel_has_cma(&peer->bulk)) {
-		copy(rendezvous, RDMUX_READ, receive->iov, receive->iov_count,
-		     (struct ofi_span){ 0, ask_for_half(rendezvous, length) });
-		return;
-	}
-	rendezvous->awaiting = true;
-	tell(peer, OFI_STEP_STREAM, rts->rendezvous, id_of(rendezvous),
-	     &(struct ofi_span){ 0, length });
-}
-
-void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const struct ofi_rts *rts,
-			  struct ofi_receive *receive)
-{
-	struct rdmux_lock *lock = &envelope->peer->endpoint->lock;
-
-	rdmux_lock(lock);
-	fetch(envelope, rts, receive);
-	rdmux_unlock(lock);
+	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_rendezvous_throttle(struct ofi_peer *peer, bool on)
@@ -363,7 +345,9 @@ static void give(struct ofi_rendezvous *rendezvous, const struct rdmux_message *
 static void take_step(struct ofi_rendezvous *rendezvous, const struct rdmux_message *message,
 		      struct rdmux_scatter_list *scatter)
 {
-	struct ofi_failure failure;
+	static const struct ofi_failure remote = {
+		FI_EREMOTEIO, .text = "the peer could not do its part of the copy"
+	};
 
 	switch (message->marks) {
 	case OFI_STEP_WRITE:
@@ -381,12 +365,7 @@ static void take_step(struct ofi_rendezvous *rendezvous, const struct rdmux_mess
 					message->length, scatter->iov);
 		break;
 	case OFI_STEP_DONE:
-		stop_awaiting(rendezvous,
-			      !message->data
-				      ? NULL
-				      : ofi_failure_from_text(
-						&failure, FI_EREMOTEIO,
-						"the peer could not do its part of the copy"));
+		stop_awaiting(rendezvous, message->data ? &remote : NULL);
 		break;
 	default:
 		break;

@@ -22,7 +22,7 @@ struct ofi_rendezvous {
 	struct ofi_peer *peer;
 	bool copying;  /* @request is under way */
 	bool awaiting; /* word from the other side */
-	bool published, failed;
+	bool published;
 
 	struct ofi_operation *send; /* NULL on the receiving side */
 	struct ofi_receive *receive;
@@ -31,8 +31,8 @@ struct ofi_rendezvous {
 	struct rdmux_request request;
 	struct iovec iov[OFI_IOV_MAX];
 	struct rdmux_region region;
-	struct ofi_failure failure;
-	struct rdmux_timer timer; /* the buffers go back only once the peer has stopped copying */
+	struct ofi_failure failure; /* the first, unless its error is 0 */
+	struct rdmux_timer timer;   /* the buffers go back only once the peer has stopped copying */
 };
 
 /* Takes over @send. Without the engine lock, the message can only be streamed. */
@@ -47,13 +47,13 @@ RDMUX_COLD void ofi_rendezvous_refused(struct ofi_peer *peer, uint64_t id,
 void ofi_rendezvous_fail_all(struct ofi_peer *peer, const struct ofi_failure *failure);
 
 /* The next three take the endpoint's lock themselves. With no @receive, the RTS is discarded. */
-RDMUX_APART void ofi_rendezvous_fetch(const struct ofi_envelope *envelope,
-				      const struct ofi_rts *rts, struct ofi_receive *receive);
+RDMUX_APART void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const uint8_t *payload,
+				      struct ofi_receive *receive);
 
 /* Asks @peer to announce all but small messages, or to stop doing so. */
 void ofi_rendezvous_throttle(struct ofi_peer *peer, bool on);
 
-/* For a closing endpoint: ends the peer's rendezvous in silence, and moves them to @list. */
+/* For a closing endpoint: ends each rendezvous of @peer in silence, and moves it to @list. */
 void ofi_rendezvous_withdraw_all(struct ofi_peer *peer, struct rdmux_list *list);
 
 /* With no lock held: waits until no peer is copying to or from those in @list. */
