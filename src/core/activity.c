@@ -23,10 +23,10 @@ int rdmux_activity_free_bit(void)
 void rdmux_activity_wake(struct rdmux_link *link)
 {
 	link->idle_polls = 0;
-	atomic_store_explicit(&link->parked, false, memory_order_relaxed);
+	rdmux_store(&link->parked, false);
 	if (rdmux_list_empty(&link->active))
 		rdmux_list_append(&active, &link->active);
-	atomic_store_explicit(&any_active, true, memory_order_relaxed);
+	rdmux_store(&any_active, true);
 }
 
 void rdmux_activity_attend(struct rdmux_link *link)
@@ -41,7 +41,7 @@ void rdmux_activity_attend(struct rdmux_link *link)
 static void deactivate(struct rdmux_link *link)
 {
 	rdmux_list_remove(&link->active);
-	atomic_store_explicit(&any_active, !rdmux_list_empty(&active), memory_order_relaxed);
+	rdmux_store(&any_active, !rdmux_list_empty(&active));
 }
 
 /*
@@ -151,7 +151,7 @@ static RDMUX_APART bool poll_links(bool thorough, bool parking)
 
 bool rdmux_links_have_work(void)
 {
-	return atomic_load_explicit(&any_active, memory_order_relaxed) ||
+	return rdmux_load(&any_active) ||
 	       rdmux_doorbell_has_rung(rdmux_own_doorbell(RDMUX_LINK_DOORBELL));
 }
 

@@ -100,7 +100,7 @@ bool rdmux_assist_serve(struct rdmux_link *link)
 {
 	const struct rdmux_direct *direct = &link->direct;
 
-	if (!atomic_load_explicit(&direct->cma, memory_order_relaxed))
+	if (!rdmux_load(&direct->cma))
 		return false;
 
 	struct rdmux_assist *assist = after(direct->their_hazards);

@@ -309,8 +309,7 @@ void rdmux_channel_connect(struct rdmux_channel *channel)
 
 bool rdmux_channel_has_cma(const struct rdmux_channel *channel)
 {
-	return channel->link &&
-	       atomic_load_explicit(&channel->link->direct.cma, memory_order_relaxed);
+	return channel->link && rdmux_load(&channel->link->direct.cma);
 }
 
 int rdmux_channel_page_file(const struct rdmux_channel *channel)

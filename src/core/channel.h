@@ -199,7 +199,7 @@ RDMUX_API int rdmux_channel_page_file(const struct rdmux_channel *channel);
  */
 static inline void rdmux_channel_expect_send(const struct rdmux_channel *channel)
 {
-	uintptr_t line = atomic_load_explicit(&channel->next_packet, memory_order_relaxed);
+	uintptr_t line = rdmux_load(&channel->next_packet);
 
 	if (line)
 		rdmux_prefetch_to_write(line);
@@ -207,7 +207,7 @@ static inline void rdmux_channel_expect_send(const struct rdmux_channel *channel
 
 static inline void rdmux_channel_expect_write(const struct rdmux_channel *channel, uint64_t address)
 {
-	uintptr_t displacement = atomic_load_explicit(&channel->displacement, memory_order_relaxed);
+	uintptr_t displacement = rdmux_load(&channel->displacement);
 
 	if (displacement)
 		rdmux_prefetch_to_write(address + displacement);

@@ -79,9 +79,9 @@ static RDMUX_APART RDMUX_FLAT void take(struct rdmux_channel *channel, uint64_t 
 	struct rdmux_lock *lock = channel->lock;
 
 	rdmux_lock(lock);
-	if (rdmux_unlikely(atomic_load_explicit(&channel->stuck_at, memory_order_relaxed))) {
-		atomic_store_explicit(&channel->stuck_at, 0, memory_order_relaxed);
-		atomic_store_explicit(&channel->out.wire->wants_news, 0, memory_order_relaxed);
+	if (rdmux_unlikely(rdmux_load(&channel->stuck_at))) {
+		rdmux_store(&channel->stuck_at, 0);
+		rdmux_store(&channel->out.wire->wants_news, 0);
 	}
 	acknowledge(channel, ack);
 	carry_on(channel);
@@ -104,20 +104,18 @@ void rdmux_channel_harvest(struct rdmux_channel *channel)
 
 static bool is_awaited(const struct rdmux_channel *channel)
 {
-	return rdmux_msn_after(atomic_load_explicit(&channel->awaited, memory_order_relaxed),
-			       channel->acked);
+	return rdmux_msn_after(rdmux_load(&channel->awaited), channel->acked);
 }
 
 static int64_t in_flight(const struct rdmux_channel *channel)
 {
-	return (int64_t)(atomic_load_explicit(&channel->kept, memory_order_relaxed) -
-			 channel->acked);
+	return (int64_t)(rdmux_load(&channel->kept) - channel->acked);
 }
 
 static bool is_news(const struct rdmux_channel *channel, uint64_t ack)
 {
 	return rdmux_msn_after(ack, channel->acked) &&
-	       !rdmux_msn_after(ack, atomic_load_explicit(&channel->kept, memory_order_relaxed));
+	       !rdmux_msn_after(ack, rdmux_load(&channel->kept));
 }
 
 /* One that nobody waits for is left for an empty poll. */
@@ -156,8 +154,7 @@ static RDMUX_APART int look(struct rdmux_channel *channel, uint64_t stuck_at)
 		return moved || channel->acked != before;
 	}
 	/* A program does not poll for a one-sided request, and its progress thread may not know. */
-	if (channel->idle_polls == POLLS_BEFORE_WAKING &&
-	    atomic_load_explicit(&channel->one_sided, memory_order_relaxed))
+	if (channel->idle_polls == POLLS_BEFORE_WAKING && rdmux_load(&channel->one_sided))
 		rdmux_shm_wake(channel->link->conn);
 	return 0;
 }
@@ -165,7 +162,7 @@ static RDMUX_APART int look(struct rdmux_channel *channel, uint64_t stuck_at)
 RDMUX_FLAT int rdmux_completer_serve(struct rdmux_source *source, bool thorough)
 {
 	struct rdmux_channel *channel = rdmux_container_of(source, struct rdmux_channel, polling);
-	uint64_t stuck_at = atomic_load_explicit(&channel->stuck_at, memory_order_relaxed);
+	uint64_t stuck_at = rdmux_load(&channel->stuck_at);
 
 	if (in_flight(channel) <= 0 && !stuck_at)
 		return 0;

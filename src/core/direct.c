@@ -149,16 +149,14 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 static bool in_sequence(const struct rdmux_grounds *grounds, uint32_t psn)
 {
 	/* The acknowledgement of the request before orders this after the responder's store. */
-	return !grounds->psn || atomic_load_explicit(grounds->psn, memory_order_relaxed) == psn;
+	return !grounds->psn || rdmux_load(grounds->psn) == psn;
 }
 
 static void advance_psn(const struct rdmux_grounds *grounds, const struct rdmux_channel *channel,
 			uint64_t length, uint32_t psn)
 {
 	if (grounds->psn)
-		atomic_store_explicit(grounds->psn,
-				      rdmux_psn_after(psn, length, channel->mtu_shift),
-				      memory_order_relaxed);
+		rdmux_store(grounds->psn, rdmux_psn_after(psn, length, channel->mtu_shift));
 }
 
 static bool still_hold(const struct rdmux_grounds *grounds)
@@ -197,12 +195,6 @@ static void leave(struct rdmux_hazard_slot *hazard)
 	atomic_store_explicit(&hazard->mark, 0, memory_order_release);
 }
 
-static void add(_Atomic uint64_t *counter, uint64_t amount)
-{
-	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
-			      memory_order_relaxed);
-}
-
 static void copy_mapped(const struct way *way, uint64_t start, uint64_t length)
 {
 	const struct rdmux_request *request = way->request;
@@ -212,10 +204,10 @@ static void copy_mapped(const struct way *way, uint64_t start, uint64_t length)
 		/* Earlier writes are seen no later than any byte of this one. */
 		atomic_thread_fence(memory_order_release);
 		rdmux_iov_gather(request->iov, request->iov_count, start, there, length);
-		add(&way->counts[RDMUX_PATH_MAP].written, length);
+		rdmux_add(&way->counts[RDMUX_PATH_MAP].written, length);
 	} else {
 		rdmux_iov_scatter(request->iov, request->iov_count, start, there, length);
-		add(&way->counts[RDMUX_PATH_MAP].read, length);
+		rdmux_add(&way->counts[RDMUX_PATH_MAP].read, length);
 	}
 }
 
@@ -230,7 +222,7 @@ static void count_attached(const struct way *way, uint64_t length)
 {
 	struct rdmux_direct_count *count = &way->counts[RDMUX_PATH_CMA];
 
-	add(way->request->operation == RDMUX_WRITE ? &count->written : &count->read, length);
+	rdmux_add(way->request->operation == RDMUX_WRITE ? &count->written : &count->read, length);
 }
 
 static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
@@ -290,7 +282,7 @@ static bool wholly_mapped(const struct way *way)
 
 static bool has_cma(const struct way *way)
 {
-	return atomic_load_explicit(&way->direct->cma, memory_order_relaxed);
+	return rdmux_load(&way->direct->cma);
 }
 
 static bool atomic_is_mapped(const struct way *way, uint8_t alignment)
@@ -309,9 +301,9 @@ static bool apply_atomic(const struct way *way, uint8_t alignment)
 	rdmux_atomic_apply(request->atomic_op, request->atomic_type, way->mapped, request->length,
 			   request->operands, old);
 	rdmux_iov_scatter(request->iov, request->iov_count, 0, old, request->length);
-	add(&count->operations, 1);
-	add(&count->written, request->length);
-	add(&count->read, request->iov_count ? request->length : 0);
+	rdmux_add(&count->operations, 1);
+	rdmux_add(&count->written, request->length);
+	rdmux_add(&count->read, request->iov_count ? request->length : 0);
 	return true;
 }
 
@@ -346,8 +338,7 @@ static void remember(struct rdmux_channel *channel, const struct way *way)
 	cache->hazard = way->hazard;
 	cache->mark = mark_for(channel, request->key);
 	cache->count = &way->counts[RDMUX_PATH_MAP];
-	atomic_store_explicit(&channel->displacement, (uintptr_t)way->mapped - request->address,
-			      memory_order_relaxed);
+	rdmux_store(&channel->displacement, (uintptr_t)way->mapped - request->address);
 }
 
 static RDMUX_TEMPLATE bool rkey_cache_covers(const struct rdmux_rkey_cache *cache,
@@ -384,8 +375,8 @@ static RDMUX_TEMPLATE bool take_rkey_cache(const struct rdmux_channel *channel,
 
 		atomic_thread_fence(memory_order_release);
 		rdmux_copy_in_order(writing ? there : here, writing ? here : there, length);
-		add(writing ? &cache->count->written : &cache->count->read, length);
-		add(&cache->count->operations, 1);
+		rdmux_add(writing ? &cache->count->written : &cache->count->read, length);
+		rdmux_add(&cache->count->operations, 1);
 		advance_psn(&cache->grounds, channel, length, psn);
 	}
 	leave(cache->hazard);
@@ -519,12 +510,10 @@ static bool transfer(struct rdmux_channel *channel, const struct way *way,
 		noted->direct_start = start;
 		noted->direct_end = end;
 	}
-	if (whole)
-		add(&way->counts[length && 2 * (way->map_end - way->map_start) >= length
-					 ? RDMUX_PATH_MAP
-					 : RDMUX_PATH_CMA]
-			     .operations,
-		    1);
+
+	bool mostly_mapped = length && 2 * (way->map_end - way->map_start) >= length;
+
+	rdmux_add(&way->counts[mostly_mapped ? RDMUX_PATH_MAP : RDMUX_PATH_CMA].operations, whole);
 	return whole;
 }
 

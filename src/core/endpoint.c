@@ -117,16 +117,14 @@ void rdmux_endpoint_close(struct rdmux_endpoint *endpoint)
 void rdmux_endpoint_set_psn(struct rdmux_endpoint *endpoint, uint32_t psn)
 {
 	if (is_ours(endpoint))
-		atomic_store_explicit(&rdmux_own_table.psns->of[endpoint->number].next,
-				      psn & RDMUX_PSN_MASK, memory_order_relaxed);
+		rdmux_store(&rdmux_own_table.psns->of[endpoint->number].next, psn & RDMUX_PSN_MASK);
 }
 
 uint32_t rdmux_endpoint_psn(const struct rdmux_endpoint *endpoint)
 {
 	if (!is_ours(endpoint))
 		return 0;
-	return atomic_load_explicit(&rdmux_own_table.psns->of[endpoint->number].next,
-				    memory_order_relaxed);
+	return rdmux_load(&rdmux_own_table.psns->of[endpoint->number].next);
 }
 
 void rdmux_endpoint_quiesce(const struct rdmux_endpoint *endpoint)

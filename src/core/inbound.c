@@ -18,7 +18,7 @@ static int batch_for(const struct rdmux_responder *responder, bool thorough)
 static void announce(struct rdmux_responder *responder)
 {
 	struct rdmux_wire *wire = responder->wire;
-	uint32_t doorbell = atomic_load_explicit(&wire->requester_doorbell, memory_order_relaxed);
+	uint32_t doorbell = rdmux_load(&wire->requester_doorbell);
 
 	if (rdmux_likely(!doorbell) ||
 	    (responder->flags_seen & RDMUX_PACKET_INJECTED &&

@@ -66,12 +66,12 @@ RDMUX_APART bool rdmux_link_put_request(struct rdmux_channel *channel, struct rd
 	if (!sent && rdmux_list_empty(&channel->waiting))
 		rdmux_list_append(&out->waiting, &channel->waiting);
 	if (!sent)
-		atomic_store_explicit(&out->backlog, true, memory_order_relaxed);
+		rdmux_store(&out->backlog, true);
 	else if (is_request && packet.flags & RDMUX_PACKET_LAST)
 		out->in_flight++;
 	/* An OPEN has a request on its heels. A poll of the link sees to what is left. */
 	if ((!sent || (is_request && out->in_flight <= FLUSH_UP_TO)) && (!flush(link) || !sent) &&
-	    atomic_load_explicit(&link->parked, memory_order_relaxed))
+	    rdmux_load(&link->parked))
 		rdmux_task_defer(&link->task);
 	rdmux_unlock(&out->lock);
 	return sent;
@@ -104,7 +104,7 @@ void rdmux_link_put_close(struct rdmux_link *link, uint32_t id)
 	out->first_untold = id;
 	tell_closes(link);
 	if (out->first_untold)
-		atomic_store_explicit(&out->backlog, true, memory_order_relaxed);
+		rdmux_store(&out->backlog, true);
 	if (out->first_untold || link->conn->stream)
 		rdmux_task_defer(&link->task);
 	rdmux_unlock(&out->lock);
@@ -148,8 +148,7 @@ RDMUX_APART bool rdmux_link_serve_backlog(struct rdmux_link *link)
 	/* Those whose turn did not come stay ahead. */
 	rdmux_list_splice(&round, &out->waiting);
 	rdmux_list_splice(&out->waiting, &round);
-	atomic_store_explicit(&out->backlog, out->first_untold || !rdmux_list_empty(&out->waiting),
-			      memory_order_relaxed);
+	rdmux_store(&out->backlog, out->first_untold || !rdmux_list_empty(&out->waiting));
 	rdmux_unlock(&out->lock);
 	return worked;
 }

@@ -97,8 +97,8 @@ static void make_ready(struct rdmux_source *source)
 
 	if (rdmux_list_empty(&source->ready))
 		rdmux_list_append(&set->ready, &source->ready);
-	if (!atomic_load_explicit(&set->busy, memory_order_relaxed))
-		atomic_store_explicit(&set->busy, true, memory_order_relaxed);
+	if (!rdmux_load(&set->busy))
+		rdmux_store(&set->busy, true);
 }
 
 static void make_unready(struct rdmux_poll_set *set, struct rdmux_source *source)
@@ -107,16 +107,14 @@ static void make_unready(struct rdmux_poll_set *set, struct rdmux_source *source
 		set->cursor = source->ready.next;
 	rdmux_list_remove(&source->ready);
 	if (rdmux_list_empty(&set->ready))
-		atomic_store_explicit(&set->busy, false, memory_order_relaxed);
+		rdmux_store(&set->busy, false);
 }
 
 /* It is served once more after this, which finds what the peer sent without ringing. */
 static RDMUX_APART void stop_polling(struct rdmux_source *source)
 {
 	source->polled = false;
-	atomic_store_explicit(source->doorbell,
-			      rdmux_doorbell_number(index_of(source->set), source->bit),
-			      memory_order_relaxed);
+	rdmux_store(source->doorbell, rdmux_doorbell_number(index_of(source->set), source->bit));
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
@@ -168,7 +166,7 @@ static void rung(unsigned index, unsigned bit)
 	     source = source->next_with_bit) {
 		if (set->clock - source->last_busy <= HOT && !set->asleep && !source->polled) {
 			source->polled = true;
-			atomic_store_explicit(source->doorbell, 0, memory_order_relaxed);
+			rdmux_store(source->doorbell, 0);
 		}
 		source->last_busy = set->clock;
 		make_ready(source);

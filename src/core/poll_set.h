@@ -65,7 +65,7 @@ int rdmux_doorbells_file(void);
 
 static inline struct rdmux_doorbell *rdmux_own_doorbell(unsigned index)
 {
-	return &atomic_load_explicit(&rdmux_own_doorbells, memory_order_relaxed)->of[index];
+	return &rdmux_load(&rdmux_own_doorbells)->of[index];
 }
 
 /* The index of the set that the fewest have taken. It is never 0, which is the engine's. */
@@ -83,7 +83,7 @@ void rdmux_source_wake(struct rdmux_source *source);
 /* Needs no lock. */
 static inline bool rdmux_poll_set_has_work(unsigned index)
 {
-	return atomic_load_explicit(&rdmux_poll_sets[index].busy, memory_order_relaxed) ||
+	return rdmux_load(&rdmux_poll_sets[index].busy) ||
 	       rdmux_doorbell_has_rung(rdmux_own_doorbell(index));
 }
 

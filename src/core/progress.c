@@ -57,7 +57,7 @@ static RDMUX_COLD void give_way(unsigned interval)
 		interval = RDMUX_MAX(interval / 8, FEWEST_POLLS_PER_YIELD);
 	else
 		interval = RDMUX_MIN(interval * 4, MOST_POLLS_PER_YIELD);
-	atomic_store_explicit(&polls_per_yield, interval, memory_order_relaxed);
+	rdmux_store(&polls_per_yield, interval);
 }
 
 bool rdmux_core_is_free(void)
@@ -70,19 +70,17 @@ bool rdmux_core_is_free(void)
 
 bool rdmux_cores_are_crowded(void)
 {
-	return atomic_load_explicit(&polls_per_yield, memory_order_relaxed) <= POLLS_WHEN_CROWDED;
+	return rdmux_load(&polls_per_yield) <= POLLS_WHEN_CROWDED;
 }
 
 static bool is_ours(unsigned index)
 {
-	return atomic_load_explicit(&rdmux_poll_sets[index].poller, memory_order_relaxed) ==
-	       (uintptr_t)&self;
+	return rdmux_load(&rdmux_poll_sets[index].poller) == (uintptr_t)&self;
 }
 
 static RDMUX_COLD void adopt(unsigned index)
 {
-	atomic_store_explicit(&rdmux_poll_sets[index].poller, (uintptr_t)&self,
-			      memory_order_relaxed);
+	rdmux_store(&rdmux_poll_sets[index].poller, (uintptr_t)&self);
 	self.sets |= 1u << index;
 }
 
@@ -91,8 +89,7 @@ static void count_poll(unsigned index)
 {
 	atomic_uint *polls = &rdmux_poll_sets[index].polls;
 
-	atomic_store_explicit(polls, atomic_load_explicit(polls, memory_order_relaxed) + 1,
-			      memory_order_relaxed);
+	rdmux_store(polls, rdmux_load(polls) + 1);
 }
 
 /* For @sets that have escalated, or that the progress thread is on duty for. */
@@ -170,8 +167,7 @@ static bool poll_once(uint32_t sets)
 static void adopt_neglected(void)
 {
 	rdmux_for_each_set(index, rdmux_sets_in_use & ~RDMUX_ENGINE_SET) {
-		unsigned polls =
-			atomic_load_explicit(&rdmux_poll_sets[index].polls, memory_order_relaxed);
+		unsigned polls = rdmux_load(&rdmux_poll_sets[index].polls);
 
 		if (polls == self.polls_seen[index])
 			adopt(index);
@@ -198,7 +194,7 @@ static uint32_t next_detour(uint32_t sets)
 /* After a yield it looks again, because the program may well yield too if it gets nothing. */
 static RDMUX_APART bool look_around(uint32_t sets)
 {
-	unsigned interval = atomic_load_explicit(&polls_per_yield, memory_order_relaxed);
+	unsigned interval = rdmux_load(&polls_per_yield);
 
 	if ((self.polls_in_vain += POLLS_PER_DETOUR) % POLLS_PER_ADOPTION == 0)
 		adopt_neglected();

@@ -51,7 +51,7 @@ static struct {
 
 static unsigned polls_of(unsigned index)
 {
-	return atomic_load_explicit(&rdmux_poll_sets[index].polls, memory_order_relaxed);
+	return rdmux_load(&rdmux_poll_sets[index].polls);
 }
 
 /* Any poll looks whether the engine's set has work. */
@@ -213,8 +213,7 @@ static bool linger(bool helping)
 	rdmux_poll_sets_rouse(rdmux_duty);
 	for (; now - last_work < idle_limit && now - start < FIRST_TICK; now = rdmux_now()) {
 		if (helping)
-			atomic_store_explicit(&rdmux_own_doorbells->helping_until,
-					      now + RDMUX_HELP_LEASE, memory_order_relaxed);
+			rdmux_store(&rdmux_own_doorbells->helping_until, now + RDMUX_HELP_LEASE);
 		rdmux_engine_unlock();
 		if (now - last_work > LINGER / 10 || rdmux_engine_wanted())
 			sched_yield();

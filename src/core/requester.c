@@ -14,7 +14,7 @@
 
 bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request *request)
 {
-	uint32_t revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	uint32_t revocations = rdmux_load(&rdmux_revocations);
 
 	if (rdmux_likely(request->revocations == revocations))
 		return true;
@@ -156,7 +156,7 @@ static RDMUX_APART RDMUX_FLAT bool pump(struct rdmux_channel *channel, unsigned 
 	channel->pumping = false;
 	channel->clear = is_clear(channel);
 	if (channel->unsent)
-		atomic_store_explicit(&channel->awaited, channel->sent, memory_order_relaxed);
+		rdmux_store(&channel->awaited, channel->sent);
 	return steps;
 }
 

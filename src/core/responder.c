@@ -200,7 +200,7 @@ static bool is_valid(const struct rdmux_responder *responder, struct rdmux_intak
 	    !takes_other_token(in))
 		return false;
 	if (packet->flags & RDMUX_PACKET_FIRST && qpc->checks_psn) {
-		uint32_t next = atomic_load_explicit(next_psn(in->endpoint), memory_order_relaxed);
+		uint32_t next = rdmux_load(next_psn(in->endpoint));
 
 		if (rdmux_unlikely(packet->psn != next))
 			return rdmux_refuse(&in->syndrome, RDMUX_REASON_WRONG_PSN, packet->psn,
@@ -266,7 +266,7 @@ static RDMUX_APART bool make_arrival(struct rdmux_responder *responder, struct r
 	if (!arrival)
 		return rdmux_refuse(&in->syndrome, RDMUX_REASON_NO_MEMORY);
 	arrival->exclusive = rdmux_engine_is_exclusive();
-	arrival->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	arrival->revocations = rdmux_load(&rdmux_revocations);
 	arrival->operands = (uint8_t *)(arrival + 1);
 	if (in->packet.type == RDMUX_ATOMIC)
 		memset(arrival->operands, 0, MOST_OPERANDS);
@@ -313,10 +313,8 @@ static bool admit(struct rdmux_responder *responder, struct rdmux_intake *in)
 	if (!validate(responder, in) || (is_offered(packet) && !offer(in, whole)))
 		return false;
 	if (endpoint->qpc.checks_psn)
-		atomic_store_explicit(
-			next_psn(endpoint),
-			rdmux_psn_after(packet->psn, packet->length, responder->mtu_shift),
-			memory_order_relaxed);
+		rdmux_store(next_psn(endpoint),
+			    rdmux_psn_after(packet->psn, packet->length, responder->mtu_shift));
 	return true;
 }
 
@@ -336,7 +334,7 @@ static bool proceed(struct rdmux_responder *responder, struct rdmux_intake *in)
 	struct rdmux_arrival *arrival = in->arrival = responder->arrival;
 	struct rdmux_endpoint *endpoint = in->endpoint =
 		arrival ? endpoint_of(responder, arrival) : NULL;
-	uint32_t revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	uint32_t revocations = rdmux_load(&rdmux_revocations);
 
 	if (!endpoint || is_offered(&in->packet) != arrival->accepted ||
 	    arrival->message.operation != in->packet.type ||
@@ -589,8 +587,7 @@ bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_inta
 
 	if (!endpoint || ONCE(type) != RDMUX_SEND ||
 	    (flags & ~RDMUX_PACKET_INJECTED) != RDMUX_PACKET_WHOLE || size > terms->longest ||
-	    ONCE(token) != terms->message.token ||
-	    (terms->psn && atomic_load_explicit(terms->psn, memory_order_relaxed) != psn))
+	    ONCE(token) != terms->message.token || (terms->psn && rdmux_load(terms->psn) != psn))
 		return false;
 	if (endpoint->channel)
 		rdmux_completer_hear(endpoint->channel, ONCE(msn));
@@ -605,8 +602,7 @@ bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_inta
 		return true;
 	}
 	if (terms->psn)
-		atomic_store_explicit(terms->psn, rdmux_psn_after(psn, size, responder->mtu_shift),
-				      memory_order_relaxed);
+		rdmux_store(terms->psn, rdmux_psn_after(psn, size, responder->mtu_shift));
 	responder->count->bytes_received += size;
 	responder->flags_seen &= flags;
 	count_request(responder, endpoint);

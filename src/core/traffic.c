@@ -149,7 +149,7 @@ static int take_packet(struct rdmux_link *link)
 	if (header < 0)
 		return header;
 	rdmux_engine_exclude();
-	atomic_store_explicit(&in->packets, in->packets + 1, memory_order_relaxed);
+	rdmux_store(&in->packets, in->packets + 1);
 	in->size = raw.length - (uint32_t)header;
 	in->done = raw.present - (uint32_t)header;
 	intake->payload = raw.present == raw.length ? raw.bytes + header : NULL;
@@ -183,8 +183,7 @@ static int take_batch(struct rdmux_link *link)
 
 static bool has_output(const struct rdmux_link *link)
 {
-	return !rdmux_list_empty(&link->in.owing) ||
-	       atomic_load_explicit(&link->out.backlog, memory_order_relaxed) ||
+	return !rdmux_list_empty(&link->in.owing) || rdmux_load(&link->out.backlog) ||
 	       link->in.owes_answer;
 }
 
@@ -197,7 +196,7 @@ static bool send_output(struct rdmux_link *link)
 
 	bool worked = rdmux_responses_send(link);
 
-	if (atomic_load_explicit(&link->out.backlog, memory_order_relaxed))
+	if (rdmux_load(&link->out.backlog))
 		worked |= rdmux_link_serve_backlog(link);
 	if (rdmux_unlikely(link->in.owes_answer))
 		rdmux_late_answer(link);
@@ -233,7 +232,7 @@ bool rdmux_traffic_park(struct rdmux_link *link)
 
 	/* Under the lock, so that a posting thread either is flushed or sees the flag. */
 	rdmux_lock(&link->out.lock);
-	atomic_store_explicit(&link->parked, true, memory_order_relaxed);
+	rdmux_store(&link->parked, true);
 
 	bool flushed = !conn->stream || conn->ops->flush(conn);
 	/* What waits for room is woken by the peer, or by the socket if that is still full. */
@@ -241,6 +240,6 @@ bool rdmux_traffic_park(struct rdmux_link *link)
 
 	rdmux_unlock(&link->out.lock);
 	done = done && conn->ops->park(conn);
-	atomic_store_explicit(&link->parked, done, memory_order_relaxed);
+	rdmux_store(&link->parked, done);
 	return done;
 }

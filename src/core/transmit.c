@@ -45,8 +45,8 @@ void rdmux_transmit_await_reader(struct rdmux_channel *channel)
 {
 	struct rdmux_wire *wire = channel->out.wire;
 
-	if (!atomic_load_explicit(&channel->stuck_at, memory_order_relaxed))
-		atomic_store_explicit(&channel->stuck_at, wire->head + 1, memory_order_relaxed);
+	if (!rdmux_load(&channel->stuck_at))
+		rdmux_store(&channel->stuck_at, wire->head + 1);
 	atomic_store_explicit(&wire->wants_news, 1, memory_order_release);
 	/* Paired with the fence before a responder's last look at the flag. */
 	atomic_thread_fence(memory_order_seq_cst);
@@ -77,13 +77,12 @@ static RDMUX_TEMPLATE void publish(struct rdmux_channel *channel, size_t length,
 {
 	uintptr_t next = (uintptr_t)rdmux_ring_commit(&channel->out.ring, length, footprint);
 
-	atomic_store_explicit(&channel->next_packet, next, memory_order_relaxed);
+	rdmux_store(&channel->next_packet, next);
 	/* We see that the reader has stopped polling, or it sees the packet. */
 	atomic_thread_fence(memory_order_seq_cst);
 	rdmux_prefetch_to_write(next + (size_t)LINES_AHEAD * RDMUX_CACHE_LINE);
 
-	uint32_t doorbell =
-		atomic_load_explicit(&channel->out.wire->responder_doorbell, memory_order_relaxed);
+	uint32_t doorbell = rdmux_load(&channel->out.wire->responder_doorbell);
 
 	if (rdmux_unlikely(doorbell))
 		rdmux_shm_ring(channel->link->conn, doorbell);
@@ -93,9 +92,9 @@ static RDMUX_TEMPLATE void publish(struct rdmux_channel *channel, size_t length,
 static void keep(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	request->msn = channel->sent++;
-	atomic_store_explicit(&channel->kept, channel->sent, memory_order_relaxed);
+	rdmux_store(&channel->kept, channel->sent);
 	if (!(request->flags & RDMUX_UNAWAITED))
-		atomic_store_explicit(&channel->awaited, channel->sent, memory_order_relaxed);
+		rdmux_store(&channel->awaited, channel->sent);
 }
 
 static bool has_room_for_whole(struct rdmux_channel *channel, size_t size)
@@ -138,7 +137,7 @@ static RDMUX_TEMPLATE void number(struct rdmux_channel *channel, struct rdmux_re
 	memset(&request->next, 0,
 	       offsetof(struct rdmux_request, msn) - offsetof(struct rdmux_request, next));
 	request->psn = psn;
-	request->revocations = atomic_load_explicit(&rdmux_revocations, memory_order_relaxed);
+	request->revocations = rdmux_load(&rdmux_revocations);
 	if (operation != RDMUX_LOCAL)
 		channel->psn = rdmux_psn_after(psn, length, channel->mtu_shift);
 }
@@ -184,12 +183,6 @@ RDMUX_FLAT void rdmux_channel_post(struct rdmux_channel *channel, struct rdmux_r
 		post_any(channel, request);
 }
 
-static void add(_Atomic uint64_t *counter, uint64_t amount)
-{
-	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
-			      memory_order_relaxed);
-}
-
 /* A channel that has only been idle becomes clear. */
 static RDMUX_COLD bool make_clear(struct rdmux_channel *channel)
 {
@@ -208,8 +201,8 @@ static RDMUX_TEMPLATE bool inject(struct rdmux_channel *channel, struct iovec pa
 	};
 
 	channel->sent++;
-	add(&channel->injected_sends, 1);
-	add(&channel->injected_bytes, payload.iov_len);
+	rdmux_add(&channel->injected_sends, 1);
+	rdmux_add(&channel->injected_bytes, payload.iov_len);
 	put_whole(channel, &send, RDMUX_SEND, RDMUX_PACKET_INJECTED, 1, payload.iov_len);
 	return true;
 }
@@ -340,8 +333,7 @@ bool rdmux_transmit_next(struct rdmux_channel *channel, bool its_turn)
 		if (!has_room(channel, header + fragment.size))
 			return false;
 	}
-	atomic_store_explicit(&channel->one_sided, request->operation != RDMUX_SEND,
-			      memory_order_relaxed);
+	rdmux_store(&channel->one_sided, request->operation != RDMUX_SEND);
 	if (rdmux_request_fetches(request) && !channel->offset) {
 		channel->fetches++;
 		channel->bytes_asked += request->length;

@@ -90,16 +90,16 @@ void rdmux_table_tie_to_this_thread(void)
 static void write_record(_Atomic uint64_t *version, _Atomic uint64_t *words, size_t count,
 			 const uint8_t *from)
 {
-	uint64_t before = atomic_load_explicit(version, memory_order_relaxed);
+	uint64_t before = rdmux_load(version);
 
 	/* Paired with the fence in rdmux_record_read: who sees a new word sees the odd version. */
-	atomic_store_explicit(version, before + 1, memory_order_relaxed);
+	rdmux_store(version, before + 1);
 	atomic_thread_fence(memory_order_release);
 	for (size_t i = 0; i < count; i++) {
 		uint64_t word;
 
 		memcpy(&word, from + i * sizeof(word), sizeof(word));
-		atomic_store_explicit(&words[i], word, memory_order_relaxed);
+		rdmux_store(&words[i], word);
 	}
 	atomic_store_explicit(version, before + 2, memory_order_release);
 }

@@ -96,7 +96,7 @@ static inline uint32_t rdmux_table_hash(uint32_t domain, uint64_t key)
 
 static inline bool rdmux_table_owner_lives(const struct rdmux_table *table)
 {
-	return !(atomic_load_explicit(&table->owner, memory_order_relaxed) & FUTEX_OWNER_DIED);
+	return !(rdmux_load(&table->owner) & FUTEX_OWNER_DIED);
 }
 
 /* Copies a record's words. Returns the version that they belong to, or 0 if they are unusable. */
@@ -108,12 +108,12 @@ static inline uint64_t rdmux_record_read(const _Atomic uint64_t *version,
 
 #pragma GCC unroll 16
 	for (size_t i = 0; i < count; i++) {
-		uint64_t word = atomic_load_explicit(&words[i], memory_order_relaxed);
+		uint64_t word = rdmux_load(&words[i]);
 
 		memcpy(to + i * sizeof(word), &word, sizeof(word));
 	}
 	atomic_thread_fence(memory_order_acquire);
-	if (before % 2 || atomic_load_explicit(version, memory_order_relaxed) != before)
+	if (before % 2 || rdmux_load(version) != before)
 		return 0;
 	return before;
 }

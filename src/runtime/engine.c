@@ -22,7 +22,7 @@ const struct rdmux_identity *rdmux_engine_identity(void)
 
 bool rdmux_engine_wanted(void)
 {
-	return atomic_load_explicit(&engine.waiters, memory_order_relaxed);
+	return rdmux_load(&engine.waiters);
 }
 
 void rdmux_engine_forget_waiters(void)
@@ -79,8 +79,7 @@ void rdmux_engine_exclude(void)
 
 bool rdmux_engine_is_exclusive(void)
 {
-	return atomic_load_explicit(&rdmux_set_locks.excluder, memory_order_relaxed) ==
-	       (uintptr_t)pthread_self();
+	return rdmux_load(&rdmux_set_locks.excluder) == (uintptr_t)pthread_self();
 }
 
 void rdmux_engine_lock(void)

@@ -26,6 +26,15 @@ extern struct rdmux_identity rdmux_self;
 RDMUX_API void rdmux_engine_lock(void);
 RDMUX_API void rdmux_engine_unlock(void);
 
+static inline void rdmux_engine_guard_end(const bool *unused)
+{
+	rdmux_engine_unlock();
+}
+
+/* Holds it so to the end of the block. */
+#define rdmux_engine_guard()                                                                       \
+	const bool RDMUX_ON_EXIT(rdmux_engine_guard_end) = (rdmux_engine_lock(), true)
+
 /* For fast paths: poll sets go on, and cancellation stays on. */
 RDMUX_API void rdmux_engine_lock_quickly(void);
 /* The same. It fails also if another thread is waiting for the lock. */

@@ -32,9 +32,8 @@ enum rdmux_hook {
 RDMUX_API extern atomic_uint rdmux_hooks;
 
 /* Relaxed: what a hook looks at has a lock of its own, or was set up before the engine started. */
-#define rdmux_hooked() rdmux_unlikely(atomic_load_explicit(&rdmux_hooks, memory_order_relaxed))
-#define rdmux_hooked_for(hook)                                                                     \
-	rdmux_unlikely(atomic_load_explicit(&rdmux_hooks, memory_order_relaxed) & (hook))
+#define rdmux_hooked() rdmux_unlikely(rdmux_load(&rdmux_hooks))
+#define rdmux_hooked_for(hook) rdmux_unlikely(rdmux_load(&rdmux_hooks) & (hook))
 
 /* Settled by rdmux_engine_start. */
 #define rdmux_checking() rdmux_hooked_for(RDMUX_HOOK_CHECK)

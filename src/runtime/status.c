@@ -126,7 +126,7 @@ void rdmux_status_forget(void)
 /* The fence keeps the changes that follow from being seen before the odd version is. */
 static void make_odd(_Atomic uint32_t *version)
 {
-	rdmux_status_set(version, atomic_load_explicit(version, memory_order_relaxed) | 1);
+	rdmux_status_set(version, rdmux_load(version) | 1);
 	atomic_thread_fence(memory_order_release);
 }
 

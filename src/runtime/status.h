@@ -29,13 +29,13 @@ RDMUX_API RDMUX_COLD void rdmux_status_error(struct rdmux_status_endpoint *recor
 /* For the fast paths: one plain store. Nothing is ordered by it. */
 static inline void rdmux_status_set(_Atomic uint32_t *figure, uint32_t value)
 {
-	atomic_store_explicit(figure, value, memory_order_relaxed);
+	rdmux_store(figure, value);
 }
 
 /* For a figure that lives in the page alone. Hold whatever keeps its other writers away. */
 static inline void rdmux_status_step(_Atomic uint32_t *figure)
 {
-	rdmux_status_set(figure, atomic_load_explicit(figure, memory_order_relaxed) + 1);
+	rdmux_status_set(figure, rdmux_load(figure) + 1);
 }
 
 /* The rest is for the engine. */

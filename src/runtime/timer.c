@@ -29,8 +29,8 @@ void rdmux_timer_start(struct rdmux_timer *timer, uint64_t delay)
 	while (before != &timers && timer_of(before)->deadline > timer->deadline)
 		before = before->prev;
 	rdmux_list_append(before->next, &timer->node);
-	if (timer->deadline < atomic_load_explicit(&soonest, memory_order_relaxed))
-		atomic_store_explicit(&soonest, timer->deadline, memory_order_relaxed);
+	if (timer->deadline < rdmux_load(&soonest))
+		rdmux_store(&soonest, timer->deadline);
 	if (rdmux_on_duty(RDMUX_ENGINE_SET))
 		rdmux_watches_wake_by(timer->deadline);
 }
@@ -47,7 +47,7 @@ uint64_t rdmux_timers_next(void)
 
 RDMUX_APART bool rdmux_timers_are_due(void)
 {
-	uint64_t deadline = atomic_load_explicit(&soonest, memory_order_relaxed);
+	uint64_t deadline = rdmux_load(&soonest);
 
 	return deadline != RDMUX_FOREVER && deadline < rdmux_now();
 }
@@ -63,7 +63,7 @@ RDMUX_APART bool rdmux_timers_run(void)
 		rdmux_engine_exclude();
 		timer->fire(timer);
 	}
-	atomic_store_explicit(&soonest, rdmux_timers_next(), memory_order_relaxed);
+	rdmux_store(&soonest, rdmux_timers_next());
 	return fired;
 }
 

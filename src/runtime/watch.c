@@ -115,7 +115,7 @@ bool rdmux_watches_wait(uint64_t deadline)
 	unsigned removals_before = removals;
 
 	wakes_at = deadline;
-	atomic_store_explicit(&waiter, pthread_self(), memory_order_relaxed);
+	rdmux_store(&waiter, pthread_self());
 	rdmux_engine_unlock();
 
 	int count = epoll_wait(epoll_fd, events, RDMUX_COUNT(events), milliseconds_until(deadline));

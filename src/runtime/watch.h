@@ -53,7 +53,7 @@ extern _Atomic uint32_t rdmux_duty;
 
 static inline bool rdmux_on_duty(uint32_t sets)
 {
-	return atomic_load_explicit(&rdmux_duty, memory_order_relaxed) & sets;
+	return rdmux_load(&rdmux_duty) & sets;
 }
 
 /* Ends its wait, if that would go on past @deadline. */

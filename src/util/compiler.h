@@ -2,6 +2,7 @@
 #ifndef RDMUX_UTIL_COMPILER_H
 #define RDMUX_UTIL_COMPILER_H
 
+#include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -17,6 +18,17 @@
 /* Each caller gets its own copy, so that the constants which it passes take branches away. */
 #define RDMUX_TEMPLATE inline __attribute__((always_inline))
 #define RDMUX_PRINTF(text, first) __attribute__((format(printf, text, first)))
+
+/* Declares a variable with no name, whose address goes to @function when its block is left. */
+#define RDMUX_ON_EXIT(function) RDMUX_NAME(__COUNTER__) __attribute__((cleanup(function), unused))
+#define RDMUX_NAME(number) RDMUX_JOIN(on_exit_, number)
+#define RDMUX_JOIN(a, b) a##b
+
+/* Atomic, but they order nothing, as Linux's READ_ONCE and WRITE_ONCE. The last is for one writer.
+ */
+#define rdmux_load(place) atomic_load_explicit(place, memory_order_relaxed)
+#define rdmux_store(place, value) atomic_store_explicit(place, value, memory_order_relaxed)
+#define rdmux_add(place, amount) rdmux_store(place, rdmux_load(place) + (amount))
 
 #define RDMUX_CACHE_LINE 64
 

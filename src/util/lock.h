@@ -78,4 +78,13 @@ static inline void rdmux_unlock(struct rdmux_lock *lock)
 	atomic_store_explicit(&lock->held, 0, memory_order_release);
 }
 
+static inline void rdmux_guard_end(struct rdmux_lock *const *lock)
+{
+	rdmux_unlock(*lock);
+}
+
+/* Holds @lock to the end of the block, as Linux's guard() does. */
+#define rdmux_guard(lock)                                                                          \
+	struct rdmux_lock *const RDMUX_ON_EXIT(rdmux_guard_end) = (rdmux_lock(lock), (lock))
+
 #endif

@@ -38,8 +38,7 @@ bool rdmux_shm_is_helping(struct rdmux_conn *conn, uint64_t now)
 /* Call it after a fence, which pairs with the one in park. */
 static void unpark_peer(struct rdmux_shm_conn *shm)
 {
-	if (atomic_load_explicit(&shm->theirs->parked, memory_order_relaxed) &&
-	    atomic_exchange(&shm->theirs->parked, 0))
+	if (rdmux_load(&shm->theirs->parked) && atomic_exchange(&shm->theirs->parked, 0))
 		rdmux_shm_ring(&shm->conn,
 			       rdmux_doorbell_number(RDMUX_LINK_DOORBELL, shm->their_bit));
 }
@@ -55,16 +54,16 @@ static bool make_room(struct rdmux_shm_conn *shm, size_t length)
 	/* Acquire, paired with show_head: the reader has read what we are about to overwrite. */
 	uint64_t head = atomic_load_explicit(&shm->theirs->head, memory_order_acquire);
 
-	atomic_store_explicit(&shm->their_head, head, memory_order_relaxed);
+	rdmux_store(&shm->their_head, head);
 	return rdmux_ring_make_room(&shm->out, head, length);
 }
 
 static bool ask_for_room(struct rdmux_shm_conn *shm, size_t length)
 {
-	if (atomic_load_explicit(&shm->ours->wants_room, memory_order_relaxed))
+	if (rdmux_load(&shm->ours->wants_room))
 		return false;
 	/* Paired with the fence in show_head. Park takes the flag down again. */
-	atomic_store_explicit(&shm->ours->wants_room, 1, memory_order_relaxed);
+	rdmux_store(&shm->ours->wants_room, 1);
 	atomic_thread_fence(memory_order_seq_cst);
 	return make_room(shm, length);
 }
@@ -101,7 +100,7 @@ static void show_head(struct rdmux_shm_conn *shm)
 	shm->unshown = 0;
 	atomic_store_explicit(&shm->ours->head, rdmux_ring_place(&shm->in), memory_order_release);
 	atomic_thread_fence(memory_order_seq_cst);
-	if (atomic_load_explicit(&shm->theirs->wants_room, memory_order_relaxed))
+	if (rdmux_load(&shm->theirs->wants_room))
 		unpark_peer(shm);
 }
 
@@ -153,11 +152,11 @@ static bool park(struct rdmux_conn *conn)
 {
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 
-	atomic_store_explicit(&shm->ours->parked, 1, memory_order_relaxed);
+	rdmux_store(&shm->ours->parked, 1);
 	atomic_thread_fence(memory_order_seq_cst);
 	if (!has_news(shm))
 		return true;
-	atomic_store_explicit(&shm->ours->parked, 0, memory_order_relaxed);
+	rdmux_store(&shm->ours->parked, 0);
 	return false;
 }
 

@@ -50,8 +50,7 @@ static void jump(struct rdmux_ring_writer *writer)
 	struct rdmux_ring_cursor from = writer->tail;
 
 	begin_writing(writer, from.lap + 1);
-	atomic_store_explicit(rdmux_ring_word(rdmux_ring_bytes(&from)), writer->start,
-			      memory_order_relaxed);
+	rdmux_store(rdmux_ring_word(rdmux_ring_bytes(&from)), writer->start);
 	atomic_store_explicit(rdmux_ring_word(from.at), from.stamp | RDMUX_RING_JUMP,
 			      memory_order_release);
 }
@@ -103,8 +102,7 @@ int rdmux_ring_follow(struct rdmux_ring_cursor *head)
 			       : rdmux_ring_is_packet(head, length) ? (int)length
 								    : -EPROTO;
 
-		uint32_t offset = atomic_load_explicit(rdmux_ring_word(rdmux_ring_bytes(head)),
-						       memory_order_relaxed);
+		uint32_t offset = rdmux_load(rdmux_ring_word(rdmux_ring_bytes(head)));
 
 		if (jumps == MOST_JUMPS || offset % RDMUX_CACHE_LINE ||
 		    offset >= (size_t)(head->limit - head->memory))

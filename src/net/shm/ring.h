@@ -90,9 +90,8 @@ static inline uint8_t *rdmux_ring_bytes(const struct rdmux_ring_cursor *cursor)
 /* The reader looks there next, and old payload might pass for a packet. */
 static inline void rdmux_ring_defuse(uint8_t *next, uint32_t stamp)
 {
-	if (rdmux_unlikely((atomic_load_explicit(rdmux_ring_word(next), memory_order_relaxed) ^
-			    stamp) <= RDMUX_RING_JUMP))
-		atomic_store_explicit(rdmux_ring_word(next), 0, memory_order_relaxed);
+	if (rdmux_unlikely((rdmux_load(rdmux_ring_word(next)) ^ stamp) <= RDMUX_RING_JUMP))
+		rdmux_store(rdmux_ring_word(next), 0);
 }
 
 /* Returns where the next packet goes. */

@@ -124,7 +124,7 @@ bool rdmux_wire_make_room(struct rdmux_wire_writer *writer, size_t length)
 {
 	/* The end of a lap costs two cache misses, so a ring that is polled gets long ones. */
 	if (writer->ring.size == OWN_RING_BYTES && writer->ring.tail.lap > writer->ring.first_lap &&
-	    !atomic_load_explicit(&writer->wire->responder_doorbell, memory_order_relaxed))
+	    !rdmux_load(&writer->wire->responder_doorbell))
 		grow(writer, length);
 	return rdmux_ring_make_room(&writer->ring, head_of(writer), length) ||
 	       (grow(writer, length) &&

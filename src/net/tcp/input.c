@@ -370,7 +370,7 @@ bool rdmux_tcp_park(struct rdmux_conn *conn)
 {
 	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
 	const struct rdmux_tcp_input *input = &stream->input;
-	bool sending = atomic_load_explicit(&stream->output.waiting, memory_order_relaxed);
+	bool sending = rdmux_load(&stream->output.waiting);
 
 	conn->events = EPOLLIN | (sending ? EPOLLOUT : 0);
 	if (input->error)

@@ -36,7 +36,7 @@ static size_t account(struct rdmux_tcp *stream, ssize_t result, size_t extra)
 
 static void publish(struct rdmux_tcp_output *output)
 {
-	atomic_store_explicit(&output->waiting, output->end != 0, memory_order_relaxed);
+	rdmux_store(&output->waiting, output->end != 0);
 }
 
 bool rdmux_tcp_flush(struct rdmux_conn *conn)

@@ -59,7 +59,7 @@ static struct ofi_counter *look_at(struct fid_cntr *fid)
 	struct ofi_counter *counter = ofi_counter_of(&fid->fid);
 
 	rdmux_progress(0);
-	atomic_store_explicit(&counter->seen, total_of(counter), memory_order_relaxed);
+	rdmux_store(&counter->seen, total_of(counter));
 	return counter;
 }
 

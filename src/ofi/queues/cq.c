@@ -65,7 +65,7 @@ struct ofi_failure ofi_failure_from_text(int error, const char *text)
 
 static size_t length_of(const struct ofi_cq *cq)
 {
-	return atomic_load_explicit(&cq->count, memory_order_relaxed);
+	return rdmux_load(&cq->count);
 }
 
 static RDMUX_COLD bool grow(struct ofi_cq *cq)
@@ -117,7 +117,7 @@ static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_ad
 		copy_entry((uint8_t *)&to->entry, entry, sizeof(*entry));
 		to->source = source;
 		to->failure = failure;
-		atomic_store_explicit(&cq->count, count + 1, memory_order_relaxed);
+		rdmux_store(&cq->count, count + 1);
 	}
 	rdmux_unlock(&cq->waitable.lock);
 	ofi_waitable_notify(&cq->waitable);
@@ -183,7 +183,7 @@ static void drop_first(struct ofi_cq *cq)
 	if (rdmux_unlikely(failure) && failure != &unknown_failure)
 		free(failure);
 	cq->head = (cq->head + 1) & cq->mask;
-	atomic_store_explicit(&cq->count, length_of(cq) - 1, memory_order_relaxed);
+	rdmux_store(&cq->count, length_of(cq) - 1);
 }
 
 /* Adds to the @taken entries that the program's arrays hold already; --check sees them all. */
@@ -201,7 +201,7 @@ static RDMUX_APART ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t take
 		head = (head + 1) & cq->mask;
 	}
 	cq->head = head;
-	atomic_store_explicit(&cq->count, left, memory_order_relaxed);
+	rdmux_store(&cq->count, left);
 
 	ssize_t result = (ssize_t)taken;
 

@@ -20,12 +20,12 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 /* Indices and counts change under a lock, and are atomic only for those who read them without. */
 static uint32_t load(const _Atomic uint32_t *index)
 {
-	return atomic_load_explicit(index, memory_order_relaxed);
+	return rdmux_load(index);
 }
 
 static void store(_Atomic uint32_t *index, uint32_t value)
 {
-	atomic_store_explicit(index, value, memory_order_relaxed);
+	rdmux_store(index, value);
 }
 
 /* Release, paired with the work queue's check for room: a slot has been read before its reuse. */
@@ -64,7 +64,7 @@ static void set_polled(struct rdmux_cq *cq, uint32_t polled)
 
 static bool has_overrun(const struct rdmux_cq *cq)
 {
-	return atomic_load_explicit(&cq->overrun, memory_order_relaxed);
+	return rdmux_load(&cq->overrun);
 }
 
 void rdmux_cq_compact(struct rdmux_cq *cq)
@@ -157,7 +157,7 @@ RDMUX_FLAT bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion
 	if (reader.cq == cq && rdmux_likely(reader.next != reader.end && rdmux_cq_empty(cq))) {
 		copy_wc(reader.next++, &completion->wc);
 		give_back(completion);
-		atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
+		rdmux_store(&cq->draining, true);
 		return true;
 	}
 	rdmux_lock(&cq->lock);
@@ -246,7 +246,7 @@ static RDMUX_APART RDMUX_FLAT int take(struct rdmux_cq *cq, int found, int count
 	}
 	if (rdmux_unlikely(cq->times) && found)
 		cq->current_time = cq->times[(polled - 1) & cq->mask];
-	atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
+	rdmux_store(&cq->draining, true);
 	set_polled(cq, polled);
 	rdmux_unlock(&cq->lock);
 	return found;
@@ -258,11 +258,11 @@ static int progress_into(struct rdmux_cq *cq, int count, struct ibv_wc *wc)
 	bool direct =
 		cq->arming == RDMUX_CQ_UNARMED && !cq->times && !cq->ignores_overrun && count > 0;
 
-	atomic_store_explicit(&cq->draining, false, memory_order_relaxed);
+	rdmux_store(&cq->draining, false);
 	reader.cq = cq;
 	reader.first = reader.next = wc;
 	reader.end = direct ? wc + RDMUX_MIN(count, cq->ibv.cqe) : wc;
-	rdmux_progress(atomic_load_explicit(&cq->sets, memory_order_relaxed));
+	rdmux_progress(rdmux_load(&cq->sets));
 	reader.cq = NULL;
 	return (int)(reader.next - wc);
 }

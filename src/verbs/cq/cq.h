@@ -88,14 +88,13 @@ static inline struct rdmux_cq *rdmux_cq(struct ibv_cq *cq)
 static inline bool rdmux_cq_empty(const struct rdmux_cq *cq)
 {
 	/* Acquire, paired with a poll: it has given back the slots of what it took. */
-	return atomic_load_explicit(&cq->pushed, memory_order_relaxed) ==
-	       atomic_load_explicit(&cq->polled, memory_order_acquire);
+	return rdmux_load(&cq->pushed) == atomic_load_explicit(&cq->polled, memory_order_acquire);
 }
 
 /* Does the program have completions to handle, after which it may post more receives? */
 static inline bool rdmux_cq_behind(const struct rdmux_cq *cq)
 {
-	return !rdmux_cq_empty(cq) || atomic_load_explicit(&cq->draining, memory_order_relaxed);
+	return !rdmux_cq_empty(cq) || rdmux_load(&cq->draining);
 }
 
 /* False if the CQ has overrun, and the completion is lost. *last is the QP's, for a purge. */

@@ -72,7 +72,7 @@ void rdmux_lkey_revoke(uint32_t lkey)
 	struct rdmux_key_entry *entry = rdmux_key_entry(lkey);
 	uint32_t successor = (lkey & ~VARIANT_MASK) | ((lkey + 1) & VARIANT_MASK);
 
-	atomic_store_explicit(&entry->lkey, 0, memory_order_relaxed);
+	rdmux_store(&entry->lkey, 0);
 	rdmux_lock(&pool.lock);
 	entry->next_free = 0;
 	if (pool.first_free)

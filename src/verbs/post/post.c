@@ -259,8 +259,7 @@ static int after_receives(struct rdmux_qp *qp, int err)
 
 static bool takes_receives(const struct rdmux_qp *qp)
 {
-	return atomic_load_explicit(&qp->takes_receives, memory_order_relaxed) &&
-	       !rdmux_qp_inherited(qp);
+	return rdmux_load(&qp->takes_receives) && !rdmux_qp_inherited(qp);
 }
 
 static RDMUX_APART int post_receives(struct rdmux_qp *qp, struct ibv_recv_wr *wr,

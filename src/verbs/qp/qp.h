@@ -135,7 +135,7 @@ static inline struct rdmux_qp *rdmux_qp_of_channel(struct rdmux_channel *channel
 
 static inline enum ibv_qp_state rdmux_qp_state(const struct rdmux_qp *qp)
 {
-	return atomic_load_explicit(&qp->state, memory_order_relaxed);
+	return rdmux_load(&qp->state);
 }
 
 static inline bool rdmux_qp_inherited(const struct rdmux_qp *qp)

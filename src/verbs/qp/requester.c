@@ -83,8 +83,7 @@ static unsigned find_buffers(const struct rdmux_qp *qp, struct rdmux_wqe *wqe,
 /* An adapter keeps to max_rd_atomic, and might have all that is unpolled in flight up to that. */
 static uint8_t reads_in_flight(const struct rdmux_qp *qp)
 {
-	uint32_t unpolled = qp->sends.reads_posted -
-			    atomic_load_explicit(&qp->sends.returns.reads, memory_order_relaxed);
+	uint32_t unpolled = qp->sends.reads_posted - rdmux_load(&qp->sends.returns.reads);
 
 	return RDMUX_MIN(unpolled, RDMUX_MAX(qp->attr.max_rd_atomic, 1u));
 }
@@ -132,7 +131,7 @@ static void enter_ring(struct rdmux_send_queue *queue, struct rdmux_wqe *wqe)
 	if (!queued)
 		queue->oldest = wqe;
 	queue->next = rdmux_send_after(queue, wqe);
-	atomic_store_explicit(&queue->queued, queued + 1, memory_order_relaxed);
+	rdmux_store(&queue->queued, queued + 1);
 }
 
 /* Unless it is @in_ring, it enters only if it cannot be carried out at once. */

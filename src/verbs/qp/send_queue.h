@@ -75,7 +75,7 @@ static inline uint32_t rdmux_send_under_way(const struct rdmux_send_queue *queue
 /* Relaxed: the WQEs were free before this rose. */
 static inline uint32_t rdmux_send_slots_in_use(const struct rdmux_send_queue *queue)
 {
-	return queue->posted - atomic_load_explicit(&queue->returns.slots, memory_order_relaxed);
+	return queue->posted - rdmux_load(&queue->returns.slots);
 }
 
 /* An empty ring starts again, so a deep queue that keeps up touches little of it. */

@@ -119,7 +119,7 @@ static RDMUX_COLD int refuse(const struct rdmux_receive_queue *queue, const stru
 static RDMUX_TEMPLATE bool add(struct rdmux_receive_queue *queue, const struct ibv_recv_wr *wr,
 			       uint32_t count)
 {
-	uint32_t posted = atomic_load_explicit(&queue->posted, memory_order_relaxed);
+	uint32_t posted = rdmux_load(&queue->posted);
 	struct rdmux_receive_wqe *wqe = wqe_at(queue, posted);
 
 	if (rdmux_unlikely(!has_room(queue, posted) || count > queue->max_sge))
