@@ -22,4 +22,5 @@ target_sources(rdmux_core PRIVATE
 	transmit.c
 	view.c
 	watchdog.c
+	way.c
 )

@@ -233,9 +233,8 @@ static bool is_outage(const struct rdmux_syndrome *syndrome)
 static void attend(struct rdmux_task *task)
 {
 	struct rdmux_channel *channel = rdmux_container_of(task, struct rdmux_channel, task);
-	struct rdmux_lock *lock = channel->lock;
 
-	rdmux_lock(lock);
+	rdmux_guard(channel->lock);
 	if (channel->state == RDMUX_CHANNEL_FAILING && is_outage(&channel->syndrome))
 		rdmux_channel_refused(channel, &channel->syndrome);
 	else if (channel->state == RDMUX_CHANNEL_FAILING)
@@ -244,15 +243,13 @@ static void attend(struct rdmux_task *task)
 		find_link(channel);
 	else if (channel->state == RDMUX_CHANNEL_READY && channel->link && !channel->connection)
 		rdmux_channel_link_up(channel, channel->link);
-	rdmux_unlock(lock);
 }
 
 static void time_is_up(struct rdmux_timer *timer)
 {
 	struct rdmux_channel *channel = rdmux_container_of(timer, struct rdmux_channel, timer);
-	struct rdmux_lock *lock = channel->lock;
 
-	rdmux_lock(lock);
+	rdmux_guard(channel->lock);
 	channel->hurried = false;
 	if (rdmux_checking() && channel->state == RDMUX_CHANNEL_PAUSED && channel->head &&
 	    channel->ops->repeating)
@@ -261,7 +258,6 @@ static void time_is_up(struct rdmux_timer *timer)
 		rdmux_channel_fail_all(channel, &channel->syndrome);
 	else if (channel->state == RDMUX_CHANNEL_PAUSED)
 		rdmux_channel_resume(channel);
-	rdmux_unlock(lock);
 }
 
 void rdmux_channel_open(struct rdmux_channel *channel)
@@ -294,11 +290,10 @@ void rdmux_channel_close(struct rdmux_channel *channel)
 
 void rdmux_channel_orphan(struct rdmux_channel *channel)
 {
-	rdmux_lock(channel->lock);
+	rdmux_guard(channel->lock);
 	rdmux_list_remove(&channel->member);
 	leave_link(channel, false);
 	channel->state = RDMUX_CHANNEL_DOOMED;
-	rdmux_unlock(channel->lock);
 }
 
 void rdmux_channel_connect(struct rdmux_channel *channel)

@@ -76,16 +76,13 @@ static void carry_on(struct rdmux_channel *channel)
 
 static RDMUX_APART RDMUX_FLAT void take(struct rdmux_channel *channel, uint64_t ack)
 {
-	struct rdmux_lock *lock = channel->lock;
-
-	rdmux_lock(lock);
+	rdmux_guard(channel->lock);
 	if (rdmux_unlikely(rdmux_load(&channel->stuck_at))) {
 		rdmux_store(&channel->stuck_at, 0);
 		rdmux_store(&channel->out.wire->wants_news, 0);
 	}
 	acknowledge(channel, ack);
 	carry_on(channel);
-	rdmux_unlock(lock);
 }
 
 /* Acquire: the responder's stores, of a sequence number say, come before what we do next. */
@@ -302,17 +299,13 @@ int rdmux_completer_begin(struct rdmux_link *link)
 	if (!channel)
 		return 0;
 
-	struct rdmux_lock *lock = channel->lock;
 	int err = 0;
 
-	rdmux_lock(lock);
+	rdmux_guard(channel->lock);
 	acknowledge(channel, packet->msn);
 	if (channel_of(link))
 		err = take_packet(channel, packet, link->in.size);
 	carry_on(channel);
-	rdmux_unlock(lock);
-	if (!err && packet->type == RDMUX_PACKET_DATA)
-		rdmux_completer_aim(link);
 	return err;
 }
 
@@ -325,7 +318,7 @@ void rdmux_completer_aim(struct rdmux_link *link)
 	if (!channel)
 		return;
 	/* Under the engine lock the request cannot go away, so the copy needs no other. */
-	rdmux_lock(channel->lock);
+	rdmux_guard(channel->lock);
 	if (rdmux_requester_verify(channel, channel->head)) {
 		in->iov = channel->head->iov;
 		in->iov_count = channel->head->iov_count;
@@ -333,7 +326,6 @@ void rdmux_completer_aim(struct rdmux_link *link)
 	} else {
 		spoil(channel, &(struct rdmux_syndrome){ .reason = RDMUX_REASON_BUFFER_REVOKED });
 	}
-	rdmux_unlock(channel->lock);
 }
 
 void rdmux_completer_end(struct rdmux_link *link)
@@ -343,10 +335,7 @@ void rdmux_completer_end(struct rdmux_link *link)
 	if (!channel)
 		return;
 
-	struct rdmux_lock *lock = channel->lock;
-
-	rdmux_lock(lock);
+	rdmux_guard(channel->lock);
 	take_response(channel, link->in.size);
 	carry_on(channel);
-	rdmux_unlock(lock);
 }

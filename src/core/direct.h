@@ -52,8 +52,7 @@ RDMUX_API void rdmux_direct_add_counts(const struct rdmux_direct *direct,
 				       struct rdmux_counters *counters);
 
 /* Would some of the request go directly, were all that precedes it on the channel done? */
-bool rdmux_direct_would_help(const struct rdmux_channel *channel,
-			     const struct rdmux_request *request);
+bool rdmux_direct_would_help(struct rdmux_channel *channel, const struct rdmux_request *request);
 /*
  * True if it has carried out all of a request that has @psn. If not, and @noted is the request, it
  * may have carried a part, and noted which; otherwise it has done nothing.

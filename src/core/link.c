@@ -283,34 +283,26 @@ bool rdmux_links_admit_stranger(void)
 	return true;
 }
 
-/* Takes the first channel off @list, and locks it. */
-static struct rdmux_channel *take_channel(struct rdmux_list *list, struct rdmux_lock **lock)
+static struct rdmux_channel *first_channel(const struct rdmux_list *list)
 {
-	if (rdmux_list_empty(list))
-		return NULL;
-
-	struct rdmux_channel *channel =
-		rdmux_container_of(list->next, struct rdmux_channel, member);
-
-	*lock = channel->lock;
-	rdmux_lock(*lock);
-	rdmux_list_remove(&channel->member);
-	return channel;
+	return rdmux_list_empty(list)
+		       ? NULL
+		       : rdmux_container_of(list->next, struct rdmux_channel, member);
 }
 
 void rdmux_link_welcomed(struct rdmux_link *link)
 {
 	struct rdmux_list waiting = RDMUX_LIST_INIT(waiting);
-	struct rdmux_lock *lock;
 
 	link->state = RDMUX_LINK_UP;
 	show(link);
 
 	rdmux_list_splice(&waiting, &link->channels);
-	for (struct rdmux_channel *channel; (channel = take_channel(&waiting, &lock));) {
+	for (struct rdmux_channel *channel; (channel = first_channel(&waiting));) {
+		rdmux_guard(channel->lock);
+		rdmux_list_remove(&channel->member);
 		rdmux_list_append(&link->channels, &channel->member);
 		rdmux_channel_link_up(channel, link);
-		rdmux_unlock(lock);
 	}
 }
 
@@ -362,7 +354,6 @@ RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 {
 	struct rdmux_link *spare = link->chosen ? find_spare(&link->address) : NULL;
 	struct rdmux_syndrome syndrome = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };
-	struct rdmux_lock *lock;
 
 	rdmux_engine_exclude();
 	explain_break(link, err);
@@ -372,9 +363,10 @@ RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 	else if (spare)
 		rdmux_list_splice(&spare->channels, &link->channels);
 	rdmux_responders_end(link, err != -EPROTO);
-	for (struct rdmux_channel *channel; (channel = take_channel(&link->channels, &lock));) {
+	for (struct rdmux_channel *channel; (channel = first_channel(&link->channels));) {
+		rdmux_guard(channel->lock);
+		rdmux_list_remove(&channel->member);
 		rdmux_channel_link_down(channel, &syndrome);
-		rdmux_unlock(lock);
 	}
 	discard(link);
 	if (spare) {

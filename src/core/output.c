@@ -25,12 +25,8 @@ static bool put(struct rdmux_link *link, struct rdmux_packet *packet, const stru
 
 bool rdmux_link_put(struct rdmux_link *link, struct rdmux_packet packet, struct iovec payload)
 {
-	rdmux_lock(&link->out.lock);
-
-	bool sent = put(link, &packet, &payload, payload.iov_len ? 1 : 0);
-
-	rdmux_unlock(&link->out.lock);
-	return sent;
+	rdmux_guard(&link->out.lock);
+	return put(link, &packet, &payload, payload.iov_len ? 1 : 0);
 }
 
 /* A silent link is kept for as long as a request on it would wait. */
@@ -56,7 +52,7 @@ RDMUX_APART bool rdmux_link_put_request(struct rdmux_channel *channel, struct rd
 	struct rdmux_outbound *out = &link->out;
 	bool is_request = rdmux_packet_is_request(packet.type);
 
-	rdmux_lock(&out->lock);
+	rdmux_guard(&out->lock);
 	if (rdmux_unlikely(channel->timeout > out->timeout))
 		tell_timeout(link, channel->timeout);
 
@@ -73,7 +69,6 @@ RDMUX_APART bool rdmux_link_put_request(struct rdmux_channel *channel, struct rd
 	if ((!sent || (is_request && out->in_flight <= FLUSH_UP_TO)) && (!flush(link) || !sent) &&
 	    rdmux_load(&link->parked))
 		rdmux_task_defer(&link->task);
-	rdmux_unlock(&out->lock);
 	return sent;
 }
 
@@ -97,7 +92,7 @@ void rdmux_link_put_close(struct rdmux_link *link, uint32_t id)
 {
 	struct rdmux_outbound *out = &link->out;
 
-	rdmux_lock(&out->lock);
+	rdmux_guard(&out->lock);
 	out->unclosed++;
 	out->connections[id].untold = true;
 	out->connections[id].next = out->first_untold;
@@ -107,23 +102,6 @@ void rdmux_link_put_close(struct rdmux_link *link, uint32_t id)
 		rdmux_store(&out->backlog, true);
 	if (out->first_untold || link->conn->stream)
 		rdmux_task_defer(&link->task);
-	rdmux_unlock(&out->lock);
-}
-
-/* Called and returns with the sending lock held. */
-static bool give_turn(struct rdmux_outbound *out, struct rdmux_channel *channel)
-{
-	struct rdmux_lock *lock = channel->lock;
-
-	rdmux_list_remove(&channel->waiting);
-	rdmux_unlock(&out->lock);
-	rdmux_lock(lock);
-
-	bool moved = rdmux_requester_take_turn(channel);
-
-	rdmux_unlock(lock);
-	rdmux_lock(&out->lock);
-	return moved;
 }
 
 RDMUX_APART bool rdmux_link_serve_backlog(struct rdmux_link *link)
@@ -141,9 +119,15 @@ RDMUX_APART bool rdmux_link_serve_backlog(struct rdmux_link *link)
 	rdmux_list_splice(&round, &out->waiting);
 	if (round.next != round.prev)
 		rdmux_list_append(&out->waiting, &marker);
-	while (!rdmux_list_empty(&round) && !out->starved)
-		worked |= give_turn(out,
-				    rdmux_container_of(round.next, struct rdmux_channel, waiting));
+	while (!rdmux_list_empty(&round) && !out->starved) {
+		struct rdmux_channel *channel =
+			rdmux_container_of(round.next, struct rdmux_channel, waiting);
+
+		rdmux_list_remove(&channel->waiting);
+		rdmux_unlock(&out->lock);
+		worked |= rdmux_requester_take_turn(channel);
+		rdmux_lock(&out->lock);
+	}
 	rdmux_list_remove(&marker);
 	/* Those whose turn did not come stay ahead. */
 	rdmux_list_splice(&round, &out->waiting);
@@ -155,20 +139,15 @@ RDMUX_APART bool rdmux_link_serve_backlog(struct rdmux_link *link)
 
 bool rdmux_link_flush(struct rdmux_link *link, bool all)
 {
-	rdmux_lock(&link->out.lock);
-
-	bool flushed = (!all && !link->out.unflushed) || flush(link);
-
-	rdmux_unlock(&link->out.lock);
-	return flushed;
+	rdmux_guard(&link->out.lock);
+	return (!all && !link->out.unflushed) || flush(link);
 }
 
 void rdmux_link_release(struct rdmux_link *link, struct rdmux_channel *channel)
 {
 	rdmux_link_count_injected(link, channel);
-	rdmux_lock(&link->out.lock);
+	rdmux_guard(&link->out.lock);
 	rdmux_list_remove(&channel->waiting);
 	rdmux_list_remove(&channel->watched);
-	rdmux_unlock(&link->out.lock);
 	channel->is_watched = false;
 }

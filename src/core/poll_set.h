@@ -38,7 +38,7 @@ struct rdmux_poll_set {
 	_Alignas(2 * RDMUX_CACHE_LINE) struct rdmux_list ready; /* polled, or not yet drained */
 	struct rdmux_list *cursor;
 	uint32_t clock;    /* counts the serves that did something */
-	atomic_uint polls; /* by the program */
+	atomic_uint polls; /* by the program; a lost update does no harm */
 	bool asleep;
 	uint16_t next_bit;
 	struct rdmux_source **by_bit;

@@ -84,14 +84,6 @@ static RDMUX_COLD void adopt(unsigned index)
 	self.sets |= 1u << index;
 }
 
-/* A lost update does no harm. */
-static void count_poll(unsigned index)
-{
-	atomic_uint *polls = &rdmux_poll_sets[index].polls;
-
-	rdmux_store(polls, rdmux_load(polls) + 1);
-}
-
 /* For @sets that have escalated, or that the progress thread is on duty for. */
 static RDMUX_APART bool poll_exclusively(uint32_t sets)
 {
@@ -105,7 +97,7 @@ static RDMUX_APART bool poll_exclusively(uint32_t sets)
 
 static RDMUX_FLAT RDMUX_APART bool poll_engine(uint32_t escalated, bool timers)
 {
-	count_poll(0);
+	rdmux_add(&rdmux_poll_sets[0].polls, 1);
 	if (!rdmux_engine_trylock())
 		return false;
 
@@ -125,7 +117,7 @@ static RDMUX_FLAT RDMUX_APART bool poll_engine(uint32_t escalated, bool timers)
 
 static unsigned poll_set(unsigned index)
 {
-	count_poll(index);
+	rdmux_add(&rdmux_poll_sets[index].polls, 1);
 	if (rdmux_unlikely(!is_ours(index)))
 		adopt(index);
 	if (rdmux_unlikely(rdmux_on_duty(1u << index)))
@@ -230,10 +222,9 @@ void rdmux_progress_hand_over(uint32_t sets)
 {
 	rdmux_for_each_set(index, self.sets)
 		sets |= (uint32_t)is_ours(index) << index;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (rdmux_engine_identity()->generation)
 		rdmux_progress_thread_take_over(sets | RDMUX_ENGINE_SET);
 	else
 		rdmux_upcalls.waiting_in_vain();
-	rdmux_engine_unlock();
 }

@@ -167,6 +167,7 @@ void rdmux_requester_pump(struct rdmux_channel *channel)
 
 bool rdmux_requester_take_turn(struct rdmux_channel *channel)
 {
+	rdmux_guard(channel->lock);
 	return pump(channel, TURN);
 }
 

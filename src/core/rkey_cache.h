@@ -5,6 +5,7 @@
 #ifndef RDMUX_CORE_RKEY_CACHE_H
 #define RDMUX_CORE_RKEY_CACHE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* The records of the peer's table that a validation rests on, and their versions at the time. */
@@ -13,6 +14,12 @@ struct rdmux_grounds {
 	uint64_t qpc_seen, entry_seen;
 	_Atomic uint32_t *psn; /* NULL unless the QPC checks PSNs */
 };
+
+static inline bool rdmux_grounds_hold(const struct rdmux_grounds *grounds)
+{
+	return *grounds->qpc_version == grounds->qpc_seen &&
+	       *grounds->entry_version == grounds->entry_seen;
+}
 
 /* Zero allows nothing. */
 struct rdmux_rkey_cache {

@@ -81,7 +81,7 @@ void rdmux_channel_orphan(struct rdmux_channel *channel);
 /* Queues a request that has been numbered, and starts it if it can. */
 void rdmux_channel_enqueue(struct rdmux_channel *channel, struct rdmux_request *request);
 void rdmux_requester_pump(struct rdmux_channel *channel);
-/* The same, ahead of the channels that wait for the link. True if anything went. */
+/* The same, ahead of the channels that wait for the link. Takes the lock. True if anything went. */
 bool rdmux_requester_take_turn(struct rdmux_channel *channel);
 bool rdmux_requester_verify(struct rdmux_channel *channel, struct rdmux_request *request);
 
@@ -112,7 +112,7 @@ bool rdmux_connect_is_patient(const struct rdmux_channel *channel);
 int rdmux_completer_serve(struct rdmux_source *source, bool thorough);
 /* A request from the peer has brought @receipt along, which may be anything. */
 void rdmux_completer_hear(struct rdmux_channel *channel, uint64_t receipt);
-/* These take the link's packet: its header, after each pause in its payload, and its end. */
+/* These take the link's packet: its header, before each run of its payload, and its end. */
 int rdmux_completer_begin(struct rdmux_link *link);
 void rdmux_completer_aim(struct rdmux_link *link);
 void rdmux_completer_end(struct rdmux_link *link);

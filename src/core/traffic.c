@@ -65,9 +65,14 @@ static int begin(struct rdmux_link *link)
 	}
 	if (is_request(link))
 		return begin_request(link);
-	if (packet->type >= RDMUX_PACKET_ACK && packet->type <= RDMUX_PACKET_DISMISS)
-		return rdmux_completer_begin(link);
-	return link->in.size ? -EPROTO : take_notice(link, packet);
+	if (packet->type < RDMUX_PACKET_ACK || packet->type > RDMUX_PACKET_DISMISS)
+		return link->in.size ? -EPROTO : take_notice(link, packet);
+
+	int err = rdmux_completer_begin(link);
+
+	if (!err && packet->type == RDMUX_PACKET_DATA)
+		rdmux_completer_aim(link);
+	return err;
 }
 
 static int end(struct rdmux_link *link)

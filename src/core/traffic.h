@@ -28,7 +28,7 @@ struct rdmux_outbound {
 	atomic_bool backlog;    /* there are channels waiting, or connections to close */
 	uint32_t first_untold;  /* changes under both locks */
 	struct rdmux_list waiting, watched;
-	uint64_t timeout;           /* the most that we have told the peer of */
+	_Atomic uint64_t timeout;   /* the most that we have told the peer of */
 	_Atomic uint64_t in_flight; /* requests on the link itself */
 	_Atomic uint32_t unclosed;  /* CLOSEs that have had no answer */
 

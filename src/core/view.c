@@ -36,7 +36,7 @@ static void sweep(struct rdmux_direct *direct, bool all)
 {
 	struct rdmux_hash_table *table = &direct->views.of_memfds;
 
-	rdmux_lock(&direct->views.lock);
+	rdmux_guard(&direct->views.lock);
 	for (size_t i = 0; i <= table->mask; i++) {
 		rdmux_list_for_each(node, &table->buckets[i]) {
 			struct rdmux_view *view =
@@ -52,7 +52,6 @@ static void sweep(struct rdmux_direct *direct, bool all)
 	}
 	if (table->count)
 		rdmux_timer_start(&direct->views.sweep, RDMUX_SECOND);
-	rdmux_unlock(&direct->views.lock);
 }
 
 static void run_task(struct rdmux_task *task)

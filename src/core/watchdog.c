@@ -29,12 +29,11 @@ void rdmux_watchdog_watch(struct rdmux_channel *channel)
 		return;
 	channel->is_watched = true;
 	channel->stalled_since = 0;
-	rdmux_lock(&link->out.lock);
+	rdmux_guard(&link->out.lock);
 	rdmux_list_append(&link->out.watched, &channel->watched);
 	if (!link->out.watching)
 		rdmux_task_defer(&link->task);
 	link->out.watching = true;
-	rdmux_unlock(&link->out.lock);
 }
 
 static uint64_t silence_of(struct round *round)
@@ -101,11 +100,11 @@ static bool rest(struct rdmux_channel *channel)
 	return !rdmux_wire_has_grown(&channel->out);
 }
 
-/* Hold the channel's lock. */
 static void look_at(struct round *round, struct rdmux_channel *channel)
 {
 	struct rdmux_link *link = round->link;
 
+	rdmux_guard(channel->lock);
 	rdmux_link_count_injected(link, channel);
 	rdmux_channel_harvest(channel);
 	if (channel->unsent)
@@ -113,9 +112,8 @@ static void look_at(struct round *round, struct rdmux_channel *channel)
 	time_out(round, channel);
 	if (!channel->link || !rest(channel))
 		return;
-	rdmux_lock(&link->out.lock);
+	rdmux_guard(&link->out.lock);
 	rdmux_list_remove(&channel->watched);
-	rdmux_unlock(&link->out.lock);
 	channel->is_watched = channel->clear = false;
 }
 
@@ -129,16 +127,11 @@ static void look_at_all(struct round *round, struct rdmux_list *list, size_t off
 	rdmux_list_splice(&unseen, list);
 	while (!rdmux_list_empty(&unseen)) {
 		struct rdmux_list *node = unseen.next;
-		struct rdmux_channel *channel =
-			(struct rdmux_channel *)(void *)((uint8_t *)node - offset);
-		struct rdmux_lock *lock = channel->lock;
 
 		rdmux_list_remove(node);
 		rdmux_list_append(list, node);
 		rdmux_unlock(list_lock);
-		rdmux_lock(lock);
-		look_at(round, channel);
-		rdmux_unlock(lock);
+		look_at(round, (struct rdmux_channel *)(void *)((uint8_t *)node - offset));
 		rdmux_lock(list_lock);
 	}
 	rdmux_unlock(list_lock);
@@ -153,9 +146,8 @@ static void look(struct rdmux_timer *timer)
 	if (link->state == RDMUX_LINK_UP) {
 		look_at_all(&round, &link->out.watched, offsetof(struct rdmux_channel, watched));
 		/* If not, the next channel that sends starts it again. */
-		rdmux_lock(&link->out.lock);
+		rdmux_guard(&link->out.lock);
 		again = link->out.watching = !rdmux_list_empty(&link->out.watched);
-		rdmux_unlock(&link->out.lock);
 	} else {
 		look_at_all(&round, &link->channels, offsetof(struct rdmux_channel, member));
 	}
@@ -171,14 +163,7 @@ static void look(struct rdmux_timer *timer)
 
 void rdmux_watchdog_check_silence(struct rdmux_link *link)
 {
-	uint64_t silence = link->conn->ops->silence(link->conn);
-
-	rdmux_lock(&link->out.lock);
-
-	uint64_t timeout = RDMUX_MAX(link->out.timeout, link->in.timeout);
-
-	rdmux_unlock(&link->out.lock);
-	if (silence > timeout)
+	if (link->conn->ops->silence(link->conn) > RDMUX_MAX(link->out.timeout, link->in.timeout))
 		rdmux_link_break(link, -ETIMEDOUT);
 }
 

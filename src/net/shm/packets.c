@@ -113,12 +113,10 @@ static int peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
 		show_head(shm);
 	if (length == -EAGAIN && !shm->hung_up)
 		return -EAGAIN;
-	if (length < 0) {
-		snprintf(conn->why, sizeof(conn->why), "%s",
-			 length == -EPROTO ? "its shared memory is corrupt"
-					   : "the process has exited");
-		return length == -EPROTO ? -EPROTO : -ECONNRESET;
-	}
+	if (length == -EPROTO)
+		return rdmux_conn_fail(conn, -EPROTO, "its shared memory is corrupt");
+	if (length < 0)
+		return rdmux_conn_fail(conn, -ECONNRESET, "the process has exited");
 	shm->peeked = (uint32_t)length;
 	*packet =
 		(struct rdmux_conn_packet){ rdmux_ring_bytes(&shm->in), shm->peeked, shm->peeked };

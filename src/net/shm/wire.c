@@ -55,20 +55,19 @@ static uint16_t take_area(struct rdmux_wire_pool *pool, unsigned size)
 	uint64_t *taken = pool->taken[size];
 	unsigned number = 0;
 
-	rdmux_lock(&pool->lock);
-	while (number < sizes[size].count && taken[number / 64] == UINT64_MAX)
+	rdmux_guard(&pool->lock);
+	while (number + 64 < sizes[size].count && taken[number / 64] == UINT64_MAX)
 		number += 64;
-	if (number < sizes[size].count)
-		number += __builtin_ctzll(~taken[number / 64]);
-	if (number < sizes[size].count)
-		taken[number / 64] |= UINT64_C(1) << number % 64;
-	rdmux_unlock(&pool->lock);
-	return number < sizes[size].count ? (uint16_t)(number + 1) : 0;
+	number += ~taken[number / 64] ? __builtin_ctzll(~taken[number / 64]) : 64;
+	if (number >= sizes[size].count)
+		return 0;
+	taken[number / 64] |= UINT64_C(1) << number % 64;
+	return (uint16_t)(number + 1);
 }
 
 void rdmux_wire_give_back(struct rdmux_wire_pool *pool, struct rdmux_wire_areas *areas)
 {
-	rdmux_lock(&pool->lock);
+	rdmux_guard(&pool->lock);
 	for (unsigned size = 0; size < RDMUX_WIRE_SIZES; size++) {
 		unsigned number = areas->of[size] - 1u;
 
@@ -76,7 +75,6 @@ void rdmux_wire_give_back(struct rdmux_wire_pool *pool, struct rdmux_wire_areas 
 			pool->taken[size][number / 64] &= ~(UINT64_C(1) << number % 64);
 		areas->of[size] = 0;
 	}
-	rdmux_unlock(&pool->lock);
 }
 
 static bool move_up(struct rdmux_wire_writer *writer, unsigned size)
