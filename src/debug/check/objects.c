@@ -49,18 +49,17 @@ void rdmux_object_made(const void *object, const char *kind, const char *call)
 	*record = (struct record){ .kind = kind };
 	rdmux_call_capture(&record->call, call);
 	rdmux_object_gone(object);
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	rdmux_hash_table_add(&by_object, &record->entry, (uintptr_t)object);
 	rdmux_list_append(&records, &record->node);
 	record_count++;
-	rdmux_unlock(&lock);
 }
 
 void rdmux_object_gone(const void *object)
 {
 	if (!record_count)
 		return;
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 
 	struct rdmux_hash_entry *entry = rdmux_hash_table_find(&by_object, (uintptr_t)object);
 
@@ -72,7 +71,6 @@ void rdmux_object_gone(const void *object)
 		record_count--;
 		free(record);
 	}
-	rdmux_unlock(&lock);
 }
 
 bool rdmux_objects_remain(void)
@@ -111,9 +109,8 @@ static void list_alike(const struct record *first)
 
 void rdmux_objects_list(void)
 {
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	rdmux_list_for_each(node, &records)
 		if (!record_of(node)->listed)
 			list_alike(record_of(node));
-	rdmux_unlock(&lock);
 }

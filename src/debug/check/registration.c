@@ -176,7 +176,7 @@ void rdmux_registration_open(struct rdmux_region *region, const char *call)
 	rdmux_call_capture(&registration->call, call);
 	rdmux_timer_init(&registration->audit, audit);
 	region->registration = registration;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 
 	const struct rdmux_registration *holder = survey(registration->pages);
 
@@ -185,7 +185,6 @@ void rdmux_registration_open(struct rdmux_region *region, const char *call)
 	if (!rdmux_move_lock(registration->pages) && ends_are_locked(registration->pages))
 		registration->locked_in = rdmux_engine_identity()->generation;
 	rdmux_list_append(&registrations, &registration->node);
-	rdmux_engine_unlock();
 }
 
 void rdmux_registration_close(struct rdmux_region *region)
@@ -194,7 +193,7 @@ void rdmux_registration_close(struct rdmux_region *region)
 
 	if (!registration)
 		return;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	excuse_direct_writes(region);
 	rdmux_timer_stop(&registration->audit);
 	rdmux_list_remove(&registration->node);
@@ -202,7 +201,6 @@ void rdmux_registration_close(struct rdmux_region *region)
 	    !registration->keep_lock)
 		unlock_pages(registration);
 	region->registration = NULL;
-	rdmux_engine_unlock();
 	free(registration);
 }
 

@@ -94,7 +94,7 @@ static bool consult(const struct operation *operation, struct rdmux_fault *fault
 {
 	bool chosen = false;
 
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	for (struct rule *rule = rules; rule < rules + rule_count; rule++) {
 		const struct rdmux_fault *fault = &rule->fault;
 		bool is_outage = OUTAGES & 1u << fault->action;
@@ -115,7 +115,6 @@ static bool consult(const struct operation *operation, struct rdmux_fault *fault
 			*fault_out = *fault;
 		chosen |= !is_outage;
 	}
-	rdmux_unlock(&lock);
 	return chosen;
 }
 
@@ -277,8 +276,7 @@ int rdmux_faults_add(const char *text, char why[RDMUX_FAULT_TEXT])
 
 void rdmux_faults_forget(void)
 {
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	rule_count = 0;
-	rdmux_unlock(&lock);
 	rdmux_outages_forget();
 }

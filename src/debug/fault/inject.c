@@ -76,10 +76,9 @@ static uint64_t next_due(const struct rdmux_delay *held)
 
 static void run_delay(struct rdmux_channel *channel)
 {
-	struct rdmux_lock *lock = channel->lock;
 	uint64_t now = rdmux_now();
 
-	rdmux_lock(lock);
+	rdmux_guard(channel->lock);
 	if (channel->held->stalled_until && channel->held->stalled_until <= now) {
 		channel->held->stalled_until = 0;
 		rdmux_requester_pump(channel);
@@ -98,7 +97,6 @@ static void run_delay(struct rdmux_channel *channel)
 		else
 			rdmux_timer_start(&channel->held->timer, next - RDMUX_MIN(next, now));
 	}
-	rdmux_unlock(lock);
 }
 
 static void run_task(struct rdmux_task *task)

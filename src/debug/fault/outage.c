@@ -40,16 +40,14 @@ static struct rdmux_timer next_end = { .node = RDMUX_LIST_INIT(next_end.node), .
 
 void rdmux_port_observe(struct rdmux_port_observer *observer)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_append(&observers, &observer->node);
-	rdmux_engine_unlock();
 }
 
 void rdmux_port_ignore(struct rdmux_port_observer *observer)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_remove(&observer->node);
-	rdmux_engine_unlock();
 }
 
 bool rdmux_port_is_down(void)
@@ -116,15 +114,13 @@ void rdmux_outages_end(bool cuts_too)
 
 enum rdmux_reason rdmux_outage_between(const struct rdmux_address *peer)
 {
-	bool is_cut = false;
-
 	if (rdmux_port_is_down())
 		return RDMUX_REASON_PORT_DOWN;
-	rdmux_lock(&lock);
-	for (unsigned i = 0; i < cut_count && !is_cut; i++)
-		is_cut = rdmux_peers_include(&cuts[i].peers, peer);
-	rdmux_unlock(&lock);
-	return is_cut ? RDMUX_REASON_CUT : RDMUX_REASON_NONE;
+	rdmux_guard(&lock);
+	for (unsigned i = 0; i < cut_count; i++)
+		if (rdmux_peers_include(&cuts[i].peers, peer))
+			return RDMUX_REASON_CUT;
+	return RDMUX_REASON_NONE;
 }
 
 /* Hold the lock. Ends those whose time is up, and returns when the next one's will be. */

@@ -43,11 +43,10 @@ int ofi_target_open(struct rdmux_endpoint *target, const struct rdmux_endpoint_o
 
 	if (err)
 		return err;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	err = rdmux_endpoint_open(target, ops, RDMUX_ENDPOINT_ANY);
 	if (!err)
 		rdmux_endpoint_set_qpc(target, &open);
-	rdmux_engine_unlock();
 	return err;
 }
 

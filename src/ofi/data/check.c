@@ -36,40 +36,37 @@ bool ofi_check_begin(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 	bool followed = is_followed(endpoint, &work->report);
 	bool copied = !fills && work->report.flags & FI_INJECT;
 	struct rdmux_call call;
-	struct rdmux_inflight *inflight = NULL;
 
 	if (!followed && !fills)
 		return false;
 	rdmux_call_capture(&call, family_of(work));
-	rdmux_engine_lock();
-	/* One with nothing to check still stands for its completion, should contexts repeat. */
-	if (followed)
-		inflight = rdmux_inflight_begin(
-			&call, request->iov, copied || !is_mapped(request) ? 0 : request->iov_count,
-			fills);
-	else
+	rdmux_engine_guard();
+	if (!followed) {
 		rdmux_inflights_excuse(request->iov, request->iov_count);
-	if (inflight) {
-		inflight->id = (uintptr_t)work->report.context;
-		inflight->what = request->operation == RDMUX_SEND ? "send"
-				 : fills                          ? "read"
-								  : "write";
-		rdmux_list_append(&endpoint->tx.cq->inflights, &inflight->node);
+		return false;
 	}
-	rdmux_engine_unlock();
-	return inflight;
+
+	/* One with nothing to check still stands for its completion, should contexts repeat. */
+	unsigned count = copied || !is_mapped(request) ? 0 : request->iov_count;
+	struct rdmux_inflight *inflight = rdmux_inflight_begin(&call, request->iov, count, fills);
+
+	if (!inflight)
+		return false;
+	inflight->id = (uintptr_t)work->report.context;
+	inflight->what = request->operation == RDMUX_SEND ? "send" : fills ? "read" : "write";
+	rdmux_list_append(&endpoint->tx.cq->inflights, &inflight->node);
+	return true;
 }
 
 void ofi_check_cancel(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 {
 	struct rdmux_list *inflights = &endpoint->tx.cq->inflights;
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	for (struct rdmux_list *node = inflights->prev; node != inflights; node = node->prev) {
 		if (rdmux_inflight_of(node)->id == (uintptr_t)work->report.context) {
 			rdmux_inflight_cancel(rdmux_inflight_of(node));
 			break;
 		}
 	}
-	rdmux_engine_unlock();
 }

@@ -211,14 +211,13 @@ static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
 
 void ofi_peer_up(struct ofi_peer *peer)
 {
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.target);
 	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.rendezvous);
 	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.rendezvous);
 	peer->state = OFI_PEER_UP;
 	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
-	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
@@ -249,7 +248,7 @@ void ofi_peer_end_by(struct ofi_peer *peer, enum rdmux_connection_event event)
 static void detach(struct ofi_peer *peer)
 {
 	ofi_receiver_forget(peer);
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	if (peer->messages.ops) {
 		rdmux_channel_close(&peer->messages);
 		rdmux_channel_close(&peer->steps);
@@ -257,7 +256,6 @@ static void detach(struct ofi_peer *peer)
 	}
 	stop_being_destination(peer);
 	rdmux_list_remove(&peer->node);
-	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_peer_destroy(struct ofi_peer *peer)

@@ -457,11 +457,10 @@ ssize_t ofi_receive_cancel(struct ofi_endpoint *endpoint, void *context)
 	struct ofi_matcher *matchers = endpoint->receiver->matchers;
 	struct ofi_posted *posted;
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if ((posted = ofi_matcher_find_context(&matchers[OFI_MARK_TAGGED], context)) ||
 	    (posted = ofi_matcher_find_context(&matchers[0], context)))
 		cancel(endpoint, receive_of(posted));
-	rdmux_engine_unlock();
 	/* It is no error to be too late: the operation's own completion tells. */
 	return 0;
 }

@@ -111,11 +111,9 @@ static void finish_if_over(struct ofi_rendezvous *rendezvous)
 static void look_again(struct rdmux_timer *timer)
 {
 	struct ofi_rendezvous *rendezvous = rdmux_container_of(timer, struct ofi_rendezvous, timer);
-	struct rdmux_lock *lock = &rendezvous->peer->endpoint->lock;
 
-	rdmux_lock(lock);
+	rdmux_guard(&rendezvous->peer->endpoint->lock);
 	finish_if_over(rendezvous);
-	rdmux_unlock(lock);
 }
 
 static void stop_awaiting(struct ofi_rendezvous *rendezvous, const struct ofi_failure *failure)
@@ -275,7 +273,7 @@ void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const uint8_t *pa
 	struct ofi_rts rts;
 
 	memcpy(&rts, payload, sizeof(rts));
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 
 	struct ofi_rendezvous *rendezvous = length && up ? create(peer) : NULL;
 
@@ -292,19 +290,17 @@ void ofi_rendezvous_fetch(const struct ofi_envelope *envelope, const uint8_t *pa
 					     : up    ? &no_memory
 						     : &gone);
 	}
-	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_rendezvous_throttle(struct ofi_peer *peer, bool on)
 {
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	tell(peer, OFI_STEP_THROTTLE, peer->remote.number, on, NULL);
-	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_rendezvous_withdraw_all(struct ofi_peer *peer, struct rdmux_list *list)
 {
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	rdmux_list_for_each(node, &peer->rendezvous) {
 		struct ofi_rendezvous *rendezvous =
 			rdmux_container_of(node, struct ofi_rendezvous, node);
@@ -315,7 +311,6 @@ void ofi_rendezvous_withdraw_all(struct ofi_peer *peer, struct rdmux_list *list)
 			ofi_receive_drop(peer->endpoint->receiver, rendezvous->receive);
 		rdmux_list_append(list, node);
 	}
-	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_rendezvous_release_all(struct rdmux_list *list)
@@ -381,7 +376,7 @@ static bool on_accept(struct rdmux_endpoint *target, const struct rdmux_message 
 	scatter->cookie = 0;
 	if (!peer || message->operation != RDMUX_SEND)
 		return rdmux_refuse(refusal, RDMUX_REASON_NO_ENDPOINT, target->number);
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 
 	struct ofi_rendezvous *rendezvous = find(peer, message->tag);
 
@@ -389,7 +384,6 @@ static bool on_accept(struct rdmux_endpoint *target, const struct rdmux_message 
 		peer->throttled = message->data;
 	else if (rendezvous && rendezvous->awaiting)
 		take_step(rendezvous, message, scatter);
-	rdmux_unlock(&peer->endpoint->lock);
 	return true;
 }
 
@@ -400,9 +394,8 @@ static void on_deliver(struct rdmux_endpoint *target, const struct rdmux_message
 
 	if (!peer)
 		return;
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	stop_awaiting(find(peer, id), NULL);
-	rdmux_unlock(&peer->endpoint->lock);
 }
 
 static bool on_verify(struct rdmux_endpoint *target, uintptr_t id)
@@ -411,12 +404,8 @@ static bool on_verify(struct rdmux_endpoint *target, uintptr_t id)
 
 	if (!peer)
 		return !id;
-	rdmux_lock(&peer->endpoint->lock);
-
-	bool exists = find(peer, id);
-
-	rdmux_unlock(&peer->endpoint->lock);
-	return exists;
+	rdmux_guard(&peer->endpoint->lock);
+	return find(peer, id);
 }
 
 const struct rdmux_endpoint_ops ofi_rendezvous_target_ops = {

@@ -208,22 +208,18 @@ bool ofi_transmit_short(struct ofi_endpoint *endpoint, struct iovec payload, fi_
 	if (!is_short(payload.iov_len, report->flags) ||
 	    rdmux_unlikely(!atomic_load_explicit(&endpoint->can_send, memory_order_acquire)))
 		return false;
-	rdmux_lock(&endpoint->lock);
-
-	bool sent = rdmux_likely(!find_peer(endpoint, address, &peer)) && is_clear(peer) &&
-		    rdmux_channel_inject(&peer->messages, payload, marks, tag, has_data ? data : 0);
-
-	if (sent) {
-		peer->injected_kind = report->kind;
-		ofi_report(endpoint, report, NULL);
-	}
-	rdmux_unlock(&endpoint->lock);
-	return sent;
+	rdmux_guard(&endpoint->lock);
+	if (rdmux_unlikely(find_peer(endpoint, address, &peer)) || !is_clear(peer) ||
+	    !rdmux_channel_inject(&peer->messages, payload, marks, tag, has_data ? data : 0))
+		return false;
+	peer->injected_kind = report->kind;
+	ofi_report(endpoint, report, NULL);
+	return true;
 }
 
 void ofi_transmit_triggered(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 {
-	rdmux_lock(&endpoint->lock);
+	rdmux_guard(&endpoint->lock);
 
 	int result = submit(endpoint, work, UINT_MAX, true);
 
@@ -233,5 +229,4 @@ void ofi_transmit_triggered(struct ofi_endpoint *endpoint, const struct ofi_work
 
 		ofi_report(endpoint, &work->report, &failure);
 	}
-	rdmux_unlock(&endpoint->lock);
 }

@@ -50,10 +50,9 @@ int ofi_trigger_add(struct ofi_endpoint *endpoint, const struct ofi_work *work)
 	}
 	waiting->trigger = (struct ofi_trigger){ .threshold = condition->threshold, .fire = fire };
 	waiting->endpoint = endpoint;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_append(&endpoint->triggered, &waiting->node);
 	ofi_counter_add_trigger(ofi_counter_of(&condition->cntr->fid), &waiting->trigger);
-	rdmux_engine_unlock();
 	return 0;
 }
 

@@ -39,16 +39,12 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		return rdmux_refusal(FI_EINVAL, "fi_mr_bind: an MR with FI_REMOTE_WRITE takes one "
 						"counter, with that flag alone");
 	/* Writes can be counted only if none takes the direct path. */
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_region_withdraw(&mr->region);
 	mr->region.watched = true;
 	mr->writes = ofi_counter_of(other);
 	mr->writes->waitable.users++;
-
-	int err = rdmux_region_publish(&mr->region);
-
-	rdmux_engine_unlock();
-	return err;
+	return rdmux_region_publish(&mr->region);
 }
 
 static int mr_control(struct fid *fid, int command, void *argument)

@@ -40,10 +40,9 @@ void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connec
 
 static void pair(struct ofi_endpoint *endpoint, struct ofi_peer *peer)
 {
-	rdmux_lock(&endpoint->lock);
+	rdmux_guard(&endpoint->lock);
 	ofi_peer_attach(peer, endpoint);
 	endpoint->connected = peer;
-	rdmux_unlock(&endpoint->lock);
 }
 
 int ofi_connection_adopt(struct ofi_endpoint *endpoint, struct fid *handle)
@@ -77,22 +76,35 @@ static struct ofi_endpoint *connectable(struct fid_ep *fid)
 								       : NULL;
 }
 
-static int send_request(struct ofi_endpoint *endpoint, const struct ofi_name *name,
-			struct rdmux_connection_data data)
+static int cm_connect(struct fid_ep *fid, const void *address, const void *data, size_t length)
 {
+	struct ofi_endpoint *endpoint = connectable(fid);
+	struct ofi_name name;
+
+	if (!endpoint)
+		return rdmux_refusal(FI_ENOSYS,
+				     "fi_connect: only an FI_EP_MSG endpoint has a connection");
+	if (!ofi_name_read(&name, address, SIZE_MAX))
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_connect: the address is not one from fi_getname or fi_getinfo");
+
+	int err = ofi_endpoint_enable(endpoint);
+
+	if (err)
+		return err;
+	rdmux_engine_guard();
 	if (endpoint->connected)
 		return rdmux_refusal(FI_EISCONN,
 				     "fi_connect: an endpoint connects only once; open another");
 
-	struct ofi_peer *peer = ofi_peer_create(*name);
+	struct ofi_peer *peer = ofi_peer_create(name);
 
 	if (!peer)
 		return -FI_ENOMEM;
 	peer->connection.event = ofi_connection_event;
 	pair(endpoint, peer);
-
-	int err = ofi_peer_send_hello(peer, data);
-
+	err = ofi_peer_send_hello(peer, (struct rdmux_connection_data){ data, length });
 	if (err) {
 		endpoint->connected = NULL;
 		ofi_peer_destroy(peer);
@@ -102,39 +114,27 @@ static int send_request(struct ofi_endpoint *endpoint, const struct ofi_name *na
 	return err;
 }
 
-static int cm_connect(struct fid_ep *fid, const void *address, const void *data, size_t length)
+static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 {
 	struct ofi_endpoint *endpoint = connectable(fid);
-	struct ofi_name name;
 
 	if (!endpoint)
 		return rdmux_refusal(FI_ENOSYS,
-				     "fi_connect: only an FI_EP_MSG endpoint has a connection");
+				     "fi_accept: only an FI_EP_MSG endpoint has a connection");
 
-	int err = ofi_name_read(&name, address, SIZE_MAX)
-			  ? ofi_endpoint_enable(endpoint)
-			  : rdmux_refusal(FI_EINVAL, "fi_connect: the address is not one from "
-						     "fi_getname or fi_getinfo");
+	int err = ofi_endpoint_enable(endpoint);
 
 	if (err)
 		return err;
-	rdmux_engine_lock();
-	err = send_request(endpoint, &name, (struct rdmux_connection_data){ data, length });
-	rdmux_engine_unlock();
-	return err;
-}
+	rdmux_engine_guard();
 
-static int send_accept(struct ofi_endpoint *endpoint, struct rdmux_connection_data data)
-{
 	struct ofi_peer *peer = endpoint->connected;
 
 	if (!peer || rdmux_list_empty(&peer->unanswered))
 		return rdmux_refusal(FI_EOPBADSTATE,
 				     "fi_accept: no request waits on this endpoint; open it with "
 				     "the FI_CONNREQ event's info");
-
-	int err = ofi_peer_send_hello(peer, data);
-
+	err = ofi_peer_send_hello(peer, (struct rdmux_connection_data){ data, length });
 	if (err && err != -ENOTCONN)
 		return err;
 	rdmux_list_remove(&peer->unanswered);
@@ -143,22 +143,6 @@ static int send_accept(struct ofi_endpoint *endpoint, struct rdmux_connection_da
 	if (err)
 		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_ABANDONED, OFI_NO_DATA);
 	return 0;
-}
-
-static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
-{
-	struct ofi_endpoint *endpoint = connectable(fid);
-	int err = endpoint
-			  ? ofi_endpoint_enable(endpoint)
-			  : rdmux_refusal(FI_ENOSYS,
-					  "fi_accept: only an FI_EP_MSG endpoint has a connection");
-
-	if (err)
-		return err;
-	rdmux_engine_lock();
-	err = send_accept(endpoint, (struct rdmux_connection_data){ data, length });
-	rdmux_engine_unlock();
-	return err;
 }
 
 static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
@@ -174,14 +158,13 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 	if (!atomic_exchange(&endpoint->can_send, false))
 		return 0;
 	ofi_endpoint_drain(endpoint);
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 
 	struct ofi_peer *peer = endpoint->connected;
 
 	if (peer->state != OFI_PEER_ENDED &&
 	    rdmux_connection_disconnect(&peer->connection, NULL, 0))
 		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_DISCONNECTED, OFI_NO_DATA);
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -196,13 +179,12 @@ static int set_name(fid_t fid, void *address, size_t length)
 	else
 		return rdmux_refusal(FI_EOPBADSTATE, "fi_setname: the name cannot change once the "
 						     "endpoint is in use; set it first");
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 
 	int err = ofi_port_bind(port, address, length);
 
 	if (fid->fclass != FI_CLASS_PEP)
 		ofi_endpoint_show(ofi_endpoint_of(fid));
-	rdmux_engine_unlock();
 	return err;
 }
 

@@ -78,8 +78,17 @@ static int bind_shared_rx(struct ofi_endpoint *endpoint, struct ofi_endpoint *sh
 	return 0;
 }
 
-static int bind_any(struct ofi_endpoint *endpoint, struct fid *other, uint64_t flags)
+int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
+	struct ofi_endpoint *endpoint = ofi_endpoint_of(fid);
+
+	if (!other)
+		return rdmux_refusal(FI_EINVAL, "fi_ep_bind: the object to bind is NULL");
+	if (endpoint->enabled && other->fclass != FI_CLASS_CNTR)
+		return rdmux_refusal(
+			FI_EOPBADSTATE,
+			"fi_ep_bind: the endpoint is enabled; bind everything before fi_enable");
+	rdmux_engine_guard();
 	switch (other->fclass) {
 	case FI_CLASS_CQ:
 		return bind_cq(endpoint, ofi_cq_of(other), flags);
@@ -109,24 +118,6 @@ static int bind_any(struct ofi_endpoint *endpoint, struct fid *other, uint64_t f
 	}
 }
 
-int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
-{
-	struct ofi_endpoint *endpoint = ofi_endpoint_of(fid);
-
-	if (!other)
-		return rdmux_refusal(FI_EINVAL, "fi_ep_bind: the object to bind is NULL");
-	if (endpoint->enabled && other->fclass != FI_CLASS_CNTR)
-		return rdmux_refusal(
-			FI_EOPBADSTATE,
-			"fi_ep_bind: the endpoint is enabled; bind everything before fi_enable");
-	rdmux_engine_lock();
-
-	int err = bind_any(endpoint, other, flags);
-
-	rdmux_engine_unlock();
-	return err;
-}
-
 int ofi_endpoint_enable(struct ofi_endpoint *endpoint)
 {
 	size_t class = ofi_endpoint_class(endpoint);
@@ -134,7 +125,7 @@ int ofi_endpoint_enable(struct ofi_endpoint *endpoint)
 
 	if (endpoint->enabled || class == FI_CLASS_SRX_CTX || class == FI_CLASS_SEP)
 		return 0;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (endpoint->parent && endpoint->parent->av && !endpoint->av)
 		bind_av(endpoint, endpoint->parent->av);
 	if (endpoint->type == FI_EP_MSG && !ofi_endpoint_eq(endpoint))
@@ -148,7 +139,6 @@ int ofi_endpoint_enable(struct ofi_endpoint *endpoint)
 	endpoint->enabled = !err;
 	endpoint->can_send = !err && class != FI_CLASS_RX_CTX && endpoint->type != FI_EP_MSG;
 	ofi_endpoint_show(endpoint);
-	rdmux_engine_unlock();
 	return err;
 }
 
@@ -247,9 +237,8 @@ static int set_option(fid_t fid, int level, int name, const void *value, size_t 
 					   name, level);
 	if (length != sizeof(size_t))
 		return rdmux_refusal(FI_EINVAL, "fi_setopt: FI_OPT_MIN_MULTI_RECV takes a size_t");
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	memcpy(&ofi_endpoint_of(fid)->receiver->multi_receive_min, value, length);
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -269,11 +258,10 @@ static ssize_t transmits_left(struct fid_ep *fid)
 	struct ofi_endpoint *endpoint = ofi_endpoint_of(&fid->fid);
 	unsigned fullest = 0;
 
-	rdmux_lock(&endpoint->lock);
+	rdmux_guard(&endpoint->lock);
 	rdmux_list_for_each(node, &endpoint->peers)
 		fullest =
 			RDMUX_MAX(fullest, rdmux_container_of(node, struct ofi_peer, node)->queued);
-	rdmux_unlock(&endpoint->lock);
 	return OFI_QUEUE_DEPTH - RDMUX_MIN(fullest, OFI_QUEUE_DEPTH);
 }
 

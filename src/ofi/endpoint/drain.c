@@ -51,11 +51,10 @@ void ofi_endpoint_drain(struct ofi_endpoint *endpoint)
 
 void ofi_drain_at_exit(struct ofi_endpoint *endpoint, bool wanted)
 {
-	rdmux_lock(&open_lock);
+	rdmux_guard(&open_lock);
 	rdmux_list_remove(&endpoint->open);
 	if (wanted)
 		rdmux_list_append(&open_endpoints, &endpoint->open);
-	rdmux_unlock(&open_lock);
 }
 
 static bool any_may_be_sending(void)

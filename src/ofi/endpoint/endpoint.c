@@ -166,7 +166,7 @@ static int take_name(struct ofi_endpoint *endpoint, const struct fi_info *info)
 {
 	int err;
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (endpoint->type == FI_EP_MSG && info->handle) {
 		err = ofi_connection_adopt(endpoint, info->handle);
 	} else {
@@ -175,7 +175,6 @@ static int take_name(struct ofi_endpoint *endpoint, const struct fi_info *info)
 		err = ofi_port_bind(&endpoint->port, info->src_addr, info->src_addrlen);
 	}
 	ofi_endpoint_show(endpoint);
-	rdmux_engine_unlock();
 	return err;
 }
 

@@ -10,10 +10,9 @@ static int request_close(struct fid *fid)
 {
 	struct ofi_peer *peer = rdmux_container_of(fid, struct ofi_peer, request);
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (!peer->endpoint)
 		ofi_peer_destroy(peer);
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -76,22 +75,24 @@ int ofi_passive_listen(struct fid_pep *fid)
 	if (!passive->eq)
 		return rdmux_refusal(FI_ENOEQ,
 				     "fi_listen: the endpoint needs an EQ; call fi_pep_bind first");
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	passive->port.listener.request = on_request;
-
-	int err = passive->port.held
-			  ? ofi_port_listen(&passive->port)
-			  : rdmux_refusal(FI_EOPBADSTATE,
-					  "fi_listen: the endpoint has given its name to another");
-
-	rdmux_engine_unlock();
-	return err;
+	if (!passive->port.held)
+		return rdmux_refusal(FI_EOPBADSTATE,
+				     "fi_listen: the endpoint has given its name to another");
+	return ofi_port_listen(&passive->port);
 }
 
 /* Programs also reject on their error paths, so the handle may be one that has been answered. */
-static int reject(struct ofi_fabric *fabric, fid_t handle, const void *data, size_t length)
+int ofi_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t length)
 {
-	rdmux_list_for_each(node, &fabric->requests) {
+	if (fid->fid.fclass != FI_CLASS_PEP || length > OFI_CM_DATA_MAX)
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_reject: it needs a passive endpoint, and at most %u bytes of data",
+			OFI_CM_DATA_MAX);
+	rdmux_engine_guard();
+	rdmux_list_for_each(node, &ofi_passive_of(&fid->fid)->fabric->requests) {
 		struct ofi_peer *peer = rdmux_container_of(node, struct ofi_peer, unanswered);
 
 		if (handle != &peer->request)
@@ -109,27 +110,11 @@ static int reject(struct ofi_fabric *fabric, fid_t handle, const void *data, siz
 			     "fi_reject: the handle is not that of a request that is waiting");
 }
 
-int ofi_passive_reject(struct fid_pep *fid, fid_t handle, const void *data, size_t length)
-{
-	if (fid->fid.fclass != FI_CLASS_PEP || length > OFI_CM_DATA_MAX)
-		return rdmux_refusal(
-			FI_EINVAL,
-			"fi_reject: it needs a passive endpoint, and at most %u bytes of data",
-			OFI_CM_DATA_MAX);
-	rdmux_engine_lock();
-
-	int err = reject(ofi_passive_of(&fid->fid)->fabric, handle, data, length);
-
-	rdmux_engine_unlock();
-	return err;
-}
-
 void ofi_requests_drop(struct ofi_fabric *fabric)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_for_each(node, &fabric->requests)
 		ofi_peer_destroy(rdmux_container_of(node, struct ofi_peer, unanswered));
-	rdmux_engine_unlock();
 }
 
 static int passive_close(struct fid *fid)
@@ -165,9 +150,8 @@ static int passive_control(struct fid *fid, int command, void *argument)
 
 	if (backlog < 0)
 		return -FI_EINVAL;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	ofi_passive_of(fid)->port.listener.backlog = RDMUX_MIN(backlog, RDMUX_BACKLOG_MAX);
-	rdmux_engine_unlock();
 	return 0;
 }
 

@@ -161,7 +161,7 @@ static RDMUX_COLD void settle(struct ofi_cq *cq, const void *entry, bool success
 
 	/* Every format of entry begins with it. */
 	memcpy(&context, entry, sizeof(context));
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_for_each(node, &cq->inflights) {
 		struct rdmux_inflight *inflight = rdmux_inflight_of(node);
 
@@ -173,7 +173,6 @@ static RDMUX_COLD void settle(struct ofi_cq *cq, const void *entry, bool success
 			rdmux_inflight_cancel(inflight);
 		break;
 	}
-	rdmux_engine_unlock();
 }
 
 static void drop_first(struct ofi_cq *cq)
@@ -309,12 +308,10 @@ static const char *cq_strerror(struct fid_cq *fid, int reason, const void *data,
 	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
 	const char *text = "the cause is kept only for the last error that was read";
 
-	rdmux_lock(&cq->waitable.lock);
+	rdmux_guard(&cq->waitable.lock);
 	if (cq->last_failure.error && reason == (int)cq->last_failure.reason)
 		text = cq->last_failure.text;
-	text = ofi_return_text(text, buffer, length);
-	rdmux_unlock(&cq->waitable.lock);
-	return text;
+	return ofi_return_text(text, buffer, length);
 }
 
 static bool cq_ready(struct ofi_waitable *waitable)

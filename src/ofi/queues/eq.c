@@ -108,29 +108,26 @@ void ofi_eq_unbind(struct ofi_eq *eq, const struct fid *fid)
 
 static ssize_t take(struct ofi_eq *eq, uint32_t *kind, void *buffer, size_t room, uint64_t flags)
 {
-	ssize_t result;
-
-	rdmux_lock(&eq->waitable.lock);
+	rdmux_guard(&eq->waitable.lock);
 
 	struct ofi_event *event = first_event(eq);
 
-	if (!event) {
-		result = -FI_EAGAIN;
-	} else if (event->error) {
-		result = -FI_EAVAIL;
-	} else if (room < event->entry_length) {
-		result = -FI_ETOOSMALL;
-	} else {
-		result = (ssize_t)RDMUX_MIN(room, event->length);
-		*kind = event->kind;
-		memcpy(buffer, event->bytes, (size_t)result);
-		if (!(flags & FI_PEEK)) {
-			rdmux_list_remove(&event->node);
-			free(event);
-		}
+	if (!event)
+		return -FI_EAGAIN;
+	if (event->error)
+		return -FI_EAVAIL;
+	if (room < event->entry_length)
+		return -FI_ETOOSMALL;
+
+	size_t length = RDMUX_MIN(room, event->length);
+
+	*kind = event->kind;
+	memcpy(buffer, event->bytes, length);
+	if (!(flags & FI_PEEK)) {
+		rdmux_list_remove(&event->node);
+		free(event);
 	}
-	rdmux_unlock(&eq->waitable.lock);
-	return result;
+	return (ssize_t)length;
 }
 
 static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t room, int timeout,
@@ -178,21 +175,18 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint6
 {
 	struct ofi_eq *eq = ofi_eq_of(&fid->fid);
 
-	rdmux_lock(&eq->waitable.lock);
+	rdmux_guard(&eq->waitable.lock);
 
 	struct ofi_event *event = first_event(eq);
-	bool failed = event && event->error;
 
-	if (failed)
-		describe_error(eq, event, out);
-	if (failed && !(flags & FI_PEEK)) {
+	if (!event || !event->error)
+		return -FI_EAGAIN;
+	describe_error(eq, event, out);
+	if (!(flags & FI_PEEK)) {
 		rdmux_list_remove(&event->node);
 		free(eq->last_error);
 		eq->last_error = event;
 	}
-	rdmux_unlock(&eq->waitable.lock);
-	if (!failed)
-		return -FI_EAGAIN;
 	return ofi_has_error_sizes(eq->fabric) ? sizeof(*out)
 					       : offsetof(struct fi_eq_err_entry, err_data_size);
 }
@@ -212,10 +206,9 @@ static const char *eq_strerror(struct fid_eq *fid, int error, const void *data, 
 	struct ofi_eq *eq = ofi_eq_of(&fid->fid);
 	const char *text = fi_strerror(error);
 
-	rdmux_lock(&eq->waitable.lock);
+	rdmux_guard(&eq->waitable.lock);
 	if (eq->last_error && eq->last_error->error == error)
 		text = eq->last_error->error_text;
-	rdmux_unlock(&eq->waitable.lock);
 	return ofi_return_text(text, buffer, length);
 }
 

@@ -23,15 +23,13 @@ static int set_poll(struct fid_poll *fid, void **contexts, int room)
 	int found = 0;
 
 	rdmux_progress(0);
-	rdmux_lock(&set->lock);
+	rdmux_guard(&set->lock);
 	for (size_t i = 0; i < set->count && found < room; i++) {
 		struct fid *member = set->members[set->next++ % set->count];
-		struct ofi_waitable *waitable = ofi_waitable_of(member);
 
-		if (ofi_waitable_ready(waitable))
+		if (ofi_waitable_ready(ofi_waitable_of(member)))
 			contexts[found++] = member->context;
 	}
-	rdmux_unlock(&set->lock);
 	return found;
 }
 
@@ -43,33 +41,30 @@ static int set_add(struct fid_poll *fid, struct fid *member, uint64_t flags)
 	if (!waitable)
 		return rdmux_refusal(FI_EINVAL,
 				     "fi_poll_add: the object is not a queue or a counter");
-	rdmux_lock(&set->lock);
+	rdmux_guard(&set->lock);
 
 	struct fid **members = reallocarray(set->members, set->count + 1, sizeof(*members));
 
-	if (members) {
-		set->members = members;
-		members[set->count++] = member;
-		waitable->users++;
-	}
-	rdmux_unlock(&set->lock);
-	return members ? 0 : -FI_ENOMEM;
+	if (!members)
+		return -FI_ENOMEM;
+	set->members = members;
+	members[set->count++] = member;
+	waitable->users++;
+	return 0;
 }
 
 static int set_remove(struct fid_poll *fid, struct fid *member, uint64_t flags)
 {
 	struct poll_set *set = set_of(&fid->fid);
-	int err = -FI_EINVAL;
 
-	rdmux_lock(&set->lock);
-	for (size_t i = 0; i < set->count && err; i++)
+	rdmux_guard(&set->lock);
+	for (size_t i = 0; i < set->count; i++)
 		if (set->members[i] == member) {
 			set->members[i] = set->members[--set->count];
 			ofi_waitable_of(member)->users--;
-			err = 0;
+			return 0;
 		}
-	rdmux_unlock(&set->lock);
-	return err;
+	return -FI_EINVAL;
 }
 
 static int set_close(struct fid *fid)

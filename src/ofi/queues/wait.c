@@ -60,9 +60,8 @@ int ofi_waitable_init(struct ofi_waitable *waitable, bool (*ready)(struct ofi_wa
 	if (kind == FI_WAIT_SET) {
 		waitable->set = set_of(&set->fid);
 		waitable->set->waitable.users++;
-		rdmux_lock(&waitable->set->waitable.lock);
+		rdmux_guard(&waitable->set->waitable.lock);
 		rdmux_list_append(&waitable->set->members, &waitable->member);
-		rdmux_unlock(&waitable->set->waitable.lock);
 	}
 	return 0;
 }
@@ -81,12 +80,8 @@ void ofi_waitable_destroy(struct ofi_waitable *waitable)
 
 bool ofi_waitable_ready(struct ofi_waitable *waitable)
 {
-	rdmux_lock(&waitable->lock);
-
-	bool ready = waitable->ready(waitable);
-
-	rdmux_unlock(&waitable->lock);
-	return ready;
+	rdmux_guard(&waitable->lock);
+	return waitable->ready(waitable);
 }
 
 static void wake_one(struct ofi_waitable *waitable)
