@@ -129,13 +129,13 @@ static int on_connection(struct rdmux_acceptor *acceptor)
 
 	struct rdmux_watch *client = malloc(sizeof(*client));
 
-	if (client)
-		*client =
-			(struct rdmux_watch){ .fd = fd, .ready = on_message, .inherited = hang_up };
-	if (!client || rdmux_watch_add(client, EPOLLIN)) {
+	if (!client) {
 		rdmux_descriptor_close(fd);
-		free(client);
+		return 0;
 	}
+	*client = (struct rdmux_watch){ .ready = on_message, .inherited = hang_up };
+	if (rdmux_watch_open(client, fd, EPOLLIN))
+		free(client);
 	return 0;
 }
 

@@ -1,6 +1,5 @@
 /*
- * hook.h: the one place where faults, traces and checks meet the traffic. debug/hook.c has the
- * code.
+ * hook.h: the one place where faults, traces and checks meet the traffic. debug/ has the code.
  *
  * The fast paths test rdmux_hooked() and, only if it is true, call the functions here. No request
  * then bypasses them: rdmux_channel_try_direct declines, and the posted request takes the direct
@@ -81,10 +80,6 @@ RDMUX_COLD void rdmux_hook_taken(const struct rdmux_responder *responder,
 				 const struct rdmux_intake *in);
 /* Must all requests be kept from the direct path, so that the responder sees them? */
 bool rdmux_hook_watches_qpcs(void);
-
-/* The end of rdmux_hook_complete, which a fault may put off: the front end gets its request. */
-void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_syndrome *failure);
 
 /* In place of the channel's complete(). */
 RDMUX_COLD void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *request,

@@ -63,14 +63,15 @@ void rdmux_object_gone(const void *object)
 
 	struct rdmux_hash_entry *entry = rdmux_hash_table_find(&by_object, (uintptr_t)object);
 
-	if (entry) {
-		struct record *record = rdmux_container_of(entry, struct record, entry);
+	if (!entry)
+		return;
 
-		rdmux_hash_table_remove(&by_object, entry);
-		rdmux_list_remove(&record->node);
-		record_count--;
-		free(record);
-	}
+	struct record *record = rdmux_container_of(entry, struct record, entry);
+
+	rdmux_hash_table_remove(&by_object, entry);
+	rdmux_list_remove(&record->node);
+	record_count--;
+	free(record);
 }
 
 bool rdmux_objects_remain(void)

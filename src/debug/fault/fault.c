@@ -204,26 +204,6 @@ static int find_peers(const struct rdmux_fault *fault, struct rdmux_peers *peers
 	return rdmux_control_find((pid_t)fault->peer_pid, &peers->address.slot);
 }
 
-static void drop_spent_rules(void)
-{
-	unsigned kept = 0;
-
-	for (unsigned i = 0; i < rule_count; i++)
-		if (rules[i].injected < rules[i].fault.count)
-			rules[kept++] = rules[i];
-	rule_count = kept;
-}
-
-static bool has_room_for(const struct rdmux_fault_list *list)
-{
-	unsigned needed = rule_count;
-
-	for (unsigned i = 0; i < list->count && needed <= RDMUX_FAULTS_MAX; i++)
-		needed =
-			list->at[i].action == RDMUX_FAULT_CLEAR ? 0 : needed + !list->at[i].at_once;
-	return needed <= RDMUX_FAULTS_MAX;
-}
-
 static void install(const struct rdmux_fault *fault, const struct rdmux_peers *peers)
 {
 	const struct rule rule = { .fault = *fault, .peers = *peers };
@@ -237,6 +217,26 @@ static void install(const struct rdmux_fault *fault, const struct rdmux_peers *p
 	} else {
 		rules[rule_count++] = rule;
 	}
+}
+
+/* Installs all or none, in the room that spent rules leave. */
+static bool install_all(const struct rdmux_fault_list *list, const struct rdmux_peers *peers)
+{
+	unsigned count = 0;
+
+	rdmux_guard(&lock);
+	for (unsigned i = 0; i < rule_count; i++)
+		if (rules[i].injected < rules[i].fault.count)
+			rules[count++] = rules[i];
+	rule_count = count;
+	for (unsigned i = 0; i < list->count; i++) {
+		count = list->at[i].action == RDMUX_FAULT_CLEAR ? 0 : count + !list->at[i].at_once;
+		if (count > RDMUX_FAULTS_MAX)
+			return false;
+	}
+	for (unsigned i = 0; i < list->count; i++)
+		install(&list->at[i], &peers[i]);
+	return true;
 }
 
 int rdmux_faults_add(const char *text, char why[RDMUX_FAULT_TEXT])
@@ -258,14 +258,9 @@ int rdmux_faults_add(const char *text, char why[RDMUX_FAULT_TEXT])
 		}
 	}
 	rdmux_hook_enable(RDMUX_HOOK_FAULT);
-	rdmux_lock(&lock);
-	drop_spent_rules();
 
-	bool fits = has_room_for(&list);
+	bool fits = install_all(&list, peers);
 
-	for (unsigned i = 0; fits && i < list.count; i++)
-		install(&list.at[i], &peers[i]);
-	rdmux_unlock(&lock);
 	rdmux_outages_settle();
 	if (!fits)
 		snprintf(why, RDMUX_FAULT_TEXT,

@@ -35,8 +35,9 @@ static void close_delay(struct rdmux_channel *channel)
 	channel->held = NULL;
 }
 
-void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_syndrome *failure)
+/* The end of rdmux_hook_complete, which a fault may put off: the front end gets its request. */
+static void deliver(struct rdmux_channel *channel, struct rdmux_request *request,
+		    const struct rdmux_syndrome *failure)
 {
 	bool hidden =
 		channel->unreliable && failure && failure->reason != RDMUX_REASON_INJECTED_LOCAL;
@@ -51,7 +52,7 @@ static void complete_due(struct rdmux_channel *channel, uint64_t now)
 					    (request = channel->held->first_done) &&
 					    request->notes.time <= now;) {
 		channel->held->first_done = request->next;
-		rdmux_hook_deliver(channel, request, NULL);
+		deliver(channel, request, NULL);
 	}
 }
 
@@ -208,7 +209,7 @@ void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *re
 		return;
 	}
 	if (channel->state != RDMUX_CHANNEL_CLOSED)
-		rdmux_hook_deliver(channel, request, failure);
+		deliver(channel, request, failure);
 }
 
 void rdmux_hook_close(struct rdmux_channel *channel)
