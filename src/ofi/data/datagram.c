@@ -80,9 +80,8 @@ struct rdmux_connection *ofi_datagram_request(struct rdmux_listener *listener,
 		return NULL;
 	peer->remote = hello;
 	peer->connection.event = on_event;
-	rdmux_lock(&endpoint->lock);
+	rdmux_guard(&endpoint->lock);
 	ofi_peer_attach(peer, endpoint);
-	rdmux_unlock(&endpoint->lock);
 	rdmux_task_defer(&peer->task);
 	return &peer->connection;
 }

@@ -84,11 +84,6 @@ void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation
 	ofi_peer_let_go(peer);
 }
 
-static bool reads(const struct rdmux_request *request)
-{
-	return request->operation == RDMUX_READ;
-}
-
 static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_request *request,
 				   const struct rdmux_syndrome *syndrome)
 {
@@ -97,7 +92,7 @@ static RDMUX_FLAT void on_complete(struct rdmux_channel *channel, struct rdmux_r
 		rdmux_container_of(request, struct ofi_operation, request);
 
 	peer->queued--;
-	peer->reads -= reads(request);
+	peer->reads -= request->operation == RDMUX_READ;
 
 	if (rdmux_likely(!syndrome)) {
 		peer->answered |= request->operation == RDMUX_SEND;
@@ -144,12 +139,12 @@ const struct rdmux_channel_ops ofi_message_channel_ops = { .complete = on_comple
 void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation)
 {
 	struct rdmux_request *request = &operation->request;
+	bool reads = request->operation == RDMUX_READ;
 
-	if (rdmux_unlikely(peer->reads) && !reads(request) &&
-	    peer->endpoint->order & OFI_ORDER_AFTER_READS)
+	if (rdmux_unlikely(peer->reads) && !reads && peer->endpoint->order & OFI_ORDER_AFTER_READS)
 		request->flags |= RDMUX_FENCE;
 	peer->queued++;
-	peer->reads += reads(request);
+	peer->reads += reads;
 	rdmux_channel_post(&peer->messages, request);
 }
 

@@ -226,13 +226,12 @@ void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	peer->state = OFI_PEER_ENDED;
 	peer->failure = failure;
 	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
 	ofi_rendezvous_fail_all(peer, &failure);
-	rdmux_unlock(&peer->endpoint->lock);
 	ofi_peer_let_go(peer);
 }
 
@@ -245,23 +244,19 @@ void ofi_peer_end_by(struct ofi_peer *peer, enum rdmux_connection_event event)
 	ofi_peer_end(peer, error, rdmux_connection_event_text(event));
 }
 
-static void detach(struct ofi_peer *peer)
-{
-	ofi_receiver_forget(peer);
-	rdmux_guard(&peer->endpoint->lock);
-	if (peer->messages.ops) {
-		rdmux_channel_close(&peer->messages);
-		rdmux_channel_close(&peer->steps);
-		rdmux_channel_close(&peer->bulk);
-	}
-	stop_being_destination(peer);
-	rdmux_list_remove(&peer->node);
-}
-
 void ofi_peer_destroy(struct ofi_peer *peer)
 {
-	if (peer->endpoint)
-		detach(peer);
+	if (peer->endpoint) {
+		ofi_receiver_forget(peer);
+		rdmux_guard(&peer->endpoint->lock);
+		if (peer->messages.ops) {
+			rdmux_channel_close(&peer->messages);
+			rdmux_channel_close(&peer->steps);
+			rdmux_channel_close(&peer->bulk);
+		}
+		stop_being_destination(peer);
+		rdmux_list_remove(&peer->node);
+	}
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
 	rdmux_task_cancel(&peer->task);

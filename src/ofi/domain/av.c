@@ -237,12 +237,8 @@ static const char *av_text(struct fid_av *fid, const void *address, char *buffer
 
 static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ofi_av *av = ofi_av_of(fid);
-
-	if (!ofi_eq_bind(&av->eq, other))
-		return rdmux_refusal(FI_EINVAL,
-				     "fi_av_bind: an address vector takes one EQ and nothing else");
-	return 0;
+	return ofi_eq_bind(&ofi_av_of(fid)->eq, other,
+			   "fi_av_bind: an address vector takes one EQ and nothing else");
 }
 
 static int av_close(struct fid *fid)

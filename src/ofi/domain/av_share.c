@@ -103,8 +103,10 @@ static int find(struct ofi_av_share *share, const char *text, bool may_create, s
 	return err;
 }
 
-static void share_free(struct ofi_av_share *share)
+void ofi_av_share_close(struct ofi_av_share *share)
 {
+	rdmux_engine_guard();
+	rdmux_watch_remove(&share->watch);
 	close_socket(&share->watch);
 	rdmux_descriptor_close(share->memory);
 	free(share);
@@ -122,29 +124,21 @@ int ofi_av_share_open(const char *name, bool may_create, size_t *size,
 		.watch = { .fd = -1, .ready = hand_out, .inherited = close_socket },
 		.memory = -1,
 	};
+	rdmux_list_init(&share->watch.node);
 
 	int err = find(share, name, may_create, *size);
 
 	if (!err && fstat(share->memory, &status))
 		err = -errno;
 	if (!err) {
-		rdmux_engine_lock();
+		rdmux_engine_guard();
 		err = rdmux_watch_add(&share->watch, EPOLLIN);
-		rdmux_engine_unlock();
 	}
 	if (err) {
-		share_free(share);
+		ofi_av_share_close(share);
 		return err;
 	}
 	*size = (size_t)status.st_size;
 	*share_out = share;
 	return share->memory;
-}
-
-void ofi_av_share_close(struct ofi_av_share *share)
-{
-	rdmux_engine_lock();
-	rdmux_watch_remove(&share->watch);
-	rdmux_engine_unlock();
-	share_free(share);
 }

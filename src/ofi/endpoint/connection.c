@@ -70,10 +70,10 @@ int ofi_connection_adopt(struct ofi_endpoint *endpoint, struct fid *handle)
 /* The endpoint behind @fid, if it is of the kind that has a connection. */
 static struct ofi_endpoint *connectable(struct fid_ep *fid)
 {
-	bool active = fid->fid.fclass == FI_CLASS_EP;
+	struct ofi_endpoint *endpoint =
+		fid->fid.fclass == FI_CLASS_EP ? ofi_endpoint_of(&fid->fid) : NULL;
 
-	return active && ofi_endpoint_of(&fid->fid)->type == FI_EP_MSG ? ofi_endpoint_of(&fid->fid)
-								       : NULL;
+	return endpoint && endpoint->type == FI_EP_MSG ? endpoint : NULL;
 }
 
 static int cm_connect(struct fid_ep *fid, const void *address, const void *data, size_t length)

@@ -107,10 +107,8 @@ int ofi_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		endpoint->shared_tx->users++;
 		return 0;
 	case FI_CLASS_EQ:
-		if (!ofi_eq_bind(&endpoint->eq, other))
-			return rdmux_refusal(FI_EINVAL,
-					     "fi_ep_bind: the endpoint has an EQ already");
-		return 0;
+		return ofi_eq_bind(&endpoint->eq, other,
+				   "fi_ep_bind: the endpoint has an EQ already");
 	default:
 		return rdmux_refusal(
 			FI_EINVAL,

@@ -164,16 +164,14 @@ static int finish(struct ofi_endpoint *endpoint, int err, struct fid_ep **fid_ou
 
 static int take_name(struct ofi_endpoint *endpoint, const struct fi_info *info)
 {
-	int err;
-
 	rdmux_engine_guard();
-	if (endpoint->type == FI_EP_MSG && info->handle) {
-		err = ofi_connection_adopt(endpoint, info->handle);
-	} else {
-		if (endpoint->type != FI_EP_MSG)
-			endpoint->port.listener.request = ofi_datagram_request;
-		err = ofi_port_bind(&endpoint->port, info->src_addr, info->src_addrlen);
-	}
+	if (endpoint->type != FI_EP_MSG)
+		endpoint->port.listener.request = ofi_datagram_request;
+
+	int err = endpoint->type == FI_EP_MSG && info->handle
+			  ? ofi_connection_adopt(endpoint, info->handle)
+			  : ofi_port_bind(&endpoint->port, info->src_addr, info->src_addrlen);
+
 	ofi_endpoint_show(endpoint);
 	return err;
 }

@@ -133,12 +133,8 @@ static int passive_close(struct fid *fid)
 
 static int passive_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ofi_passive *passive = ofi_passive_of(fid);
-
-	if (!ofi_eq_bind(&passive->eq, other))
-		return rdmux_refusal(
-			FI_EINVAL, "fi_pep_bind: a passive endpoint takes one EQ and nothing else");
-	return 0;
+	return ofi_eq_bind(&ofi_passive_of(fid)->eq, other,
+			   "fi_pep_bind: a passive endpoint takes one EQ and nothing else");
 }
 
 static int passive_control(struct fid *fid, int command, void *argument)

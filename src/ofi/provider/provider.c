@@ -26,12 +26,12 @@ static int domain_close(struct fid *fid)
 static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ofi_domain *domain = ofi_domain_of(fid);
+	int err = ofi_eq_bind(&domain->eq, other,
+			      "fi_domain_bind: a domain takes one EQ and nothing else");
 
-	if (!ofi_eq_bind(&domain->eq, other))
-		return rdmux_refusal(FI_EINVAL,
-				     "fi_domain_bind: a domain takes one EQ and nothing else");
-	domain->reports_registrations = flags & FI_REG_MR;
-	return 0;
+	if (!err)
+		domain->reports_registrations = flags & FI_REG_MR;
+	return err;
 }
 
 static int no_collectives(struct fid_domain *domain, enum fi_collective_op operation,

@@ -126,17 +126,12 @@ static int counter_close(struct fid *fid)
 {
 	struct ofi_counter *counter = ofi_counter_of(fid);
 
-	rdmux_engine_lock();
-
-	bool busy = counter->waitable.users || !rdmux_list_empty(&counter->triggers);
-
-	if (!busy)
-		rdmux_task_cancel(&counter->task);
-	rdmux_engine_unlock();
-	if (busy)
+	rdmux_engine_guard();
+	if (counter->waitable.users || !rdmux_list_empty(&counter->triggers))
 		return rdmux_refusal(FI_EBUSY,
 				     "fi_close: the counter is still in use by endpoints, MRs, "
 				     "sets or triggered requests; close them first");
+	rdmux_task_cancel(&counter->task);
 	ofi_waitable_destroy(&counter->waitable);
 	counter->domain->users--;
 	free(counter);

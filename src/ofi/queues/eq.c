@@ -73,13 +73,13 @@ static struct ofi_event *first_event(struct ofi_eq *eq)
 	return rdmux_list_empty(&eq->events) ? NULL : event_of(eq->events.next);
 }
 
-bool ofi_eq_bind(struct ofi_eq **eq, struct fid *fid)
+int ofi_eq_bind(struct ofi_eq **eq, struct fid *fid, const char *refusal)
 {
 	if (*eq || fid->fclass != FI_CLASS_EQ)
-		return false;
+		return rdmux_refusal(FI_EINVAL, "%s", refusal);
 	*eq = ofi_eq_of(fid);
 	(*eq)->waitable.users++;
-	return true;
+	return 0;
 }
 
 void ofi_eq_unbind(struct ofi_eq *eq, const struct fid *fid)
@@ -151,9 +151,17 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t 
 	return eq_sread(fid, kind, buffer, room, 0, flags);
 }
 
-static void describe_error(const struct ofi_eq *eq, struct ofi_event *event,
-			   struct fi_eq_err_entry *out)
+static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint64_t flags)
 {
+	struct ofi_eq *eq = ofi_eq_of(&fid->fid);
+
+	rdmux_guard(&eq->waitable.lock);
+
+	struct ofi_event *event = first_event(eq);
+
+	if (!event || !event->error)
+		return -FI_EAGAIN;
+
 	uint8_t *data = event->bytes + event->entry_length;
 	size_t length = event->length - event->entry_length;
 	bool sized = ofi_has_error_sizes(eq->fabric);
@@ -169,26 +177,12 @@ static void describe_error(const struct ofi_eq *eq, struct ofi_event *event,
 	}
 	if (sized)
 		out->err_data_size = length;
-}
-
-static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *out, uint64_t flags)
-{
-	struct ofi_eq *eq = ofi_eq_of(&fid->fid);
-
-	rdmux_guard(&eq->waitable.lock);
-
-	struct ofi_event *event = first_event(eq);
-
-	if (!event || !event->error)
-		return -FI_EAGAIN;
-	describe_error(eq, event, out);
 	if (!(flags & FI_PEEK)) {
 		rdmux_list_remove(&event->node);
 		free(eq->last_error);
 		eq->last_error = event;
 	}
-	return ofi_has_error_sizes(eq->fabric) ? sizeof(*out)
-					       : offsetof(struct fi_eq_err_entry, err_data_size);
+	return sized ? sizeof(*out) : offsetof(struct fi_eq_err_entry, err_data_size);
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, size_t length,

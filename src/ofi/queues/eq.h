@@ -34,8 +34,8 @@ int ofi_eq_add_connection(struct ofi_eq *eq, uint32_t kind, struct fid *fid, str
 int ofi_eq_add_error(struct ofi_eq *eq, const struct fi_eq_entry *entry, int error,
 		     const char *text, struct rdmux_connection_data data);
 
-/* Sets an object's *eq and takes a use of it. False if it is set, or @fid is no event queue. */
-bool ofi_eq_bind(struct ofi_eq **eq, struct fid *fid);
+/* Sets an object's *eq and takes a use of it. Gives the @refusal if it is set, or @fid is no EQ. */
+int ofi_eq_bind(struct ofi_eq **eq, struct fid *fid, const char *refusal);
 
 /* With no lock held: drops the events of an object that is closing, and its use of @eq, if any. */
 void ofi_eq_unbind(struct ofi_eq *eq, const struct fid *fid);
