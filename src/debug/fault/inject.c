@@ -35,8 +35,9 @@ static void close_delay(struct rdmux_channel *channel)
 	channel->held = NULL;
 }
 
-void rdmux_hook_deliver(struct rdmux_channel *channel, struct rdmux_request *request,
-			const struct rdmux_syndrome *failure)
+/* The end of rdmux_hook_complete, which a fault may put off: the front end gets its request. */
+static void deliver(struct rdmux_channel *channel, struct rdmux_request *request,
+		    const struct rdmux_syndrome *failure)
 {
 	bool hidden =
 		channel->unreliable && failure && failure->reason != RDMUX_REASON_INJECTED_LOCAL;
@@ -51,7 +52,7 @@ static void complete_due(struct rdmux_channel *channel, uint64_t now)
 					    (request = channel->held->first_done) &&
 					    request->notes.time <= now;) {
 		channel->held->first_done = request->next;
-		rdmux_hook_deliver(channel, request, NULL);
+		deliver(channel, request, NULL);
 	}
 }
 
@@ -76,10 +77,9 @@ static uint64_t next_due(const struct rdmux_delay *held)
 
 static void run_delay(struct rdmux_channel *channel)
 {
-	struct rdmux_lock *lock = channel->lock;
 	uint64_t now = rdmux_now();
 
-	rdmux_lock(lock);
+	rdmux_guard(channel->lock);
 	if (channel->held->stalled_until && channel->held->stalled_until <= now) {
 		channel->held->stalled_until = 0;
 		rdmux_requester_pump(channel);
@@ -98,7 +98,6 @@ static void run_delay(struct rdmux_channel *channel)
 		else
 			rdmux_timer_start(&channel->held->timer, next - RDMUX_MIN(next, now));
 	}
-	rdmux_unlock(lock);
 }
 
 static void run_task(struct rdmux_task *task)
@@ -210,7 +209,7 @@ void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *re
 		return;
 	}
 	if (channel->state != RDMUX_CHANNEL_CLOSED)
-		rdmux_hook_deliver(channel, request, failure);
+		deliver(channel, request, failure);
 }
 
 void rdmux_hook_close(struct rdmux_channel *channel)

@@ -211,14 +211,13 @@ static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
 
 void ofi_peer_up(struct ofi_peer *peer)
 {
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.target);
 	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.rendezvous);
 	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.rendezvous);
 	peer->state = OFI_PEER_UP;
 	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
-	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
@@ -227,13 +226,12 @@ void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	peer->state = OFI_PEER_ENDED;
 	peer->failure = failure;
 	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
 	ofi_rendezvous_fail_all(peer, &failure);
-	rdmux_unlock(&peer->endpoint->lock);
 	ofi_peer_let_go(peer);
 }
 
@@ -246,24 +244,19 @@ void ofi_peer_end_by(struct ofi_peer *peer, enum rdmux_connection_event event)
 	ofi_peer_end(peer, error, rdmux_connection_event_text(event));
 }
 
-static void detach(struct ofi_peer *peer)
-{
-	ofi_receiver_forget(peer);
-	rdmux_lock(&peer->endpoint->lock);
-	if (peer->messages.ops) {
-		rdmux_channel_close(&peer->messages);
-		rdmux_channel_close(&peer->steps);
-		rdmux_channel_close(&peer->bulk);
-	}
-	stop_being_destination(peer);
-	rdmux_list_remove(&peer->node);
-	rdmux_unlock(&peer->endpoint->lock);
-}
-
 void ofi_peer_destroy(struct ofi_peer *peer)
 {
-	if (peer->endpoint)
-		detach(peer);
+	if (peer->endpoint) {
+		ofi_receiver_forget(peer);
+		rdmux_guard(&peer->endpoint->lock);
+		if (peer->messages.ops) {
+			rdmux_channel_close(&peer->messages);
+			rdmux_channel_close(&peer->steps);
+			rdmux_channel_close(&peer->bulk);
+		}
+		stop_being_destination(peer);
+		rdmux_list_remove(&peer->node);
+	}
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
 	rdmux_task_cancel(&peer->task);
