@@ -160,13 +160,12 @@ static struct rdmux_session *find_session(const struct rdmux_message *message)
 
 static void close_channel(struct rdmux_session *session)
 {
-	if (session->listed) {
-		session->listed = false;
-		rdmux_hash_table_remove(&listed, &session->hashed);
-		rdmux_lock(&channels_lock);
-		rdmux_channel_close(&session->channel);
-		rdmux_unlock(&channels_lock);
-	}
+	if (!session->listed)
+		return;
+	session->listed = false;
+	rdmux_hash_table_remove(&listed, &session->hashed);
+	rdmux_guard(&channels_lock);
+	rdmux_channel_close(&session->channel);
 }
 
 static void destroy(struct rdmux_session *session)
@@ -184,9 +183,8 @@ static void destroy(struct rdmux_session *session)
 
 static void post(struct rdmux_session *session, struct step_send *send)
 {
-	rdmux_lock(&channels_lock);
+	rdmux_guard(&channels_lock);
 	rdmux_channel_post(&session->channel, &send->request);
-	rdmux_unlock(&channels_lock);
 }
 
 /* The channel's callbacks hold its lock, so what they find out is acted on here. */
@@ -616,11 +614,9 @@ const char *rdmux_connection_event_text(enum rdmux_connection_event event)
 			"nobody listens there; start the server first, as the same user and on the "
 			"same fabric",
 		[RDMUX_CONNECTION_BACKLOG_FULL] = "the listener's backlog stayed full for a "
-						  "minute; its program is not taking "
-						  "requests",
+						  "minute; its program is not taking requests",
 		[RDMUX_CONNECTION_UNREACHABLE] = "the host cannot be reached; between hosts both "
-						 "sides need --listen and the "
-						 "same --key",
+						 "sides need --listen and the same --key",
 		[RDMUX_CONNECTION_PEER_GONE] =
 			"the peer's process has ended, or the link to it has",
 	};

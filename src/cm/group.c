@@ -104,11 +104,9 @@ int rdmux_groups_follow(void)
 	if (follower.fd >= 0)
 		return 0;
 	snprintf(name, sizeof(name), FOLLOWER_PREFIX "%u", rdmux_engine_identity()->address.slot);
-	rdmux_lock(&roster.lock);
-	int error = open_socket(&follower, name, stop_following);
+	rdmux_guard(&roster.lock);
 	roster.expiry = 0;
-	rdmux_unlock(&roster.lock);
-	return error;
+	return open_socket(&follower, name, stop_following);
 }
 
 static void enrol(const char *name)

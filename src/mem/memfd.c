@@ -56,16 +56,12 @@ static int find_descriptor(const struct rdmux_memfd *memfd)
 	static struct rdmux_memfd last;
 	struct stat status;
 
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	if (last.inode != memfd->inode || last.device != memfd->device ||
 	    (last.fd >= 0 && !is_descriptor_of(last.fd, memfd, &status)))
 		last = (struct rdmux_memfd){ memfd->inode, memfd->device,
 					     search_descriptors(memfd) };
-
-	int fd = last.fd;
-
-	rdmux_unlock(&lock);
-	return fd;
+	return last.fd;
 }
 
 uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_memfd *memfd,

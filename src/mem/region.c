@@ -162,13 +162,6 @@ static void show(struct rdmux_region *region)
 	rdmux_status_end(&record->stamp);
 }
 
-static void hide(struct rdmux_region *region)
-{
-	if (region->shown)
-		rdmux_status_close(RDMUX_STATUS_REGION_TABLE, &region->shown->stamp);
-	region->shown = NULL;
-}
-
 static void add_to_table(struct rdmux_region *region)
 {
 	show(region);
@@ -218,7 +211,9 @@ void rdmux_region_withdraw(struct rdmux_region *region)
 	rdmux_engine_exclude();
 	rdmux_hash_table_remove(&regions, &region->hashed);
 	rdmux_table_remove(region->entry);
-	hide(region);
+	if (region->shown)
+		rdmux_status_close(RDMUX_STATUS_REGION_TABLE, &region->shown->stamp);
+	region->shown = NULL;
 	rdmux_buffers_revoked();
 }
 

@@ -38,10 +38,9 @@ static uint32_t last_serial;
 
 static void note_explanation(const char *text)
 {
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	page->header.errors++;
 	rdmux_status_text(page->header.last_error, "%s", text);
-	rdmux_unlock(&lock);
 }
 
 static void show_places(enum rdmux_status_table table)
@@ -93,20 +92,15 @@ int rdmux_status_start(void)
 
 	if (file < 0)
 		return file;
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 
 	struct rdmux_counters settled = *rdmux_status_settled();
 	int err = fchmod(file, S_IRUSR | S_IWUSR) ? -errno : map_page(file);
 
-	if (!err) {
-		page->header.settled = settled;
-		fill_header();
-	}
-	rdmux_unlock(&lock);
-	if (err) {
-		rdmux_descriptor_close(file);
-		return err;
-	}
+	if (err)
+		return rdmux_descriptor_abandon(file, err);
+	page->header.settled = settled;
+	fill_header();
 	/* From a start that failed later on. */
 	rdmux_descriptor_close(page_file);
 	page_file = file;
@@ -156,12 +150,13 @@ void rdmux_status_end_settling(void)
 		make_even(&page->header.settling);
 }
 
-/* The lowest that is free, so that the page stays as sparse as it can. */
-static struct rdmux_status_stamp *take_place(enum rdmux_status_table table)
+/* The lowest place that is free, so that the page stays as sparse as it can. */
+struct rdmux_status_stamp *rdmux_status_open(enum rdmux_status_table table)
 {
 	struct rdmux_status_shape shape = rdmux_status_shape(table);
 	struct places *those = &places[table];
 
+	rdmux_guard(&lock);
 	for (uint32_t word = 0; page && word < shape.count / WORD_BITS; word++) {
 		if (those->taken[word] == UINT64_MAX)
 			continue;
@@ -171,21 +166,12 @@ static struct rdmux_status_stamp *take_place(enum rdmux_status_table table)
 
 		those->taken[word] |= UINT64_C(1) << index % WORD_BITS;
 		those->extent = RDMUX_MAX(those->extent, index + 1);
+		show_places(table);
 		return (struct rdmux_status_stamp *)(void *)record;
 	}
 	those->unlisted++;
-	return &nowhere[table].stamp;
-}
-
-struct rdmux_status_stamp *rdmux_status_open(enum rdmux_status_table table)
-{
-	rdmux_lock(&lock);
-
-	struct rdmux_status_stamp *stamp = take_place(table);
-
 	show_places(table);
-	rdmux_unlock(&lock);
-	return stamp;
+	return &nowhere[table].stamp;
 }
 
 bool rdmux_status_has_place(const struct rdmux_status_stamp *stamp)

@@ -23,21 +23,19 @@ void rdmux_task_defer(struct rdmux_task *task)
 
 void rdmux_task_cancel(struct rdmux_task *task)
 {
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	rdmux_list_remove(&task->node);
-	rdmux_unlock(&lock);
 }
 
 static struct rdmux_task *take(struct rdmux_list *batch)
 {
-	struct rdmux_task *task = NULL;
+	rdmux_guard(&lock);
+	if (rdmux_list_empty(batch))
+		return NULL;
 
-	rdmux_lock(&lock);
-	if (!rdmux_list_empty(batch)) {
-		task = rdmux_container_of(batch->next, struct rdmux_task, node);
-		rdmux_list_remove(&task->node);
-	}
-	rdmux_unlock(&lock);
+	struct rdmux_task *task = rdmux_container_of(batch->next, struct rdmux_task, node);
+
+	rdmux_list_remove(&task->node);
 	return task;
 }
 
@@ -80,9 +78,8 @@ void rdmux_tasks_thaw(void)
 
 void rdmux_tasks_forget(void)
 {
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	rdmux_list_for_each(node, &tasks)
 		rdmux_list_remove(node);
 	atomic_store(&any, false);
-	rdmux_unlock(&lock);
 }

@@ -124,10 +124,9 @@ static void look_soon(void)
 {
 	static struct rdmux_timer timer = { RDMUX_LIST_INIT(timer.node), .fire = look };
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (look_interval > FIRST_LOOK || rdmux_list_empty(&timer.node))
 		rdmux_timer_start(&timer, look_interval = FIRST_LOOK);
-	rdmux_engine_unlock();
 }
 
 static void record_destroy(struct record *record)
