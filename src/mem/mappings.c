@@ -157,14 +157,13 @@ static bool describe_shared(struct rdmux_mapping *mapping)
 {
 	uintptr_t low = mirror_low(mapping->start, true);
 	struct rdmux_mapping mirror;
-	struct rdmux_mappings walk;
 
 	if (!low)
 		return false;
 
-	bool found = !rdmux_mappings_open(&walk, low, low + 1) && next_by_text(&walk, &mirror) > 0;
+	RDMUX_WALK(walk, low, low + 1);
+	bool found = next_by_text(&walk, &mirror) > 0;
 
-	rdmux_mappings_close(&walk);
 	rdmux_system_unmap(low, rdmux_system_page_size());
 	if (found) {
 		mirror.start = mapping->start;
@@ -202,8 +201,8 @@ static bool describe_by_probes(uintptr_t address, struct rdmux_mapping *mapping)
 
 static int step(struct rdmux_mappings *walk, struct rdmux_mapping *mapping, bool adjacent)
 {
-	if (walk->position >= walk->end)
-		return 0;
+	if (walk->file < 0 || walk->position >= walk->end)
+		return RDMUX_MIN(walk->file, 0);
 
 	int found = walk->as_text ? -ENOTTY : next_by_query(walk, mapping);
 
@@ -317,18 +316,17 @@ static RDMUX_APART bool passes_listing(const uint8_t *start, size_t length, bool
 {
 	int needed = protection(true, writable, false);
 	uintptr_t checked = (uintptr_t)start, end = checked + length;
-	struct rdmux_mappings walk;
 	struct rdmux_mapping mapping;
 
 	if (rdmux_mappings_have_holes(start, length))
 		return false;
+	RDMUX_WALK(walk, checked, end);
 	/* Without /proc, or without a free descriptor, only holes can be found. */
-	if (rdmux_mappings_open(&walk, checked, end))
+	if (walk.file < 0)
 		return true;
 	while (rdmux_mappings_next(&walk, &mapping) > 0 && mapping.start <= checked &&
 	       (mapping.protection & needed) == needed)
 		checked = mapping.end;
-	rdmux_mappings_close(&walk);
 	return checked >= end;
 }
 

@@ -36,8 +36,14 @@ struct rdmux_mappings {
 	char text[1024];
 };
 
+/* If this fails, so does every step, and walk->file is the error. */
 int rdmux_mappings_open(struct rdmux_mappings *walk, uintptr_t start, uintptr_t end);
 void rdmux_mappings_close(struct rdmux_mappings *walk);
+
+/* Declares @walk, which is open to the end of the block. */
+#define RDMUX_WALK(walk, start, end)                                                               \
+	struct rdmux_mappings walk __attribute__((cleanup(rdmux_mappings_close)));                 \
+	rdmux_mappings_open(&walk, start, end)
 
 /*
  * 1 and the next mapping that overlaps the range, uncut; 0 after the last; or -errno. The caller

@@ -69,13 +69,11 @@ uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_me
 {
 	uintptr_t first = (uintptr_t)start;
 	struct rdmux_mapping mapping = { 0 };
-	struct rdmux_mappings walk;
 	int saved_errno = errno;
-	bool shared = !rdmux_mappings_open(&walk, first, first + length) &&
-		      rdmux_mappings_adjacent(&walk, &mapping) > 0 && mapping.shared &&
-		      mapping.inode;
+	RDMUX_WALK(walk, first, first + length);
+	bool shared =
+		rdmux_mappings_adjacent(&walk, &mapping) > 0 && mapping.shared && mapping.inode;
 
-	rdmux_mappings_close(&walk);
 	*memfd = (struct rdmux_memfd){ mapping.inode, (uint32_t)mapping.device, -1 };
 	if (!shared || (memfd->fd = find_descriptor(memfd)) < 0)
 		*memfd = (struct rdmux_memfd){ 0 };
@@ -89,17 +87,14 @@ int rdmux_memfd_open(pid_t pid, const struct rdmux_memfd *memfd, bool writable, 
 {
 	char path[64];
 	struct stat status;
-	int fd = -1;
 
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", pid, memfd->fd);
 
-	int handle = rdmux_system_open(path, O_PATH);
+	RDMUX_SCOPED int handle = rdmux_system_open(path, O_PATH);
 
-	if (handle >= 0 && !fstat(handle, &status) && is_file(&status, memfd)) {
-		snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
-		fd = rdmux_system_open(path, writable ? O_RDWR : O_RDONLY);
-		*page_size = (uint64_t)status.st_blksize;
-	}
-	rdmux_system_close(handle);
-	return fd < 0 ? -1 : fd;
+	if (handle < 0 || fstat(handle, &status) || !is_file(&status, memfd))
+		return -1;
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
+	*page_size = (uint64_t)status.st_blksize;
+	return rdmux_system_open(path, writable ? O_RDWR : O_RDONLY);
 }

@@ -20,7 +20,7 @@ struct rdmux_memfd {
 /* Returns how many of the bytes, from the first on, are in one at *offset; or 0. Keeps errno. */
 uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_memfd *memfd,
 			  uint64_t *offset);
-/* A descriptor of a peer's, to be closed at once, and the size of its pages; or -1. */
+/* A descriptor of a peer's, to be closed at once, and the size of its pages; or negative. */
 int rdmux_memfd_open(pid_t pid, const struct rdmux_memfd *memfd, bool writable,
 		     uint64_t *page_size);
 

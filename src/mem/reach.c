@@ -11,14 +11,13 @@
 /* A file's mapping is more likely to have taken the place of the region than to be part of it. */
 static RDMUX_COLD bool is_anonymous(uintptr_t start, uintptr_t end)
 {
-	struct rdmux_mappings walk;
+	RDMUX_WALK(walk, start, end);
 	struct rdmux_mapping mapping;
-	bool anonymous = !rdmux_mappings_open(&walk, start, end);
 
-	while (anonymous && walk.position < end)
-		anonymous = rdmux_mappings_adjacent(&walk, &mapping) > 0 && !mapping.inode;
-	rdmux_mappings_close(&walk);
-	return anonymous;
+	while (walk.position < end)
+		if (rdmux_mappings_adjacent(&walk, &mapping) <= 0 || mapping.inode)
+			return false;
+	return true;
 }
 
 /*
@@ -66,14 +65,11 @@ enum rdmux_reach rdmux_reach_of(struct iovec bytes, size_t more, bool writing,
 }
 
 static bool force(int (*copy)(int file, struct rdmux_span span), const uint8_t *here,
-		  const uint8_t *protected, size_t length)
+		  const uint8_t *there, size_t length)
 {
-	int memory = rdmux_system_open("/proc/thread-self/mem", O_RDWR);
-	int err =
-		copy(memory, (struct rdmux_span){ (uintptr_t)here, length, (uintptr_t) protected });
+	RDMUX_SCOPED int memory = rdmux_system_open("/proc/thread-self/mem", O_RDWR);
 
-	rdmux_system_close(memory);
-	return !err;
+	return !copy(memory, (struct rdmux_span){ (uintptr_t)here, length, (uintptr_t)there });
 }
 
 bool rdmux_reach_write(uint8_t *to, const uint8_t *from, size_t length)

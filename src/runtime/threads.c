@@ -80,16 +80,15 @@ bool rdmux_threads_exceed(unsigned count)
 {
 	long allowed =
 		count + (atomic_load(&progress_thread_running) ? THREADS_PER_PROGRESS_THREAD : 0);
-	int folder = rdmux_system_open("/proc/self/task", O_RDONLY | O_DIRECTORY);
-	bool more = true;
+	RDMUX_SCOPED int folder = rdmux_system_open("/proc/self/task", O_RDONLY | O_DIRECTORY);
 
 	/* The kernel counts a thread for a moment after its join, so those that end are awaited. */
 	for (unsigned round = 0; folder >= 0 && round < MOST_ROUNDS; round++) {
-		more = lists_more_than(folder, allowed);
-		if (!more || more_are_living_than(folder, allowed))
+		if (!lists_more_than(folder, allowed))
+			return false;
+		if (more_are_living_than(folder, allowed))
 			break;
 		syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = ROUND_NANOSECONDS }, NULL);
 	}
-	rdmux_system_close(folder);
-	return more;
+	return true;
 }

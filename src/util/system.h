@@ -45,6 +45,14 @@ static inline void rdmux_system_close(int file)
 		syscall(SYS_close, file);
 }
 
+static inline void rdmux_system_close_at(const int *file)
+{
+	rdmux_system_close(*file);
+}
+
+/* Marks a descriptor that is closed when its block is left. */
+#define RDMUX_SCOPED __attribute__((cleanup(rdmux_system_close_at)))
+
 static inline long rdmux_system_read(int file, char *buffer, size_t size)
 {
 	return rdmux_system_result(syscall(SYS_read, file, buffer, size));
@@ -53,10 +61,9 @@ static inline long rdmux_system_read(int file, char *buffer, size_t size)
 /* Reads the start of a file in /proc. After a failure @text is empty. */
 static inline long rdmux_system_read_text(const char *path, char *text, size_t size)
 {
-	int file = rdmux_system_open(path, O_RDONLY);
+	RDMUX_SCOPED int file = rdmux_system_open(path, O_RDONLY);
 	long length = file < 0 ? file : rdmux_system_read(file, text, size - 1);
 
-	rdmux_system_close(file);
 	text[length < 0 ? 0 : length] = '\0';
 	return length;
 }

@@ -141,16 +141,13 @@ static bool detach(const struct fork_step *step, struct rdmux_extent *extent,
 		   const struct rdmux_mapping *mapping)
 {
 	struct rdmux_span span = rdmux_span_of(mapping);
-	int file = step->state->file.descriptor;
 	bool locked = rdmux_move_is_locked(span);
-	int hold = rdmux_share_hold(file, span.file_offset, span.length);
-	bool detached =
-		hold >= 0 && syscall(SYS_mmap, span.start, span.length, (long)mapping->protection,
-				     (long)(MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE), (long)hold,
-				     span.file_offset) != -1;
+	RDMUX_SCOPED int hold =
+		rdmux_share_hold(step->state->file.descriptor, span.file_offset, span.length);
 
-	rdmux_system_close(hold);
-	if (!detached)
+	if (hold < 0 || syscall(SYS_mmap, span.start, span.length, (long)mapping->protection,
+				(long)(MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE), (long)hold,
+				span.file_offset) == -1)
 		return false;
 	rdmux_move_advise(span, mapping->protection, extent->advice);
 	if (locked)
@@ -177,6 +174,8 @@ static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapp
 	uintptr_t shift = mapping->start - mapping->file_offset, position = mapping->start;
 	int err = 0;
 
+	if (!rdmux_page_file_backs(&step->state->file, mapping))
+		return 0;
 	for (size_t i = rdmux_extents_find(extents, mapping->file_offset);
 	     !err && i < extents->count && position < mapping->end; i++) {
 		struct rdmux_extent *extent = &extents->at[i];
@@ -199,15 +198,12 @@ static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapp
 static int prepare_aside(void *state)
 {
 	const struct fork_step step = { state, rdmux_hazards_assess() };
-	struct rdmux_mappings walk;
+	RDMUX_WALK(walk, 0, UINTPTR_MAX);
 	struct rdmux_mapping mapping;
-	int err = rdmux_mappings_open(&walk, 0, UINTPTR_MAX);
+	int err = 0;
 
 	while (!err && (err = rdmux_mappings_next(&walk, &mapping)) > 0)
-		err = rdmux_page_file_backs(&step.state->file, &mapping)
-			      ? prepare_mapping(&step, &mapping)
-			      : 0;
-	rdmux_mappings_close(&walk);
+		err = prepare_mapping(&step, &mapping);
 	return err;
 }
 

@@ -14,16 +14,12 @@ static int open_by_call(int flags)
 /* An administrator can grant the full kind through the permissions of this device. */
 static int open_by_device(void)
 {
-	int device = rdmux_system_open("/dev/userfaultfd", O_RDWR);
+	RDMUX_SCOPED int device = rdmux_system_open("/dev/userfaultfd", O_RDWR);
 
 	if (device < 0)
 		return device;
-
-	long guard = rdmux_system_result(
+	return (int)rdmux_system_result(
 		syscall(SYS_ioctl, device, USERFAULTFD_IOC_NEW, (long)O_CLOEXEC));
-
-	rdmux_system_close(device);
-	return (int)guard;
 }
 
 static int open_best(enum rdmux_share_guard *kind)

@@ -37,20 +37,18 @@ static bool is_ring_with_buffers(int folder, const char *descriptor)
 static bool has_ring_with_buffers(void)
 {
 	_Alignas(struct dirent64) char entries[2048];
-	int folder = rdmux_system_open("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY);
-	bool found = false;
-	long length;
+	RDMUX_SCOPED int folder = rdmux_system_open("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY);
 
-	while (!found && (length = getdents64(folder, entries, sizeof(entries))) > 0) {
-		for (long at = 0; !found && at < length;) {
+	for (long length; (length = getdents64(folder, entries, sizeof(entries))) > 0;) {
+		for (long at = 0; at < length;) {
 			const struct dirent64 *entry = (const struct dirent64 *)&entries[at];
 
-			found = is_ring_with_buffers(folder, entry->d_name);
+			if (is_ring_with_buffers(folder, entry->d_name))
+				return true;
 			at += entry->d_reclen;
 		}
 	}
-	rdmux_system_close(folder);
-	return found;
+	return false;
 }
 
 /* Enters a ring with nothing to do. A thread that has never had one gets EINVAL. */

@@ -105,7 +105,7 @@ static int move_unlocked(struct rdmux_move move, struct rdmux_extent *extent, co
 		return move_in_steps(move, -1, extent, why);
 
 	/* A process that has changed its user may not open this. */
-	int pagemap = rdmux_system_open("/proc/thread-self/pagemap", O_RDONLY);
+	RDMUX_SCOPED int pagemap = rdmux_system_open("/proc/thread-self/pagemap", O_RDONLY);
 
 	if (pagemap < 0 && move.span.length > LARGEST_BLIND_COPY && !move.insist) {
 		*why = "the range is large, and /proc/self/pagemap cannot be read";
@@ -115,11 +115,7 @@ static int move_unlocked(struct rdmux_move move, struct rdmux_extent *extent, co
 	rdmux_system_advise(move.span.start, rdmux_system_page_size(), MADV_POPULATE_WRITE);
 	if (!rdmux_stack_holds_thread_data(move.span))
 		move.parked = (uintptr_t)rdmux_sparse_map(move.span.length, PROT_READ, -1, 0);
-
-	int err = move_in_steps(move, pagemap, extent, why);
-
-	rdmux_system_close(pagemap);
-	return err;
+	return move_in_steps(move, pagemap, extent, why);
 }
 
 void rdmux_move_advise(struct rdmux_span span, int protection, unsigned advice)

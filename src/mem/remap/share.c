@@ -282,14 +282,12 @@ static int survey_aside(void *request)
 static int acquire_aside(void *argument)
 {
 	struct acquisition *job = argument;
-	struct rdmux_mappings walk;
-	int err = rdmux_mappings_open(&walk, job->request.start,
-				      job->request.start + job->request.length);
+	RDMUX_WALK(walk, job->request.start, job->request.start + job->request.length);
+	int err = RDMUX_MIN(walk.file, 0);
 
 	job->request.why = "/proc/self/maps cannot be opened";
 	while (!err && walk.position < walk.end)
 		err = add_mapping(job, &walk);
-	rdmux_mappings_close(&walk);
 	return err;
 }
 

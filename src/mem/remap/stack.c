@@ -115,19 +115,15 @@ bool rdmux_stack_is_main(const struct rdmux_mapping *mapping)
 
 bool rdmux_stack_has_guard_page(const struct rdmux_mapping *mapping)
 {
-	struct rdmux_mappings walk;
 	struct rdmux_mapping below;
 
 	if (rdmux_probes_work() && rdmux_probe_access(mapping->start - 1, 1, false))
 		return false;
-	if (rdmux_mappings_open(&walk, mapping->start - 1, mapping->start))
+	RDMUX_WALK(walk, mapping->start - 1, mapping->start);
+	if (walk.file < 0)
 		return true;
-
-	bool found = rdmux_mappings_adjacent(&walk, &below) > 0;
-
-	rdmux_mappings_close(&walk);
-	return found && !below.inode && below.protection == PROT_NONE &&
-	       below.end - below.start <= LARGEST_GUARD;
+	return rdmux_mappings_adjacent(&walk, &below) > 0 && !below.inode &&
+	       below.protection == PROT_NONE && below.end - below.start <= LARGEST_GUARD;
 }
 
 void rdmux_stack_extend_below(uintptr_t address)

@@ -77,13 +77,12 @@ int rdmux_share_survey(const struct rdmux_share_state *state, struct rdmux_share
 	    request->length > UINTPTR_MAX - request->start)
 		return refuse(request, -EINVAL, "the range is not whole pages");
 
-	struct rdmux_mappings walk;
-	int err = rdmux_mappings_open(&walk, request->start, request->start + request->length);
+	RDMUX_WALK(walk, request->start, request->start + request->length);
+	int err = 0;
 
-	if (err)
-		return refuse(request, err, "/proc/self/maps cannot be opened");
+	if (walk.file < 0)
+		return refuse(request, walk.file, "/proc/self/maps cannot be opened");
 	while (!err && walk.position < walk.end)
 		err = survey_mapping(state, request, &walk);
-	rdmux_mappings_close(&walk);
 	return err || !request->private_count ? err : check_policy(state, request);
 }

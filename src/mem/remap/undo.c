@@ -117,21 +117,20 @@ static bool restore(struct undo *undo, struct rdmux_extent *extent,
 static bool restore_in_place(struct undo *undo, size_t index)
 {
 	struct rdmux_extent *extent = &undo->state->extents.at[index];
-	uintptr_t end = extent->span.start + extent->span.length;
-	struct rdmux_mappings walk;
+	RDMUX_WALK(walk, extent->span.start, extent->span.start + extent->span.length);
 	struct rdmux_mapping mapping;
-	bool restored = !rdmux_mappings_open(&walk, extent->span.start, end);
 
-	while (restored && walk.position < end) {
-		struct rdmux_span span = { 0 };
+	while (walk.position < walk.end) {
+		if (rdmux_mappings_adjacent(&walk, &mapping) <= 0 ||
+		    !rdmux_extent_is_in_place(extent, &mapping))
+			return false;
 
-		if (rdmux_mappings_adjacent(&walk, &mapping) > 0 &&
-		    rdmux_extent_is_in_place(extent, &mapping))
-			span = part_with_extent(undo->state, index, &mapping);
-		restored = span.length && restore(undo, extent, &mapping, span);
+		struct rdmux_span span = part_with_extent(undo->state, index, &mapping);
+
+		if (!span.length || !restore(undo, extent, &mapping, span))
+			return false;
 	}
-	rdmux_mappings_close(&walk);
-	return restored;
+	return true;
 }
 
 static void conclude(struct rdmux_share_state *state, size_t index, bool gone)
@@ -202,14 +201,13 @@ static void sweep_mapping(struct undo *undo, const struct rdmux_mapping *mapping
 
 static int sweep_mappings(struct undo *undo)
 {
-	struct rdmux_mappings walk;
+	RDMUX_WALK(walk, 0, UINTPTR_MAX);
 	struct rdmux_mapping mapping;
-	int err = rdmux_mappings_open(&walk, 0, UINTPTR_MAX);
+	int err;
 
-	while (err >= 0 && (err = rdmux_mappings_next(&walk, &mapping)) > 0)
+	while ((err = rdmux_mappings_next(&walk, &mapping)) > 0)
 		if (is_programs(undo->state, &mapping))
 			sweep_mapping(undo, &mapping);
-	rdmux_mappings_close(&walk);
 	return err;
 }
 
