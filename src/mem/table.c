@@ -26,8 +26,10 @@ void rdmux_table_unmap(struct rdmux_table_view *view)
 	*view = (struct rdmux_table_view){ 0 };
 }
 
-static int map(int fd, bool own, struct rdmux_table_view *view)
+int rdmux_table_map(int fd, struct rdmux_table_view *view)
 {
+	bool own = view == &rdmux_own_table;
+
 	view->psns = rdmux_segment_map(fd, 0, sizeof(*view->psns), true);
 	if (view->psns)
 		view->table = rdmux_segment_map(fd, TABLE_OFFSET, sizeof(*view->table), own);
@@ -40,16 +42,11 @@ static int map(int fd, bool own, struct rdmux_table_view *view)
 	return err;
 }
 
-int rdmux_table_map(int fd, struct rdmux_table_view *view)
-{
-	return map(fd, false, view);
-}
-
 int rdmux_table_create(const uint64_t *generation)
 {
 	own_fd = rdmux_segment_create("rdmux-table", TABLE_OFFSET + sizeof(struct rdmux_table));
 
-	int err = own_fd < 0 ? own_fd : map(own_fd, true, &rdmux_own_table);
+	int err = own_fd < 0 ? own_fd : rdmux_table_map(own_fd, &rdmux_own_table);
 
 	if (rdmux_own_table.table)
 		rdmux_own_table.table->probe_address = (uintptr_t)generation;

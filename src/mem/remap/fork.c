@@ -31,11 +31,6 @@ struct rdmux_fork_copy {
 	uint8_t advice;
 };
 
-struct fork_step {
-	struct rdmux_share_state *state;
-	struct rdmux_hazards hazards;
-};
-
 /* The copied bytes, and where in the file they came from. */
 static struct rdmux_span bytes_of(const struct rdmux_fork_copy *copy)
 {
@@ -50,19 +45,19 @@ static void free_copy(struct rdmux_fork_copy *copy)
 	rdmux_system_unmap((uintptr_t)copy, rdmux_system_page_size() + bytes_of(copy).length);
 }
 
-static int freeze(const struct fork_step *step, const struct rdmux_mapping *mapping)
+static int freeze(const struct rdmux_hazards *hazards, const struct rdmux_mapping *mapping)
 {
 	struct rdmux_span span = rdmux_span_of(mapping);
 
 	/* No page is absent from a private copy, so write protection is enough for it too. */
-	return rdmux_hazards_call_for_guard(&step->hazards, mapping, span)
+	return rdmux_hazards_call_for_guard(hazards, mapping, span)
 		       ? rdmux_guard_freeze(span, false)
 		       : -1;
 }
 
-static int make_private(const struct fork_step *step, struct rdmux_fork_copy *copy)
+static int make_private(const struct rdmux_hazards *hazards, struct rdmux_fork_copy *copy)
 {
-	int file = step->state->file.descriptor;
+	int file = rdmux_sharing->file.descriptor;
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 	struct rdmux_span before = bytes_of(copy);
 	uintptr_t second = rdmux_system_allocate(span.length);
@@ -71,7 +66,7 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 		return -ENOMEM;
 	copy->locked = rdmux_move_is_locked(span);
 
-	int guard = freeze(step, &copy->mapping);
+	int guard = freeze(hazards, &copy->mapping);
 	int err = rdmux_page_file_read(file, before);
 
 	if (!err) {
@@ -101,10 +96,9 @@ static bool is_needed_early(const struct rdmux_hazards *hazards, struct rdmux_sp
 	       !hazards->pinned;
 }
 
-static int add_copy(const struct fork_step *step, const struct rdmux_mapping *mapping,
+static int add_copy(const struct rdmux_hazards *hazards, const struct rdmux_mapping *mapping,
 		    uint8_t advice)
 {
-	struct rdmux_share_state *state = step->state;
 	struct rdmux_span span = rdmux_span_of(mapping);
 	struct rdmux_fork_copy *copy =
 		rdmux_system_pointer(rdmux_system_allocate(rdmux_system_page_size() + span.length));
@@ -117,18 +111,17 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
 	long result = 0;
 
 	if (!(advice & RDMUX_ADVICE_WIPE_ON_FORK)) {
-		copy->live =
-			(mapping->protection & PROT_WRITE) && is_needed_early(&step->hazards, span);
-		result = copy->live ? make_private(step, copy)
-				    : rdmux_page_file_read_touched(state->file.descriptor,
+		copy->live = (mapping->protection & PROT_WRITE) && is_needed_early(hazards, span);
+		result = copy->live ? make_private(hazards, copy)
+				    : rdmux_page_file_read_touched(rdmux_sharing->file.descriptor,
 								   bytes_of(copy));
 	}
 	if (result < 0) {
 		free_copy(copy);
 		return (int)result;
 	}
-	copy->next = state->fork_copies;
-	state->fork_copies = copy;
+	copy->next = rdmux_sharing->fork_copies;
+	rdmux_sharing->fork_copies = copy;
 	return 0;
 }
 
@@ -137,13 +130,12 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
  * by now. A private mapping of the file takes their place in one step, which loses no store, and
  * which fork then copies with the rest. Its hold keeps their offsets from being used again.
  */
-static bool detach(const struct fork_step *step, struct rdmux_extent *extent,
-		   const struct rdmux_mapping *mapping)
+static bool detach(struct rdmux_extent *extent, const struct rdmux_mapping *mapping)
 {
 	struct rdmux_span span = rdmux_span_of(mapping);
 	bool locked = rdmux_move_is_locked(span);
 	RDMUX_SCOPED int hold =
-		rdmux_share_hold(step->state->file.descriptor, span.file_offset, span.length);
+		rdmux_share_hold(rdmux_sharing->file.descriptor, span.file_offset, span.length);
 
 	if (hold < 0 || syscall(SYS_mmap, span.start, span.length, (long)mapping->protection,
 				(long)(MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE), (long)hold,
@@ -157,24 +149,23 @@ static bool detach(const struct fork_step *step, struct rdmux_extent *extent,
 	return true;
 }
 
-static bool may_detach(const struct fork_step *step, const struct rdmux_extent *extent)
+static bool may_detach(const struct rdmux_hazards *hazards, const struct rdmux_extent *extent)
 {
-	if (extent->references || step->hazards.pinned ||
-	    extent->advice & RDMUX_ADVICE_WIPE_ON_FORK)
+	if (extent->references || hazards->pinned || extent->advice & RDMUX_ADVICE_WIPE_ON_FORK)
 		return false;
 	return extent->detached || !extent->lent ||
-	       !rdmux_page_file_is_held(step->state->file.descriptor, extent->span.file_offset,
+	       !rdmux_page_file_is_held(rdmux_sharing->file.descriptor, extent->span.file_offset,
 					extent->span.length);
 }
 
 /* Deals with each extent that @mapping shows to the program, and not to the engine or a peer. */
-static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapping *mapping)
+static int prepare_mapping(const struct rdmux_hazards *hazards, const struct rdmux_mapping *mapping)
 {
-	struct rdmux_extents *extents = &step->state->extents;
+	struct rdmux_extents *extents = &rdmux_sharing->extents;
 	uintptr_t shift = mapping->start - mapping->file_offset, position = mapping->start;
 	int err = 0;
 
-	if (!rdmux_page_file_backs(&step->state->file, mapping))
+	if (!rdmux_page_file_backs(&rdmux_sharing->file, mapping))
 		return 0;
 	for (size_t i = rdmux_extents_find(extents, mapping->file_offset);
 	     !err && i < extents->count && position < mapping->end; i++) {
@@ -188,22 +179,22 @@ static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapp
 
 		position = part.end;
 		if (extent->advice & RDMUX_ADVICE_DONT_FORK ||
-		    (may_detach(step, extent) && detach(step, extent, &part)))
+		    (may_detach(hazards, extent) && detach(extent, &part)))
 			continue;
-		err = add_copy(step, &part, extent->advice);
+		err = add_copy(hazards, &part, extent->advice);
 	}
 	return err;
 }
 
-static int prepare_aside(void *state)
+static int prepare_aside(void *unused)
 {
-	const struct fork_step step = { state, rdmux_hazards_assess() };
+	const struct rdmux_hazards hazards = rdmux_hazards_assess();
 	RDMUX_WALK(walk, 0, UINTPTR_MAX);
 	struct rdmux_mapping mapping;
 	int err = 0;
 
 	while (!err && (err = rdmux_mappings_next(&walk, &mapping)) > 0)
-		err = prepare_mapping(&step, &mapping);
+		err = prepare_mapping(&hazards, &mapping);
 	return err;
 }
 
@@ -225,15 +216,15 @@ write_changes(int file, struct rdmux_span span, const uint8_t *before)
 	return err;
 }
 
-static int share_again(const struct fork_step *step, const struct rdmux_fork_copy *copy)
+static int share_again(const struct rdmux_hazards *hazards, const struct rdmux_fork_copy *copy)
 {
-	int file = step->state->file.descriptor;
+	int file = rdmux_sharing->file.descriptor;
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 
 	if (span.file_offset + span.length > rdmux_page_file_limit())
 		return -EFBIG;
 
-	int guard = freeze(step, &copy->mapping);
+	int guard = freeze(hazards, &copy->mapping);
 	int err = write_changes(file, span, rdmux_system_pointer(bytes_of(copy).start));
 
 	if (!err)
@@ -245,22 +236,22 @@ static int share_again(const struct fork_step *step, const struct rdmux_fork_cop
 	return err;
 }
 
-static struct rdmux_fork_copy *take_copy(struct rdmux_share_state *state)
+static struct rdmux_fork_copy *take_copy(void)
 {
-	struct rdmux_fork_copy *copy = state->fork_copies;
+	struct rdmux_fork_copy *copy = rdmux_sharing->fork_copies;
 
 	if (copy)
-		state->fork_copies = copy->next;
+		rdmux_sharing->fork_copies = copy->next;
 	return copy;
 }
 
-static int parent_aside(void *state)
+static int parent_aside(void *unused)
 {
-	const struct fork_step step = { state, rdmux_hazards_assess() };
+	const struct rdmux_hazards hazards = rdmux_hazards_assess();
 	int last_err = 0;
 
-	for (struct rdmux_fork_copy *copy; (copy = take_copy(state));) {
-		int err = copy->live ? share_again(&step, copy) : 0;
+	for (struct rdmux_fork_copy *copy; (copy = take_copy());) {
+		int err = copy->live ? share_again(&hazards, copy) : 0;
 
 		if (err)
 			last_err = err;
@@ -269,12 +260,12 @@ static int parent_aside(void *state)
 	return last_err;
 }
 
-static void run_aside(int (*work)(void *state), const char *consequence)
+static void run_aside(int (*work)(void *unused), const char *consequence)
 {
-	struct rdmux_share_state *state = rdmux_share_state();
 	int saved_errno = errno;
-	int err = state && state->extents.count ? rdmux_stack_call_aside(&state->stack, work, state)
-						: 0;
+	int err = rdmux_sharing && rdmux_sharing->extents.count
+			  ? rdmux_stack_call_aside(&rdmux_sharing->stack, work, NULL)
+			  : 0;
 
 	if (err)
 		rdmux_complain("fork: %s: %s", consequence, strerror(-err));
@@ -306,9 +297,7 @@ static bool adopt(const struct rdmux_fork_copy *copy)
 
 void rdmux_share_fork_child(void)
 {
-	struct rdmux_share_state *state = rdmux_share_state();
-
-	for (struct rdmux_fork_copy *copy; state && (copy = take_copy(state));) {
+	for (struct rdmux_fork_copy *copy; rdmux_sharing && (copy = take_copy());) {
 		if (adopt(copy))
 			rdmux_system_unmap((uintptr_t)copy, rdmux_system_page_size());
 		else

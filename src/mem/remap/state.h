@@ -32,13 +32,14 @@ struct rdmux_share_state {
 };
 
 /* NULL until the engine has started. */
-struct rdmux_share_state *rdmux_share_state(void);
+extern struct rdmux_share_state *rdmux_sharing;
 
 struct rdmux_share_request {
 	uintptr_t start;
 	size_t length;
 	enum rdmux_share_policy policy;
 	const char *why; /* after a failure */
+	struct rdmux_share_record *record;
 
 	/* What the survey finds. These start as zeros. */
 	size_t mapping_count, private_count;
@@ -46,19 +47,19 @@ struct rdmux_share_request {
 	struct rdmux_hazards hazards; /* assessed only if there are private bytes */
 };
 
-/* The rest runs on the side stack. */
+/* The rest runs on the side stack, through rdmux_stack_call_aside. */
 
 /* Decides whether a request can be met, and moves nothing. Returns 0 or -errno. */
-int rdmux_share_survey(const struct rdmux_share_state *state, struct rdmux_share_request *request);
+int rdmux_share_survey(void *request);
 
 /* Moves back and frees a share's unreferenced extents, if that is quickly seen to. */
-void rdmux_share_undo(struct rdmux_share_state *state, const struct rdmux_share *share);
+int rdmux_share_undo(void *share);
 
 /*
  * Goes through all of the process's mappings for the extents that wait, and sets next_sweep so that
- * this takes a small part of the time. With @free_only, which allows the engine lock to be held,
- * it only frees those that are no longer mapped.
+ * this takes a small part of the time. If the bool at @free_only is set, which allows the engine
+ * lock to be held, it only frees those that are no longer mapped.
  */
-void rdmux_share_sweep(struct rdmux_share_state *state, bool free_only);
+int rdmux_share_sweep(void *free_only);
 
 #endif

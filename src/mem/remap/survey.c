@@ -9,8 +9,7 @@ static int refuse(struct rdmux_share_request *request, int err, const char *why)
 	return err;
 }
 
-static int survey_mapping(const struct rdmux_share_state *state,
-			  struct rdmux_share_request *request, struct rdmux_mappings *walk)
+static int survey_mapping(struct rdmux_share_request *request, struct rdmux_mappings *walk)
 {
 	uintptr_t position = walk->position;
 	struct rdmux_mapping mapping;
@@ -23,10 +22,10 @@ static int survey_mapping(const struct rdmux_share_state *state,
 
 	request->mapping_count++;
 	if (mapping.shared) {
-		if (!rdmux_page_file_backs(&state->file, &mapping))
+		if (!rdmux_page_file_backs(&rdmux_sharing->file, &mapping))
 			return refuse(request, -ENOTSUP,
 				      "the range is a shared mapping of the program's own");
-		if (!rdmux_extents_cover(&state->extents, span.file_offset, span.length))
+		if (!rdmux_extents_cover(&rdmux_sharing->extents, span.file_offset, span.length))
 			return refuse(request, -ENOTSUP,
 				      "the range was grown with mremap while registered");
 		return 0;
@@ -44,7 +43,7 @@ static int survey_mapping(const struct rdmux_share_state *state,
 }
 
 /* For a request that has private pages: may they move now? */
-static int check_policy(const struct rdmux_share_state *state, struct rdmux_share_request *request)
+static int check_policy(struct rdmux_share_request *request)
 {
 	const struct rdmux_hazards *hazards = &request->hazards;
 	bool buffer = request->policy == RDMUX_SHARE_VOUCHED_BUFFER;
@@ -62,17 +61,20 @@ static int check_policy(const struct rdmux_share_state *state, struct rdmux_shar
 			      "the program has other threads, and userfaultfd is not available to "
 			      "guard their stores");
 	/* Buffers work without being shared, and leave half to windows, which may be mapped. */
-	if (state->extents.ranges + request->private_count >
+	if (rdmux_sharing->extents.ranges + request->private_count >
 	    RDMUX_SHARED_RANGES_MAX / (buffer ? 2 : 1))
 		return refuse(request, -ENOSPC, "the process has too many shared ranges");
-	if (buffer && !rdmux_throttle_allows(&state->throttle, request->private_bytes, rdmux_now()))
+	if (buffer &&
+	    !rdmux_throttle_allows(&rdmux_sharing->throttle, request->private_bytes, rdmux_now()))
 		return refuse(request, -EBUSY,
 			      "registrations of this size have been too short-lived to repay it");
 	return 0;
 }
 
-int rdmux_share_survey(const struct rdmux_share_state *state, struct rdmux_share_request *request)
+int rdmux_share_survey(void *argument)
 {
+	struct rdmux_share_request *request = argument;
+
 	if (!request->length || (request->start | request->length) % rdmux_system_page_size() ||
 	    request->length > UINTPTR_MAX - request->start)
 		return refuse(request, -EINVAL, "the range is not whole pages");
@@ -83,6 +85,6 @@ int rdmux_share_survey(const struct rdmux_share_state *state, struct rdmux_share
 	if (walk.file < 0)
 		return refuse(request, walk.file, "/proc/self/maps cannot be opened");
 	while (!err && walk.position < walk.end)
-		err = survey_mapping(state, request, &walk);
-	return err || !request->private_count ? err : check_policy(state, request);
+		err = survey_mapping(request, &walk);
+	return err || !request->private_count ? err : check_policy(request);
 }

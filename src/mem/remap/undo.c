@@ -16,28 +16,28 @@
 #define SWEEP_SPACING 20
 
 struct undo {
-	struct rdmux_share_state *state;
 	bool free_only, assessed;
 	struct rdmux_hazards hazards; /* assessed when they are first needed */
 	uint64_t time_moving;
 };
 
-static bool may_be_held(struct rdmux_share_state *state, struct rdmux_extent *extent)
+static bool may_be_held(struct rdmux_extent *extent)
 {
-	if (extent->lent && state->held_answers < MOST_HELD_ANSWERS) {
-		extent->lent = rdmux_page_file_is_held(
-			state->file.descriptor, extent->span.file_offset, extent->span.length);
-		state->held_answers += extent->lent;
+	if (extent->lent && rdmux_sharing->held_answers < MOST_HELD_ANSWERS) {
+		extent->lent =
+			rdmux_page_file_is_held(rdmux_sharing->file.descriptor,
+						extent->span.file_offset, extent->span.length);
+		rdmux_sharing->held_answers += extent->lent;
 	}
 	return extent->lent;
 }
 
 /* Is the extent free to go, once the program has no mapping of it? */
-static bool is_free(struct rdmux_share_state *state, size_t index)
+static bool is_free(size_t index)
 {
-	struct rdmux_extents *extents = &state->extents;
+	struct rdmux_extents *extents = &rdmux_sharing->extents;
 
-	return !extents->at[index].references && !may_be_held(state, &extents->at[index]) &&
+	return !extents->at[index].references && !may_be_held(&extents->at[index]) &&
 	       (extents->ranges < RDMUX_SHARED_RANGES_MAX ||
 		!rdmux_extents_is_inner(extents, index));
 }
@@ -55,22 +55,21 @@ static bool may_move(struct undo *undo, const struct rdmux_extent *extent)
 		(extent->vouched && undo->hazards.guard == RDMUX_GUARD_FULL));
 }
 
-static bool is_programs(const struct rdmux_share_state *state, const struct rdmux_mapping *mapping)
+static bool is_programs(const struct rdmux_mapping *mapping)
 {
-	return rdmux_page_file_backs(&state->file, mapping) && mapping->file_offset;
+	return rdmux_page_file_backs(&rdmux_sharing->file, mapping) && mapping->file_offset;
 }
 
 /* The part of @mapping that shows the extent's offsets to the program. Its length may be 0. */
-static struct rdmux_span part_with_extent(const struct rdmux_share_state *state, size_t index,
-					  const struct rdmux_mapping *mapping)
+static struct rdmux_span part_with_extent(size_t index, const struct rdmux_mapping *mapping)
 {
-	const struct rdmux_extent *extent = &state->extents.at[index];
+	const struct rdmux_extent *extent = &rdmux_sharing->extents.at[index];
 	uint64_t first = RDMUX_MAX(mapping->file_offset, extent->span.file_offset);
 	uint64_t end = RDMUX_MIN(mapping->file_offset + (mapping->end - mapping->start),
-				 rdmux_extents_reach(&state->extents, index));
+				 rdmux_extents_reach(&rdmux_sharing->extents, index));
 	uintptr_t shift = mapping->start - mapping->file_offset;
 
-	if (!is_programs(state, mapping) || first >= end ||
+	if (!is_programs(mapping) || first >= end ||
 	    shift == extent->alias - extent->span.file_offset)
 		return (struct rdmux_span){ 0 };
 	return (struct rdmux_span){ shift + first, end - first, first };
@@ -101,7 +100,7 @@ static bool restore(struct undo *undo, struct rdmux_extent *extent,
 
 	uint64_t began = rdmux_now();
 	int err = rdmux_move_out((struct rdmux_move){
-		.file = undo->state->file.descriptor,
+		.file = rdmux_sharing->file.descriptor,
 		.span = span,
 		.parked = take_parked(extent, span),
 		.protection = mapping->protection,
@@ -116,7 +115,7 @@ static bool restore(struct undo *undo, struct rdmux_extent *extent,
 /* True if all of the extent was where it had been, and has moved back. */
 static bool restore_in_place(struct undo *undo, size_t index)
 {
-	struct rdmux_extent *extent = &undo->state->extents.at[index];
+	struct rdmux_extent *extent = &rdmux_sharing->extents.at[index];
 	RDMUX_WALK(walk, extent->span.start, extent->span.start + extent->span.length);
 	struct rdmux_mapping mapping;
 
@@ -125,7 +124,7 @@ static bool restore_in_place(struct undo *undo, size_t index)
 		    !rdmux_extent_is_in_place(extent, &mapping))
 			return false;
 
-		struct rdmux_span span = part_with_extent(undo->state, index, &mapping);
+		struct rdmux_span span = part_with_extent(index, &mapping);
 
 		if (!span.length || !restore(undo, extent, &mapping, span))
 			return false;
@@ -133,58 +132,63 @@ static bool restore_in_place(struct undo *undo, size_t index)
 	return true;
 }
 
-static void conclude(struct rdmux_share_state *state, size_t index, bool gone)
+static void conclude(size_t index, bool gone)
 {
-	struct rdmux_extent *extent = &state->extents.at[index];
+	struct rdmux_extent *extent = &rdmux_sharing->extents.at[index];
 	struct rdmux_span span = extent->span;
 
 	if (gone || extent->parked_used)
 		rdmux_extent_drop_parked(extent);
 	if (!gone) {
-		state->extents_waiting |= !extent->references;
+		rdmux_sharing->extents_waiting |= !extent->references;
 		return;
 	}
 	rdmux_system_unmap(extent->alias, span.length);
-	rdmux_page_file_discard(state->file.descriptor, span.file_offset,
-				rdmux_extents_reach(&state->extents, index) - span.file_offset);
-	rdmux_extents_remove(&state->extents, index);
+	rdmux_page_file_discard(rdmux_sharing->file.descriptor, span.file_offset,
+				rdmux_extents_reach(&rdmux_sharing->extents, index) -
+					span.file_offset);
+	rdmux_extents_remove(&rdmux_sharing->extents, index);
 }
 
-void rdmux_share_undo(struct rdmux_share_state *state, const struct rdmux_share *share)
+int rdmux_share_undo(void *argument)
 {
+	const struct rdmux_share *share = argument;
+
 	for (const struct rdmux_share_run *run = share->runs; run < share->runs + share->run_count;
 	     run++) {
-		struct undo undo = { .state = state };
-		size_t first = rdmux_extents_find(&state->extents, run->file_offset);
-		size_t end = rdmux_extents_find(&state->extents, run->file_offset + run->length);
+		struct undo undo = { 0 };
+		size_t first = rdmux_extents_find(&rdmux_sharing->extents, run->file_offset);
+		size_t end =
+			rdmux_extents_find(&rdmux_sharing->extents, run->file_offset + run->length);
 
 		for (size_t i = end; i-- > first;)
-			conclude(state, i, is_free(state, i) && restore_in_place(&undo, i));
+			conclude(i, is_free(i) && restore_in_place(&undo, i));
 	}
+	return 0;
 }
 
 /* The questions about holds go on where the last sweep ran out of them. */
-static bool find_free_extents(struct rdmux_share_state *state)
+static bool find_free_extents(void)
 {
-	size_t count = state->extents.count, start = state->sweep_start;
+	size_t count = rdmux_sharing->extents.count, start = rdmux_sharing->sweep_start;
 	bool found = false;
 
-	state->held_answers = 0;
+	rdmux_sharing->held_answers = 0;
 	for (size_t i = 0; i < count; i++) {
 		size_t index = (start + i) % count;
 
-		if (state->held_answers < MOST_HELD_ANSWERS)
-			state->sweep_start = index + 1;
-		state->extents.at[index].stays = !is_free(state, index);
-		found |= !state->extents.at[index].stays;
+		if (rdmux_sharing->held_answers < MOST_HELD_ANSWERS)
+			rdmux_sharing->sweep_start = index + 1;
+		rdmux_sharing->extents.at[index].stays = !is_free(index);
+		found |= !rdmux_sharing->extents.at[index].stays;
 	}
-	state->held_answers = 0;
+	rdmux_sharing->held_answers = 0;
 	return found;
 }
 
 static void sweep_mapping(struct undo *undo, const struct rdmux_mapping *mapping)
 {
-	struct rdmux_extents *extents = &undo->state->extents;
+	struct rdmux_extents *extents = &rdmux_sharing->extents;
 	uint64_t end = mapping->file_offset + (mapping->end - mapping->start);
 	size_t index = rdmux_extents_find(extents, mapping->file_offset);
 
@@ -192,7 +196,7 @@ static void sweep_mapping(struct undo *undo, const struct rdmux_mapping *mapping
 	for (index -= index > 0;
 	     index < extents->count && extents->at[index].span.file_offset < end; index++) {
 		struct rdmux_extent *extent = &extents->at[index];
-		struct rdmux_span span = part_with_extent(undo->state, index, mapping);
+		struct rdmux_span span = part_with_extent(index, mapping);
 
 		if (!extent->stays && span.length)
 			extent->stays = !restore(undo, extent, mapping, span);
@@ -206,20 +210,21 @@ static int sweep_mappings(struct undo *undo)
 	int err;
 
 	while ((err = rdmux_mappings_next(&walk, &mapping)) > 0)
-		if (is_programs(undo->state, &mapping))
+		if (is_programs(&mapping))
 			sweep_mapping(undo, &mapping);
 	return err;
 }
 
-void rdmux_share_sweep(struct rdmux_share_state *state, bool free_only)
+int rdmux_share_sweep(void *free_only)
 {
-	struct undo undo = { .state = state, .free_only = free_only };
+	struct undo undo = { .free_only = *(bool *)free_only };
 	uint64_t began = rdmux_now();
-	bool complete = find_free_extents(state) && !sweep_mappings(&undo);
+	bool complete = find_free_extents() && !sweep_mappings(&undo);
 	uint64_t searching = rdmux_now() - began - undo.time_moving;
 
-	state->extents_waiting = false;
-	for (size_t i = state->extents.count; i-- > 0;)
-		conclude(state, i, complete && !state->extents.at[i].stays);
-	state->next_sweep = rdmux_now() + SWEEP_SPACING * searching;
+	rdmux_sharing->extents_waiting = false;
+	for (size_t i = rdmux_sharing->extents.count; i-- > 0;)
+		conclude(i, complete && !rdmux_sharing->extents.at[i].stays);
+	rdmux_sharing->next_sweep = rdmux_now() + SWEEP_SPACING * searching;
+	return 0;
 }
