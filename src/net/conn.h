@@ -98,7 +98,7 @@ struct rdmux_conn {
 	uint32_t fragment; /* the most payload in one packet */
 	uint32_t reads;    /* of the socket; until this grows, no packet is new */
 	uint16_t delays;
-	bool stream; /* packets come through fd; otherwise shm/packets.h applies */
+	bool stream; /* packets come through fd; otherwise shm/shm.h applies */
 	struct rdmux_identity peer;
 	char why[160];
 };

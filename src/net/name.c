@@ -34,7 +34,6 @@ struct caller {
 	struct rdmux_list node;
 	struct rdmux_watch watch;
 	struct rdmux_timer timeout;
-	uint64_t arrival;
 	void (*admit)(int fd);
 	struct rdmux_conn conn;
 	struct rdmux_handshake handshake;
@@ -92,7 +91,7 @@ static bool make_room_for_caller(void)
 
 	struct caller *oldest = rdmux_container_of(callers.next, struct caller, node);
 
-	if (rdmux_now() - oldest->arrival < CALLER_TENURE)
+	if (rdmux_now() < oldest->timeout.deadline - CALLER_TIMEOUT + CALLER_TENURE)
 		return false;
 	caller_free(oldest);
 	return true;
@@ -128,7 +127,6 @@ static int answer_over_tcp(struct rdmux_acceptor *acceptor)
 	caller->watch.ready = caller_ready;
 	caller->watch.inherited = caller_inherited;
 	caller->conn.fd = fd;
-	caller->arrival = rdmux_now();
 	caller->admit = name->admit;
 	rdmux_handshake_init(&caller->handshake, rdmux_engine_identity(), name->subject, &from,
 			     false);

@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#include "net/tcp/stream.h"
+#include "net/tcp/private.h"
 #include "net/tcp/tcp.h"
 
 #define PATIENCE_MS 30000
@@ -21,7 +21,7 @@ struct ends {
 	int listener;
 };
 
-static uint8_t source[2 * RDMUX_STREAM_PACKET_MAX], sink[RDMUX_STREAM_PACKET_MAX];
+static uint8_t source[2 * RDMUX_TCP_PACKET_MAX], sink[RDMUX_TCP_PACKET_MAX];
 
 static void await(int fd, short events)
 {
@@ -104,13 +104,13 @@ struct shape {
 
 static struct shape shape_of(unsigned number)
 {
-	static const size_t limits[] = { 1, 9, 300, 5000, 40000, RDMUX_STREAM_FRAGMENT };
+	static const size_t limits[] = { 1, 9, 300, 5000, 40000, RDMUX_TCP_FRAGMENT };
 	unsigned short seed[3] = { number * 40503, number / 16, 7 };
 	size_t limit = limits[(number / 16 * 2654435761u >> 16) % RDMUX_COUNT(limits)];
 	size_t head = 1 + nrand48(seed) % RDMUX_CONN_HEAD_MAX;
 	size_t payload = number % 16 ? nrand48(seed) % limit : limit;
 
-	return (struct shape){ source + nrand48(seed) % RDMUX_STREAM_PACKET_MAX, head,
+	return (struct shape){ source + nrand48(seed) % RDMUX_TCP_PACKET_MAX, head,
 			       head + payload };
 }
 
@@ -297,7 +297,7 @@ static void an_empty_packet_ends_the_connection(void **state)
 
 static void an_overlong_packet_ends_the_connection(void **state)
 {
-	expect_length_refused(*state, RDMUX_STREAM_PACKET_MAX + 1);
+	expect_length_refused(*state, RDMUX_TCP_PACKET_MAX + 1);
 }
 
 static void another_slot_than_the_one_called_is_refused(void **state)
@@ -318,7 +318,7 @@ static void *exchange_while_cancelled(void *argument)
 	struct rdmux_conn_packet packet;
 
 	pthread_cancel(pthread_self());
-	try_send(ends->from, (struct shape){ source, 1, RDMUX_STREAM_FRAGMENT });
+	try_send(ends->from, (struct shape){ source, 1, RDMUX_TCP_FRAGMENT });
 	try_send(ends->from, (struct shape){ source, 1, 2 });
 	ends->from->ops->flush(ends->from);
 	while (ends->to->ops->peek(ends->to, &packet) == -EAGAIN)

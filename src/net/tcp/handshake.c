@@ -144,7 +144,7 @@ static int send_proof(struct rdmux_handshake *handshake, struct rdmux_conn *conn
 	struct transcript transcript = transcribe(handshake, handshake->dialled);
 	uint8_t proof[RDMUX_KEY_PROOF_BYTES];
 
-	rdmux_key_prove(&transcript, sizeof(transcript), proof);
+	crypto_auth(proof, (const uint8_t *)&transcript, sizeof(transcript), rdmux_fabric_key);
 	return transmit(conn, proof, sizeof(proof));
 }
 
@@ -154,13 +154,14 @@ static int await_proof(struct rdmux_handshake *handshake, struct rdmux_conn *con
 	struct transcript transcript = transcribe(handshake, !handshake->dialled);
 	int err = await(handshake, conn, handshake->proof, sizeof(handshake->proof));
 
-	if (err || rdmux_key_verify(&transcript, sizeof(transcript), handshake->proof))
+	if (err || !crypto_auth_verify(handshake->proof, (const uint8_t *)&transcript,
+				       sizeof(transcript), rdmux_fabric_key))
 		return err;
 	if (!handshake->dialled) /* so that the caller comes to the same conclusion */
 		(void)transmit(conn, no_proof, sizeof(no_proof));
 	return rdmux_conn_fail(conn, -EACCES,
 			       "it holds a different key; every host needs a copy of %s",
-			       rdmux_key_path());
+			       rdmux_fabric_key_path);
 }
 
 static const step_function caller_steps[] = {

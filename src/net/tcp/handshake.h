@@ -53,9 +53,7 @@ void rdmux_handshake_init(struct rdmux_handshake *handshake, const struct rdmux_
 int rdmux_handshake_advance(struct rdmux_handshake *handshake, struct rdmux_conn *conn);
 
 /* key.c: the fabric's key, which rdmux_tcp_prepare reads once. Safe from any thread after that. */
-const char *rdmux_key_path(void);
-void rdmux_key_prove(const void *message, size_t length, uint8_t proof[RDMUX_KEY_PROOF_BYTES]);
-bool rdmux_key_verify(const void *message, size_t length,
-		      const uint8_t proof[RDMUX_KEY_PROOF_BYTES]);
+extern uint8_t rdmux_fabric_key[];
+extern const char *const rdmux_fabric_key_path;
 
 #endif

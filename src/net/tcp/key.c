@@ -25,7 +25,8 @@ static_assert(crypto_auth_KEYBYTES == crypto_hash_sha256_BYTES, "a key is one ha
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 static int prepare_error;
 static char path[PATH_MAX];
-static uint8_t key[crypto_auth_KEYBYTES];
+uint8_t rdmux_fabric_key[crypto_auth_KEYBYTES];
+const char *const rdmux_fabric_key_path = path;
 
 static int choose_path(const struct rdmux_settings *settings)
 {
@@ -72,8 +73,8 @@ static int make_folders(void)
 /* The file gets its name only when it is complete, and the first of several makers wins. */
 static int make_file(void)
 {
-	char draft[sizeof(path) + sizeof(".XXXXXX")], text[2 * sizeof(key) + 1];
-	uint8_t secret[sizeof(key)];
+	char draft[sizeof(path) + sizeof(".XXXXXX")], text[2 * crypto_auth_KEYBYTES + 1];
+	uint8_t secret[crypto_auth_KEYBYTES];
 	int err = make_folders();
 
 	if (err)
@@ -116,7 +117,7 @@ static const char *read_key(int fd)
 		return strerror(errno);
 	while (length && (text[length - 1] == '\n' || text[length - 1] == '\r'))
 		length--;
-	crypto_hash_sha256(key, text, length);
+	crypto_hash_sha256(rdmux_fabric_key, text, length);
 	sodium_memzero(text, sizeof(text));
 	return length < TEXT_MIN ? "it is shorter than 16 bytes; remove it to get a new one" : NULL;
 }
@@ -171,20 +172,4 @@ int rdmux_tcp_prepare(void)
 {
 	pthread_once(&prepared, prepare);
 	return prepare_error;
-}
-
-const char *rdmux_key_path(void)
-{
-	return path;
-}
-
-void rdmux_key_prove(const void *message, size_t length, uint8_t proof[RDMUX_KEY_PROOF_BYTES])
-{
-	crypto_auth(proof, message, length, key);
-}
-
-bool rdmux_key_verify(const void *message, size_t length,
-		      const uint8_t proof[RDMUX_KEY_PROOF_BYTES])
-{
-	return crypto_auth_verify(proof, message, length, key) == 0;
 }

@@ -5,15 +5,13 @@
 #ifndef RDMUX_NET_TCP_SOCKET_H
 #define RDMUX_NET_TCP_SOCKET_H
 
-#include <errno.h>
 #include <netinet/in.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
+#include "util/system.h"
 #include "util/valgrind.h"
 
 /*
@@ -60,10 +58,7 @@ bool rdmux_socket_is_closed(int fd);
 /* The bytes in one of the queues of linux/sockios.h. */
 int rdmux_socket_queued(int fd, unsigned long queue);
 
-static inline long rdmux_socket_result(long result)
-{
-	return result < 0 ? -errno : result;
-}
+#define rdmux_socket_result rdmux_system_result
 
 /* Never waits. */
 static inline ssize_t rdmux_socket_send(int fd, const void *bytes, size_t length)
@@ -73,12 +68,12 @@ static inline ssize_t rdmux_socket_send(int fd, const void *bytes, size_t length
 	long sent = syscall(SYS_sendto, fd, bytes, length, MSG_NOSIGNAL | MSG_DONTWAIT, NULL, 0);
 
 	rdmux_valgrind_look_again();
-	return rdmux_socket_result(sent);
+	return rdmux_system_result(sent);
 }
 
 static inline ssize_t rdmux_socket_receive(int fd, void *bytes, size_t length)
 {
-	return rdmux_socket_result(syscall(SYS_recvfrom, fd, bytes, length, 0, NULL, NULL));
+	return rdmux_system_result(syscall(SYS_recvfrom, fd, bytes, length, 0, NULL, NULL));
 }
 
 static inline ssize_t rdmux_socket_send_list(int fd, struct iovec *list, unsigned count)
@@ -90,14 +85,14 @@ static inline ssize_t rdmux_socket_send_list(int fd, struct iovec *list, unsigne
 	long sent = syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL);
 
 	rdmux_valgrind_look_again();
-	return rdmux_socket_result(sent);
+	return rdmux_system_result(sent);
 }
 
 static inline ssize_t rdmux_socket_receive_list(int fd, struct iovec *list, unsigned count)
 {
 	struct msghdr message = { .msg_iov = list, .msg_iovlen = count };
 
-	return rdmux_socket_result(syscall(SYS_recvmsg, fd, &message, 0));
+	return rdmux_system_result(syscall(SYS_recvmsg, fd, &message, 0));
 }
 
 #endif

@@ -5,21 +5,21 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
-#include "net/tcp/stream.h"
+#include "net/tcp/private.h"
 #include "util/descriptor.h"
 
 static_assert(RDMUX_TCP_SLOT_PORT_BASE + RDMUX_SLOTS <= RDMUX_TCP_NAME_PORT_BASE,
 	      "slots and names have ports of their own");
-static_assert(RDMUX_STREAM_PACKET_MAX >> RDMUX_STREAM_LENGTH_BITS == 0, "a length fits the prefix");
+static_assert(RDMUX_TCP_PACKET_MAX >> RDMUX_TCP_LENGTH_BITS == 0, "a length fits the prefix");
 
 static int shake_hands(struct rdmux_conn *conn)
 {
-	struct rdmux_tcp *stream = rdmux_tcp_of(conn);
-	int err = rdmux_handshake_advance(&stream->handshake, conn);
+	struct rdmux_tcp *tcp = rdmux_tcp_of(conn);
+	int err = rdmux_handshake_advance(&tcp->handshake, conn);
 
 	if (!err) {
 		rdmux_socket_persevere(conn->fd);
-		stream->delayed.heard_at = rdmux_coarse_now();
+		tcp->delayed.heard_at = rdmux_coarse_now();
 	}
 	return err;
 }
@@ -29,7 +29,7 @@ static uint64_t silence(struct rdmux_conn *conn)
 	return rdmux_socket_silence(conn->fd, &rdmux_tcp_of(conn)->silence);
 }
 
-static void close_stream(struct rdmux_conn *conn, bool inherited)
+static void close_conn(struct rdmux_conn *conn, bool inherited)
 {
 	if (!inherited) {
 		rdmux_tcp_flush(conn);
@@ -41,7 +41,7 @@ static void close_stream(struct rdmux_conn *conn, bool inherited)
 	free(rdmux_tcp_of(conn));
 }
 
-static const struct rdmux_conn_ops stream_ops = {
+static const struct rdmux_conn_ops tcp_ops = {
 	.handshake = shake_hands,
 	.reserve = rdmux_tcp_reserve,
 	.commit = rdmux_tcp_commit,
@@ -54,34 +54,33 @@ static const struct rdmux_conn_ops stream_ops = {
 	.park = rdmux_tcp_park,
 	.ready = rdmux_tcp_ready,
 	.silence = silence,
-	.close = close_stream,
+	.close = close_conn,
 };
 
 /* Takes over @fd, which may be the error that came instead of one. */
-static int open_stream(int fd, const struct rdmux_identity *self, const struct rdmux_address *other,
-		       bool dialled, struct rdmux_conn **conn_out)
+static int open_conn(int fd, const struct rdmux_identity *self, const struct rdmux_address *other,
+		     bool dialled, struct rdmux_conn **conn_out)
 {
 	if (fd < 0)
 		return fd;
 
 	/* The buffers are not cleared: their pages cost nothing until traffic needs them. */
-	struct rdmux_tcp *stream =
-		malloc(sizeof(*stream) + RDMUX_STREAM_BATCH + RDMUX_STREAM_OUTPUT);
+	struct rdmux_tcp *tcp = malloc(sizeof(*tcp) + RDMUX_TCP_BATCH + RDMUX_TCP_OUTPUT);
 
-	if (!stream)
+	if (!tcp)
 		return rdmux_descriptor_abandon(fd, -ENOMEM);
-	*stream = (struct rdmux_tcp){
-		.conn.ops = &stream_ops,
+	*tcp = (struct rdmux_tcp){
+		.conn.ops = &tcp_ops,
 		.conn.fd = fd,
 		.conn.events = dialled ? EPOLLOUT : EPOLLIN,
-		.conn.fragment = RDMUX_STREAM_FRAGMENT,
+		.conn.fragment = RDMUX_TCP_FRAGMENT,
 		.conn.stream = true,
 		.conn.peer.address = *other,
-		.input.bytes = (uint8_t *)(stream + 1),
-		.output.bytes = (uint8_t *)(stream + 1) + RDMUX_STREAM_BATCH,
+		.input.bytes = (uint8_t *)(tcp + 1),
+		.output.bytes = (uint8_t *)(tcp + 1) + RDMUX_TCP_BATCH,
 	};
-	rdmux_handshake_init(&stream->handshake, self, RDMUX_SUBJECT_LINK, other, dialled);
-	*conn_out = &stream->conn;
+	rdmux_handshake_init(&tcp->handshake, self, RDMUX_SUBJECT_LINK, other, dialled);
+	*conn_out = &tcp->conn;
 	return 0;
 }
 
@@ -93,8 +92,8 @@ int rdmux_tcp_listen(const struct rdmux_address *self)
 int rdmux_tcp_dial(const struct rdmux_identity *self, const struct rdmux_address *peer,
 		   struct rdmux_conn **conn_out)
 {
-	return open_stream(rdmux_socket_dial(&peer->host, RDMUX_TCP_SLOT_PORT_BASE + peer->slot),
-			   self, peer, true, conn_out);
+	return open_conn(rdmux_socket_dial(&peer->host, RDMUX_TCP_SLOT_PORT_BASE + peer->slot),
+			 self, peer, true, conn_out);
 }
 
 int rdmux_tcp_accept(const struct rdmux_identity *self, int listener, struct rdmux_conn **conn_out)
@@ -102,5 +101,5 @@ int rdmux_tcp_accept(const struct rdmux_identity *self, int listener, struct rdm
 	struct rdmux_address caller = { 0 };
 	int fd = rdmux_socket_accept(listener, &caller.host);
 
-	return open_stream(fd, self, &caller, false, conn_out);
+	return open_conn(fd, self, &caller, false, conn_out);
 }

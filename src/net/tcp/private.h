@@ -1,12 +1,13 @@
 /*
- * stream.h: the inside of a TCP connection. A packet travels behind four little-endian bytes, which
- * hold its length and, above that, for how long the connection had been idle when it was sent.
+ * private.h: the inside of a TCP connection. A packet travels behind four little-endian bytes,
+ * which hold its length and, above that, for how long the connection had been idle when it was
+ * sent.
  *
  * Threading: output belongs to conn.h's sending lock and the rest to its other lock, but for the
  *            two atomics, through which the sender informs the receiver.
  */
-#ifndef RDMUX_NET_TCP_STREAM_H
-#define RDMUX_NET_TCP_STREAM_H
+#ifndef RDMUX_NET_TCP_PRIVATE_H
+#define RDMUX_NET_TCP_PRIVATE_H
 
 #include <endian.h>
 #include <stdatomic.h>
@@ -16,16 +17,16 @@
 #include "net/tcp/socket.h"
 #include "util/clock.h"
 
-#define RDMUX_STREAM_PREFIX sizeof(uint32_t)
-#define RDMUX_STREAM_LENGTH_BITS 19
-#define RDMUX_STREAM_IDLE_UNIT (125 * RDMUX_MILLISECOND)
-#define RDMUX_STREAM_FRAGMENT RDMUX_CONN_FRAGMENT_MAX
-#define RDMUX_STREAM_PACKET_MAX (RDMUX_CONN_HEAD_MAX + RDMUX_STREAM_FRAGMENT)
+#define RDMUX_TCP_PREFIX sizeof(uint32_t)
+#define RDMUX_TCP_LENGTH_BITS 19
+#define RDMUX_TCP_IDLE_UNIT (125 * RDMUX_MILLISECOND)
+#define RDMUX_TCP_FRAGMENT RDMUX_CONN_FRAGMENT_MAX
+#define RDMUX_TCP_PACKET_MAX (RDMUX_CONN_HEAD_MAX + RDMUX_TCP_FRAGMENT)
 /* So many bytes of small packets share a system call. */
-#define RDMUX_STREAM_BATCH ((size_t)64 << 10)
+#define RDMUX_TCP_BATCH ((size_t)64 << 10)
 /* From this size on, a system call of its own costs a packet less than a copy. */
-#define RDMUX_STREAM_LARGE ((size_t)16 << 10)
-#define RDMUX_STREAM_OUTPUT (RDMUX_STREAM_BATCH + RDMUX_STREAM_PREFIX + RDMUX_STREAM_PACKET_MAX)
+#define RDMUX_TCP_LARGE ((size_t)16 << 10)
+#define RDMUX_TCP_OUTPUT (RDMUX_TCP_BATCH + RDMUX_TCP_PREFIX + RDMUX_TCP_PACKET_MAX)
 
 struct rdmux_tcp_output {
 	uint8_t *bytes;
