@@ -1,6 +1,5 @@
 #include "mem/memfd.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,58 +9,49 @@
 #include "util/lock.h"
 #include "util/system.h"
 
-static bool is_file(const struct stat *status, const struct rdmux_memfd *memfd)
+static bool is_file(int fd, const struct rdmux_memfd *memfd, struct stat *status)
 {
-	return status->st_ino == memfd->inode && (uint32_t)status->st_dev == memfd->device &&
-	       !status->st_nlink;
+	return !fstat(fd, status) && status->st_ino == memfd->inode &&
+	       (uint32_t)status->st_dev == memfd->device && !status->st_nlink;
 }
 
 /* Only what lives in memory has seals to ask about. */
-static bool is_descriptor_of(int fd, const struct rdmux_memfd *memfd, struct stat *status)
+static bool has_descriptor(const struct rdmux_memfd *memfd)
 {
-	return !fstat(fd, status) && is_file(status, memfd) && fcntl(fd, F_GET_SEALS) >= 0;
+	return is_file(memfd->fd, memfd, &(struct stat){ 0 }) && fcntl(memfd->fd, F_GET_SEALS) >= 0;
 }
 
 /* Pages that we have moved into a file move back, whoever else maps them. */
-static bool is_our_own(DIR *folder, const char *number)
+static bool is_our_own(int folder, const char *number)
 {
 	static const char prefix[] = "/memfd:rdmux-";
 	char name[sizeof(prefix)] = "";
 
-	return readlinkat(dirfd(folder), number, name, sizeof(name) - 1) < 0 ||
-	       !strcmp(name, prefix);
+	return readlinkat(folder, number, name, sizeof(name) - 1) < 0 || !strcmp(name, prefix);
 }
 
-static int search_descriptors(const struct rdmux_memfd *memfd)
+static bool try_descriptor(int folder, const char *number, void *memfd)
 {
-	DIR *folder = opendir("/proc/self/fd");
-	struct stat status;
-	int found = -1;
-
-	for (const struct dirent *entry; folder && found < 0 && (entry = readdir(folder));) {
-		int fd = entry->d_name[0] == '.' ? -1 : (int)strtol(entry->d_name, NULL, 10);
-
-		if (is_descriptor_of(fd, memfd, &status) && !is_our_own(folder, entry->d_name))
-			found = fd;
-	}
-	if (folder)
-		closedir(folder);
-	return found;
+	((struct rdmux_memfd *)memfd)->fd = (int)strtol(number, NULL, 10);
+	return has_descriptor(memfd) && !is_our_own(folder, number);
 }
 
 /* Regions come in runs from one file, so the last search is remembered, even if it failed. */
-static int find_descriptor(const struct rdmux_memfd *memfd)
+static struct rdmux_memfd find_file(uint64_t inode, uint32_t device)
 {
 	static struct rdmux_lock lock;
 	static struct rdmux_memfd last;
-	struct stat status;
 
 	rdmux_guard(&lock);
-	if (last.inode != memfd->inode || last.device != memfd->device ||
-	    (last.fd >= 0 && !is_descriptor_of(last.fd, memfd, &status)))
-		last = (struct rdmux_memfd){ memfd->inode, memfd->device,
-					     search_descriptors(memfd) };
-	return last.fd;
+	if (last.inode == inode && last.device == device && (last.fd < 0 || has_descriptor(&last)))
+		return last;
+
+	RDMUX_SCOPED int folder = rdmux_system_open("/proc/self/fd", O_RDONLY | O_DIRECTORY);
+	struct rdmux_memfd tried = { inode, device, -1 };
+
+	if (!rdmux_system_search(folder, try_descriptor, &tried))
+		tried.fd = -1;
+	return last = tried;
 }
 
 uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_memfd *memfd,
@@ -74,8 +64,7 @@ uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_me
 	bool shared =
 		rdmux_mappings_adjacent(&walk, &mapping) > 0 && mapping.shared && mapping.inode;
 
-	*memfd = (struct rdmux_memfd){ mapping.inode, (uint32_t)mapping.device, -1 };
-	if (!shared || (memfd->fd = find_descriptor(memfd)) < 0)
+	if (!shared || (*memfd = find_file(mapping.inode, (uint32_t)mapping.device)).fd < 0)
 		*memfd = (struct rdmux_memfd){ 0 };
 	*offset = mapping.file_offset + (first - mapping.start);
 	errno = saved_errno;
@@ -92,7 +81,7 @@ int rdmux_memfd_open(pid_t pid, const struct rdmux_memfd *memfd, bool writable, 
 
 	RDMUX_SCOPED int handle = rdmux_system_open(path, O_PATH);
 
-	if (handle < 0 || fstat(handle, &status) || !is_file(&status, memfd))
+	if (handle < 0 || !is_file(handle, memfd, &status))
 		return -1;
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
 	*page_size = (uint64_t)status.st_blksize;

@@ -1,6 +1,5 @@
 #include "runtime/threads.h"
 
-#include <dirent.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,21 +58,10 @@ static bool lists_more_than(int folder, long allowed)
 	return !has_ended("..") || rdmux_system_link_count(folder) - 2 > threads;
 }
 
-static bool more_are_living_than(int folder, long allowed)
+/* Counts down a long for each thread that lives. */
+static bool is_one_too_many(int folder, const char *thread, void *allowed)
 {
-	_Alignas(struct dirent64) char entries[512];
-	long length;
-
-	lseek(folder, 0, SEEK_SET);
-	while (allowed >= 0 && (length = getdents64(folder, entries, sizeof(entries))) > 0) {
-		for (long at = 0; allowed >= 0 && at < length;) {
-			const struct dirent64 *entry = (const struct dirent64 *)&entries[at];
-
-			allowed -= entry->d_name[0] != '.' && !has_ended(entry->d_name);
-			at += entry->d_reclen;
-		}
-	}
-	return allowed < 0;
+	return !has_ended(thread) && --*(long *)allowed < 0;
 }
 
 bool rdmux_threads_exceed(unsigned count)
@@ -86,7 +74,7 @@ bool rdmux_threads_exceed(unsigned count)
 	for (unsigned round = 0; folder >= 0 && round < MOST_ROUNDS; round++) {
 		if (!lists_more_than(folder, allowed))
 			return false;
-		if (more_are_living_than(folder, allowed))
+		if (rdmux_system_search(folder, is_one_too_many, &(long){ allowed }))
 			break;
 		syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = ROUND_NANOSECONDS }, NULL);
 	}

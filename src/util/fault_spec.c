@@ -341,7 +341,6 @@ static int parse_one(const char *text, size_t length, const char *origin, struct
 {
 	struct parser parser = { .origin = origin, .fault = fault };
 	char *rest = parser.copy;
-	int err = 0;
 
 	if (length >= sizeof(fault->text)) {
 		rdmux_complain("%s: a fault may have at most %zu characters", origin,
@@ -351,13 +350,13 @@ static int parse_one(const char *text, size_t length, const char *origin, struct
 	memset(fault, 0, sizeof(*fault));
 	memcpy(fault->text, text, length);
 	memcpy(parser.copy, text, length);
-	for (char *part; !err && (part = strsep(&rest, ","));)
-		err = read_part(&parser, rdmux_trim(part));
-	if (!err)
-		err = check_whole(&parser);
-	if (!err)
-		apply_defaults(&parser);
-	return err;
+	for (char *part; (part = strsep(&rest, ","));)
+		if (read_part(&parser, rdmux_trim(part)))
+			return -EINVAL;
+	if (check_whole(&parser))
+		return -EINVAL;
+	apply_defaults(&parser);
+	return 0;
 }
 
 int rdmux_faults_parse(const char *text, const char *origin, struct rdmux_fault_list *list)

@@ -8,8 +8,10 @@
 #ifndef RDMUX_UTIL_SYSTEM_H
 #define RDMUX_UTIL_SYSTEM_H
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -66,6 +68,25 @@ static inline long rdmux_system_read_text(const char *path, char *text, size_t s
 
 	text[length < 0 ? 0 : length] = '\0';
 	return length;
+}
+
+/* Offers @found the folder's entries, but for those with a leading dot, until it is true of one. */
+static inline bool rdmux_system_search(int folder,
+				       bool (*found)(int folder, const char *name, void *context),
+				       void *context)
+{
+	_Alignas(struct dirent64) char entries[2048];
+	const struct dirent64 *entry;
+
+	lseek(folder, 0, SEEK_SET);
+	for (long length; (length = getdents64(folder, entries, sizeof(entries))) > 0;) {
+		for (long at = 0; at < length; at += entry->d_reclen) {
+			entry = (const struct dirent64 *)&entries[at];
+			if (entry->d_name[0] != '.' && found(folder, entry->d_name, context))
+				return true;
+		}
+	}
+	return false;
 }
 
 /* 0 if it cannot be found out. */

@@ -1,6 +1,5 @@
 #include "mem/remap/hazards.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <linux/capability.h>
 #include <linux/io_uring.h>
@@ -20,7 +19,7 @@ static long field(const char *text, const char *name, int base)
 	return line ? strtol(line + strlen(name), NULL, base) : -1;
 }
 
-static bool is_ring_with_buffers(int folder, const char *descriptor)
+static bool is_ring_with_buffers(int folder, const char *descriptor, void *unused)
 {
 	static const char ring[] = "anon_inode:[io_uring]";
 	char text[4096];
@@ -36,19 +35,9 @@ static bool is_ring_with_buffers(int folder, const char *descriptor)
 
 static bool has_ring_with_buffers(void)
 {
-	_Alignas(struct dirent64) char entries[2048];
 	RDMUX_SCOPED int folder = rdmux_system_open("/proc/thread-self/fd", O_RDONLY | O_DIRECTORY);
 
-	for (long length; (length = getdents64(folder, entries, sizeof(entries))) > 0;) {
-		for (long at = 0; at < length;) {
-			const struct dirent64 *entry = (const struct dirent64 *)&entries[at];
-
-			if (is_ring_with_buffers(folder, entry->d_name))
-				return true;
-			at += entry->d_reclen;
-		}
-	}
-	return false;
+	return rdmux_system_search(folder, is_ring_with_buffers, NULL);
 }
 
 /* Enters a ring with nothing to do. A thread that has never had one gets EINVAL. */

@@ -15,6 +15,7 @@
 #include "net/tcp/tcp.h"
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/system.h"
 
 #define TEXT_MIN 16
 #define TEXT_MAX 4096
@@ -81,7 +82,7 @@ static int make_file(void)
 		return err;
 	snprintf(draft, sizeof(draft), "%s.XXXXXX", path);
 
-	int fd = mkostemp(draft, O_CLOEXEC);
+	RDMUX_SCOPED int fd = mkostemp(draft, O_CLOEXEC);
 
 	if (fd < 0)
 		return -errno;
@@ -92,7 +93,6 @@ static int make_file(void)
 	sodium_memzero(secret, sizeof(secret));
 	sodium_memzero(text, sizeof(text));
 	unlink(draft);
-	close(fd);
 	return err;
 }
 
@@ -148,11 +148,9 @@ static int load(void)
 	}
 
 	/* Without O_NONBLOCK a FIFO would keep us waiting. */
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	RDMUX_SCOPED int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 	const char *fault = fd < 0 ? strerror(errno) : read_key(fd);
 
-	if (fd >= 0)
-		close(fd);
 	if (!fault)
 		return 0;
 	rdmux_complain("cannot use the key file %s: %s", path, fault);
