@@ -81,7 +81,7 @@ struct rdmux_session {
 	struct rdmux_list backlog, lingering;
 	struct rdmux_hash_entry hashed; /* by number, while it is listed */
 	uint64_t number, generation;
-	bool active, listed, backing_off;
+	bool active, listed;
 	bool over; /* it has failed, or its RDMUX_STEP_DISCONNECT has arrived */
 	enum rdmux_connection_event why;
 	uint64_t waited;
@@ -89,7 +89,7 @@ struct rdmux_session {
 	struct rdmux_resolver resolver;
 	struct rdmux_channel channel;
 	struct rdmux_task task;
-	struct rdmux_timer timer;
+	struct rdmux_timer timer; /* runs while the request backs off */
 	unsigned send_count;
 	struct step_send sends[SENDS_MAX];
 };
@@ -226,7 +226,6 @@ static void repeat_request(struct rdmux_timer *timer)
 {
 	struct rdmux_session *session = rdmux_container_of(timer, struct rdmux_session, timer);
 
-	session->backing_off = false;
 	close_channel(session);
 	if (look_up(session))
 		end(session, RDMUX_CONNECTION_UNREACHABLE);
@@ -242,7 +241,6 @@ static void back_off(struct rdmux_session *session, enum rdmux_connection_event 
 		return;
 	}
 	session->waited += delay;
-	session->backing_off = true;
 	rdmux_timer_start(&session->timer, delay);
 }
 
@@ -549,7 +547,7 @@ static int send_step(struct rdmux_connection *connection, enum rdmux_step step, 
 	session->state = after_sending[session->state][step];
 	leave_backlog(session);
 	/* Otherwise the peer cannot have heard of the session, or will hear no more. */
-	if (session->listed && !session->backing_off && !session->over)
+	if (session->listed && rdmux_list_empty(&session->timer.node) && !session->over)
 		post(session, prepare_send(session, step, data, length));
 	return 0;
 }

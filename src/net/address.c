@@ -73,23 +73,13 @@ static const struct ifaddrs *interface_with(const struct in6_addr *host)
 /* The interface's first IPv4 address, or else its first IPv6 address that is not link-local. */
 static bool host_of_interface(const char *name, struct in6_addr *host)
 {
-	struct in6_addr candidate;
-	bool found = false;
-
-	for (const struct ifaddrs *entry = self.interfaces; entry; entry = entry->ifa_next) {
-		if (strcmp(entry->ifa_name, name) ||
-		    !rdmux_host_from_socket(entry->ifa_addr, &candidate))
-			continue;
-		if (IN6_IS_ADDR_V4MAPPED(&candidate)) {
-			*host = candidate;
-			return true;
-		}
-		if (!found && !IN6_IS_ADDR_LINKLOCAL(&candidate)) {
-			*host = candidate;
-			found = true;
-		}
-	}
-	return found;
+	for (int ipv4 = 1; ipv4 >= 0; ipv4--)
+		for (const struct ifaddrs *entry = self.interfaces; entry; entry = entry->ifa_next)
+			if (!strcmp(entry->ifa_name, name) &&
+			    rdmux_host_from_socket(entry->ifa_addr, host) &&
+			    (ipv4 ? IN6_IS_ADDR_V4MAPPED(host) : !IN6_IS_ADDR_LINKLOCAL(host)))
+				return true;
+	return false;
 }
 
 /* Returns NULL, or what is wrong with @listen. */

@@ -236,23 +236,15 @@ static int share_again(const struct rdmux_hazards *hazards, const struct rdmux_f
 	return err;
 }
 
-static struct rdmux_fork_copy *take_copy(void)
-{
-	struct rdmux_fork_copy *copy = rdmux_sharing->fork_copies;
-
-	if (copy)
-		rdmux_sharing->fork_copies = copy->next;
-	return copy;
-}
-
 static int parent_aside(void *unused)
 {
 	const struct rdmux_hazards hazards = rdmux_hazards_assess();
 	int last_err = 0;
 
-	for (struct rdmux_fork_copy *copy; (copy = take_copy());) {
+	for (struct rdmux_fork_copy *copy; (copy = rdmux_sharing->fork_copies);) {
 		int err = copy->live ? share_again(&hazards, copy) : 0;
 
+		rdmux_sharing->fork_copies = copy->next;
 		if (err)
 			last_err = err;
 		free_copy(copy);
@@ -297,7 +289,8 @@ static bool adopt(const struct rdmux_fork_copy *copy)
 
 void rdmux_share_fork_child(void)
 {
-	for (struct rdmux_fork_copy *copy; rdmux_sharing && (copy = take_copy());) {
+	for (struct rdmux_fork_copy *copy; rdmux_sharing && (copy = rdmux_sharing->fork_copies);) {
+		rdmux_sharing->fork_copies = copy->next;
 		if (adopt(copy))
 			rdmux_system_unmap((uintptr_t)copy, rdmux_system_page_size());
 		else

@@ -6,11 +6,6 @@
 #include "mem/share.h"
 #include "util/system.h"
 
-static int open_by_call(int flags)
-{
-	return (int)rdmux_system_result(syscall(SYS_userfaultfd, O_CLOEXEC | flags));
-}
-
 /* An administrator can grant the full kind through the permissions of this device. */
 static int open_by_device(void)
 {
@@ -26,13 +21,14 @@ static int open_best(enum rdmux_share_guard *kind)
 {
 	/* The way back freezes the page file, so a kernel that cannot do that has no guard. */
 	struct uffdio_api api = { .api = UFFD_API, .features = UFFD_FEATURE_WP_HUGETLBFS_SHMEM };
-	int guard = open_by_call(0);
+	int guard = (int)syscall(SYS_userfaultfd, O_CLOEXEC);
 
 	if (guard < 0)
 		guard = open_by_device();
 	*kind = guard < 0 ? RDMUX_GUARD_USER_MODE : RDMUX_GUARD_FULL;
 	if (guard < 0)
-		guard = open_by_call(UFFD_USER_MODE_ONLY);
+		guard = (int)rdmux_system_result(
+			syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY));
 
 	int err = guard < 0 ? guard : rdmux_system_ioctl(guard, UFFDIO_API, &api);
 
