@@ -89,11 +89,13 @@ void rdmux_group_leave(struct rdmux_membership *membership)
 	}
 }
 
-/* Another thread of the parent may have been reading the roster in. */
+/* Another thread of the parent may have been reading the roster in: its lock is of that era. */
 static void stop_following(struct rdmux_watch *watch)
 {
+	uint8_t era = rdmux_load(&roster.lock.held);
+
 	rdmux_watch_close(watch);
-	if (rdmux_lock_held(&roster.lock))
+	if (era && era != rdmux_lock_era)
 		memset(&roster, 0, sizeof(roster));
 }
 
