@@ -13,13 +13,12 @@
 
 static const struct {
 	enum rdmux_reason_class class;
-	const char *text; /* a format for the details in order, as unsigned long long; or NULL */
+	const char *text; /* NULL if it depends on the details */
 } reasons[RDMUX_REASONS] = {
 	[RDMUX_REASON_UNREACHABLE] = { RDMUX_CLASS_SILENT, NULL },
 	[RDMUX_REASON_PEER_GONE] = { RDMUX_CLASS_SILENT,
 				     "the peer process has exited, or its connection has broken" },
-	[RDMUX_REASON_LINK_SILENT] = { RDMUX_CLASS_SILENT, "the peer's host has not answered for "
-							   "%llu ms; check the network" },
+	[RDMUX_REASON_LINK_SILENT] = { RDMUX_CLASS_SILENT, NULL },
 	[RDMUX_REASON_NO_ENDPOINT] = { RDMUX_CLASS_SILENT,
 				       "the peer process has no such QP or endpoint; the number is "
 				       "wrong, or it has been destroyed" },
@@ -32,41 +31,22 @@ static const struct {
 	[RDMUX_REASON_NO_RECEIVE] = { RDMUX_CLASS_NOT_READY,
 				      "the peer has no receive posted; post it earlier, or allow "
 				      "more RNR retries" },
-	[RDMUX_REASON_NO_REGION] = { RDMUX_CLASS_ACCESS,
-				     "the peer has no region with remote access and key %#llx; it "
-				     "may have been deregistered or invalidated, or be a local "
-				     "key" },
-	[RDMUX_REASON_WRONG_DOMAIN] = { RDMUX_CLASS_ACCESS,
-					"the peer's region with key %#llx is in another protection "
-					"domain than its QP or endpoint" },
+	[RDMUX_REASON_NO_REGION] = { RDMUX_CLASS_ACCESS, NULL },
+	[RDMUX_REASON_WRONG_DOMAIN] = { RDMUX_CLASS_ACCESS, NULL },
 	[RDMUX_REASON_OUT_OF_RANGE] = { RDMUX_CLASS_ACCESS, NULL },
 	[RDMUX_REASON_REGION_RIGHT] = { RDMUX_CLASS_ACCESS, NULL },
 	[RDMUX_REASON_ENDPOINT_RIGHT] = { RDMUX_CLASS_ACCESS, NULL },
 	[RDMUX_REASON_UNMAPPED] = { RDMUX_CLASS_ACCESS, NULL },
-	[RDMUX_REASON_WRONG_ACCESS_KEY] = { RDMUX_CLASS_ACCESS, "%#llx is not the access key that "
-								"the DC target was created with" },
-	[RDMUX_REASON_WRONG_ENDPOINT] = { RDMUX_CLASS_ACCESS,
-					  "the peer's window with key %#llx is of type 2, and was "
-					  "bound on another of its QPs" },
-	[RDMUX_REASON_NOT_INVALIDABLE] = { RDMUX_CLASS_INVALID,
-					   "key %#llx cannot be invalidated; it must be that of a "
-					   "window of type 2 that was bound on the peer's QP" },
-	[RDMUX_REASON_NO_SRQ] = { RDMUX_CLASS_INVALID, "the XRC domain of the peer's QP has no SRQ "
-						       "%#llx; check remote_srqn" },
+	[RDMUX_REASON_WRONG_ACCESS_KEY] = { RDMUX_CLASS_ACCESS, NULL },
+	[RDMUX_REASON_WRONG_ENDPOINT] = { RDMUX_CLASS_ACCESS, NULL },
+	[RDMUX_REASON_NOT_INVALIDABLE] = { RDMUX_CLASS_INVALID, NULL },
+	[RDMUX_REASON_NO_SRQ] = { RDMUX_CLASS_INVALID, NULL },
 	[RDMUX_REASON_NO_ATOMICS] = { RDMUX_CLASS_INVALID, "the access flags of the peer's QP or "
 							   "endpoint lack remote atomic" },
-	[RDMUX_REASON_MISALIGNED] = { RDMUX_CLASS_INVALID,
-				      "the atomic's address %#llx is not a multiple of %llu" },
-	[RDMUX_REASON_WRONG_MTU] = { RDMUX_CLASS_INVALID,
-				     "the path MTU is %llu here and %llu at the peer, which "
-				     "matters for a message of %llu bytes; give both ends the "
-				     "same" },
-	[RDMUX_REASON_TOO_MANY_READS] = { RDMUX_CLASS_INVALID,
-					  "%llu reads and atomics are in flight and the peer "
-					  "allows %llu; keep max_rd_atomic within its "
-					  "max_dest_rd_atomic" },
-	[RDMUX_REASON_RECEIVE_TOO_SMALL] = { RDMUX_CLASS_INVALID, "the message has %llu bytes and "
-								  "the receive has room for %llu" },
+	[RDMUX_REASON_MISALIGNED] = { RDMUX_CLASS_INVALID, NULL },
+	[RDMUX_REASON_WRONG_MTU] = { RDMUX_CLASS_INVALID, NULL },
+	[RDMUX_REASON_TOO_MANY_READS] = { RDMUX_CLASS_INVALID, NULL },
+	[RDMUX_REASON_RECEIVE_TOO_SMALL] = { RDMUX_CLASS_INVALID, NULL },
 	[RDMUX_REASON_UNSUPPORTED] = { RDMUX_CLASS_INVALID, NULL },
 	[RDMUX_REASON_BAD_RECEIVE] = { RDMUX_CLASS_OPERATION, "the buffer of the peer's receive is "
 							      "not registered for writing" },
@@ -167,7 +147,6 @@ static const char *out_of_range(const unsigned long long *detail, char *text)
 		   detail[0], detail[2]);
 }
 
-#pragma GCC diagnostic ignored "-Wformat-nonliteral" /* for those of the table */
 const char *rdmux_syndrome_text(const struct rdmux_syndrome *syndrome,
 				char text[RDMUX_SYNDROME_TEXT])
 {
@@ -175,10 +154,13 @@ const char *rdmux_syndrome_text(const struct rdmux_syndrome *syndrome,
 					      syndrome->detail[2] };
 
 	if (syndrome->reason < RDMUX_REASONS && reasons[syndrome->reason].text)
-		return say(text, reasons[syndrome->reason].text, detail[0], detail[1], detail[2]);
+		return say(text, "%s", reasons[syndrome->reason].text);
 	switch (syndrome->reason) {
 	case RDMUX_REASON_UNREACHABLE:
 		return unreachable(detail[0], text);
+	case RDMUX_REASON_LINK_SILENT:
+		return say(text, "the peer's host has not answered for %llu ms; check the network",
+			   detail[0]);
 	case RDMUX_REASON_CLOSED:
 		return closed(detail[0], text);
 	case RDMUX_REASON_WRONG_SERVICE:
@@ -186,11 +168,38 @@ const char *rdmux_syndrome_text(const struct rdmux_syndrome *syndrome,
 			   service_name(detail[1]));
 	case RDMUX_REASON_WRONG_TOKEN:
 		return wrong_token(detail, text);
+	case RDMUX_REASON_WRONG_ACCESS_KEY:
+		return say(text, "%#llx is not the access key that the DC target was created with",
+			   detail[0]);
 	case RDMUX_REASON_WRONG_PSN:
 		return say(
 			text,
 			"the peer expects PSN %#llx, not %#llx; our sq_psn must equal its rq_psn",
 			detail[1], detail[0]);
+	case RDMUX_REASON_NO_REGION:
+		return say(text,
+			   "the peer has no region with remote access and key %#llx; it may have "
+			   "been deregistered or invalidated, or be a local key",
+			   detail[0]);
+	case RDMUX_REASON_WRONG_DOMAIN:
+		return say(text,
+			   "the peer's region with key %#llx is in another protection domain than "
+			   "its QP or endpoint",
+			   detail[0]);
+	case RDMUX_REASON_WRONG_ENDPOINT:
+		return say(text,
+			   "the peer's window with key %#llx is of type 2, and was bound on "
+			   "another of its QPs",
+			   detail[0]);
+	case RDMUX_REASON_NOT_INVALIDABLE:
+		return say(text,
+			   "key %#llx cannot be invalidated; it must be that of a window of type 2 "
+			   "that was bound on the peer's QP",
+			   detail[0]);
+	case RDMUX_REASON_NO_SRQ:
+		return say(text,
+			   "the XRC domain of the peer's QP has no SRQ %#llx; check remote_srqn",
+			   detail[0]);
 	case RDMUX_REASON_OUT_OF_RANGE:
 		return out_of_range(detail, text);
 	case RDMUX_REASON_REGION_RIGHT:
@@ -204,6 +213,22 @@ const char *rdmux_syndrome_text(const struct rdmux_syndrome *syndrome,
 			   "the peer has nothing suitable mapped at %#llx, in region %#llx; it may "
 			   "have unmapped or protected the memory before deregistering it",
 			   detail[1], detail[0]);
+	case RDMUX_REASON_MISALIGNED:
+		return say(text, "the atomic's address %#llx is not a multiple of %llu", detail[0],
+			   detail[1]);
+	case RDMUX_REASON_WRONG_MTU:
+		return say(text,
+			   "the path MTU is %llu here and %llu at the peer, which matters for a "
+			   "message of %llu bytes; give both ends the same",
+			   detail[0], detail[1], detail[2]);
+	case RDMUX_REASON_TOO_MANY_READS:
+		return say(text,
+			   "%llu reads and atomics are in flight and the peer allows %llu; keep "
+			   "max_rd_atomic within its max_dest_rd_atomic",
+			   detail[0], detail[1]);
+	case RDMUX_REASON_RECEIVE_TOO_SMALL:
+		return say(text, "the message has %llu bytes and the receive has room for %llu",
+			   detail[0], detail[1]);
 	default:
 		return say(text, "the peer does not support the operation");
 	}
