@@ -81,7 +81,7 @@ struct rdmux_session {
 	struct rdmux_list backlog, lingering;
 	struct rdmux_hash_entry hashed; /* by number, while it is listed */
 	uint64_t number, generation;
-	bool active, listed, backing_off;
+	bool active, listed;
 	bool over; /* it has failed, or its RDMUX_STEP_DISCONNECT has arrived */
 	enum rdmux_connection_event why;
 	uint64_t waited;
@@ -89,7 +89,7 @@ struct rdmux_session {
 	struct rdmux_resolver resolver;
 	struct rdmux_channel channel;
 	struct rdmux_task task;
-	struct rdmux_timer timer;
+	struct rdmux_timer timer; /* runs while the request backs off */
 	unsigned send_count;
 	struct step_send sends[SENDS_MAX];
 };
@@ -160,13 +160,12 @@ static struct rdmux_session *find_session(const struct rdmux_message *message)
 
 static void close_channel(struct rdmux_session *session)
 {
-	if (session->listed) {
-		session->listed = false;
-		rdmux_hash_table_remove(&listed, &session->hashed);
-		rdmux_lock(&channels_lock);
-		rdmux_channel_close(&session->channel);
-		rdmux_unlock(&channels_lock);
-	}
+	if (!session->listed)
+		return;
+	session->listed = false;
+	rdmux_hash_table_remove(&listed, &session->hashed);
+	rdmux_guard(&channels_lock);
+	rdmux_channel_close(&session->channel);
 }
 
 static void destroy(struct rdmux_session *session)
@@ -184,9 +183,8 @@ static void destroy(struct rdmux_session *session)
 
 static void post(struct rdmux_session *session, struct step_send *send)
 {
-	rdmux_lock(&channels_lock);
+	rdmux_guard(&channels_lock);
 	rdmux_channel_post(&session->channel, &send->request);
-	rdmux_unlock(&channels_lock);
 }
 
 /* The channel's callbacks hold its lock, so what they find out is acted on here. */
@@ -228,7 +226,6 @@ static void repeat_request(struct rdmux_timer *timer)
 {
 	struct rdmux_session *session = rdmux_container_of(timer, struct rdmux_session, timer);
 
-	session->backing_off = false;
 	close_channel(session);
 	if (look_up(session))
 		end(session, RDMUX_CONNECTION_UNREACHABLE);
@@ -244,7 +241,6 @@ static void back_off(struct rdmux_session *session, enum rdmux_connection_event 
 		return;
 	}
 	session->waited += delay;
-	session->backing_off = true;
 	rdmux_timer_start(&session->timer, delay);
 }
 
@@ -551,7 +547,7 @@ static int send_step(struct rdmux_connection *connection, enum rdmux_step step, 
 	session->state = after_sending[session->state][step];
 	leave_backlog(session);
 	/* Otherwise the peer cannot have heard of the session, or will hear no more. */
-	if (session->listed && !session->backing_off && !session->over)
+	if (session->listed && rdmux_list_empty(&session->timer.node) && !session->over)
 		post(session, prepare_send(session, step, data, length));
 	return 0;
 }
@@ -616,11 +612,9 @@ const char *rdmux_connection_event_text(enum rdmux_connection_event event)
 			"nobody listens there; start the server first, as the same user and on the "
 			"same fabric",
 		[RDMUX_CONNECTION_BACKLOG_FULL] = "the listener's backlog stayed full for a "
-						  "minute; its program is not taking "
-						  "requests",
+						  "minute; its program is not taking requests",
 		[RDMUX_CONNECTION_UNREACHABLE] = "the host cannot be reached; between hosts both "
-						 "sides need --listen and the "
-						 "same --key",
+						 "sides need --listen and the same --key",
 		[RDMUX_CONNECTION_PEER_GONE] =
 			"the peer's process has ended, or the link to it has",
 	};

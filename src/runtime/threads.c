@@ -1,6 +1,5 @@
 #include "runtime/threads.h"
 
-#include <dirent.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -59,37 +58,25 @@ static bool lists_more_than(int folder, long allowed)
 	return !has_ended("..") || rdmux_system_link_count(folder) - 2 > threads;
 }
 
-static bool more_are_living_than(int folder, long allowed)
+/* Counts down a long for each thread that lives. */
+static bool is_one_too_many(int folder, const char *thread, void *allowed)
 {
-	_Alignas(struct dirent64) char entries[512];
-	long length;
-
-	lseek(folder, 0, SEEK_SET);
-	while (allowed >= 0 && (length = getdents64(folder, entries, sizeof(entries))) > 0) {
-		for (long at = 0; allowed >= 0 && at < length;) {
-			const struct dirent64 *entry = (const struct dirent64 *)&entries[at];
-
-			allowed -= entry->d_name[0] != '.' && !has_ended(entry->d_name);
-			at += entry->d_reclen;
-		}
-	}
-	return allowed < 0;
+	return !has_ended(thread) && --*(long *)allowed < 0;
 }
 
 bool rdmux_threads_exceed(unsigned count)
 {
 	long allowed =
 		count + (atomic_load(&progress_thread_running) ? THREADS_PER_PROGRESS_THREAD : 0);
-	int folder = rdmux_system_open("/proc/self/task", O_RDONLY | O_DIRECTORY);
-	bool more = true;
+	RDMUX_SCOPED int folder = rdmux_system_open("/proc/self/task", O_RDONLY | O_DIRECTORY);
 
 	/* The kernel counts a thread for a moment after its join, so those that end are awaited. */
 	for (unsigned round = 0; folder >= 0 && round < MOST_ROUNDS; round++) {
-		more = lists_more_than(folder, allowed);
-		if (!more || more_are_living_than(folder, allowed))
+		if (!lists_more_than(folder, allowed))
+			return false;
+		if (rdmux_system_search(folder, is_one_too_many, &(long){ allowed }))
 			break;
 		syscall(SYS_nanosleep, &(struct timespec){ .tv_nsec = ROUND_NANOSECONDS }, NULL);
 	}
-	rdmux_system_close(folder);
-	return more;
+	return true;
 }
