@@ -33,7 +33,7 @@ struct rdmux_route rdmux_route_resolve(const struct ibv_ah_attr *attr)
 		route.exists = rdmux_host_from_lid(attr->dlid, &route.host);
 		return route;
 	}
-	memcpy(&route.host, attr->grh.dgid.raw, sizeof(route.host));
+	route.host = rdmux_gid_host(&attr->grh.dgid);
 	/* The engine takes the unspecified address for this host, but no port has that GID. */
 	route.exists = !IN6_IS_ADDR_UNSPECIFIED(&route.host) && !IN6_IS_ADDR_MULTICAST(&route.host);
 	route.hop_limit = attr->grh.hop_limit;
@@ -50,9 +50,8 @@ RDMUX_API struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *at
 		err = rdmux_engine_start();
 	/* A handle for a multicast group will need to know its members. */
 	if (!err && attr->is_global && attr->grh.dgid.raw[0] == 0xff) {
-		rdmux_engine_lock();
+		rdmux_engine_guard();
 		err = rdmux_groups_follow();
-		rdmux_engine_unlock();
 	}
 	if (err)
 		return rdmux_as_null(err);

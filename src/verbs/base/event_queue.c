@@ -79,9 +79,8 @@ int rdmux_event_queue_open(struct rdmux_event_queue *queue)
 
 	if (err)
 		return err;
-	lock_queues();
+	rdmux_guard(&queues_lock);
 	rdmux_list_append(&queues, &queue->node);
-	unlock_queues();
 	return 0;
 }
 
@@ -105,16 +104,16 @@ RDMUX_APART void rdmux_event_queue_push(struct rdmux_event_queue *queue, struct 
 
 struct rdmux_event *rdmux_event_queue_pop(struct rdmux_event_queue *queue)
 {
-	struct rdmux_event *event = NULL;
+	rdmux_guard(&queue->lock);
+	if (rdmux_list_empty(&queue->events))
+		return NULL;
 
-	rdmux_lock(&queue->lock);
-	if (!rdmux_list_empty(&queue->events)) {
-		event = rdmux_container_of(queue->events.next, struct rdmux_event, node);
-		rdmux_list_remove(&event->node);
-		if (event->tally)
-			event->tally->delivered++;
-	}
-	rdmux_unlock(&queue->lock);
+	struct rdmux_event *event =
+		rdmux_container_of(queue->events.next, struct rdmux_event, node);
+
+	rdmux_list_remove(&event->node);
+	if (event->tally)
+		event->tally->delivered++;
 	return event;
 }
 

@@ -35,6 +35,15 @@ static inline uint16_t rdmux_qp_number_endpoint(uint32_t number)
 	return number % RDMUX_ENDPOINTS;
 }
 
+/* A GID is a host's address, or a group's. */
+static inline struct in6_addr rdmux_gid_host(const union ibv_gid *gid)
+{
+	struct in6_addr host;
+
+	memcpy(&host, gid->raw, sizeof(host));
+	return host;
+}
+
 int rdmux_port_query(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
 		     size_t size);
 

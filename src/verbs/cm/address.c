@@ -130,10 +130,10 @@ RDMUX_API int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 	struct rdmux_cm_address address;
 	int error = rdmux_cm_address_parse(addr, &address);
 
-	rdmux_engine_lock();
-	if (!error)
+	if (!error) {
+		rdmux_engine_guard();
 		error = rdmux_cm_bind(rdmux_cm_id(id), address, false, "rdma_bind_addr");
-	rdmux_engine_unlock();
+	}
 	return rdmux_as_minus_one(error);
 }
 
@@ -188,6 +188,7 @@ static int resolve_address(struct rdmux_cm_id *id, const struct sockaddr *source
 			   const struct sockaddr *destination)
 {
 	static const char call[] = "rdma_resolve_addr";
+	rdmux_engine_guard();
 	struct rdmux_cm_address from = rdmux_cm_source(id);
 	struct rdmux_cm_address to;
 	int error = rdmux_cm_address_parse(destination, &to);
@@ -213,18 +214,16 @@ static int resolve_address(struct rdmux_cm_id *id, const struct sockaddr *source
 RDMUX_API int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 				struct sockaddr *dst_addr, int timeout_ms)
 {
-	rdmux_engine_lock();
-	int error = resolve_address(rdmux_cm_id(id), src_addr, dst_addr);
-	rdmux_engine_unlock();
-	return rdmux_cm_finish(rdmux_cm_id(id), error);
+	return rdmux_cm_finish(rdmux_cm_id(id),
+			       resolve_address(rdmux_cm_id(id), src_addr, dst_addr));
 }
 
-void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint16_t lid)
+void rdmux_cm_path_set(struct rdmux_cm_id *id, struct in6_addr gid, uint16_t lid)
 {
 	struct rdma_ib_addr *address = &id->id.route.addr.addr.ibaddr;
-	bool local = IN6_ARE_ADDR_EQUAL(gid, &rdmux_engine_identity()->address.host);
+	bool local = IN6_ARE_ADDR_EQUAL(&gid, &rdmux_engine_identity()->address.host);
 
-	memcpy(&address->dgid, gid, sizeof(*gid));
+	memcpy(&address->dgid, &gid, sizeof(gid));
 	id->path = (struct ibv_sa_path_rec){
 		.dgid = address->dgid,
 		.sgid = address->sgid,
@@ -262,21 +261,16 @@ struct ibv_ah_attr rdmux_cm_path_vector(const struct rdmux_cm_id *id)
 
 static int resolve_route(struct rdmux_cm_id *id)
 {
-	struct in6_addr gid;
-
+	rdmux_engine_guard();
 	if (id->state != RDMUX_CM_ADDRESS_RESOLVED)
 		return rdmux_cm_out_of_turn(id, "rdma_resolve_route", "rdma_resolve_addr first");
-	memcpy(&gid, &id->id.route.addr.addr.ibaddr.dgid, sizeof(gid));
 	/* Another host tells us its LID when it accepts. */
-	rdmux_cm_path_set(id, &gid, 0);
+	rdmux_cm_path_set(id, rdmux_gid_host(&id->id.route.addr.addr.ibaddr.dgid), 0);
 	id->state = RDMUX_CM_ROUTE_RESOLVED;
 	return post(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
 }
 
 RDMUX_API int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
-	rdmux_engine_lock();
-	int error = resolve_route(rdmux_cm_id(id));
-	rdmux_engine_unlock();
-	return rdmux_cm_finish(rdmux_cm_id(id), error);
+	return rdmux_cm_finish(rdmux_cm_id(id), resolve_route(rdmux_cm_id(id)));
 }

@@ -33,7 +33,7 @@ int rdmux_cm_bind(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool 
 		  const char *call);
 
 /* Gives the id its one path, to the port with that GID and LID. */
-void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint16_t lid);
+void rdmux_cm_path_set(struct rdmux_cm_id *id, struct in6_addr gid, uint16_t lid);
 struct ibv_ah_attr rdmux_cm_path_vector(const struct rdmux_cm_id *id);
 
 #endif

@@ -127,6 +127,7 @@ static struct rdmux_cm_message compose(const struct rdmux_cm_id *id,
 
 static int send_request(struct rdmux_cm_id *id, const struct rdma_conn_param *param)
 {
+	rdmux_engine_guard();
 	struct rdmux_cm_address to = rdmux_cm_destination(id);
 
 	if (id->state != RDMUX_CM_ROUTE_RESOLVED)
@@ -152,9 +153,8 @@ static int send_request(struct rdmux_cm_id *id, const struct rdma_conn_param *pa
 
 RDMUX_API int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *conn_param)
 {
-	rdmux_engine_lock();
 	int error = send_request(rdmux_cm_id(id), conn_param ? conn_param : &default_param);
-	rdmux_engine_unlock();
+
 	return await_peer(rdmux_cm_id(id), error);
 }
 
@@ -204,34 +204,30 @@ static int reject(struct rdmux_cm_id *id, const void *private_data, uint8_t leng
 		  enum rdmux_cm_rejection rejection)
 {
 	struct rdmux_cm_message message = { .rejection = rejection };
-	int error;
 
-	rdmux_engine_lock();
-	if (id->state == RDMUX_CM_REQUESTED || id->state == RDMUX_CM_ANSWERED)
-		error = check_private_data(id, RDMUX_CM_REJECT, private_data, length,
-					   "rdma_reject");
-	else
-		error = rdmux_cm_out_of_turn(id, "rdma_reject", "a request or an answer to refuse");
-	if (!error) {
-		if (private_data)
-			memcpy(message.private_data, private_data, length);
-		rdmux_connection_reject(&id->connection, &message, sizeof(message));
-		id->state = RDMUX_CM_FAILED;
-	}
-	rdmux_engine_unlock();
-	return rdmux_as_minus_one(error);
+	rdmux_engine_guard();
+	if (id->state != RDMUX_CM_REQUESTED && id->state != RDMUX_CM_ANSWERED)
+		return rdmux_cm_out_of_turn(id, "rdma_reject", "a request or an answer to refuse");
+	if (check_private_data(id, RDMUX_CM_REJECT, private_data, length, "rdma_reject"))
+		return -EINVAL;
+	if (private_data)
+		memcpy(message.private_data, private_data, length);
+	rdmux_connection_reject(&id->connection, &message, sizeof(message));
+	id->state = RDMUX_CM_FAILED;
+	return 0;
 }
 
 RDMUX_API int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-	return reject(rdmux_cm_id(id), private_data, private_data_len,
-		      RDMUX_CM_REJECTED_BY_PROGRAM);
+	return rdmux_as_minus_one(reject(rdmux_cm_id(id), private_data, private_data_len,
+					 RDMUX_CM_REJECTED_BY_PROGRAM));
 }
 
 RDMUX_API int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
 			      uint8_t private_data_len)
 {
-	return reject(rdmux_cm_id(id), private_data, private_data_len, RDMUX_CM_REJECTED_ECE);
+	return rdmux_as_minus_one(
+		reject(rdmux_cm_id(id), private_data, private_data_len, RDMUX_CM_REJECTED_ECE));
 }
 
 RDMUX_API int rdma_establish(struct rdma_cm_id *id)
@@ -252,6 +248,7 @@ RDMUX_API int rdma_establish(struct rdma_cm_id *id)
 
 static int notify_established(struct rdmux_cm_id *id)
 {
+	rdmux_engine_guard();
 	if (id->state == RDMUX_CM_ESTABLISHED)
 		return -EISCONN;
 	if (id->state != RDMUX_CM_ACCEPTED || rdmux_cm_is_datagram(id))
@@ -266,10 +263,7 @@ RDMUX_API int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 		return rdmux_cm_refusal(
 			EINVAL,
 			"rdma_notify takes only IBV_EVENT_COMM_EST: there is no alternate path");
-	rdmux_engine_lock();
-	int error = notify_established(rdmux_cm_id(id));
-	rdmux_engine_unlock();
-	return rdmux_as_minus_one(error);
+	return rdmux_as_minus_one(notify_established(rdmux_cm_id(id)));
 }
 
 RDMUX_API int rdma_disconnect(struct rdma_cm_id *id)

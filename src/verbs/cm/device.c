@@ -45,11 +45,8 @@ int rdmux_cm_device_open(void)
 {
 	int error = rdmux_engine_start();
 
-	rdmux_lock(&opening);
-	if (!error && !device.context)
-		error = open_device();
-	rdmux_unlock(&opening);
-	return error;
+	rdmux_guard(&opening);
+	return error || device.context ? error : open_device();
 }
 
 void rdmux_cm_device_assign(struct rdmux_cm_id *id)
@@ -73,14 +70,12 @@ struct ibv_xrcd *rdmux_cm_device_xrcd(void)
 		.oflags = O_CREAT,
 	};
 
-	rdmux_lock(&opening);
+	rdmux_guard(&opening);
 	if (!device.xrcd) {
 		device.xrcd = ibv_open_xrcd(device.context, &attr);
 		rdmux_object_gone(device.xrcd);
 	}
-	struct ibv_xrcd *opened = device.xrcd;
-	rdmux_unlock(&opening);
-	return opened;
+	return device.xrcd;
 }
 
 RDMUX_API struct ibv_context **rdma_get_devices(int *num_devices)

@@ -81,11 +81,10 @@ void rdmux_cm_channel_release(struct rdma_event_channel *channel)
 RDMUX_API void rdma_destroy_event_channel(struct rdma_event_channel *channel)
 {
 	rdmux_object_gone(channel);
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	channel_of(channel)->events.fd = -1;
 	close(channel->fd);
 	rdmux_cm_channel_release(channel);
-	rdmux_engine_unlock();
 }
 
 struct rdmux_cm_event *rdmux_cm_event_post(struct rdmux_cm_id *id, enum rdma_cm_event_type type,
@@ -165,9 +164,8 @@ RDMUX_API int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *
 
 static void stop_waiting(void *channel)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_cm_channel_release(channel);
-	rdmux_engine_unlock();
 }
 
 /* Does what an event asks of the program's objects. False if the program is not to see it. */

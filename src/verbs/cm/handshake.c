@@ -59,7 +59,7 @@ static void learn_peer(struct rdmux_cm_id *id, const struct rdmux_address *peer,
 	id->knows_peer = true;
 	id->remote_ece.vendor_id = be32toh(message->ece_vendor);
 	id->remote_ece.options = be32toh(message->ece_options);
-	rdmux_cm_path_set(id, &peer->host, be16toh(message->lid));
+	rdmux_cm_path_set(id, peer->host, be16toh(message->lid));
 }
 
 /* Fills in what the peer said, from the point of view of the side that receives it. */
@@ -279,14 +279,13 @@ void rdmux_cm_handshake_fetched(struct rdma_cm_event *event)
 
 	int error = rdmux_cm_qp_connect(id);
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (error) {
 		rdmux_connection_close(&id->connection);
 		id->state = RDMUX_CM_FAILED;
 	} else if (rdmux_connection_establish(&id->connection, NULL, 0) == 0) {
 		id->state = RDMUX_CM_ESTABLISHED;
 	}
-	rdmux_engine_unlock();
 	event->event = error ? RDMA_CM_EVENT_CONNECT_ERROR : RDMA_CM_EVENT_ESTABLISHED;
 	event->status = error;
 }

@@ -134,10 +134,9 @@ RDMUX_API int rdma_destroy_id(struct rdma_cm_id *id)
 	rdmux_cm_events_settle(self, "rdma_destroy_id");
 	if (self->synchronous)
 		rdma_destroy_event_channel(id->channel);
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_cm_groups_forget(self);
 	release(self);
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -150,6 +149,7 @@ static int set_id_option(struct rdmux_cm_id *id, int name, const void *value, si
 		return rdmux_refusal(
 			EINVAL, "rdma_set_option: option %d takes a value of %zu bytes, not %zu",
 			name, expected, value ? length : 0);
+	rdmux_engine_guard();
 	if (is_flag && id->state > RDMUX_CM_BOUND)
 		return rdmux_cm_out_of_turn(id, "rdma_set_option",
 					    "an id that has not listened or resolved");
@@ -175,10 +175,7 @@ RDMUX_API int rdma_set_option(struct rdma_cm_id *id, int level, int optname, voi
 		return rdmux_cm_refusal(ENOSYS,
 					"rdma_set_option: there is no option %d at level %d",
 					optname, level);
-	rdmux_engine_lock();
-	int error = set_id_option(rdmux_cm_id(id), optname, optval, optlen);
-	rdmux_engine_unlock();
-	return rdmux_as_minus_one(error);
+	return rdmux_as_minus_one(set_id_option(rdmux_cm_id(id), optname, optval, optlen));
 }
 
 RDMUX_API int rdma_set_local_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
@@ -198,8 +195,7 @@ RDMUX_API int rdma_get_remote_ece(struct rdma_cm_id *id, struct ibv_ece *ece)
 		return rdmux_cm_refusal(
 			EINVAL,
 			"rdma_get_remote_ece needs an id whose queue pair the program manages");
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	*ece = rdmux_cm_id(id)->remote_ece;
-	rdmux_engine_unlock();
 	return 0;
 }

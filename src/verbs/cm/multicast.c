@@ -60,6 +60,7 @@ static int join(struct rdmux_cm_id *id, const struct sockaddr *where, bool send_
 
 	if (error)
 		return error;
+	rdmux_engine_guard();
 	if (!rdmux_cm_is_datagram(id))
 		return rdmux_refusal(
 			EINVAL, "%s needs an id of the port space RDMA_PS_UDP or RDMA_PS_IPOIB",
@@ -104,10 +105,9 @@ RDMUX_API int rdma_join_multicast_ex(struct rdma_cm_id *id,
 		return rdmux_cm_refusal(
 			EINVAL, "rdma_join_multicast_ex needs an address and one of the two join "
 				"flags, and comp_mask to name both");
-	rdmux_engine_lock();
+
 	int error = join(rdmux_cm_id(id), attr->addr,
 			 attr->join_flags == RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, context);
-	rdmux_engine_unlock();
 	return rdmux_cm_finish(rdmux_cm_id(id), error);
 }
 

@@ -15,6 +15,7 @@ static int attributes(const struct rdmux_cm_id *id, enum ibv_qp_type type, struc
 	const struct rdmux_qp_type *rules = rdmux_qp_type_find(type);
 	enum ibv_qp_state state = attr->qp_state;
 
+	rdmux_engine_guard();
 	if (!id->id.verbs)
 		return rdmux_cm_out_of_turn(id, call, "an id with a device");
 	if (state != IBV_QPS_INIT && state != IBV_QPS_RTR && state != IBV_QPS_RTS)
@@ -42,9 +43,8 @@ static int attributes(const struct rdmux_cm_id *id, enum ibv_qp_type type, struc
 RDMUX_API int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_attr,
 				int *qp_attr_mask)
 {
-	rdmux_engine_lock();
 	int mask = attributes(rdmux_cm_id(id), id->qp_type, qp_attr);
-	rdmux_engine_unlock();
+
 	if (mask < 0)
 		return rdmux_as_minus_one(mask);
 	*qp_attr_mask = mask;
@@ -56,12 +56,9 @@ static int advance(struct rdmux_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state 
 {
 	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= last; state++) {
 		struct ibv_qp_attr attr = { .qp_state = state };
-
-		rdmux_engine_lock();
 		int mask = attributes(id, qp->qp_type, &attr);
-		rdmux_engine_unlock();
-
 		int error = mask < 0 ? mask : -ibv_modify_qp(qp, &attr, mask);
+
 		if (error)
 			return error;
 	}
@@ -90,13 +87,10 @@ bool rdmux_cm_qp_has_sends_to_poll(const struct rdmux_cm_id *id)
 
 	const struct rdmux_send_queue *sends = &qp->sends;
 
-	rdmux_lock(&qp->lock);
+	rdmux_guard(&qp->lock);
 	/* On a process's link to itself, a disconnection can overtake an acknowledgement. */
-	bool waiting =
-		rdmux_channel_awaits_peer(&qp->channel) ||
-		sends->posted - sends->returns.slots > sends->unreported + rdmux_send_queued(sends);
-	rdmux_unlock(&qp->lock);
-	return waiting;
+	return rdmux_channel_awaits_peer(&qp->channel) ||
+	       sends->posted - sends->returns.slots > sends->unreported + rdmux_send_queued(sends);
 }
 
 /* Gives the id a queue of its own, with a channel, as rdma_get_send_comp and its like expect. */

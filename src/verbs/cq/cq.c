@@ -17,17 +17,6 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 	struct ibv_wc *first, *next, *end;
 } reader;
 
-/* Indices and counts change under a lock, and are atomic only for those who read them without. */
-static uint32_t load(const _Atomic uint32_t *index)
-{
-	return rdmux_load(index);
-}
-
-static void store(_Atomic uint32_t *index, uint32_t value)
-{
-	rdmux_store(index, value);
-}
-
 /* Release, paired with the work queue's check for room: a slot has been read before its reuse. */
 static RDMUX_TEMPLATE void give_back(const struct rdmux_completion *completion)
 {
@@ -37,9 +26,9 @@ static RDMUX_TEMPLATE void give_back(const struct rdmux_completion *completion)
 	if (rdmux_unlikely(returns->shared)) {
 		slots += atomic_fetch_add_explicit(&returns->slots, slots, memory_order_release);
 	} else {
-		slots += load(&returns->slots);
+		slots += rdmux_load(&returns->slots);
 		if (completion->reads)
-			store(&returns->reads, load(&returns->reads) + completion->reads);
+			rdmux_add(&returns->reads, completion->reads);
 		atomic_store_explicit(&returns->slots, slots, memory_order_release);
 	}
 	rdmux_status_set(&returns->shown->left, slots);
@@ -47,7 +36,7 @@ static RDMUX_TEMPLATE void give_back(const struct rdmux_completion *completion)
 
 static void set_pushed(struct rdmux_cq *cq, uint32_t pushed)
 {
-	store(&cq->pushed, pushed);
+	rdmux_store(&cq->pushed, pushed);
 	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].entered, pushed);
 }
 
@@ -57,7 +46,7 @@ static void set_polled(struct rdmux_cq *cq, uint32_t polled)
 	for (; rdmux_unlikely(cq->purged) && !cq->ring[polled & cq->mask].returns; polled++)
 		cq->purged--;
 	if (rdmux_unlikely(cq->unchained))
-		cq->unchained -= RDMUX_MIN(cq->unchained, polled - load(&cq->polled));
+		cq->unchained -= RDMUX_MIN(cq->unchained, polled - rdmux_load(&cq->polled));
 	atomic_store_explicit(&cq->polled, polled, memory_order_release);
 	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].left, polled + cq->purged);
 }
@@ -69,11 +58,11 @@ static bool has_overrun(const struct rdmux_cq *cq)
 
 void rdmux_cq_compact(struct rdmux_cq *cq)
 {
-	uint32_t kept = load(&cq->polled);
+	uint32_t kept = rdmux_load(&cq->polled);
 
 	if (!cq->purged)
 		return;
-	for (uint32_t i = kept; i != load(&cq->pushed); i++) {
+	for (uint32_t i = kept; i != rdmux_load(&cq->pushed); i++) {
 		if (!cq->ring[i & cq->mask].returns)
 			continue;
 		if (cq->times)
@@ -82,8 +71,8 @@ void rdmux_cq_compact(struct rdmux_cq *cq)
 	}
 	cq->purged = 0;
 	set_pushed(cq, kept);
-	set_polled(cq, load(&cq->polled));
-	cq->unchained = kept - load(&cq->polled);
+	set_polled(cq, rdmux_load(&cq->polled));
+	cq->unchained = kept - rdmux_load(&cq->polled);
 }
 
 /* What this thread's poll has got counts too: an adapter would have had to hold it. */
@@ -91,7 +80,8 @@ static inline bool is_full(const struct rdmux_cq *cq)
 {
 	uint32_t got = reader.cq == cq ? (uint32_t)(reader.next - reader.first) : 0;
 
-	return load(&cq->pushed) - load(&cq->polled) + got >= cq->mask || has_overrun(cq);
+	return rdmux_load(&cq->pushed) - rdmux_load(&cq->polled) + got >= cq->mask ||
+	       has_overrun(cq);
 }
 
 static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
@@ -100,8 +90,8 @@ static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
 	if (!is_full(cq))
 		return true;
 	if (cq->ignores_overrun) {
-		give_back(&cq->ring[load(&cq->polled) & cq->mask]);
-		set_polled(cq, load(&cq->polled) + 1);
+		give_back(&cq->ring[rdmux_load(&cq->polled) & cq->mask]);
+		set_polled(cq, rdmux_load(&cq->polled) + 1);
 		return true;
 	}
 	if (!atomic_exchange(&cq->overrun, true)) {
@@ -127,7 +117,7 @@ static RDMUX_APART void unlock_and_notify(struct rdmux_cq *cq, bool urgent)
 		cq->arming = RDMUX_CQ_UNARMED;
 	}
 	if (cq->times)
-		cq->times[(load(&cq->pushed) - 1) & cq->mask] = rdmux_now();
+		cq->times[(rdmux_load(&cq->pushed) - 1) & cq->mask] = rdmux_now();
 	rdmux_unlock(&cq->lock);
 	if (event)
 		rdmux_event_queue_push(&rdmux_completion_channel(cq->ibv.channel)->events, event);
@@ -166,7 +156,7 @@ RDMUX_FLAT bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion
 		return false;
 	}
 
-	uint32_t pushed = load(&cq->pushed);
+	uint32_t pushed = rdmux_load(&cq->pushed);
 	struct rdmux_completion *to = &cq->ring[pushed & cq->mask];
 
 	copy_wc(&to->wc, &completion->wc);
@@ -193,9 +183,9 @@ static void purge(struct rdmux_cq *cq, struct rdmux_completion *completion)
 /* Follows the chain from the newest, so that other QPs' completions add nothing to the cost. */
 void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last)
 {
-	rdmux_lock(&cq->lock);
+	rdmux_guard(&cq->lock);
 
-	uint32_t oldest = load(&cq->polled), end = load(&cq->pushed) - oldest;
+	uint32_t oldest = rdmux_load(&cq->polled), end = rdmux_load(&cq->pushed) - oldest;
 
 	for (uint32_t at = last - oldest; at < end && at >= cq->unchained;) {
 		struct rdmux_completion *completion = &cq->ring[(oldest + at) & cq->mask];
@@ -214,25 +204,23 @@ void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last)
 			purge(cq, completion);
 	}
 	set_polled(cq, oldest);
-	rdmux_unlock(&cq->lock);
 }
 
 void rdmux_cq_purge_queue(struct rdmux_cq *cq, const struct rdmux_returns *returns)
 {
-	rdmux_lock(&cq->lock);
-	for (uint32_t i = load(&cq->polled); i != load(&cq->pushed); i++)
+	rdmux_guard(&cq->lock);
+	for (uint32_t i = rdmux_load(&cq->polled); i != rdmux_load(&cq->pushed); i++)
 		if (cq->ring[i & cq->mask].returns == returns)
 			purge(cq, &cq->ring[i & cq->mask]);
-	set_polled(cq, load(&cq->polled));
-	rdmux_unlock(&cq->lock);
+	set_polled(cq, rdmux_load(&cq->polled));
 }
 
 /* Adds to the @found completions that @wc holds already. */
 static RDMUX_APART RDMUX_FLAT int take(struct rdmux_cq *cq, int found, int count, struct ibv_wc *wc)
 {
-	rdmux_lock(&cq->lock);
+	rdmux_guard(&cq->lock);
 
-	uint32_t polled = load(&cq->polled), pushed = load(&cq->pushed);
+	uint32_t polled = rdmux_load(&cq->polled), pushed = rdmux_load(&cq->pushed);
 
 	for (; found < count && polled != pushed; polled++) {
 		const struct rdmux_completion *completion = &cq->ring[polled & cq->mask];
@@ -248,7 +236,6 @@ static RDMUX_APART RDMUX_FLAT int take(struct rdmux_cq *cq, int found, int count
 		cq->current_time = cq->times[(polled - 1) & cq->mask];
 	rdmux_store(&cq->draining, true);
 	set_polled(cq, polled);
-	rdmux_unlock(&cq->lock);
 	return found;
 }
 

@@ -57,11 +57,11 @@ struct rdmux_cq {
 	atomic_bool draining; /* the last poll found something */
 	atomic_bool overrun;
 	bool ignores_overrun;
-	uint32_t mask;         /* the ring's size less one, which is also its capacity */
-	_Atomic uint32_t sets; /* the poll sets of its QPs */
-	uint8_t own_set;       /* the one that was taken for it, or 0 */
-	_Atomic uint32_t pushed, polled;
-	uint32_t purged;    /* between those two, but never the oldest */
+	uint32_t mask;                   /* the ring's size less one, which is also its capacity */
+	_Atomic uint32_t sets;           /* the poll sets of its QPs */
+	uint8_t own_set;                 /* the one that was taken for it, or 0 */
+	_Atomic uint32_t pushed, polled; /* atomic only for those who read them without the lock */
+	uint32_t purged;                 /* between those two, but never the oldest */
 	uint32_t unchained; /* so many of the oldest were moved, and have a stale `previous` */
 	struct rdmux_completion *ring;
 	uint64_t *times; /* of the ring's completions, or NULL if nobody asked; after the ring */

@@ -209,11 +209,10 @@ RDMUX_API int ibv_exp_query_dct(struct ibv_exp_dct *ibv_dct, struct ibv_exp_dct_
 
 	if (err)
 		return rdmux_as_errno(err);
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	*attr = dct->attr;
 	attr->state = rdmux_qp_state(dct->qp) == IBV_QPS_RTR ? IBV_EXP_DCT_STATE_ACTIVE
 							     : IBV_EXP_DCT_STATE_DRAINED;
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -223,8 +222,7 @@ RDMUX_API int ibv_exp_arm_dct(struct ibv_exp_dct *dct, struct ibv_exp_arm_attr *
 
 	if (err)
 		return rdmux_as_errno(err);
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_dct(dct)->armed = true;
-	rdmux_engine_unlock();
 	return 0;
 }

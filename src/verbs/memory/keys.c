@@ -34,6 +34,7 @@ static __attribute__((constructor)) void keep_table_sparse(void)
 
 static uint32_t take_free_key(void)
 {
+	rdmux_guard(&pool.lock);
 	uint32_t lkey = pool.first_free;
 
 	if (lkey) {
@@ -53,10 +54,8 @@ static uint32_t take_free_key(void)
 int rdmux_lkey_allocate(const struct rdmux_local_memory *memory, const char *call,
 			uint32_t *lkey_out)
 {
-	rdmux_lock(&pool.lock);
 	uint32_t lkey = take_free_key();
 
-	rdmux_unlock(&pool.lock);
 	if (!lkey)
 		return rdmux_refusal(ENOMEM,
 				     "%s: all %u keys of MRs and windows are in use; free some",
@@ -73,14 +72,13 @@ void rdmux_lkey_revoke(uint32_t lkey)
 	uint32_t successor = (lkey & ~VARIANT_MASK) | ((lkey + 1) & VARIANT_MASK);
 
 	rdmux_store(&entry->lkey, 0);
-	rdmux_lock(&pool.lock);
+	rdmux_guard(&pool.lock);
 	entry->next_free = 0;
 	if (pool.first_free)
 		rdmux_key_entry(pool.last_free)->next_free = successor;
 	else
 		pool.first_free = successor;
 	pool.last_free = successor;
-	rdmux_unlock(&pool.lock);
 }
 
 static const char *key_fault(uint32_t lkey, uint32_t domain, bool write)

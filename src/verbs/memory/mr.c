@@ -108,9 +108,8 @@ static void grant(struct rdmux_mr *mr, const struct mr_attr *attr, uint32_t lkey
 	if (mr->region.rights)
 		rdmux_region_register(&mr->region);
 	if (attr->access & IBV_ACCESS_MW_BIND) {
-		rdmux_engine_lock();
+		rdmux_engine_guard();
 		mr->bindable = true;
-		rdmux_engine_unlock();
 	}
 	rdmux_pd(attr->pd)->users++;
 }
@@ -122,19 +121,15 @@ uint32_t rdmux_mr_lkey(const struct rdmux_mr *mr)
 
 static int withdraw(struct rdmux_mr *mr, const char *call)
 {
-	unsigned windows = 0;
-
 	if (mr->access & IBV_ACCESS_MW_BIND) {
-		rdmux_engine_lock();
-		windows = mr->windows;
-		mr->bindable = windows;
-		rdmux_engine_unlock();
+		rdmux_engine_guard();
+		if (mr->windows)
+			return rdmux_refusal(EBUSY,
+					     "%s: windows (%u) are still bound to the MR; "
+					     "invalidate or deallocate them first",
+					     call, mr->windows);
+		mr->bindable = false;
 	}
-	if (windows)
-		return rdmux_refusal(EBUSY,
-				     "%s: windows (%u) are still bound to the MR; invalidate or "
-				     "deallocate them first",
-				     call, windows);
 	if (mr->region.rights)
 		rdmux_region_deregister(&mr->region);
 	rdmux_registration_close(&mr->region);

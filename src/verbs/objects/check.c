@@ -53,12 +53,8 @@ static int next_poll(struct ibv_cq_ex *ex)
 /* A new completion disarms the CQ, so all that an armed one holds came before the arming. */
 static bool holds_missed_completion(struct rdmux_cq *cq)
 {
-	rdmux_lock(&cq->lock);
-
-	bool missed = cq->arming == RDMUX_CQ_ARMED_FOR_ANY && !rdmux_cq_empty(cq);
-
-	rdmux_unlock(&cq->lock);
-	return missed;
+	rdmux_guard(&cq->lock);
+	return cq->arming == RDMUX_CQ_ARMED_FOR_ANY && !rdmux_cq_empty(cq);
 }
 
 static void watch_for_sleeper(struct rdmux_cq_check *check)
@@ -95,10 +91,9 @@ static int arm(struct ibv_cq *cq, int solicited_only)
 	if (error || !check || !holds_missed_completion(check->cq))
 		return error;
 	rdmux_call_capture(&call, "ibv_req_notify_cq");
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	check->arming = call;
 	watch_for_sleeper(check);
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -118,9 +113,8 @@ void rdmux_check_cq_gone(struct rdmux_cq *cq)
 {
 	if (!cq->check)
 		return;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_timer_stop(&cq->check->timer);
-	rdmux_engine_unlock();
 	free(cq->check);
 }
 
@@ -130,11 +124,10 @@ static void check_receives(const struct ibv_recv_wr *wr, uint32_t domain, const 
 	struct iovec iov[RDMUX_MAX_SGE];
 	struct rdmux_call call = { .name = name };
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	for (; wr; wr = wr->next)
 		if ((unsigned)wr->num_sge <= RDMUX_MAX_SGE)
 			rdmux_check_buffers(wr->sg_list, wr->num_sge, domain, name, &call, iov);
-	rdmux_engine_unlock();
 }
 
 static int post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)

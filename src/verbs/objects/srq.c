@@ -124,9 +124,8 @@ RDMUX_API int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
 		return rdmux_as_errno(rdmux_refusal(
 			EINVAL, "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
 			srq_attr->srq_limit, self->queue.depth));
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	self->limit = srq_attr->srq_limit;
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -134,9 +133,8 @@ RDMUX_API int ibv_query_srq(struct ibv_srq *ibv_srq, struct ibv_srq_attr *srq_at
 {
 	const struct rdmux_srq *srq = rdmux_srq(ibv_srq);
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	*srq_attr = (struct ibv_srq_attr){ srq->queue.depth, srq->queue.max_sge, srq->limit };
-	rdmux_engine_unlock();
 	return 0;
 }
 

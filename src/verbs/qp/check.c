@@ -122,22 +122,20 @@ void rdmux_check_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t c
 
 void rdmux_check_polled(const struct ibv_wc *wc, int count)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	for (int i = 0; i < count; i++) {
 		struct rdmux_qp *qp = rdmux_qp_find(wc[i].qp_num);
 
 		if (!qp)
 			continue;
-		rdmux_lock(&qp->lock);
+		rdmux_guard(&qp->lock);
 		settle(qp, wc[i].status == IBV_WC_SUCCESS);
 		/* Where nothing is acknowledged, the peer's answer may pass for a completion. */
 		if (!qp->type->reliable && wc[i].status == IBV_WC_SUCCESS &&
 		    wc[i].opcode & IBV_WC_RECV)
 			rdmux_list_for_each(node, &qp->sends.inflights)
 				rdmux_inflight_end(rdmux_inflight_of(node), ID_NAME);
-		rdmux_unlock(&qp->lock);
 	}
-	rdmux_engine_unlock();
 }
 
 /* The first record from @node on that could be that of @wqe. */

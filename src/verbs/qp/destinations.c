@@ -36,10 +36,9 @@ static void sweep(struct rdmux_task *task)
 	struct rdmux_qp *qp = rdmux_container_of(task, struct rdmux_qp, destinations.sweep);
 	struct rdmux_destinations *table = &qp->destinations;
 
-	rdmux_lock(&qp->lock);
+	rdmux_guard(&qp->lock);
 	rdmux_destinations_visit(table, drop_if_idle);
 	table->sweep_at = table->hash.count + RDMUX_MAX(FIRST_SWEEP, table->hash.count / 4);
-	rdmux_unlock(&qp->lock);
 }
 
 void rdmux_destinations_init(struct rdmux_destinations *table)

@@ -166,19 +166,17 @@ int rdmux_qp_modify(struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mas
 {
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : rdmux_qp_state(qp);
 
-	rdmux_lock(&qp->lock);
-
+	rdmux_guard(&qp->lock);
 	int err = check_move(qp, to, mask);
 
 	if (!err)
 		err = check_values(qp, attr, mask);
-	if (!err) {
-		store(&qp->attr, attr, mask);
-		rdmux_qp_enter(qp, to);
-		qp->ibv.state = to;
-	}
-	rdmux_unlock(&qp->lock);
-	return err;
+	if (err)
+		return err;
+	store(&qp->attr, attr, mask);
+	rdmux_qp_enter(qp, to);
+	qp->ibv.state = to;
+	return 0;
 }
 
 RDMUX_API int ibv_modify_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int attr_mask)

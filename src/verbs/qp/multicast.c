@@ -52,14 +52,15 @@ static struct attachment *find(struct rdmux_qp *qp, const struct in6_addr *group
 	return NULL;
 }
 
-static int attach(struct rdmux_qp *qp, const struct in6_addr *group, uint16_t lid)
+static int attach(struct rdmux_qp *qp, struct in6_addr group, uint16_t lid)
 {
+	rdmux_engine_guard();
 	if (qp->ibv.qp_type != IBV_QPT_UD)
 		return rdmux_refusal(EINVAL, "ibv_attach_mcast: QP %#x is of type %s, not UD",
 				     qp->ibv.qp_num, qp->type->name);
-	if (!IN6_IS_ADDR_MULTICAST(group))
+	if (!IN6_IS_ADDR_MULTICAST(&group))
 		return rdmux_refusal(EINVAL, "ibv_attach_mcast: a multicast GID starts with 0xff");
-	if (find(qp, group))
+	if (find(qp, &group))
 		return 0;
 	if (attachment_count == RDMUX_MAX_ATTACHMENTS)
 		return rdmux_refusal(ENOMEM, "ibv_attach_mcast: a process can have %u attachments",
@@ -70,14 +71,14 @@ static int attach(struct rdmux_qp *qp, const struct in6_addr *group, uint16_t li
 	if (!attachment)
 		return -ENOMEM;
 
-	int err = rdmux_group_join(&attachment->membership, group, qp->ibv.qp_num);
+	int err = rdmux_group_join(&attachment->membership, &group, qp->ibv.qp_num);
 
 	if (err) {
 		free(attachment);
 		return rdmux_refusal(-err, "ibv_attach_mcast: cannot announce QP %#x: %s",
 				     qp->ibv.qp_num, strerror(-err));
 	}
-	attachment->group = *group;
+	attachment->group = group;
 	attachment->lid = lid;
 	rdmux_list_append(&qp->attachments, &attachment->node);
 	attachment_count++;
@@ -92,9 +93,10 @@ static void forget(struct attachment *attachment)
 	free(attachment);
 }
 
-static int detach(struct rdmux_qp *qp, const struct in6_addr *group, uint16_t lid)
+static int detach(struct rdmux_qp *qp, struct in6_addr group, uint16_t lid)
 {
-	struct attachment *attachment = find(qp, group);
+	rdmux_engine_guard();
+	struct attachment *attachment = find(qp, &group);
 
 	if (!attachment || attachment->lid != lid)
 		return rdmux_refusal(
@@ -110,29 +112,18 @@ void rdmux_multicast_detach_all(struct rdmux_qp *qp)
 		forget(attachment_at(node));
 }
 
-static int change(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid,
-		  int (*how)(struct rdmux_qp *qp, const struct in6_addr *group, uint16_t lid))
-{
-	struct in6_addr group;
-	int err = rdmux_engine_start();
-
-	if (err)
-		return rdmux_as_errno(err);
-	memcpy(&group, gid->raw, sizeof(group));
-	rdmux_engine_lock();
-	err = how(rdmux_qp(qp), &group, lid);
-	rdmux_engine_unlock();
-	return rdmux_as_errno(err);
-}
-
 RDMUX_API int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return change(qp, gid, lid, attach);
+	int err = rdmux_engine_start();
+
+	return rdmux_as_errno(err ? err : attach(rdmux_qp(qp), rdmux_gid_host(gid), lid));
 }
 
 RDMUX_API int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
 {
-	return change(qp, gid, lid, detach);
+	int err = rdmux_engine_start();
+
+	return rdmux_as_errno(err ? err : detach(rdmux_qp(qp), rdmux_gid_host(gid), lid));
 }
 
 static void visit_next(struct rdmux_qp *qp, struct rdmux_wqe *wqe, uint32_t visited)

@@ -110,25 +110,22 @@ static int open_endpoint(struct rdmux_qp *qp)
 {
 	const struct rdmux_endpoint_ops *ops = qp->type->endpoint_ops;
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	int err = rdmux_endpoint_open(&qp->endpoint, ops ? ops : &rdmux_responder_ops,
 				      RDMUX_ENDPOINT_ANY);
 
-	if (!err) {
-		qp->ibv.qp_num =
-			rdmux_qp_number(rdmux_engine_identity()->address.slot, qp->endpoint.number);
-		qp->ibv.handle = qp->endpoint.number;
-		qp->endpoint.set = choose_poll_set(qp);
-		qp->endpoint.channel =
-			qp->type->addressed || qp->type->hidden ? NULL : &qp->channel;
-		rdmux_list_append(&rdmux_context(qp->ibv.context)->qps, &qp->node);
-		rdmux_qp_show(qp);
-	}
-	rdmux_engine_unlock();
 	if (err == -ENOSPC)
 		return rdmux_refusal(ENOMEM, "ibv_create_qp: all %u QPs of this process are in use",
 				     RDMUX_MAX_QP);
-	return err;
+	if (err)
+		return err;
+	qp->ibv.qp_num = rdmux_qp_number(qp->process->address.slot, qp->endpoint.number);
+	qp->ibv.handle = qp->endpoint.number;
+	qp->endpoint.set = choose_poll_set(qp);
+	qp->endpoint.channel = qp->type->addressed || qp->type->hidden ? NULL : &qp->channel;
+	rdmux_list_append(&rdmux_context(qp->ibv.context)->qps, &qp->node);
+	rdmux_qp_show(qp);
+	return 0;
 }
 
 /* @change is 1 or -1. */
@@ -184,26 +181,20 @@ int rdmux_qp_build(const struct rdmux_qp_type *type, struct ibv_context *context
 
 static bool has_datagrams_to_send(struct rdmux_qp *qp)
 {
-	rdmux_lock(&qp->lock);
-
-	bool waiting = !qp->type->reliable && rdmux_send_under_way(&qp->sends);
-
-	rdmux_unlock(&qp->lock);
-	return waiting && !rdmux_qp_inherited(qp);
+	rdmux_guard(&qp->lock);
+	return !qp->type->reliable && rdmux_send_under_way(&qp->sends) && !rdmux_qp_inherited(qp);
 }
 
 static bool awaits_datagrams(struct ibv_cq *cq)
 {
-	bool waiting = false;
-
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_for_each(node, &rdmux_context(cq->context)->qps) {
 		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, node);
 
-		waiting |= qp->ibv.send_cq == cq && has_datagrams_to_send(qp);
+		if (qp->ibv.send_cq == cq && has_datagrams_to_send(qp))
+			return true;
 	}
-	rdmux_engine_unlock();
-	return waiting;
+	return false;
 }
 
 void rdmux_qps_complete_datagrams(struct ibv_cq *cq, struct rdmux_qp *only)
@@ -249,14 +240,13 @@ void rdmux_qp_destroy(struct rdmux_qp *qp)
 
 void rdmux_qps_stop(struct rdmux_context *context)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_for_each(node, &context->qps) {
 		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, node);
 
 		rdmux_qp_shut(qp, IBV_QPS_RESET);
 		rdmux_multicast_detach_all(qp);
 	}
-	rdmux_engine_unlock();
 }
 
 RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int attr_mask,
@@ -264,8 +254,8 @@ RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int 
 {
 	struct rdmux_qp *qp = rdmux_qp_meant(ibv_qp);
 
-	rdmux_engine_lock();
-	rdmux_lock(&qp->lock);
+	rdmux_engine_guard();
+	rdmux_guard(&qp->lock);
 	/* Programs built with old headers have no room for the last field. */
 	memcpy(attr, &qp->attr, offsetof(struct ibv_qp_attr, rate_limit));
 	if (attr_mask & IBV_QP_RATE_LIMIT)
@@ -277,8 +267,6 @@ RDMUX_API int ibv_query_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int 
 	if (qp->endpoint.qpc.checks_psn && qp->channel.ops &&
 	    (attr->qp_state == IBV_QPS_RTS || attr->qp_state == IBV_QPS_SQD))
 		attr->sq_psn = qp->channel.psn;
-	rdmux_unlock(&qp->lock);
-	rdmux_engine_unlock();
 
 	*init_attr = (struct ibv_qp_init_attr){
 		.qp_context = ibv_qp->qp_context,

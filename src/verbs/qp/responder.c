@@ -81,11 +81,10 @@ static RDMUX_COLD void fail_receive(struct rdmux_qp *qp, uint64_t wr_id, enum ib
 	rdmux_status_error(qp->shown, ibv_wc_status_str(status));
 
 	/* Whoever polls the error must find the QP in ERR when posting. */
-	rdmux_lock(&qp->lock);
+	rdmux_guard(&qp->lock);
 	report_error(qp, wr_id, status);
 	if (!qp->type->refused && (qp->type->reliable || status != IBV_WC_LOC_LEN_ERR))
 		rdmux_qp_enter(qp, IBV_QPS_ERR);
-	rdmux_unlock(&qp->lock);
 }
 
 /* min_rnr_timer counts 10, 20, 30, 40, 60, 80, 120... microseconds, and 0 comes after 31. */

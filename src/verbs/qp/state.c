@@ -274,16 +274,15 @@ void rdmux_qp_stop_sending(struct rdmux_qp *qp)
 
 void rdmux_qp_shut(struct rdmux_qp *qp, enum ibv_qp_state state)
 {
-	rdmux_lock(&qp->lock);
+	rdmux_guard(&qp->lock);
 	rdmux_qp_enter(qp, state);
-	rdmux_unlock(&qp->lock);
 }
 
 void rdmux_qp_handle_deferred(struct rdmux_task *task)
 {
 	struct rdmux_qp *qp = rdmux_container_of(task, struct rdmux_qp, deferred);
 
-	rdmux_lock(&qp->lock);
+	rdmux_guard(&qp->lock);
 	if (qp->lost_completion && rdmux_qp_state(qp) != IBV_QPS_ERR) {
 		rdmux_qp_raise(qp, IBV_EVENT_QP_FATAL);
 		rdmux_qp_enter(qp, IBV_QPS_ERR);
@@ -292,5 +291,4 @@ void rdmux_qp_handle_deferred(struct rdmux_task *task)
 	} else {
 		rdmux_send_advance(qp);
 	}
-	rdmux_unlock(&qp->lock);
 }

@@ -24,9 +24,8 @@ uint32_t rdmux_receive_queue_count(const struct rdmux_receive_queue *queue)
 
 static void await_post(struct rdmux_receive_queue *queue)
 {
-	rdmux_lock(&queue->lock);
+	rdmux_guard(&queue->lock);
 	queue->awaited = true;
-	rdmux_unlock(&queue->lock);
 }
 
 /* Tells as many senders as there are receives, so that the cost does not grow with the others. */
@@ -149,20 +148,16 @@ bool rdmux_receive_queue_try_post(struct rdmux_receive_queue *queue, const struc
 RDMUX_APART int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, struct ibv_recv_wr *wr,
 					 struct ibv_recv_wr **bad_wr, const char *call)
 {
-	int err = 0;
-
-	rdmux_lock(&queue->lock);
+	rdmux_guard(&queue->lock);
 	while (wr && add(queue, wr, (uint32_t)wr->num_sge))
 		wr = wr->next;
-	if (rdmux_unlikely(wr)) {
-		err = refuse(queue, wr, call);
-		*bad_wr = wr;
-	}
 	if (rdmux_unlikely(queue->awaited))
 		rdmux_task_defer(&queue->task);
 	queue->awaited = false;
-	rdmux_unlock(&queue->lock);
-	return err;
+	if (rdmux_likely(!wr))
+		return 0;
+	*bad_wr = wr;
+	return refuse(queue, wr, call);
 }
 
 const struct rdmux_receive_wqe *rdmux_receive_peek(const struct rdmux_receive_queue *queue)
@@ -219,10 +214,9 @@ void rdmux_receive_queue_reset(struct rdmux_receive_queue *queue)
 		rdmux_list_remove(node);
 	rdmux_task_cancel(&queue->task);
 	rdmux_timer_stop(&queue->timer);
-	rdmux_lock(&queue->lock);
+	rdmux_guard(&queue->lock);
 	queue->taken = queue->posted;
 	queue->returns.slots = queue->taken;
 	if (queue->returns.shown)
 		rdmux_status_set(&queue->returns.shown->left, queue->taken);
-	rdmux_unlock(&queue->lock);
 }

@@ -147,6 +147,7 @@ struct ibv_xrcd *rdmux_xrcd_open(struct ibv_context *context, struct ibv_xrcd_in
 
 static void release(struct rdmux_xrc_domain *domain)
 {
+	rdmux_engine_guard();
 	if (--domain->handles)
 		return;
 	if (domain->file >= 0) {
@@ -164,9 +165,7 @@ int rdmux_xrcd_close(struct ibv_xrcd *ibv_xrcd)
 
 	if (err)
 		return rdmux_as_errno(err);
-	rdmux_engine_lock();
 	release(xrcd->domain);
-	rdmux_engine_unlock();
 	rdmux_context_release(ibv_xrcd->context, ibv_xrcd);
 	free(xrcd);
 	return 0;

@@ -70,16 +70,22 @@ static const struct rdmux_qp_type proxy_type = {
 	.endpoint_ops = &proxy_ops,
 };
 
-static int open_proxy(struct rdmux_srq *srq)
+static int open_proxy(struct rdmux_srq *srq, struct ibv_xrcd *xrcd, struct ibv_cq *cq)
 {
 	struct rdmux_qp *proxy = srq->proxy;
-	struct rdmux_xrc_domain *domain = rdmux_xrcd(srq->xrcd)->domain;
+	struct rdmux_xrc_domain *domain = rdmux_xrcd(xrcd)->domain;
+
+	rdmux_engine_guard();
 	int err = domain->file < 0
 			  ? 0
 			  : rdmux_group_join(&srq->membership, &domain->group, proxy->ibv.qp_num);
 
 	if (err)
 		return err;
+	srq->xrcd = xrcd;
+	srq->cq = cq;
+	rdmux_xrcd(xrcd)->users++;
+	rdmux_cq(cq)->users++;
 	srq->ibv.handle = proxy->ibv.qp_num;
 	domain->newest_srq = srq;
 	rdmux_xrc_srq_serve(srq, proxy);
@@ -87,9 +93,8 @@ static int open_proxy(struct rdmux_srq *srq)
 	proxy->attr.min_rnr_timer = RDMUX_RNR_TIMER_640_US;
 	proxy->attr.qp_access_flags =
 		IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC;
-	rdmux_lock(&proxy->lock);
+	rdmux_guard(&proxy->lock);
 	rdmux_qp_enter(proxy, IBV_QPS_RTR);
-	rdmux_unlock(&proxy->lock);
 	return 0;
 }
 
@@ -100,19 +105,10 @@ int rdmux_xrc_srq_open(struct rdmux_srq *srq, struct ibv_xrcd *xrcd, struct ibv_
 
 	if (err)
 		return err;
-	srq->xrcd = xrcd;
-	srq->cq = cq;
-	rdmux_engine_lock();
-	err = open_proxy(srq);
-	rdmux_engine_unlock();
-	if (err) {
+	err = open_proxy(srq, xrcd, cq);
+	if (err)
 		rdmux_qp_destroy(srq->proxy);
-		srq->xrcd = NULL;
-		return err;
-	}
-	rdmux_xrcd(xrcd)->users++;
-	rdmux_cq(cq)->users++;
-	return 0;
+	return err;
 }
 
 void rdmux_xrc_srq_close(struct rdmux_srq *srq)

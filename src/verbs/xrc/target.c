@@ -154,11 +154,10 @@ struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
 		free(handle);
 		return rdmux_as_null(err);
 	}
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	qp->xrc.domain = rdmux_xrcd(attr->xrcd)->domain;
 	rdmux_list_append(&qp->xrc.domain->targets, &qp->xrc.node);
 	attach(handle, qp, attr->xrcd, attr->qp_context);
-	rdmux_engine_unlock();
 	attr->cap = qp->attr.cap;
 	return &handle->ibv;
 }
@@ -167,6 +166,7 @@ static int find_and_attach(struct rdmux_qp *handle, const struct ibv_qp_open_att
 {
 	struct rdmux_xrc_domain *domain = rdmux_xrcd(attr->xrcd)->domain;
 
+	rdmux_engine_guard();
 	if (!is_ours(attr->qp_num) && domain->file >= 0)
 		return rdmux_refusal(EOPNOTSUPP,
 				     "ibv_open_qp: QP %#x belongs to another process; this one's "
@@ -199,11 +199,9 @@ struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_
 
 	if (!handle)
 		return NULL;
-	rdmux_engine_lock();
 
 	int err = find_and_attach(handle, attr);
 
-	rdmux_engine_unlock();
 	if (err) {
 		free(handle);
 		return rdmux_as_null(err);
