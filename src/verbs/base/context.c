@@ -38,14 +38,13 @@ void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *
 	rdmux_event_queue_push(&rdmux_context(context)->events, event);
 }
 
-int rdmux_check_unused(const atomic_uint *users, const char *call, const char *kinds)
+bool rdmux_in_use(unsigned users, const char *call, const char *kinds)
 {
-	unsigned count = *users;
-
-	if (count)
-		return rdmux_refusal(EBUSY, "%s: it is still in use by %s (%u); destroy them first",
-				     call, kinds, count);
-	return 0;
+	if (!users)
+		return false;
+	rdmux_explain("%s: it is still in use by %s (%u); destroy them first", call, kinds, users);
+	errno = EBUSY;
+	return true;
 }
 
 /* It has no number, so it goes by the address that a debugger would show. */

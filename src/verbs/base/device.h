@@ -53,8 +53,8 @@ void rdmux_context_release(struct ibv_context *context, const void *object);
 void rdmux_context_raise(struct ibv_context *context, struct rdmux_event_tally *tally,
 			 struct ibv_async_event content);
 
-/* 0 if nothing uses the object. If not, says what @call must wait for, and returns -EBUSY. */
-int rdmux_check_unused(const atomic_uint *users, const char *call, const char *kinds);
+/* If the object has users, says what @call must wait for, and sets errno to EBUSY. */
+bool rdmux_in_use(unsigned users, const char *call, const char *kinds);
 
 /* Describes a CQ or an SRQ for `rdmux status`. Hold its lock, unless it is new. */
 void rdmux_queue_show(struct rdmux_status_endpoint *record, const char *type, const void *queue,

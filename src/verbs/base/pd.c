@@ -92,11 +92,10 @@ struct ibv_pd *rdmux_parent_domain_allocate(struct ibv_context *context,
 RDMUX_API int ibv_dealloc_pd(struct ibv_pd *ibv_pd)
 {
 	struct rdmux_pd *pd = rdmux_pd(ibv_pd);
-	int err = rdmux_check_unused(&pd->users, "ibv_dealloc_pd",
-				     "MRs, windows, AHs, queues or parent domains");
 
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(pd->users, "ibv_dealloc_pd",
+			 "MRs, windows, AHs, queues or parent domains"))
+		return EBUSY;
 	if (pd->parent.pd)
 		rdmux_pd(pd->parent.pd)->users--;
 	if (pd->parent.td)
@@ -123,10 +122,8 @@ struct ibv_td *rdmux_thread_domain_allocate(struct ibv_context *context,
 
 int rdmux_thread_domain_free(struct ibv_td *td)
 {
-	int err = rdmux_check_unused(&thread_domain(td)->users, "ibv_dealloc_td", "parent domains");
-
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(thread_domain(td)->users, "ibv_dealloc_td", "parent domains"))
+		return EBUSY;
 	rdmux_context_release(td->context, td);
 	free(thread_domain(td));
 	return 0;

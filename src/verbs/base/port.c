@@ -34,12 +34,12 @@ int rdmux_port_check(uint32_t port, const char *call)
 /* Quiet, since programs find the end of a table by reading past it. */
 static int check_index(uint32_t port, uint32_t index, uint32_t entries)
 {
-	return port == RDMUX_PORT && index < entries
-		       ? 0
-		       : rdmux_quiet_refusal(EINVAL,
-					     "there is no GID or P_Key %u on port %u; the only "
-					     "port is %u, and that table has %u entries",
-					     index, port, RDMUX_PORT, entries);
+	if (port != RDMUX_PORT || index >= entries)
+		return rdmux_quiet_refusal(EINVAL,
+					   "there is no GID or P_Key %u on port %u; the only "
+					   "port is %u, and that table has %u entries",
+					   index, port, RDMUX_PORT, entries);
+	return 0;
 }
 
 int rdmux_port_query(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,

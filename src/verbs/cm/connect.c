@@ -179,7 +179,7 @@ RDMUX_API int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *conn_pa
 		propose(self, param);
 	rdmux_engine_unlock();
 	if (!error && id->qp && !rdmux_cm_is_datagram(self))
-		error = rdmux_cm_qp_connect(self);
+		error = rdmux_cm_qp_advance(self, id->qp, IBV_QPS_RTS);
 	if (error)
 		return rdmux_as_minus_one(error);
 

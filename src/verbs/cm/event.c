@@ -156,7 +156,8 @@ RDMUX_API int rdma_migrate_id(struct rdma_cm_id *id, struct rdma_event_channel *
 	rdmux_engine_unlock();
 	if (error)
 		return rdmux_as_minus_one(error);
-	rdmux_cm_events_settle(self, "rdma_migrate_id");
+	rdmux_cm_event_retire(self);
+	rdmux_events_await(&self->events, "rdma_migrate_id", "rdma_ack_cm_event");
 	if (own)
 		rdma_destroy_event_channel(own);
 	return 0;
@@ -251,12 +252,6 @@ void rdmux_cm_event_retire(struct rdmux_cm_id *id)
 	if (id->id.event)
 		rdma_ack_cm_event(id->id.event);
 	id->id.event = NULL;
-}
-
-void rdmux_cm_events_settle(struct rdmux_cm_id *id, const char *call)
-{
-	rdmux_cm_event_retire(id);
-	rdmux_events_await(&id->events, call, "rdma_ack_cm_event");
 }
 
 int rdmux_cm_finish(struct rdmux_cm_id *id, int error)

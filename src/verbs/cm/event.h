@@ -35,9 +35,6 @@ struct rdmux_cm_event *rdmux_cm_event_post(struct rdmux_cm_id *id, enum rdma_cm_
 /* Forgets the id's unfetched events; of a listener, also the ids made for them. */
 void rdmux_cm_events_drop(struct rdmux_cm_id *id);
 
-/* No lock. Acknowledges id->event, and waits until the program has acknowledged all others. */
-void rdmux_cm_events_settle(struct rdmux_cm_id *id, const char *call);
-
 /* No lock. Acknowledges id->event, if there is one. */
 void rdmux_cm_event_retire(struct rdmux_cm_id *id);
 

@@ -277,7 +277,7 @@ void rdmux_cm_handshake_fetched(struct rdma_cm_event *event)
 	if (event->event != RDMA_CM_EVENT_CONNECT_RESPONSE || !id->id.qp)
 		return;
 
-	int error = rdmux_cm_qp_connect(id);
+	int error = rdmux_cm_qp_advance(id, id->id.qp, IBV_QPS_RTS);
 
 	rdmux_engine_guard();
 	if (error) {

@@ -131,7 +131,8 @@ RDMUX_API int rdma_destroy_id(struct rdma_cm_id *id)
 	rdmux_engine_lock();
 	silence(self);
 	rdmux_engine_unlock();
-	rdmux_cm_events_settle(self, "rdma_destroy_id");
+	rdmux_cm_event_retire(self);
+	rdmux_events_await(&self->events, "rdma_destroy_id", "rdma_ack_cm_event");
 	if (self->synchronous)
 		rdma_destroy_event_channel(id->channel);
 	rdmux_engine_guard();

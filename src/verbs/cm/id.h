@@ -99,8 +99,8 @@ void rdmux_cm_device_assign(struct rdmux_cm_id *id);
 /* No lock. The domain for XRC objects that were given none; NULL sets errno. */
 struct ibv_xrcd *rdmux_cm_device_xrcd(void);
 
-/* qp.c. No lock. Takes the id's QP to RTS, with what the handshake has agreed. */
-int rdmux_cm_qp_connect(struct rdmux_cm_id *id);
+/* qp.c. No lock. Takes the id's @qp from INIT to @last, with what the handshake has agreed. */
+int rdmux_cm_qp_advance(struct rdmux_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state last);
 
 /* No lock. Takes it, if there is one, to the error state, which flushes its requests. */
 void rdmux_cm_qp_fail(struct rdmux_cm_id *id);

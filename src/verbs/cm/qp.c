@@ -51,8 +51,7 @@ RDMUX_API int rdma_init_qp_attr(struct rdma_cm_id *id, struct ibv_qp_attr *qp_at
 	return 0;
 }
 
-/* Takes @qp through each state from INIT to @last. */
-static int advance(struct rdmux_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state last)
+int rdmux_cm_qp_advance(struct rdmux_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state last)
 {
 	for (enum ibv_qp_state state = IBV_QPS_INIT; state <= last; state++) {
 		struct ibv_qp_attr attr = { .qp_state = state };
@@ -63,11 +62,6 @@ static int advance(struct rdmux_cm_id *id, struct ibv_qp *qp, enum ibv_qp_state 
 			return error;
 	}
 	return 0;
-}
-
-int rdmux_cm_qp_connect(struct rdmux_cm_id *id)
-{
-	return advance(id, id->id.qp, IBV_QPS_RTS);
 }
 
 void rdmux_cm_qp_fail(struct rdmux_cm_id *id)
@@ -166,8 +160,8 @@ static int create_qp(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
 	struct ibv_qp *qp = ibv_create_qp_ex(id->verbs, attr);
 	if (!qp)
 		return -errno;
-	error = advance(rdmux_cm_id(id), qp,
-			qp->qp_type == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT);
+	error = rdmux_cm_qp_advance(rdmux_cm_id(id), qp,
+				    qp->qp_type == IBV_QPT_UD ? IBV_QPS_RTS : IBV_QPS_INIT);
 	if (error) {
 		ibv_destroy_qp(qp);
 		return error;

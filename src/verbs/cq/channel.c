@@ -28,10 +28,9 @@ RDMUX_API struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *c
 RDMUX_API int ibv_destroy_comp_channel(struct ibv_comp_channel *ibv_channel)
 {
 	struct rdmux_completion_channel *channel = rdmux_completion_channel(ibv_channel);
-	int err = rdmux_check_unused(&channel->users, "ibv_destroy_comp_channel", "CQs");
 
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(channel->users, "ibv_destroy_comp_channel", "CQs"))
+		return EBUSY;
 	rdmux_event_queue_close(&channel->events);
 	rdmux_context_release(ibv_channel->context, ibv_channel);
 	free(channel);

@@ -85,6 +85,11 @@ static inline struct rdmux_cq *rdmux_cq(struct ibv_cq *cq)
 	return rdmux_container_of(cq, struct rdmux_cq, ibv);
 }
 
+static inline struct rdmux_cq *rdmux_cq_ex(struct ibv_cq_ex *cq)
+{
+	return rdmux_container_of(cq, struct rdmux_cq, ex);
+}
+
 static inline bool rdmux_cq_empty(const struct rdmux_cq *cq)
 {
 	/* Acquire, paired with a poll: it has given back the slots of what it took. */

@@ -3,14 +3,9 @@
 #include "util/clock.h"
 #include "verbs/cq/cq.h"
 
-static struct rdmux_cq *owner(struct ibv_cq_ex *ex)
-{
-	return rdmux_container_of(ex, struct rdmux_cq, ex);
-}
-
 static int next_poll(struct ibv_cq_ex *ex)
 {
-	struct rdmux_cq *cq = owner(ex);
+	struct rdmux_cq *cq = rdmux_cq_ex(ex);
 	int found = rdmux_cq_poll(&cq->ibv, 1, &cq->current);
 
 	if (found <= 0)
@@ -22,12 +17,12 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 static void end_poll(struct ibv_cq_ex *ex)
 {
-	rdmux_unlock(&owner(ex)->iterating);
+	rdmux_unlock(&rdmux_cq_ex(ex)->iterating);
 }
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	struct rdmux_cq *cq = owner(ex);
+	struct rdmux_cq *cq = rdmux_cq_ex(ex);
 
 	if (attr && attr->comp_mask)
 		return EINVAL;
@@ -45,7 +40,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 #define READER(type, field)                                                                        \
 	static type read_##field(struct ibv_cq_ex *ex)                                             \
 	{                                                                                          \
-		return owner(ex)->current.field;                                                   \
+		return rdmux_cq_ex(ex)->current.field;                                             \
 	}
 
 READER(enum ibv_wc_opcode, opcode)
@@ -61,7 +56,7 @@ READER(uint8_t, dlid_path_bits)
 
 static uint64_t read_timestamp(struct ibv_cq_ex *ex)
 {
-	return owner(ex)->current_time;
+	return rdmux_cq_ex(ex)->current_time;
 }
 
 static uint64_t read_wall_clock(struct ibv_cq_ex *ex)

@@ -13,17 +13,6 @@
 _Static_assert(offsetof(struct ibv_exp_wc, timestamp) == sizeof(struct ibv_wc),
 	       "the experimental completion begins with the standard one");
 
-static int post_nothing(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
-{
-	int err = 0;
-	struct rdmux_wqe *wqe =
-		rdmux_post_begin(qp, RDMUX_WR_NOTHING, wr->wr_id, wr->exp_send_flags, POST, &err);
-
-	if (wqe)
-		rdmux_post_submit(qp, wqe, 1, POST);
-	return err;
-}
-
 static int post(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
 {
 	int err = rdmux_exp_check_bits(POST, "exp_send_flags", wr->exp_send_flags, STANDARD_FLAGS);
@@ -31,7 +20,8 @@ static int post(struct rdmux_qp *qp, const struct ibv_exp_send_wr *wr)
 	if (err)
 		return err;
 	if (wr->exp_opcode == IBV_EXP_WR_NOP)
-		return post_nothing(qp, wr);
+		return rdmux_post_local(qp, RDMUX_WR_NOTHING, wr->wr_id, wr->exp_send_flags, NULL,
+					NULL, POST);
 	if (wr->exp_opcode > IBV_EXP_WR_ATOMIC_FETCH_AND_ADD)
 		return rdmux_refusal(EINVAL,
 				     POST ": exp_opcode is %u, but the device has only sends, RDMA "

@@ -125,6 +125,7 @@ static void describe(struct rdmux_dct *dct, const struct ibv_exp_dct_init_attr *
 		.cq = attr->cq,
 		.pd = attr->pd,
 	};
+	dct->qp->dct = dct;
 	dct->events = RDMUX_EVENT_TALLY(&dct->ibv, events_completed);
 }
 
@@ -138,18 +139,14 @@ static int activate(struct rdmux_dct *dct)
 		.min_rnr_timer = dct->attr.min_rnr_timer,
 		.ah_attr.port_num = dct->attr.port,
 	};
-	int err = 0;
 
-	rdmux_engine_lock();
-	dct->qp->dct = dct;
-	for (enum ibv_qp_state from = IBV_QPS_RESET; from < IBV_QPS_RTR && !err; from++) {
+	for (enum ibv_qp_state from = IBV_QPS_RESET; from < IBV_QPS_RTR; from++) {
 		attr.qp_state = from + 1;
-		err = rdmux_qp_modify(dct->qp, &attr,
-				      IBV_QP_STATE | target_type.moves[from][from + 1].required);
+		if (ibv_modify_qp(&dct->qp->ibv, &attr,
+				  IBV_QP_STATE | target_type.moves[from][from + 1].required))
+			return -errno;
 	}
-	dct->ibv.dct_num = dct->qp->ibv.qp_num;
-	rdmux_engine_unlock();
-	return err;
+	return 0;
 }
 
 RDMUX_API struct ibv_exp_dct *ibv_exp_create_dct(struct ibv_context *context,
@@ -171,32 +168,26 @@ RDMUX_API struct ibv_exp_dct *ibv_exp_create_dct(struct ibv_context *context,
 	if (!dct)
 		return NULL;
 	err = rdmux_dc_target_create(&queues, attr->dc_key, CREATE, &dct->qp);
-	if (err)
-		goto free_dct;
+	if (err) {
+		free(dct);
+		return rdmux_as_null(err);
+	}
 	describe(dct, attr);
 	err = activate(dct);
-	if (err)
-		goto destroy_qp;
+	if (err) {
+		ibv_exp_destroy_dct(&dct->ibv);
+		return rdmux_as_null(err);
+	}
+	dct->ibv.dct_num = dct->qp->ibv.qp_num;
 	attr->inline_size = 0;
 	return &dct->ibv;
-
-destroy_qp:
-	ibv_destroy_qp(&dct->qp->ibv);
-free_dct:
-	free(dct);
-	return rdmux_as_null(err);
 }
 
 RDMUX_API int ibv_exp_destroy_dct(struct ibv_exp_dct *ibv_dct)
 {
 	struct rdmux_dct *dct = rdmux_dct(ibv_dct);
 
-	/* In RESET it raises no more events, and is still whole for those being handled. */
-	rdmux_engine_lock();
-	rdmux_qp_shut(dct->qp, IBV_QPS_RESET);
-	rdmux_engine_unlock();
-	rdmux_event_queue_settle(&rdmux_context(ibv_dct->context)->events, &dct->events,
-				 "ibv_exp_destroy_dct", "ibv_ack_async_event");
+	rdmux_qp_silence(dct->qp, &dct->events, "ibv_exp_destroy_dct");
 	ibv_destroy_qp(&dct->qp->ibv);
 	free(dct);
 	return 0;

@@ -117,10 +117,9 @@ struct ibv_dm *rdmux_device_memory_allocate(struct ibv_context *context,
 int rdmux_device_memory_free(struct ibv_dm *dm)
 {
 	struct device_memory *memory = device_memory(dm);
-	int err = rdmux_check_unused(&memory->users, "ibv_free_dm", "MRs");
 
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(memory->users, "ibv_free_dm", "MRs"))
+		return EBUSY;
 	munmap(memory->start, memory->length);
 	rdmux_context(dm->context)->device_memory -= memory->length;
 	rdmux_context_release(dm->context, dm);

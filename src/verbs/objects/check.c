@@ -28,26 +28,21 @@ static int poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *wc)
 	return found;
 }
 
-static struct rdmux_cq *cq_of(struct ibv_cq_ex *ex)
-{
-	return rdmux_cq(ibv_cq_ex_to_cq(ex));
-}
-
 static int step_taken(struct ibv_cq_ex *ex, int error)
 {
 	if (!error)
-		rdmux_check_polled(&cq_of(ex)->current, 1);
+		rdmux_check_polled(&rdmux_cq_ex(ex)->current, 1);
 	return error;
 }
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	return step_taken(ex, cq_of(ex)->check->plain.start_poll(ex, attr));
+	return step_taken(ex, rdmux_cq_ex(ex)->check->plain.start_poll(ex, attr));
 }
 
 static int next_poll(struct ibv_cq_ex *ex)
 {
-	return step_taken(ex, cq_of(ex)->check->plain.next_poll(ex));
+	return step_taken(ex, rdmux_cq_ex(ex)->check->plain.next_poll(ex));
 }
 
 /* A new completion disarms the CQ, so all that an armed one holds came before the arming. */

@@ -14,12 +14,6 @@
 #define TIMES (IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK)
 #define KNOWN_FLAGS (IBV_CREATE_CQ_ATTR_SINGLE_THREADED | IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)
 
-struct ring {
-	uint32_t mask;
-	struct rdmux_completion *completions;
-	uint64_t *times;
-};
-
 static uint32_t flags_of(const struct ibv_cq_init_attr_ex *attr)
 {
 	return attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS ? attr->flags : 0;
@@ -48,26 +42,34 @@ static int check(const struct ibv_cq_init_attr_ex *attr)
 	return check_size(attr->cqe, "ibv_create_cq");
 }
 
-static int make_ring(struct ring *ring, struct ibv_pd *pd, uint32_t entries, bool timed)
+/* One less than a power of two, as adapters round it. */
+static uint32_t capacity_for(uint32_t entries)
 {
-	/* One less than a power of two, as adapters round it. */
-	ring->mask = UINT32_MAX >> __builtin_clz(entries);
-	ring->completions = rdmux_ring_allocate(pd, RDMUX_RING_COMPLETION, ring->mask + 1,
-						sizeof(*ring->completions) +
-							(timed ? sizeof(*ring->times) : 0));
-	if (!ring->completions)
-		return -ENOMEM;
-	ring->times = timed ? (uint64_t *)&ring->completions[ring->mask + 1] : NULL;
-	return 0;
+	return UINT32_MAX >> __builtin_clz(entries);
 }
 
-static void install_ring(struct rdmux_cq *cq, const struct ring *ring)
+static struct rdmux_completion *make_ring(const struct rdmux_cq *cq, uint32_t mask, bool timed)
 {
-	cq->mask = ring->mask;
-	cq->ring = ring->completions;
-	cq->times = ring->times;
-	cq->ibv.cqe = (int)ring->mask;
-	rdmux_queue_show(cq->shown, "CQ", &cq->ibv, RDMUX_STATUS_COMPLETIONS, cq->mask);
+	return rdmux_ring_allocate(cq->parent_domain, RDMUX_RING_COMPLETION, mask + 1,
+				   sizeof(*cq->ring) + (timed ? sizeof(*cq->times) : 0));
+}
+
+/* Hold the CQ's lock, unless it is new. The completions that are waiting move to @ring. */
+static void install_ring(struct rdmux_cq *cq, struct rdmux_completion *ring, uint32_t mask,
+			 bool timed)
+{
+	uint64_t *times = timed ? (uint64_t *)&ring[mask + 1] : NULL;
+
+	for (uint32_t i = cq->polled; i != cq->pushed; i++) {
+		ring[i & mask] = cq->ring[i & cq->mask];
+		if (times)
+			times[i & mask] = cq->times[i & cq->mask];
+	}
+	cq->mask = mask;
+	cq->ring = ring;
+	cq->times = times;
+	cq->ibv.cqe = (int)mask;
+	rdmux_queue_show(cq->shown, "CQ", &cq->ibv, RDMUX_STATUS_COMPLETIONS, mask);
 }
 
 struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
@@ -80,16 +82,16 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 		return rdmux_as_null(err);
 
 	struct rdmux_cq *cq = calloc(1, sizeof(*cq));
-	struct ring ring;
+	uint32_t mask = capacity_for(attr->cqe);
 
 	if (!cq)
 		return NULL;
 	if (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_PD)
 		cq->parent_domain = attr->parent_domain;
-	err = make_ring(&ring, cq->parent_domain, attr->cqe, attr->wc_flags & TIMES);
-	if (err) {
+	cq->ring = make_ring(cq, mask, attr->wc_flags & TIMES);
+	if (!cq->ring) {
 		free(cq);
-		return rdmux_as_null(err);
+		return rdmux_as_null(-ENOMEM);
 	}
 	cq->ibv = (struct ibv_cq){
 		.context = context,
@@ -99,7 +101,7 @@ struct ibv_cq_ex *rdmux_cq_create_ex(struct ibv_context *context, struct ibv_cq_
 		.cond = PTHREAD_COND_INITIALIZER,
 	};
 	cq->shown = rdmux_status_endpoint_open();
-	install_ring(cq, &ring);
+	install_ring(cq, cq->ring, mask, attr->wc_flags & TIMES);
 	cq->ignores_overrun = flags_of(attr) & IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN;
 	cq->completion_events = RDMUX_EVENT_TALLY(&cq->ibv, comp_events_completed);
 	cq->async_events = RDMUX_EVENT_TALLY(&cq->ibv, async_events_completed);
@@ -126,9 +128,12 @@ RDMUX_API struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, voi
 	return ibv_cq_ex_to_cq(rdmux_cq_create_ex(context, &attr));
 }
 
-/* Hold the CQ's lock. On success @ring is left with the old completions, to be freed. */
-static int move_to_ring(struct rdmux_cq *cq, struct ring *ring, uint32_t entries)
+/* On success *ring is left with the old one, to be freed. */
+static int move_to_ring(struct rdmux_cq *cq, struct rdmux_completion **ring, uint32_t entries)
 {
+	rdmux_guard(&cq->lock);
+	rdmux_cq_compact(cq);
+
 	struct rdmux_completion *old = cq->ring;
 	uint32_t waiting = cq->pushed - cq->polled;
 
@@ -137,45 +142,37 @@ static int move_to_ring(struct rdmux_cq *cq, struct ring *ring, uint32_t entries
 				     "ibv_resize_cq: cqe is %u, but %u completions are waiting; "
 				     "poll them first",
 				     entries, waiting);
-	for (uint32_t i = cq->polled; i != cq->pushed; i++) {
-		ring->completions[i & ring->mask] = old[i & cq->mask];
-		if (ring->times)
-			ring->times[i & ring->mask] = cq->times[i & cq->mask];
-	}
-	install_ring(cq, ring);
-	ring->completions = old;
+	install_ring(cq, *ring, capacity_for(entries), cq->times);
+	*ring = old;
 	return 0;
 }
 
 RDMUX_API int ibv_resize_cq(struct ibv_cq *ibv_cq, int cqe)
 {
 	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
-	struct ring ring;
 	int err = check_size(cqe, "ibv_resize_cq");
 
-	if (!err)
-		err = make_ring(&ring, cq->parent_domain, cqe, cq->times);
 	if (err)
 		return rdmux_as_errno(err);
+
+	struct rdmux_completion *ring = make_ring(cq, capacity_for(cqe), cq->times);
+
+	if (!ring)
+		return rdmux_as_errno(-ENOMEM);
 	/* An adapter would have completed them by now, and refuse a size that they overrun. */
-	if (ring.mask < (uint32_t)ibv_cq->cqe)
+	if (capacity_for(cqe) < (uint32_t)ibv_cq->cqe)
 		rdmux_qps_complete_datagrams(ibv_cq, NULL);
-	rdmux_lock(&cq->lock);
-	rdmux_cq_compact(cq);
 	err = move_to_ring(cq, &ring, cqe);
-	rdmux_unlock(&cq->lock);
-	rdmux_ring_free(ring.completions);
+	rdmux_ring_free(ring);
 	return rdmux_as_errno(err);
 }
 
 RDMUX_API int ibv_destroy_cq(struct ibv_cq *ibv_cq)
 {
 	struct rdmux_cq *cq = rdmux_cq(ibv_cq);
-	int err = rdmux_check_unused(&cq->users, "ibv_destroy_cq",
-				     "the work queues of QPs, or XRC SRQs");
 
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(cq->users, "ibv_destroy_cq", "the work queues of QPs, or XRC SRQs"))
+		return EBUSY;
 	rdmux_object_gone(ibv_cq);
 	rdmux_check_cq_gone(cq);
 	if (ibv_cq->channel) {

@@ -9,17 +9,13 @@
 	(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_XRCD | IBV_QP_INIT_ATTR_CREATE_FLAGS |             \
 	 IBV_QP_INIT_ATTR_SEND_OPS_FLAGS)
 
-static bool has_batch(const struct ibv_qp_init_attr_ex *attr)
-{
-	return attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-}
-
 /* What is merely unsupported is refused quietly: programs ask in order to find out. */
 static int check_features(const struct rdmux_qp_type *type, const struct ibv_qp_init_attr_ex *attr)
 {
 	if (!type || (attr->comp_mask & ~KNOWN_FIELDS) ||
 	    ((attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS) && attr->create_flags) ||
-	    (has_batch(attr) && (attr->send_ops_flags & ~(uint64_t)type->opcodes)))
+	    ((attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS) &&
+	     (attr->send_ops_flags & ~(uint64_t)type->opcodes)))
 		return rdmux_quiet_refusal(
 			EOPNOTSUPP,
 			"ibv_create_qp: the device lacks qp_type %d, or something in comp_mask "
@@ -44,7 +40,7 @@ int rdmux_qp_create(const struct rdmux_qp_type *type, struct ibv_qp_init_attr_ex
 
 	if (!err)
 		err = rdmux_qp_build(type, attr->pd->context, attr, qp_out);
-	if (!err && has_batch(attr))
+	if (!err && (attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
 		rdmux_batch_init(*qp_out);
 	return err;
 }

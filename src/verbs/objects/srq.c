@@ -94,10 +94,9 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
 {
 	struct rdmux_srq *srq = rdmux_srq(ibv_srq);
-	int err = rdmux_check_unused(&srq->users, "ibv_destroy_srq", "QPs");
 
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(srq->users, "ibv_destroy_srq", "QPs"))
+		return EBUSY;
 	if (srq->xrcd)
 		rdmux_xrc_srq_close(srq);
 	rdmux_event_queue_settle(&rdmux_context(ibv_srq->context)->events, &srq->events,

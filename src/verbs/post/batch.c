@@ -257,7 +257,6 @@ void rdmux_batch_init(struct rdmux_qp *qp)
 {
 	struct ibv_qp_ex *ex = &qp->ex;
 
-	qp->batch.offered = true;
 	qp->post_locks |= RDMUX_POST_LOCK_BATCH;
 	ex->wr_start = start;
 	ex->wr_complete = complete;
@@ -282,5 +281,5 @@ void rdmux_batch_init(struct rdmux_qp *qp)
 
 RDMUX_API struct ibv_qp_ex *ibv_qp_to_qp_ex(struct ibv_qp *qp)
 {
-	return rdmux_qp(qp)->batch.offered ? &rdmux_qp(qp)->ex : NULL;
+	return rdmux_qp(qp)->post_locks & RDMUX_POST_LOCK_BATCH ? &rdmux_qp(qp)->ex : NULL;
 }

@@ -158,18 +158,21 @@ RDMUX_APART RDMUX_FLAT int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_
 	return 0;
 }
 
-struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id,
-				   uint32_t flags, const char *call, int *err)
+int rdmux_post_local(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id, uint32_t flags,
+		     struct ibv_mw *mw, const struct ibv_mw_bind_info *info, const char *call)
 {
 	struct rdmux_wqe *wqe = rdmux_send_next(&qp->sends);
 
 	if (!rdmux_post_has_room(qp, 1) ||
-	    !(opcode == RDMUX_WR_NOTHING ? qp->sends.opcodes : qp->sends.opcodes >> opcode & 1)) {
-		*err = rdmux_post_refuse(qp, 1, (struct rdmux_wr_shape){ .opcode = opcode }, call);
-		return NULL;
-	}
+	    !(opcode == RDMUX_WR_NOTHING ? qp->sends.opcodes : qp->sends.opcodes >> opcode & 1))
+		return rdmux_post_refuse(qp, 1, (struct rdmux_wr_shape){ .opcode = opcode }, call);
 	rdmux_wqe_begin(wqe, opcode, wr_id, flags | qp->sends.always);
-	return wqe;
+	if (mw) {
+		mw->rkey = ibv_inc_rkey(mw->rkey);
+		rdmux_window_describe_bind(wqe, IBV_MW_TYPE_1, mw, mw->rkey, info);
+	}
+	rdmux_post_submit(qp, wqe, 1, call);
+	return 0;
 }
 
 static RDMUX_APART int post_list(struct rdmux_qp *qp, struct ibv_send_wr *wr,
@@ -285,18 +288,11 @@ RDMUX_FLAT int rdmux_post_receive(struct ibv_qp *ibv_qp, struct ibv_recv_wr *wr,
 int rdmux_window_bind(struct ibv_qp *ibv_qp, struct ibv_mw *mw, struct ibv_mw_bind *bind)
 {
 	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
-	int err = 0;
 
 	rdmux_post_lock(qp, qp->post_locks);
+	int err = rdmux_post_local(qp, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags, mw,
+				   &bind->bind_info, "ibv_bind_mw");
 
-	struct rdmux_wqe *wqe = rdmux_post_begin(qp, IBV_WR_BIND_MW, bind->wr_id, bind->send_flags,
-						 "ibv_bind_mw", &err);
-
-	if (wqe) {
-		mw->rkey = ibv_inc_rkey(mw->rkey);
-		rdmux_window_describe_bind(wqe, IBV_MW_TYPE_1, mw, mw->rkey, &bind->bind_info);
-		rdmux_post_submit(qp, wqe, 1, "ibv_bind_mw");
-	}
 	rdmux_post_unlock(qp, qp->post_locks);
 	return rdmux_as_errno(err);
 }

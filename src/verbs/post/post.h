@@ -48,9 +48,9 @@ struct rdmux_dc_address {
 /* Posts one request of a list. @dc is NULL unless the call has a place for that. */
 int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
 		   const struct rdmux_dc_address *dc, const char *call);
-/* The next WQE, begun, for a request with a valid opcode and no buffer; or NULL with *err. */
-struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id,
-				   uint32_t flags, const char *call, int *err);
+/* Posts a NOP, or the bind of @mw, a window of type 1. */
+int rdmux_post_local(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id, uint32_t flags,
+		     struct ibv_mw *mw, const struct ibv_mw_bind_info *info, const char *call);
 
 /* Posts @count WQEs, from @first on. */
 RDMUX_APART void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,

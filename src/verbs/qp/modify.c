@@ -162,7 +162,7 @@ static void store(struct ibv_qp_attr *kept, const struct ibv_qp_attr *attr, int 
 	kept->rnr_retry &= RETRY_MASK;
 }
 
-int rdmux_qp_modify(struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mask)
+static int modify(struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state to = mask & IBV_QP_STATE ? attr->qp_state : rdmux_qp_state(qp);
 
@@ -185,7 +185,7 @@ RDMUX_API int ibv_modify_qp(struct ibv_qp *ibv_qp, struct ibv_qp_attr *attr, int
 
 	rdmux_engine_lock();
 	bool was_open = qp->endpoint.qpc.state >= RDMUX_QPC_OPEN;
-	int err = rdmux_qp_modify(qp, attr, attr_mask);
+	int err = modify(qp, attr, attr_mask);
 	bool is_open = qp->endpoint.qpc.state == RDMUX_QPC_OPEN;
 
 	ibv_qp->state = qp->ibv.state;

@@ -208,6 +208,16 @@ void rdmux_qps_complete_datagrams(struct ibv_cq *cq, struct rdmux_qp *only)
 			rdmux_back_off(round);
 }
 
+/* In RESET it raises no more events, and is still whole for those being handled. */
+void rdmux_qp_silence(struct rdmux_qp *qp, struct rdmux_event_tally *events, const char *call)
+{
+	rdmux_engine_lock();
+	rdmux_qp_shut(qp, IBV_QPS_RESET);
+	rdmux_engine_unlock();
+	rdmux_event_queue_settle(&rdmux_context(qp->ibv.context)->events, events, call,
+				 "ibv_ack_async_event");
+}
+
 void rdmux_qp_destroy(struct rdmux_qp *qp)
 {
 	/*
@@ -215,13 +225,7 @@ void rdmux_qp_destroy(struct rdmux_qp *qp)
 	 * waiting for a completion. Ours may still be waiting for the link to their destination.
 	 */
 	rdmux_qps_complete_datagrams(qp->ibv.send_cq, qp);
-
-	/* In RESET it raises no more events, and is still whole for those being handled. */
-	rdmux_engine_lock();
-	rdmux_qp_shut(qp, IBV_QPS_RESET);
-	rdmux_engine_unlock();
-	rdmux_event_queue_settle(&rdmux_context(qp->ibv.context)->events, &qp->events,
-				 "ibv_destroy_qp", "ibv_ack_async_event");
+	rdmux_qp_silence(qp, &qp->events, "ibv_destroy_qp");
 
 	rdmux_engine_lock();
 	rdmux_endpoint_close(&qp->endpoint);

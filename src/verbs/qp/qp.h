@@ -45,7 +45,6 @@ struct rdmux_wr_shape {
  */
 struct rdmux_batch {
 	struct rdmux_lock lock;
-	bool offered;    /* the QP has these calls */
 	bool misordered; /* a setter came before any operation */
 	bool refused;
 	uint32_t count;
@@ -167,7 +166,8 @@ int rdmux_qp_refuse_inherited(const struct rdmux_qp *qp, const char *call);
 int rdmux_qp_build(const struct rdmux_qp_type *type, struct ibv_context *context,
 		   struct ibv_qp_init_attr_ex *attr, struct rdmux_qp **qp_out);
 
-/* No lock. */
+/* No lock. The first resets the QP, and waits for the acknowledgement of @events. */
+void rdmux_qp_silence(struct rdmux_qp *qp, struct rdmux_event_tally *events, const char *call);
 void rdmux_qp_destroy(struct rdmux_qp *qp);
 
 /* No lock. Waits a moment for the unreliable requests on @cq: those of @only, unless it is NULL. */
@@ -175,9 +175,6 @@ void rdmux_qps_complete_datagrams(struct ibv_cq *cq, struct rdmux_qp *only);
 
 /* No lock. Resets the QPs that a closed context leaves behind. */
 void rdmux_qps_stop(struct rdmux_context *context);
-
-/* modify.c. ibv_modify_qp, for a caller that holds the engine lock and no other. */
-int rdmux_qp_modify(struct rdmux_qp *qp, const struct ibv_qp_attr *attr, int mask);
 
 /* state.c. Hold the engine lock and the QP's. Acts on a state and the attributes. */
 void rdmux_qp_enter(struct rdmux_qp *qp, enum ibv_qp_state state);

@@ -23,11 +23,6 @@
 
 #define RARE_MARKS (RDMUX_MARK_MULTICAST | RDMUX_MARK_INVALIDATE)
 
-static struct rdmux_receive *receive_of(uintptr_t cookie)
-{
-	return (struct rdmux_receive *)cookie;
-}
-
 static uint32_t sender(const struct rdmux_message *message)
 {
 	return rdmux_qp_number(message->from->slot, message->source);
@@ -243,7 +238,7 @@ static RDMUX_FLAT void deliver(struct rdmux_endpoint *endpoint, const struct rdm
 			       uintptr_t cookie)
 {
 	complete(rdmux_qp_of_endpoint(endpoint), message, message->operation, true,
-		 message->whole ? cookie : rdmux_receive_end(receive_of(cookie)));
+		 message->whole ? cookie : rdmux_receive_end((struct rdmux_receive *)cookie));
 }
 
 static RDMUX_FLAT bool accept_message(struct rdmux_endpoint *endpoint,
@@ -320,13 +315,13 @@ void rdmux_responder_take_back(struct rdmux_endpoint *endpoint, uintptr_t cookie
 {
 	if (cookie)
 		rdmux_receive_put_back(rdmux_qp_of_endpoint(endpoint)->receives,
-				       receive_of(cookie));
+				       (struct rdmux_receive *)cookie);
 }
 
 bool rdmux_responder_verify(struct rdmux_endpoint *endpoint, uintptr_t cookie)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
-	struct rdmux_receive *receive = receive_of(cookie);
+	struct rdmux_receive *receive = (struct rdmux_receive *)cookie;
 	struct iovec iov[RDMUX_IOV_MAX];
 
 	if (!receive || !rdmux_sges_resolve(receive->wqe->sges, receive->sges_in_use,

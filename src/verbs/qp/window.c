@@ -189,14 +189,6 @@ static struct rdmux_window *find_invalidable(const struct rdmux_qp *qp, uint32_t
 	return window->ibv.type == IBV_MW_TYPE_2 ? window : NULL;
 }
 
-static const char *invalidate(const struct rdmux_qp *qp, uint32_t rkey)
-{
-	struct rdmux_window *window = find_invalidable(qp, rkey);
-
-	rdmux_window_unbind(window);
-	return window ? NULL : "its key is not that of a window of type 2 in the QP's PD";
-}
-
 struct rdmux_window *rdmux_window_of_peer(const struct rdmux_qp *qp, uint32_t rkey)
 {
 	struct rdmux_window *window = find_invalidable(qp, rkey);
@@ -210,10 +202,14 @@ void rdmux_window_carry_out(struct rdmux_qp *qp, struct rdmux_wqe *wqe)
 {
 	const char *fault = NULL;
 
-	if (wqe->opcode == &rdmux_opcodes[IBV_WR_BIND_MW])
+	if (wqe->opcode == &rdmux_opcodes[IBV_WR_BIND_MW]) {
 		fault = bind_window(qp, wqe);
-	else if (wqe->opcode == &rdmux_opcodes[IBV_WR_LOCAL_INV])
-		fault = invalidate(qp, (uint32_t)wqe->request.data);
+	} else if (wqe->opcode == &rdmux_opcodes[IBV_WR_LOCAL_INV]) {
+		struct rdmux_window *window = find_invalidable(qp, (uint32_t)wqe->request.data);
+
+		rdmux_window_unbind(window);
+		fault = window ? NULL : "its key is not that of a window of type 2 in the QP's PD";
+	}
 	if (fault)
 		rdmux_send_fail(qp, wqe, IBV_WC_MW_BIND_ERR, fault);
 	else

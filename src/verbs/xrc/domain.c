@@ -161,10 +161,9 @@ static void release(struct rdmux_xrc_domain *domain)
 int rdmux_xrcd_close(struct ibv_xrcd *ibv_xrcd)
 {
 	struct rdmux_xrcd *xrcd = rdmux_xrcd(ibv_xrcd);
-	int err = rdmux_check_unused(&xrcd->users, "ibv_close_xrcd", "SRQs or QPs");
 
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(xrcd->users, "ibv_close_xrcd", "SRQs or QPs"))
+		return EBUSY;
 	release(xrcd->domain);
 	rdmux_context_release(ibv_xrcd->context, ibv_xrcd);
 	free(xrcd);
