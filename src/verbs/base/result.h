@@ -28,4 +28,9 @@ static inline void *rdmux_as_null(int err)
 	return NULL;
 }
 
+/* rdmux_refusal for each of those. rdma_cm's calls return -1. */
+#define rdmux_errno_refusal(error, ...) rdmux_as_errno(rdmux_refusal(error, __VA_ARGS__))
+#define rdmux_cm_refusal(error, ...) rdmux_as_minus_one(rdmux_refusal(error, __VA_ARGS__))
+#define rdmux_null_refusal(error, ...) rdmux_as_null(rdmux_refusal(error, __VA_ARGS__))
+
 #endif

@@ -130,10 +130,9 @@ RDMUX_API int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 	struct rdmux_cm_address address;
 	int error = rdmux_cm_address_parse(addr, &address);
 
-	if (!error) {
-		rdmux_engine_guard();
+	rdmux_engine_guard();
+	if (!error)
 		error = rdmux_cm_bind(rdmux_cm_id(id), address, false, "rdma_bind_addr");
-	}
 	return rdmux_as_minus_one(error);
 }
 

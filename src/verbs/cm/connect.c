@@ -34,7 +34,7 @@ RDMUX_API int rdma_listen(struct rdma_cm_id *id, int backlog)
 	struct rdmux_cm_id *self = rdmux_cm_id(id);
 	int error = 0;
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (self->state == RDMUX_CM_IDLE)
 		error = rdmux_cm_bind(self, any, false, "rdma_listen");
 	else if (self->state != RDMUX_CM_BOUND)
@@ -43,7 +43,6 @@ RDMUX_API int rdma_listen(struct rdma_cm_id *id, int backlog)
 		error = rdmux_cm_port_listen(self, backlog > 0 ? backlog : RDMUX_BACKLOG_MAX);
 	if (!error)
 		self->state = RDMUX_CM_LISTENING;
-	rdmux_engine_unlock();
 	return rdmux_as_minus_one(error);
 }
 
@@ -207,9 +206,10 @@ static int reject(struct rdmux_cm_id *id, const void *private_data, uint8_t leng
 
 	rdmux_engine_guard();
 	if (id->state != RDMUX_CM_REQUESTED && id->state != RDMUX_CM_ANSWERED)
-		return rdmux_cm_out_of_turn(id, "rdma_reject", "a request or an answer to refuse");
+		return rdmux_as_minus_one(rdmux_cm_out_of_turn(id, "rdma_reject",
+							       "a request or an answer to refuse"));
 	if (check_private_data(id, RDMUX_CM_REJECT, private_data, length, "rdma_reject"))
-		return -EINVAL;
+		return rdmux_as_minus_one(-EINVAL);
 	if (private_data)
 		memcpy(message.private_data, private_data, length);
 	rdmux_connection_reject(&id->connection, &message, sizeof(message));
@@ -219,51 +219,46 @@ static int reject(struct rdmux_cm_id *id, const void *private_data, uint8_t leng
 
 RDMUX_API int rdma_reject(struct rdma_cm_id *id, const void *private_data, uint8_t private_data_len)
 {
-	return rdmux_as_minus_one(reject(rdmux_cm_id(id), private_data, private_data_len,
-					 RDMUX_CM_REJECTED_BY_PROGRAM));
+	return reject(rdmux_cm_id(id), private_data, private_data_len,
+		      RDMUX_CM_REJECTED_BY_PROGRAM);
 }
 
 RDMUX_API int rdma_reject_ece(struct rdma_cm_id *id, const void *private_data,
 			      uint8_t private_data_len)
 {
-	return rdmux_as_minus_one(
-		reject(rdmux_cm_id(id), private_data, private_data_len, RDMUX_CM_REJECTED_ECE));
+	return reject(rdmux_cm_id(id), private_data, private_data_len, RDMUX_CM_REJECTED_ECE);
 }
 
 RDMUX_API int rdma_establish(struct rdma_cm_id *id)
 {
 	struct rdmux_cm_id *self = rdmux_cm_id(id);
-	int error = 0;
 
-	rdmux_engine_lock();
-	if (self->state == RDMUX_CM_ANSWERED && !id->qp &&
-	    rdmux_connection_establish(&self->connection, NULL, 0) == 0)
-		self->state = RDMUX_CM_ESTABLISHED;
-	else
-		error = rdmux_cm_out_of_turn(self, "rdma_establish",
-					     "RDMA_CM_EVENT_CONNECT_RESPONSE first");
-	rdmux_engine_unlock();
-	return rdmux_as_minus_one(error);
-}
-
-static int notify_established(struct rdmux_cm_id *id)
-{
 	rdmux_engine_guard();
-	if (id->state == RDMUX_CM_ESTABLISHED)
-		return -EISCONN;
-	if (id->state != RDMUX_CM_ACCEPTED || rdmux_cm_is_datagram(id))
-		return rdmux_cm_out_of_turn(id, "rdma_notify", "a connection that it has accepted");
-	id->state = RDMUX_CM_ESTABLISHED;
-	return rdmux_cm_event_post(id, RDMA_CM_EVENT_ESTABLISHED, 0) ? 0 : -ENOMEM;
+	if (self->state != RDMUX_CM_ANSWERED || id->qp ||
+	    rdmux_connection_establish(&self->connection, NULL, 0))
+		return rdmux_as_minus_one(rdmux_cm_out_of_turn(
+			self, "rdma_establish", "RDMA_CM_EVENT_CONNECT_RESPONSE first"));
+	self->state = RDMUX_CM_ESTABLISHED;
+	return 0;
 }
 
 RDMUX_API int rdma_notify(struct rdma_cm_id *id, enum ibv_event_type event)
 {
+	struct rdmux_cm_id *self = rdmux_cm_id(id);
+
 	if (event != IBV_EVENT_COMM_EST)
 		return rdmux_cm_refusal(
 			EINVAL,
 			"rdma_notify takes only IBV_EVENT_COMM_EST: there is no alternate path");
-	return rdmux_as_minus_one(notify_established(rdmux_cm_id(id)));
+	rdmux_engine_guard();
+	if (self->state == RDMUX_CM_ESTABLISHED)
+		return rdmux_as_minus_one(-EISCONN);
+	if (self->state != RDMUX_CM_ACCEPTED || rdmux_cm_is_datagram(self))
+		return rdmux_as_minus_one(rdmux_cm_out_of_turn(
+			self, "rdma_notify", "a connection that it has accepted"));
+	self->state = RDMUX_CM_ESTABLISHED;
+	return rdmux_as_minus_one(
+		rdmux_cm_event_post(self, RDMA_CM_EVENT_ESTABLISHED, 0) ? 0 : -ENOMEM);
 }
 
 RDMUX_API int rdma_disconnect(struct rdma_cm_id *id)

@@ -78,9 +78,6 @@ static inline bool rdmux_cm_is_datagram(const struct rdmux_cm_id *id)
 	return id->id.qp_type == IBV_QPT_UD;
 }
 
-/* rdmux_refusal for a public call: sets errno, and is -1. */
-#define rdmux_cm_refusal(error, ...) rdmux_as_minus_one(rdmux_refusal(error, __VA_ARGS__))
-
 /* The next three need the lock. */
 
 /* An id for a request to @listener, or NULL. */

@@ -5,6 +5,6 @@
 
 RDMUX_API int rsocket(int domain, int type, int protocol)
 {
-	return rdmux_as_minus_one(rdmux_refusal(
-		EOPNOTSUPP, "rsocket: rsockets are not supported; use rdma_cm, or plain sockets"));
+	return rdmux_cm_refusal(
+		EOPNOTSUPP, "rsocket: rsockets are not supported; use rdma_cm, or plain sockets");
 }

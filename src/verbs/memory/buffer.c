@@ -45,10 +45,10 @@ struct ibv_mr *ibv_reg_buf_mr(struct ibv_pd *pd, struct ibv_buf *buf, void *addr
 	size_t offset = (uintptr_t)addr - (uintptr_t)buf->start;
 
 	if (offset > buf->size || length > buf->size - offset)
-		return rdmux_as_null(rdmux_refusal(
+		return rdmux_null_refusal(
 			EINVAL,
 			"ibv_reg_buf_mr: the %zu bytes at %p are not within the buffer, which "
 			"has %zu at %p",
-			length, addr, buf->size, buf->start));
+			length, addr, buf->size, buf->start);
 	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }

@@ -133,9 +133,9 @@ struct ibv_mr *rdmux_device_memory_register(struct ibv_pd *pd, struct ibv_dm *dm
 	struct device_memory *memory = device_memory(dm);
 
 	if (!(access & IBV_ACCESS_ZERO_BASED) || access & IBV_ACCESS_ON_DEMAND)
-		return rdmux_as_null(rdmux_refusal(EINVAL, "ibv_reg_dm_mr: the flags must have "
-							   "IBV_ACCESS_ZERO_BASED, and not "
-							   "IBV_ACCESS_ON_DEMAND"));
+		return rdmux_null_refusal(EINVAL, "ibv_reg_dm_mr: the flags must have "
+						  "IBV_ACCESS_ZERO_BASED, and not "
+						  "IBV_ACCESS_ON_DEMAND");
 	if (check_range(dm, offset, length, "ibv_reg_dm_mr"))
 		return rdmux_as_null(-EINVAL);
 

@@ -80,10 +80,10 @@ RDMUX_API int ibv_destroy_qp(struct ibv_qp *ibv_qp)
 		return 0;
 	}
 	if (!rdmux_list_empty(&qp->attachments))
-		return rdmux_as_errno(rdmux_refusal(
+		return rdmux_errno_refusal(
 			EBUSY,
 			"ibv_destroy_qp: QP %#x is attached to a multicast group; detach it first",
-			ibv_qp->qp_num));
+			ibv_qp->qp_num);
 	rdmux_qp_destroy(qp);
 	return 0;
 }

@@ -114,15 +114,15 @@ RDMUX_API int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
 	struct rdmux_srq *self = rdmux_srq(srq);
 
 	if (srq_attr_mask & ~IBV_SRQ_LIMIT)
-		return rdmux_as_errno(
-			rdmux_refusal(EINVAL, "ibv_modify_srq: only IBV_SRQ_LIMIT can be changed; "
-					      "the device cannot resize an SRQ"));
+		return rdmux_errno_refusal(EINVAL,
+					   "ibv_modify_srq: only IBV_SRQ_LIMIT can be changed; "
+					   "the device cannot resize an SRQ");
 	if (!srq_attr_mask)
 		return 0;
 	if (srq_attr->srq_limit > self->queue.depth)
-		return rdmux_as_errno(rdmux_refusal(
-			EINVAL, "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
-			srq_attr->srq_limit, self->queue.depth));
+		return rdmux_errno_refusal(EINVAL,
+					   "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
+					   srq_attr->srq_limit, self->queue.depth);
 	rdmux_engine_guard();
 	self->limit = srq_attr->srq_limit;
 	return 0;

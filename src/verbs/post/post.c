@@ -246,10 +246,9 @@ static RDMUX_COLD int refuse_receive(const struct rdmux_qp *qp)
 
 static RDMUX_COLD int flush_receives(struct rdmux_qp *qp, int err)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (rdmux_qp_state(qp) == IBV_QPS_ERR)
 		rdmux_responder_flush(qp);
-	rdmux_engine_unlock();
 	return rdmux_as_errno(err);
 }
 

@@ -52,39 +52,6 @@ static struct attachment *find(struct rdmux_qp *qp, const struct in6_addr *group
 	return NULL;
 }
 
-static int attach(struct rdmux_qp *qp, struct in6_addr group, uint16_t lid)
-{
-	rdmux_engine_guard();
-	if (qp->ibv.qp_type != IBV_QPT_UD)
-		return rdmux_refusal(EINVAL, "ibv_attach_mcast: QP %#x is of type %s, not UD",
-				     qp->ibv.qp_num, qp->type->name);
-	if (!IN6_IS_ADDR_MULTICAST(&group))
-		return rdmux_refusal(EINVAL, "ibv_attach_mcast: a multicast GID starts with 0xff");
-	if (find(qp, &group))
-		return 0;
-	if (attachment_count == RDMUX_MAX_ATTACHMENTS)
-		return rdmux_refusal(ENOMEM, "ibv_attach_mcast: a process can have %u attachments",
-				     RDMUX_MAX_ATTACHMENTS);
-
-	struct attachment *attachment = malloc(sizeof(*attachment));
-
-	if (!attachment)
-		return -ENOMEM;
-
-	int err = rdmux_group_join(&attachment->membership, &group, qp->ibv.qp_num);
-
-	if (err) {
-		free(attachment);
-		return rdmux_refusal(-err, "ibv_attach_mcast: cannot announce QP %#x: %s",
-				     qp->ibv.qp_num, strerror(-err));
-	}
-	attachment->group = group;
-	attachment->lid = lid;
-	rdmux_list_append(&qp->attachments, &attachment->node);
-	attachment_count++;
-	return 0;
-}
-
 static void forget(struct attachment *attachment)
 {
 	rdmux_group_leave(&attachment->membership);
@@ -93,37 +60,69 @@ static void forget(struct attachment *attachment)
 	free(attachment);
 }
 
-static int detach(struct rdmux_qp *qp, struct in6_addr group, uint16_t lid)
-{
-	rdmux_engine_guard();
-	struct attachment *attachment = find(qp, &group);
-
-	if (!attachment || attachment->lid != lid)
-		return rdmux_refusal(
-			EINVAL, "ibv_detach_mcast: QP %#x is not attached with that GID and LID",
-			qp->ibv.qp_num);
-	forget(attachment);
-	return 0;
-}
-
 void rdmux_multicast_detach_all(struct rdmux_qp *qp)
 {
 	rdmux_list_for_each(node, &qp->attachments)
 		forget(attachment_at(node));
 }
 
-RDMUX_API int ibv_attach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+RDMUX_API int ibv_attach_mcast(struct ibv_qp *ibv_qp, const union ibv_gid *gid, uint16_t lid)
 {
+	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+	const struct in6_addr group = rdmux_gid_host(gid);
 	int err = rdmux_engine_start();
 
-	return rdmux_as_errno(err ? err : attach(rdmux_qp(qp), rdmux_gid_host(gid), lid));
+	if (err)
+		return rdmux_as_errno(err);
+	rdmux_engine_guard();
+	if (qp->ibv.qp_type != IBV_QPT_UD)
+		return rdmux_errno_refusal(EINVAL, "ibv_attach_mcast: QP %#x is of type %s, not UD",
+					   qp->ibv.qp_num, qp->type->name);
+	if (!IN6_IS_ADDR_MULTICAST(&group))
+		return rdmux_errno_refusal(EINVAL,
+					   "ibv_attach_mcast: a multicast GID starts with 0xff");
+	if (find(qp, &group))
+		return 0;
+	if (attachment_count == RDMUX_MAX_ATTACHMENTS)
+		return rdmux_errno_refusal(ENOMEM,
+					   "ibv_attach_mcast: a process can have %u attachments",
+					   RDMUX_MAX_ATTACHMENTS);
+
+	struct attachment *attachment = malloc(sizeof(*attachment));
+
+	if (!attachment)
+		return rdmux_as_errno(-ENOMEM);
+	err = rdmux_group_join(&attachment->membership, &group, qp->ibv.qp_num);
+	if (err) {
+		free(attachment);
+		return rdmux_errno_refusal(-err, "ibv_attach_mcast: cannot announce QP %#x: %s",
+					   qp->ibv.qp_num, strerror(-err));
+	}
+	attachment->group = group;
+	attachment->lid = lid;
+	rdmux_list_append(&qp->attachments, &attachment->node);
+	attachment_count++;
+	return 0;
 }
 
-RDMUX_API int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_t lid)
+RDMUX_API int ibv_detach_mcast(struct ibv_qp *ibv_qp, const union ibv_gid *gid, uint16_t lid)
 {
+	struct rdmux_qp *qp = rdmux_qp(ibv_qp);
+	const struct in6_addr group = rdmux_gid_host(gid);
 	int err = rdmux_engine_start();
 
-	return rdmux_as_errno(err ? err : detach(rdmux_qp(qp), rdmux_gid_host(gid), lid));
+	if (err)
+		return rdmux_as_errno(err);
+	rdmux_engine_guard();
+
+	struct attachment *attachment = find(qp, &group);
+
+	if (!attachment || attachment->lid != lid)
+		return rdmux_errno_refusal(
+			EINVAL, "ibv_detach_mcast: QP %#x is not attached with that GID and LID",
+			qp->ibv.qp_num);
+	forget(attachment);
+	return 0;
 }
 
 static void visit_next(struct rdmux_qp *qp, struct rdmux_wqe *wqe, uint32_t visited)

@@ -25,8 +25,8 @@ static struct rdmux_window *window_of(struct ibv_mw *mw)
 struct ibv_mw *rdmux_window_allocate(struct ibv_pd *pd, enum ibv_mw_type type)
 {
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
-		return rdmux_as_null(rdmux_refusal(
-			EINVAL, "ibv_alloc_mw: type is %d, but must be 1 or 2", (int)type));
+		return rdmux_null_refusal(EINVAL, "ibv_alloc_mw: type is %d, but must be 1 or 2",
+					  (int)type);
 
 	struct rdmux_window *window = calloc(1, sizeof(*window));
 

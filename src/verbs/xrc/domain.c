@@ -118,9 +118,8 @@ struct ibv_xrcd *rdmux_xrcd_open(struct ibv_context *context, struct ibv_xrcd_in
 	if (attr->comp_mask & ~FIELDS)
 		return rdmux_as_null(-EOPNOTSUPP);
 	if (attr->comp_mask != FIELDS)
-		return rdmux_as_null(rdmux_refusal(EINVAL,
-						   "ibv_open_xrcd: comp_mask must have both "
-						   "IBV_XRCD_INIT_ATTR_FD and _OFLAGS"));
+		return rdmux_null_refusal(EINVAL, "ibv_open_xrcd: comp_mask must have both "
+						  "IBV_XRCD_INIT_ATTR_FD and _OFLAGS");
 
 	int err = rdmux_engine_start();
 

@@ -119,8 +119,8 @@ void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmu
 }
 
 /* Hold the engine lock. */
-static void attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd *xrcd,
-		   void *qp_context)
+static struct ibv_qp *attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd *xrcd,
+			     void *qp_context)
 {
 	handle->ibv = qp->ibv;
 	handle->ibv.context = xrcd->context;
@@ -135,6 +135,7 @@ static void attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd
 	rdmux_list_init(&handle->attachments);
 	rdmux_list_append(&qp->handles, &handle->node);
 	rdmux_xrcd(xrcd)->users++;
+	return &handle->ibv;
 }
 
 struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
@@ -142,9 +143,8 @@ struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
 				       struct ibv_qp_init_attr_ex *attr)
 {
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || !attr->xrcd)
-		return rdmux_as_null(rdmux_refusal(EINVAL,
-						   "ibv_create_qp: an XRC_RECV QP needs xrcd, and "
-						   "IBV_QP_INIT_ATTR_XRCD in comp_mask"));
+		return rdmux_null_refusal(EINVAL, "ibv_create_qp: an XRC_RECV QP needs xrcd, and "
+						  "IBV_QP_INIT_ATTR_XRCD in comp_mask");
 
 	struct rdmux_qp *handle = calloc(1, sizeof(*handle)), *qp;
 	int err = handle ? rdmux_qp_build(type, context, &(struct ibv_qp_init_attr_ex){ 0 }, &qp)
@@ -157,32 +157,8 @@ struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
 	rdmux_engine_guard();
 	qp->xrc.domain = rdmux_xrcd(attr->xrcd)->domain;
 	rdmux_list_append(&qp->xrc.domain->targets, &qp->xrc.node);
-	attach(handle, qp, attr->xrcd, attr->qp_context);
 	attr->cap = qp->attr.cap;
-	return &handle->ibv;
-}
-
-static int find_and_attach(struct rdmux_qp *handle, const struct ibv_qp_open_attr *attr)
-{
-	struct rdmux_xrc_domain *domain = rdmux_xrcd(attr->xrcd)->domain;
-
-	rdmux_engine_guard();
-	if (!is_ours(attr->qp_num) && domain->file >= 0)
-		return rdmux_refusal(EOPNOTSUPP,
-				     "ibv_open_qp: QP %#x belongs to another process; this one's "
-				     "SRQs receive through it without opening it",
-				     attr->qp_num);
-	rdmux_list_for_each(node, &domain->targets) {
-		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, xrc.node);
-
-		if (qp->ibv.qp_num == attr->qp_num) {
-			attach(handle, qp, attr->xrcd,
-			       attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context
-									  : NULL);
-			return 0;
-		}
-	}
-	return rdmux_refusal(EINVAL, "ibv_open_qp: the XRC domain has no QP %#x", attr->qp_num);
+	return attach(handle, qp, attr->xrcd, attr->qp_context);
 }
 
 struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_open_attr *attr)
@@ -191,22 +167,30 @@ struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_
 		return rdmux_as_null(-EOPNOTSUPP);
 	if ((attr->comp_mask & OPEN_FIELDS) != OPEN_FIELDS || !attr->xrcd ||
 	    attr->qp_type != IBV_QPT_XRC_RECV)
-		return rdmux_as_null(
-			rdmux_refusal(EINVAL, "ibv_open_qp: give qp_num, xrcd and the type "
-					      "IBV_QPT_XRC_RECV, and their bits in comp_mask"));
+		return rdmux_null_refusal(EINVAL, "ibv_open_qp: give qp_num, xrcd and the type "
+						  "IBV_QPT_XRC_RECV, and their bits in comp_mask");
 
-	struct rdmux_qp *handle = calloc(1, sizeof(*handle));
+	struct rdmux_xrc_domain *domain = rdmux_xrcd(attr->xrcd)->domain;
+	void *qp_context = attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL;
 
-	if (!handle)
-		return NULL;
+	rdmux_engine_guard();
+	if (!is_ours(attr->qp_num) && domain->file >= 0)
+		return rdmux_null_refusal(
+			EOPNOTSUPP,
+			"ibv_open_qp: QP %#x belongs to another process; this one's "
+			"SRQs receive through it without opening it",
+			attr->qp_num);
+	rdmux_list_for_each(node, &domain->targets) {
+		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, xrc.node);
 
-	int err = find_and_attach(handle, attr);
+		if (qp->ibv.qp_num == attr->qp_num) {
+			struct rdmux_qp *handle = calloc(1, sizeof(*handle));
 
-	if (err) {
-		free(handle);
-		return rdmux_as_null(err);
+			return handle ? attach(handle, qp, attr->xrcd, qp_context) : NULL;
+		}
 	}
-	return &handle->ibv;
+	return rdmux_null_refusal(EINVAL, "ibv_open_qp: the XRC domain has no QP %#x",
+				  attr->qp_num);
 }
 
 /* The context that made the QP may be closed once it has no handle. */
