@@ -117,10 +117,9 @@ struct ibv_dm *rdmux_device_memory_allocate(struct ibv_context *context,
 int rdmux_device_memory_free(struct ibv_dm *dm)
 {
 	struct device_memory *memory = device_memory(dm);
-	int err = rdmux_check_unused(&memory->users, "ibv_free_dm", "MRs");
 
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(memory->users, "ibv_free_dm", "MRs"))
+		return EBUSY;
 	munmap(memory->start, memory->length);
 	rdmux_context(dm->context)->device_memory -= memory->length;
 	rdmux_context_release(dm->context, dm);
@@ -134,9 +133,9 @@ struct ibv_mr *rdmux_device_memory_register(struct ibv_pd *pd, struct ibv_dm *dm
 	struct device_memory *memory = device_memory(dm);
 
 	if (!(access & IBV_ACCESS_ZERO_BASED) || access & IBV_ACCESS_ON_DEMAND)
-		return rdmux_as_null(rdmux_refusal(EINVAL, "ibv_reg_dm_mr: the flags must have "
-							   "IBV_ACCESS_ZERO_BASED, and not "
-							   "IBV_ACCESS_ON_DEMAND"));
+		return rdmux_null_refusal(EINVAL, "ibv_reg_dm_mr: the flags must have "
+						  "IBV_ACCESS_ZERO_BASED, and not "
+						  "IBV_ACCESS_ON_DEMAND");
 	if (check_range(dm, offset, length, "ibv_reg_dm_mr"))
 		return rdmux_as_null(-EINVAL);
 

@@ -94,10 +94,9 @@ RDMUX_API struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_
 RDMUX_API int ibv_destroy_srq(struct ibv_srq *ibv_srq)
 {
 	struct rdmux_srq *srq = rdmux_srq(ibv_srq);
-	int err = rdmux_check_unused(&srq->users, "ibv_destroy_srq", "QPs");
 
-	if (err)
-		return rdmux_as_errno(err);
+	if (rdmux_in_use(srq->users, "ibv_destroy_srq", "QPs"))
+		return EBUSY;
 	if (srq->xrcd)
 		rdmux_xrc_srq_close(srq);
 	rdmux_event_queue_settle(&rdmux_context(ibv_srq->context)->events, &srq->events,
@@ -115,18 +114,17 @@ RDMUX_API int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *srq_attr,
 	struct rdmux_srq *self = rdmux_srq(srq);
 
 	if (srq_attr_mask & ~IBV_SRQ_LIMIT)
-		return rdmux_as_errno(
-			rdmux_refusal(EINVAL, "ibv_modify_srq: only IBV_SRQ_LIMIT can be changed; "
-					      "the device cannot resize an SRQ"));
+		return rdmux_errno_refusal(EINVAL,
+					   "ibv_modify_srq: only IBV_SRQ_LIMIT can be changed; "
+					   "the device cannot resize an SRQ");
 	if (!srq_attr_mask)
 		return 0;
 	if (srq_attr->srq_limit > self->queue.depth)
-		return rdmux_as_errno(rdmux_refusal(
-			EINVAL, "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
-			srq_attr->srq_limit, self->queue.depth));
-	rdmux_engine_lock();
+		return rdmux_errno_refusal(EINVAL,
+					   "ibv_modify_srq: srq_limit is %u, but max_wr is only %u",
+					   srq_attr->srq_limit, self->queue.depth);
+	rdmux_engine_guard();
 	self->limit = srq_attr->srq_limit;
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -134,9 +132,8 @@ RDMUX_API int ibv_query_srq(struct ibv_srq *ibv_srq, struct ibv_srq_attr *srq_at
 {
 	const struct rdmux_srq *srq = rdmux_srq(ibv_srq);
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	*srq_attr = (struct ibv_srq_attr){ srq->queue.depth, srq->queue.max_sge, srq->limit };
-	rdmux_engine_unlock();
 	return 0;
 }
 

@@ -118,9 +118,8 @@ struct ibv_xrcd *rdmux_xrcd_open(struct ibv_context *context, struct ibv_xrcd_in
 	if (attr->comp_mask & ~FIELDS)
 		return rdmux_as_null(-EOPNOTSUPP);
 	if (attr->comp_mask != FIELDS)
-		return rdmux_as_null(rdmux_refusal(EINVAL,
-						   "ibv_open_xrcd: comp_mask must have both "
-						   "IBV_XRCD_INIT_ATTR_FD and _OFLAGS"));
+		return rdmux_null_refusal(EINVAL, "ibv_open_xrcd: comp_mask must have both "
+						  "IBV_XRCD_INIT_ATTR_FD and _OFLAGS");
 
 	int err = rdmux_engine_start();
 
@@ -147,6 +146,7 @@ struct ibv_xrcd *rdmux_xrcd_open(struct ibv_context *context, struct ibv_xrcd_in
 
 static void release(struct rdmux_xrc_domain *domain)
 {
+	rdmux_engine_guard();
 	if (--domain->handles)
 		return;
 	if (domain->file >= 0) {
@@ -160,13 +160,10 @@ static void release(struct rdmux_xrc_domain *domain)
 int rdmux_xrcd_close(struct ibv_xrcd *ibv_xrcd)
 {
 	struct rdmux_xrcd *xrcd = rdmux_xrcd(ibv_xrcd);
-	int err = rdmux_check_unused(&xrcd->users, "ibv_close_xrcd", "SRQs or QPs");
 
-	if (err)
-		return rdmux_as_errno(err);
-	rdmux_engine_lock();
+	if (rdmux_in_use(xrcd->users, "ibv_close_xrcd", "SRQs or QPs"))
+		return EBUSY;
 	release(xrcd->domain);
-	rdmux_engine_unlock();
 	rdmux_context_release(ibv_xrcd->context, ibv_xrcd);
 	free(xrcd);
 	return 0;
