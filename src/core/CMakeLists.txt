@@ -1,5 +1,6 @@
 target_sources(rdmux_core PRIVATE
 	activity.c
+	assist.c
 	channel.c
 	completer.c
 	connect.c
@@ -21,4 +22,5 @@ target_sources(rdmux_core PRIVATE
 	transmit.c
 	view.c
 	watchdog.c
+	way.c
 )

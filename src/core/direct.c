@@ -1,37 +1,12 @@
-/* direct.c: carries out a one-sided operation through a mapping or by cross-memory attach. */
+/* direct.c: validates a one-sided operation against the peer's table, and remembers the answer. */
 #include "core/direct.h"
 
-#include <errno.h>
-
-#include "core/link.h"
+#include "core/way.h"
 #include "mem/atomic.h"
 #include "util/iov.h"
-#include "util/settings.h"
 
-/* Between chunks of this size the initiator looks whether it has lost its right. */
-#define CHUNK ((uint64_t)16 << 20)
-/* Larger than a cache: only then does memmove write past it, which is nearly twice as fast. */
-#define MAPPED_CHUNK ((uint64_t)512 << 20)
-/* Less than this is not worth splitting a request between two paths. */
-#define SMALLEST_PART 8192
-/* After this long in cross-memory attach with hardly a pause, a writer asks the peer for help. */
-#define BURST (30 * RDMUX_MICROSECOND)
-#define ASKING_INTERVAL (500 * RDMUX_MICROSECOND)
-/* Within a long write, it looks this often whether that has come. */
-#define BURST_CHUNK ((uint64_t)256 << 10)
-
-/* One request's way into the peer. Offsets count from the start of the request. */
-struct way {
-	struct rdmux_direct *direct;
-	const struct rdmux_request *request;
-	struct rdmux_hazard_slot *hazard;
-	struct rdmux_direct_count *counts; /* by path */
-	struct rdmux_grounds grounds;
-	uint64_t address; /* in the peer */
-	uint64_t map_start, map_end;
-	uint8_t *mapped;                  /* the byte at map_start */
-	uint64_t run_address, run_length; /* all that is mapped of the region */
-};
+/* The rkey cache's copy is not cut into chunks, so this bounds a revocation's wait. */
+#define LONGEST_CACHED ((uint64_t)16 << 20)
 
 /* The entry whose key is @key under @mask, and that holds @address if the mask leaves bits out. */
 static bool find_entry(const struct rdmux_table *table, uint32_t domain, uint64_t key,
@@ -86,7 +61,7 @@ bool rdmux_channel_find_region(const struct rdmux_channel *channel, uint64_t tok
 	return true;
 }
 
-static void find_mapping(struct way *way, const struct rdmux_entry *entry, uint64_t offset)
+static void find_mapping(struct rdmux_way *way, const struct rdmux_entry *entry, uint64_t offset)
 {
 	uint64_t start = RDMUX_MAX(offset, entry->map_start);
 	uint64_t end =
@@ -107,35 +82,57 @@ static void find_mapping(struct way *way, const struct rdmux_entry *entry, uint6
 	way->mapped = run + (start - entry->map_start);
 }
 
-/* Would the responder carry the request out? If so, finds where its bytes are. */
-static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t alignment)
+/* The alignment that the request needs, or 0 if only the responder can carry it out. */
+static uint8_t alignment_of(const struct rdmux_request *request)
 {
+	struct rdmux_atomic_shape shape;
+
+	if (rdmux_likely(request->operation != RDMUX_ATOMIC))
+		return request->operation == RDMUX_WRITE || request->operation == RDMUX_READ;
+	if (!rdmux_atomic_shape(request->atomic_op, request->atomic_type, &shape) ||
+	    !shape.lock_free || request->length > RDMUX_ATOMIC_MAX || request->length % shape.size)
+		return 0;
+	return shape.alignment;
+}
+
+static struct rdmux_way way_of(struct rdmux_channel *channel, const struct rdmux_request *request)
+{
+	return (struct rdmux_way){
+		.channel = channel,
+		.direct = &channel->link->direct,
+		.request = request,
+		.header.operation = request->operation,
+		.header.service = channel->service,
+		.header.mtu_shift = channel->mtu_shift,
+		.header.reads = request->operation == RDMUX_WRITE ? 0 : request->reads,
+		.header.alignment = alignment_of(request),
+		.header.token = request->token,
+		.header.address = request->address,
+		.header.length = request->length,
+	};
+}
+
+/* Would the responder carry the request out? If so, finds where its bytes are. */
+static bool survey(struct rdmux_way *way)
+{
+	const struct rdmux_channel *channel = way->channel;
 	const struct rdmux_request *request = way->request;
 	const struct rdmux_table_view *peer = &way->direct->peer;
-	const struct rdmux_request_header header = {
-		.operation = request->operation,
-		.service = channel->service,
-		.mtu_shift = channel->mtu_shift,
-		.reads = request->operation == RDMUX_WRITE ? 0 : request->reads,
-		.alignment = alignment,
-		.token = request->token,
-		.address = request->address,
-		.length = request->length,
-	};
+	const struct rdmux_request_header *header = &way->header;
 	struct rdmux_syndrome unused;
 	struct rdmux_entry entry;
 	struct rdmux_qpc qpc;
 
-	if (!find_qpc(channel, &way->grounds, &qpc) ||
-	    !rdmux_validate_sender(&qpc, &header, &unused) ||
-	    !rdmux_validate_request(&qpc, &header, &unused))
+	if (!header->alignment || !find_qpc(channel, &way->grounds, &qpc) ||
+	    !rdmux_validate_sender(&qpc, header, &unused) ||
+	    !rdmux_validate_request(&qpc, header, &unused))
 		return false;
 	way->grounds.psn = qpc.checks_psn ? &peer->psns->of[channel->endpoint].next : NULL;
 	if (!request->length)
 		return true;
 	if (!find_entry(peer->table, qpc.domain, request->key, UINT64_MAX, 0, &way->grounds,
 			&entry) ||
-	    !rdmux_validate_access(&entry.bounds, &header, &unused))
+	    !rdmux_validate_access(&entry.bounds, header, &unused))
 		return false;
 	way->address = entry.address + (request->address - entry.bounds.base);
 	find_mapping(way, &entry, request->address - entry.bounds.base);
@@ -145,22 +142,14 @@ static bool survey(struct way *way, const struct rdmux_channel *channel, uint8_t
 static bool in_sequence(const struct rdmux_grounds *grounds, uint32_t psn)
 {
 	/* The acknowledgement of the request before orders this after the responder's store. */
-	return !grounds->psn || atomic_load_explicit(grounds->psn, memory_order_relaxed) == psn;
+	return !grounds->psn || rdmux_load(grounds->psn) == psn;
 }
 
 static void advance_psn(const struct rdmux_grounds *grounds, const struct rdmux_channel *channel,
 			uint64_t length, uint32_t psn)
 {
 	if (grounds->psn)
-		atomic_store_explicit(grounds->psn,
-				      rdmux_psn_after(psn, length, channel->mtu_shift),
-				      memory_order_relaxed);
-}
-
-static bool still_hold(const struct rdmux_grounds *grounds)
-{
-	return atomic_load(grounds->qpc_version) == grounds->qpc_seen &&
-	       atomic_load(grounds->entry_version) == grounds->entry_seen;
+		rdmux_store(grounds->psn, rdmux_psn_after(psn, length, channel->mtu_shift));
 }
 
 static uint64_t mark_for(const struct rdmux_channel *channel, uint64_t key)
@@ -170,15 +159,15 @@ static uint64_t mark_for(const struct rdmux_channel *channel, uint64_t key)
 }
 
 /* NULL if all are in use. */
-static struct rdmux_hazard_slot *take_hazard(const struct rdmux_direct *direct,
-					     const struct rdmux_channel *channel, uint64_t key)
+static struct rdmux_hazard_slot *take_hazard(const struct rdmux_channel *channel, uint64_t key)
 {
 	uint64_t mark = mark_for(channel, key);
 
 	/* Channels start at different hazard slots, so that threads do not share a cache line. */
 	for (unsigned i = 0; i < RDMUX_HAZARD_SLOTS; i++) {
 		struct rdmux_hazard_slot *hazard =
-			&direct->our_hazards[(channel->source + i) % RDMUX_HAZARD_SLOTS];
+			&channel->link->direct
+				 .our_hazards[(channel->source + i) % RDMUX_HAZARD_SLOTS];
 		uint64_t unused = 0;
 
 		if (rdmux_likely(atomic_compare_exchange_strong(&hazard->mark, &unused, mark)))
@@ -193,127 +182,30 @@ static void leave(struct rdmux_hazard_slot *hazard)
 	atomic_store_explicit(&hazard->mark, 0, memory_order_release);
 }
 
-static void add(_Atomic uint64_t *counter, uint64_t amount)
+static bool atomic_is_mapped(const struct rdmux_way *way)
 {
-	atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount,
-			      memory_order_relaxed);
+	return !(way->request->flags & RDMUX_NOTIFY) && rdmux_way_is_mapped(way) &&
+	       (uintptr_t)way->mapped % way->header.alignment == 0;
 }
 
-static void copy_mapped(const struct way *way, uint64_t start, uint64_t length)
-{
-	const struct rdmux_request *request = way->request;
-	uint8_t *there = way->mapped + (start - way->map_start);
-
-	if (request->operation == RDMUX_WRITE) {
-		/* Earlier writes are seen no later than any byte of this one. */
-		atomic_thread_fence(memory_order_release);
-		rdmux_iov_gather(request->iov, request->iov_count, start, there, length);
-		add(&way->counts[RDMUX_PATH_MAP].written, length);
-	} else {
-		rdmux_iov_scatter(request->iov, request->iov_count, start, there, length);
-		add(&way->counts[RDMUX_PATH_MAP].read, length);
-	}
-}
-
-static bool copy_by_cma(const struct way *way, uint64_t start, uint64_t length)
-{
-	const struct rdmux_request *request = way->request;
-	struct rdmux_direct *direct = way->direct;
-	struct iovec here[RDMUX_IOV_MAX];
-	struct iovec there[2] = { { (void *)(uintptr_t)(way->address + start), length } };
-	unsigned count = rdmux_iov_slice(request->iov, request->iov_count, start, length, here);
-	int saved = errno;
-	ssize_t done;
-
-	atomic_fetch_or(&way->hazard->mark, RDMUX_MARK_CMA);
-	if (atomic_load(&direct->peer.table->moving_pages))
-		return false;
-	if (request->operation == RDMUX_WRITE)
-		done = process_vm_writev(direct->pid, here, count, there,
-					 rdmux_iov_split_last(there, 1), 0);
-	else
-		done = process_vm_readv(direct->pid, here, count, there, 1, 0);
-	if (done < 0 && (errno == EPERM || errno == ENOSYS)) {
-		atomic_store(&direct->cma, false);
-		atomic_store(direct->cma_error, errno);
-	}
-	errno = saved;
-	if (done != (ssize_t)length)
-		return false;
-	add(request->operation == RDMUX_WRITE ? &way->counts[RDMUX_PATH_CMA].written
-					      : &way->counts[RDMUX_PATH_CMA].read,
-	    length);
-	return true;
-}
-
-/* Copies from @start to @end in order: through the mapping where there is one. */
-static bool copy(const struct way *way, uint64_t start, uint64_t end)
-{
-	while (start < end) {
-		bool mapped = start >= way->map_start && start < way->map_end;
-		uint64_t limit = mapped                   ? way->map_end
-				 : start < way->map_start ? way->map_start
-							  : end;
-		uint64_t length =
-			RDMUX_MIN(RDMUX_MIN(limit, end) - start, mapped ? MAPPED_CHUNK : CHUNK);
-
-		if (!still_hold(&way->grounds))
-			return false;
-		if (mapped)
-			copy_mapped(way, start, length);
-		else if (!copy_by_cma(way, start, length))
-			return false;
-		start += length;
-	}
-	return true;
-}
-
-static bool wholly_mapped(const struct way *way)
-{
-	return way->map_end - way->map_start == way->request->length;
-}
-
-static bool has_cma(const struct way *way)
-{
-	return atomic_load_explicit(&way->direct->cma, memory_order_relaxed);
-}
-
-static bool atomic_is_mapped(const struct way *way, uint8_t alignment)
-{
-	return way->mapped && wholly_mapped(way) && (uintptr_t)way->mapped % alignment == 0;
-}
-
-static bool apply_atomic(const struct way *way, uint8_t alignment)
+static bool apply_atomic(const struct rdmux_way *way)
 {
 	const struct rdmux_request *request = way->request;
 	struct rdmux_direct_count *count = &way->counts[RDMUX_PATH_MAP];
 	uint8_t old[RDMUX_ATOMIC_MAX];
 
-	if (!atomic_is_mapped(way, alignment))
+	if (!atomic_is_mapped(way))
 		return false;
 	rdmux_atomic_apply(request->atomic_op, request->atomic_type, way->mapped, request->length,
 			   request->operands, old);
 	rdmux_iov_scatter(request->iov, request->iov_count, 0, old, request->length);
-	add(&count->operations, 1);
-	add(&count->written, request->length);
-	add(&count->read, request->iov_count ? request->length : 0);
+	rdmux_add(&count->operations, 1);
+	rdmux_add(&count->written, request->length);
+	rdmux_add(&count->read, request->iov_count ? request->length : 0);
 	return true;
 }
 
-/* The alignment that the request needs, or 0 if only the responder can carry it out. */
-static uint8_t alignment_of(const struct rdmux_request *request)
-{
-	struct rdmux_atomic_shape shape;
-
-	if (rdmux_likely(request->operation != RDMUX_ATOMIC))
-		return request->operation == RDMUX_WRITE || request->operation == RDMUX_READ;
-	if (!rdmux_atomic_shape(request->atomic_op, request->atomic_type, &shape) ||
-	    !shape.lock_free || request->length > RDMUX_ATOMIC_MAX || request->length % shape.size)
-		return 0;
-	return shape.alignment;
-}
-
-static void remember(struct rdmux_channel *channel, const struct way *way)
+static void remember(struct rdmux_channel *channel, const struct rdmux_way *way)
 {
 	const struct rdmux_request *request = way->request;
 	struct rdmux_rkey_cache *cache = &channel->rkey_cache;
@@ -322,7 +214,7 @@ static void remember(struct rdmux_channel *channel, const struct way *way)
 	cache->reads = request->operation == RDMUX_READ ? request->reads : 0;
 	cache->key = request->key;
 	cache->token = request->token;
-	cache->longest = RDMUX_MIN(request->length, CHUNK);
+	cache->longest = RDMUX_MIN(request->length, LONGEST_CACHED);
 	cache->address = way->run_address;
 	cache->length = way->run_length;
 	cache->mapped = way->mapped - (request->address - way->run_address);
@@ -331,8 +223,7 @@ static void remember(struct rdmux_channel *channel, const struct way *way)
 	cache->hazard = way->hazard;
 	cache->mark = mark_for(channel, request->key);
 	cache->count = &way->counts[RDMUX_PATH_MAP];
-	atomic_store_explicit(&channel->displacement, (uintptr_t)way->mapped - request->address,
-			      memory_order_relaxed);
+	rdmux_store(&channel->displacement, (uintptr_t)way->mapped - request->address);
 }
 
 static RDMUX_TEMPLATE bool rkey_cache_covers(const struct rdmux_rkey_cache *cache,
@@ -359,7 +250,7 @@ static RDMUX_TEMPLATE bool take_rkey_cache(const struct rdmux_channel *channel,
 		    !atomic_compare_exchange_strong(&cache->hazard->mark, &unused, cache->mark)))
 		return false;
 
-	bool allowed = still_hold(&cache->grounds) && in_sequence(&cache->grounds, psn) &&
+	bool allowed = rdmux_grounds_hold(&cache->grounds) && in_sequence(&cache->grounds, psn) &&
 		       rdmux_table_owner_lives(cache->table);
 
 	if (rdmux_likely(allowed)) {
@@ -369,116 +260,32 @@ static RDMUX_TEMPLATE bool take_rkey_cache(const struct rdmux_channel *channel,
 
 		atomic_thread_fence(memory_order_release);
 		rdmux_copy_in_order(writing ? there : here, writing ? here : there, length);
-		add(writing ? &cache->count->written : &cache->count->read, length);
-		add(&cache->count->operations, 1);
+		rdmux_add(writing ? &cache->count->written : &cache->count->read, length);
+		rdmux_add(&cache->count->operations, 1);
 		advance_psn(&cache->grounds, channel, length, psn);
 	}
 	leave(cache->hazard);
 	return allowed;
 }
 
-/* The bytes that can go directly while the responder gets the rest, a write's last among them. */
-static bool find_part(const struct way *way, uint64_t *start, uint64_t *end)
-{
-	uint64_t length = way->request->length;
-
-	*start = has_cma(way) ? 0 : way->map_start;
-	*end = has_cma(way) ? length : way->map_end;
-	if (*end - *start < SMALLEST_PART)
-		return false;
-	*end = RDMUX_MIN(*end, length - sizeof(uint64_t));
-	return true;
-}
-
-/* Might the responder do better, with a core of its own? */
-static bool may_stream(const struct rdmux_channel *channel, const struct way *way)
-{
-	return way->request->operation == RDMUX_WRITE &&
-	       !(way->request->flags & (RDMUX_NOTIFY | RDMUX_INTERNAL)) && way->request->length &&
-	       !way->mapped && channel->out.wire && rdmux_settings()->direct != RDMUX_DIRECT_CMA;
-}
-
-/*
- * A system call for each write is slow, but needs nothing of the peer. So writes go that way until
- * they come in a burst, and the peer's progress thread is spinning for them. Returns how much went.
- */
-static uint64_t write_until_helped(struct rdmux_channel *channel, const struct way *way)
-{
-	struct rdmux_burst *burst = &channel->burst;
-	uint64_t length = way->request->length, done = 0, now = rdmux_now();
-
-	if (4 * (now - burst->ended) > burst->last)
-		burst->length = 0;
-	while (done < length && has_cma(way)) {
-		uint64_t end = RDMUX_MIN(length, done + BURST_CHUNK);
-
-		if ((burst->length || channel->streaming) &&
-		    rdmux_shm_is_helping(channel->link->conn, now))
-			break;
-		if (burst->length >= BURST && now - burst->asked >= ASKING_INTERVAL) {
-			burst->asked = now;
-			rdmux_shm_ask_for_help(channel->link->conn);
-		}
-		channel->streaming = false;
-		if (!copy(way, done, end))
-			return 0;
-		done = end;
-		burst->ended = rdmux_now();
-		burst->last = burst->ended - now;
-		burst->length += burst->last;
-		now = burst->ended;
-	}
-	channel->streaming = done < length;
-	return done;
-}
-
-static bool transfer(struct rdmux_channel *channel, const struct way *way,
-		     struct rdmux_request *noted)
-{
-	uint64_t length = way->request->length, start, end;
-	bool whole = !(way->request->flags & RDMUX_NOTIFY) &&
-		     (has_cma(way) || (length && wholly_mapped(way)));
-
-	if (may_stream(channel, way)) {
-		end = noted || length <= BURST_CHUNK ? write_until_helped(channel, way) : 0;
-		if (noted && end < length)
-			noted->direct_end = end;
-		whole = end == length;
-	} else if (whole) {
-		whole = copy(way, 0, length);
-	} else if (noted && find_part(way, &start, &end) && copy(way, start, end)) {
-		noted->direct_start = start;
-		noted->direct_end = end;
-	}
-	if (whole)
-		add(&way->counts[length && 2 * (way->map_end - way->map_start) >= length
-					 ? RDMUX_PATH_MAP
-					 : RDMUX_PATH_CMA]
-			     .operations,
-		    1);
-	return whole;
-}
-
 static RDMUX_APART bool take_long_way(struct rdmux_channel *channel,
 				      const struct rdmux_request *request, uint32_t psn,
 				      struct rdmux_request *noted)
 {
-	struct way way = { .direct = &channel->link->direct, .request = request };
-	uint8_t alignment = alignment_of(request);
+	struct rdmux_way way = way_of(channel, request);
 	bool atomic = request->operation == RDMUX_ATOMIC;
 
-	if (!way.direct->peer.table || !alignment ||
-	    !(way.hazard = take_hazard(way.direct, channel, request->key)))
+	if (!way.direct->peer.table || !(way.hazard = take_hazard(channel, request->key)))
 		return false;
 	way.counts = way.hazard->counts[rdmux_service_front_end(channel->service)];
 
-	bool done = survey(&way, channel, alignment) && in_sequence(&way.grounds, psn) &&
-		    (atomic ? apply_atomic(&way, alignment) : transfer(channel, &way, noted));
+	bool done = survey(&way) && in_sequence(&way.grounds, psn) &&
+		    (atomic ? apply_atomic(&way) : rdmux_way_transfer(&way, noted));
 
 	if (done)
 		advance_psn(&way.grounds, channel, request->length, psn);
 	leave(way.hazard);
-	if (done && !atomic && way.mapped && wholly_mapped(&way))
+	if (done && !atomic && rdmux_way_is_mapped(&way))
 		remember(channel, &way);
 	channel->streaming &= !done;
 	return done;
@@ -488,8 +295,7 @@ RDMUX_APART RDMUX_FLAT bool rdmux_direct_carry(struct rdmux_channel *channel,
 					       const struct rdmux_request *request, uint32_t psn,
 					       struct rdmux_request *noted)
 {
-	if (request->flags & RDMUX_NOTIFY &&
-	    (!noted || request->length < SMALLEST_PART || request->operation == RDMUX_ATOMIC))
+	if (request->flags & RDMUX_NOTIFY && (!noted || request->length < RDMUX_SMALLEST_PART))
 		return false;
 	return take_rkey_cache(channel, request, request->operation, request->length, psn) ||
 	       take_long_way(channel, request, psn, noted);
@@ -501,18 +307,11 @@ bool rdmux_direct_write_short(const struct rdmux_channel *channel,
 	return take_rkey_cache(channel, request, RDMUX_WRITE, length, psn);
 }
 
-bool rdmux_direct_would_help(const struct rdmux_channel *channel,
-			     const struct rdmux_request *request)
+bool rdmux_direct_would_help(struct rdmux_channel *channel, const struct rdmux_request *request)
 {
-	struct way way = { .direct = &channel->link->direct, .request = request };
-	uint8_t alignment = alignment_of(request);
-	uint64_t start, end;
+	struct rdmux_way way = way_of(channel, request);
 
-	if (!alignment || !survey(&way, channel, alignment) ||
-	    (channel->streaming && may_stream(channel, &way)))
-		return false;
-	if (request->operation == RDMUX_ATOMIC)
-		return !(request->flags & RDMUX_NOTIFY) && atomic_is_mapped(&way, alignment);
-	return (!(request->flags & RDMUX_NOTIFY) && (wholly_mapped(&way) || has_cma(&way))) ||
-	       find_part(&way, &start, &end);
+	return survey(&way) &&
+	       (request->operation == RDMUX_ATOMIC ? atomic_is_mapped(&way)
+						   : rdmux_way_would_transfer(&way));
 }

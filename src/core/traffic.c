@@ -65,9 +65,14 @@ static int begin(struct rdmux_link *link)
 	}
 	if (is_request(link))
 		return begin_request(link);
-	if (packet->type >= RDMUX_PACKET_ACK && packet->type <= RDMUX_PACKET_DISMISS)
-		return rdmux_completer_begin(link);
-	return link->in.size ? -EPROTO : take_notice(link, packet);
+	if (packet->type < RDMUX_PACKET_ACK || packet->type > RDMUX_PACKET_DISMISS)
+		return link->in.size ? -EPROTO : take_notice(link, packet);
+
+	int err = rdmux_completer_begin(link);
+
+	if (!err && packet->type == RDMUX_PACKET_DATA)
+		rdmux_completer_aim(link);
+	return err;
 }
 
 static int end(struct rdmux_link *link)
@@ -149,7 +154,7 @@ static int take_packet(struct rdmux_link *link)
 	if (header < 0)
 		return header;
 	rdmux_engine_exclude();
-	atomic_store_explicit(&in->packets, in->packets + 1, memory_order_relaxed);
+	rdmux_store(&in->packets, in->packets + 1);
 	in->size = raw.length - (uint32_t)header;
 	in->done = raw.present - (uint32_t)header;
 	intake->payload = raw.present == raw.length ? raw.bytes + header : NULL;
@@ -183,8 +188,7 @@ static int take_batch(struct rdmux_link *link)
 
 static bool has_output(const struct rdmux_link *link)
 {
-	return !rdmux_list_empty(&link->in.owing) ||
-	       atomic_load_explicit(&link->out.backlog, memory_order_relaxed) ||
+	return !rdmux_list_empty(&link->in.owing) || rdmux_load(&link->out.backlog) ||
 	       link->in.owes_answer;
 }
 
@@ -197,7 +201,7 @@ static bool send_output(struct rdmux_link *link)
 
 	bool worked = rdmux_responses_send(link);
 
-	if (atomic_load_explicit(&link->out.backlog, memory_order_relaxed))
+	if (rdmux_load(&link->out.backlog))
 		worked |= rdmux_link_serve_backlog(link);
 	if (rdmux_unlikely(link->in.owes_answer))
 		rdmux_late_answer(link);
@@ -212,6 +216,8 @@ RDMUX_APART int rdmux_traffic_move(struct rdmux_link *link, bool thorough)
 		return packets;
 
 	bool worked = has_output(link) && send_output(link);
+
+	worked |= rdmux_assist_serve(link);
 
 	/*
 	 * After a packet the program may well answer, and take the acknowledgements along. After a
@@ -231,7 +237,7 @@ bool rdmux_traffic_park(struct rdmux_link *link)
 
 	/* Under the lock, so that a posting thread either is flushed or sees the flag. */
 	rdmux_lock(&link->out.lock);
-	atomic_store_explicit(&link->parked, true, memory_order_relaxed);
+	rdmux_store(&link->parked, true);
 
 	bool flushed = !conn->stream || conn->ops->flush(conn);
 	/* What waits for room is woken by the peer, or by the socket if that is still full. */
@@ -239,6 +245,6 @@ bool rdmux_traffic_park(struct rdmux_link *link)
 
 	rdmux_unlock(&link->out.lock);
 	done = done && conn->ops->park(conn);
-	atomic_store_explicit(&link->parked, done, memory_order_relaxed);
+	rdmux_store(&link->parked, done);
 	return done;
 }

@@ -36,8 +36,14 @@ struct rdmux_mappings {
 	char text[1024];
 };
 
+/* If this fails, so does every step, and walk->file is the error. */
 int rdmux_mappings_open(struct rdmux_mappings *walk, uintptr_t start, uintptr_t end);
 void rdmux_mappings_close(struct rdmux_mappings *walk);
+
+/* Declares @walk, which is open to the end of the block. */
+#define RDMUX_WALK(walk, start, end)                                                               \
+	struct rdmux_mappings walk __attribute__((cleanup(rdmux_mappings_close)));                 \
+	rdmux_mappings_open(&walk, start, end)
 
 /*
  * 1 and the next mapping that overlaps the range, uncut; 0 after the last; or -errno. The caller
@@ -52,8 +58,9 @@ int rdmux_mappings_next(struct rdmux_mappings *walk, struct rdmux_mapping *mappi
  */
 int rdmux_mappings_adjacent(struct rdmux_mappings *walk, struct rdmux_mapping *mapping);
 
-/* Cuts a mapping down to its part in [start, end), which must not be empty. */
-void rdmux_mapping_cut(struct rdmux_mapping *mapping, uintptr_t start, uintptr_t end);
+/* The part of a mapping in [start, end), which must not be empty. */
+struct rdmux_mapping rdmux_mapping_part(const struct rdmux_mapping *mapping, uintptr_t start,
+					uintptr_t end);
 
 /* What the program has asked of a mapping, with madvise or mprotect. */
 enum rdmux_advice {

@@ -1,7 +1,6 @@
 #include "mem/region.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "mem/hazard.h"
@@ -10,14 +9,12 @@
 #include "runtime/engine.h"
 #include "runtime/hook.h"
 #include "runtime/status.h"
-#include "util/hash.h"
 #include "util/settings.h"
 
 _Atomic uint32_t rdmux_revocations;
 
 /* Hashed by key alone, so that a refusal can tell a wrong domain from a wrong key. */
-static struct rdmux_hash_table regions = { &regions.first_bucket,
-					   .first_bucket = RDMUX_LIST_INIT(regions.first_bucket) };
+static struct rdmux_hash_table regions = RDMUX_HASH_TABLE_INIT(regions);
 
 uint32_t rdmux_domain_allocate(void)
 {
@@ -112,6 +109,13 @@ enum rdmux_reach rdmux_region_bytes(const struct rdmux_region *region, uint64_t 
 	return rdmux_reach_of(*bytes, region->length - offset - bytes->iov_len, writing, reached);
 }
 
+uint8_t *rdmux_region_direct_bytes(const struct rdmux_region *region, uint64_t address)
+{
+	return region->entry == RDMUX_TABLE_NO_ENTRY
+		       ? NULL
+		       : locate(region, 0, region->length) + (address - region->base);
+}
+
 /* An entry has room for one run of shared pages: the one that covers most of the region. */
 static void find_longest_run(const struct rdmux_region *region, struct rdmux_entry *entry)
 {
@@ -156,13 +160,6 @@ static void show(struct rdmux_region *region)
 		record->cause = rdmux_status_cause(share ? "it was inherited through fork"
 							 : region->why_unshared);
 	rdmux_status_end(&record->stamp);
-}
-
-static void hide(struct rdmux_region *region)
-{
-	if (region->shown)
-		rdmux_status_close(RDMUX_STATUS_REGION_TABLE, &region->shown->stamp);
-	region->shown = NULL;
 }
 
 static void add_to_table(struct rdmux_region *region)
@@ -214,7 +211,9 @@ void rdmux_region_withdraw(struct rdmux_region *region)
 	rdmux_engine_exclude();
 	rdmux_hash_table_remove(&regions, &region->hashed);
 	rdmux_table_remove(region->entry);
-	hide(region);
+	if (region->shown)
+		rdmux_status_close(RDMUX_STATUS_REGION_TABLE, &region->shown->stamp);
+	region->shown = NULL;
 	rdmux_buffers_revoked();
 }
 

@@ -26,8 +26,10 @@ void rdmux_table_unmap(struct rdmux_table_view *view)
 	*view = (struct rdmux_table_view){ 0 };
 }
 
-static int map(int fd, bool own, struct rdmux_table_view *view)
+int rdmux_table_map(int fd, struct rdmux_table_view *view)
 {
+	bool own = view == &rdmux_own_table;
+
 	view->psns = rdmux_segment_map(fd, 0, sizeof(*view->psns), true);
 	if (view->psns)
 		view->table = rdmux_segment_map(fd, TABLE_OFFSET, sizeof(*view->table), own);
@@ -40,16 +42,11 @@ static int map(int fd, bool own, struct rdmux_table_view *view)
 	return err;
 }
 
-int rdmux_table_map(int fd, struct rdmux_table_view *view)
-{
-	return map(fd, false, view);
-}
-
 int rdmux_table_create(const uint64_t *generation)
 {
 	own_fd = rdmux_segment_create("rdmux-table", TABLE_OFFSET + sizeof(struct rdmux_table));
 
-	int err = own_fd < 0 ? own_fd : map(own_fd, true, &rdmux_own_table);
+	int err = own_fd < 0 ? own_fd : rdmux_table_map(own_fd, &rdmux_own_table);
 
 	if (rdmux_own_table.table)
 		rdmux_own_table.table->probe_address = (uintptr_t)generation;
@@ -90,16 +87,16 @@ void rdmux_table_tie_to_this_thread(void)
 static void write_record(_Atomic uint64_t *version, _Atomic uint64_t *words, size_t count,
 			 const uint8_t *from)
 {
-	uint64_t before = atomic_load_explicit(version, memory_order_relaxed);
+	uint64_t before = rdmux_load(version);
 
 	/* Paired with the fence in rdmux_record_read: who sees a new word sees the odd version. */
-	atomic_store_explicit(version, before + 1, memory_order_relaxed);
+	rdmux_store(version, before + 1);
 	atomic_thread_fence(memory_order_release);
 	for (size_t i = 0; i < count; i++) {
 		uint64_t word;
 
 		memcpy(&word, from + i * sizeof(word), sizeof(word));
-		atomic_store_explicit(&words[i], word, memory_order_relaxed);
+		rdmux_store(&words[i], word);
 	}
 	atomic_store_explicit(version, before + 2, memory_order_release);
 }

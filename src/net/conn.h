@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/types.h>
 #include <sys/uio.h>
 
@@ -97,9 +98,13 @@ struct rdmux_conn {
 	uint32_t fragment; /* the most payload in one packet */
 	uint32_t reads;    /* of the socket; until this grows, no packet is new */
 	uint16_t delays;
-	bool stream; /* packets come through fd; otherwise shm/packets.h applies */
+	bool stream; /* packets come through fd; otherwise shm/shm.h applies */
 	struct rdmux_identity peer;
 	char why[160];
 };
+
+/* Sets conn->why and is @err, for `return rdmux_conn_fail(conn, -EPROTO, "...")`. */
+#define rdmux_conn_fail(conn, err, ...)                                                            \
+	(snprintf((conn)->why, sizeof((conn)->why), __VA_ARGS__), (err))
 
 #endif

@@ -34,7 +34,6 @@ struct caller {
 	struct rdmux_list node;
 	struct rdmux_watch watch;
 	struct rdmux_timer timeout;
-	uint64_t arrival;
 	void (*admit)(int fd);
 	struct rdmux_conn conn;
 	struct rdmux_handshake handshake;
@@ -45,9 +44,8 @@ static unsigned caller_count;
 
 static void caller_free(struct caller *caller)
 {
-	rdmux_watch_remove(&caller->watch);
+	rdmux_watch_close(&caller->watch);
 	rdmux_timer_stop(&caller->timeout);
-	rdmux_descriptor_close(caller->watch.fd);
 	rdmux_list_remove(&caller->node);
 	caller_count--;
 	free(caller);
@@ -93,7 +91,7 @@ static bool make_room_for_caller(void)
 
 	struct caller *oldest = rdmux_container_of(callers.next, struct caller, node);
 
-	if (rdmux_now() - oldest->arrival < CALLER_TENURE)
+	if (rdmux_now() < oldest->timeout.deadline - CALLER_TIMEOUT + CALLER_TENURE)
 		return false;
 	caller_free(oldest);
 	return true;
@@ -126,13 +124,9 @@ static int answer_over_tcp(struct rdmux_acceptor *acceptor)
 
 	if (!caller)
 		return rdmux_descriptor_abandon(fd, 0);
-	caller->watch = (struct rdmux_watch){
-		.fd = fd,
-		.ready = caller_ready,
-		.inherited = caller_inherited,
-	};
+	caller->watch.ready = caller_ready;
+	caller->watch.inherited = caller_inherited;
 	caller->conn.fd = fd;
-	caller->arrival = rdmux_now();
 	caller->admit = name->admit;
 	rdmux_handshake_init(&caller->handshake, rdmux_engine_identity(), name->subject, &from,
 			     false);
@@ -140,7 +134,7 @@ static int answer_over_tcp(struct rdmux_acceptor *acceptor)
 	rdmux_timer_start(&caller->timeout, CALLER_TIMEOUT);
 	rdmux_list_append(&callers, &caller->node);
 	caller_count++;
-	if (rdmux_watch_add(&caller->watch, EPOLLIN))
+	if (rdmux_watch_open(&caller->watch, fd, EPOLLIN))
 		caller_free(caller);
 	return 0;
 }

@@ -94,20 +94,15 @@ int rdmux_status_start(void)
 
 	if (file < 0)
 		return file;
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 
 	struct rdmux_counters settled = *rdmux_status_settled();
 	int err = fchmod(file, S_IRUSR | S_IWUSR) ? -errno : map_page(file);
 
-	if (!err) {
-		page->header.settled = settled;
-		fill_header();
-	}
-	rdmux_unlock(&lock);
-	if (err) {
-		rdmux_descriptor_close(file);
-		return err;
-	}
+	if (err)
+		return rdmux_descriptor_abandon(file, err);
+	page->header.settled = settled;
+	fill_header();
 	/* From a start that failed later on. */
 	rdmux_descriptor_close(page_file);
 	page_file = file;
@@ -127,7 +122,7 @@ void rdmux_status_forget(void)
 /* The fence keeps the changes that follow from being seen before the odd version is. */
 static void make_odd(_Atomic uint32_t *version)
 {
-	rdmux_status_set(version, atomic_load_explicit(version, memory_order_relaxed) | 1);
+	rdmux_status_set(version, rdmux_load(version) | 1);
 	atomic_thread_fence(memory_order_release);
 }
 
@@ -157,12 +152,13 @@ void rdmux_status_end_settling(void)
 		make_even(&page->header.settling);
 }
 
-/* The lowest that is free, so that the page stays as sparse as it can. */
-static struct rdmux_status_stamp *take_place(enum rdmux_status_table table)
+/* The lowest place that is free, so that the page stays as sparse as it can. */
+struct rdmux_status_stamp *rdmux_status_open(enum rdmux_status_table table)
 {
 	struct rdmux_status_shape shape = rdmux_status_shape(table);
 	struct places *those = &places[table];
 
+	rdmux_guard(&lock);
 	for (uint32_t word = 0; page && word < shape.count / WORD_BITS; word++) {
 		if (those->taken[word] == UINT64_MAX)
 			continue;
@@ -172,21 +168,12 @@ static struct rdmux_status_stamp *take_place(enum rdmux_status_table table)
 
 		those->taken[word] |= UINT64_C(1) << index % WORD_BITS;
 		those->extent = RDMUX_MAX(those->extent, index + 1);
+		show_places(table);
 		return (struct rdmux_status_stamp *)(void *)record;
 	}
 	those->unlisted++;
-	return &nowhere[table].stamp;
-}
-
-struct rdmux_status_stamp *rdmux_status_open(enum rdmux_status_table table)
-{
-	rdmux_lock(&lock);
-
-	struct rdmux_status_stamp *stamp = take_place(table);
-
 	show_places(table);
-	rdmux_unlock(&lock);
-	return stamp;
+	return &nowhere[table].stamp;
 }
 
 bool rdmux_status_has_place(const struct rdmux_status_stamp *stamp)

@@ -8,8 +8,10 @@
 #ifndef RDMUX_UTIL_SYSTEM_H
 #define RDMUX_UTIL_SYSTEM_H
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -45,9 +47,46 @@ static inline void rdmux_system_close(int file)
 		syscall(SYS_close, file);
 }
 
+static inline void rdmux_system_close_at(const int *file)
+{
+	rdmux_system_close(*file);
+}
+
+/* Marks a descriptor that is closed when its block is left. */
+#define RDMUX_SCOPED __attribute__((cleanup(rdmux_system_close_at)))
+
 static inline long rdmux_system_read(int file, char *buffer, size_t size)
 {
 	return rdmux_system_result(syscall(SYS_read, file, buffer, size));
+}
+
+/* Reads the start of a file in /proc. After a failure @text is empty. */
+static inline long rdmux_system_read_text(const char *path, char *text, size_t size)
+{
+	RDMUX_SCOPED int file = rdmux_system_open(path, O_RDONLY);
+	long length = file < 0 ? file : rdmux_system_read(file, text, size - 1);
+
+	text[length < 0 ? 0 : length] = '\0';
+	return length;
+}
+
+/* Offers @found the folder's entries, but for those with a leading dot, until it is true of one. */
+static inline bool rdmux_system_search(int folder,
+				       bool (*found)(int folder, const char *name, void *context),
+				       void *context)
+{
+	_Alignas(struct dirent64) char entries[2048];
+	const struct dirent64 *entry;
+
+	lseek(folder, 0, SEEK_SET);
+	for (long length; (length = getdents64(folder, entries, sizeof(entries))) > 0;) {
+		for (long at = 0; at < length; at += entry->d_reclen) {
+			entry = (const struct dirent64 *)&entries[at];
+			if (entry->d_name[0] != '.' && found(folder, entry->d_name, context))
+				return true;
+		}
+	}
+	return false;
 }
 
 /* 0 if it cannot be found out. */
@@ -64,9 +103,9 @@ static inline int rdmux_system_ioctl(int file, unsigned long request, void *argu
 }
 
 /* New private memory, or 0. */
-static inline uintptr_t rdmux_system_allocate(size_t length, int protection)
+static inline uintptr_t rdmux_system_allocate(size_t length)
 {
-	long address = syscall(SYS_mmap, 0L, length, (long)protection,
+	long address = syscall(SYS_mmap, 0L, length, (long)RDMUX_READ_WRITE,
 			       (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE), -1L, 0L);
 
 	return address == -1 ? 0 : (uintptr_t)address;

@@ -25,6 +25,9 @@ foreach(name atomic events extended fork leaks local_errors model peers remote_e
 	srq unreliable)
 	rdmux_add_verbs_test(${name})
 endforeach()
+# What a thread has freed into its own cache counts as memory in use, and varies from run to run.
+set_tests_properties(verbs_leaks.auto verbs_leaks.map verbs_leaks.none verbs_leaks.tcp
+	PROPERTIES ENVIRONMENT GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 foreach(name domains drain queues xrc)
 	rdmux_add_test(verbs_${name} SOURCES ${name}.c LIBRARIES verbs_fixture VARIANTS auto tcp)
 endforeach()
@@ -34,6 +37,7 @@ endforeach()
 rdmux_add_test(verbs_transfer SOURCES transfer.c LIBRARIES verbs_fixture
 	VARIANTS auto cma map none tcp)
 rdmux_add_test(verbs_rings SOURCES rings.c LIBRARIES verbs_fixture VARIANTS auto tcp LABELS stock)
+rdmux_add_test(verbs_assist SOURCES assist.c LIBRARIES verbs_fixture)
 rdmux_add_test(verbs_memfd SOURCES memfd.c LIBRARIES verbs_fixture VARIANTS auto map)
 rdmux_add_verbs_test(paths VARIANTS cma)
 rdmux_add_verbs_test(threads LABELS threaded)

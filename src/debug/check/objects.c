@@ -49,30 +49,29 @@ void rdmux_object_made(const void *object, const char *kind, const char *call)
 	*record = (struct record){ .kind = kind };
 	rdmux_call_capture(&record->call, call);
 	rdmux_object_gone(object);
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 	rdmux_hash_table_add(&by_object, &record->entry, (uintptr_t)object);
 	rdmux_list_append(&records, &record->node);
 	record_count++;
-	rdmux_unlock(&lock);
 }
 
 void rdmux_object_gone(const void *object)
 {
 	if (!record_count)
 		return;
-	rdmux_lock(&lock);
+	rdmux_guard(&lock);
 
 	struct rdmux_hash_entry *entry = rdmux_hash_table_find(&by_object, (uintptr_t)object);
 
-	if (entry) {
-		struct record *record = rdmux_container_of(entry, struct record, entry);
+	if (!entry)
+		return;
 
-		rdmux_hash_table_remove(&by_object, entry);
-		rdmux_list_remove(&record->node);
-		record_count--;
-		free(record);
-	}
-	rdmux_unlock(&lock);
+	struct record *record = rdmux_container_of(entry, struct record, entry);
+
+	rdmux_hash_table_remove(&by_object, entry);
+	rdmux_list_remove(&record->node);
+	record_count--;
+	free(record);
 }
 
 bool rdmux_objects_remain(void)

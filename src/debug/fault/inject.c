@@ -35,6 +35,16 @@ static void close_delay(struct rdmux_channel *channel)
 	channel->held = NULL;
 }
 
+/* The end of rdmux_hook_complete, which a fault may put off: the front end gets its request. */
+static void deliver(struct rdmux_channel *channel, struct rdmux_request *request,
+		    const struct rdmux_syndrome *failure)
+{
+	bool hidden =
+		channel->unreliable && failure && failure->reason != RDMUX_REASON_INJECTED_LOCAL;
+
+	channel->ops->complete(channel, request, hidden ? NULL : failure);
+}
+
 /* The front end may close the channel from any completion, which frees channel->held. */
 static void complete_due(struct rdmux_channel *channel, uint64_t now)
 {
@@ -42,7 +52,7 @@ static void complete_due(struct rdmux_channel *channel, uint64_t now)
 					    (request = channel->held->first_done) &&
 					    request->notes.time <= now;) {
 		channel->held->first_done = request->next;
-		rdmux_hook_deliver(channel, request, NULL);
+		deliver(channel, request, NULL);
 	}
 }
 
@@ -65,12 +75,11 @@ static uint64_t next_due(const struct rdmux_delay *held)
 	return held->late ? RDMUX_MIN(next, held->late->notes.time) : next;
 }
 
-static void attend(struct rdmux_channel *channel)
+static void run_delay(struct rdmux_channel *channel)
 {
-	struct rdmux_lock *lock = channel->lock;
 	uint64_t now = rdmux_now();
 
-	rdmux_lock(lock);
+	rdmux_guard(channel->lock);
 	if (channel->held->stalled_until && channel->held->stalled_until <= now) {
 		channel->held->stalled_until = 0;
 		rdmux_requester_pump(channel);
@@ -89,17 +98,16 @@ static void attend(struct rdmux_channel *channel)
 		else
 			rdmux_timer_start(&channel->held->timer, next - RDMUX_MIN(next, now));
 	}
-	rdmux_unlock(lock);
 }
 
 static void run_task(struct rdmux_task *task)
 {
-	attend(rdmux_container_of(task, struct rdmux_delay, task)->channel);
+	run_delay(rdmux_container_of(task, struct rdmux_delay, task)->channel);
 }
 
 static void fire_timer(struct rdmux_timer *timer)
 {
-	attend(rdmux_container_of(timer, struct rdmux_delay, timer)->channel);
+	run_delay(rdmux_container_of(timer, struct rdmux_delay, timer)->channel);
 }
 
 /* For a caller that is about to keep something back. */
@@ -167,7 +175,8 @@ static bool stalls(struct rdmux_channel *channel, struct rdmux_request *request)
 	return channel->held && channel->held->stalled_until;
 }
 
-bool rdmux_delay_completion(struct rdmux_channel *channel, struct rdmux_request *request)
+/* A request has succeeded. True if its completion comes later. */
+static bool delay_completion(struct rdmux_channel *channel, struct rdmux_request *request)
 {
 	bool delayed = request->notes.fault == RDMUX_FAULT_DELAY;
 	struct rdmux_delay *held = channel->held;
@@ -184,15 +193,29 @@ bool rdmux_delay_completion(struct rdmux_channel *channel, struct rdmux_request 
 	return true;
 }
 
-void rdmux_delay_flush(struct rdmux_channel *channel)
+void rdmux_hook_complete(struct rdmux_channel *channel, struct rdmux_request *request,
+			 const struct rdmux_syndrome *failure)
 {
-	complete_due(channel, RDMUX_FOREVER);
-	if (channel->held)
-		rdmux_task_defer(&channel->held->task);
+	rdmux_trace_completed(channel, request, failure);
+	if (request->notes.is_copy) {
+		free(request);
+		return;
+	}
+	if (failure) {
+		complete_due(channel, RDMUX_FOREVER);
+		if (channel->held)
+			rdmux_task_defer(&channel->held->task);
+	} else if (delay_completion(channel, request)) {
+		return;
+	}
+	if (channel->state != RDMUX_CHANNEL_CLOSED)
+		deliver(channel, request, failure);
 }
 
-void rdmux_delay_discard(struct rdmux_channel *channel)
+void rdmux_hook_close(struct rdmux_channel *channel)
 {
+	if (!rdmux_hooked_for(RDMUX_HOOK_FAULT))
+		return;
 	for (struct rdmux_request *request = channel->head, *next; request; request = next) {
 		next = request->next;
 		if (request->notes.is_copy)

@@ -3,6 +3,7 @@
 #include "core/endpoint.h"
 #include "core/link.h"
 #include "runtime/engine.h"
+#include "runtime/hook.h"
 #include "util/clock.h"
 #include "util/log.h"
 
@@ -14,8 +15,15 @@ struct cut {
 	uint64_t until;
 };
 
-static void run_task(struct rdmux_task *task);
-static void fire_timer(struct rdmux_timer *timer);
+static void run_task(struct rdmux_task *task)
+{
+	rdmux_outages_settle();
+}
+
+static void fire_timer(struct rdmux_timer *timer)
+{
+	rdmux_outages_settle();
+}
 
 static struct rdmux_lock lock;
 static atomic_uint port_changes; /* odd while the port is down */
@@ -32,16 +40,14 @@ static struct rdmux_timer next_end = { .node = RDMUX_LIST_INIT(next_end.node), .
 
 void rdmux_port_observe(struct rdmux_port_observer *observer)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_append(&observers, &observer->node);
-	rdmux_engine_unlock();
 }
 
 void rdmux_port_ignore(struct rdmux_port_observer *observer)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_remove(&observer->node);
-	rdmux_engine_unlock();
 }
 
 bool rdmux_port_is_down(void)
@@ -96,33 +102,25 @@ void rdmux_outage_begin(const struct rdmux_peers *peers, uint64_t duration)
 	rdmux_task_defer(&settling);
 }
 
-void rdmux_outage_end_port(void)
+void rdmux_outages_end(bool cuts_too)
 {
 	rdmux_lock(&lock);
 	set_port(false);
+	if (cuts_too)
+		cut_count = 0;
 	rdmux_unlock(&lock);
 	rdmux_task_defer(&settling);
 }
 
-void rdmux_outages_end(void)
-{
-	rdmux_lock(&lock);
-	cut_count = 0;
-	rdmux_unlock(&lock);
-	rdmux_outage_end_port();
-}
-
 enum rdmux_reason rdmux_outage_between(const struct rdmux_address *peer)
 {
-	bool is_cut = false;
-
 	if (rdmux_port_is_down())
 		return RDMUX_REASON_PORT_DOWN;
-	rdmux_lock(&lock);
-	for (unsigned i = 0; i < cut_count && !is_cut; i++)
-		is_cut = rdmux_peers_include(&cuts[i].peers, peer);
-	rdmux_unlock(&lock);
-	return is_cut ? RDMUX_REASON_CUT : RDMUX_REASON_NONE;
+	rdmux_guard(&lock);
+	for (unsigned i = 0; i < cut_count; i++)
+		if (rdmux_peers_include(&cuts[i].peers, peer))
+			return RDMUX_REASON_CUT;
+	return RDMUX_REASON_NONE;
 }
 
 /* Hold the lock. Ends those whose time is up, and returns when the next one's will be. */
@@ -145,7 +143,7 @@ static uint64_t expire(uint64_t now)
 	return next;
 }
 
-bool rdmux_outages_watch_qpcs(void)
+bool rdmux_hook_watches_qpcs(void)
 {
 	return qpcs_watched;
 }
@@ -160,16 +158,6 @@ static void publish_qpcs(void)
 
 			rdmux_endpoint_set_qpc(endpoint, &qpc);
 		}
-	}
-}
-
-static void announce(bool up)
-{
-	rdmux_list_for_each(node, &observers) {
-		struct rdmux_port_observer *observer =
-			rdmux_container_of(node, struct rdmux_port_observer, node);
-
-		observer->changed(observer, up);
 	}
 }
 
@@ -189,18 +177,14 @@ void rdmux_outages_settle(void)
 		qpcs_watched = any;
 		publish_qpcs();
 	}
-	while (changes_announced != changes)
-		announce(changes_announced++ % 2);
-}
+	for (; changes_announced != changes; changes_announced++) {
+		rdmux_list_for_each(node, &observers) {
+			struct rdmux_port_observer *observer =
+				rdmux_container_of(node, struct rdmux_port_observer, node);
 
-static void run_task(struct rdmux_task *task)
-{
-	rdmux_outages_settle();
-}
-
-static void fire_timer(struct rdmux_timer *timer)
-{
-	rdmux_outages_settle();
+			observer->changed(observer, changes_announced % 2);
+		}
+	}
 }
 
 void rdmux_outages_forget(void)

@@ -31,12 +31,6 @@ struct rdmux_fork_copy {
 	uint8_t advice;
 };
 
-struct fork_step {
-	struct rdmux_share_state *state;
-	struct rdmux_hazards hazards;
-	int err;
-};
-
 /* The copied bytes, and where in the file they came from. */
 static struct rdmux_span bytes_of(const struct rdmux_fork_copy *copy)
 {
@@ -51,42 +45,34 @@ static void free_copy(struct rdmux_fork_copy *copy)
 	rdmux_system_unmap((uintptr_t)copy, rdmux_system_page_size() + bytes_of(copy).length);
 }
 
-static int put_in_place(uintptr_t bytes, const struct rdmux_mapping *mapping)
-{
-	size_t length = mapping->end - mapping->start;
-	int err = rdmux_system_protect(bytes, length, mapping->protection);
-
-	return err ? err : rdmux_system_remap(bytes, length, mapping->start);
-}
-
-static int freeze(const struct fork_step *step, const struct rdmux_mapping *mapping)
+static int freeze(const struct rdmux_hazards *hazards, const struct rdmux_mapping *mapping)
 {
 	struct rdmux_span span = rdmux_span_of(mapping);
 
 	/* No page is absent from a private copy, so write protection is enough for it too. */
-	return rdmux_hazards_call_for_guard(&step->hazards, mapping, span)
+	return rdmux_hazards_call_for_guard(hazards, mapping, span)
 		       ? rdmux_guard_freeze(span, false)
 		       : -1;
 }
 
-static int make_private(const struct fork_step *step, struct rdmux_fork_copy *copy)
+static int make_private(const struct rdmux_hazards *hazards, struct rdmux_fork_copy *copy)
 {
-	int file = step->state->file.descriptor;
+	int file = rdmux_sharing->file.descriptor;
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 	struct rdmux_span before = bytes_of(copy);
-	uintptr_t second = rdmux_system_allocate(span.length, RDMUX_READ_WRITE);
+	uintptr_t second = rdmux_system_allocate(span.length);
 
 	if (!second)
 		return -ENOMEM;
 	copy->locked = rdmux_move_is_locked(span);
 
-	int guard = freeze(step, &copy->mapping);
+	int guard = freeze(hazards, &copy->mapping);
 	int err = rdmux_page_file_read(file, before);
 
 	if (!err) {
 		memcpy(rdmux_system_pointer(second), rdmux_system_pointer(before.start),
 		       span.length);
-		err = put_in_place(second, &copy->mapping);
+		err = rdmux_move_into_place(second, span, copy->mapping.protection);
 	}
 	rdmux_guard_thaw(guard, span);
 	if (err)
@@ -96,8 +82,7 @@ static int make_private(const struct fork_step *step, struct rdmux_fork_copy *co
 
 static bool is_needed_early(const struct rdmux_hazards *hazards, struct rdmux_span span)
 {
-	if (rdmux_stack_is_live(span, hazards->frame, FRAME_MARGIN) ||
-	    rdmux_stack_holds_thread_data(span))
+	if (rdmux_stack_is_live(span, FRAME_MARGIN) || rdmux_stack_holds_thread_data(span))
 		return true;
 
 	/*
@@ -111,13 +96,12 @@ static bool is_needed_early(const struct rdmux_hazards *hazards, struct rdmux_sp
 	       !hazards->pinned;
 }
 
-static int add_copy(const struct fork_step *step, const struct rdmux_mapping *mapping,
+static int add_copy(const struct rdmux_hazards *hazards, const struct rdmux_mapping *mapping,
 		    uint8_t advice)
 {
-	struct rdmux_share_state *state = step->state;
 	struct rdmux_span span = rdmux_span_of(mapping);
-	struct rdmux_fork_copy *copy = rdmux_system_pointer(
-		rdmux_system_allocate(rdmux_system_page_size() + span.length, RDMUX_READ_WRITE));
+	struct rdmux_fork_copy *copy =
+		rdmux_system_pointer(rdmux_system_allocate(rdmux_system_page_size() + span.length));
 
 	if (!copy)
 		return -ENOMEM;
@@ -127,18 +111,17 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
 	long result = 0;
 
 	if (!(advice & RDMUX_ADVICE_WIPE_ON_FORK)) {
-		copy->live =
-			(mapping->protection & PROT_WRITE) && is_needed_early(&step->hazards, span);
-		result = copy->live ? make_private(step, copy)
-				    : rdmux_page_file_read_touched(state->file.descriptor,
+		copy->live = (mapping->protection & PROT_WRITE) && is_needed_early(hazards, span);
+		result = copy->live ? make_private(hazards, copy)
+				    : rdmux_page_file_read_touched(rdmux_sharing->file.descriptor,
 								   bytes_of(copy));
 	}
 	if (result < 0) {
 		free_copy(copy);
 		return (int)result;
 	}
-	copy->next = state->fork_copies;
-	state->fork_copies = copy;
+	copy->next = rdmux_sharing->fork_copies;
+	rdmux_sharing->fork_copies = copy;
 	return 0;
 }
 
@@ -147,75 +130,72 @@ static int add_copy(const struct fork_step *step, const struct rdmux_mapping *ma
  * by now. A private mapping of the file takes their place in one step, which loses no store, and
  * which fork then copies with the rest. Its hold keeps their offsets from being used again.
  */
-static bool detach(const struct fork_step *step, struct rdmux_piece *piece,
-		   const struct rdmux_mapping *mapping)
+static bool detach(struct rdmux_extent *extent, const struct rdmux_mapping *mapping)
 {
 	struct rdmux_span span = rdmux_span_of(mapping);
-	int file = step->state->file.descriptor;
 	bool locked = rdmux_move_is_locked(span);
-	int hold = rdmux_share_hold(file, span.file_offset, span.length);
-	bool detached =
-		hold >= 0 && syscall(SYS_mmap, span.start, span.length, (long)mapping->protection,
-				     (long)(MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE), (long)hold,
-				     span.file_offset) != -1;
+	RDMUX_SCOPED int hold =
+		rdmux_share_hold(rdmux_sharing->file.descriptor, span.file_offset, span.length);
 
-	rdmux_system_close(hold);
-	if (!detached)
+	if (hold < 0 || syscall(SYS_mmap, span.start, span.length, (long)mapping->protection,
+				(long)(MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE), (long)hold,
+				span.file_offset) == -1)
 		return false;
-	rdmux_move_advise(span, mapping->protection, piece->advice);
+	rdmux_move_advise(span, mapping->protection, extent->advice);
 	if (locked)
 		rdmux_move_lock(span);
-	piece->lent = true;
-	piece->detached = true;
+	extent->lent = true;
+	extent->detached = true;
 	return true;
 }
 
-static bool may_detach(const struct fork_step *step, const struct rdmux_piece *piece)
+static bool may_detach(const struct rdmux_hazards *hazards, const struct rdmux_extent *extent)
 {
-	if (piece->references || step->hazards.pinned || piece->advice & RDMUX_ADVICE_WIPE_ON_FORK)
+	if (extent->references || hazards->pinned || extent->advice & RDMUX_ADVICE_WIPE_ON_FORK)
 		return false;
-	return piece->detached || !piece->lent ||
-	       !rdmux_page_file_is_held(step->state->file.descriptor, piece->span.file_offset,
-					piece->span.length);
+	return extent->detached || !extent->lent ||
+	       !rdmux_page_file_is_held(rdmux_sharing->file.descriptor, extent->span.file_offset,
+					extent->span.length);
 }
 
-/* Deals with each piece that @mapping shows to the program, and not to the engine or a peer. */
-static int prepare_mapping(const struct fork_step *step, const struct rdmux_mapping *mapping)
+/* Deals with each extent that @mapping shows to the program, and not to the engine or a peer. */
+static int prepare_mapping(const struct rdmux_hazards *hazards, const struct rdmux_mapping *mapping)
 {
-	struct rdmux_pieces *pieces = &step->state->pieces;
+	struct rdmux_extents *extents = &rdmux_sharing->extents;
 	uintptr_t shift = mapping->start - mapping->file_offset, position = mapping->start;
 	int err = 0;
 
-	for (size_t i = rdmux_pieces_find(pieces, mapping->file_offset);
-	     !err && i < pieces->count && position < mapping->end; i++) {
-		struct rdmux_piece *piece = &pieces->at[i];
-		struct rdmux_mapping part = *mapping;
+	if (!rdmux_page_file_backs(&rdmux_sharing->file, mapping))
+		return 0;
+	for (size_t i = rdmux_extents_find(extents, mapping->file_offset);
+	     !err && i < extents->count && position < mapping->end; i++) {
+		struct rdmux_extent *extent = &extents->at[i];
 
-		if (!rdmux_piece_is_in_place(piece, mapping))
+		if (!rdmux_extent_is_in_place(extent, mapping))
 			break;
-		rdmux_mapping_cut(&part, position, shift + rdmux_pieces_reach(pieces, i));
+
+		struct rdmux_mapping part = rdmux_mapping_part(
+			mapping, position, shift + rdmux_extents_reach(extents, i));
+
 		position = part.end;
-		if (piece->advice & RDMUX_ADVICE_DONT_FORK ||
-		    (may_detach(step, piece) && detach(step, piece, &part)))
+		if (extent->advice & RDMUX_ADVICE_DONT_FORK ||
+		    (may_detach(hazards, extent) && detach(extent, &part)))
 			continue;
-		err = add_copy(step, &part, piece->advice);
+		err = add_copy(hazards, &part, extent->advice);
 	}
 	return err;
 }
 
-static void prepare_aside(void *argument)
+static int prepare_aside(void *unused)
 {
-	struct fork_step *step = argument;
-	struct rdmux_mappings walk;
+	const struct rdmux_hazards hazards = rdmux_hazards_assess();
+	RDMUX_WALK(walk, 0, UINTPTR_MAX);
 	struct rdmux_mapping mapping;
-	int err = rdmux_mappings_open(&walk, 0, UINTPTR_MAX);
+	int err = 0;
 
 	while (!err && (err = rdmux_mappings_next(&walk, &mapping)) > 0)
-		err = rdmux_page_file_backs(&step->state->file, &mapping)
-			      ? prepare_mapping(step, &mapping)
-			      : 0;
-	rdmux_mappings_close(&walk);
-	step->err = err;
+		err = prepare_mapping(&hazards, &mapping);
+	return err;
 }
 
 /* Reads whole stack frames, red zones and all. */
@@ -236,15 +216,15 @@ write_changes(int file, struct rdmux_span span, const uint8_t *before)
 	return err;
 }
 
-static int share_again(const struct fork_step *step, const struct rdmux_fork_copy *copy)
+static int share_again(const struct rdmux_hazards *hazards, const struct rdmux_fork_copy *copy)
 {
-	int file = step->state->file.descriptor;
+	int file = rdmux_sharing->file.descriptor;
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 
 	if (span.file_offset + span.length > rdmux_page_file_limit())
 		return -EFBIG;
 
-	int guard = freeze(step, &copy->mapping);
+	int guard = freeze(hazards, &copy->mapping);
 	int err = write_changes(file, span, rdmux_system_pointer(bytes_of(copy).start));
 
 	if (!err)
@@ -256,47 +236,31 @@ static int share_again(const struct fork_step *step, const struct rdmux_fork_cop
 	return err;
 }
 
-static struct rdmux_fork_copy *take_copy(struct rdmux_share_state *state)
+static int parent_aside(void *unused)
 {
-	struct rdmux_fork_copy *copy = state->fork_copies;
+	const struct rdmux_hazards hazards = rdmux_hazards_assess();
+	int last_err = 0;
 
-	if (copy)
-		state->fork_copies = copy->next;
-	return copy;
-}
+	for (struct rdmux_fork_copy *copy; (copy = rdmux_sharing->fork_copies);) {
+		int err = copy->live ? share_again(&hazards, copy) : 0;
 
-static void parent_aside(void *argument)
-{
-	struct fork_step *step = argument;
-
-	for (struct rdmux_fork_copy *copy; (copy = take_copy(step->state));) {
-		int err = copy->live ? share_again(step, copy) : 0;
-
+		rdmux_sharing->fork_copies = copy->next;
 		if (err)
-			step->err = err;
+			last_err = err;
 		free_copy(copy);
 	}
+	return last_err;
 }
 
-static void assess_aside(void *argument)
+static void run_aside(int (*work)(void *unused), const char *consequence)
 {
-	struct rdmux_hazards *hazards = argument;
-
-	*hazards = rdmux_hazards_assess(hazards->frame);
-}
-
-static void run_aside(void (*work)(void *), const char *consequence)
-{
-	struct fork_step step = { .state = rdmux_share_state() };
 	int saved_errno = errno;
+	int err = rdmux_sharing && rdmux_sharing->extents.count
+			  ? rdmux_stack_call_aside(&rdmux_sharing->stack, work, NULL)
+			  : 0;
 
-	if (!step.state || !step.state->pieces.count)
-		return;
-	step.hazards.frame = (uintptr_t)__builtin_frame_address(0);
-	rdmux_stack_call_aside(&step.state->stack, assess_aside, &step.hazards);
-	rdmux_stack_call_aside(&step.state->stack, work, &step);
-	if (step.err)
-		rdmux_complain("fork: %s: %s", consequence, strerror(-step.err));
+	if (err)
+		rdmux_complain("fork: %s: %s", consequence, strerror(-err));
 	errno = saved_errno;
 }
 
@@ -314,7 +278,8 @@ static bool adopt(const struct rdmux_fork_copy *copy)
 {
 	struct rdmux_span span = rdmux_span_of(&copy->mapping);
 
-	if (copy->live || put_in_place(bytes_of(copy).start, &copy->mapping))
+	if (copy->live ||
+	    rdmux_move_into_place(bytes_of(copy).start, span, copy->mapping.protection))
 		return false;
 	rdmux_move_advise(span, copy->mapping.protection, copy->advice);
 	if (copy->advice & RDMUX_ADVICE_WIPE_ON_FORK)
@@ -324,9 +289,8 @@ static bool adopt(const struct rdmux_fork_copy *copy)
 
 void rdmux_share_fork_child(void)
 {
-	struct rdmux_share_state *state = rdmux_share_state();
-
-	for (struct rdmux_fork_copy *copy; state && (copy = take_copy(state));) {
+	for (struct rdmux_fork_copy *copy; rdmux_sharing && (copy = rdmux_sharing->fork_copies);) {
+		rdmux_sharing->fork_copies = copy->next;
 		if (adopt(copy))
 			rdmux_system_unmap((uintptr_t)copy, rdmux_system_page_size());
 		else

@@ -17,34 +17,23 @@
 /* The mappings that aliases of more than one run may cost. */
 #define ALIAS_RUNS_MAX 4096
 
-/* While pieces wait, a timer frees those that the program has unmapped since. */
+/* While extents wait, a timer frees those that the program has unmapped since. */
 #define FIRST_LOOK (10 * RDMUX_MILLISECOND)
 #define SLOWEST_LOOK (2 * RDMUX_SECOND)
 
-struct acquisition {
-	struct rdmux_share_request request;
-	struct rdmux_share_survey survey;
-	struct rdmux_share_record *record;
-	size_t runs_left;
-	const char *why;
-	int err;
-};
-
-struct release {
-	const struct rdmux_share_run *runs;
-	size_t run_count;
-	uintptr_t frame;
+struct rdmux_share_record {
+	struct rdmux_share share;
+	struct rdmux_list node; /* on no list if it was inherited through fork */
+	bool owns_alias;        /* and not its extent */
+	uint64_t moved;         /* bytes whose move it has to repay */
+	uint64_t began;
+	struct rdmux_share_run runs[];
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int cancel_state; /* of the lock's holder */
-static struct rdmux_share_state *state;
-
-static void look(struct rdmux_timer *timer);
-
-/* Under the engine lock. */
-static struct rdmux_timer look_timer = { RDMUX_LIST_INIT(look_timer.node), .fire = look };
-static uint64_t look_interval;
+struct rdmux_share_state *rdmux_sharing;
+static uint64_t look_interval; /* under the engine lock */
 
 void rdmux_share_lock(void)
 {
@@ -60,33 +49,28 @@ void rdmux_share_unlock(void)
 	pthread_setcancelstate(before, NULL);
 }
 
-struct rdmux_share_state *rdmux_share_state(void)
-{
-	return state;
-}
-
 int rdmux_share_start(void)
 {
-	if (!state) {
-		state = rdmux_system_pointer(
-			rdmux_system_allocate(sizeof(*state), RDMUX_READ_WRITE));
-		if (!state)
+	if (!rdmux_sharing) {
+		rdmux_sharing = rdmux_system_pointer(rdmux_system_allocate(sizeof(*rdmux_sharing)));
+		if (!rdmux_sharing)
 			return -ENOMEM;
-		state->file.descriptor = -1;
-		state->allocator_is_glibc = rdmux_hazards_allocator_is_glibc();
-		rdmux_list_init(&state->records);
+		rdmux_sharing->file.descriptor = -1;
+		rdmux_sharing->allocator_is_glibc = rdmux_hazards_allocator_is_glibc();
+		rdmux_list_init(&rdmux_sharing->records);
 	}
-	return rdmux_page_file_open(&state->file);
+	return rdmux_page_file_open(&rdmux_sharing->file);
 }
 
 int rdmux_share_file(void)
 {
-	return state ? state->file.descriptor : -1;
+	return rdmux_sharing ? rdmux_sharing->file.descriptor : -1;
 }
 
-static void sweep_aside(void *frame)
+static void sweep_if_due(bool free_only)
 {
-	rdmux_share_sweep(state, (uintptr_t)frame);
+	if (rdmux_sharing->extents_waiting && rdmux_now() >= rdmux_sharing->next_sweep)
+		rdmux_stack_call_aside(&rdmux_sharing->stack, rdmux_share_sweep, &free_only);
 }
 
 /* The share lock comes first, so this can only try it. */
@@ -95,9 +79,8 @@ static void look(struct rdmux_timer *timer)
 	bool waiting = true;
 
 	if (!pthread_mutex_trylock(&lock)) {
-		if (state->pieces_waiting && rdmux_now() >= state->next_sweep)
-			rdmux_stack_call_aside(&state->stack, sweep_aside, NULL);
-		waiting = state->pieces_waiting;
+		sweep_if_due(true);
+		waiting = rdmux_sharing->extents_waiting;
 		pthread_mutex_unlock(&lock);
 	}
 	look_interval = RDMUX_MIN(2 * look_interval, SLOWEST_LOOK);
@@ -105,99 +88,83 @@ static void look(struct rdmux_timer *timer)
 		rdmux_timer_start(timer, look_interval);
 }
 
-static void collect(bool now)
-{
-	if (state && state->pieces_waiting && (now || rdmux_now() >= state->next_sweep))
-		rdmux_stack_call_aside(&state->stack, sweep_aside, __builtin_frame_address(0));
-}
-
 void rdmux_share_collect(void)
 {
 	rdmux_share_lock();
-	collect(true);
+	if (rdmux_sharing) {
+		rdmux_sharing->next_sweep = 0;
+		sweep_if_due(false);
+	}
 	rdmux_share_unlock();
-}
-
-static void undo_aside(void *argument)
-{
-	const struct release *release = argument;
-
-	for (size_t i = 0; i < release->run_count; i++)
-		rdmux_share_undo(state, release->runs[i].file_offset, release->runs[i].length,
-				 release->frame);
 }
 
 static void look_soon(void)
 {
-	rdmux_engine_lock();
-	if (look_interval > FIRST_LOOK || rdmux_list_empty(&look_timer.node))
-		rdmux_timer_start(&look_timer, look_interval = FIRST_LOOK);
-	rdmux_engine_unlock();
+	static struct rdmux_timer timer = { RDMUX_LIST_INIT(timer.node), .fire = look };
+
+	rdmux_engine_guard();
+	if (look_interval > FIRST_LOOK || rdmux_list_empty(&timer.node))
+		rdmux_timer_start(&timer, look_interval = FIRST_LOOK);
 }
 
 static void record_destroy(struct rdmux_share_record *record)
 {
-	const struct rdmux_share *share = &record->share;
-	struct release release = { record->runs, share->run_count,
-				   (uintptr_t)__builtin_frame_address(0) };
+	struct rdmux_share *share = &record->share;
 
 	rdmux_list_remove(&record->node);
 	if (record->owns_alias) {
 		rdmux_system_unmap((uintptr_t)share->alias, share->length);
-		state->alias_runs -= share->run_count;
+		rdmux_sharing->alias_runs -= share->run_count;
 	}
 	for (size_t i = 0; i < share->run_count; i++)
-		rdmux_pieces_unreference(&state->pieces, record->runs[i].file_offset,
-					 record->runs[i].length, share->lent);
-	rdmux_stack_call_aside(&state->stack, undo_aside, &release);
+		rdmux_extents_unreference(&rdmux_sharing->extents, record->runs[i].file_offset,
+					  record->runs[i].length, share->lent);
+	rdmux_stack_call_aside(&rdmux_sharing->stack, rdmux_share_undo, share);
 	free(record);
-	collect(false);
-	if (state->pieces_waiting)
+	sweep_if_due(false);
+	if (rdmux_sharing->extents_waiting)
 		look_soon();
 }
 
-/* Where the engine's own mapping of its piece shows @offset. */
-static uintptr_t alias_of(uint64_t offset)
+/* What is adjacent in the file is one run, however many mappings the program sees. */
+static void add_run(struct rdmux_share_request *request, struct rdmux_span span)
 {
-	const struct rdmux_piece *piece =
-		&state->pieces.at[rdmux_pieces_find(&state->pieces, offset)];
+	struct rdmux_share *share = &request->record->share;
+	struct rdmux_share_run *next = &request->record->runs[share->run_count];
+	bool extends =
+		share->run_count && next[-1].file_offset + next[-1].length == span.file_offset;
 
-	return piece->alias + (offset - piece->span.file_offset);
+	rdmux_extents_reference(&rdmux_sharing->extents, span.file_offset, span.length, extends);
+	if (extends) {
+		next[-1].length += span.length;
+		return;
+	}
+	*next = (struct rdmux_share_run){ span.start - request->start, span.length,
+					  span.file_offset };
+	share->run_count++;
 }
 
-static void add_run(struct acquisition *job, struct rdmux_span span)
+static int find_slot(struct rdmux_share_request *request, struct rdmux_extent *extent)
 {
-	struct rdmux_share *share = &job->record->share;
+	int err = rdmux_extents_place(&rdmux_sharing->extents, extent, rdmux_page_file_limit());
 
-	rdmux_pieces_reference(&state->pieces, span.file_offset, span.length);
-	job->record->runs[share->run_count++] = (struct rdmux_share_run){
-		.start = span.start - job->request.start,
-		.length = span.length,
-		.file_offset = span.file_offset,
-	};
-}
-
-static int find_slot(struct acquisition *job, struct rdmux_piece *piece)
-{
-	int err = rdmux_pieces_place(&state->pieces, piece, rdmux_page_file_limit());
-
-	job->why = "the page file is full, or would exceed RLIMIT_FSIZE (ulimit -f)";
-	if (err || (err = rdmux_page_file_grow(&state->file, piece->slot_end)))
+	request->why = "the page file is full, or would exceed RLIMIT_FSIZE (ulimit -f)";
+	if (err || (err = rdmux_page_file_grow(&rdmux_sharing->file, extent->slot_end)))
 		return err;
-	job->why = NO_MEMORY;
-	piece->alias = rdmux_page_file_alias(state->file.descriptor, piece->span);
-	return piece->alias ? 0 : -ENOMEM;
+	request->why = NO_MEMORY;
+	extent->alias = rdmux_page_file_alias(rdmux_sharing->file.descriptor, extent->span);
+	return extent->alias ? 0 : -ENOMEM;
 }
 
-/* Moves @span, a part of the uncut private @mapping, into a new piece. */
-static int add_piece(struct acquisition *job, const struct rdmux_mapping *mapping,
-		     struct rdmux_span span)
+/* Moves @span, a part of the uncut private @mapping, into a new extent. */
+static int add_extent(struct rdmux_share_request *request, const struct rdmux_mapping *mapping,
+		      struct rdmux_span span)
 {
-	const struct rdmux_hazards *hazards = &job->survey.hazards;
-	struct rdmux_piece piece = { .span = span,
-				     .vouched = job->request.policy != RDMUX_SHARE_WINDOW };
-	struct rdmux_moved moved;
-	int err = find_slot(job, &piece);
+	const struct rdmux_hazards *hazards = &request->hazards;
+	struct rdmux_extent extent = { .span = span,
+				       .vouched = request->policy != RDMUX_SHARE_WINDOW };
+	const char *why = NULL; /* not the request's, which may be in the pages that move */
+	int err = find_slot(request, &extent);
 
 	if (err)
 		return err;
@@ -205,74 +172,51 @@ static int add_piece(struct acquisition *job, const struct rdmux_mapping *mappin
 		rdmux_stack_extend_below(span.start);
 
 	struct rdmux_move move = {
-		.file = state->file.descriptor,
-		.span = piece.span,
+		.file = rdmux_sharing->file.descriptor,
+		.span = extent.span,
 		.protection = mapping->protection,
 		.anonymous = !mapping->inode,
 		.threads = hazards->threads,
 		.freeze = rdmux_hazards_call_for_guard(hazards, mapping, span),
-		.lock = !state->allocator_is_glibc,
-		.insist = job->request.policy != RDMUX_SHARE_VOUCHED_BUFFER,
+		.lock = !rdmux_sharing->allocator_is_glibc,
+		.insist = request->policy != RDMUX_SHARE_VOUCHED_BUFFER,
 	};
 
-	err = rdmux_move_in(move, &moved);
+	err = rdmux_move_in(move, &extent, &why);
 	if (err) {
-		struct rdmux_span rest = rdmux_span_part(piece.span, moved.length, span.length);
+		struct rdmux_span rest =
+			rdmux_span_part(move.span, extent.span.length, span.length);
 
-		rdmux_system_unmap(piece.alias + moved.length, rest.length);
+		rdmux_system_unmap(extent.alias + extent.span.length, rest.length);
 		rdmux_page_file_discard(move.file, rest.file_offset, rest.length);
-		job->why = moved.why;
+		request->why = why;
 	}
-	piece.span.length = moved.length;
-	piece.parked = moved.parked;
-	piece.advice = (uint8_t)moved.advice;
-	piece.locked_by_us = moved.locked_by_us;
-	if (moved.length) {
-		rdmux_pieces_insert(&state->pieces, &piece);
-		add_run(job, piece.span);
+	if (extent.span.length) {
+		rdmux_extents_insert(&rdmux_sharing->extents, &extent);
+		add_run(request, extent.span);
 	}
 	return err;
 }
 
-static int add_mapping(struct acquisition *job, struct rdmux_mappings *walk)
+static int add_mapping(struct rdmux_share_request *request, struct rdmux_mappings *walk)
 {
 	uintptr_t position = walk->position;
 	struct rdmux_mapping mapping;
 
-	job->why = "the program changed the range's mappings meanwhile";
-	if (rdmux_mappings_adjacent(walk, &mapping) <= 0 || !job->runs_left--)
+	request->why = "the program changed the range's mappings meanwhile";
+	if (rdmux_mappings_adjacent(walk, &mapping) <= 0 || !request->mapping_count--)
 		return -EFAULT;
 
-	struct rdmux_mapping part = mapping;
-
-	rdmux_mapping_cut(&part, position, walk->end);
-
+	struct rdmux_mapping part = rdmux_mapping_part(&mapping, position, walk->end);
 	struct rdmux_span span = rdmux_span_of(&part);
 
-	if (!part.shared)
-		return add_piece(job, &mapping, span);
-	if (!rdmux_page_file_backs(&state->file, &part) ||
-	    !rdmux_pieces_cover(&state->pieces, span.file_offset, span.length))
+	if (!mapping.shared)
+		return add_extent(request, &mapping, span);
+	if (!rdmux_page_file_backs(&rdmux_sharing->file, &mapping) ||
+	    !rdmux_extents_cover(&rdmux_sharing->extents, span.file_offset, span.length))
 		return -EFAULT;
-	add_run(job, span);
+	add_run(request, span);
 	return 0;
-}
-
-/* What is adjacent in the file is one run, however many mappings the program sees. */
-static void join_runs(struct rdmux_share_record *record)
-{
-	struct rdmux_share_run *last = record->runs;
-
-	for (const struct rdmux_share_run *run = last + 1;
-	     run < record->runs + record->share.run_count; run++) {
-		if (run->file_offset != last->file_offset + last->length) {
-			*++last = *run;
-			continue;
-		}
-		rdmux_pieces_join_references(&state->pieces, run->file_offset);
-		last->length += run->length;
-	}
-	record->share.run_count = (size_t)(last + 1 - record->runs);
 }
 
 /* A share within one slot costs no mapping, however many there are. */
@@ -280,13 +224,15 @@ static void find_alias(struct rdmux_share_record *record)
 {
 	struct rdmux_share *share = &record->share;
 	uint64_t first = record->runs[0].file_offset;
+	const struct rdmux_extent *extent =
+		&rdmux_sharing->extents.at[rdmux_extents_find(&rdmux_sharing->extents, first)];
 
-	if (share->run_count == 1 &&
-	    rdmux_pieces_in_one_slot(&state->pieces, first, share->length)) {
-		share->alias = rdmux_system_pointer(alias_of(first));
+	if (share->run_count == 1 && first + share->length <= extent->slot_end) {
+		share->alias =
+			rdmux_system_pointer(extent->alias + (first - extent->span.file_offset));
 		return;
 	}
-	if (state->alias_runs + share->run_count > ALIAS_RUNS_MAX)
+	if (rdmux_sharing->alias_runs + share->run_count > ALIAS_RUNS_MAX)
 		return;
 
 	/* Only a reservation, but with PROT_NONE it would make its neighbour look like a stack. */
@@ -296,69 +242,60 @@ static void find_alias(struct rdmux_share_record *record)
 		const struct rdmux_share_run *run = &record->runs[i];
 		struct rdmux_span span = { alias + run->start, run->length, run->file_offset };
 
-		if (rdmux_page_file_map(state->file.descriptor, span, RDMUX_READ_WRITE)) {
+		if (rdmux_page_file_map(rdmux_sharing->file.descriptor, span, RDMUX_READ_WRITE)) {
 			rdmux_system_unmap(alias, share->length);
 			return;
 		}
 	}
 	share->alias = rdmux_system_pointer(alias);
 	record->owns_alias = alias;
-	state->alias_runs += alias ? share->run_count : 0;
+	rdmux_sharing->alias_runs += alias ? share->run_count : 0;
 }
 
-static void survey_aside(void *argument)
+static int acquire_aside(void *argument)
 {
-	struct acquisition *job = argument;
+	struct rdmux_share_request *request = argument;
+	RDMUX_WALK(walk, request->start, request->start + request->length);
+	int err = RDMUX_MIN(walk.file, 0);
 
-	job->err = rdmux_share_survey(state, &job->request, &job->survey, &job->why);
-}
-
-static void acquire_aside(void *argument)
-{
-	struct acquisition *job = argument;
-	struct rdmux_mappings walk;
-	int err = rdmux_mappings_open(&walk, job->request.start,
-				      job->request.start + job->request.length);
-
-	job->why = "/proc/self/maps cannot be opened";
+	request->why = "/proc/self/maps cannot be opened";
 	while (!err && walk.position < walk.end)
-		err = add_mapping(job, &walk);
-	rdmux_mappings_close(&walk);
-	job->err = err;
+		err = add_mapping(request, &walk);
+	return err;
 }
 
-static int acquire(struct acquisition *job)
+static int acquire(struct rdmux_share_request *request)
 {
-	job->why = "the program has closed the page file";
+	request->why = "the program has closed the page file";
 	if (rdmux_share_file() < 0)
 		return -EBADF;
-	collect(false);
-	rdmux_stack_call_aside(&state->stack, survey_aside, job);
-	if (job->err)
-		return job->err;
-	job->why = NO_MEMORY;
-	job->runs_left = job->survey.mapping_count;
-	if (rdmux_pieces_reserve(&state->pieces, 2 * job->runs_left))
+	sweep_if_due(false);
+
+	int err = rdmux_stack_call_aside(&rdmux_sharing->stack, rdmux_share_survey, request);
+
+	if (err)
+		return err;
+	request->why = NO_MEMORY;
+	if (rdmux_extents_reserve(&rdmux_sharing->extents, 2 * request->mapping_count))
 		return -ENOMEM;
 
 	struct rdmux_share_record *record =
-		calloc(1, sizeof(*record) + job->runs_left * sizeof(record->runs[0]));
+		calloc(1, sizeof(*record) + request->mapping_count * sizeof(record->runs[0]));
 
 	if (!record)
 		return -ENOMEM;
-	record->share.length = job->request.length;
+	record->share.length = request->length;
 	record->share.runs = record->runs;
-	rdmux_list_append(&state->records, &record->node);
-	job->record = record;
-	rdmux_stack_call_aside(&state->stack, acquire_aside, job);
-	if (job->err) {
+	rdmux_list_append(&rdmux_sharing->records, &record->node);
+	request->record = record;
+	err = rdmux_stack_call_aside(&rdmux_sharing->stack, acquire_aside, request);
+	if (err) {
 		record_destroy(record);
-		return job->err;
+		return err;
 	}
-	join_runs(record);
 	find_alias(record);
-	if (job->request.policy == RDMUX_SHARE_VOUCHED_BUFFER)
-		record->moved = job->survey.private_bytes;
+	if (request->policy == RDMUX_SHARE_VOUCHED_BUFFER)
+		record->moved = request->private_bytes;
 	record->began = rdmux_now();
 	return 0;
 }
@@ -366,20 +303,19 @@ static int acquire(struct acquisition *job)
 int rdmux_share_acquire(uint8_t *start, size_t length, enum rdmux_share_policy policy,
 			struct rdmux_share **share_out, const char **why)
 {
-	struct acquisition job = {
-		.request = { (uintptr_t)start, length, policy,
-			     (uintptr_t)__builtin_frame_address(0) },
-	};
+	struct rdmux_share_request request = { .start = (uintptr_t)start,
+					       .length = length,
+					       .policy = policy };
 
 	rdmux_share_lock();
 
-	int err = acquire(&job);
+	int err = acquire(&request);
 
 	rdmux_share_unlock();
 	if (err)
-		*why = job.why;
+		*why = request.why;
 	else
-		*share_out = &job.record->share;
+		*share_out = &request.record->share;
 	return err;
 }
 
@@ -390,7 +326,8 @@ void rdmux_share_release(struct rdmux_share *share)
 
 	rdmux_share_lock();
 	if (record->moved)
-		rdmux_payoff_record(&state->payoff, record->moved, record->began, rdmux_now());
+		rdmux_throttle_record(&rdmux_sharing->throttle, record->moved, record->began,
+				      rdmux_now());
 	record_destroy(record);
 	rdmux_share_unlock();
 }
@@ -398,17 +335,17 @@ void rdmux_share_release(struct rdmux_share *share)
 bool rdmux_share_is_held(const struct rdmux_share *share)
 {
 	for (size_t i = 0; share->lent && i < share->run_count; i++)
-		if (rdmux_page_file_is_held(state->file.descriptor, share->runs[i].file_offset,
-					    share->runs[i].length))
+		if (rdmux_page_file_is_held(rdmux_sharing->file.descriptor,
+					    share->runs[i].file_offset, share->runs[i].length))
 			return true;
 	return false;
 }
 
 void rdmux_share_forget(void)
 {
-	if (!state)
+	if (!rdmux_sharing)
 		return;
-	rdmux_list_for_each(node, &state->records) {
+	rdmux_list_for_each(node, &rdmux_sharing->records) {
 		struct rdmux_share_record *record =
 			rdmux_container_of(node, struct rdmux_share_record, node);
 
@@ -418,11 +355,11 @@ void rdmux_share_forget(void)
 		record->moved = 0;
 		rdmux_list_remove(node);
 	}
-	for (size_t i = 0; i < state->pieces.count; i++)
-		rdmux_piece_drop_parked(&state->pieces.at[i]);
-	state->pieces.count = 0;
-	state->pieces.extents = 0;
-	state->pieces_waiting = false;
-	state->alias_runs = 0;
-	rdmux_page_file_close(&state->file);
+	for (size_t i = 0; i < rdmux_sharing->extents.count; i++)
+		rdmux_extent_drop_parked(&rdmux_sharing->extents.at[i]);
+	rdmux_sharing->extents.count = 0;
+	rdmux_sharing->extents.ranges = 0;
+	rdmux_sharing->extents_waiting = false;
+	rdmux_sharing->alias_runs = 0;
+	rdmux_page_file_close(&rdmux_sharing->file);
 }

@@ -38,10 +38,15 @@ bool rdmux_shm_is_helping(struct rdmux_conn *conn, uint64_t now)
 /* Call it after a fence, which pairs with the one in park. */
 static void unpark_peer(struct rdmux_shm_conn *shm)
 {
-	if (atomic_load_explicit(&shm->theirs->parked, memory_order_relaxed) &&
-	    atomic_exchange(&shm->theirs->parked, 0))
+	if (rdmux_load(&shm->theirs->parked) && atomic_exchange(&shm->theirs->parked, 0))
 		rdmux_shm_ring(&shm->conn,
 			       rdmux_doorbell_number(RDMUX_LINK_DOORBELL, shm->their_bit));
+}
+
+void rdmux_shm_notify_poller(struct rdmux_conn *conn)
+{
+	if (!rdmux_shm_conn(conn)->their_doorbells->of[RDMUX_LINK_DOORBELL].asleep)
+		unpark_peer(rdmux_shm_conn(conn));
 }
 
 static bool make_room(struct rdmux_shm_conn *shm, size_t length)
@@ -49,16 +54,16 @@ static bool make_room(struct rdmux_shm_conn *shm, size_t length)
 	/* Acquire, paired with show_head: the reader has read what we are about to overwrite. */
 	uint64_t head = atomic_load_explicit(&shm->theirs->head, memory_order_acquire);
 
-	atomic_store_explicit(&shm->their_head, head, memory_order_relaxed);
+	rdmux_store(&shm->their_head, head);
 	return rdmux_ring_make_room(&shm->out, head, length);
 }
 
 static bool ask_for_room(struct rdmux_shm_conn *shm, size_t length)
 {
-	if (atomic_load_explicit(&shm->ours->wants_room, memory_order_relaxed))
+	if (rdmux_load(&shm->ours->wants_room))
 		return false;
 	/* Paired with the fence in show_head. Park takes the flag down again. */
-	atomic_store_explicit(&shm->ours->wants_room, 1, memory_order_relaxed);
+	rdmux_store(&shm->ours->wants_room, 1);
 	atomic_thread_fence(memory_order_seq_cst);
 	return make_room(shm, length);
 }
@@ -95,7 +100,7 @@ static void show_head(struct rdmux_shm_conn *shm)
 	shm->unshown = 0;
 	atomic_store_explicit(&shm->ours->head, rdmux_ring_place(&shm->in), memory_order_release);
 	atomic_thread_fence(memory_order_seq_cst);
-	if (atomic_load_explicit(&shm->theirs->wants_room, memory_order_relaxed))
+	if (rdmux_load(&shm->theirs->wants_room))
 		unpark_peer(shm);
 }
 
@@ -108,12 +113,10 @@ static int peek(struct rdmux_conn *conn, struct rdmux_conn_packet *packet)
 		show_head(shm);
 	if (length == -EAGAIN && !shm->hung_up)
 		return -EAGAIN;
-	if (length < 0) {
-		snprintf(conn->why, sizeof(conn->why), "%s",
-			 length == -EPROTO ? "its shared memory is corrupt"
-					   : "the process has exited");
-		return length == -EPROTO ? -EPROTO : -ECONNRESET;
-	}
+	if (length == -EPROTO)
+		return rdmux_conn_fail(conn, -EPROTO, "its shared memory is corrupt");
+	if (length < 0)
+		return rdmux_conn_fail(conn, -ECONNRESET, "the process has exited");
 	shm->peeked = (uint32_t)length;
 	*packet =
 		(struct rdmux_conn_packet){ rdmux_ring_bytes(&shm->in), shm->peeked, shm->peeked };
@@ -147,11 +150,11 @@ static bool park(struct rdmux_conn *conn)
 {
 	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
 
-	atomic_store_explicit(&shm->ours->parked, 1, memory_order_relaxed);
+	rdmux_store(&shm->ours->parked, 1);
 	atomic_thread_fence(memory_order_seq_cst);
 	if (!has_news(shm))
 		return true;
-	atomic_store_explicit(&shm->ours->parked, 0, memory_order_relaxed);
+	rdmux_store(&shm->ours->parked, 0);
 	return false;
 }
 

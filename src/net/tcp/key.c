@@ -15,6 +15,7 @@
 #include "net/tcp/tcp.h"
 #include "util/log.h"
 #include "util/settings.h"
+#include "util/system.h"
 
 #define TEXT_MIN 16
 #define TEXT_MAX 4096
@@ -25,7 +26,8 @@ static_assert(crypto_auth_KEYBYTES == crypto_hash_sha256_BYTES, "a key is one ha
 static pthread_once_t prepared = PTHREAD_ONCE_INIT;
 static int prepare_error;
 static char path[PATH_MAX];
-static uint8_t key[crypto_auth_KEYBYTES];
+uint8_t rdmux_fabric_key[crypto_auth_KEYBYTES];
+const char *const rdmux_fabric_key_path = path;
 
 static int choose_path(const struct rdmux_settings *settings)
 {
@@ -72,15 +74,15 @@ static int make_folders(void)
 /* The file gets its name only when it is complete, and the first of several makers wins. */
 static int make_file(void)
 {
-	char draft[sizeof(path) + sizeof(".XXXXXX")], text[2 * sizeof(key) + 1];
-	uint8_t secret[sizeof(key)];
+	char draft[sizeof(path) + sizeof(".XXXXXX")], text[2 * crypto_auth_KEYBYTES + 1];
+	uint8_t secret[crypto_auth_KEYBYTES];
 	int err = make_folders();
 
 	if (err)
 		return err;
 	snprintf(draft, sizeof(draft), "%s.XXXXXX", path);
 
-	int fd = mkostemp(draft, O_CLOEXEC);
+	RDMUX_SCOPED int fd = mkostemp(draft, O_CLOEXEC);
 
 	if (fd < 0)
 		return -errno;
@@ -91,7 +93,6 @@ static int make_file(void)
 	sodium_memzero(secret, sizeof(secret));
 	sodium_memzero(text, sizeof(text));
 	unlink(draft);
-	close(fd);
 	return err;
 }
 
@@ -116,17 +117,9 @@ static const char *read_key(int fd)
 		return strerror(errno);
 	while (length && (text[length - 1] == '\n' || text[length - 1] == '\r'))
 		length--;
-	crypto_hash_sha256(key, text, length);
+	crypto_hash_sha256(rdmux_fabric_key, text, length);
 	sodium_memzero(text, sizeof(text));
 	return length < TEXT_MIN ? "it is shorter than 16 bytes; remove it to get a new one" : NULL;
-}
-
-static int open_file(void)
-{
-	/* Without O_NONBLOCK a FIFO would keep us waiting. */
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-
-	return fd < 0 ? -errno : fd;
 }
 
 static int load(void)
@@ -145,22 +138,19 @@ static int load(void)
 	if (err)
 		return err;
 
-	int fd = open_file();
-
-	if (fd == -ENOENT) {
+	if (stat(path, &(struct stat){ 0 }) && errno == ENOENT) {
 		err = make_file();
 		if (err) {
 			rdmux_complain("cannot make the key file %s: %s; name another with --key",
 				       path, strerror(-err));
 			return err;
 		}
-		fd = open_file();
 	}
 
-	const char *fault = fd < 0 ? strerror(-fd) : read_key(fd);
+	/* Without O_NONBLOCK a FIFO would keep us waiting. */
+	RDMUX_SCOPED int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+	const char *fault = fd < 0 ? strerror(errno) : read_key(fd);
 
-	if (fd >= 0)
-		close(fd);
 	if (!fault)
 		return 0;
 	rdmux_complain("cannot use the key file %s: %s", path, fault);
@@ -180,20 +170,4 @@ int rdmux_tcp_prepare(void)
 {
 	pthread_once(&prepared, prepare);
 	return prepare_error;
-}
-
-const char *rdmux_key_path(void)
-{
-	return path;
-}
-
-void rdmux_key_prove(const void *message, size_t length, uint8_t proof[RDMUX_KEY_PROOF_BYTES])
-{
-	crypto_auth(proof, message, length, key);
-}
-
-bool rdmux_key_verify(const void *message, size_t length,
-		      const uint8_t proof[RDMUX_KEY_PROOF_BYTES])
-{
-	return crypto_auth_verify(proof, message, length, key) == 0;
 }

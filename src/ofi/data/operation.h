@@ -42,11 +42,23 @@ struct ofi_work {
 	const struct ofi_operands *operands; /* where an atomic's were gathered from, or NULL */
 };
 
+/* The bytes that may change once the call returns: operands, or the payload if @injected. */
+static inline size_t ofi_work_fleeting(const struct ofi_work *work, bool injected)
+{
+	if (work->operands)
+		return work->operands->length;
+	return injected && work->request.operation != RDMUX_READ ? work->request.length : 0;
+}
+
+/* Copies @from to @to, its list of buffers to @iov, and the @length fleeting bytes to @bytes. */
+void ofi_request_keep(struct rdmux_request *to, const struct rdmux_request *from, struct iovec *iov,
+		      uint8_t *bytes, size_t length);
+
 struct ofi_operation {
 	struct rdmux_request request;
 	struct ofi_report report;
 	bool reported;       /* or there is nothing to tell */
-	uint64_t rendezvous; /* the id of the one that this announces, or 0 */
+	uint64_t rendezvous; /* the id of the rendezvous whose RTS this is, or 0 */
 	uint8_t *block;      /* holds a copy that does not fit @small */
 	struct rdmux_list node;
 	struct iovec iov[OFI_IOV_MAX];
@@ -61,9 +73,9 @@ void ofi_report(struct ofi_endpoint *endpoint, const struct ofi_report *report,
 struct ofi_operation *ofi_operation_prepare(struct ofi_endpoint *endpoint,
 					    const struct ofi_work *work);
 
-/* A send of the provider's own, or NULL. The caller puts its payload in @small. */
+/* One that keeps @length fleeting bytes of @request and has nothing to report; or NULL. */
 struct ofi_operation *ofi_operation_create(struct ofi_endpoint *endpoint,
-					   const struct rdmux_request *send);
+					   const struct rdmux_request *request, size_t length);
 void ofi_operation_post(struct ofi_peer *peer, struct ofi_operation *operation);
 
 /* Tells the program, unless that has been done, and frees the operation. @failure may be NULL. */
@@ -71,7 +83,7 @@ void ofi_operation_finish(struct ofi_peer *peer, struct ofi_operation *operation
 			  const struct ofi_failure *failure);
 
 /* A request has failed. If the connection is the cause, ends that and is true. */
-RDMUX_COLD bool ofi_peer_note_failure(struct ofi_peer *peer, const struct rdmux_syndrome *syndrome);
+RDMUX_COLD bool ofi_peer_note_failure(struct ofi_peer *peer, const struct ofi_failure *failure);
 
 extern const struct rdmux_channel_ops ofi_message_channel_ops;
 

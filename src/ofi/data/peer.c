@@ -63,9 +63,19 @@ void ofi_peer_announce(struct ofi_peer *peer, uint32_t kind, struct rdmux_connec
 		rdmux_complain("out of memory: an event queue lost a connection's event");
 }
 
-static void tidy(struct rdmux_task *task)
+/* The side that was called has both hellos once it has answered. */
+static void shake_hands(struct ofi_peer *peer)
 {
-	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, task);
+	int err = ofi_peer_send_hello(peer, OFI_NO_DATA);
+
+	if (err)
+		ofi_peer_end(peer, -err, fi_strerror(-err));
+	else if (peer->remote.version)
+		ofi_peer_up(peer);
+}
+
+static void tidy(struct ofi_peer *peer)
+{
 	struct ofi_endpoint *endpoint = peer->endpoint;
 
 	rdmux_lock(&endpoint->lock);
@@ -87,12 +97,19 @@ static void tidy(struct rdmux_task *task)
 		ofi_peer_destroy(peer);
 }
 
+static void run_task(struct rdmux_task *task)
+{
+	struct ofi_peer *peer = rdmux_container_of(task, struct ofi_peer, task);
+
+	if (peer->state == OFI_PEER_CONNECTING)
+		shake_hands(peer);
+	else
+		tidy(peer);
+}
+
 static void try_again(struct rdmux_timer *timer)
 {
-	struct ofi_peer *peer = rdmux_container_of(timer, struct ofi_peer, timer);
-	struct rdmux_task *task = peer->state == OFI_PEER_ENDED ? &peer->task : &peer->handshake;
-
-	task->run(task);
+	run_task(&rdmux_container_of(timer, struct ofi_peer, timer)->task);
 }
 
 struct ofi_peer *ofi_peer_create(struct ofi_name name)
@@ -110,8 +127,7 @@ struct ofi_peer *ofi_peer_create(struct ofi_name name)
 	rdmux_list_init(&peer->unexpected);
 	rdmux_list_init(&peer->throttling);
 	rdmux_list_init(&peer->unanswered);
-	rdmux_task_init(&peer->task, tidy);
-	rdmux_task_init(&peer->handshake, NULL);
+	rdmux_task_init(&peer->task, run_task);
 	rdmux_timer_init(&peer->timer, try_again);
 	return peer;
 }
@@ -195,31 +211,27 @@ static void open_channel(struct ofi_peer *peer, struct rdmux_channel *channel,
 
 void ofi_peer_up(struct ofi_peer *peer)
 {
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	open_channel(peer, &peer->messages, &ofi_message_channel_ops, peer->remote.target);
 	open_channel(peer, &peer->steps, &ofi_step_channel_ops, peer->remote.rendezvous);
 	open_channel(peer, &peer->bulk, &ofi_bulk_channel_ops, peer->remote.rendezvous);
 	peer->state = OFI_PEER_UP;
 	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
-	rdmux_unlock(&peer->endpoint->lock);
 }
 
 void ofi_peer_end(struct ofi_peer *peer, int error, const char *why)
 {
-	struct ofi_failure failure;
+	const struct ofi_failure failure = ofi_failure_from_text(error, why);
 
-	ofi_failure_from_text(&failure, error, why);
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	rdmux_task_cancel(&peer->handshake);
-	rdmux_lock(&peer->endpoint->lock);
+	rdmux_guard(&peer->endpoint->lock);
 	peer->state = OFI_PEER_ENDED;
 	peer->failure = failure;
 	ofi_endpoint_show(peer->endpoint);
 	ofi_transmit_resume(peer);
 	ofi_rendezvous_fail_all(peer, &failure);
-	rdmux_unlock(&peer->endpoint->lock);
 	ofi_peer_let_go(peer);
 }
 
@@ -232,27 +244,21 @@ void ofi_peer_end_by(struct ofi_peer *peer, enum rdmux_connection_event event)
 	ofi_peer_end(peer, error, rdmux_connection_event_text(event));
 }
 
-static void detach(struct ofi_peer *peer)
-{
-	ofi_receiver_forget(peer);
-	rdmux_lock(&peer->endpoint->lock);
-	if (peer->messages.ops) {
-		rdmux_channel_close(&peer->messages);
-		rdmux_channel_close(&peer->steps);
-		rdmux_channel_close(&peer->bulk);
-	}
-	stop_being_destination(peer);
-	rdmux_list_remove(&peer->node);
-	rdmux_unlock(&peer->endpoint->lock);
-}
-
 void ofi_peer_destroy(struct ofi_peer *peer)
 {
-	if (peer->endpoint)
-		detach(peer);
+	if (peer->endpoint) {
+		ofi_receiver_forget(peer);
+		rdmux_guard(&peer->endpoint->lock);
+		if (peer->messages.ops) {
+			rdmux_channel_close(&peer->messages);
+			rdmux_channel_close(&peer->steps);
+			rdmux_channel_close(&peer->bulk);
+		}
+		stop_being_destination(peer);
+		rdmux_list_remove(&peer->node);
+	}
 	rdmux_connection_close(&peer->connection);
 	rdmux_timer_stop(&peer->timer);
-	rdmux_task_cancel(&peer->handshake);
 	rdmux_task_cancel(&peer->task);
 	rdmux_list_remove(&peer->unanswered);
 	ofi_peers[peer->number] = NULL;

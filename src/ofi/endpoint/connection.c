@@ -1,18 +1,35 @@
 /* connection.c: the calls of fi_cm(3): names, and FI_EP_MSG's connections. */
 #include "ofi/endpoint/setup.h"
 
-static void come_up(struct ofi_peer *peer, struct rdmux_connection_data data)
+void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
+			  struct rdmux_connection_data data)
 {
-	ofi_peer_up(peer);
-	ofi_peer_announce(peer, FI_CONNECTED, data);
-}
+	struct ofi_peer *peer = rdmux_container_of(connection, struct ofi_peer, connection);
+	bool was_up = peer->state == OFI_PEER_UP;
+	char name[OFI_NAME_TEXT];
 
-static void fail_to_connect(struct ofi_peer *peer, enum rdmux_connection_event event,
-			    struct rdmux_connection_data data)
-{
+	/* The program has yet to answer this request, and then learns that it is over. */
+	if (!peer->number)
+		return;
+	if (event == RDMUX_CONNECTION_ACCEPTED &&
+	    (!ofi_hello_read(&peer->remote, FI_EP_MSG, &data) ||
+	     rdmux_connection_establish(connection, NULL, 0)))
+		event = RDMUX_CONNECTION_ABANDONED;
+	if (event != RDMUX_CONNECTION_ACCEPTED && event != RDMUX_CONNECTION_REJECTED)
+		data = OFI_NO_DATA;
+	if (event == RDMUX_CONNECTION_ACCEPTED || event == RDMUX_CONNECTION_ESTABLISHED) {
+		ofi_peer_up(peer);
+		ofi_peer_announce(peer, FI_CONNECTED, data);
+		return;
+	}
+	ofi_peer_end_by(peer, event);
+	if (was_up) {
+		ofi_peer_announce(peer, FI_SHUTDOWN, OFI_NO_DATA);
+		return;
+	}
+
 	struct fid *fid = &peer->endpoint->handle.fid.fid;
 	const char *why = rdmux_connection_event_text(event);
-	char name[OFI_NAME_TEXT];
 
 	if (event != RDMUX_CONNECTION_REJECTED)
 		rdmux_explain("no connection with %s: %s", ofi_name_text(&peer->name, name), why);
@@ -21,41 +38,11 @@ static void fail_to_connect(struct ofi_peer *peer, enum rdmux_connection_event e
 			 peer->failure.error, why, data);
 }
 
-void ofi_connection_event(struct rdmux_connection *connection, enum rdmux_connection_event event,
-			  struct rdmux_connection_data data)
-{
-	struct ofi_peer *peer = rdmux_container_of(connection, struct ofi_peer, connection);
-	bool was_up = peer->state == OFI_PEER_UP;
-
-	/* The program has yet to answer this request, and then learns that it is over. */
-	if (!peer->number)
-		return;
-	if (event == RDMUX_CONNECTION_ESTABLISHED) {
-		come_up(peer, OFI_NO_DATA);
-		return;
-	}
-	if (event == RDMUX_CONNECTION_ACCEPTED) {
-		if (ofi_hello_read(&peer->remote, FI_EP_MSG, &data) &&
-		    !rdmux_connection_establish(connection, NULL, 0)) {
-			come_up(peer, data);
-			return;
-		}
-		event = RDMUX_CONNECTION_ABANDONED;
-	}
-	ofi_peer_end_by(peer, event);
-	if (was_up)
-		ofi_peer_announce(peer, FI_SHUTDOWN, OFI_NO_DATA);
-	else
-		fail_to_connect(peer, event,
-				event == RDMUX_CONNECTION_REJECTED ? data : OFI_NO_DATA);
-}
-
 static void pair(struct ofi_endpoint *endpoint, struct ofi_peer *peer)
 {
-	rdmux_lock(&endpoint->lock);
+	rdmux_guard(&endpoint->lock);
 	ofi_peer_attach(peer, endpoint);
 	endpoint->connected = peer;
-	rdmux_unlock(&endpoint->lock);
 }
 
 int ofi_connection_adopt(struct ofi_endpoint *endpoint, struct fid *handle)
@@ -83,35 +70,10 @@ int ofi_connection_adopt(struct ofi_endpoint *endpoint, struct fid *handle)
 /* The endpoint behind @fid, if it is of the kind that has a connection. */
 static struct ofi_endpoint *connectable(struct fid_ep *fid)
 {
-	bool active = fid->fid.fclass == FI_CLASS_EP;
+	struct ofi_endpoint *endpoint =
+		fid->fid.fclass == FI_CLASS_EP ? ofi_endpoint_of(&fid->fid) : NULL;
 
-	return active && ofi_endpoint_of(&fid->fid)->type == FI_EP_MSG ? ofi_endpoint_of(&fid->fid)
-								       : NULL;
-}
-
-static int call(struct ofi_endpoint *endpoint, const struct ofi_name *name,
-		struct rdmux_connection_data data)
-{
-	if (endpoint->connected)
-		return rdmux_refusal(FI_EISCONN,
-				     "fi_connect: an endpoint connects only once; open another");
-
-	struct ofi_peer *peer = ofi_peer_create(*name);
-
-	if (!peer)
-		return -FI_ENOMEM;
-	peer->connection.event = ofi_connection_event;
-	pair(endpoint, peer);
-
-	int err = ofi_peer_send_hello(peer, data);
-
-	if (err) {
-		endpoint->connected = NULL;
-		ofi_peer_destroy(peer);
-	}
-	endpoint->can_send = !err;
-	ofi_endpoint_show(endpoint);
-	return err;
+	return endpoint && endpoint->type == FI_EP_MSG ? endpoint : NULL;
 }
 
 static int cm_connect(struct fid_ep *fid, const void *address, const void *data, size_t length)
@@ -122,55 +84,65 @@ static int cm_connect(struct fid_ep *fid, const void *address, const void *data,
 	if (!endpoint)
 		return rdmux_refusal(FI_ENOSYS,
 				     "fi_connect: only an FI_EP_MSG endpoint has a connection");
+	if (!ofi_name_read(&name, address, SIZE_MAX))
+		return rdmux_refusal(
+			FI_EINVAL,
+			"fi_connect: the address is not one from fi_getname or fi_getinfo");
 
-	int err = ofi_name_read(&name, address, SIZE_MAX)
-			  ? ofi_endpoint_enable(endpoint)
-			  : rdmux_refusal(FI_EINVAL, "fi_connect: the address is not one from "
-						     "fi_getname or fi_getinfo");
+	int err = ofi_endpoint_enable(endpoint);
 
 	if (err)
 		return err;
-	rdmux_engine_lock();
-	err = call(endpoint, &name, (struct rdmux_connection_data){ data, length });
-	rdmux_engine_unlock();
+	rdmux_engine_guard();
+	if (endpoint->connected)
+		return rdmux_refusal(FI_EISCONN,
+				     "fi_connect: an endpoint connects only once; open another");
+
+	struct ofi_peer *peer = ofi_peer_create(name);
+
+	if (!peer)
+		return -FI_ENOMEM;
+	peer->connection.event = ofi_connection_event;
+	pair(endpoint, peer);
+	err = ofi_peer_send_hello(peer, (struct rdmux_connection_data){ data, length });
+	if (err) {
+		endpoint->connected = NULL;
+		ofi_peer_destroy(peer);
+	}
+	endpoint->can_send = !err;
+	ofi_endpoint_show(endpoint);
 	return err;
 }
 
-static int answer(struct ofi_endpoint *endpoint, struct rdmux_connection_data data)
+static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 {
+	struct ofi_endpoint *endpoint = connectable(fid);
+
+	if (!endpoint)
+		return rdmux_refusal(FI_ENOSYS,
+				     "fi_accept: only an FI_EP_MSG endpoint has a connection");
+
+	int err = ofi_endpoint_enable(endpoint);
+
+	if (err)
+		return err;
+	rdmux_engine_guard();
+
 	struct ofi_peer *peer = endpoint->connected;
 
 	if (!peer || rdmux_list_empty(&peer->unanswered))
 		return rdmux_refusal(FI_EOPBADSTATE,
 				     "fi_accept: no request waits on this endpoint; open it with "
 				     "the FI_CONNREQ event's info");
-
-	int err = ofi_peer_send_hello(peer, data);
-
+	err = ofi_peer_send_hello(peer, (struct rdmux_connection_data){ data, length });
 	if (err && err != -ENOTCONN)
 		return err;
 	rdmux_list_remove(&peer->unanswered);
 	endpoint->can_send = true;
-	/* A caller that gave up is an event, as it would be had it done so a moment later. */
+	/* A client that gave up is an event, as it would be had it done so a moment later. */
 	if (err)
 		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_ABANDONED, OFI_NO_DATA);
 	return 0;
-}
-
-static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
-{
-	struct ofi_endpoint *endpoint = connectable(fid);
-	int err = endpoint
-			  ? ofi_endpoint_enable(endpoint)
-			  : rdmux_refusal(FI_ENOSYS,
-					  "fi_accept: only an FI_EP_MSG endpoint has a connection");
-
-	if (err)
-		return err;
-	rdmux_engine_lock();
-	err = answer(endpoint, (struct rdmux_connection_data){ data, length });
-	rdmux_engine_unlock();
-	return err;
 }
 
 static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
@@ -186,14 +158,13 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 	if (!atomic_exchange(&endpoint->can_send, false))
 		return 0;
 	ofi_endpoint_drain(endpoint);
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 
 	struct ofi_peer *peer = endpoint->connected;
 
 	if (peer->state != OFI_PEER_ENDED &&
 	    rdmux_connection_disconnect(&peer->connection, NULL, 0))
 		ofi_connection_event(&peer->connection, RDMUX_CONNECTION_DISCONNECTED, OFI_NO_DATA);
-	rdmux_engine_unlock();
 	return 0;
 }
 
@@ -208,13 +179,12 @@ static int set_name(fid_t fid, void *address, size_t length)
 	else
 		return rdmux_refusal(FI_EOPBADSTATE, "fi_setname: the name cannot change once the "
 						     "endpoint is in use; set it first");
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 
 	int err = ofi_port_bind(port, address, length);
 
 	if (fid->fclass != FI_CLASS_PEP)
 		ofi_endpoint_show(ofi_endpoint_of(fid));
-	rdmux_engine_unlock();
 	return err;
 }
 

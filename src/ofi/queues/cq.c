@@ -29,7 +29,7 @@ static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
 	size_t room;
 } reader;
 
-static int error_of(enum rdmux_reason reason)
+struct ofi_failure ofi_failure_from_syndrome(const struct rdmux_syndrome *syndrome)
 {
 	static const int by_reason[] = {
 		[RDMUX_REASON_PORT_DOWN] = FI_ENETDOWN,
@@ -41,40 +41,31 @@ static int error_of(enum rdmux_reason reason)
 		[RDMUX_REASON_LINK_SILENT] = FI_ETIMEDOUT,
 		[RDMUX_REASON_NO_MEMORY] = FI_ENOMEM,
 	};
+	static const int by_class[] = {
+		[RDMUX_CLASS_SILENT] = FI_ECONNRESET, [RDMUX_CLASS_NOT_READY] = FI_EIO,
+		[RDMUX_CLASS_ACCESS] = FI_EACCES,     [RDMUX_CLASS_INVALID] = FI_EINVAL,
+		[RDMUX_CLASS_OPERATION] = FI_EIO,     [RDMUX_CLASS_LOCAL] = FI_EIO,
+	};
+	enum rdmux_reason reason = syndrome->reason;
+	struct ofi_failure failure = { by_class[rdmux_reason_class(reason)], .reason = reason };
 
 	if (reason < RDMUX_COUNT(by_reason) && by_reason[reason])
-		return by_reason[reason];
-	switch (rdmux_reason_class(reason)) {
-	case RDMUX_CLASS_SILENT:
-		return FI_ECONNRESET;
-	case RDMUX_CLASS_ACCESS:
-		return FI_EACCES;
-	case RDMUX_CLASS_INVALID:
-		return FI_EINVAL;
-	default:
-		return FI_EIO;
-	}
-}
-
-const struct ofi_failure *ofi_failure_from_syndrome(struct ofi_failure *failure,
-						    const struct rdmux_syndrome *syndrome)
-{
-	*failure = (struct ofi_failure){ error_of(syndrome->reason), .reason = syndrome->reason };
-	rdmux_syndrome_text(syndrome, failure->text);
+		failure.error = by_reason[reason];
+	rdmux_syndrome_text(syndrome, failure.text);
 	return failure;
 }
 
-const struct ofi_failure *ofi_failure_from_text(struct ofi_failure *failure, int error,
-						const char *text)
+struct ofi_failure ofi_failure_from_text(int error, const char *text)
 {
-	*failure = (struct ofi_failure){ .error = error };
-	snprintf(failure->text, sizeof(failure->text), "%s", text);
+	struct ofi_failure failure = { .error = error };
+
+	snprintf(failure.text, sizeof(failure.text), "%s", text);
 	return failure;
 }
 
 static size_t length_of(const struct ofi_cq *cq)
 {
-	return atomic_load_explicit(&cq->count, memory_order_relaxed);
+	return rdmux_load(&cq->count);
 }
 
 static RDMUX_COLD bool grow(struct ofi_cq *cq)
@@ -126,7 +117,7 @@ static bool add(struct ofi_cq *cq, const struct fi_cq_tagged_entry *entry, fi_ad
 		copy_entry((uint8_t *)&to->entry, entry, sizeof(*entry));
 		to->source = source;
 		to->failure = failure;
-		atomic_store_explicit(&cq->count, count + 1, memory_order_relaxed);
+		rdmux_store(&cq->count, count + 1);
 	}
 	rdmux_unlock(&cq->waitable.lock);
 	ofi_waitable_notify(&cq->waitable);
@@ -170,7 +161,7 @@ static RDMUX_COLD void settle(struct ofi_cq *cq, const void *entry, bool success
 
 	/* Every format of entry begins with it. */
 	memcpy(&context, entry, sizeof(context));
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_for_each(node, &cq->inflights) {
 		struct rdmux_inflight *inflight = rdmux_inflight_of(node);
 
@@ -182,7 +173,6 @@ static RDMUX_COLD void settle(struct ofi_cq *cq, const void *entry, bool success
 			rdmux_inflight_cancel(inflight);
 		break;
 	}
-	rdmux_engine_unlock();
 }
 
 static void drop_first(struct ofi_cq *cq)
@@ -192,7 +182,7 @@ static void drop_first(struct ofi_cq *cq)
 	if (rdmux_unlikely(failure) && failure != &unknown_failure)
 		free(failure);
 	cq->head = (cq->head + 1) & cq->mask;
-	atomic_store_explicit(&cq->count, length_of(cq) - 1, memory_order_relaxed);
+	rdmux_store(&cq->count, length_of(cq) - 1);
 }
 
 /* Adds to the @taken entries that the program's arrays hold already; --check sees them all. */
@@ -210,7 +200,7 @@ static RDMUX_APART ssize_t take(struct ofi_cq *cq, uint8_t *entries, size_t take
 		head = (head + 1) & cq->mask;
 	}
 	cq->head = head;
-	atomic_store_explicit(&cq->count, left, memory_order_relaxed);
+	rdmux_store(&cq->count, left);
 
 	ssize_t result = (ssize_t)taken;
 
@@ -318,12 +308,10 @@ static const char *cq_strerror(struct fid_cq *fid, int reason, const void *data,
 	struct ofi_cq *cq = ofi_cq_of(&fid->fid);
 	const char *text = "the cause is kept only for the last error that was read";
 
-	rdmux_lock(&cq->waitable.lock);
+	rdmux_guard(&cq->waitable.lock);
 	if (cq->last_failure.error && reason == (int)cq->last_failure.reason)
 		text = cq->last_failure.text;
-	text = ofi_return_text(text, buffer, length);
-	rdmux_unlock(&cq->waitable.lock);
-	return text;
+	return ofi_return_text(text, buffer, length);
 }
 
 static bool cq_ready(struct ofi_waitable *waitable)

@@ -147,7 +147,7 @@ void rdmux_linger_leave(struct rdmux_stream *link)
 	/* Only at exit, which leaves that socket to the kernel. */
 	if (last && link->spare >= 0) {
 		rdmux_socket_discard_input(link->spare);
-		rdmux_socket_bequeath(link->spare);
+		rdmux_socket_orphan(link->spare);
 	}
 	if (!lingering)
 		return;
@@ -171,7 +171,7 @@ void rdmux_lingering_finish(uint64_t deadline)
 			bool over = is_over(lingering_of(node));
 
 			if (late && !over)
-				rdmux_socket_bequeath(lingering_of(node)->fd);
+				rdmux_socket_orphan(lingering_of(node)->fd);
 			if (late || over)
 				let_go(lingering_of(node));
 		}

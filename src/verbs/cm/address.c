@@ -37,12 +37,7 @@ int rdmux_cm_address_parse(const struct sockaddr *from, struct rdmux_cm_address 
 
 void rdmux_cm_address_store(const struct rdmux_cm_address *address, struct sockaddr_storage *to)
 {
-	union rdmux_socket_address written;
-	size_t length = rdmux_socket_address_write(&written, address->family, &address->host,
-						   address->port);
-
-	memset(to, 0, sizeof(*to));
-	memcpy(to, &written, length);
+	rdmux_socket_address_write((void *)to, address->family, &address->host, address->port);
 }
 
 const char *rdmux_cm_address_text(const struct rdmux_cm_address *address,
@@ -104,9 +99,8 @@ static bool names_device(const struct rdmux_cm_address *address)
 	return !rdmux_cm_address_is_any(address) && !(is_loopback && rdmux_settings()->listen);
 }
 
-/* An id that will connect needs no name, so with @to_connect port 0 takes a cheaper port. */
-static int bind_id(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool to_connect,
-		   const char *call)
+int rdmux_cm_bind(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool to_connect,
+		  const char *call)
 {
 	char text[RDMUX_CM_ADDRESS_TEXT];
 	int error = rdmux_cm_channel_check(id->id.channel, call);
@@ -131,19 +125,14 @@ static int bind_id(struct rdmux_cm_id *id, struct rdmux_cm_address address, bool
 	return 0;
 }
 
-int rdmux_cm_bind(struct rdmux_cm_id *id, const struct sockaddr *address, const char *call)
-{
-	struct rdmux_cm_address parsed;
-	int error = rdmux_cm_address_parse(address, &parsed);
-
-	return error ? error : bind_id(id, parsed, false, call);
-}
-
 RDMUX_API int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *addr)
 {
-	rdmux_engine_lock();
-	int error = rdmux_cm_bind(rdmux_cm_id(id), addr, "rdma_bind_addr");
-	rdmux_engine_unlock();
+	struct rdmux_cm_address address;
+	int error = rdmux_cm_address_parse(addr, &address);
+
+	rdmux_engine_guard();
+	if (!error)
+		error = rdmux_cm_bind(rdmux_cm_id(id), address, false, "rdma_bind_addr");
 	return rdmux_as_minus_one(error);
 }
 
@@ -198,6 +187,7 @@ static int resolve_address(struct rdmux_cm_id *id, const struct sockaddr *source
 			   const struct sockaddr *destination)
 {
 	static const char call[] = "rdma_resolve_addr";
+	rdmux_engine_guard();
 	struct rdmux_cm_address from = rdmux_cm_source(id);
 	struct rdmux_cm_address to;
 	int error = rdmux_cm_address_parse(destination, &to);
@@ -216,25 +206,23 @@ static int resolve_address(struct rdmux_cm_id *id, const struct sockaddr *source
 	if (from.family != to.family)
 		return rdmux_refusal(EINVAL, "%s: one address is IPv4 and the other IPv6", call);
 	if (id->state == RDMUX_CM_IDLE)
-		error = bind_id(id, from, true, call);
+		error = rdmux_cm_bind(id, from, true, call);
 	return error ? error : resolve_from_bound(id, to);
 }
 
 RDMUX_API int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *src_addr,
 				struct sockaddr *dst_addr, int timeout_ms)
 {
-	rdmux_engine_lock();
-	int error = resolve_address(rdmux_cm_id(id), src_addr, dst_addr);
-	rdmux_engine_unlock();
-	return rdmux_cm_finish(rdmux_cm_id(id), error);
+	return rdmux_cm_finish(rdmux_cm_id(id),
+			       resolve_address(rdmux_cm_id(id), src_addr, dst_addr));
 }
 
-void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint16_t lid)
+void rdmux_cm_path_set(struct rdmux_cm_id *id, struct in6_addr gid, uint16_t lid)
 {
 	struct rdma_ib_addr *address = &id->id.route.addr.addr.ibaddr;
-	bool local = IN6_ARE_ADDR_EQUAL(gid, &rdmux_engine_identity()->address.host);
+	bool local = IN6_ARE_ADDR_EQUAL(&gid, &rdmux_engine_identity()->address.host);
 
-	memcpy(&address->dgid, gid, sizeof(*gid));
+	memcpy(&address->dgid, &gid, sizeof(gid));
 	id->path = (struct ibv_sa_path_rec){
 		.dgid = address->dgid,
 		.sgid = address->sgid,
@@ -250,7 +238,7 @@ void rdmux_cm_path_set(struct rdmux_cm_id *id, const struct in6_addr *gid, uint1
 		.rate_selector = SELECT_EXACTLY,
 		.rate = IBV_RATE_100_GBPS,
 		.packet_life_time_selector = SELECT_EXACTLY,
-		.packet_life_time = id->terms.timeout ? id->terms.timeout - 1 : 0,
+		.packet_life_time = id->qp_attr.timeout ? id->qp_attr.timeout - 1 : 0,
 	};
 	id->id.route.path_rec = &id->path;
 	id->id.route.num_paths = 1;
@@ -272,21 +260,16 @@ struct ibv_ah_attr rdmux_cm_path_vector(const struct rdmux_cm_id *id)
 
 static int resolve_route(struct rdmux_cm_id *id)
 {
-	struct in6_addr gid;
-
+	rdmux_engine_guard();
 	if (id->state != RDMUX_CM_ADDRESS_RESOLVED)
 		return rdmux_cm_out_of_turn(id, "rdma_resolve_route", "rdma_resolve_addr first");
-	memcpy(&gid, &id->id.route.addr.addr.ibaddr.dgid, sizeof(gid));
 	/* Another host tells us its LID when it accepts. */
-	rdmux_cm_path_set(id, &gid, 0);
+	rdmux_cm_path_set(id, rdmux_gid_host(&id->id.route.addr.addr.ibaddr.dgid), 0);
 	id->state = RDMUX_CM_ROUTE_RESOLVED;
 	return post(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
 }
 
 RDMUX_API int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
 {
-	rdmux_engine_lock();
-	int error = resolve_route(rdmux_cm_id(id));
-	rdmux_engine_unlock();
-	return rdmux_cm_finish(rdmux_cm_id(id), error);
+	return rdmux_cm_finish(rdmux_cm_id(id), resolve_route(rdmux_cm_id(id)));
 }

@@ -5,25 +5,38 @@
 
 #include "core/progress.h"
 #include "util/clock.h"
+#include "util/log.h"
 #include "verbs/base/device.h"
-#include "verbs/base/result.h"
 
-_Thread_local __attribute__((tls_model("initial-exec"))) struct rdmux_cq_reader rdmux_cq_reader;
+/*
+ * A poll that finds its CQ empty makes progress, and so produces most completions itself. They go
+ * straight to its array, which saves a copy and taking the CQ's lock twice.
+ */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+	const struct rdmux_cq *cq;
+	struct ibv_wc *first, *next, *end;
+} reader;
 
-/* The indices change under the lock, and are atomic only for rdmux_cq_empty. */
-static uint32_t load(const _Atomic uint32_t *index)
+/* Release, paired with the work queue's check for room: a slot has been read before its reuse. */
+static RDMUX_TEMPLATE void give_back(const struct rdmux_completion *completion)
 {
-	return atomic_load_explicit(index, memory_order_relaxed);
-}
+	struct rdmux_returns *returns = completion->returns;
+	uint32_t slots = completion->slots;
 
-static void store(_Atomic uint32_t *index, uint32_t value)
-{
-	atomic_store_explicit(index, value, memory_order_relaxed);
+	if (rdmux_unlikely(returns->shared)) {
+		slots += atomic_fetch_add_explicit(&returns->slots, slots, memory_order_release);
+	} else {
+		slots += rdmux_load(&returns->slots);
+		if (completion->reads)
+			rdmux_add(&returns->reads, completion->reads);
+		atomic_store_explicit(&returns->slots, slots, memory_order_release);
+	}
+	rdmux_status_set(&returns->shown->left, slots);
 }
 
 static void set_pushed(struct rdmux_cq *cq, uint32_t pushed)
 {
-	store(&cq->pushed, pushed);
+	rdmux_store(&cq->pushed, pushed);
 	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].entered, pushed);
 }
 
@@ -33,23 +46,23 @@ static void set_polled(struct rdmux_cq *cq, uint32_t polled)
 	for (; rdmux_unlikely(cq->purged) && !cq->ring[polled & cq->mask].returns; polled++)
 		cq->purged--;
 	if (rdmux_unlikely(cq->unchained))
-		cq->unchained -= RDMUX_MIN(cq->unchained, polled - load(&cq->polled));
+		cq->unchained -= RDMUX_MIN(cq->unchained, polled - rdmux_load(&cq->polled));
 	atomic_store_explicit(&cq->polled, polled, memory_order_release);
 	rdmux_status_set(&cq->shown->queues[RDMUX_STATUS_COMPLETIONS].left, polled + cq->purged);
 }
 
 static bool has_overrun(const struct rdmux_cq *cq)
 {
-	return atomic_load_explicit(&cq->overrun, memory_order_relaxed);
+	return rdmux_load(&cq->overrun);
 }
 
 void rdmux_cq_compact(struct rdmux_cq *cq)
 {
-	uint32_t kept = load(&cq->polled);
+	uint32_t kept = rdmux_load(&cq->polled);
 
 	if (!cq->purged)
 		return;
-	for (uint32_t i = kept; i != load(&cq->pushed); i++) {
+	for (uint32_t i = kept; i != rdmux_load(&cq->pushed); i++) {
 		if (!cq->ring[i & cq->mask].returns)
 			continue;
 		if (cq->times)
@@ -58,18 +71,16 @@ void rdmux_cq_compact(struct rdmux_cq *cq)
 	}
 	cq->purged = 0;
 	set_pushed(cq, kept);
-	set_polled(cq, load(&cq->polled));
-	cq->unchained = kept - load(&cq->polled);
+	set_polled(cq, rdmux_load(&cq->polled));
+	cq->unchained = kept - rdmux_load(&cq->polled);
 }
 
 /* What this thread's poll has got counts too: an adapter would have had to hold it. */
 static inline bool is_full(const struct rdmux_cq *cq)
 {
-	return load(&cq->pushed) - load(&cq->polled) +
-			       (rdmux_cq_reader.cq == cq
-					? rdmux_cq_reader.next - rdmux_cq_reader.first
-					: 0) >=
-		       cq->mask ||
+	uint32_t got = reader.cq == cq ? (uint32_t)(reader.next - reader.first) : 0;
+
+	return rdmux_load(&cq->pushed) - rdmux_load(&cq->polled) + got >= cq->mask ||
 	       has_overrun(cq);
 }
 
@@ -79,10 +90,8 @@ static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
 	if (!is_full(cq))
 		return true;
 	if (cq->ignores_overrun) {
-		const struct rdmux_completion *oldest = &cq->ring[load(&cq->polled) & cq->mask];
-
-		rdmux_returns_add(oldest->returns, oldest->slots, oldest->reads);
-		set_polled(cq, load(&cq->polled) + 1);
+		give_back(&cq->ring[rdmux_load(&cq->polled) & cq->mask]);
+		set_polled(cq, rdmux_load(&cq->polled) + 1);
 		return true;
 	}
 	if (!atomic_exchange(&cq->overrun, true)) {
@@ -97,57 +106,76 @@ static RDMUX_COLD bool make_room(struct rdmux_cq *cq)
 	return false;
 }
 
-/* Disarms the CQ and returns its event, if it was armed for such a completion. */
-static struct rdmux_event *take_notification(struct rdmux_cq *cq, bool urgent)
-{
-	struct rdmux_event *event = cq->notification;
-
-	if (cq->arming == RDMUX_CQ_ARMED_FOR_SOLICITED && !urgent)
-		return NULL;
-	cq->arming = RDMUX_CQ_UNARMED;
-	cq->notification = NULL;
-	return event;
-}
-
 /* The thread that an event wakes will want the lock. */
 static RDMUX_APART void unlock_and_notify(struct rdmux_cq *cq, bool urgent)
 {
-	struct rdmux_event *event = take_notification(cq, urgent);
+	struct rdmux_event *event = NULL;
 
+	if (urgent || cq->arming == RDMUX_CQ_ARMED_FOR_ANY) {
+		event = cq->notification;
+		cq->notification = NULL;
+		cq->arming = RDMUX_CQ_UNARMED;
+	}
 	if (cq->times)
-		cq->times[(load(&cq->pushed) - 1) & cq->mask] = rdmux_now();
-
+		cq->times[(rdmux_load(&cq->pushed) - 1) & cq->mask] = rdmux_now();
 	rdmux_unlock(&cq->lock);
 	if (event)
 		rdmux_event_queue_push(&rdmux_completion_channel(cq->ibv.channel)->events, event);
 }
 
-struct rdmux_completion *rdmux_cq_begin_push(struct rdmux_cq *cq)
+/* Field by field, so that a caller's completion never has to be put together in memory. */
+static RDMUX_TEMPLATE void copy_wc(struct ibv_wc *to, const struct ibv_wc *from)
 {
-	rdmux_lock(&cq->lock);
-	if (rdmux_likely(!is_full(cq)) || make_room(cq))
-		return &cq->ring[load(&cq->pushed) & cq->mask];
-	rdmux_unlock(&cq->lock);
-	return NULL;
+	to->wr_id = from->wr_id;
+	to->status = from->status;
+	to->opcode = from->opcode;
+	to->vendor_err = from->vendor_err;
+	to->byte_len = from->byte_len;
+	to->imm_data = from->imm_data;
+	to->qp_num = from->qp_num;
+	to->src_qp = from->src_qp;
+	to->wc_flags = from->wc_flags;
+	to->pkey_index = from->pkey_index;
+	to->slid = from->slid;
+	to->sl = from->sl;
+	to->dlid_path_bits = from->dlid_path_bits;
 }
 
-void rdmux_cq_end_push(struct rdmux_cq *cq, struct rdmux_completion *completion, uint32_t *last,
-		       bool urgent)
+RDMUX_FLAT bool rdmux_cq_push(struct rdmux_cq *cq, const struct rdmux_completion *completion,
+			      uint32_t *last, bool solicited)
 {
-	uint32_t pushed = load(&cq->pushed);
+	if (reader.cq == cq && rdmux_likely(reader.next != reader.end && rdmux_cq_empty(cq))) {
+		copy_wc(reader.next++, &completion->wc);
+		give_back(completion);
+		rdmux_store(&cq->draining, true);
+		return true;
+	}
+	rdmux_lock(&cq->lock);
+	if (rdmux_unlikely(is_full(cq)) && !make_room(cq)) {
+		rdmux_unlock(&cq->lock);
+		return false;
+	}
 
-	completion->previous = *last;
+	uint32_t pushed = rdmux_load(&cq->pushed);
+	struct rdmux_completion *to = &cq->ring[pushed & cq->mask];
+
+	copy_wc(&to->wc, &completion->wc);
+	to->returns = completion->returns;
+	to->slots = completion->slots;
+	to->reads = completion->reads;
+	to->previous = *last;
 	*last = pushed;
 	set_pushed(cq, pushed + 1);
 	if (rdmux_likely(cq->arming == RDMUX_CQ_UNARMED && !cq->times))
 		rdmux_unlock(&cq->lock);
 	else
-		unlock_and_notify(cq, urgent);
+		unlock_and_notify(cq, solicited || completion->wc.status != IBV_WC_SUCCESS);
+	return true;
 }
 
 static void purge(struct rdmux_cq *cq, struct rdmux_completion *completion)
 {
-	rdmux_returns_add(completion->returns, completion->slots, completion->reads);
+	give_back(completion);
 	completion->returns = NULL;
 	cq->purged++;
 }
@@ -155,9 +183,9 @@ static void purge(struct rdmux_cq *cq, struct rdmux_completion *completion)
 /* Follows the chain from the newest, so that other QPs' completions add nothing to the cost. */
 void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last)
 {
-	rdmux_lock(&cq->lock);
+	rdmux_guard(&cq->lock);
 
-	uint32_t oldest = load(&cq->polled), end = load(&cq->pushed) - oldest;
+	uint32_t oldest = rdmux_load(&cq->polled), end = rdmux_load(&cq->pushed) - oldest;
 
 	for (uint32_t at = last - oldest; at < end && at >= cq->unchained;) {
 		struct rdmux_completion *completion = &cq->ring[(oldest + at) & cq->mask];
@@ -176,25 +204,23 @@ void rdmux_cq_purge(struct rdmux_cq *cq, uint32_t qp_number, uint32_t last)
 			purge(cq, completion);
 	}
 	set_polled(cq, oldest);
-	rdmux_unlock(&cq->lock);
 }
 
 void rdmux_cq_purge_queue(struct rdmux_cq *cq, const struct rdmux_returns *returns)
 {
-	rdmux_lock(&cq->lock);
-	for (uint32_t i = load(&cq->polled); i != load(&cq->pushed); i++)
+	rdmux_guard(&cq->lock);
+	for (uint32_t i = rdmux_load(&cq->polled); i != rdmux_load(&cq->pushed); i++)
 		if (cq->ring[i & cq->mask].returns == returns)
 			purge(cq, &cq->ring[i & cq->mask]);
-	set_polled(cq, load(&cq->polled));
-	rdmux_unlock(&cq->lock);
+	set_polled(cq, rdmux_load(&cq->polled));
 }
 
 /* Adds to the @found completions that @wc holds already. */
 static RDMUX_APART RDMUX_FLAT int take(struct rdmux_cq *cq, int found, int count, struct ibv_wc *wc)
 {
-	rdmux_lock(&cq->lock);
+	rdmux_guard(&cq->lock);
 
-	uint32_t polled = load(&cq->polled), pushed = load(&cq->pushed);
+	uint32_t polled = rdmux_load(&cq->polled), pushed = rdmux_load(&cq->pushed);
 
 	for (; found < count && polled != pushed; polled++) {
 		const struct rdmux_completion *completion = &cq->ring[polled & cq->mask];
@@ -204,13 +230,12 @@ static RDMUX_APART RDMUX_FLAT int take(struct rdmux_cq *cq, int found, int count
 			continue;
 		}
 		wc[found++] = completion->wc;
-		rdmux_returns_add(completion->returns, completion->slots, completion->reads);
+		give_back(completion);
 	}
 	if (rdmux_unlikely(cq->times) && found)
 		cq->current_time = cq->times[(polled - 1) & cq->mask];
-	atomic_store_explicit(&cq->draining, true, memory_order_relaxed);
+	rdmux_store(&cq->draining, true);
 	set_polled(cq, polled);
-	rdmux_unlock(&cq->lock);
 	return found;
 }
 
@@ -220,13 +245,13 @@ static int progress_into(struct rdmux_cq *cq, int count, struct ibv_wc *wc)
 	bool direct =
 		cq->arming == RDMUX_CQ_UNARMED && !cq->times && !cq->ignores_overrun && count > 0;
 
-	atomic_store_explicit(&cq->draining, false, memory_order_relaxed);
-	rdmux_cq_reader.cq = cq;
-	rdmux_cq_reader.first = rdmux_cq_reader.next = wc;
-	rdmux_cq_reader.end = direct ? wc + RDMUX_MIN(count, cq->ibv.cqe) : wc;
-	rdmux_progress(atomic_load_explicit(&cq->sets, memory_order_relaxed));
-	rdmux_cq_reader.cq = NULL;
-	return (int)(rdmux_cq_reader.next - wc);
+	rdmux_store(&cq->draining, false);
+	reader.cq = cq;
+	reader.first = reader.next = wc;
+	reader.end = direct ? wc + RDMUX_MIN(count, cq->ibv.cqe) : wc;
+	rdmux_progress(rdmux_load(&cq->sets));
+	reader.cq = NULL;
+	return (int)(reader.next - wc);
 }
 
 RDMUX_FLAT int rdmux_cq_poll(struct ibv_cq *ibv_cq, int count, struct ibv_wc *wc)

@@ -3,14 +3,9 @@
 #include "util/clock.h"
 #include "verbs/cq/cq.h"
 
-static struct rdmux_cq *owner(struct ibv_cq_ex *ex)
-{
-	return rdmux_container_of(ex, struct rdmux_cq, ex);
-}
-
 static int next_poll(struct ibv_cq_ex *ex)
 {
-	struct rdmux_cq *cq = owner(ex);
+	struct rdmux_cq *cq = rdmux_cq_ex(ex);
 	int found = rdmux_cq_poll(&cq->ibv, 1, &cq->current);
 
 	if (found <= 0)
@@ -22,12 +17,12 @@ static int next_poll(struct ibv_cq_ex *ex)
 
 static void end_poll(struct ibv_cq_ex *ex)
 {
-	rdmux_unlock(&owner(ex)->iterating);
+	rdmux_unlock(&rdmux_cq_ex(ex)->iterating);
 }
 
 static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 {
-	struct rdmux_cq *cq = owner(ex);
+	struct rdmux_cq *cq = rdmux_cq_ex(ex);
 
 	if (attr && attr->comp_mask)
 		return EINVAL;
@@ -41,59 +36,27 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	return error;
 }
 
-static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.opcode;
-}
+/* Defines read_FIELD, for a field of struct ibv_wc. */
+#define READER(type, field)                                                                        \
+	static type read_##field(struct ibv_cq_ex *ex)                                             \
+	{                                                                                          \
+		return rdmux_cq_ex(ex)->current.field;                                             \
+	}
 
-static uint32_t read_vendor_err(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.vendor_err;
-}
-
-static uint32_t read_byte_len(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.byte_len;
-}
-
-static __be32 read_imm_data(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.imm_data;
-}
-
-static uint32_t read_qp_num(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.qp_num;
-}
-
-static uint32_t read_src_qp(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.src_qp;
-}
-
-static unsigned read_wc_flags(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.wc_flags;
-}
-
-static uint32_t read_slid(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.slid;
-}
-
-static uint8_t read_sl(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.sl;
-}
-
-static uint8_t read_dlid_path_bits(struct ibv_cq_ex *ex)
-{
-	return owner(ex)->current.dlid_path_bits;
-}
+READER(enum ibv_wc_opcode, opcode)
+READER(uint32_t, vendor_err)
+READER(uint32_t, byte_len)
+READER(__be32, imm_data)
+READER(uint32_t, qp_num)
+READER(uint32_t, src_qp)
+READER(unsigned, wc_flags)
+READER(uint32_t, slid)
+READER(uint8_t, sl)
+READER(uint8_t, dlid_path_bits)
 
 static uint64_t read_timestamp(struct ibv_cq_ex *ex)
 {
-	return owner(ex)->current_time;
+	return rdmux_cq_ex(ex)->current_time;
 }
 
 static uint64_t read_wall_clock(struct ibv_cq_ex *ex)

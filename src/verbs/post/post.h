@@ -48,19 +48,13 @@ struct rdmux_dc_address {
 /* Posts one request of a list. @dc is NULL unless the call has a place for that. */
 int rdmux_post_one(struct rdmux_qp *qp, const struct ibv_send_wr *wr,
 		   const struct rdmux_dc_address *dc, const char *call);
-/* The next WQE, begun, for a request with a valid opcode and no buffer; or NULL with *err. */
-struct rdmux_wqe *rdmux_post_begin(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id,
-				   uint32_t flags, const char *call, int *err);
+/* Posts a NOP, or the bind of @mw, a window of type 1. */
+int rdmux_post_local(struct rdmux_qp *qp, uint32_t opcode, uint64_t wr_id, uint32_t flags,
+		     struct ibv_mw *mw, const struct ibv_mw_bind_info *info, const char *call);
 
 /* Posts @count WQEs, from @first on. */
 RDMUX_APART void rdmux_post_submit(struct rdmux_qp *qp, struct rdmux_wqe *first, uint32_t count,
 				   const char *call);
-
-/* May a request be posted with a form that is constant? */
-static inline bool rdmux_post_is_plain(const struct rdmux_qp *qp)
-{
-	return !qp->routes && !(qp->post_locks & RDMUX_POST_LOCK_ENGINE);
-}
 
 /* batch.c. Gives the QP, whose send queue exists, its ibv_wr_* operations. */
 void rdmux_batch_init(struct rdmux_qp *qp);
@@ -71,7 +65,6 @@ void rdmux_batch_address(struct rdmux_qp *qp, struct ibv_ah *ah, uint32_t qp_num
 
 /* The context's operations. */
 int rdmux_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
-
 int rdmux_post_receive(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr);
 int rdmux_window_bind(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bind);
 

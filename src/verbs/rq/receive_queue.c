@@ -24,9 +24,8 @@ uint32_t rdmux_receive_queue_count(const struct rdmux_receive_queue *queue)
 
 static void await_post(struct rdmux_receive_queue *queue)
 {
-	rdmux_lock(&queue->lock);
+	rdmux_guard(&queue->lock);
 	queue->awaited = true;
-	rdmux_unlock(&queue->lock);
 }
 
 /* Tells as many senders as there are receives, so that the cost does not grow with the others. */
@@ -119,7 +118,7 @@ static RDMUX_COLD int refuse(const struct rdmux_receive_queue *queue, const stru
 static RDMUX_TEMPLATE bool add(struct rdmux_receive_queue *queue, const struct ibv_recv_wr *wr,
 			       uint32_t count)
 {
-	uint32_t posted = atomic_load_explicit(&queue->posted, memory_order_relaxed);
+	uint32_t posted = rdmux_load(&queue->posted);
 	struct rdmux_receive_wqe *wqe = wqe_at(queue, posted);
 
 	if (rdmux_unlikely(!has_room(queue, posted) || count > queue->max_sge))
@@ -149,50 +148,43 @@ bool rdmux_receive_queue_try_post(struct rdmux_receive_queue *queue, const struc
 RDMUX_APART int rdmux_receive_queue_post(struct rdmux_receive_queue *queue, struct ibv_recv_wr *wr,
 					 struct ibv_recv_wr **bad_wr, const char *call)
 {
-	int err = 0;
-
-	rdmux_lock(&queue->lock);
+	rdmux_guard(&queue->lock);
 	while (wr && add(queue, wr, (uint32_t)wr->num_sge))
 		wr = wr->next;
-	if (rdmux_unlikely(wr)) {
-		err = refuse(queue, wr, call);
-		*bad_wr = wr;
-	}
 	if (rdmux_unlikely(queue->awaited))
 		rdmux_task_defer(&queue->task);
 	queue->awaited = false;
-	rdmux_unlock(&queue->lock);
-	return err;
-}
-
-static struct rdmux_receive *receive_of(struct rdmux_list *node)
-{
-	return rdmux_container_of(node, struct rdmux_receive, node);
+	if (rdmux_likely(!wr))
+		return 0;
+	*bad_wr = wr;
+	return refuse(queue, wr, call);
 }
 
 const struct rdmux_receive_wqe *rdmux_receive_peek(const struct rdmux_receive_queue *queue)
 {
 	if (rdmux_unlikely(!rdmux_list_empty(&queue->put_back)))
-		return receive_of(queue->put_back.next)->wqe;
+		return rdmux_receive_of(queue->put_back.next)->wqe;
 	return rdmux_receive_queue_count(queue) ? wqe_at(queue, queue->taken) : NULL;
 }
 
 void rdmux_receive_take_off(struct rdmux_receive_queue *queue)
 {
 	if (rdmux_unlikely(!rdmux_list_empty(&queue->put_back)))
-		rdmux_receive_free(receive_of(queue->put_back.next));
+		rdmux_receive_end(rdmux_receive_of(queue->put_back.next));
 	else
 		queue->taken++;
 }
 
-RDMUX_APART struct rdmux_receive *rdmux_receive_copy(const struct rdmux_receive_wqe *wqe)
+RDMUX_APART struct rdmux_receive *rdmux_receive_copy(const struct rdmux_receive_wqe *wqe,
+						     uint32_t sges_in_use, struct rdmux_list *list)
 {
 	size_t size = sizeof(*wqe) + RDMUX_MAX(wqe->sge_count, 1) * sizeof(*wqe->sges);
 	struct rdmux_receive *receive = malloc(sizeof(*receive) + size);
 
 	if (!receive)
 		return NULL;
-	rdmux_list_init(&receive->node);
+	rdmux_list_append(list, &receive->node);
+	receive->sges_in_use = sges_in_use;
 	receive->wqe = memcpy(receive + 1, wqe, size);
 	return receive;
 }
@@ -205,24 +197,26 @@ void rdmux_receive_put_back(struct rdmux_receive_queue *queue, struct rdmux_rece
 		rdmux_task_defer(&queue->task);
 }
 
-RDMUX_APART void rdmux_receive_free(struct rdmux_receive *receive)
+RDMUX_APART uint64_t rdmux_receive_end(struct rdmux_receive *receive)
 {
+	uint64_t wr_id = receive->wqe->wr_id;
+
 	rdmux_list_remove(&receive->node);
 	free(receive);
+	return wr_id;
 }
 
 void rdmux_receive_queue_reset(struct rdmux_receive_queue *queue)
 {
 	rdmux_list_for_each(node, &queue->put_back)
-		rdmux_receive_free(receive_of(node));
+		rdmux_receive_end(rdmux_receive_of(node));
 	rdmux_list_for_each(node, &queue->starved)
 		rdmux_list_remove(node);
 	rdmux_task_cancel(&queue->task);
 	rdmux_timer_stop(&queue->timer);
-	rdmux_lock(&queue->lock);
+	rdmux_guard(&queue->lock);
 	queue->taken = queue->posted;
 	queue->returns.slots = queue->taken;
 	if (queue->returns.shown)
 		rdmux_status_set(&queue->returns.shown->left, queue->taken);
-	rdmux_unlock(&queue->lock);
 }

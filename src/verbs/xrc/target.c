@@ -10,7 +10,7 @@
 
 #define OPEN_FIELDS (IBV_QP_OPEN_ATTR_NUM | IBV_QP_OPEN_ATTR_XRCD | IBV_QP_OPEN_ATTR_TYPE)
 
-static void aim(struct rdmux_qp *qp, struct rdmux_srq *srq, uint64_t token)
+static void set_srq(struct rdmux_qp *qp, struct rdmux_srq *srq, uint64_t token)
 {
 	struct rdmux_qpc qpc = qp->endpoint.qpc;
 
@@ -25,7 +25,7 @@ void rdmux_xrc_target_start(struct rdmux_qp *qp)
 {
 	struct rdmux_srq *srq = qp->xrc.domain->newest_srq;
 
-	aim(qp, srq, srq ? rdmux_xrc_token(qp->peer_token, srq->ibv.handle) : 0);
+	set_srq(qp, srq, srq ? rdmux_xrc_token(qp->peer_token, srq->ibv.handle) : 0);
 }
 
 static bool is_ours(uint32_t number)
@@ -33,8 +33,8 @@ static bool is_ours(uint32_t number)
 	return rdmux_qp_number_slot(number) == rdmux_engine_identity()->address.slot;
 }
 
-static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
-			struct rdmux_syndrome *refusal)
+static bool switch_srq(struct rdmux_endpoint *endpoint, uint64_t token,
+		       struct rdmux_syndrome *refusal)
 {
 	struct rdmux_qp *qp = rdmux_qp_of_endpoint(endpoint);
 	uint32_t number = token >> RDMUX_XRC_SRQ_SHIFT;
@@ -48,7 +48,7 @@ static bool turn_to_srq(struct rdmux_endpoint *endpoint, uint64_t token,
 	/* A message that is arriving must go back to its own SRQ if it is abandoned. */
 	if (srq != qp->srq && !rdmux_list_empty(&qp->arriving))
 		return rdmux_refuse(refusal, RDMUX_REASON_BUSY, 0);
-	aim(qp, srq, token);
+	set_srq(qp, srq, token);
 	return true;
 }
 
@@ -95,7 +95,7 @@ const struct rdmux_endpoint_ops rdmux_xrc_target_ops = {
 	.abandon = rdmux_responder_take_back,
 	.verify = rdmux_responder_verify,
 	.refused = rdmux_responder_refused,
-	.other_token = turn_to_srq,
+	.other_token = switch_srq,
 	.resumes = true,
 };
 
@@ -114,13 +114,13 @@ void rdmux_xrc_targets_forget(struct rdmux_xrc_domain *domain, const struct rdmu
 			rdmux_qp_raise(qp, IBV_EVENT_QP_FATAL);
 			rdmux_qp_shut(qp, IBV_QPS_ERR);
 		}
-		aim(qp, NULL, 0);
+		set_srq(qp, NULL, 0);
 	}
 }
 
 /* Hold the engine lock. */
-static void attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd *xrcd,
-		   void *qp_context)
+static struct ibv_qp *attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd *xrcd,
+			     void *qp_context)
 {
 	handle->ibv = qp->ibv;
 	handle->ibv.context = xrcd->context;
@@ -135,6 +135,7 @@ static void attach(struct rdmux_qp *handle, struct rdmux_qp *qp, struct ibv_xrcd
 	rdmux_list_init(&handle->attachments);
 	rdmux_list_append(&qp->handles, &handle->node);
 	rdmux_xrcd(xrcd)->users++;
+	return &handle->ibv;
 }
 
 struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
@@ -142,9 +143,8 @@ struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
 				       struct ibv_qp_init_attr_ex *attr)
 {
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_XRCD) || !attr->xrcd)
-		return rdmux_as_null(rdmux_refusal(EINVAL,
-						   "ibv_create_qp: an XRC_RECV QP needs xrcd, and "
-						   "IBV_QP_INIT_ATTR_XRCD in comp_mask"));
+		return rdmux_null_refusal(EINVAL, "ibv_create_qp: an XRC_RECV QP needs xrcd, and "
+						  "IBV_QP_INIT_ATTR_XRCD in comp_mask");
 
 	struct rdmux_qp *handle = calloc(1, sizeof(*handle)), *qp;
 	int err = handle ? rdmux_qp_build(type, context, &(struct ibv_qp_init_attr_ex){ 0 }, &qp)
@@ -154,35 +154,11 @@ struct ibv_qp *rdmux_xrc_target_create(const struct rdmux_qp_type *type,
 		free(handle);
 		return rdmux_as_null(err);
 	}
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	qp->xrc.domain = rdmux_xrcd(attr->xrcd)->domain;
 	rdmux_list_append(&qp->xrc.domain->targets, &qp->xrc.node);
-	attach(handle, qp, attr->xrcd, attr->qp_context);
-	rdmux_engine_unlock();
 	attr->cap = qp->attr.cap;
-	return &handle->ibv;
-}
-
-static int find_and_attach(struct rdmux_qp *handle, const struct ibv_qp_open_attr *attr)
-{
-	struct rdmux_xrc_domain *domain = rdmux_xrcd(attr->xrcd)->domain;
-
-	if (!is_ours(attr->qp_num) && domain->file >= 0)
-		return rdmux_refusal(EOPNOTSUPP,
-				     "ibv_open_qp: QP %#x belongs to another process; this one's "
-				     "SRQs receive through it without opening it",
-				     attr->qp_num);
-	rdmux_list_for_each(node, &domain->targets) {
-		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, xrc.node);
-
-		if (qp->ibv.qp_num == attr->qp_num) {
-			attach(handle, qp, attr->xrcd,
-			       attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context
-									  : NULL);
-			return 0;
-		}
-	}
-	return rdmux_refusal(EINVAL, "ibv_open_qp: the XRC domain has no QP %#x", attr->qp_num);
+	return attach(handle, qp, attr->xrcd, attr->qp_context);
 }
 
 struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_open_attr *attr)
@@ -191,24 +167,30 @@ struct ibv_qp *rdmux_xrc_target_open(struct ibv_context *context, struct ibv_qp_
 		return rdmux_as_null(-EOPNOTSUPP);
 	if ((attr->comp_mask & OPEN_FIELDS) != OPEN_FIELDS || !attr->xrcd ||
 	    attr->qp_type != IBV_QPT_XRC_RECV)
-		return rdmux_as_null(
-			rdmux_refusal(EINVAL, "ibv_open_qp: give qp_num, xrcd and the type "
-					      "IBV_QPT_XRC_RECV, and their bits in comp_mask"));
+		return rdmux_null_refusal(EINVAL, "ibv_open_qp: give qp_num, xrcd and the type "
+						  "IBV_QPT_XRC_RECV, and their bits in comp_mask");
 
-	struct rdmux_qp *handle = calloc(1, sizeof(*handle));
+	struct rdmux_xrc_domain *domain = rdmux_xrcd(attr->xrcd)->domain;
+	void *qp_context = attr->comp_mask & IBV_QP_OPEN_ATTR_CONTEXT ? attr->qp_context : NULL;
 
-	if (!handle)
-		return NULL;
-	rdmux_engine_lock();
+	rdmux_engine_guard();
+	if (!is_ours(attr->qp_num) && domain->file >= 0)
+		return rdmux_null_refusal(
+			EOPNOTSUPP,
+			"ibv_open_qp: QP %#x belongs to another process; this one's "
+			"SRQs receive through it without opening it",
+			attr->qp_num);
+	rdmux_list_for_each(node, &domain->targets) {
+		struct rdmux_qp *qp = rdmux_container_of(node, struct rdmux_qp, xrc.node);
 
-	int err = find_and_attach(handle, attr);
+		if (qp->ibv.qp_num == attr->qp_num) {
+			struct rdmux_qp *handle = calloc(1, sizeof(*handle));
 
-	rdmux_engine_unlock();
-	if (err) {
-		free(handle);
-		return rdmux_as_null(err);
+			return handle ? attach(handle, qp, attr->xrcd, qp_context) : NULL;
+		}
 	}
-	return &handle->ibv;
+	return rdmux_null_refusal(EINVAL, "ibv_open_qp: the XRC domain has no QP %#x",
+				  attr->qp_num);
 }
 
 /* The context that made the QP may be closed once it has no handle. */
@@ -231,7 +213,7 @@ void rdmux_xrc_target_close(struct rdmux_qp *handle)
 	/* Once it is off the list, nothing would tell it that its SRQ has gone. */
 	if (last) {
 		rdmux_qp_shut(qp, IBV_QPS_RESET);
-		aim(qp, NULL, 0);
+		set_srq(qp, NULL, 0);
 		rdmux_list_remove(&qp->xrc.node);
 	} else {
 		move_to_oldest_handle(qp);
