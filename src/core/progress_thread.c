@@ -215,7 +215,7 @@ static bool linger(bool helping)
 		if (helping)
 			rdmux_store(&rdmux_own_doorbells->helping_until, now + RDMUX_HELP_LEASE);
 		rdmux_engine_unlock();
-		if (now - last_work > LINGER / 10 || rdmux_engine_wanted())
+		if (now - last_work > idle_limit / 10 || rdmux_engine_wanted())
 			sched_yield();
 		rdmux_engine_lock();
 		if (all_polls() != polls)

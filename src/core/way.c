@@ -12,7 +12,9 @@
 #define BURST (30 * RDMUX_MICROSECOND)
 #define ASKING_INTERVAL (500 * RDMUX_MICROSECOND)
 /* From here on the peer helps by copying a part, and not by reading a ring. */
-#define SHORTEST_SHARED ((uint64_t)64 << 10)
+#define SHORTEST_SHARED ((uint64_t)128 << 10)
+/* The initiator has copied about twice this by the time that the peer begins. */
+#define HEAD_START 8192
 
 static bool has_cma(const struct rdmux_way *way)
 {
@@ -174,7 +176,7 @@ static bool copy_halves(const struct rdmux_way *way, uint64_t start, uint64_t en
 {
 	const struct rdmux_request *request = way->request;
 	struct iovec buffers[RDMUX_IOV_MAX];
-	uint64_t half = (end - start) / 2;
+	uint64_t half = (end - start) / 2 - HEAD_START;
 
 	/* The two must not write to one cache line. */
 	rdmux_iov_slice(request->iov, request->iov_count, start,

@@ -118,7 +118,7 @@ static void every_byte_goes_to_its_place(void **state)
 	bool writes = opcode_under_test(state) == IBV_WR_RDMA_WRITE;
 
 	for (uint64_t round = 1; round <= ROUNDS; round++) {
-		size_t length = 32 * KIB + random_below(MIB), cut = 1 + random_below(length - 1);
+		size_t length = 100 * KIB + random_below(MIB), cut = 1 + random_below(length - 1);
 		struct buffer local = buffer_slice(scene.local, random_below(MIB), length);
 		struct buffer remote = buffer_slice(scene.remote, random_below(MIB), length);
 		struct work work = work_of(opcode_under_test(state), local, remote);
