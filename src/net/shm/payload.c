@@ -71,6 +71,7 @@ void rdmux_payload_copy(struct rdmux_payload_copier *copier, uint8_t *to, const 
 
 	if (timed % TRIAL == 0 || cost < copier->costs[bypassing])
 		copier->costs[bypassing] = cost;
+	/* The reader pays too, for it has to fetch such bytes from memory. */
 	if (!copier->copies)
-		copier->bypassing = copier->costs[true] < copier->costs[false];
+		copier->bypassing = 3 * copier->costs[true] < 2 * copier->costs[false];
 }
