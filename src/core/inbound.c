@@ -71,9 +71,9 @@ static int carry_out(struct rdmux_responder *responder, struct rdmux_intake *in,
 }
 
 /* How many packets have come, up to a batch? */
-static unsigned count_packets(struct rdmux_ring_cursor head)
+static RDMUX_APART int count_packets(struct rdmux_ring_cursor head)
 {
-	unsigned count = 0;
+	int count = 0;
 
 	for (int length; count < RDMUX_BATCH && (length = rdmux_ring_peek(&head)) >= 0; count++)
 		rdmux_ring_consume(&head, (size_t)length);
@@ -82,7 +82,7 @@ static unsigned count_packets(struct rdmux_ring_cursor head)
 
 /* 0, -EAGAIN if the packet stays, or the error that ends the link. */
 static RDMUX_APART RDMUX_FLAT int take(struct rdmux_responder *responder, struct rdmux_intake *in,
-				       const uint8_t *bytes, uint32_t length, unsigned taken)
+				       const uint8_t *bytes, uint32_t length)
 {
 	memcpy(&in->packet, bytes, RDMUX_HEADER_MEDIUM);
 	if (length >= RDMUX_HEADER_LONG)
@@ -95,10 +95,6 @@ static RDMUX_APART RDMUX_FLAT int take(struct rdmux_responder *responder, struct
 		in->packet.flags & RDMUX_PACKET_LONG ? RDMUX_HEADER_LONG : RDMUX_HEADER_MEDIUM;
 
 	in->payload = bytes + header;
-	if (in->packet.type != RDMUX_SEND && taken >= in->reached_until) {
-		in->reached = (struct rdmux_reached){ 0 };
-		in->reached_until = taken + count_packets(responder->head);
-	}
 	return length >= header && rdmux_responder_check(&in->packet, length - header)
 		       ? carry_out(responder, in, length - header)
 		       : -EPROTO;
@@ -108,9 +104,9 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 {
 	const uint8_t *start = responder->head.at;
 	struct rdmux_intake in;
-	int taken = 0, err = 0;
+	int taken = 0, come = 0, err = 0;
 
-	in.reached_until = 0;
+	in.reached = (struct rdmux_reached){ 0 };
 	in.fate = RDMUX_FATE_TAKEN;
 	if (rdmux_hooked())
 		responder->terms.endpoint = NULL;
@@ -118,10 +114,17 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 		int length = rdmux_ring_peek(&responder->head);
 		const uint8_t *bytes = rdmux_ring_bytes(&responder->head);
 
-		if (length < 0)
+		if (length < 0) {
 			err = length;
-		else if (!rdmux_responder_repeat(responder, &in, bytes, (uint32_t)length))
-			err = take(responder, &in, bytes, (uint32_t)length, (unsigned)taken);
+		} else if (!rdmux_responder_repeat(responder, &in, bytes, (uint32_t)length)) {
+			/* What is learnt of pages holds only for the packets that have come by
+			 * then. */
+			if (!come && *bytes != RDMUX_SEND) {
+				come = taken + count_packets(responder->head);
+				most = RDMUX_MIN(most, come);
+			}
+			err = take(responder, &in, bytes, (uint32_t)length);
+		}
 		if (err || rdmux_unlikely(in.fate >= RDMUX_FATE_ESCALATED))
 			break;
 		rdmux_ring_consume(&responder->head, (size_t)length);

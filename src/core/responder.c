@@ -501,18 +501,31 @@ static void count_request(struct rdmux_responder *responder, const struct rdmux_
 				      memory_order_release);
 }
 
+/* Might the next request differ from this one in nothing that was validated, or only in place? */
+static bool sets_terms(const struct rdmux_intake *in)
+{
+	const struct rdmux_message *message = &in->arrival->message;
+	const struct rdmux_region *region = message->region;
+
+	if (in->arrival->accepted || in->packet.type != RDMUX_WRITE)
+		return !in->arrival->accepted && message->payload;
+	return region && !region->share && !region->parent && !region->watched &&
+	       !in->endpoint->qpc.watched && !rdmux_hooked();
+}
+
 static void note_terms(struct rdmux_responder *responder, struct rdmux_endpoint *endpoint,
-		       const struct rdmux_message *send)
+		       const struct rdmux_message *message)
 {
 	const struct rdmux_qpc *qpc = &endpoint->qpc;
 	bool agree = !qpc->mtu_shift || qpc->mtu_shift == responder->mtu_shift;
+	bool holds = qpc->state == RDMUX_QPC_OPEN && qpc->token == message->token;
 
 	responder->terms = (struct rdmux_terms){
-		.endpoint =
-			qpc->state == RDMUX_QPC_OPEN && qpc->token == send->token ? endpoint : NULL,
+		.endpoint = holds ? endpoint : NULL,
 		.psn = qpc->checks_psn ? next_psn(endpoint) : NULL,
 		.longest = agree ? RDMUX_RING_JUMP : 0,
-		.message = *send,
+		.revocations = rdmux_load(&rdmux_revocations),
+		.message = *message,
 	};
 }
 
@@ -524,7 +537,7 @@ static void deliver(struct rdmux_responder *responder, struct rdmux_intake *in)
 
 	/* Before the delivery, so that an answer which that sets off takes the receipt along. */
 	count_request(responder, endpoint);
-	if (message->payload && !arrival->accepted && responder->wire)
+	if (responder->wire && sets_terms(in))
 		note_terms(responder, endpoint, message);
 	if (in->packet.type != RDMUX_SEND && in->packet.type != RDMUX_READ &&
 	    endpoint->ops->accessed &&
@@ -574,6 +587,25 @@ static RDMUX_COLD void refuse_repeated(struct rdmux_responder *responder, struct
 		pass_over(responder, in);
 }
 
+/* False unless it is for the same region, and for pages that have just been found in reach. */
+static bool write_again(const struct rdmux_terms *terms, const struct rdmux_reached *reached)
+{
+	const struct rdmux_message *write = &terms->message;
+	const struct rdmux_region *region = write->region;
+
+	if (terms->revocations != rdmux_load(&rdmux_revocations) || write->key != region->key)
+		return false;
+
+	uint64_t offset = write->data - region->base;
+	uintptr_t first = (uintptr_t)region->start + offset;
+
+	if (offset > region->length || write->length > region->length - offset ||
+	    first < reached->start || first + write->length > reached->end || !reached->writable)
+		return false;
+	rdmux_copy_in_order(region->start + offset, write->payload, write->length);
+	return true;
+}
+
 /* Each field is read once, and the compiler may not go back to the peer's memory for it. */
 #define ONCE(field) (((const volatile struct rdmux_packet *)bytes)->field)
 
@@ -585,7 +617,7 @@ bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_inta
 	uint32_t size = length - RDMUX_HEADER_MEDIUM, psn = ONCE(psn);
 	uint8_t flags = ONCE(flags);
 
-	if (!endpoint || ONCE(type) != RDMUX_SEND ||
+	if (!endpoint || ONCE(type) != terms->message.operation ||
 	    (flags & ~RDMUX_PACKET_INJECTED) != RDMUX_PACKET_WHOLE || size > terms->longest ||
 	    ONCE(token) != terms->message.token || (terms->psn && rdmux_load(terms->psn) != psn))
 		return false;
@@ -596,7 +628,11 @@ bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_inta
 	terms->message.data = ONCE(data);
 	terms->message.length = size;
 	terms->message.payload = bytes + RDMUX_HEADER_MEDIUM;
-	if (rdmux_unlikely(!endpoint->ops->receive(endpoint, &terms->message, &in->syndrome))) {
+	if (terms->message.operation == RDMUX_WRITE) {
+		if (!write_again(terms, &in->reached))
+			return false;
+	} else if (rdmux_unlikely(
+			   !endpoint->ops->receive(endpoint, &terms->message, &in->syndrome))) {
 		refuse_repeated(responder, in, endpoint, flags);
 		responder->flags_seen &= flags;
 		return true;

@@ -56,8 +56,6 @@ struct rdmux_intake {
 	struct iovec span;
 	bool forced; /* the span is protected, so the payload goes to rdmux_responder_force */
 	struct rdmux_reached reached;
-	unsigned reached_until; /* of a ring: the first packet of the batch that it does not hold
-				   for */
 
 	const uint8_t *old; /* what an atomic has fetched, or NULL */
 	struct rdmux_syndrome syndrome;
@@ -81,13 +79,13 @@ struct rdmux_responder {
 	struct rdmux_count *count;
 	uint64_t msn; /* of the next request */
 	/*
-	 * What the validation of its last send rested on, which holds until the QPC changes. The
-	 * message has all that does not differ between such sends.
+	 * What the validation of its last request rested on, which holds until the QPC changes. The
+	 * message has all that does not differ between such requests.
 	 */
 	struct rdmux_terms {
 		struct rdmux_endpoint *endpoint; /* NULL if nothing holds */
 		_Atomic uint32_t *psn;           /* NULL unless the QPC is sequenced */
-		uint32_t longest;
+		uint32_t longest, revocations;
 		struct rdmux_message message;
 	} terms;
 	uint16_t endpoint, sender;
@@ -124,7 +122,7 @@ void rdmux_responder_force(struct rdmux_responder *responder, struct rdmux_intak
 			   uint32_t offset, const uint8_t *bytes, size_t length);
 /* The payload is in. Returns 0, or -EPROTO for a requester that has asked for too much. */
 int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *in);
-/* Carries out a packet in a wire if it is a whole send on the terms of the last. */
+/* Carries out a packet in a wire if it is a whole send or write on the terms of the last. */
 bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_intake *in,
 			    const uint8_t *bytes, uint32_t length);
 /* The rest of its request in fragments will never come. */
