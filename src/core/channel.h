@@ -213,6 +213,13 @@ static inline void rdmux_channel_expect_write(const struct rdmux_channel *channe
 		rdmux_prefetch_to_write(address + displacement);
 }
 
+static inline void rdmux_channel_copy_guesses(struct rdmux_channel *to,
+					      const struct rdmux_channel *from)
+{
+	rdmux_store(&to->next_packet, rdmux_load(&from->next_packet));
+	rdmux_store(&to->displacement, rdmux_load(&from->displacement));
+}
+
 static inline bool rdmux_channel_awaits_peer(const struct rdmux_channel *channel)
 {
 	return channel->head != channel->unsent || channel->offset;

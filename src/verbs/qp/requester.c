@@ -116,7 +116,10 @@ static RDMUX_APART RDMUX_FLAT struct rdmux_channel *route(struct rdmux_qp *qp,
 		return NULL;
 	}
 
-	struct rdmux_channel *channel = rdmux_destination_channel(qp, &wqe->route, wqe->remote_qp);
+	/* Finding a DC request's turn may have found its channel. */
+	struct rdmux_channel *channel =
+		qp->sends.sole_channel ? qp->sends.sole_channel
+				       : rdmux_destination_channel(qp, &wqe->route, wqe->remote_qp);
 
 	if (!channel)
 		rdmux_send_fail(qp, wqe, IBV_WC_GENERAL_ERR,
@@ -166,6 +169,9 @@ static RDMUX_TEMPLATE void start(struct rdmux_qp *qp, struct rdmux_wqe *wqe, str
 		rdmux_send_finish(qp, wqe, IBV_WC_SUCCESS);
 	else
 		rdmux_channel_post(channel, &wqe->request);
+	/* The next request is likely to go the same way, which a post cannot know as it begins. */
+	if (routes)
+		rdmux_channel_copy_guesses(&qp->channel, channel);
 }
 
 static RDMUX_APART RDMUX_FLAT void start_in_ring(struct rdmux_qp *qp, struct rdmux_wqe *wqe)

@@ -45,9 +45,9 @@ struct rdmux_send_queue {
 	struct rdmux_wqe *ring, *end; /* there is one more at the end, which never enters */
 
 	/* Of the requests under way. */
-	const struct rdmux_channel *sole_channel; /* DC: NULL if they are on several */
-	bool only_safe_sends;                     /* DC */
-	bool alone;                               /* XRC: nothing may start beside it */
+	struct rdmux_channel *sole_channel; /* DC: NULL if they are on several */
+	bool only_safe_sends;               /* DC */
+	bool alone;                         /* XRC: nothing may start beside it */
 
 	struct rdmux_list inflights; /* under --check and the engine lock */
 };
