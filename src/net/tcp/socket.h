@@ -58,8 +58,6 @@ bool rdmux_socket_is_closed(int fd);
 /* The bytes in one of the queues of linux/sockios.h. */
 int rdmux_socket_queued(int fd, unsigned long queue);
 
-#define rdmux_socket_result rdmux_system_result
-
 /* Never waits. */
 static inline ssize_t rdmux_socket_send(int fd, const void *bytes, size_t length)
 {

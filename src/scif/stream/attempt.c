@@ -42,7 +42,7 @@ int rdmux_attempt_finish(struct rdmux_attempt *attempt, long call, int fd, const
 	attempt->bytes = (struct iovec){ (void *)bytes, length };
 	rdmux_valgrind_look_away();
 	if (length)
-		result = rdmux_socket_result(
+		result = rdmux_system_result(
 			syscall(call, fd, &attempt->request, 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL));
 	rdmux_valgrind_look_again();
 	if (result > 0)

@@ -4,12 +4,11 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/signalfd.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "core/progress.h"
 #include "runtime/timer.h"
 #include "util/clock.h"
+#include "util/system.h"
 
 /* An answer from another core comes within these, and must find us looking at nothing else. */
 #define QUICK_ROUNDS 64
@@ -68,10 +67,10 @@ static int poll_until(struct pollfd *list, unsigned count, uint64_t deadline, co
 	uint64_t now = deadline ? rdmux_now() : 0;
 	uint64_t left = deadline > now ? deadline - now : 0;
 	struct timespec timeout = { left / RDMUX_SECOND, left % RDMUX_SECOND };
-	long ready = syscall(SYS_ppoll, list, count, deadline == RDMUX_FOREVER ? NULL : &timeout,
-			     mask, (NSIG - 1) / 8);
 
-	return ready < 0 ? -errno : (int)ready;
+	return (int)rdmux_system_result(syscall(SYS_ppoll, list, count,
+						deadline == RDMUX_FOREVER ? NULL : &timeout, mask,
+						(NSIG - 1) / 8));
 }
 
 short rdmux_descriptor_events(int fd, short events)
@@ -127,8 +126,7 @@ int rdmux_await(int fd, short events, uint64_t deadline)
 		pthread_sigmask(SIG_BLOCK, NULL, &mask);
 		list[1].fd = divert_restarting_signals(&mask);
 		ready = poll_until(list, RDMUX_COUNT(list), deadline, &mask);
-		if (list[1].fd >= 0)
-			syscall(SYS_close, list[1].fd);
+		rdmux_system_close(list[1].fd);
 	}
 	rdmux_nesting_enter();
 	if (ready < 0)

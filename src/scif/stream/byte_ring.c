@@ -129,11 +129,6 @@ static bool lower_signal(_Atomic uint64_t *word, uint64_t head)
 	return false;
 }
 
-static uint64_t position_of(const struct rdmux_byte_cursor *cursor)
-{
-	return atomic_load_explicit(&cursor->position, memory_order_relaxed);
-}
-
 static size_t line_of(uint64_t position)
 {
 	return position / RDMUX_BYTE_LINE_BYTES % RDMUX_BYTE_RING_LINES;
@@ -151,24 +146,24 @@ static size_t room_between(uint64_t head, uint64_t tail)
 static size_t room_for(const struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *sender,
 		       size_t wanted)
 {
-	if (room_between(sender->known_head, position_of(sender)) < wanted)
+	if (room_between(sender->known_head, rdmux_load(&sender->position)) < wanted)
 		/* Acquire, paired with take: the receiver has read the bytes that we overwrite. */
 		sender->known_head = atomic_load_explicit(&ring->head, memory_order_acquire);
-	return RDMUX_MIN(wanted, room_between(sender->known_head, position_of(sender)));
+	return RDMUX_MIN(wanted, room_between(sender->known_head, rdmux_load(&sender->position)));
 }
 
 bool rdmux_byte_ring_has_room(const struct rdmux_byte_ring *ring,
 			      const struct rdmux_byte_cursor *sender)
 {
-	uint64_t head = atomic_load(&ring->head);
+	uint64_t head = ring->head;
 
-	return room_between(head, position_of(sender));
+	return room_between(head, rdmux_load(&sender->position));
 }
 
 /* A handler's claim may have replaced a larger one, so the head counts too. */
 static int ring_doorbell(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *sender, int socket)
 {
-	raise_signal(&ring->doorbell, position_of(sender));
+	raise_signal(&ring->doorbell, rdmux_load(&sender->position));
 
 	uint64_t claimed = ring->claimed, head = ring->head;
 
@@ -183,7 +178,7 @@ static RDMUX_COLD int announce(struct rdmux_byte_ring *ring, struct rdmux_byte_c
 
 	if (ring->doorbell % 2 == 0)
 		for (uint64_t end = rdmux_now() + LINGER; rdmux_now() < end; rdmux_cpu_relax())
-			if (ring->claimed >= position_of(sender))
+			if (ring->claimed >= rdmux_load(&sender->position))
 				return 0;
 
 	int err = ring_doorbell(ring, sender, socket);
@@ -242,16 +237,16 @@ static void write_lines(struct rdmux_byte_ring *ring, uint64_t tail, uint64_t en
 int rdmux_byte_ring_put(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *sender, int socket,
 			struct rdmux_byte_message *message, size_t *count)
 {
-	uint64_t tail = position_of(sender), beneath = message->writing;
+	uint64_t tail = rdmux_load(&sender->position), beneath = message->writing;
 
-	atomic_store_explicit(&message->writing, RDMUX_MIN(tail, beneath), memory_order_relaxed);
+	rdmux_store(&message->writing, RDMUX_MIN(tail, beneath));
 	rdmux_handler_fence();
 
 	size_t room = room_for(ring, sender, rdmux_byte_message_left(message, tail));
 
 	/* A handler has either cut the message by now, or will find at least as much room. */
 	rdmux_handler_fence();
-	*count = position_of(sender) == tail ? rdmux_byte_message_left(message, tail) : 0;
+	*count = rdmux_load(&sender->position) == tail ? rdmux_byte_message_left(message, tail) : 0;
 	*count = RDMUX_MIN(*count, room);
 
 	uint64_t end = tail + *count;
@@ -259,7 +254,7 @@ int rdmux_byte_ring_put(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *
 	write_lines(ring, tail, end, message->bytes + (tail - message->start));
 	advance(&sender->position, tail, end);
 	rdmux_handler_fence();
-	atomic_store_explicit(&message->writing, beneath, memory_order_relaxed);
+	rdmux_store(&message->writing, beneath);
 
 	/* Paired with claim: we see that a claim was taken back, or the receiver sees the bytes. */
 	int err = !*count || ring->claimed >= end ? 0 : announce(ring, sender, socket);
@@ -273,7 +268,7 @@ int rdmux_byte_ring_show_full(struct rdmux_byte_ring *ring, struct rdmux_byte_cu
 {
 	if (room_for(ring, sender, 1))
 		return 0;
-	raise_signal(&ring->ballast, position_of(sender) - RDMUX_BYTE_RING_CAPACITY + 1);
+	raise_signal(&ring->ballast, rdmux_load(&sender->position) - RDMUX_BYTE_RING_CAPACITY + 1);
 	return send_signal(socket, &ring->ballast, &sender->ballast, BALLAST, ring->head);
 }
 
@@ -281,7 +276,7 @@ bool rdmux_byte_ring_is_at_risk(const struct rdmux_byte_ring *ring,
 				const struct rdmux_byte_cursor *sender,
 				const struct rdmux_byte_message *message)
 {
-	uint64_t tail = position_of(sender);
+	uint64_t tail = rdmux_load(&sender->position);
 
 	return message->writing != RDMUX_NOWHERE && tail - message->writing > SHORT_OF_A_LAP &&
 	       ring->head < tail;
@@ -296,14 +291,9 @@ static size_t waiting_in_line(const struct rdmux_byte_ring *ring, uint64_t head)
 	return RDMUX_MIN(end - head, RDMUX_BYTE_LINE_BYTES - head % RDMUX_BYTE_LINE_BYTES);
 }
 
-static uint64_t head_of(const struct rdmux_byte_ring *ring)
-{
-	return atomic_load_explicit(&ring->head, memory_order_relaxed);
-}
-
 size_t rdmux_byte_ring_waiting(const struct rdmux_byte_ring *ring, size_t limit)
 {
-	uint64_t head = head_of(ring);
+	uint64_t head = rdmux_load(&ring->head);
 	size_t count = 0;
 
 	for (size_t part; count < limit && (part = waiting_in_line(ring, head + count));)
@@ -313,7 +303,7 @@ size_t rdmux_byte_ring_waiting(const struct rdmux_byte_ring *ring, size_t limit)
 
 void rdmux_byte_ring_claim(struct rdmux_byte_ring *ring, size_t length)
 {
-	atomic_store_explicit(&ring->claimed, head_of(ring) + length, memory_order_relaxed);
+	rdmux_store(&ring->claimed, rdmux_load(&ring->head) + length);
 	atomic_thread_fence(memory_order_seq_cst);
 }
 
@@ -321,16 +311,16 @@ void rdmux_byte_ring_claim(struct rdmux_byte_ring *ring, size_t length)
 static void read_signals(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *receiver,
 			 int socket, bool settling)
 {
-	if (lower_signal(&ring->ballast, head_of(ring)) || settling)
+	if (lower_signal(&ring->ballast, rdmux_load(&ring->head)) || settling)
 		pay(socket, &ring->ballast, &receiver->ballast, BALLAST, false);
-	if (lower_signal(&ring->doorbell, head_of(ring)) || settling)
+	if (lower_signal(&ring->doorbell, rdmux_load(&ring->head)) || settling)
 		pay(socket, &ring->doorbell, &receiver->doorbells, 1, false);
 }
 
 size_t rdmux_byte_ring_take(struct rdmux_byte_ring *ring, struct rdmux_byte_cursor *receiver,
 			    int socket, uint8_t *to, size_t least, size_t length)
 {
-	uint64_t head = head_of(ring);
+	uint64_t head = rdmux_load(&ring->head);
 	size_t count;
 
 	/* Again if a handler has taken those bytes meanwhile. */

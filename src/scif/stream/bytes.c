@@ -58,7 +58,7 @@ static RDMUX_COLD void conclude(struct transfer *transfer)
 {
 	struct rdmux_byte_message *message = &transfer->message;
 
-	atomic_store_explicit(&transfer->over, true, memory_order_relaxed);
+	rdmux_store(&transfer->over, true);
 	rdmux_handler_fence();
 
 	uint64_t gone = transfer->link->end->sending.cursor.position - message->start;
@@ -85,7 +85,7 @@ static RDMUX_COLD int await_bytes(struct transfer *transfer)
 	work_on(NULL);
 	rdmux_prepare_to_sleep();
 
-	long got = rdmux_socket_result(
+	long got = rdmux_system_result(
 		syscall(SYS_recvfrom, transfer->fd, &byte, 1, MSG_PEEK, NULL, NULL));
 
 	rdmux_nesting_enter();
@@ -158,7 +158,7 @@ static int push(struct transfer *transfer, bool block)
 	uint64_t position = transfer->link->end->sending.cursor.position;
 
 	if (transfer->message.start == RDMUX_NOWHERE)
-		atomic_store_explicit(&transfer->message.start, position, memory_order_relaxed);
+		rdmux_store(&transfer->message.start, position);
 	if (transfer->over)
 		conclude(transfer);
 
@@ -283,7 +283,7 @@ static RDMUX_APART int receive_from_socket(struct transfer *transfer, uint8_t *t
 
 	while (!err) {
 		long got =
-			rdmux_socket_result(syscall(SYS_recvfrom, transfer->fd, to + transfer->done,
+			rdmux_system_result(syscall(SYS_recvfrom, transfer->fd, to + transfer->done,
 						    left_of(transfer), MSG_DONTWAIT, NULL, NULL));
 
 		if (got <= 0 && got != -EAGAIN)
@@ -315,9 +315,9 @@ static bool take_turn(struct rdmux_stream_direction *direction)
 /* The direction's lock keeps other writers away, so this needs no atomic addition. */
 static void count(_Atomic uint64_t *counter, _Atomic uint64_t *shown, uint64_t amount)
 {
-	amount += atomic_load_explicit(counter, memory_order_relaxed);
-	atomic_store_explicit(counter, amount, memory_order_relaxed);
-	atomic_store_explicit(shown, amount, memory_order_relaxed);
+	amount += rdmux_load(counter);
+	rdmux_store(counter, amount);
+	rdmux_store(shown, amount);
 }
 
 static int outcome_of(struct rdmux_stream *link, size_t done, int err)
@@ -340,7 +340,7 @@ static RDMUX_COLD bool finish_first(struct transfer *beneath, bool block, int *e
 RDMUX_FLAT int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_t *from, int length,
 				 bool block)
 {
-	int err = atomic_load_explicit(&link->end->ended, memory_order_relaxed);
+	int err = rdmux_load(&link->end->ended);
 
 	if (err)
 		return err;

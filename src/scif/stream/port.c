@@ -47,7 +47,7 @@ static int replace(int fd, int socket)
 	fcntl(socket, F_SETFL, fcntl(fd, F_GETFL));
 	rdmux_descriptor_mark(socket, false);
 
-	int moved = rdmux_socket_result(
+	int moved = rdmux_system_result(
 		dup3(socket, fd, fcntl(fd, F_GETFD) & FD_CLOEXEC ? O_CLOEXEC : 0));
 
 	rdmux_descriptor_close(socket);
@@ -132,7 +132,7 @@ static int listen_to_nobody(struct rdmux_port *port, int fd)
 	const struct sockaddr any_name = { .sa_family = AF_UNIX };
 	int err = set_aside(port, fd, rdmux_port_socket());
 
-	return err ? err : rdmux_socket_result(bind(fd, &any_name, sizeof(sa_family_t)));
+	return err ? err : rdmux_system_result(bind(fd, &any_name, sizeof(sa_family_t)));
 }
 
 int rdmux_port_listen(struct rdmux_port *port, int fd, int backlog)
@@ -142,7 +142,7 @@ int rdmux_port_listen(struct rdmux_port *port, int fd, int backlog)
 	if (err)
 		return err;
 	fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
-	return rdmux_socket_result(listen(fd, backlog > 0 ? backlog - 1 : 0));
+	return rdmux_system_result(listen(fd, backlog > 0 ? backlog - 1 : 0));
 }
 
 /* Polls first, because the program may have made the listener blocking again. */
@@ -275,7 +275,7 @@ static int enter_queue(int fd, struct rdmux_port_id target)
 
 	fcntl(fd, F_SETFL, flags | O_NONBLOCK);
 
-	int err = rdmux_socket_result(connect(fd, (struct sockaddr *)&address, length));
+	int err = rdmux_system_result(connect(fd, (struct sockaddr *)&address, length));
 
 	fcntl(fd, F_SETFL, flags);
 	return err == -EAGAIN ? -ECONNREFUSED : err;
