@@ -23,9 +23,8 @@ static void add_up(struct rdmux_counters *counters)
 
 void rdmux_counters_read(struct rdmux_counters *counters)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	add_up(counters);
-	rdmux_engine_unlock();
 }
 
 struct totals {
@@ -100,10 +99,9 @@ void rdmux_counters_report(const char *file)
 		    RDMUX_FRONT_END_ENGINE);
 	print(&line, "}\n");
 
-	int out = open(file, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+	RDMUX_SCOPED int out = open(file, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
 
 	if (out < 0 || write(out, line.text, line.length) < 0)
 		rdmux_complain("cannot append to the --stats file %s: %s", file,
 			       strerrordesc_np(errno));
-	rdmux_system_close(out);
 }

@@ -83,16 +83,16 @@ void rdmux_scif_settle(const struct rdmux_scif_call *call)
 int rdmux_scif_catch_up(const struct rdmux_scif_call *call)
 {
 	if (!rdmux_is_nested()) {
-		rdmux_scif_lock();
+		rdmux_scif_guard();
 		rdmux_scif_settle(call);
-		rdmux_scif_unlock();
 	}
-	return call->endpoint->state == RDMUX_SCIF_CONNECTED
-		       ? 0
-		       : rdmux_refusal(ENOTCONN,
-				       "the SCIF endpoint %d is not connected; use one from "
-				       "scif_accept, or call scif_connect first",
-				       call->fd);
+	if (call->endpoint->state == RDMUX_SCIF_CONNECTED)
+		return 0;
+	return rdmux_refusal(
+		ENOTCONN,
+		"the SCIF endpoint %d is not connected; use one from scif_accept, or call "
+		"scif_connect first",
+		call->fd);
 }
 
 int rdmux_scif_need_peer(const struct rdmux_scif_call *call)
@@ -172,6 +172,7 @@ static int64_t connect_to(const struct rdmux_scif_call *call, void *argument)
 	const struct scif_portID *target = argument;
 	struct rdmux_scif_endpoint *endpoint = call->endpoint;
 
+	rdmux_scif_guard();
 	if (!target)
 		return rdmux_refusal(EINVAL, "scif_connect: dst is NULL");
 	if (!node_exists(target->node))
@@ -181,27 +182,22 @@ static int64_t connect_to(const struct rdmux_scif_call *call, void *argument)
 	rdmux_scif_settle(call);
 	if (endpoint->outcome)
 		return collect_outcome(endpoint);
-	switch ((enum rdmux_scif_state)endpoint->state) {
-	case RDMUX_SCIF_LISTENING:
+	if (endpoint->state == RDMUX_SCIF_LISTENING)
 		return rdmux_refusal(
 			EOPNOTSUPP,
 			"scif_connect: the endpoint is listening; open another to connect with");
-	case RDMUX_SCIF_CONNECTING:
-		return endpoint->is_waited
-			       ? rdmux_refusal(
-					 EISCONN,
-					 "scif_connect: another thread is connecting this endpoint")
-			       : -EINPROGRESS;
-	case RDMUX_SCIF_CONNECTED:
-		return rdmux_scif_is_disconnected(call)
-			       ? rdmux_refusal(EINVAL, "scif_connect: an endpoint connects only "
-						       "once; close it and open another")
-			       : rdmux_quiet_refusal(
-					 EISCONN,
-					 "scif_connect: the endpoint is connected already");
-	case RDMUX_SCIF_IDLE:
-		break;
-	}
+	if (endpoint->is_waited)
+		return rdmux_refusal(EISCONN,
+				     "scif_connect: another thread is connecting this endpoint");
+	if (endpoint->state == RDMUX_SCIF_CONNECTING)
+		return -EINPROGRESS;
+	if (rdmux_scif_is_disconnected(call))
+		return rdmux_refusal(
+			EINVAL,
+			"scif_connect: an endpoint connects only once; close it and open another");
+	if (endpoint->state == RDMUX_SCIF_CONNECTED)
+		return rdmux_quiet_refusal(EISCONN,
+					   "scif_connect: the endpoint is connected already");
 
 	int err = begin_attempt(call, target);
 
@@ -215,5 +211,5 @@ static int64_t connect_to(const struct rdmux_scif_call *call, void *argument)
 
 int scif_connect(scif_epd_t epd, struct scif_portID *dst)
 {
-	return rdmux_scif_run(epd, connect_to, dst, true);
+	return rdmux_scif_run(epd, connect_to, dst);
 }

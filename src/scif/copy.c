@@ -228,9 +228,8 @@ static int run(scif_epd_t epd, int (*work)(struct rdmux_scif_endpoint *, const v
 		return rdmux_scif_result(err, before);
 	if (!(err = rdmux_scif_need_link(&call)) &&
 	    !(err = rdmux_stream_check_quickly(call.endpoint->link, epd))) {
-		pthread_mutex_lock(&call.endpoint->lock);
+		rdmux_scif_windows_guard(call.endpoint);
 		err = work(call.endpoint, argument);
-		pthread_mutex_unlock(&call.endpoint->lock);
 	}
 	if (rdmux_unlikely(err)) {
 		int ended = err == -ENOTCONN ? err : rdmux_scif_need_peer(&call);

@@ -11,7 +11,6 @@
 #include "init/start.h"
 #include "runtime/engine.h"
 #include "runtime/hook.h"
-#include "util/descriptor.h"
 #include "util/system.h"
 
 #define CHUNK_SLOTS 256
@@ -236,7 +235,7 @@ int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 {
 	int64_t inode = inode_of(fd);
 
-	rdmux_scif_lock();
+	rdmux_scif_guard();
 	era++;
 	if (sweep_credit < SWEEP_SHARE)
 		rdmux_scif_sweep();
@@ -251,11 +250,10 @@ int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 	if (err) {
 		close(fd);
 		destroy(endpoint);
-	} else {
-		rdmux_scif_show(endpoint);
+		return err;
 	}
-	rdmux_scif_unlock();
-	return err ? err : fd;
+	rdmux_scif_show(endpoint);
+	return fd;
 }
 
 void rdmux_scif_note_socket(const struct rdmux_scif_call *call)
@@ -314,7 +312,7 @@ RDMUX_APART int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
 {
 	if (rdmux_is_nested())
 		return enter_nested(call, fd);
-	rdmux_scif_lock();
+	rdmux_scif_guard();
 
 	int err = refresh(fd);
 
@@ -324,7 +322,6 @@ RDMUX_APART int rdmux_scif_enter(struct rdmux_scif_call *call, int fd)
 		err = -EBADF;
 	if (!err && call->endpoint->shown_by != rdmux_engine_identity()->generation)
 		rdmux_scif_show(call->endpoint);
-	rdmux_scif_unlock();
 	return err;
 }
 
@@ -373,19 +370,14 @@ int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
  */
 static bool close_and_see_it_go(int fd)
 {
-	int set = epoll_create1(EPOLL_CLOEXEC);
+	RDMUX_SCOPED int set = epoll_create1(EPOLL_CLOEXEC);
 	bool watched = !epoll_ctl(set, EPOLL_CTL_ADD, fd, &(struct epoll_event){ 0 });
-	char text[256];
+	char path[48], text[256];
 
 	close(fd);
-	snprintf(text, sizeof(text), "/proc/thread-self/fdinfo/%d", set);
-
-	int info = watched ? open(text, O_RDONLY | O_CLOEXEC) : -1;
-	ssize_t length = read(info, text, sizeof(text));
-
-	rdmux_descriptor_close(info);
-	rdmux_descriptor_close(set);
-	return length > 0 && !memmem(text, (size_t)length, "tfd:", strlen("tfd:"));
+	snprintf(path, sizeof(path), "/proc/thread-self/fdinfo/%d", set);
+	return watched && rdmux_system_read_text(path, text, sizeof(text)) > 0 &&
+	       !strstr(text, "tfd:");
 }
 
 static bool is_left_to_close(unsigned state)
@@ -395,28 +387,28 @@ static bool is_left_to_close(unsigned state)
 
 static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot)
 {
-	rdmux_scif_lock();
-	if (is_left_to_close(slot->state)) {
-		struct rdmux_scif_endpoint *endpoint = slot->endpoint;
-		int64_t inode = inode_of(slot->fd);
-		bool is_open = has_inode(endpoint, inode), is_held = holds_placeholder(slot, inode);
+	rdmux_scif_guard();
+	if (!is_left_to_close(slot->state))
+		return;
 
-		if ((is_open || is_held) && endpoint->link)
-			rdmux_stream_prepare_close(endpoint->link, slot->fd);
-		if (endpoint->descriptors == 1)
-			rdmux_port_unadvertise(&endpoint->port);
-		if (is_held)
-			close(slot->fd);
+	struct rdmux_scif_endpoint *endpoint = slot->endpoint;
+	int64_t inode = inode_of(slot->fd);
+	bool is_open = has_inode(endpoint, inode), is_held = holds_placeholder(slot, inode);
 
-		bool gone = is_open && close_and_see_it_go(slot->fd);
+	if ((is_open || is_held) && endpoint->link)
+		rdmux_stream_prepare_close(endpoint->link, slot->fd);
+	if (endpoint->descriptors == 1)
+		rdmux_port_unadvertise(&endpoint->port);
+	if (is_held)
+		close(slot->fd);
 
-		detach(slot);
-		if (gone && !endpoint->descriptors)
-			destroy(endpoint);
-		else
-			settle_adrift();
-	}
-	rdmux_scif_unlock();
+	bool gone = is_open && close_and_see_it_go(slot->fd);
+
+	detach(slot);
+	if (gone && !endpoint->descriptors)
+		destroy(endpoint);
+	else
+		settle_adrift();
 }
 
 static void finish_closing_all(void)
@@ -439,7 +431,7 @@ void rdmux_scif_leave(const struct rdmux_scif_call *call)
 		finish_closing(call->slot);
 }
 
-int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument, bool locked)
+int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument)
 {
 	int before = rdmux_scif_begin();
 	struct rdmux_scif_call call;
@@ -447,11 +439,7 @@ int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument, bool locke
 
 	if (result)
 		return rdmux_scif_result(result, before);
-	if (locked)
-		rdmux_scif_lock();
 	result = work(&call, argument);
-	if (locked)
-		rdmux_scif_unlock();
 	if (result < 0 && rdmux_scif_is_severed(&call))
 		result = -EBADF;
 	rdmux_scif_leave(&call);
@@ -505,7 +493,7 @@ int rdmux_scif_close(int fd)
 	}
 	/* Such as an endpoint that came through exec. */
 	if (err == -ENOTTY)
-		err = close(fd) ? -errno : 0;
+		err = (int)rdmux_system_result(close(fd));
 	return err;
 }
 

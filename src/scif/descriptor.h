@@ -16,6 +16,15 @@
 void rdmux_scif_lock(void);
 void rdmux_scif_unlock(void);
 
+static inline void rdmux_scif_guard_end(const bool *held)
+{
+	rdmux_scif_unlock();
+}
+
+/* Holds it to the end of the block. */
+#define rdmux_scif_guard()                                                                         \
+	const bool RDMUX_ON_EXIT(rdmux_scif_guard_end) = (rdmux_scif_lock(), true)
+
 /* Takes over @endpoint and @fd, even if it fails. Returns @fd. */
 int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd);
 
@@ -31,12 +40,9 @@ RDMUX_COLD int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, in
 
 void rdmux_scif_leave(const struct rdmux_scif_call *call);
 
-/*
- * A whole call: enters, does @work, under the table's lock if @locked, and leaves. The work returns
- * a count or -errno, and this what the program gets.
- */
+/* A whole call: enters, does @work and leaves. Turns its count or -errno into the call's result. */
 typedef int64_t rdmux_scif_work(const struct rdmux_scif_call *call, void *argument);
-int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument, bool locked);
+int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument);
 
 /* The descriptor goes when the last call that is using it leaves, or at once in a handler. */
 int rdmux_scif_close(int fd);

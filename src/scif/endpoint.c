@@ -165,24 +165,24 @@ static int64_t check_and_bind(const struct rdmux_scif_call *call, void *argument
 {
 	uint16_t port = *(uint16_t *)argument;
 
+	rdmux_scif_guard();
 	if (port && port < SCIF_ADMIN_PORT_END && !rdmux_settings()->low_ports &&
-	    !is_administrator()) {
-		rdmux_explain(
+	    !is_administrator())
+		return rdmux_refusal(
+			EACCES,
 			"scif_bind: port %u is below %u, so it needs CAP_SYS_ADMIN or --low-ports",
 			port, SCIF_ADMIN_PORT_END);
-		return -EACCES;
-	}
 	rdmux_scif_settle(call);
 	if (call->endpoint->state != RDMUX_SCIF_IDLE)
 		return rdmux_refusal(EISCONN,
 				     "scif_bind: the endpoint is listening or connected already");
-	return call->endpoint->port.id.port
-		       ? rdmux_refusal(EINVAL, "scif_bind: the endpoint has port %u already",
-				       call->endpoint->port.id.port)
-		       : rdmux_scif_bind(call, port);
+	if (call->endpoint->port.id.port)
+		return rdmux_refusal(EINVAL, "scif_bind: the endpoint has port %u already",
+				     call->endpoint->port.id.port);
+	return rdmux_scif_bind(call, port);
 }
 
 int scif_bind(scif_epd_t epd, uint16_t pn)
 {
-	return rdmux_scif_run(epd, check_and_bind, &pn, true);
+	return rdmux_scif_run(epd, check_and_bind, &pn);
 }

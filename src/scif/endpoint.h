@@ -87,6 +87,16 @@ static inline int64_t rdmux_scif_result(int64_t result, int before)
 	return RDMUX_MAX(result, -1);
 }
 
+static inline void rdmux_scif_windows_guard_end(pthread_mutex_t *const *lock)
+{
+	pthread_mutex_unlock(*lock);
+}
+
+/* Holds the endpoint's own lock to the end of the block. */
+#define rdmux_scif_windows_guard(endpoint)                                                         \
+	pthread_mutex_t *const RDMUX_ON_EXIT(rdmux_scif_windows_guard_end) =                       \
+		(pthread_mutex_lock(&(endpoint)->lock), &(endpoint)->lock)
+
 struct rdmux_scif_endpoint *rdmux_scif_endpoint_create(void);
 void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint);
 

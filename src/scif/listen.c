@@ -9,6 +9,7 @@ static int64_t start_listening(const struct rdmux_scif_call *call, void *argumen
 	int backlog = *(int *)argument;
 	struct rdmux_scif_endpoint *endpoint = call->endpoint;
 
+	rdmux_scif_guard();
 	rdmux_scif_settle(call);
 	if (endpoint->state != RDMUX_SCIF_IDLE)
 		return rdmux_scif_is_disconnected(call)
@@ -34,7 +35,7 @@ static int64_t start_listening(const struct rdmux_scif_call *call, void *argumen
 
 int scif_listen(scif_epd_t epd, int backlog)
 {
-	return rdmux_scif_run(epd, start_listening, &backlog, true);
+	return rdmux_scif_run(epd, start_listening, &backlog);
 }
 
 static int take_caller(int listener, bool block, struct rdmux_port_id *caller,
@@ -104,6 +105,5 @@ static int64_t accept_endpoint(const struct rdmux_scif_call *call, void *argumen
 
 int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, int flags)
 {
-	return rdmux_scif_run(epd, accept_endpoint, &(struct acceptance){ peer, newepd, flags },
-			      false);
+	return rdmux_scif_run(epd, accept_endpoint, &(struct acceptance){ peer, newepd, flags });
 }

@@ -56,20 +56,20 @@ static int map_piece(struct rdmux_scif_remote *remote, int file,
 {
 	struct rdmux_scif_answer piece, again;
 	int err = find_piece(remote, mapping, *done, &piece);
-	int hold = err ? err : rdmux_share_hold(file, piece.file_offset, piece.file_length);
+	RDMUX_SCOPED int hold =
+		err ? err : rdmux_share_hold(file, piece.file_offset, piece.file_length);
 
 	if (hold < 0)
 		return hold;
 	err = find_piece(remote, mapping, *done, &again);
-	if (!err && again.key == piece.key) {
-		if (mmap(mapping->start + *done, piece.file_length, mapping->protection,
-			 MAP_SHARED | MAP_FIXED | (mapping->flags & MAP_POPULATE), hold,
-			 (off_t)piece.file_offset) == MAP_FAILED)
-			err = -errno;
-		*done += piece.file_length;
-	}
-	close(hold);
-	return err;
+	if (err || again.key != piece.key)
+		return err;
+	if (mmap(mapping->start + *done, piece.file_length, mapping->protection,
+		 MAP_SHARED | MAP_FIXED | (mapping->flags & MAP_POPULATE), hold,
+		 (off_t)piece.file_offset) == MAP_FAILED)
+		return -errno;
+	*done += piece.file_length;
+	return 0;
 }
 
 static int map_pieces(struct rdmux_scif_remote *remote, int file,
@@ -93,18 +93,16 @@ static int map_pieces(struct rdmux_scif_remote *remote, int file,
 
 static int map_windows(struct rdmux_scif_endpoint *endpoint, struct rdmux_scif_request *mapping)
 {
+	rdmux_scif_windows_guard(endpoint);
+
 	int err = rdmux_scif_remote_reach(endpoint);
 
 	if (err || (err = check_pieces(endpoint->remote, mapping)))
 		return err;
 
-	int file = rdmux_scif_remote_page_file(endpoint->remote);
+	RDMUX_SCOPED int file = rdmux_scif_remote_page_file(endpoint->remote);
 
-	if (file < 0)
-		return file;
-	err = map_pieces(endpoint->remote, file, mapping);
-	close(file);
-	return err;
+	return file < 0 ? file : map_pieces(endpoint->remote, file, mapping);
 }
 
 static int64_t map(const struct rdmux_scif_call *call, void *argument)
@@ -126,11 +124,8 @@ static int64_t map(const struct rdmux_scif_call *call, void *argument)
 
 	if (err)
 		return err;
-	if (rdmux_stream_is_tcp(call->endpoint->link))
-		err = -EXDEV;
-	pthread_mutex_lock(&call->endpoint->lock);
-	err = err ? err : map_windows(call->endpoint, mapping);
-	pthread_mutex_unlock(&call->endpoint->lock);
+	err = rdmux_stream_is_tcp(call->endpoint->link) ? -EXDEV
+							: map_windows(call->endpoint, mapping);
 	if (err != -EXDEV)
 		return err;
 	rdmux_explain(
@@ -143,7 +138,7 @@ void *scif_mmap(void *addr, size_t len, int prot_flags, int map_flags, scif_epd_
 {
 	struct rdmux_scif_request mapping = { addr, len, offset, prot_flags, map_flags };
 
-	return rdmux_scif_run(epd, map, &mapping, false) ? SCIF_MMAP_FAILED : mapping.start;
+	return rdmux_scif_run(epd, map, &mapping) ? SCIF_MMAP_FAILED : mapping.start;
 }
 
 int scif_munmap(void *addr, size_t len)

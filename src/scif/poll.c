@@ -38,7 +38,7 @@ static uint64_t ask(const struct rdmux_scif_call *call, short wanted, struct pol
 	struct rdmux_scif_endpoint *endpoint = call->endpoint;
 	uint64_t deadline = RDMUX_FOREVER;
 
-	rdmux_scif_lock();
+	rdmux_scif_guard();
 	rdmux_scif_settle(call);
 	asked->events = POLLIN;
 	if (endpoint->state == RDMUX_SCIF_CONNECTED)
@@ -47,10 +47,7 @@ static uint64_t ask(const struct rdmux_scif_call *call, short wanted, struct pol
 		deadline = endpoint->deadline;
 	else if (endpoint->state == RDMUX_SCIF_LISTENING)
 		rdmux_port_advertise(&endpoint->port);
-	if (standing_events(endpoint, wanted))
-		deadline = 0;
-	rdmux_scif_unlock();
-	return deadline;
+	return standing_events(endpoint, wanted) ? 0 : deadline;
 }
 
 static short interpret(const struct rdmux_scif_call *call, short wanted, const struct pollfd *asked)
@@ -59,7 +56,7 @@ static short interpret(const struct rdmux_scif_call *call, short wanted, const s
 
 	if (asked->revents & POLLNVAL)
 		return POLLNVAL;
-	rdmux_scif_lock();
+	rdmux_scif_guard();
 	rdmux_scif_settle(call);
 
 	short events = standing_events(endpoint, wanted);
@@ -69,7 +66,6 @@ static short interpret(const struct rdmux_scif_call *call, short wanted, const s
 		events |= rdmux_stream_events(endpoint->link, call->fd, asked->revents);
 	else if (endpoint->state == RDMUX_SCIF_LISTENING && !events)
 		events = asked->revents & POLLHUP ? POLLERR : asked->revents;
-	rdmux_scif_unlock();
 	return events & (wanted | ALWAYS_REPORTED);
 }
 

@@ -26,11 +26,10 @@ static const struct rdmux_channel_ops channel_ops = { .complete = complete };
 
 void rdmux_scif_remote_destroy(struct rdmux_scif_remote *remote)
 {
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_lock(&remote->lock);
 	rdmux_channel_close(&remote->channel);
 	rdmux_unlock(&remote->lock);
-	rdmux_engine_unlock();
 	free(remote->known.at);
 	free(remote);
 }
@@ -256,10 +255,6 @@ int rdmux_scif_remote_copy(struct rdmux_scif_remote *remote, enum rdmux_operatio
 
 int rdmux_scif_remote_page_file(struct rdmux_scif_remote *remote)
 {
-	rdmux_lock(&remote->lock);
-
-	int file = rdmux_channel_page_file(&remote->channel);
-
-	rdmux_unlock(&remote->lock);
-	return file;
+	rdmux_guard(&remote->lock);
+	return rdmux_channel_page_file(&remote->channel);
 }

@@ -60,8 +60,10 @@ static const struct rdmux_endpoint_ops door_ops = {
 };
 
 /* The answer is watched, so it is read under the engine lock, and never half written. */
-static int open_door(struct rdmux_scif_space *space, uint64_t token)
+static int open_endpoint(struct rdmux_scif_space *space, uint64_t token)
 {
+	rdmux_engine_guard();
+
 	const struct rdmux_qpc qpc = {
 		.token = token,
 		.domain = rdmux_domain_allocate(),
@@ -94,24 +96,18 @@ int rdmux_scif_space_create(struct rdmux_stream *link, struct rdmux_scif_space *
 	struct rdmux_stream_owner owner = { .address = rdmux_engine_identity()->address };
 	struct rdmux_scif_space *space = calloc(1, sizeof(*space));
 
-	if (!space || getrandom(&owner.token, sizeof(owner.token), 0) < 0) {
+	if (!space || getrandom(&owner.token, sizeof(owner.token), 0) < 0 ||
+	    open_endpoint(space, owner.token)) {
 		free(space);
 		return -ENOMEM;
 	}
 	space->generation = rdmux_engine_identity()->generation;
 	space->last_key = RDMUX_SCIF_ANSWER_KEY;
 	space->first_unchosen = RDMUX_SCIF_CHOSEN_OFFSETS;
-	rdmux_engine_lock();
-
-	int err = open_door(space, owner.token);
-
-	rdmux_engine_unlock();
-	if (err) {
-		free(space);
-		return -ENOMEM;
-	}
 	owner.endpoint = space->door.number;
-	err = rdmux_stream_own(link, &owner);
+
+	int err = rdmux_stream_own(link, &owner);
+
 	if (err)
 		rdmux_scif_space_destroy(space);
 	else
@@ -232,13 +228,12 @@ static int publish(struct rdmux_scif_space *space, struct rdmux_region *window)
 		.window = window,
 	};
 
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 
 	int err = rdmux_region_publish(window);
 
 	if (!err && (err = rdmux_scif_ranges_insert(&space->windows, range)))
 		rdmux_region_withdraw(window);
-	rdmux_engine_unlock();
 	return err;
 }
 

@@ -51,15 +51,14 @@ static int check(const struct rdmux_scif_request *asked)
 static int64_t place(struct rdmux_scif_space *space, const struct rdmux_scif_request *asked)
 {
 	if (asked->flags & SCIF_MAP_FIXED) {
-		bool is_free = asked->offset < RDMUX_SCIF_CHOSEN_OFFSETS &&
-			       rdmux_scif_space_is_free(space, asked->offset, asked->length);
-
-		return is_free ? (int64_t)asked->offset
-			       : rdmux_refusal(EADDRINUSE,
-					       "scif_register: the %ju bytes at offset %#jx are "
-					       "taken by another window, or out of range; "
-					       "unregister it, or leave out SCIF_MAP_FIXED",
-					       (uintmax_t)asked->length, (uintmax_t)asked->offset);
+		if (asked->offset < RDMUX_SCIF_CHOSEN_OFFSETS &&
+		    rdmux_scif_space_is_free(space, asked->offset, asked->length))
+			return (int64_t)asked->offset;
+		return rdmux_refusal(
+			EADDRINUSE,
+			"scif_register: the %ju bytes at offset %#jx are taken by another window, "
+			"or out of range; unregister it, or leave out SCIF_MAP_FIXED",
+			(uintmax_t)asked->length, (uintmax_t)asked->offset);
 	}
 	if (asked->length >= RDMUX_SCIF_CHOSEN_OFFSETS)
 		return -ENOMEM;
@@ -69,11 +68,17 @@ static int64_t place(struct rdmux_scif_space *space, const struct rdmux_scif_req
 	return offset <= INT64_MAX - asked->length ? (int64_t)offset : -ENOMEM;
 }
 
-static int64_t add_window(struct rdmux_scif_endpoint *endpoint,
-			  const struct rdmux_scif_request *asked)
+static int64_t register_window(const struct rdmux_scif_call *call, void *argument)
 {
-	int err = endpoint->space ? 0 : rdmux_scif_space_create(endpoint->link, &endpoint->space);
+	const struct rdmux_scif_request *asked = argument;
+	struct rdmux_scif_endpoint *endpoint = call->endpoint;
+	int err = check(asked);
 
+	if (err || (err = rdmux_scif_need_peer(call)))
+		return err;
+	rdmux_scif_windows_guard(endpoint);
+	if (!endpoint->space)
+		err = rdmux_scif_space_create(endpoint->link, &endpoint->space);
 	if (err == -EBUSY || (!err && !rdmux_scif_space_is_ours(endpoint->space)))
 		return rdmux_scif_not_the_owner("scif_register");
 
@@ -95,29 +100,24 @@ static int64_t add_window(struct rdmux_scif_endpoint *endpoint,
 	return err ? err : offset;
 }
 
-static int64_t register_window(const struct rdmux_scif_call *call, void *argument)
-{
-	int64_t result = check(argument);
-
-	if (result || (result = rdmux_scif_need_peer(call)))
-		return result;
-	pthread_mutex_lock(&call->endpoint->lock);
-	result = add_window(call->endpoint, argument);
-	pthread_mutex_unlock(&call->endpoint->lock);
-	return result;
-}
-
 off_t scif_register(scif_epd_t epd, void *addr, size_t len, off_t offset, int prot_flags,
 		    int map_flags)
 {
 	struct rdmux_scif_request asked = { addr, len, offset, prot_flags, map_flags };
 
-	return rdmux_scif_run(epd, register_window, &asked, false);
+	return rdmux_scif_run(epd, register_window, &asked);
 }
 
 /* The range may start inside a window, but must have no hole and end where a window does. */
-static int remove_windows(struct rdmux_scif_space *space, uint64_t start, uint64_t end)
+static int remove_windows(struct rdmux_scif_endpoint *endpoint, uint64_t start, uint64_t end)
 {
+	rdmux_scif_windows_guard(endpoint);
+
+	struct rdmux_scif_space *space = endpoint->space;
+
+	if (start > INT64_MAX)
+		return rdmux_refusal(
+			ENXIO, "scif_unregister: the offset is negative; did scif_register fail?");
 	if (!space)
 		return rdmux_refusal(ENXIO, "scif_unregister: the endpoint has no window");
 	if (!rdmux_scif_space_is_ours(space))
@@ -155,13 +155,7 @@ static int64_t unregister(const struct rdmux_scif_call *call, void *argument)
 
 	if (err)
 		return err;
-	pthread_mutex_lock(&call->endpoint->lock);
-	err = offset < 0
-		      ? rdmux_refusal(
-				ENXIO,
-				"scif_unregister: the offset is negative; did scif_register fail?")
-		      : remove_windows(call->endpoint->space, offset, offset + length);
-	pthread_mutex_unlock(&call->endpoint->lock);
+	err = remove_windows(call->endpoint, offset, offset + length);
 
 	int ended = err ? rdmux_scif_need_peer(call) : 0;
 
@@ -172,5 +166,5 @@ int scif_unregister(scif_epd_t epd, off_t offset, size_t len)
 {
 	struct rdmux_scif_request asked = { .length = len, .offset = offset };
 
-	return rdmux_scif_run(epd, unregister, &asked, false);
+	return rdmux_scif_run(epd, unregister, &asked);
 }

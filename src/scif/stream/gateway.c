@@ -11,6 +11,7 @@
 
 #include "net/name.h"
 #include "net/tcp/socket.h"
+#include "runtime/engine.h"
 #include "runtime/timer.h"
 #include "runtime/watch.h"
 #include "scif/stream/handshake.h"
@@ -48,10 +49,9 @@ static void arrival_free(struct rdmux_watch *watch)
 {
 	struct arrival *arrival = rdmux_container_of(watch, struct arrival, watch);
 
-	rdmux_watch_remove(watch);
+	rdmux_watch_close(watch);
 	rdmux_timer_stop(&arrival->timeout);
 	rdmux_list_remove(&arrival->node);
-	rdmux_descriptor_close(watch->fd);
 	free(arrival);
 }
 
@@ -75,16 +75,14 @@ static struct arrival *partner_of(const struct introduction *introduction)
 /* The request, and the legs with it, stay in the listener's queue after our socket has closed. */
 static void forward(struct arrival *one, struct arrival *other)
 {
-	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	RDMUX_SCOPED int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	int legs[RDMUX_LEGS];
 
 	legs[one->introduction.leg] = one->watch.fd;
 	legs[other->introduction.leg] = other->watch.fd;
-	if (fd >= 0) {
+	if (fd >= 0)
 		rdmux_port_knock(fd, swapped(one->introduction.caller),
 				 swapped(one->introduction.target), legs, RDMUX_LEGS);
-		rdmux_descriptor_close(fd);
-	}
 	arrival_free(&one->watch);
 	arrival_free(&other->watch);
 }
@@ -126,12 +124,11 @@ static void admit(int fd)
 		rdmux_descriptor_close(fd);
 		return;
 	}
-	arrival->watch =
-		(struct rdmux_watch){ .fd = fd, .ready = arrival_ready, .inherited = arrival_free };
+	arrival->watch = (struct rdmux_watch){ .ready = arrival_ready, .inherited = arrival_free };
 	rdmux_list_init(&arrival->node);
 	rdmux_timer_init(&arrival->timeout, arrival_expired);
 	rdmux_timer_start(&arrival->timeout, PARTNER_TIMEOUT);
-	if (rdmux_watch_add(&arrival->watch, EPOLLIN))
+	if (rdmux_watch_open(&arrival->watch, fd, EPOLLIN))
 		arrival_free(&arrival->watch);
 }
 
@@ -142,23 +139,18 @@ int rdmux_gateway_listen(struct rdmux_port_id id, struct rdmux_name **name_out)
 
 /* A call to another host, which answers the local caller in the listener's name. */
 struct call {
-	struct rdmux_watch caller;
-	struct rdmux_watch stream, aside; /* added once both legs are there */
+	struct rdmux_watch caller, stream, aside;
 	struct rdmux_resolver resolver;
 	struct in6_addr host;
 	struct rdmux_port_id target;
 	struct introduction introduction; /* of the leg that is being dialled */
-	int legs[RDMUX_LEGS];
 };
 
 static void drop_legs(struct call *call)
 {
 	rdmux_name_cancel(&call->resolver);
-	if (call->stream.ready)
-		rdmux_watch_remove(&call->stream);
-	if (call->aside.ready)
-		rdmux_watch_remove(&call->aside);
-	rdmux_close_all(call->legs, RDMUX_LEGS);
+	rdmux_watch_close(&call->stream);
+	rdmux_watch_close(&call->aside);
 }
 
 static void call_free(struct rdmux_watch *watch)
@@ -166,8 +158,7 @@ static void call_free(struct rdmux_watch *watch)
 	struct call *call = rdmux_container_of(watch, struct call, caller);
 
 	drop_legs(call);
-	rdmux_watch_remove(watch);
-	rdmux_descriptor_close(watch->fd);
+	rdmux_watch_close(watch);
 	free(call);
 }
 
@@ -179,7 +170,9 @@ static void caller_left(struct rdmux_watch *watch, uint32_t events)
 /* Our end stays open until the caller has collected, or its poll would report a hang-up. */
 static void answer(struct call *call, int error)
 {
-	if (rdmux_port_reply(call->caller.fd, error, call->legs, error ? 0 : RDMUX_LEGS))
+	const int legs[] = { call->stream.fd, call->aside.fd };
+
+	if (rdmux_port_reply(call->caller.fd, error, legs, error ? 0 : RDMUX_LEGS))
 		shutdown(call->caller.fd, SHUT_RDWR);
 	drop_legs(call);
 }
@@ -206,33 +199,22 @@ static int dial(struct call *call)
  */
 static void aside_ended(struct rdmux_watch *watch, uint32_t events)
 {
-	shutdown(rdmux_container_of(watch, struct call, aside)->legs[RDMUX_LEG_STREAM], SHUT_WR);
+	shutdown(rdmux_container_of(watch, struct call, aside)->stream.fd, SHUT_WR);
 	rdmux_watch_remove(watch);
-}
-
-static int watch_leg(struct rdmux_watch *watch, int leg, uint32_t events,
-		     void (*ready)(struct rdmux_watch *watch, uint32_t events))
-{
-	*watch = (struct rdmux_watch){ .fd = leg, .ready = ready };
-	return rdmux_watch_add(watch, events);
-}
-
-static int await_listener(struct call *call)
-{
-	int err = watch_leg(&call->stream, call->legs[RDMUX_LEG_STREAM], EPOLLIN, listener_spoke);
-
-	return err ? err
-		   : watch_leg(&call->aside, call->legs[RDMUX_LEG_ASIDE], EPOLLRDHUP, aside_ended);
 }
 
 static int introduce(struct call *call, int fd)
 {
 	struct introduction *introduction = &call->introduction;
+	int err = introduction->leg == RDMUX_LEG_STREAM
+			  ? rdmux_watch_open(&call->stream, fd, EPOLLIN)
+			  : rdmux_watch_open(&call->aside, fd, EPOLLRDHUP);
 
-	call->legs[introduction->leg] = fd;
+	if (err)
+		return err;
 	if (rdmux_socket_send(fd, introduction, sizeof(*introduction)) != sizeof(*introduction))
 		return -ECONNREFUSED;
-	return ++introduction->leg < RDMUX_LEGS ? dial(call) : await_listener(call);
+	return ++introduction->leg < RDMUX_LEGS ? dial(call) : 0;
 }
 
 static void leg_dialled(struct rdmux_resolver *resolver, int err,
@@ -252,24 +234,24 @@ int rdmux_gateway_call(int fd, const struct in6_addr *host, struct rdmux_port_id
 	struct call *call = malloc(sizeof(*call));
 
 	if (!call)
-		return -ENOMEM;
+		return rdmux_descriptor_abandon(fd, -ENOMEM);
 	*call = (struct call){
-		.caller = { .fd = fd, .ready = caller_left, .inherited = call_free },
+		.caller = { .ready = caller_left, .inherited = call_free },
+		.stream = { .fd = -1, .ready = listener_spoke },
+		.aside = { .fd = -1, .ready = aside_ended },
 		.resolver.done = leg_dialled,
 		.host = *host,
 		.target = target,
 		.introduction = { .caller = swapped(caller), .target = swapped(target) },
-		.legs = { -1, -1 },
 	};
+	rdmux_engine_guard();
 
-	int err =
-		getrandom(&call->introduction.call, sizeof(uint64_t), 0) < 0 ? -errno : dial(call);
+	int err = rdmux_watch_open(&call->caller, fd, EPOLLRDHUP);
 
 	if (!err)
-		err = rdmux_watch_add(&call->caller, EPOLLRDHUP);
-	if (err) {
-		drop_legs(call);
-		free(call);
-	}
+		err = getrandom(&call->introduction.call, sizeof(uint64_t), 0) < 0 ? -errno
+										   : dial(call);
+	if (err)
+		call_free(&call->caller);
 	return err;
 }

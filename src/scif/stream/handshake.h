@@ -38,11 +38,8 @@ int rdmux_port_reply(int fd, int32_t error, const int *fds, unsigned fd_count);
 /* Engine lock. Lets other hosts call @id for as long as the name is held. */
 int rdmux_gateway_listen(struct rdmux_port_id id, struct rdmux_name **name_out);
 
-/* Engine lock. Answers on @fd, and owns it unless this fails. A hang-up withdraws the call. */
+/* Takes over @fd, even if it fails, and answers on it. A hang-up withdraws the call. */
 int rdmux_gateway_call(int fd, const struct in6_addr *host, struct rdmux_port_id caller,
 		       struct rdmux_port_id target);
-
-/* Closes those of @fds that are not -1, and sets them to that. */
-void rdmux_close_all(int *fds, unsigned count);
 
 #endif

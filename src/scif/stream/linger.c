@@ -81,8 +81,12 @@ static void look(struct rdmux_timer *timer)
 	rdmux_timer_start(timer, lingering->interval);
 }
 
-static void begin_locked(struct rdmux_stream *link, int fd)
+static void begin(struct rdmux_stream *link, int fd)
 {
+	rdmux_engine_guard();
+	if (link->lingering)
+		return;
+
 	struct lingering *lingering = malloc(sizeof(*lingering));
 	int copy = lingering ? rdmux_descriptor_copy(fd) : -1;
 
@@ -96,14 +100,6 @@ static void begin_locked(struct rdmux_stream *link, int fd)
 	rdmux_timer_init(&lingering->timer, look);
 	rdmux_timer_start(&lingering->timer, FIRST_LOOK);
 	link->lingering = lingering;
-}
-
-static void begin(struct rdmux_stream *link, int fd)
-{
-	rdmux_engine_lock();
-	if (!link->lingering)
-		begin_locked(link, fd);
-	rdmux_engine_unlock();
 }
 
 /* Bytes that are on the wire arrive unless they are lost there, so a send leaves them be. */
@@ -123,19 +119,13 @@ void rdmux_linger_before_close(struct rdmux_stream *link, int fd)
 		link->spare = rdmux_descriptor_copy(socket);
 	else if (needed)
 		begin(link, socket);
-	if (spare >= 0)
-		syscall(SYS_close, spare);
+	rdmux_system_close(spare);
 }
 
 bool rdmux_stream_is_lingering(const struct rdmux_stream *link, int fd)
 {
-	rdmux_engine_lock();
-
-	const struct lingering *lingering = link->lingering;
-	bool ours = lingering && lingering->fd == fd;
-
-	rdmux_engine_unlock();
-	return ours;
+	rdmux_engine_guard();
+	return link->lingering && link->lingering->fd == fd;
 }
 
 void rdmux_linger_leave(struct rdmux_stream *link)

@@ -31,12 +31,10 @@ int rdmux_port_socket(void)
 	return rdmux_descriptor_give(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
 }
 
-void rdmux_close_all(int *fds, unsigned count)
+static void close_legs(const int legs[RDMUX_LEGS])
 {
-	for (unsigned i = 0; i < count; i++) {
-		rdmux_descriptor_close(fds[i]);
-		fds[i] = -1;
-	}
+	for (unsigned i = 0; i < RDMUX_LEGS; i++)
+		rdmux_descriptor_close(legs[i]);
 }
 
 /* Moves @socket to the number @fd, whose flags it takes. It may be the error that came instead. */
@@ -62,27 +60,19 @@ static int set_aside(struct rdmux_port *port, int fd, int socket)
 
 	int holder = rdmux_descriptor_copy(fd);
 
-	if (holder < 0) {
-		rdmux_descriptor_close(socket);
-		return holder;
-	}
+	if (holder < 0)
+		return rdmux_descriptor_abandon(socket, holder);
 	port->holder = holder;
 	port->holder_inode = rdmux_descriptor_socket(holder);
 	return replace(fd, socket);
 }
 
-static void unbind_name(struct rdmux_port *port)
+void rdmux_port_unadvertise(struct rdmux_port *port)
 {
+	rdmux_engine_guard();
 	if (port->name)
 		rdmux_name_unbind(port->name);
 	port->name = NULL;
-}
-
-void rdmux_port_unadvertise(struct rdmux_port *port)
-{
-	rdmux_engine_lock();
-	unbind_name(port);
-	rdmux_engine_unlock();
 }
 
 /* The program may have closed it, and have the number for something else. */
@@ -95,7 +85,7 @@ void rdmux_port_release(struct rdmux_port *port)
 {
 	rdmux_port_unadvertise(port);
 	if (has_holder(port))
-		rdmux_close_all(&port->holder, 1);
+		rdmux_descriptor_close(port->holder);
 }
 
 int rdmux_port_bind(struct rdmux_port *port, int fd, struct rdmux_port_id id)
@@ -116,13 +106,12 @@ int rdmux_port_advertise(struct rdmux_port *port)
 
 	if (!rdmux_settings_use_tcp(rdmux_settings()) || (port->name && port->name_owner == self))
 		return 0;
-	rdmux_engine_lock();
-	unbind_name(port);
+	rdmux_port_unadvertise(port);
+	rdmux_engine_guard();
 	port->name_owner = self;
 
 	int err = rdmux_gateway_listen(port->id, &port->name);
 
-	rdmux_engine_unlock();
 	return err == -EADDRINUSE ? 0 : err;
 }
 
@@ -245,7 +234,7 @@ int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_s
 		return -EAGAIN;
 
 	/* This comes first, so that for want of descriptors the caller stays in the queue. */
-	int segment = rdmux_stream_segment();
+	RDMUX_SCOPED int segment = rdmux_stream_segment();
 
 	if (segment < 0)
 		return segment;
@@ -257,12 +246,9 @@ int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_s
 	if (!err)
 		err = legs[RDMUX_LEG_STREAM] < 0 ? accept_here(fd, segment, link_out)
 						 : accept_from_afar(fd, legs, link_out);
-	rdmux_close_all(legs, RDMUX_LEGS);
-	rdmux_descriptor_close(segment);
-	if (err) {
-		rdmux_close_all(&fd, 1);
-		return err;
-	}
+	close_legs(legs);
+	if (err)
+		return rdmux_descriptor_abandon(fd, err);
 	fcntl(fd, F_SETFD, 0);
 	return fd;
 }
@@ -302,22 +288,14 @@ static int call_afar(struct rdmux_port *port, int fd, const struct in6_addr *hos
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair))
 		return -errno;
 	pair[1] = rdmux_descriptor_keep(pair[1]);
-	if (pair[1] < 0) {
-		rdmux_descriptor_close(pair[0]);
-		return pair[1];
-	}
+	if (pair[1] < 0)
+		return rdmux_descriptor_abandon(pair[0], pair[1]);
 	rdmux_ballast_prepare(pair[0]);
 	rdmux_ballast_send(pair[0]);
-	rdmux_engine_lock();
 
 	int err = rdmux_gateway_call(pair[1], host, port->id, target);
 
-	rdmux_engine_unlock();
-	if (err) {
-		rdmux_close_all(pair, 2);
-		return err;
-	}
-	return set_aside(port, fd, pair[0]);
+	return err ? rdmux_descriptor_abandon(pair[0], err) : set_aside(port, fd, pair[0]);
 }
 
 int rdmux_port_call(struct rdmux_port *port, int fd, const struct in6_addr *host,
@@ -362,7 +340,7 @@ int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **li
 		err = adopt_legs(fd, fds, link_out);
 	else
 		err = fds[0] < 0 ? -EMFILE : rdmux_stream_on_segment(fds[0], true, link_out);
-	rdmux_close_all(fds, RDMUX_LEGS);
+	close_legs(fds);
 	if (err)
 		rdmux_port_withdraw(port, fd);
 	return err;

@@ -64,9 +64,8 @@ static struct rdmux_stream *create(void)
 	link->shown = &unseen;
 	init_shared_lock(&link->end->sending.lock);
 	init_shared_lock(&link->end->receiving.lock);
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	rdmux_list_append(&links, &link->node);
-	rdmux_engine_unlock();
 	return link;
 }
 
