@@ -20,11 +20,12 @@
 struct copy {
 	const char *function;
 	enum rdmux_operation operation;
+	uint64_t length, remote;
+	int flags;
 	bool by_address; /* the local side is at address, and not in windows at local */
 	bool in_one_window;
 	uint8_t *address;
-	uint64_t local, remote, length;
-	int flags;
+	uint64_t local;
 };
 
 static RDMUX_COLD int outside(const struct copy *copy, const char *whose, uint64_t start,
@@ -240,55 +241,32 @@ static int run(scif_epd_t epd, int (*work)(struct rdmux_scif_endpoint *, const v
 	return rdmux_scif_result(err, before);
 }
 
-static int between_windows(scif_epd_t epd, const char *function, enum rdmux_operation operation,
-			   off_t local, size_t length, off_t remote, int flags)
+int scif_readfrom(scif_epd_t epd, off_t loffset, size_t len, off_t roffset, int rma_flags)
 {
-	const struct copy copy = {
-		.function = function,
-		.operation = operation,
-		.local = local,
-		.remote = remote,
-		.length = length,
-		.flags = flags,
-	};
+	struct copy copy = { __func__, RDMUX_READ, len, roffset, rma_flags, .local = loffset };
 
 	return run(epd, check_and_copy, &copy);
 }
 
-static struct copy by_address(const char *function, enum rdmux_operation operation,
-			      uint8_t *address, size_t length, off_t remote, int flags)
-{
-	return (struct copy){
-		.function = function,
-		.operation = operation,
-		.by_address = true,
-		.address = address,
-		.remote = remote,
-		.length = length,
-		.flags = flags,
-	};
-}
-
-int scif_readfrom(scif_epd_t epd, off_t loffset, size_t len, off_t roffset, int rma_flags)
-{
-	return between_windows(epd, __func__, RDMUX_READ, loffset, len, roffset, rma_flags);
-}
-
 int scif_writeto(scif_epd_t epd, off_t loffset, size_t len, off_t roffset, int rma_flags)
 {
-	return between_windows(epd, __func__, RDMUX_WRITE, loffset, len, roffset, rma_flags);
+	struct copy copy = { __func__, RDMUX_WRITE, len, roffset, rma_flags, .local = loffset };
+
+	return run(epd, check_and_copy, &copy);
 }
 
 int scif_vreadfrom(scif_epd_t epd, void *addr, size_t len, off_t roffset, int rma_flags)
 {
-	const struct copy copy = by_address(__func__, RDMUX_READ, addr, len, roffset, rma_flags);
+	struct copy copy = { __func__,           RDMUX_READ,     len, roffset, rma_flags,
+			     .by_address = true, .address = addr };
 
 	return run(epd, check_and_copy, &copy);
 }
 
 int scif_vwriteto(scif_epd_t epd, void *addr, size_t len, off_t roffset, int rma_flags)
 {
-	const struct copy copy = by_address(__func__, RDMUX_WRITE, addr, len, roffset, rma_flags);
+	struct copy copy = { __func__,           RDMUX_WRITE,    len, roffset, rma_flags,
+			     .by_address = true, .address = addr };
 
 	return run(epd, check_and_copy, &copy);
 }
@@ -360,10 +338,16 @@ static int signal_here(const struct rdmux_scif_space *space, off_t offset, uint6
 
 static int signal_there(struct rdmux_scif_endpoint *endpoint, off_t offset, uint64_t value)
 {
-	struct copy copy = by_address(signal_function, RDMUX_WRITE, (uint8_t *)&value,
-				      sizeof(value), offset, 0);
+	const struct copy copy = {
+		.function = signal_function,
+		.operation = RDMUX_WRITE,
+		.by_address = true,
+		.in_one_window = true,
+		.address = (uint8_t *)&value,
+		.remote = offset,
+		.length = sizeof(value),
+	};
 
-	copy.in_one_window = true;
 	return carry_out(endpoint, &copy);
 }
 

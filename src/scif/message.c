@@ -21,7 +21,8 @@ static RDMUX_COLD int meet_faults(const struct rdmux_scif_call *call, bool sendi
 	return -ECONNRESET;
 }
 
-static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int length, int flags)
+static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int length, int flags,
+		 bool sending)
 {
 	if (length < 0 || (flags && !(flags & SCIF_SEND_BLOCK)))
 		return rdmux_refusal(EINVAL,
@@ -31,11 +32,14 @@ static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int l
 
 	int err = rdmux_scif_need_link(call);
 
-	return err ? err
-	       : (uintptr_t)bytes < LOWEST_ADDRESS
-		       ? rdmux_refusal(EFAULT, "scif_send or scif_recv: msg is %p; give a buffer",
-				       (const void *)bytes)
-		       : 0;
+	if (err)
+		return err;
+	if ((uintptr_t)bytes < LOWEST_ADDRESS)
+		return rdmux_refusal(EFAULT, "scif_send or scif_recv: msg is %p; give a buffer",
+				     (const void *)bytes);
+	if (rdmux_hooked_for(RDMUX_HOOK_FAULT) && !rdmux_is_nested())
+		return meet_faults(call, sending);
+	return 0;
 }
 
 static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bool sending)
@@ -46,9 +50,7 @@ static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bo
 
 	if (result)
 		return rdmux_scif_result(result, before);
-	if (length && !(result = check(&call, bytes, length, flags)) &&
-	    !(rdmux_hooked_for(RDMUX_HOOK_FAULT) && !rdmux_is_nested() &&
-	      (result = meet_faults(&call, sending)))) {
+	if (length && !(result = check(&call, bytes, length, flags, sending))) {
 		struct rdmux_stream *link = call.endpoint->link;
 
 		result = sending ? rdmux_stream_send(link, epd, bytes, length, flags)

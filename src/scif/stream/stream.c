@@ -322,9 +322,9 @@ static bool peek_owner(const struct rdmux_stream *link, struct rdmux_stream_owne
 
 bool rdmux_stream_peer(struct rdmux_stream *link, struct rdmux_stream_owner *owner)
 {
-	if (link->segment ? !atomic_load(&link->theirs->has_owner) : !peek_owner(link, owner))
-		return false;
-	if (link->segment)
+	if (link->segment && link->theirs->has_owner)
 		*owner = link->theirs->owner;
+	else if (link->segment || !peek_owner(link, owner))
+		return false;
 	return owner->address.slot < RDMUX_SLOTS;
 }
