@@ -54,7 +54,7 @@ static void end_attempt(const struct rdmux_scif_call *call, int err)
 	if (err)
 		rdmux_status_error(endpoint->shown, strerrordesc_np(-err));
 	else
-		rdmux_stream_show(endpoint->link, endpoint->shown);
+		rdmux_stream_show(endpoint->stream, endpoint->shown);
 	endpoint->state = err ? RDMUX_SCIF_IDLE : RDMUX_SCIF_CONNECTED;
 	rdmux_scif_show(endpoint);
 }
@@ -67,7 +67,7 @@ void rdmux_scif_settle(const struct rdmux_scif_call *call)
 	if (endpoint->state != RDMUX_SCIF_CONNECTING || endpoint->is_waited)
 		return;
 
-	int err = rdmux_port_collect(&endpoint->port, call->fd, &endpoint->link);
+	int err = rdmux_port_collect(&endpoint->port, call->fd, &endpoint->stream);
 
 	if (err == -EAGAIN && rdmux_now() >= endpoint->deadline) {
 		rdmux_explain(
@@ -97,10 +97,10 @@ int rdmux_scif_catch_up(const struct rdmux_scif_call *call)
 
 int rdmux_scif_need_peer(const struct rdmux_scif_call *call)
 {
-	int err = rdmux_scif_need_link(call);
+	int err = rdmux_scif_need_stream(call);
 
 	if (!err)
-		err = rdmux_stream_check(call->endpoint->link, call->fd);
+		err = rdmux_stream_check(call->endpoint->stream, call->fd);
 	if (err == -ECONNRESET)
 		rdmux_explain(RDMUX_SCIF_PEER_GONE, call->fd);
 	return err;
@@ -109,7 +109,7 @@ int rdmux_scif_need_peer(const struct rdmux_scif_call *call)
 bool rdmux_scif_is_disconnected(const struct rdmux_scif_call *call)
 {
 	return call->endpoint->state == RDMUX_SCIF_CONNECTED &&
-	       rdmux_stream_check(call->endpoint->link, call->fd);
+	       rdmux_stream_check(call->endpoint->stream, call->fd);
 }
 
 static int begin_attempt(const struct rdmux_scif_call *call, const struct scif_portID *target)

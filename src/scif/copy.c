@@ -227,8 +227,8 @@ static int run(scif_epd_t epd, int (*work)(struct rdmux_scif_endpoint *, const v
 
 	if (err)
 		return rdmux_scif_result(err, before);
-	if (!(err = rdmux_scif_need_link(&call)) &&
-	    !(err = rdmux_stream_check_quickly(call.endpoint->link, epd))) {
+	if (!(err = rdmux_scif_need_stream(&call)) &&
+	    !(err = rdmux_stream_check_quickly(call.endpoint->stream, epd))) {
 		rdmux_scif_windows_guard(call.endpoint);
 		err = work(call.endpoint, argument);
 	}

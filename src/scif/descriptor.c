@@ -144,7 +144,7 @@ static void attach_if_copy(int fd)
 		slot && slot->endpoint ? NULL : endpoint_with(inode_of(fd));
 
 	if (!endpoint || endpoint->descriptors ||
-	    (endpoint->link && rdmux_stream_is_lingering(endpoint->link, fd)))
+	    (endpoint->stream && rdmux_stream_is_lingering(endpoint->stream, fd)))
 		return;
 	if (!attach(endpoint, fd) && endpoint->state == RDMUX_SCIF_LISTENING)
 		rdmux_port_advertise(&endpoint->port);
@@ -175,7 +175,7 @@ static void detach(struct rdmux_scif_slot *slot)
 		endpoint->descriptors++;
 	slot->endpoint = NULL;
 	if (endpoint->state == RDMUX_SCIF_CONNECTED)
-		rdmux_stream_note_close(endpoint->link);
+		rdmux_stream_note_close(endpoint->stream);
 	if (!--endpoint->descriptors)
 		rdmux_list_append(&adrift, &endpoint->node);
 }
@@ -354,10 +354,10 @@ int rdmux_scif_explain_failure(const struct rdmux_scif_call *call, int err)
 		err = inode < 0 ? (int)inode : -ENOTTY;
 		era++;
 	} else if (err == -ECONNRESET && rdmux_hooked_for(RDMUX_HOOK_FAULT) &&
-		   call->endpoint->link) {
+		   call->endpoint->stream) {
 		/* If it was injected, this makes it true, for the peer as well. */
 		shutdown(call->fd, SHUT_RDWR);
-		rdmux_stream_note_close(call->endpoint->link);
+		rdmux_stream_note_close(call->endpoint->stream);
 	}
 	if (!nested)
 		rdmux_scif_unlock();
@@ -395,8 +395,8 @@ static RDMUX_COLD void finish_closing(struct rdmux_scif_slot *slot)
 	int64_t inode = inode_of(slot->fd);
 	bool is_open = has_inode(endpoint, inode), is_held = holds_placeholder(slot, inode);
 
-	if ((is_open || is_held) && endpoint->link)
-		rdmux_stream_prepare_close(endpoint->link, slot->fd);
+	if ((is_open || is_held) && endpoint->stream)
+		rdmux_stream_prepare_close(endpoint->stream, slot->fd);
 	if (endpoint->descriptors == 1)
 		rdmux_port_unadvertise(&endpoint->port);
 	if (is_held)
@@ -457,12 +457,12 @@ static RDMUX_COLD void sever(const struct rdmux_scif_call *call)
 
 	call->slot->state |= SEVERED;
 	if (connected)
-		rdmux_stream_sever(call->endpoint->link, call->fd);
+		rdmux_stream_sever(call->endpoint->stream, call->fd);
 	if (placeholder < 0 || dup3(placeholder, call->fd, O_CLOEXEC) < 0)
 		shutdown(call->fd, SHUT_RDWR);
 	rdmux_system_close(placeholder);
 	if (connected)
-		rdmux_stream_note_close(call->endpoint->link);
+		rdmux_stream_note_close(call->endpoint->stream);
 }
 
 static int begin_closing(const struct rdmux_scif_call *call)

@@ -35,8 +35,8 @@ void rdmux_scif_endpoint_destroy(struct rdmux_scif_endpoint *endpoint)
 		rdmux_scif_remote_destroy(endpoint->remote);
 	if (endpoint->space)
 		rdmux_scif_space_destroy(endpoint->space);
-	if (endpoint->link)
-		rdmux_stream_free(endpoint->link);
+	if (endpoint->stream)
+		rdmux_stream_free(endpoint->stream);
 	rdmux_status_endpoint_close(endpoint->shown);
 	pthread_mutex_destroy(&endpoint->lock);
 	rdmux_object_gone(endpoint);
@@ -66,7 +66,7 @@ void rdmux_scif_show(struct rdmux_scif_endpoint *endpoint)
 		rdmux_status_text(description.peer, "%u:%u", endpoint->target.node,
 				  endpoint->target.port);
 	if (state == RDMUX_SCIF_CONNECTED)
-		rdmux_stream_show(endpoint->link, endpoint->shown);
+		rdmux_stream_show(endpoint->stream, endpoint->shown);
 	rdmux_status_describe(endpoint->shown, &description);
 }
 

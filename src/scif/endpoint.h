@@ -3,7 +3,7 @@
  *
  * Ownership: an endpoint lives while this process has a descriptor for it (descriptor.h).
  * Threading: the table's lock guards the changes of state. RDMUX_SCIF_CONNECTED is final, and from
- *            then on the link needs no lock. The endpoint's own lock is held for each call on its
+ *            then on the stream needs no lock. The endpoint's own lock is held for each call on its
  *            windows or the peer's, and comes before the engine's locks.
  */
 #ifndef RDMUX_SCIF_ENDPOINT_H
@@ -26,7 +26,7 @@
 #include "scif/stream/port.h"
 #include "util/hash_table.h"
 
-/* Whether the peer is still there is for the link to say. */
+/* Whether the peer is still there is for the stream to say. */
 enum rdmux_scif_state {
 	RDMUX_SCIF_IDLE, /* bound or not, as the port says */
 	RDMUX_SCIF_LISTENING,
@@ -36,7 +36,7 @@ enum rdmux_scif_state {
 
 struct rdmux_scif_endpoint {
 	_Atomic enum rdmux_scif_state state;
-	struct rdmux_stream *link;
+	struct rdmux_stream *stream;
 	struct rdmux_port port;
 
 	/* Connecting. */
@@ -112,8 +112,8 @@ void rdmux_scif_settle(const struct rdmux_scif_call *call);
 /* 0 or -ENOTCONN, for an endpoint that was not connected when last seen. */
 RDMUX_COLD int rdmux_scif_catch_up(const struct rdmux_scif_call *call);
 
-/* 0 if the endpoint has a link, even one that has ended; else -ENOTCONN. */
-static inline int rdmux_scif_need_link(const struct rdmux_scif_call *call)
+/* 0 if the endpoint has a stream, even one that has ended; else -ENOTCONN. */
+static inline int rdmux_scif_need_stream(const struct rdmux_scif_call *call)
 {
 	if (rdmux_likely(call->endpoint->state == RDMUX_SCIF_CONNECTED))
 		return 0;

@@ -39,10 +39,10 @@ int scif_listen(scif_epd_t epd, int backlog)
 }
 
 static int take_caller(int listener, bool block, struct rdmux_port_id *caller,
-		       struct rdmux_stream **link)
+		       struct rdmux_stream **stream)
 {
 	for (;;) {
-		int fd = rdmux_port_accept(listener, caller, link);
+		int fd = rdmux_port_accept(listener, caller, stream);
 
 		if (fd != -EAGAIN || !block)
 			return fd;
@@ -85,15 +85,15 @@ static int64_t accept_endpoint(const struct rdmux_scif_call *call, void *argumen
 	if (!endpoint)
 		return -ENOMEM;
 
-	struct rdmux_stream *link;
-	int fd = take_caller(call->fd, asked->flags, &endpoint->target, &link);
+	struct rdmux_stream *stream;
+	int fd = take_caller(call->fd, asked->flags, &endpoint->target, &stream);
 
 	if (fd < 0) {
 		rdmux_scif_endpoint_destroy(endpoint);
 		return fd;
 	}
 	endpoint->port.id = listener->port.id;
-	endpoint->link = link;
+	endpoint->stream = stream;
 	endpoint->state = RDMUX_SCIF_CONNECTED;
 	*asked->peer = (struct scif_portID){ .node = endpoint->target.node,
 					     .port = endpoint->target.port };

@@ -124,8 +124,8 @@ static int64_t map(const struct rdmux_scif_call *call, void *argument)
 
 	if (err)
 		return err;
-	err = rdmux_stream_is_tcp(call->endpoint->link) ? -EXDEV
-							: map_windows(call->endpoint, mapping);
+	err = rdmux_stream_is_tcp(call->endpoint->stream) ? -EXDEV
+							  : map_windows(call->endpoint, mapping);
 	if (err != -EXDEV)
 		return err;
 	rdmux_explain(

@@ -12,7 +12,7 @@ _Static_assert(SCIF_SEND_BLOCK == SCIF_RECV_BLOCK, "one check serves both");
 static RDMUX_COLD int meet_faults(const struct rdmux_scif_call *call, bool sending)
 {
 	struct rdmux_stream_owner peer;
-	bool known = rdmux_stream_peer(call->endpoint->link, &peer);
+	bool known = rdmux_stream_peer(call->endpoint->stream, &peer);
 
 	if (!rdmux_fault_ends_stream(known ? &peer.address : NULL, sending))
 		return 0;
@@ -30,7 +30,7 @@ static int check(const struct rdmux_scif_call *call, const uint8_t *bytes, int l
 				     "must not be negative, and the only flag is the one to block",
 				     length, flags);
 
-	int err = rdmux_scif_need_link(call);
+	int err = rdmux_scif_need_stream(call);
 
 	if (err)
 		return err;
@@ -51,10 +51,10 @@ static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bo
 	if (result)
 		return rdmux_scif_result(result, before);
 	if (length && !(result = check(&call, bytes, length, flags, sending))) {
-		struct rdmux_stream *link = call.endpoint->link;
+		struct rdmux_stream *stream = call.endpoint->stream;
 
-		result = sending ? rdmux_stream_send(link, epd, bytes, length, flags)
-				 : rdmux_stream_receive(link, epd, bytes, length, flags);
+		result = sending ? rdmux_stream_send(stream, epd, bytes, length, flags)
+				 : rdmux_stream_receive(stream, epd, bytes, length, flags);
 	}
 	if (result < 0)
 		result = rdmux_scif_explain_failure(&call, result);

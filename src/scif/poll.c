@@ -63,7 +63,7 @@ static short interpret(const struct rdmux_scif_call *call, short wanted, const s
 
 	/* Without POLLRDHUP the report is of a socket that was still connecting. */
 	if (endpoint->state == RDMUX_SCIF_CONNECTED && asked->events & POLLRDHUP)
-		events |= rdmux_stream_events(endpoint->link, call->fd, asked->revents);
+		events |= rdmux_stream_events(endpoint->stream, call->fd, asked->revents);
 	else if (endpoint->state == RDMUX_SCIF_LISTENING && !events)
 		events = asked->revents & POLLHUP ? POLLERR : asked->revents;
 	return events & (wanted | ALWAYS_REPORTED);

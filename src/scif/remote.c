@@ -41,7 +41,7 @@ static RDMUX_COLD int create(struct rdmux_scif_endpoint *endpoint)
 	if (endpoint->remote)
 		rdmux_scif_remote_destroy(endpoint->remote);
 	endpoint->remote = NULL;
-	if (!rdmux_stream_peer(endpoint->link, &owner))
+	if (!rdmux_stream_peer(endpoint->stream, &owner))
 		return -ENXIO;
 
 	struct rdmux_scif_remote *remote = calloc(1, sizeof(*remote));

@@ -23,16 +23,17 @@ static void describe_pages(const struct rdmux_share *share, uint64_t position,
 	}
 }
 
-static bool accept_question(struct rdmux_endpoint *door, const struct rdmux_message *message,
+static bool accept_question(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 			    struct rdmux_scatter_list *scatter, struct rdmux_syndrome *refusal)
 {
 	return true;
 }
 
-static void answer_question(struct rdmux_endpoint *door, const struct rdmux_message *message,
+static void answer_question(struct rdmux_endpoint *endpoint, const struct rdmux_message *message,
 			    uintptr_t cookie)
 {
-	struct rdmux_scif_space *space = rdmux_container_of(door, struct rdmux_scif_space, door);
+	struct rdmux_scif_space *space =
+		rdmux_container_of(endpoint, struct rdmux_scif_space, endpoint);
 	const struct rdmux_scif_range *range =
 		rdmux_scif_ranges_find(&space->windows, message->tag);
 	struct rdmux_scif_answer *answer = &space->answer;
@@ -54,7 +55,7 @@ static void answer_question(struct rdmux_endpoint *door, const struct rdmux_mess
 			      (uintmax_t)range->start, range->window->why_unshared);
 }
 
-static const struct rdmux_endpoint_ops door_ops = {
+static const struct rdmux_endpoint_ops endpoint_ops = {
 	.accept = accept_question,
 	.deliver = answer_question,
 };
@@ -71,7 +72,7 @@ static int open_endpoint(struct rdmux_scif_space *space, uint64_t token)
 		.service = RDMUX_SERVICE_SCIF,
 		.rights = RDMUX_RIGHT_READ | RDMUX_RIGHT_WRITE,
 	};
-	int err = rdmux_endpoint_open(&space->door, &door_ops, RDMUX_ENDPOINT_ANY);
+	int err = rdmux_endpoint_open(&space->endpoint, &endpoint_ops, RDMUX_ENDPOINT_ANY);
 
 	if (err)
 		return err;
@@ -85,13 +86,13 @@ static int open_endpoint(struct rdmux_scif_space *space, uint64_t token)
 	};
 	err = rdmux_region_publish(&space->answer_region);
 	if (err)
-		rdmux_endpoint_close(&space->door);
+		rdmux_endpoint_close(&space->endpoint);
 	else
-		rdmux_endpoint_set_qpc(&space->door, &qpc);
+		rdmux_endpoint_set_qpc(&space->endpoint, &qpc);
 	return err;
 }
 
-int rdmux_scif_space_create(struct rdmux_stream *link, struct rdmux_scif_space **space_out)
+int rdmux_scif_space_create(struct rdmux_stream *stream, struct rdmux_scif_space **space_out)
 {
 	struct rdmux_stream_owner owner = { .address = rdmux_engine_identity()->address };
 	struct rdmux_scif_space *space = calloc(1, sizeof(*space));
@@ -104,9 +105,9 @@ int rdmux_scif_space_create(struct rdmux_stream *link, struct rdmux_scif_space *
 	space->generation = rdmux_engine_identity()->generation;
 	space->last_key = RDMUX_SCIF_ANSWER_KEY;
 	space->first_unchosen = RDMUX_SCIF_CHOSEN_OFFSETS;
-	owner.endpoint = space->door.number;
+	owner.endpoint = space->endpoint.number;
 
-	int err = rdmux_stream_own(link, &owner);
+	int err = rdmux_stream_own(stream, &owner);
 
 	if (err)
 		rdmux_scif_space_destroy(space);
@@ -138,7 +139,7 @@ static void free_all(struct rdmux_scif_ranges *ranges)
 void rdmux_scif_space_destroy(struct rdmux_scif_space *space)
 {
 	rdmux_engine_lock();
-	rdmux_endpoint_close(&space->door);
+	rdmux_endpoint_close(&space->endpoint);
 	rdmux_region_withdraw(&space->answer_region);
 	for (size_t i = 0; i < space->windows.count; i++)
 		rdmux_region_withdraw(space->windows.at[i].window);
@@ -246,7 +247,7 @@ int rdmux_scif_space_add(struct rdmux_scif_space *space, uint8_t *start, uint64_
 	if (!window)
 		return -ENOMEM;
 	*window = (struct rdmux_region){
-		.domain = space->door.qpc.domain,
+		.domain = space->endpoint.qpc.domain,
 		.rights = rights,
 		.key = ++space->last_key << 32 | rdmux_scif_place(size_class, offset >> size_class),
 		.base = offset,

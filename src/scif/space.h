@@ -25,13 +25,13 @@ struct rdmux_scif_space {
 	uint64_t first_unchosen; /* no offset that we would choose is free below this */
 	uint64_t last_key;
 	uint64_t generation;
-	struct rdmux_endpoint door;
+	struct rdmux_endpoint endpoint;
 	struct rdmux_region answer_region;
 	struct rdmux_scif_answer answer;
 };
 
-/* Makes this process the owner of its end of @link. -EBUSY if another is. */
-int rdmux_scif_space_create(struct rdmux_stream *link, struct rdmux_scif_space **space_out);
+/* Makes this process the owner of its end of @stream. -EBUSY if another is. */
+int rdmux_scif_space_create(struct rdmux_stream *stream, struct rdmux_scif_space **space_out);
 void rdmux_scif_space_destroy(struct rdmux_scif_space *space);
 bool rdmux_scif_space_is_ours(const struct rdmux_scif_space *space);
 

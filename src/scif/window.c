@@ -78,7 +78,7 @@ static int64_t register_window(const struct rdmux_scif_call *call, void *argumen
 		return err;
 	rdmux_scif_windows_guard(endpoint);
 	if (!endpoint->space)
-		err = rdmux_scif_space_create(endpoint->link, &endpoint->space);
+		err = rdmux_scif_space_create(endpoint->stream, &endpoint->space);
 	if (err == -EBUSY || (!err && !rdmux_scif_space_is_ours(endpoint->space)))
 		return rdmux_scif_not_the_owner("scif_register");
 
@@ -151,7 +151,7 @@ static int64_t unregister(const struct rdmux_scif_call *call, void *argument)
 			EINVAL,
 			"scif_unregister: offset and len must be whole pages, and len not 0");
 
-	int err = rdmux_scif_need_link(call);
+	int err = rdmux_scif_need_stream(call);
 
 	if (err)
 		return err;

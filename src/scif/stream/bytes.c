@@ -17,7 +17,7 @@
 
 /* One call's work. Each step below returns 0 or the error that stopped it. */
 struct transfer {
-	struct rdmux_stream *link;
+	struct rdmux_stream *stream;
 	int fd;
 	bool block, sending;
 	/* Receiving. */
@@ -26,7 +26,7 @@ struct transfer {
 	struct rdmux_byte_message message;
 	size_t lost;              /* put in the ring, but nobody will take them */
 	atomic_bool over;         /* no more of the message goes */
-	struct transfer *beneath; /* the send on this link that a handler has interrupted */
+	struct transfer *beneath; /* the send on this stream that a handler has interrupted */
 };
 
 /* The transfer that this thread is working on, unless it sleeps. */
@@ -50,7 +50,7 @@ static size_t left_of(const struct transfer *transfer)
 static size_t unsent(const struct transfer *transfer)
 {
 	return rdmux_byte_message_left(&transfer->message,
-				       transfer->link->end->sending.cursor.position);
+				       transfer->stream->end->sending.cursor.position);
 }
 
 /* Cuts the message to what has gone. A handler that comes in between finds the same length. */
@@ -61,7 +61,7 @@ static RDMUX_COLD void conclude(struct transfer *transfer)
 	rdmux_store(&transfer->over, true);
 	rdmux_handler_fence();
 
-	uint64_t gone = transfer->link->end->sending.cursor.position - message->start;
+	uint64_t gone = transfer->stream->end->sending.cursor.position - message->start;
 
 	if (gone < message->length)
 		message->length = gone;
@@ -74,7 +74,7 @@ static RDMUX_COLD int await_room(struct transfer *transfer)
 	int events = rdmux_await(transfer->fd, POLLOUT | POLLRDHUP, RDMUX_FOREVER);
 
 	work_on(transfer);
-	return events < 0 ? events : rdmux_stream_check(transfer->link, transfer->fd);
+	return events < 0 ? events : rdmux_stream_check(transfer->stream, transfer->fd);
 }
 
 /* A blocking socket does by itself what rdmux_await has to prepare for. */
@@ -97,19 +97,19 @@ static RDMUX_COLD int await_bytes(struct transfer *transfer)
 
 static int send_to_ring(struct transfer *transfer, bool block)
 {
-	struct rdmux_byte_ring *ring = transfer->link->out;
-	struct rdmux_byte_cursor *cursor = &transfer->link->end->sending.cursor;
+	struct rdmux_byte_ring *ring = transfer->stream->out;
+	struct rdmux_byte_cursor *cursor = &transfer->stream->end->sending.cursor;
 	struct rdmux_spin spin = { 0 };
 	size_t moved;
 
 	for (;;) {
-		if (rdmux_unlikely(transfer->link->severed == transfer->fd))
+		if (rdmux_unlikely(transfer->stream->severed == transfer->fd))
 			return -EBADF;
 
 		int err =
 			rdmux_byte_ring_put(ring, cursor, transfer->fd, &transfer->message, &moved);
 
-		if (err && transfer->link->severed != transfer->fd)
+		if (err && transfer->stream->severed != transfer->fd)
 			transfer->lost = RDMUX_MAX(transfer->lost, moved);
 		if (err)
 			return err;
@@ -124,27 +124,27 @@ static int send_to_ring(struct transfer *transfer, bool block)
 		}
 	}
 	rdmux_byte_ring_show_full(ring, cursor, transfer->fd);
-	return moved ? 0 : rdmux_stream_check(transfer->link, transfer->fd);
+	return moved ? 0 : rdmux_stream_check(transfer->stream, transfer->fd);
 }
 
 static RDMUX_APART int send_to_socket(struct transfer *transfer, bool block)
 {
 	const struct rdmux_byte_message *message = &transfer->message;
 	/* TCP itself would take one more message for a peer that has closed. */
-	int err = rdmux_stream_check(transfer->link, transfer->fd);
+	int err = rdmux_stream_check(transfer->stream, transfer->fd);
 
 	while (!err) {
 		struct rdmux_attempt attempt;
 
-		if (rdmux_stream_heard_goodbye(transfer->link))
+		if (rdmux_stream_heard_goodbye(transfer->stream))
 			return -ECONNRESET;
-		rdmux_attempt_begin(&attempt, &transfer->link->end->sending.cursor.position);
+		rdmux_attempt_begin(&attempt, &transfer->stream->end->sending.cursor.position);
 		err = rdmux_attempt_finish(&attempt, SYS_sendmmsg, transfer->fd,
 					   message->bytes + (attempt.before - message->start),
 					   rdmux_byte_message_left(message, attempt.before));
 		if (err && err != -EAGAIN)
 			return err;
-		rdmux_linger_after_send(transfer->link, transfer->fd);
+		rdmux_linger_after_send(transfer->stream, transfer->fd);
 		if (!unsent(transfer) || !block)
 			return 0;
 		err = await_room(transfer);
@@ -155,7 +155,7 @@ static RDMUX_APART int send_to_socket(struct transfer *transfer, bool block)
 /* Anybody on this thread may call it, at any point of the transfer and any number of times. */
 static int push(struct transfer *transfer, bool block)
 {
-	uint64_t position = transfer->link->end->sending.cursor.position;
+	uint64_t position = transfer->stream->end->sending.cursor.position;
 
 	if (transfer->message.start == RDMUX_NOWHERE)
 		rdmux_store(&transfer->message.start, position);
@@ -163,8 +163,8 @@ static int push(struct transfer *transfer, bool block)
 		conclude(transfer);
 
 	struct transfer *before = work_on(transfer);
-	int err = transfer->link->segment ? send_to_ring(transfer, block)
-					  : send_to_socket(transfer, block);
+	int err = transfer->stream->segment ? send_to_ring(transfer, block)
+					    : send_to_socket(transfer, block);
 
 	work_on(before);
 	return err;
@@ -173,12 +173,12 @@ static int push(struct transfer *transfer, bool block)
 /* Before a handler returns to the sends from @beneath down, which may write to the ring again. */
 static RDMUX_COLD void protect_from(const struct transfer *beneath, int fd)
 {
-	struct rdmux_stream *link = beneath->link;
+	struct rdmux_stream *stream = beneath->stream;
 
-	for (unsigned round = 0; link->segment && beneath; beneath = beneath->beneath)
-		while (rdmux_byte_ring_is_at_risk(link->out, &link->end->sending.cursor,
+	for (unsigned round = 0; stream->segment && beneath; beneath = beneath->beneath)
+		while (rdmux_byte_ring_is_at_risk(stream->out, &stream->end->sending.cursor,
 						  &beneath->message) &&
-		       !rdmux_stream_check(link, fd))
+		       !rdmux_stream_check(stream, fd))
 			rdmux_back_off(round++);
 }
 
@@ -187,17 +187,18 @@ void rdmux_stream_catch_up(void)
 	struct transfer *transfer = awake;
 
 	rdmux_attempt_take_over();
-	if (!transfer || !transfer->link->segment)
+	if (!transfer || !transfer->stream->segment)
 		return;
 
-	struct rdmux_stream *link = transfer->link;
-	struct rdmux_byte_cursor *sender = &link->end->sending.cursor;
+	struct rdmux_stream *stream = transfer->stream;
+	struct rdmux_byte_cursor *sender = &stream->end->sending.cursor;
 
 	if (!transfer->sending) {
-		rdmux_byte_ring_settle(link->in, &link->end->receiving.cursor, transfer->fd, false);
+		rdmux_byte_ring_settle(stream->in, &stream->end->receiving.cursor, transfer->fd,
+				       false);
 		return;
 	}
-	rdmux_byte_ring_settle(link->out, sender, transfer->fd, true);
+	rdmux_byte_ring_settle(stream->out, sender, transfer->fd, true);
 	/* The handler may never return, and leave half of a put. */
 	if (transfer->message.writing == sender->position) {
 		push(transfer, false);
@@ -206,30 +207,30 @@ void rdmux_stream_catch_up(void)
 	}
 }
 
-void rdmux_stream_sever(struct rdmux_stream *link, int fd)
+void rdmux_stream_sever(struct rdmux_stream *stream, int fd)
 {
 	struct transfer *transfer = awake;
 
 	rdmux_stream_catch_up();
-	if (transfer && transfer->sending && transfer->link == link && transfer->fd == fd) {
+	if (transfer && transfer->sending && transfer->stream == stream && transfer->fd == fd) {
 		push(transfer, false);
 		conclude(transfer);
 		protect_from(transfer, fd);
 	}
-	link->severed = fd;
-	if (!link->segment)
-		rdmux_linger_before_close(link, fd);
+	stream->severed = fd;
+	if (!stream->segment)
+		rdmux_linger_before_close(stream, fd);
 }
 
 static int receive_what_waits(struct transfer *transfer, uint8_t *to)
 {
-	struct rdmux_byte_ring *ring = transfer->link->in;
-	struct rdmux_byte_cursor *cursor = &transfer->link->end->receiving.cursor;
+	struct rdmux_byte_ring *ring = transfer->stream->in;
+	struct rdmux_byte_cursor *cursor = &transfer->stream->end->receiving.cursor;
 	int err = 0;
 
 	/* Bytes that were sent before the end come first, so count them after asking. */
 	if (!rdmux_byte_ring_waiting(ring, 1))
-		err = rdmux_stream_check(transfer->link, transfer->fd);
+		err = rdmux_stream_check(transfer->stream, transfer->fd);
 	for (size_t waiting;
 	     !transfer->done && (waiting = rdmux_byte_ring_waiting(ring, transfer->length));) {
 		rdmux_byte_ring_claim(ring, waiting);
@@ -240,8 +241,8 @@ static int receive_what_waits(struct transfer *transfer, uint8_t *to)
 
 static int receive_from_ring(struct transfer *transfer, uint8_t *to)
 {
-	struct rdmux_byte_ring *ring = transfer->link->in;
-	struct rdmux_byte_cursor *cursor = &transfer->link->end->receiving.cursor;
+	struct rdmux_byte_ring *ring = transfer->stream->in;
+	struct rdmux_byte_cursor *cursor = &transfer->stream->end->receiving.cursor;
 	/* A short message comes line by line. It is taken at once, so no handler gets half. */
 	size_t least = transfer->length <= SHORT_MESSAGE ? transfer->length : 1;
 
@@ -270,7 +271,7 @@ static int receive_from_ring(struct transfer *transfer, uint8_t *to)
 		int err = await_bytes(transfer);
 
 		if (!err && !rdmux_byte_ring_waiting(ring, 1))
-			err = rdmux_stream_check(transfer->link, transfer->fd);
+			err = rdmux_stream_check(transfer->stream, transfer->fd);
 		if (err && (err != -ECONNRESET || !rdmux_byte_ring_waiting(ring, 1)))
 			return err;
 	}
@@ -320,10 +321,10 @@ static void count(_Atomic uint64_t *counter, _Atomic uint64_t *shown, uint64_t a
 	rdmux_store(shown, amount);
 }
 
-static int outcome_of(struct rdmux_stream *link, size_t done, int err)
+static int outcome_of(struct rdmux_stream *stream, size_t done, int err)
 {
 	if (rdmux_unlikely(err))
-		err = rdmux_stream_failed(link, err);
+		err = rdmux_stream_failed(stream, err);
 	return done ? (int)done : err;
 }
 
@@ -337,60 +338,60 @@ static RDMUX_COLD bool finish_first(struct transfer *beneath, bool block, int *e
 	return true;
 }
 
-RDMUX_FLAT int rdmux_stream_send(struct rdmux_stream *link, int fd, const uint8_t *from, int length,
-				 bool block)
+RDMUX_FLAT int rdmux_stream_send(struct rdmux_stream *stream, int fd, const uint8_t *from,
+				 int length, bool block)
 {
-	int err = rdmux_load(&link->end->ended);
+	int err = rdmux_load(&stream->end->ended);
 
 	if (err)
 		return err;
 
-	bool locked = take_turn(&link->end->sending);
+	bool locked = take_turn(&stream->end->sending);
 	struct transfer transfer = {
-		.link = link,
+		.stream = stream,
 		.fd = fd,
 		.block = block,
 		.sending = true,
 		.message = { from, RDMUX_NOWHERE, length, RDMUX_NOWHERE },
-		.beneath = locked ? NULL : link->sending,
+		.beneath = locked ? NULL : stream->sending,
 	};
 	size_t done = 0;
 
 	if (rdmux_likely(!transfer.beneath) || finish_first(transfer.beneath, block, &err)) {
 		rdmux_handler_fence();
-		link->sending = &transfer;
+		stream->sending = &transfer;
 		rdmux_handler_fence();
 		err = push(&transfer, block);
 		if (rdmux_unlikely(unsent(&transfer)))
 			conclude(&transfer);
 		rdmux_handler_fence();
-		link->sending = transfer.beneath;
+		stream->sending = transfer.beneath;
 		done = transfer.message.length - transfer.lost;
 	}
 	if (rdmux_unlikely(transfer.beneath))
 		protect_from(transfer.beneath, fd);
-	count(&link->sends, &link->shown->sends, done != 0);
-	count(&link->bytes_sent, &link->shown->bytes_sent, done);
+	count(&stream->sends, &stream->shown->sends, done != 0);
+	count(&stream->bytes_sent, &stream->shown->bytes_sent, done);
 	if (locked)
-		pthread_mutex_unlock(&link->end->sending.lock);
-	return outcome_of(link, done, err);
+		pthread_mutex_unlock(&stream->end->sending.lock);
+	return outcome_of(stream, done, err);
 }
 
-RDMUX_FLAT int rdmux_stream_receive(struct rdmux_stream *link, int fd, uint8_t *to, int length,
+RDMUX_FLAT int rdmux_stream_receive(struct rdmux_stream *stream, int fd, uint8_t *to, int length,
 				    bool block)
 {
-	struct transfer transfer = { .link = link, .fd = fd, .block = block, .length = length };
-	bool locked = take_turn(&link->end->receiving);
+	struct transfer transfer = { .stream = stream, .fd = fd, .block = block, .length = length };
+	bool locked = take_turn(&stream->end->receiving);
 	struct transfer *before = work_on(&transfer);
 	int err;
 
-	if (!link->segment)
+	if (!stream->segment)
 		err = receive_from_socket(&transfer, to);
 	else
 		err = block ? receive_from_ring(&transfer, to) : receive_what_waits(&transfer, to);
 	work_on(before);
-	count(&link->bytes_received, &link->shown->bytes_received, transfer.done);
+	count(&stream->bytes_received, &stream->shown->bytes_received, transfer.done);
 	if (locked)
-		pthread_mutex_unlock(&link->end->receiving.lock);
-	return outcome_of(link, transfer.done, err);
+		pthread_mutex_unlock(&stream->end->receiving.lock);
+	return outcome_of(stream, transfer.done, err);
 }

@@ -1,5 +1,5 @@
 /*
- * handshake.h: what passes on a port's Unix socket before it carries a link.
+ * handshake.h: what passes on a port's Unix socket before it carries a stream.
  *
  * The caller sends a request and then ballast. The listener sends an answer, with the segment of
  * the rings, and then reads the ballast. A gateway stands in for a side that is on another host,
@@ -13,7 +13,7 @@
 /* Changes with the layout of the segment. */
 #define RDMUX_PORT_VERSION 2
 
-/* The connections of a link between hosts. These numbers are on the wire. */
+/* The connections of a stream between hosts. These numbers are on the wire. */
 enum rdmux_leg {
 	RDMUX_LEG_STREAM,
 	RDMUX_LEG_ASIDE,

@@ -17,7 +17,7 @@
 #define SLOWEST_LOOK (64 * RDMUX_MILLISECOND)
 
 struct lingering {
-	struct rdmux_stream *link; /* NULL once this process is done with it */
+	struct rdmux_stream *stream; /* NULL once this process is done with it */
 	int fd;
 	ino_t inode;
 	bool abandoned; /* by every process */
@@ -42,8 +42,8 @@ static void let_go(struct lingering *lingering)
 {
 	if (is_ours(lingering))
 		syscall(SYS_close, lingering->fd);
-	if (lingering->link)
-		lingering->link->lingering = NULL;
+	if (lingering->stream)
+		lingering->stream->lingering = NULL;
 	rdmux_timer_stop(&lingering->timer);
 	rdmux_list_remove(&lingering->node);
 }
@@ -69,22 +69,22 @@ static void look(struct rdmux_timer *timer)
 	struct lingering *lingering = rdmux_container_of(timer, struct lingering, timer);
 
 	/* A send that still sees the pointer has queued its bytes before we count them. */
-	if (lingering->link)
-		lingering->link->lingering = NULL;
+	if (lingering->stream)
+		lingering->stream->lingering = NULL;
 	if (is_over(lingering)) {
 		end(lingering);
 		return;
 	}
-	if (lingering->link)
-		lingering->link->lingering = lingering;
+	if (lingering->stream)
+		lingering->stream->lingering = lingering;
 	lingering->interval = RDMUX_MIN(2 * lingering->interval, SLOWEST_LOOK);
 	rdmux_timer_start(timer, lingering->interval);
 }
 
-static void begin(struct rdmux_stream *link, int fd)
+static void begin(struct rdmux_stream *stream, int fd)
 {
 	rdmux_engine_guard();
-	if (link->lingering)
+	if (stream->lingering)
 		return;
 
 	struct lingering *lingering = malloc(sizeof(*lingering));
@@ -94,59 +94,59 @@ static void begin(struct rdmux_stream *link, int fd)
 		free(lingering);
 		return;
 	}
-	*lingering = (struct lingering){ link, copy, rdmux_descriptor_socket(copy),
+	*lingering = (struct lingering){ stream, copy, rdmux_descriptor_socket(copy),
 					 .interval = FIRST_LOOK };
 	rdmux_list_append(&all, &lingering->node);
 	rdmux_timer_init(&lingering->timer, look);
 	rdmux_timer_start(&lingering->timer, FIRST_LOOK);
-	link->lingering = lingering;
+	stream->lingering = lingering;
 }
 
 /* Bytes that are on the wire arrive unless they are lost there, so a send leaves them be. */
-void rdmux_linger_after_send(struct rdmux_stream *link, int fd)
+void rdmux_linger_after_send(struct rdmux_stream *stream, int fd)
 {
-	if (!link->lingering && !rdmux_is_nested() && rdmux_socket_queued(fd, SIOCOUTQNSD))
-		begin(link, fd);
+	if (!stream->lingering && !rdmux_is_nested() && rdmux_socket_queued(fd, SIOCOUTQNSD))
+		begin(stream, fd);
 }
 
-void rdmux_linger_before_close(struct rdmux_stream *link, int fd)
+void rdmux_linger_before_close(struct rdmux_stream *stream, int fd)
 {
-	int spare = atomic_exchange(&link->spare, -1), socket = spare < 0 ? fd : spare;
+	int spare = atomic_exchange(&stream->spare, -1), socket = spare < 0 ? fd : spare;
 	bool needed = rdmux_socket_queued(
 		socket, rdmux_socket_queued(socket, SIOCINQ) ? SIOCOUTQ : SIOCOUTQNSD);
 
 	if (needed && rdmux_is_nested())
-		link->spare = rdmux_descriptor_copy(socket);
+		stream->spare = rdmux_descriptor_copy(socket);
 	else if (needed)
-		begin(link, socket);
+		begin(stream, socket);
 	rdmux_system_close(spare);
 }
 
-bool rdmux_stream_is_lingering(const struct rdmux_stream *link, int fd)
+bool rdmux_stream_is_lingering(const struct rdmux_stream *stream, int fd)
 {
 	rdmux_engine_guard();
-	return link->lingering && link->lingering->fd == fd;
+	return stream->lingering && stream->lingering->fd == fd;
 }
 
-void rdmux_linger_leave(struct rdmux_stream *link)
+void rdmux_linger_leave(struct rdmux_stream *stream)
 {
-	struct lingering *lingering = link->lingering;
-	bool last = !link->left && !--link->end->holders;
+	struct lingering *lingering = stream->lingering;
+	bool last = !stream->left && !--stream->end->holders;
 
-	link->left = true;
+	stream->left = true;
 	/* Only at exit, which leaves that socket to the kernel. */
-	if (last && link->spare >= 0) {
-		rdmux_socket_discard_input(link->spare);
-		rdmux_socket_orphan(link->spare);
+	if (last && stream->spare >= 0) {
+		rdmux_socket_discard_input(stream->spare);
+		rdmux_socket_orphan(stream->spare);
 	}
 	if (!lingering)
 		return;
-	link->lingering = NULL;
-	lingering->link = NULL;
+	stream->lingering = NULL;
+	lingering->stream = NULL;
 	lingering->abandoned = last;
 	if (!last || !is_ours(lingering))
 		return;
-	rdmux_stream_say_goodbye(link);
+	rdmux_stream_say_goodbye(stream);
 	shutdown(lingering->fd, SHUT_WR);
 }
 

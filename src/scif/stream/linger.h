@@ -15,12 +15,12 @@
 
 struct rdmux_stream;
 
-void rdmux_linger_after_send(struct rdmux_stream *link, int fd);
+void rdmux_linger_after_send(struct rdmux_stream *stream, int fd);
 /* A nested call can only set a copy of @fd aside, for the next to see to. */
-void rdmux_linger_before_close(struct rdmux_stream *link, int fd);
+void rdmux_linger_before_close(struct rdmux_stream *stream, int fd);
 
-/* This process is done with the link. */
-void rdmux_linger_leave(struct rdmux_stream *link);
+/* This process is done with the stream. */
+void rdmux_linger_leave(struct rdmux_stream *stream);
 
 /* At exit: waits for the bytes until @deadline, and then leaves them to the kernel. */
 void rdmux_lingering_finish(uint64_t deadline);

@@ -191,44 +191,44 @@ int rdmux_port_reply(int fd, int32_t error, const int *fds, unsigned fd_count)
 	return err ? err : rdmux_ballast_discard(fd);
 }
 
-static int accept_here(int fd, int segment, struct rdmux_stream **link_out)
+static int accept_here(int fd, int segment, struct rdmux_stream **stream_out)
 {
-	int err = has_hung_up(fd) ? -EAGAIN : rdmux_stream_on_segment(segment, false, link_out);
+	int err = has_hung_up(fd) ? -EAGAIN : rdmux_stream_on_segment(segment, false, stream_out);
 
 	if (err)
 		return err;
 	rdmux_ballast_prepare(fd);
 	err = rdmux_port_reply(fd, 0, &segment, 1);
 	if (err)
-		rdmux_stream_free(*link_out);
+		rdmux_stream_free(*stream_out);
 	return err == -EPIPE || err == -ECONNRESET ? -EAGAIN : err;
 }
 
 /* Takes the legs out of @legs as it uses them. */
-static int adopt_legs(int fd, int legs[RDMUX_LEGS], struct rdmux_stream **link_out)
+static int adopt_legs(int fd, int legs[RDMUX_LEGS], struct rdmux_stream **stream_out)
 {
 	int err = legs[RDMUX_LEG_ASIDE] < 0 ? -EMFILE : replace(fd, legs[RDMUX_LEG_STREAM]);
 
 	if (err == -EMFILE)
 		return err;
 	legs[RDMUX_LEG_STREAM] = -1;
-	err = err ? err : rdmux_stream_on_tcp(legs[RDMUX_LEG_ASIDE], link_out);
+	err = err ? err : rdmux_stream_on_tcp(legs[RDMUX_LEG_ASIDE], stream_out);
 	if (!err)
 		legs[RDMUX_LEG_ASIDE] = -1;
 	return err;
 }
 
-static int accept_from_afar(int fd, int legs[RDMUX_LEGS], struct rdmux_stream **link_out)
+static int accept_from_afar(int fd, int legs[RDMUX_LEGS], struct rdmux_stream **stream_out)
 {
-	int err = has_hung_up(legs[RDMUX_LEG_STREAM]) ? -EAGAIN : adopt_legs(fd, legs, link_out);
+	int err = has_hung_up(legs[RDMUX_LEG_STREAM]) ? -EAGAIN : adopt_legs(fd, legs, stream_out);
 
-	/* If this fails the link has ended, as it might have a moment later. */
+	/* If this fails the stream has ended, as it might have a moment later. */
 	if (!err)
 		rdmux_socket_send(fd, &(uint8_t){ RDMUX_PORT_ACCEPTED }, 1);
 	return err;
 }
 
-int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_stream **link_out)
+int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_stream **stream_out)
 {
 	if (!(rdmux_descriptor_events(listener, POLLIN) & POLLIN))
 		return -EAGAIN;
@@ -244,8 +244,8 @@ int rdmux_port_accept(int listener, struct rdmux_port_id *caller, struct rdmux_s
 	int err = fd < 0 ? fd : hear_request(fd, caller, legs);
 
 	if (!err)
-		err = legs[RDMUX_LEG_STREAM] < 0 ? accept_here(fd, segment, link_out)
-						 : accept_from_afar(fd, legs, link_out);
+		err = legs[RDMUX_LEG_STREAM] < 0 ? accept_here(fd, segment, stream_out)
+						 : accept_from_afar(fd, legs, stream_out);
 	close_legs(legs);
 	if (err)
 		return rdmux_descriptor_abandon(fd, err);
@@ -325,7 +325,7 @@ void rdmux_port_withdraw(struct rdmux_port *port, int fd)
 	port->holder = -1;
 }
 
-int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **link_out)
+int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **stream_out)
 {
 	int32_t answer;
 	int fds[RDMUX_LEGS], err;
@@ -337,9 +337,9 @@ int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **li
 	else if (answer)
 		err = answer;
 	else if (port->holder >= 0)
-		err = adopt_legs(fd, fds, link_out);
+		err = adopt_legs(fd, fds, stream_out);
 	else
-		err = fds[0] < 0 ? -EMFILE : rdmux_stream_on_segment(fds[0], true, link_out);
+		err = fds[0] < 0 ? -EMFILE : rdmux_stream_on_segment(fds[0], true, stream_out);
 	close_legs(fds);
 	if (err)
 		rdmux_port_withdraw(port, fd);

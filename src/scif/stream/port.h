@@ -47,9 +47,10 @@ RDMUX_API void rdmux_port_unadvertise(struct rdmux_port *port);
 /* Refuses those who wait and all who come, whoever else holds the listener, and hangs it up. */
 RDMUX_API void rdmux_port_stop(int listener);
 
-/* The descriptor of a new link: blocking, and kept on exec. -EAGAIN if no caller is still there. */
+/* The descriptor of a new stream: blocking, and kept on exec. -EAGAIN if no caller is still there.
+ */
 RDMUX_API int rdmux_port_accept(int listener, struct rdmux_port_id *caller,
-				struct rdmux_stream **link_out);
+				struct rdmux_stream **stream_out);
 
 /*
  * Calls @target from a bound port; @host is unspecified for our own. After 0 the descriptor becomes
@@ -59,10 +60,11 @@ RDMUX_API int rdmux_port_call(struct rdmux_port *port, int fd, const struct in6_
 			      struct rdmux_port_id target);
 
 /*
- * The outcome of a call: a link, -EAGAIN, -ECONNREFUSED, or -ENODEV for a host out of reach. After
- * a failure the port is ready for another call, and still bound unless a copy of @fd prevents it.
+ * The outcome of a call: a stream, -EAGAIN, -ECONNREFUSED, or -ENODEV for a host out of reach.
+ * After a failure the port is ready for another call, and still bound unless a copy of @fd prevents
+ * it.
  */
-RDMUX_API int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **link_out);
+RDMUX_API int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **stream_out);
 
 /* Gives up a call, and leaves the port as a failure does. */
 RDMUX_API void rdmux_port_withdraw(struct rdmux_port *port, int fd);

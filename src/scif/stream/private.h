@@ -63,14 +63,14 @@ struct rdmux_stream {
 	struct rdmux_list node;
 };
 
-/* Translates a socket's error, and remembers it if it is the end of the link. */
-int rdmux_stream_failed(struct rdmux_stream *link, int err);
+/* Translates a socket's error, and remembers it if it is the end of the stream. */
+int rdmux_stream_failed(struct rdmux_stream *stream, int err);
 
 /* For linger.c, under the engine lock. A byte beside the stream says that nobody reads it. */
-void rdmux_stream_say_goodbye(const struct rdmux_stream *link);
+void rdmux_stream_say_goodbye(const struct rdmux_stream *stream);
 void rdmux_stream_leave_all(void);
 
 /* Has the peer said so, while its own last bytes keep the stream open? */
-bool rdmux_stream_heard_goodbye(const struct rdmux_stream *link);
+bool rdmux_stream_heard_goodbye(const struct rdmux_stream *stream);
 
 #endif

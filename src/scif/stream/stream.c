@@ -26,7 +26,7 @@ struct owner_record {
 	uint32_t reserved;
 };
 
-static struct rdmux_list links = RDMUX_LIST_INIT(links); /* under the engine lock */
+static struct rdmux_list streams = RDMUX_LIST_INIT(streams); /* under the engine lock */
 static struct rdmux_status_stream unseen;
 
 /*
@@ -47,26 +47,26 @@ static void init_shared_lock(pthread_mutex_t *lock)
 
 static struct rdmux_stream *create(void)
 {
-	struct rdmux_stream *link = calloc(1, sizeof(*link));
+	struct rdmux_stream *stream = calloc(1, sizeof(*stream));
 
-	if (!link)
+	if (!stream)
 		return NULL;
-	link->end = mmap(NULL, sizeof(*link->end), PROT_READ | PROT_WRITE,
-			 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (link->end == MAP_FAILED) {
-		free(link);
+	stream->end = mmap(NULL, sizeof(*stream->end), PROT_READ | PROT_WRITE,
+			   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (stream->end == MAP_FAILED) {
+		free(stream);
 		return NULL;
 	}
-	link->aside = -1;
-	link->severed = -1;
-	link->spare = -1;
-	link->end->holders = 1;
-	link->shown = &unseen;
-	init_shared_lock(&link->end->sending.lock);
-	init_shared_lock(&link->end->receiving.lock);
+	stream->aside = -1;
+	stream->severed = -1;
+	stream->spare = -1;
+	stream->end->holders = 1;
+	stream->shown = &unseen;
+	init_shared_lock(&stream->end->sending.lock);
+	init_shared_lock(&stream->end->receiving.lock);
 	rdmux_engine_guard();
-	rdmux_list_append(&links, &link->node);
-	return link;
+	rdmux_list_append(&streams, &stream->node);
+	return stream;
 }
 
 int rdmux_stream_segment(void)
@@ -74,136 +74,136 @@ int rdmux_stream_segment(void)
 	return rdmux_segment_create("rdmux-dedicated", sizeof(struct rdmux_stream_segment));
 }
 
-int rdmux_stream_on_segment(int segment, bool caller, struct rdmux_stream **link_out)
+int rdmux_stream_on_segment(int segment, bool caller, struct rdmux_stream **stream_out)
 {
 	struct rdmux_stream_segment *shared = rdmux_segment_map(segment, 0, sizeof(*shared), true);
 
 	if (!shared)
 		return -errno;
 
-	struct rdmux_stream *link = create();
+	struct rdmux_stream *stream = create();
 
-	if (!link) {
+	if (!stream) {
 		munmap(shared, sizeof(*shared));
 		return -ENOMEM;
 	}
-	link->segment = shared;
-	link->ours = &shared->boards[!caller];
-	link->out = &shared->rings[!caller];
-	link->theirs = &shared->boards[caller];
-	link->in = &shared->rings[caller];
-	*link_out = link;
+	stream->segment = shared;
+	stream->ours = &shared->boards[!caller];
+	stream->out = &shared->rings[!caller];
+	stream->theirs = &shared->boards[caller];
+	stream->in = &shared->rings[caller];
+	*stream_out = stream;
 	return 0;
 }
 
-int rdmux_stream_on_tcp(int aside, struct rdmux_stream **link_out)
+int rdmux_stream_on_tcp(int aside, struct rdmux_stream **stream_out)
 {
-	struct rdmux_stream *link = create();
+	struct rdmux_stream *stream = create();
 
-	if (!link)
+	if (!stream)
 		return -ENOMEM;
 	/* The peer's owner waits for our host to acknowledge its record. */
 	setsockopt(aside, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
-	link->aside = aside;
-	link->aside_inode = rdmux_descriptor_socket(aside);
-	*link_out = link;
+	stream->aside = aside;
+	stream->aside_inode = rdmux_descriptor_socket(aside);
+	*stream_out = stream;
 	return 0;
 }
 
 /* A program that closes all but its endpoint closes this too. Messages go on working. */
-static bool has_aside(const struct rdmux_stream *link)
+static bool has_aside(const struct rdmux_stream *stream)
 {
-	return rdmux_descriptor_socket(link->aside) == link->aside_inode;
+	return rdmux_descriptor_socket(stream->aside) == stream->aside_inode;
 }
 
-void rdmux_stream_say_goodbye(const struct rdmux_stream *link)
+void rdmux_stream_say_goodbye(const struct rdmux_stream *stream)
 {
-	if (has_aside(link))
-		rdmux_socket_send(link->aside, "", 1);
+	if (has_aside(stream))
+		rdmux_socket_send(stream->aside, "", 1);
 }
 
-bool rdmux_stream_heard_goodbye(const struct rdmux_stream *link)
+bool rdmux_stream_heard_goodbye(const struct rdmux_stream *stream)
 {
-	return rdmux_socket_queued(link->aside, SIOCINQ) % sizeof(struct owner_record) == 1 &&
-	       has_aside(link);
+	return rdmux_socket_queued(stream->aside, SIOCINQ) % sizeof(struct owner_record) == 1 &&
+	       has_aside(stream);
 }
 
 void rdmux_stream_note_fork(void)
 {
-	rdmux_list_for_each(node, &links)
+	rdmux_list_for_each(node, &streams)
 		rdmux_container_of(node, struct rdmux_stream, node)->end->holders++;
 }
 
 void rdmux_stream_leave_all(void)
 {
-	rdmux_list_for_each(node, &links)
+	rdmux_list_for_each(node, &streams)
 		rdmux_linger_leave(rdmux_container_of(node, struct rdmux_stream, node));
 }
 
-void rdmux_stream_prepare_close(struct rdmux_stream *link, int fd)
+void rdmux_stream_prepare_close(struct rdmux_stream *stream, int fd)
 {
-	atomic_compare_exchange_strong(&link->severed, &(int){ fd }, -1);
-	if (!link->segment)
-		rdmux_linger_before_close(link, fd);
+	atomic_compare_exchange_strong(&stream->severed, &(int){ fd }, -1);
+	if (!stream->segment)
+		rdmux_linger_before_close(stream, fd);
 }
 
-static void count_link(const struct rdmux_stream *link, struct rdmux_counters *counters)
+static void count_stream(const struct rdmux_stream *stream, struct rdmux_counters *counters)
 {
 	rdmux_count_add(
 		&counters->of[RDMUX_FRONT_END_SCIF]
-			     [link->segment ? RDMUX_PATH_SHM : RDMUX_PATH_TCP],
-		&(struct rdmux_count){ link->sends, link->bytes_sent, link->bytes_received });
+			     [stream->segment ? RDMUX_PATH_SHM : RDMUX_PATH_TCP],
+		&(struct rdmux_count){ stream->sends, stream->bytes_sent, stream->bytes_received });
 }
 
 void rdmux_stream_add_counts(struct rdmux_counters *counters)
 {
-	rdmux_list_for_each(node, &links)
-		count_link(rdmux_container_of(node, struct rdmux_stream, node), counters);
+	rdmux_list_for_each(node, &streams)
+		count_stream(rdmux_container_of(node, struct rdmux_stream, node), counters);
 }
 
 void rdmux_stream_forget_counts(void)
 {
-	rdmux_list_for_each(node, &links) {
-		struct rdmux_stream *link = rdmux_container_of(node, struct rdmux_stream, node);
+	rdmux_list_for_each(node, &streams) {
+		struct rdmux_stream *stream = rdmux_container_of(node, struct rdmux_stream, node);
 
-		link->sends = link->bytes_sent = link->bytes_received = 0;
-		link->sending = NULL;
+		stream->sends = stream->bytes_sent = stream->bytes_received = 0;
+		stream->sending = NULL;
 	}
 }
 
-void rdmux_stream_show(struct rdmux_stream *link, struct rdmux_status_endpoint *record)
+void rdmux_stream_show(struct rdmux_stream *stream, struct rdmux_status_endpoint *record)
 {
 	if (!rdmux_status_has_place(&record->stamp))
 		return;
-	if (link->shown != &record->stream)
-		link->shown = &record->stream;
-	link->shown->tcp = !link->segment;
-	link->shown->present = true;
+	if (stream->shown != &record->stream)
+		stream->shown = &record->stream;
+	stream->shown->tcp = !stream->segment;
+	stream->shown->present = true;
 }
 
-void rdmux_stream_free(struct rdmux_stream *link)
+void rdmux_stream_free(struct rdmux_stream *stream)
 {
 	rdmux_engine_lock();
-	count_link(link, rdmux_status_begin_settling());
-	link->shown->present = false;
+	count_stream(stream, rdmux_status_begin_settling());
+	stream->shown->present = false;
 	rdmux_status_end_settling();
-	rdmux_list_remove(&link->node);
-	rdmux_linger_leave(link);
+	rdmux_list_remove(&stream->node);
+	rdmux_linger_leave(stream);
 	rdmux_engine_unlock();
-	if (link->segment)
-		munmap(link->segment, sizeof(*link->segment));
-	else if (has_aside(link))
-		rdmux_descriptor_close(link->aside);
-	munmap(link->end, sizeof(*link->end));
-	free(link);
+	if (stream->segment)
+		munmap(stream->segment, sizeof(*stream->segment));
+	else if (has_aside(stream))
+		rdmux_descriptor_close(stream->aside);
+	munmap(stream->end, sizeof(*stream->end));
+	free(stream);
 }
 
-bool rdmux_stream_is_tcp(const struct rdmux_stream *link)
+bool rdmux_stream_is_tcp(const struct rdmux_stream *stream)
 {
-	return !link->segment;
+	return !stream->segment;
 }
 
-int rdmux_stream_failed(struct rdmux_stream *link, int err)
+int rdmux_stream_failed(struct rdmux_stream *stream, int err)
 {
 	int none = 0;
 
@@ -213,10 +213,10 @@ int rdmux_stream_failed(struct rdmux_stream *link, int err)
 		err = -ECONNRESET;
 	else
 		return err;
-	return atomic_compare_exchange_strong(&link->end->ended, &none, err) ? err : none;
+	return atomic_compare_exchange_strong(&stream->end->ended, &none, err) ? err : none;
 }
 
-static int note_events(struct rdmux_stream *link, int fd, short reported)
+static int note_events(struct rdmux_stream *stream, int fd, short reported)
 {
 	int cause = 0;
 
@@ -226,46 +226,46 @@ static int note_events(struct rdmux_stream *link, int fd, short reported)
 		return 0;
 	if (reported & POLLERR)
 		getsockopt(fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){ sizeof(cause) });
-	return rdmux_stream_failed(link, cause ? -cause : -ECONNRESET);
+	return rdmux_stream_failed(stream, cause ? -cause : -ECONNRESET);
 }
 
-RDMUX_APART int rdmux_stream_check(struct rdmux_stream *link, int fd)
+RDMUX_APART int rdmux_stream_check(struct rdmux_stream *stream, int fd)
 {
-	int err = atomic_load(&link->end->ended);
+	int err = atomic_load(&stream->end->ended);
 
-	return err ? err : note_events(link, fd, rdmux_descriptor_events(fd, POLLRDHUP));
+	return err ? err : note_events(stream, fd, rdmux_descriptor_events(fd, POLLRDHUP));
 }
 
-int rdmux_stream_check_quickly(struct rdmux_stream *link, int fd)
+int rdmux_stream_check_quickly(struct rdmux_stream *stream, int fd)
 {
-	if (!link->segment)
-		return rdmux_stream_check(link, fd);
+	if (!stream->segment)
+		return rdmux_stream_check(stream, fd);
 
 	/* Both parts only grow, so their sum changes when either does. */
-	uint64_t now = rdmux_coarse_now() + link->theirs->closes;
+	uint64_t now = rdmux_coarse_now() + stream->theirs->closes;
 
-	if (now == atomic_load(&link->checked_at))
-		return atomic_load(&link->end->ended);
+	if (now == atomic_load(&stream->checked_at))
+		return atomic_load(&stream->end->ended);
 
-	int err = rdmux_stream_check(link, fd);
+	int err = rdmux_stream_check(stream, fd);
 
-	atomic_store(&link->checked_at, now);
+	atomic_store(&stream->checked_at, now);
 	return err;
 }
 
-void rdmux_stream_note_close(struct rdmux_stream *link)
+void rdmux_stream_note_close(struct rdmux_stream *stream)
 {
-	if (link->segment)
-		atomic_fetch_add(&link->ours->closes, 1);
+	if (stream->segment)
+		atomic_fetch_add(&stream->ours->closes, 1);
 }
 
-short rdmux_stream_events(struct rdmux_stream *link, int fd, short reported)
+short rdmux_stream_events(struct rdmux_stream *stream, int fd, short reported)
 {
-	bool ended = note_events(link, fd, reported), readable, writable;
+	bool ended = note_events(stream, fd, reported), readable, writable;
 
-	if (link->segment) {
-		readable = rdmux_byte_ring_waiting(link->in, 1);
-		writable = rdmux_byte_ring_has_room(link->out, &link->end->sending.cursor);
+	if (stream->segment) {
+		readable = rdmux_byte_ring_waiting(stream->in, 1);
+		writable = rdmux_byte_ring_has_room(stream->out, &stream->end->sending.cursor);
 	} else {
 		readable = ended ? rdmux_socket_queued(fd, SIOCINQ) : reported & POLLIN;
 		writable = reported & POLLOUT;
@@ -274,7 +274,7 @@ short rdmux_stream_events(struct rdmux_stream *link, int fd, short reported)
 }
 
 /* Waits until the record is at the other host, or the stream might overtake it. */
-static int send_owner(struct rdmux_stream *link, const struct rdmux_stream_owner *owner)
+static int send_owner(struct rdmux_stream *stream, const struct rdmux_stream_owner *owner)
 {
 	struct owner_record record = {
 		.host = owner->address.host,
@@ -282,35 +282,35 @@ static int send_owner(struct rdmux_stream *link, const struct rdmux_stream_owner
 		.slot = htole16(owner->address.slot),
 		.endpoint = htole16(owner->endpoint),
 	};
-	ssize_t sent =
-		has_aside(link) ? rdmux_socket_send(link->aside, &record, sizeof(record)) : -EBADF;
-	int err = sent < 0 ? rdmux_stream_failed(link, (int)sent) : 0;
+	ssize_t sent = has_aside(stream) ? rdmux_socket_send(stream->aside, &record, sizeof(record))
+					 : -EBADF;
+	int err = sent < 0 ? rdmux_stream_failed(stream, (int)sent) : 0;
 
-	for (unsigned round = 0; !err && rdmux_socket_queued(link->aside, SIOCOUTQ); round++) {
+	for (unsigned round = 0; !err && rdmux_socket_queued(stream->aside, SIOCOUTQ); round++) {
 		rdmux_back_off(round);
-		err = rdmux_stream_check(link, link->aside);
+		err = rdmux_stream_check(stream, stream->aside);
 	}
 	return err;
 }
 
-int rdmux_stream_own(struct rdmux_stream *link, const struct rdmux_stream_owner *owner)
+int rdmux_stream_own(struct rdmux_stream *stream, const struct rdmux_stream_owner *owner)
 {
-	if (atomic_exchange(&link->end->owned, true))
+	if (atomic_exchange(&stream->end->owned, true))
 		return -EBUSY;
-	if (!link->segment)
-		return send_owner(link, owner);
-	link->ours->owner = *owner;
-	atomic_store(&link->ours->has_owner, true);
+	if (!stream->segment)
+		return send_owner(stream, owner);
+	stream->ours->owner = *owner;
+	atomic_store(&stream->ours->has_owner, true);
 	return 0;
 }
 
 /* The record stays in the socket, for every other process that holds this end. */
-static bool peek_owner(const struct rdmux_stream *link, struct rdmux_stream_owner *owner)
+static bool peek_owner(const struct rdmux_stream *stream, struct rdmux_stream_owner *owner)
 {
 	struct owner_record record;
 
-	if (!has_aside(link) || syscall(SYS_recvfrom, link->aside, &record, sizeof(record),
-					MSG_PEEK | MSG_DONTWAIT, NULL, NULL) != sizeof(record))
+	if (!has_aside(stream) || syscall(SYS_recvfrom, stream->aside, &record, sizeof(record),
+					  MSG_PEEK | MSG_DONTWAIT, NULL, NULL) != sizeof(record))
 		return false;
 	*owner = (struct rdmux_stream_owner){
 		.address = { .host = record.host, .slot = le16toh(record.slot) },
@@ -320,11 +320,11 @@ static bool peek_owner(const struct rdmux_stream *link, struct rdmux_stream_owne
 	return true;
 }
 
-bool rdmux_stream_peer(struct rdmux_stream *link, struct rdmux_stream_owner *owner)
+bool rdmux_stream_peer(struct rdmux_stream *stream, struct rdmux_stream_owner *owner)
 {
-	if (link->segment && link->theirs->has_owner)
-		*owner = link->theirs->owner;
-	else if (link->segment || !peek_owner(link, owner))
+	if (stream->segment && stream->theirs->has_owner)
+		*owner = stream->theirs->owner;
+	else if (stream->segment || !peek_owner(stream, owner))
 		return false;
 	return owner->address.slot < RDMUX_SLOTS;
 }
