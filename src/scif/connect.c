@@ -49,14 +49,12 @@ static void end_attempt(const struct rdmux_scif_call *call, int err)
 		rdmux_explain_probe("scif_connect: nobody listens on port %u of node %u, or its "
 				    "backlog is full; a card's program needs --node 1",
 				    endpoint->target.port, endpoint->target.node);
-	rdmux_scif_note_socket(call);
 	endpoint->outcome = err ? err : endpoint->port.id.port;
 	if (err)
 		rdmux_status_error(endpoint->shown, strerrordesc_np(-err));
 	else
 		rdmux_stream_show(endpoint->stream, endpoint->shown);
-	endpoint->state = err ? RDMUX_SCIF_IDLE : RDMUX_SCIF_CONNECTED;
-	rdmux_scif_show(endpoint);
+	rdmux_scif_set_state(call, err ? RDMUX_SCIF_IDLE : RDMUX_SCIF_CONNECTED);
 }
 
 /* An attempt ends when somebody looks at the endpoint. */
@@ -125,13 +123,10 @@ static int begin_attempt(const struct rdmux_scif_call *call, const struct scif_p
 	int err = rdmux_port_call(&endpoint->port, call->fd,
 				  &rdmux_settings()->nodes[target->node].host, endpoint->target);
 
-	if (err) {
+	if (err)
 		end_attempt(call, err);
-	} else {
-		rdmux_scif_note_socket(call);
-		endpoint->state = RDMUX_SCIF_CONNECTING;
-		rdmux_scif_show(endpoint);
-	}
+	else
+		rdmux_scif_set_state(call, RDMUX_SCIF_CONNECTING);
 	return 0;
 }
 

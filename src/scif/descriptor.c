@@ -233,6 +233,11 @@ static int refresh(int fd)
 
 int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 {
+	if (fd < 0) {
+		rdmux_scif_endpoint_destroy(endpoint);
+		return fd;
+	}
+
 	int64_t inode = inode_of(fd);
 
 	rdmux_scif_guard();
@@ -256,7 +261,7 @@ int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd)
 	return fd;
 }
 
-void rdmux_scif_note_socket(const struct rdmux_scif_call *call)
+void rdmux_scif_set_state(const struct rdmux_scif_call *call, enum rdmux_scif_state state)
 {
 	int64_t inode = inode_of(call->fd);
 
@@ -265,6 +270,8 @@ void rdmux_scif_note_socket(const struct rdmux_scif_call *call)
 		rdmux_hash_table_add(&by_inode, &call->endpoint->inode, inode);
 		era++;
 	}
+	call->endpoint->state = state;
+	rdmux_scif_show(call->endpoint);
 }
 
 /* False if @slot is not open. */
@@ -482,10 +489,12 @@ static int begin_closing(const struct rdmux_scif_call *call)
 	return 0;
 }
 
-int rdmux_scif_close(int fd)
+/* The descriptor goes when the last call that is using it leaves, or at once in a handler. */
+int scif_close(scif_epd_t epd)
 {
+	int before = rdmux_scif_begin();
 	struct rdmux_scif_call call;
-	int err = rdmux_scif_enter(&call, fd);
+	int err = rdmux_scif_enter(&call, epd);
 
 	if (!err) {
 		err = begin_closing(&call);
@@ -493,8 +502,8 @@ int rdmux_scif_close(int fd)
 	}
 	/* Such as an endpoint that came through exec. */
 	if (err == -ENOTTY)
-		err = (int)rdmux_system_result(close(fd));
-	return err;
+		err = (int)rdmux_system_result(close(epd));
+	return rdmux_scif_result(err, before);
 }
 
 static void before_fork(void)

@@ -25,7 +25,7 @@ static inline void rdmux_scif_guard_end(const bool *held)
 #define rdmux_scif_guard()                                                                         \
 	const bool RDMUX_ON_EXIT(rdmux_scif_guard_end) = (rdmux_scif_lock(), true)
 
-/* Takes over @endpoint and @fd, even if it fails. Returns @fd. */
+/* Takes over @endpoint and @fd, which may be the error that came instead of one. Returns @fd. */
 int rdmux_scif_install(struct rdmux_scif_endpoint *endpoint, int fd);
 
 /* Begins a call. -EBADF if @fd is not open, -ENOTTY if it is not an endpoint. */
@@ -44,14 +44,11 @@ void rdmux_scif_leave(const struct rdmux_scif_call *call);
 typedef int64_t rdmux_scif_work(const struct rdmux_scif_call *call, void *argument);
 int64_t rdmux_scif_run(int fd, rdmux_scif_work *work, void *argument);
 
-/* The descriptor goes when the last call that is using it leaves, or at once in a handler. */
-int rdmux_scif_close(int fd);
-
 /* Has a handler closed the descriptor under this call? */
 bool rdmux_scif_is_severed(const struct rdmux_scif_call *call);
 
-/* Table lock. The port may have put another socket behind the descriptor. */
-void rdmux_scif_note_socket(const struct rdmux_scif_call *call);
+/* Table lock. After a step of the port, which may have put another socket behind the descriptor. */
+void rdmux_scif_set_state(const struct rdmux_scif_call *call, enum rdmux_scif_state state);
 
 /* Table lock. Frees the endpoints that were closed behind our back; true if there were any. */
 bool rdmux_scif_sweep(void);

@@ -1,4 +1,4 @@
-/* endpoint.c: an endpoint's life: opening, binding and closing, as `rdmux status` shows it. */
+/* endpoint.c: an endpoint's life: opening, binding and freeing, as `rdmux status` shows it. */
 #include "scif/endpoint.h"
 
 #include <linux/capability.h>
@@ -79,15 +79,7 @@ static int open_endpoint(void)
 
 	struct rdmux_scif_endpoint *endpoint = rdmux_scif_endpoint_create();
 
-	if (!endpoint)
-		return -ENOMEM;
-
-	int fd = rdmux_port_socket();
-
-	if (fd >= 0)
-		return rdmux_scif_install(endpoint, fd);
-	rdmux_scif_endpoint_destroy(endpoint);
-	return fd;
+	return endpoint ? rdmux_scif_install(endpoint, rdmux_port_socket()) : -ENOMEM;
 }
 
 scif_epd_t scif_open(void)
@@ -95,13 +87,6 @@ scif_epd_t scif_open(void)
 	int before = rdmux_scif_begin();
 
 	return rdmux_scif_result(open_endpoint(), before);
-}
-
-int scif_close(scif_epd_t epd)
-{
-	int before = rdmux_scif_begin();
-
-	return rdmux_scif_result(rdmux_scif_close(epd), before);
 }
 
 int scif_get_fd(scif_epd_t epd)

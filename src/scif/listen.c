@@ -26,10 +26,7 @@ static int64_t start_listening(const struct rdmux_scif_call *call, void *argumen
 
 	int err = rdmux_port_listen(&endpoint->port, call->fd, backlog);
 
-	rdmux_scif_note_socket(call);
-	if (!err)
-		endpoint->state = RDMUX_SCIF_LISTENING;
-	rdmux_scif_show(endpoint);
+	rdmux_scif_set_state(call, err ? RDMUX_SCIF_IDLE : RDMUX_SCIF_LISTENING);
 	return err;
 }
 
@@ -85,22 +82,18 @@ static int64_t accept_endpoint(const struct rdmux_scif_call *call, void *argumen
 	if (!endpoint)
 		return -ENOMEM;
 
-	struct rdmux_stream *stream;
-	int fd = take_caller(call->fd, asked->flags, &endpoint->target, &stream);
+	struct rdmux_port_id caller = { 0 };
+	int fd = take_caller(call->fd, asked->flags, &caller, &endpoint->stream);
 
-	if (fd < 0) {
-		rdmux_scif_endpoint_destroy(endpoint);
-		return fd;
-	}
 	endpoint->port.id = listener->port.id;
-	endpoint->stream = stream;
+	endpoint->target = caller;
 	endpoint->state = RDMUX_SCIF_CONNECTED;
-	*asked->peer = (struct scif_portID){ .node = endpoint->target.node,
-					     .port = endpoint->target.port };
 	fd = rdmux_scif_install(endpoint, fd);
-	if (fd >= 0)
-		*asked->accepted = fd;
-	return RDMUX_MIN(fd, 0);
+	if (fd < 0)
+		return fd;
+	*asked->peer = (struct scif_portID){ .node = caller.node, .port = caller.port };
+	*asked->accepted = fd;
+	return 0;
 }
 
 int scif_accept(scif_epd_t epd, struct scif_portID *peer, scif_epd_t *newepd, int flags)

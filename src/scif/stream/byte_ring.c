@@ -84,6 +84,7 @@ int rdmux_ballast_send(int socket)
 {
 	_Atomic uint64_t raised = 1, sent = 0;
 
+	rdmux_ballast_prepare(socket);
 	return pay(socket, &raised, &sent, BALLAST, true);
 }
 

@@ -70,7 +70,7 @@ static inline size_t rdmux_byte_message_left(const struct rdmux_byte_message *me
 
 /* Sizes a socket's buffer, so that ballast makes it unwritable and a doorbell does not. */
 void rdmux_ballast_prepare(int socket);
-int rdmux_ballast_send(int socket);
+int rdmux_ballast_send(int socket); /* sizes it first */
 int rdmux_ballast_discard(int socket);
 
 /* Copies what fits and signals as needed. Says how much, and returns 0 or the socket's error. */

@@ -316,9 +316,8 @@ static bool take_turn(struct rdmux_stream_direction *direction)
 /* The direction's lock keeps other writers away, so this needs no atomic addition. */
 static void count(_Atomic uint64_t *counter, _Atomic uint64_t *shown, uint64_t amount)
 {
-	amount += rdmux_load(counter);
-	rdmux_store(counter, amount);
-	rdmux_store(shown, amount);
+	rdmux_add(counter, amount);
+	rdmux_store(shown, rdmux_load(counter));
 }
 
 static int outcome_of(struct rdmux_stream *stream, size_t done, int err)

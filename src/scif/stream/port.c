@@ -199,8 +199,10 @@ static int accept_here(int fd, int segment, struct rdmux_stream **stream_out)
 		return err;
 	rdmux_ballast_prepare(fd);
 	err = rdmux_port_reply(fd, 0, &segment, 1);
-	if (err)
+	if (err) {
 		rdmux_stream_free(*stream_out);
+		*stream_out = NULL;
+	}
 	return err == -EPIPE || err == -ECONNRESET ? -EAGAIN : err;
 }
 
@@ -290,7 +292,6 @@ static int call_afar(struct rdmux_port *port, int fd, const struct in6_addr *hos
 	pair[1] = rdmux_descriptor_keep(pair[1]);
 	if (pair[1] < 0)
 		return rdmux_descriptor_abandon(pair[0], pair[1]);
-	rdmux_ballast_prepare(pair[0]);
 	rdmux_ballast_send(pair[0]);
 
 	int err = rdmux_gateway_call(pair[1], host, port->id, target);
@@ -308,10 +309,8 @@ int rdmux_port_call(struct rdmux_port *port, int fd, const struct in6_addr *host
 
 	int err = rdmux_port_knock(fd, port->id, target, NULL, 0);
 
-	if (!err) {
-		rdmux_ballast_prepare(fd);
+	if (!err)
 		rdmux_ballast_send(fd);
-	}
 	return err;
 }
 

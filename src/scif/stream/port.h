@@ -47,8 +47,7 @@ RDMUX_API void rdmux_port_unadvertise(struct rdmux_port *port);
 /* Refuses those who wait and all who come, whoever else holds the listener, and hangs it up. */
 RDMUX_API void rdmux_port_stop(int listener);
 
-/* The descriptor of a new stream: blocking, and kept on exec. -EAGAIN if no caller is still there.
- */
+/* A new stream's descriptor: blocking, and kept on exec. -EAGAIN if no caller is still there. */
 RDMUX_API int rdmux_port_accept(int listener, struct rdmux_port_id *caller,
 				struct rdmux_stream **stream_out);
 
@@ -61,8 +60,7 @@ RDMUX_API int rdmux_port_call(struct rdmux_port *port, int fd, const struct in6_
 
 /*
  * The outcome of a call: a stream, -EAGAIN, -ECONNREFUSED, or -ENODEV for a host out of reach.
- * After a failure the port is ready for another call, and still bound unless a copy of @fd prevents
- * it.
+ * A failure leaves the port ready for another call, and bound unless a copy of @fd prevents it.
  */
 RDMUX_API int rdmux_port_collect(struct rdmux_port *port, int fd, struct rdmux_stream **stream_out);
 
