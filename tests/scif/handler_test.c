@@ -1,10 +1,14 @@
 /*
- * Calls from a signal handler that comes at each instruction of another call in turn. The
+ * Calls from a signal handler that comes at one instruction of another call after another. The
  * processor's trap flag counts them, and a timer brings the signal if the call falls asleep first.
+ *
+ * A run tries a random quarter of the places. HANDLER_SEED repeats one, and with 0 it tries all.
  */
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -13,6 +17,7 @@
 #include "scif/fixture.h"
 
 #define TRAP_FLAG 0x100
+#define ONE_PLACE_IN 4
 #define SHORT 150
 #define RING 4095
 #define LONG (4 * RING)
@@ -26,6 +31,7 @@ static struct {
 static struct pair pair, other;
 static uint8_t first[LONG], second[LONG], got[2 * LONG];
 static volatile int handled;
+static unsigned seed;
 
 static void act(void)
 {
@@ -85,6 +91,15 @@ static const struct scene {
 	long every_step_up_to;
 } * scene;
 
+static long next_step(long step)
+{
+	long places = seed ? 1 + random() % (2 * ONE_PLACE_IN - 1) : 1;
+
+	while (places--)
+		step += step < scene->every_step_up_to ? 1 : 1 + step / 12;
+	return step;
+}
+
 static void play_at_each_step(scif_epd_t unused)
 {
 	struct sigaction action = { .sa_sigaction = on_signal,
@@ -94,8 +109,8 @@ static void play_at_each_step(scif_epd_t unused)
 	require(!sigaction(SIGTRAP, &action, NULL) && !sigaction(SIGALRM, &action, NULL));
 	fill(first, LONG, 1);
 	fill(second, LONG, 2);
-	for (long step = 0; !trap.was_late;
-	     step += step < scene->every_step_up_to ? 1 : 1 + step / 12) {
+	srandom(seed);
+	for (long step = 0; !trap.was_late; step = next_step(step)) {
 		trap.steps_left = step;
 		pair = pair_new();
 		pair.a = renumbered(pair.a);
@@ -436,7 +451,11 @@ int main(int argc, char **argv)
 		SCENE(a_handler_may_use_another_endpoint_while_one_is_made_and_closed, 0),
 		SCENE(bytes_that_wait_outlast_a_close_in_a_handler, 0),
 	};
+	const char *chosen = getenv("HANDLER_SEED");
 
+	seed = chosen ? strtoul(chosen, NULL, 10) : (unsigned)time(NULL);
+	print_message("HANDLER_SEED=%u\n", seed);
+	fflush(stdout);
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
