@@ -16,11 +16,6 @@
 
 #define RDMUX_HAZARD_SLOTS 8
 
-enum {
-	RDMUX_ATTACHED_TABLE,
-	RDMUX_ATTACHED_PAGES
-};
-
 /* Only its holder writes to one. The counts are here because the target reports them too. */
 struct rdmux_hazard_slot {
 	_Alignas(RDMUX_CACHE_LINE) _Atomic uint64_t mark;
@@ -38,12 +33,10 @@ struct rdmux_direct {
 	atomic_bool cma;
 	struct rdmux_lock offering;  /* a part: see assist.h */
 	_Atomic uint32_t *cma_error; /* in the status page: why not */
-	struct rdmux_shm_annexes annexes;
 };
 
-/* Takes the extras' descriptors. What cannot be set up is left to the message path. */
-void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
-		       uint64_t generation);
+/* After the handshake. What cannot be set up is left to the message path. */
+void rdmux_direct_open(struct rdmux_direct *direct, struct rdmux_shm_conn *shm);
 void rdmux_direct_close(struct rdmux_direct *direct);
 
 /* Is one of these, which may be NULL, in use with a mark that is @value under @mask? */

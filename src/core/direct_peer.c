@@ -25,19 +25,17 @@ static bool probe_cma(const struct rdmux_direct *direct, uint64_t generation)
 	return found == generation;
 }
 
-void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
-		       uint64_t generation)
+void rdmux_direct_open(struct rdmux_direct *direct, struct rdmux_shm_conn *shm)
 {
-	int table = extras->attachments[RDMUX_ATTACHED_TABLE];
-
-	direct->our_hazards = (struct rdmux_hazard_slot *)(void *)extras->our_annex;
-	direct->their_hazards = (struct rdmux_hazard_slot *)(void *)extras->their_annex;
-	rdmux_views_open(&direct->views, extras->attachments[RDMUX_ATTACHED_PAGES]);
-	direct->pid = extras->pid;
-	direct->annexes = extras->annexes;
-	if (rdmux_settings()->direct != RDMUX_DIRECT_NONE && !rdmux_table_map(table, &direct->peer))
-		atomic_store(&direct->cma, probe_cma(direct, generation));
-	rdmux_descriptor_close(table);
+	direct->our_hazards = (struct rdmux_hazard_slot *)(void *)shm->ours->annex;
+	direct->their_hazards = (struct rdmux_hazard_slot *)(void *)shm->theirs->annex;
+	rdmux_views_open(&direct->views, shm->their_pages);
+	direct->pid = shm->pid;
+	if (rdmux_settings()->direct != RDMUX_DIRECT_NONE &&
+	    !rdmux_table_map(shm->their_table, &direct->peer))
+		atomic_store(&direct->cma, probe_cma(direct, shm->conn.peer.generation));
+	rdmux_descriptor_close(shm->their_table);
+	shm->their_table = shm->their_pages = -1;
 }
 
 void rdmux_direct_close(struct rdmux_direct *direct)

@@ -20,7 +20,6 @@
 
 static struct rdmux_list links = RDMUX_LIST_INIT(links); /* oldest first */
 static struct rdmux_hash_table chosen = RDMUX_HASH_TABLE_INIT(chosen);
-static struct rdmux_shm_self shm_self;
 
 static struct rdmux_link *link_of(struct rdmux_list *node)
 {
@@ -75,7 +74,8 @@ static void unchoose(struct rdmux_link *link)
 
 static void show(struct rdmux_link *link)
 {
-	const struct rdmux_direct *direct = &link->direct;
+	const struct rdmux_shm_conn *shm =
+		link->direct.our_hazards ? rdmux_shm_conn(link->conn) : NULL;
 	struct rdmux_status_link *record = link->shown;
 
 	rdmux_status_begin(&record->stamp);
@@ -83,10 +83,10 @@ static void show(struct rdmux_link *link)
 	record->up = link->state == RDMUX_LINK_UP;
 	record->tcp = link->unlisted.tcp = link->conn->stream;
 	record->dialed = link->dialed;
-	record->direct = direct->peer.table != NULL;
-	record->segment = direct->our_hazards ? direct->annexes.file : -1;
-	record->our_hazards = direct->annexes.ours;
-	record->their_hazards = direct->annexes.theirs;
+	record->direct = link->direct.peer.table != NULL;
+	record->segment = shm ? shm->segment_fd : -1;
+	record->our_hazards = shm ? (uint32_t)(shm->ours->annex - (uint8_t *)shm->segment) : 0;
+	record->their_hazards = shm ? (uint32_t)(shm->theirs->annex - (uint8_t *)shm->segment) : 0;
 	rdmux_status_end(&record->stamp);
 }
 
@@ -186,16 +186,15 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	return 0;
 }
 
-/* A bit of the doorbell for a new connection within the host, or -errno. */
-static int prepare_shm(void)
+static struct rdmux_shm_self shm_self(int bit)
 {
-	shm_self = (struct rdmux_shm_self){
+	return (struct rdmux_shm_self){
 		.identity = rdmux_engine_identity(),
-		.doorbells = rdmux_doorbells_file(),
-		.attachments = { [RDMUX_ATTACHED_TABLE] = rdmux_table_fd(),
-				 [RDMUX_ATTACHED_PAGES] = rdmux_share_file() },
+		.doorbells = rdmux_doorbells_file,
+		.table = rdmux_table_fd(),
+		.pages = rdmux_share_file(),
+		.bit = (unsigned)bit,
 	};
-	return rdmux_activity_free_bit();
 }
 
 static int dial(const struct rdmux_address *address, bool local, struct rdmux_link **link_out)
@@ -211,9 +210,8 @@ static int dial(const struct rdmux_address *address, bool local, struct rdmux_li
 	if (!local || settings->transport == RDMUX_TRANSPORT_TCP) {
 		err = rdmux_tcp_dial(rdmux_engine_identity(), address, &conn);
 	} else {
-		bit = prepare_shm();
-		err = bit < 0 ? bit
-			      : rdmux_shm_dial(&shm_self, address->slot, (unsigned)bit, &conn);
+		bit = rdmux_activity_free_bit();
+		err = bit < 0 ? bit : rdmux_shm_dial(shm_self(bit), address->slot, &conn);
 	}
 	return err ? err : create(conn, (unsigned)bit, link_out);
 }
@@ -237,15 +235,16 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 
 	if (err)
 		return err;
-	(*link_out)->address = name;
-	(*link_out)->dialed = true;
+
+	struct rdmux_link *link = *link_out;
+
+	link->address = name;
+	link->dialed = true;
 	/* The peer may use the direct path as soon as it has our hello. */
-	if (!(*link_out)->conn->stream)
-		(*link_out)->direct.their_hazards =
-			(struct rdmux_hazard_slot *)(void *)rdmux_shm_their_annex(
-				(*link_out)->conn);
-	choose(*link_out);
-	show(*link_out);
+	if (!link->conn->stream)
+		link->direct.their_hazards = (void *)rdmux_shm_conn(link->conn)->theirs->annex;
+	choose(link);
+	show(link);
 	return 0;
 }
 
@@ -253,13 +252,13 @@ int rdmux_link_accept(int listener, bool stream)
 {
 	struct rdmux_conn *conn = NULL;
 	struct rdmux_link *link;
-	int bit = stream ? 0 : prepare_shm();
+	int bit = stream ? 0 : rdmux_activity_free_bit();
 	int err = bit;
 
 	if (stream)
 		err = rdmux_tcp_accept(rdmux_engine_identity(), listener, &conn);
 	else if (bit >= 0)
-		err = rdmux_shm_accept(&shm_self, listener, (unsigned)bit, &conn);
+		err = rdmux_shm_accept(shm_self(bit), listener, &conn);
 	return err ? err : create(conn, (unsigned)bit, &link);
 }
 
@@ -418,12 +417,9 @@ void rdmux_link_handshake(struct rdmux_link *link)
 		return;
 	}
 	if (!conn->stream) {
-		struct rdmux_shm_extras extras;
-
-		rdmux_shm_take_extras(conn, &extras);
-		rdmux_direct_open(&link->direct, &extras, conn->peer.generation);
-		link->out.pool.memory = extras.our_pool;
-		link->in.pool = extras.their_pool;
+		rdmux_direct_open(&link->direct, rdmux_shm_conn(conn));
+		link->out.pool.memory = rdmux_shm_conn(conn)->our_pool;
+		link->in.pool = rdmux_shm_conn(conn)->their_pool;
 	}
 	rdmux_watch_change(&link->watch, EPOLLIN);
 	rdmux_activity_wake(link);

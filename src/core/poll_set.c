@@ -20,8 +20,7 @@
 struct rdmux_poll_set rdmux_poll_sets[RDMUX_POLL_SETS];
 _Atomic uint32_t rdmux_sets_in_use = RDMUX_ENGINE_SET;
 struct rdmux_doorbells *_Atomic rdmux_own_doorbells;
-
-static int file = -1;
+int rdmux_doorbells_file = -1;
 
 /* Polls read the doorbells with no lock, so they keep their address. -1 maps blank memory. */
 static int map_doorbells(int fd)
@@ -47,21 +46,18 @@ static int map_doorbells(int fd)
 
 int rdmux_doorbells_create(void)
 {
-	file = rdmux_segment_create("rdmux-doorbells", sizeof(struct rdmux_doorbells));
-	return file < 0 ? file : map_doorbells(file);
+	rdmux_doorbells_file =
+		rdmux_segment_create("rdmux-doorbells", sizeof(struct rdmux_doorbells));
+	return rdmux_doorbells_file < 0 ? rdmux_doorbells_file
+					: map_doorbells(rdmux_doorbells_file);
 }
 
 void rdmux_doorbells_destroy(void)
 {
-	if (file >= 0)
+	if (rdmux_doorbells_file >= 0)
 		map_doorbells(-1);
-	rdmux_descriptor_close(file);
-	file = -1;
-}
-
-int rdmux_doorbells_file(void)
-{
-	return file;
+	rdmux_descriptor_close(rdmux_doorbells_file);
+	rdmux_doorbells_file = -1;
 }
 
 unsigned rdmux_poll_set_take(void)

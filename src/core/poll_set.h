@@ -53,6 +53,7 @@ extern struct rdmux_poll_set rdmux_poll_sets[RDMUX_POLL_SETS];
 extern _Atomic uint32_t rdmux_sets_in_use;
 /* NULL until the engine first starts. From then on it stays, and is blank while there is none. */
 extern struct rdmux_doorbells *_Atomic rdmux_own_doorbells;
+extern int rdmux_doorbells_file;
 
 #define rdmux_for_each_set(index, sets)                                                            \
 	for (uint32_t index##_left = (sets), index;                                                \
@@ -61,7 +62,6 @@ extern struct rdmux_doorbells *_Atomic rdmux_own_doorbells;
 
 int rdmux_doorbells_create(void);
 void rdmux_doorbells_destroy(void);
-int rdmux_doorbells_file(void);
 
 static inline struct rdmux_doorbell *rdmux_own_doorbell(unsigned index)
 {

@@ -343,7 +343,7 @@ static void lanes_of_a_peer_are_watched_from_the_moment_it_is_dialled(void **sta
 	assert_true(listener >= 0);
 	rdmux_engine_lock();
 	assert_int_equal(rdmux_link_find_or_dial(&address, &link), 0);
-	*(uint64_t *)(void *)rdmux_shm_their_annex(link->conn) = RDMUX_MARK_IN_USE | 7;
+	*(uint64_t *)(void *)rdmux_shm_conn(link->conn)->theirs->annex = RDMUX_MARK_IN_USE | 7;
 
 	bool seen = rdmux_links_in_use(RDMUX_MARK_KEY, 7);
 

@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 
 #include "net/local.h"
-#include "net/shm/private.h"
+#include "net/shm/shm.h"
 #include "util/descriptor.h"
 #include "util/segment.h"
 
@@ -23,8 +23,9 @@
 enum {
 	FD_DOORBELLS,
 	FD_POOL,
-	FD_ATTACHMENTS,
-	FD_SEGMENT = FD_ATTACHMENTS + RDMUX_SHM_ATTACHMENTS,
+	FD_TABLE,
+	FD_PAGES,
+	FD_SEGMENT,
 	FD_COUNT
 };
 
@@ -33,6 +34,14 @@ struct hello {
 	uint32_t bit;
 	struct rdmux_identity identity;
 };
+
+static int take(int *fd)
+{
+	int taken = *fd;
+
+	*fd = -1;
+	return taken;
+}
 
 static int map_segment(struct rdmux_shm_conn *shm, int fd)
 {
@@ -53,27 +62,28 @@ static int make_pool(struct rdmux_shm_conn *shm)
 	shm->pool_fd = rdmux_segment_create("rdmux-wires", RDMUX_WIRE_POOL_BYTES);
 	if (shm->pool_fd < 0)
 		return shm->pool_fd;
-	shm->extras.our_pool = rdmux_segment_map(shm->pool_fd, 0, RDMUX_WIRE_POOL_BYTES, true);
-	return shm->extras.our_pool ? 0 : -errno;
+	shm->our_pool = rdmux_segment_map(shm->pool_fd, 0, RDMUX_WIRE_POOL_BYTES, true);
+	return shm->our_pool ? 0 : -errno;
 }
 
 static int say_hello(struct rdmux_shm_conn *shm)
 {
-	int err = shm->extras.our_pool ? 0 : make_pool(shm);
+	int err = shm->our_pool ? 0 : make_pool(shm);
 
 	if (err)
 		return err;
 
-	int fds[FD_COUNT] = { [FD_DOORBELLS] = shm->self->doorbells,
+	int fds[FD_COUNT] = { [FD_DOORBELLS] = shm->self.doorbells,
 			      [FD_POOL] = shm->pool_fd,
+			      [FD_TABLE] = shm->self.table,
+			      [FD_PAGES] = shm->self.pages,
 			      [FD_SEGMENT] = shm->segment_fd };
 	struct hello hello;
 
 	memset(&hello, 0, sizeof(hello));
 	hello.version = LAYOUT_VERSION;
-	hello.bit = shm->bit;
-	memcpy(&hello.identity, shm->self->identity, sizeof(hello.identity));
-	memcpy(&fds[FD_ATTACHMENTS], shm->self->attachments, sizeof(shm->self->attachments));
+	hello.bit = shm->self.bit;
+	memcpy(&hello.identity, shm->self.identity, sizeof(hello.identity));
 
 	err = rdmux_local_send(shm->conn.fd, &hello, sizeof(hello), fds,
 			       shm->dialer ? FD_COUNT : FD_SEGMENT);
@@ -87,13 +97,12 @@ static int say_hello(struct rdmux_shm_conn *shm)
 		return err == -EPIPE
 			       ? rdmux_conn_fail(&shm->conn, -ECONNRESET, "the process has exited")
 			       : err;
-	rdmux_descriptor_close(shm->pool_fd);
-	shm->pool_fd = -1;
+	rdmux_descriptor_close(take(&shm->pool_fd));
 	shm->hello_sent = true;
 	return 0;
 }
 
-/* Takes the attachments out of @fds if all is well. */
+/* Takes what it keeps out of @fds if all is well. */
 static int adopt_hello(struct rdmux_shm_conn *shm, const struct hello *hello, int *fds)
 {
 	if (hello->version != LAYOUT_VERSION || hello->bit >= RDMUX_DOORBELL_BITS)
@@ -104,23 +113,18 @@ static int adopt_hello(struct rdmux_shm_conn *shm, const struct hello *hello, in
 	shm->their_doorbells =
 		rdmux_segment_map(fds[FD_DOORBELLS], 0, sizeof(*shm->their_doorbells), true);
 	if (shm->their_doorbells)
-		shm->extras.their_pool =
-			rdmux_segment_map(fds[FD_POOL], 0, RDMUX_WIRE_POOL_BYTES, true);
-	if (!shm->extras.their_pool)
+		shm->their_pool = rdmux_segment_map(fds[FD_POOL], 0, RDMUX_WIRE_POOL_BYTES, true);
+	if (!shm->their_pool)
 		return -errno;
 
 	int err = shm->dialer ? 0 : map_segment(shm, fds[FD_SEGMENT]);
 
 	if (err)
 		return err;
-	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++) {
-		shm->extras.attachments[i] = fds[FD_ATTACHMENTS + i];
-		fds[FD_ATTACHMENTS + i] = -1;
-	}
-	if (!shm->dialer) {
-		shm->segment_fd = fds[FD_SEGMENT];
-		fds[FD_SEGMENT] = -1;
-	}
+	shm->their_table = take(&fds[FD_TABLE]);
+	shm->their_pages = take(&fds[FD_PAGES]);
+	if (!shm->dialer)
+		shm->segment_fd = take(&fds[FD_SEGMENT]);
 	shm->their_bit = hello->bit;
 	shm->conn.peer = hello->identity;
 	shm->hello_heard = true;
@@ -157,11 +161,15 @@ int rdmux_shm_handshake(struct rdmux_conn *conn)
 		err = hear_hello(shm);
 	if (!err && !shm->hello_sent)
 		err = say_hello(shm);
-	if (!err)
-		conn->events = EPOLLIN;
-	else if (err != -EAGAIN && !conn->why[0])
+	if (err && err != -EAGAIN && !conn->why[0])
 		return rdmux_conn_fail(conn, err, "%s", strerrordesc_np(-err));
-	return err;
+	if (err)
+		return err;
+	conn->events = EPOLLIN;
+	/* Only `rdmux status` needs this one, so it stays only if there are plenty. */
+	if (!rdmux_descriptors_are_plenty(shm->segment_fd))
+		rdmux_descriptor_close(take(&shm->segment_fd));
+	return 0;
 }
 
 void rdmux_shm_close(struct rdmux_conn *conn, bool inherited)
@@ -174,22 +182,21 @@ void rdmux_shm_close(struct rdmux_conn *conn, bool inherited)
 	rdmux_descriptor_close(conn->fd);
 	rdmux_descriptor_close(shm->pool_fd);
 	rdmux_descriptor_close(shm->segment_fd);
-	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
-		rdmux_descriptor_close(shm->extras.attachments[i]);
+	rdmux_descriptor_close(shm->their_table);
+	rdmux_descriptor_close(shm->their_pages);
 	if (shm->segment)
 		munmap(shm->segment, sizeof(*shm->segment));
 	if (shm->their_doorbells)
 		munmap(shm->their_doorbells, sizeof(*shm->their_doorbells));
-	if (shm->extras.our_pool)
-		munmap(shm->extras.our_pool, RDMUX_WIRE_POOL_BYTES);
-	if (shm->extras.their_pool)
-		munmap(shm->extras.their_pool, RDMUX_WIRE_POOL_BYTES);
+	if (shm->our_pool)
+		munmap(shm->our_pool, RDMUX_WIRE_POOL_BYTES);
+	if (shm->their_pool)
+		munmap(shm->their_pool, RDMUX_WIRE_POOL_BYTES);
 	free(shm);
 }
 
 /* Owns @fd from here on, also if it fails. */
-static int conn_create(const struct rdmux_shm_self *self, int fd, pid_t pid, unsigned bit,
-		       struct rdmux_conn **conn_out)
+static int conn_create(struct rdmux_shm_self self, int fd, pid_t pid, struct rdmux_conn **conn_out)
 {
 	struct rdmux_shm_conn *shm = malloc(sizeof(*shm));
 
@@ -203,11 +210,10 @@ static int conn_create(const struct rdmux_shm_self *self, int fd, pid_t pid, uns
 		.self = self,
 		.segment_fd = -1,
 		.pool_fd = -1,
-		.bit = bit,
-		.extras.pid = pid,
+		.pid = pid,
+		.their_table = -1,
+		.their_pages = -1,
 	};
-	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
-		shm->extras.attachments[i] = -1;
 	*conn_out = &shm->conn;
 	return 0;
 }
@@ -225,14 +231,13 @@ int rdmux_shm_listen(uint16_t slot)
 	return rdmux_local_listen(slot_name(slot, name));
 }
 
-int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bit,
-		   struct rdmux_conn **conn_out)
+int rdmux_shm_dial(struct rdmux_shm_self self, uint16_t slot, struct rdmux_conn **conn_out)
 {
 	struct rdmux_conn *conn;
 	char name[16];
 	pid_t pid;
 	int fd = rdmux_local_dial(slot_name(slot, name), &pid);
-	int err = fd < 0 ? fd : conn_create(self, fd, pid, bit, &conn);
+	int err = fd < 0 ? fd : conn_create(self, fd, pid, &conn);
 
 	if (err)
 		return err;
@@ -250,36 +255,10 @@ int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bi
 	return 0;
 }
 
-int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned bit,
-		     struct rdmux_conn **conn_out)
+int rdmux_shm_accept(struct rdmux_shm_self self, int listener, struct rdmux_conn **conn_out)
 {
 	pid_t pid;
 	int fd = rdmux_local_accept(listener, &pid);
 
-	return fd < 0 ? fd : conn_create(self, fd, pid, bit, conn_out);
-}
-
-uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn)
-{
-	return rdmux_shm_conn(conn)->theirs->annex;
-}
-
-void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras)
-{
-	struct rdmux_shm_conn *shm = rdmux_shm_conn(conn);
-
-	*extras = shm->extras;
-	extras->our_annex = shm->ours->annex;
-	extras->their_annex = shm->theirs->annex;
-	/* Only `rdmux status` needs the segment's descriptor, so it stays only if there are plenty.
-	 */
-	if (!rdmux_descriptors_are_plenty(shm->segment_fd)) {
-		rdmux_descriptor_close(shm->segment_fd);
-		shm->segment_fd = -1;
-	}
-	extras->annexes.file = shm->segment_fd;
-	extras->annexes.ours = (uint32_t)(extras->our_annex - (uint8_t *)shm->segment);
-	extras->annexes.theirs = (uint32_t)(extras->their_annex - (uint8_t *)shm->segment);
-	for (unsigned i = 0; i < RDMUX_SHM_ATTACHMENTS; i++)
-		shm->extras.attachments[i] = -1;
+	return fd < 0 ? fd : conn_create(self, fd, pid, conn_out);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "net/shm/private.h"
+#include "net/shm/shm.h"
 
 /* A raw system call, because send is a cancellation point and our caller holds locks. */
 void rdmux_shm_wake(struct rdmux_conn *conn)

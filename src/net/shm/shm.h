@@ -8,52 +8,85 @@
 #define RDMUX_NET_SHM_SHM_H
 
 #include "net/conn.h"
+#include "net/shm/doorbell.h"
 #include "net/shm/wire.h"
 
 /* Of the memfd that holds a connection's rings and annexes. */
 #define RDMUX_SHM_SEGMENT_NAME "rdmux-link"
-#define RDMUX_SHM_ATTACHMENTS 2
+#define RDMUX_SHM_RING_BYTES (256u * 1024)
 #define RDMUX_SHM_ANNEX_BYTES 2176
 
-/* What a process gives to each peer. It outlives the connections. */
+/* What a process gives to a peer. All that it names outlives the connection. */
 struct rdmux_shm_self {
 	const struct rdmux_identity *identity;
-	int doorbells;
-	int attachments[RDMUX_SHM_ATTACHMENTS];
+	int doorbells, table, pages;
+	unsigned bit; /* of our doorbell, for the peer to ring */
 };
 
-/* Where another process finds the annexes: offsets in a file that the connection keeps open. */
-struct rdmux_shm_annexes {
-	int file; /* -1 if descriptors are too scarce for that */
-	uint32_t ours, theirs;
+/* What one end shows to the other. */
+struct rdmux_shm_end {
+	/* Written after each run of packets, and read only by a peer that is short of room. */
+	_Alignas(RDMUX_SHM_APART) _Atomic uint64_t head;
+	/* Read after each packet, and seldom written. */
+	_Alignas(RDMUX_SHM_APART) atomic_uint parked;
+	atomic_uint wants_room;
+	_Alignas(RDMUX_SHM_APART)
+		uint8_t annex[RDMUX_SHM_ANNEX_BYTES]; /* the owner's; starts zeroed */
 };
 
-/* What an open connection has besides packets. */
-struct rdmux_shm_extras {
-	pid_t pid; /* 0 if the peer is in a PID namespace out of our sight */
-	int attachments[RDMUX_SHM_ATTACHMENTS]; /* the caller's to close */
-	uint8_t *our_annex, *their_annex;       /* zeroed memory that both ends map */
-	struct rdmux_shm_annexes annexes;
-	uint8_t *our_pool, *their_pool; /* of wires; they last as long as the connection */
+/* The dialer is end 0 and writes to ring 0. */
+struct rdmux_shm_segment {
+	struct rdmux_shm_end ends[2];
+	uint8_t rings[2][RDMUX_SHM_RING_BYTES];
 };
+
+struct rdmux_shm_conn {
+	struct rdmux_conn conn;
+	struct rdmux_shm_end *ours, *theirs;
+	struct rdmux_doorbells *their_doorbells;
+	unsigned their_bit;
+
+	/* Sending. */
+	struct rdmux_ring_writer out;
+	_Atomic uint64_t their_head; /* as last read; park looks at it too */
+	struct rdmux_payload_copier copier;
+	uint8_t reserved_head[RDMUX_CONN_HEAD_MAX];
+
+	/* Receiving. */
+	struct rdmux_ring_cursor in;
+	uint32_t peeked;
+	uint32_t unshown; /* bytes that have been consumed since the peer was told */
+	bool hung_up;
+
+	/* The handshake. */
+	struct rdmux_shm_self self;
+	struct rdmux_shm_segment *segment;
+	int segment_fd; /* -1 afterwards if descriptors are scarce */
+	int pool_fd;
+	bool dialer, hello_sent, hello_heard;
+
+	/* What it has brought, for the owner. */
+	pid_t pid;                      /* 0 if the peer is in a PID namespace out of our sight */
+	int their_table, their_pages;   /* the owner may take these, and leave -1 */
+	uint8_t *our_pool, *their_pool; /* of wires */
+};
+
+static inline struct rdmux_shm_conn *rdmux_shm_conn(struct rdmux_conn *conn)
+{
+	return rdmux_container_of(conn, struct rdmux_shm_conn, conn);
+}
 
 /* A socket that listens for @slot of this user and fabric, or -errno, such as -EADDRINUSE. */
 int rdmux_shm_listen(uint16_t slot);
 
-/*
- * Both give a connection that awaits its handshake, whose peer will ring @bit of our doorbell.
- * Accepting returns -EAGAIN if none waits.
- */
-int rdmux_shm_dial(const struct rdmux_shm_self *self, uint16_t slot, unsigned bit,
-		   struct rdmux_conn **conn_out);
-int rdmux_shm_accept(const struct rdmux_shm_self *self, int listener, unsigned bit,
-		     struct rdmux_conn **conn_out);
+/* Both give a connection that awaits its handshake. Accepting returns -EAGAIN if none waits. */
+int rdmux_shm_dial(struct rdmux_shm_self self, uint16_t slot, struct rdmux_conn **conn_out);
+int rdmux_shm_accept(struct rdmux_shm_self self, int listener, struct rdmux_conn **conn_out);
 
-/* The peer's annex, which a dialer has from the start. */
-uint8_t *rdmux_shm_their_annex(struct rdmux_conn *conn);
-
-/* Once, after the handshake. */
-void rdmux_shm_take_extras(struct rdmux_conn *conn, struct rdmux_shm_extras *extras);
+/* packets.c has the operations, but for these two of handshake.c. */
+extern const struct rdmux_conn_ops rdmux_shm_ops;
+int rdmux_shm_handshake(struct rdmux_conn *conn);
+void rdmux_shm_close(struct rdmux_conn *conn, bool inherited);
 
 /* These two are safe from any thread. Ring after a fence; the number comes from the peer. */
 RDMUX_APART void rdmux_shm_ring(struct rdmux_conn *conn, uint32_t doorbell);
