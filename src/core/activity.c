@@ -1,7 +1,5 @@
-#include "core/activity.h"
-
+/* activity.c: parks idle links, and polls the others. */
 #include "core/link.h"
-#include "core/poll_set.h"
 
 /* A link is parked after this many empty polls, unless it is TCP and the only one that is not. */
 #define POLLS_BEFORE_PARKING 4096

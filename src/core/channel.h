@@ -17,7 +17,6 @@
 #include <stdint.h>
 
 #include "core/poll_set.h"
-#include "core/rkey_cache.h"
 #include "net/address.h"
 #include "net/shm/wire.h"
 #include "proto/reason.h"
@@ -64,6 +63,38 @@ struct rdmux_channel_ops {
 	/* Under the engine lock. The latest @count injected sends will not arrive. */
 	void (*lost)(struct rdmux_channel *channel, uint64_t count,
 		     const struct rdmux_syndrome *failure);
+};
+
+/* The records of the peer's table that a validation rests on, and their versions at the time. */
+struct rdmux_grounds {
+	const _Atomic uint64_t *qpc_version, *entry_version;
+	uint64_t qpc_seen, entry_seen;
+	_Atomic uint32_t *psn; /* NULL unless the QPC checks PSNs */
+};
+
+static inline bool rdmux_grounds_hold(const struct rdmux_grounds *grounds)
+{
+	return *grounds->qpc_version == grounds->qpc_seen &&
+	       *grounds->entry_version == grounds->entry_seen;
+}
+
+/*
+ * What a channel remembers of its last write or read through a mapping. While the peer's table has
+ * not changed, a request that asks for no more needs no look-up and no validation. Zero allows
+ * none.
+ */
+struct rdmux_rkey_cache {
+	uint8_t operation, reads;
+	uint64_t key, token, longest;
+	/* The mapped part of the region: its address as requests give it, and where it is here. */
+	uint64_t address, length;
+	uint8_t *mapped;
+	struct rdmux_grounds grounds;
+	const struct rdmux_table *table;
+	/* The slot that it tries first, what it marks that with, and where it counts there. */
+	struct rdmux_hazard_slot *hazard;
+	uint64_t mark;
+	struct rdmux_direct_count *count;
 };
 
 struct rdmux_channel {

@@ -9,10 +9,10 @@
 
 #include "core/assist.h"
 #include "core/channel.h"
-#include "core/view.h"
 #include "mem/hazard.h"
 #include "mem/table.h"
 #include "net/shm/shm.h"
+#include "util/hash_table.h"
 
 #define RDMUX_HAZARD_SLOTS 8
 
@@ -22,6 +22,17 @@ struct rdmux_hazard_slot {
 	struct rdmux_direct_count {
 		_Atomic uint64_t operations, written, read;
 	} counts[RDMUX_FRONT_ENDS][RDMUX_PATH_CMA + 1];
+};
+
+/* The parts of a peer's files that are mapped here. */
+struct rdmux_views {
+	struct rdmux_lock lock;
+	int page_file;
+	/* Of the page file. Smaller ones stay mapped, as a thread may be using one. */
+	struct rdmux_view *_Atomic pages;
+	struct rdmux_hash_table of_memfds; /* one for each region, until that goes */
+	struct rdmux_task task;
+	struct rdmux_timer sweep;
 };
 
 /* For a peer on another host, all zero but cma_error. */
@@ -55,5 +66,12 @@ bool rdmux_direct_carry(struct rdmux_channel *channel, const struct rdmux_reques
 /* The same for a write of up to RDMUX_SHORT_COPY bytes, if the channel's rkey cache covers it. */
 bool rdmux_direct_write_short(const struct rdmux_channel *channel,
 			      const struct rdmux_request *request, uint64_t length, uint32_t psn);
+
+/* view.c. What is found, from any thread, lasts while the finder's hazard slot names the key. */
+void rdmux_views_open(struct rdmux_views *views, int page_file);
+void rdmux_views_close(struct rdmux_views *views);
+/* Where the mappable part of an entry is, or NULL. The entry was read at @seen of @version. */
+uint8_t *rdmux_view_find(struct rdmux_direct *direct, const struct rdmux_entry *entry,
+			 const _Atomic uint64_t *version, uint64_t seen);
 
 #endif

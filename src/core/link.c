@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "core/activity.h"
 #include "core/state.h"
 #include "mem/share.h"
 #include "net/address.h"

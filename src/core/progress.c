@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <sys/resource.h>
 
-#include "core/activity.h"
+#include "core/link.h"
 #include "core/poll_set.h"
 #include "core/progress_thread.h"
 #include "runtime/engine.h"

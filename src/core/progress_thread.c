@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "core/activity.h"
+#include "core/link.h"
 #include "core/poll_set.h"
 #include "mem/table.h"
 #include "runtime/engine.h"

@@ -5,7 +5,6 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "core/activity.h"
 #include "core/link.h"
 
 struct response {

@@ -1,5 +1,4 @@
-#include "core/slot.h"
-
+/* slot.c: the Unix socket and, where TCP is on, the port on which peers call this process. */
 #include "core/link.h"
 #include "net/acceptor.h"
 #include "net/tcp/tcp.h"

@@ -1,5 +1,4 @@
-#include "core/view.h"
-
+/* view.c: maps a peer's page file and memfds, and unmaps those whose regions have gone. */
 #include <stdlib.h>
 
 #include "core/direct.h"

@@ -7,12 +7,10 @@
 #include <sys/random.h>
 
 #include "cm/fork_warning.h"
-#include "core/activity.h"
 #include "core/endpoint.h"
 #include "core/link.h"
 #include "core/poll_set.h"
 #include "core/progress_thread.h"
-#include "core/slot.h"
 #include "debug/check.h"
 #include "init/statistics.h"
 #include "mem/region.h"
