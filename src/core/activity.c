@@ -72,14 +72,12 @@ static void attend(struct rdmux_task *task)
 
 	if (link->state == RDMUX_LINK_HANDSHAKE) {
 		rdmux_link_handshake(link);
-		return;
-	}
-	if (link->error) {
+	} else if (link->error) {
 		rdmux_link_break(link, link->error);
-		return;
+	} else {
+		rdmux_watchdog_start(link);
+		rdmux_activity_wake(link);
 	}
-	rdmux_watchdog_start(link);
-	rdmux_activity_wake(link);
 }
 
 int rdmux_activity_add(struct rdmux_link *link)

@@ -223,11 +223,6 @@ int rdmux_responder_withdraw(struct rdmux_link *link, uint32_t id)
 	return err;
 }
 
-bool rdmux_responder_is_withdrawn(const struct rdmux_link *link, uint32_t id)
-{
-	return link->in.connections[id].withdrawn;
-}
-
 int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *open)
 {
 	uint32_t id = open->connection;

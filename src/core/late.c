@@ -13,11 +13,9 @@
 
 void rdmux_late_answer(struct rdmux_link *link)
 {
-	const struct rdmux_packet answer = { .type = RDMUX_PACKET_ANSWER,
-					     .number = link->in.delay_asked_of_us };
-
 	link->in.owes_answer =
-		link->out.first_untold || !rdmux_link_put(link, answer, (struct iovec){ 0 });
+		link->out.first_untold ||
+		!rdmux_link_put_notice(link, RDMUX_PACKET_ANSWER, link->in.delay_asked_of_us);
 }
 
 /* A query is met twice if we are holding packets ourselves. */
@@ -43,15 +41,6 @@ static int look_at(struct rdmux_link *link, struct rdmux_conn_packet raw)
 	return packet.type == RDMUX_PACKET_ANSWER && packet.number == link->conn->delays;
 }
 
-static void query(struct rdmux_link *link)
-{
-	const struct rdmux_packet packet = { .type = RDMUX_PACKET_QUERY,
-					     .number = link->conn->delays };
-
-	if (rdmux_link_put(link, packet, (struct iovec){ 0 }))
-		link->in.delay_queried = packet.number;
-}
-
 int rdmux_late_settle(struct rdmux_link *link)
 {
 	struct rdmux_conn *conn = link->conn;
@@ -60,8 +49,9 @@ int rdmux_late_settle(struct rdmux_link *link)
 
 	while (!(err = conn->ops->look_ahead(conn, &raw)) && !(err = look_at(link, raw)))
 		;
-	if (err == -EAGAIN && link->in.delay_queried != conn->delays)
-		query(link);
+	if (err == -EAGAIN && link->in.delay_queried != conn->delays &&
+	    rdmux_link_put_notice(link, RDMUX_PACKET_QUERY, conn->delays))
+		link->in.delay_queried = conn->delays;
 	if (err < 0 && err != ENDED_IN_ORDER)
 		return err;
 	link->in.delay_settled = conn->delays;

@@ -30,10 +30,14 @@ static void watch_for_silence(struct rdmux_timer *timer)
 {
 	/* A link that breaks takes no other with it. */
 	rdmux_list_for_each(node, &links) {
-		if (!link_of(node)->conn->stream)
+		struct rdmux_link *link = link_of(node);
+
+		if (!link->conn->stream)
 			continue;
 		rdmux_timer_start(timer, RDMUX_SECOND);
-		rdmux_watchdog_check_silence(link_of(node));
+		if (link->conn->ops->silence(link->conn) >
+		    RDMUX_MAX(link->out.timeout, link->in.timeout))
+			rdmux_link_break(link, -ETIMEDOUT);
 	}
 }
 
@@ -60,15 +64,13 @@ static struct rdmux_link *find_chosen(const struct rdmux_address *address)
 
 static void choose(struct rdmux_link *link)
 {
-	link->chosen = true;
 	rdmux_hash_table_add(&chosen, &link->hashed, key_of(&link->address));
 }
 
 static void unchoose(struct rdmux_link *link)
 {
-	if (link->chosen)
+	if (!rdmux_list_empty(&link->hashed.node))
 		rdmux_hash_table_remove(&chosen, &link->hashed);
-	link->chosen = false;
 }
 
 static void show(struct rdmux_link *link)
@@ -165,6 +167,7 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	rdmux_list_init(&link->out.watched);
 	rdmux_list_init(&link->in.owing);
 	rdmux_list_init(&link->channels);
+	rdmux_list_init(&link->hashed.node);
 	rdmux_list_append(&links, &link->node);
 
 	rdmux_watchdog_init(link);
@@ -307,16 +310,9 @@ void rdmux_link_welcomed(struct rdmux_link *link)
 /* The link is not up, so no other thread sends on it, and there is room. */
 static void welcome(struct rdmux_link *link)
 {
-	rdmux_link_put(link, (struct rdmux_packet){ .type = RDMUX_PACKET_WELCOME },
-		       (struct iovec){ 0 });
+	rdmux_link_put_notice(link, RDMUX_PACKET_WELCOME, 0);
 	rdmux_link_welcomed(link);
 	rdmux_task_defer(&link->task);
-}
-
-static void discard(struct rdmux_link *link)
-{
-	rdmux_watch_remove(&link->watch);
-	destroy(link, false);
 }
 
 static struct rdmux_link *find_spare(const struct rdmux_address *address)
@@ -350,7 +346,8 @@ static void explain_break(const struct rdmux_link *link, int err)
 
 RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 {
-	struct rdmux_link *spare = link->chosen ? find_spare(&link->address) : NULL;
+	struct rdmux_link *spare =
+		rdmux_list_empty(&link->hashed.node) ? NULL : find_spare(&link->address);
 	struct rdmux_syndrome syndrome = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };
 
 	rdmux_engine_exclude();
@@ -366,7 +363,8 @@ RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 		rdmux_list_remove(&channel->member);
 		rdmux_channel_link_down(channel, &syndrome);
 	}
-	discard(link);
+	rdmux_watch_remove(&link->watch);
+	destroy(link, false);
 	if (spare) {
 		choose(spare);
 		welcome(spare);

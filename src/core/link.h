@@ -38,11 +38,10 @@ struct rdmux_link {
 	_Alignas(RDMUX_CACHE_LINE) enum rdmux_link_state state;
 	int error; /* that its task is to end it with, or 0 */
 	bool dialed;
-	bool chosen; /* channels to the address use this link */
 	atomic_bool parked;
 	unsigned bit; /* of our doorbell */
 	struct rdmux_list node, active, channels;
-	struct rdmux_hash_entry hashed;
+	struct rdmux_hash_entry hashed; /* in the table if channels to the address use this link */
 	struct rdmux_watch watch;
 	struct rdmux_task task; /* a posting thread asks for a poll, and for the watchdog */
 	unsigned idle_polls;
@@ -129,7 +128,5 @@ void rdmux_slot_release(void);
 /* watchdog.c */
 void rdmux_watchdog_init(struct rdmux_link *link);
 void rdmux_watchdog_start(struct rdmux_link *link);
-/* Breaks a link to another host if that has been silent for too long. */
-void rdmux_watchdog_check_silence(struct rdmux_link *link);
 
 #endif

@@ -29,6 +29,12 @@ bool rdmux_link_put(struct rdmux_link *link, struct rdmux_packet packet, struct 
 	return put(link, &packet, &payload, payload.iov_len ? 1 : 0);
 }
 
+bool rdmux_link_put_notice(struct rdmux_link *link, uint8_t type, uint16_t number)
+{
+	rdmux_guard(&link->out.lock);
+	return put(link, &(struct rdmux_packet){ .type = type, .number = number }, NULL, 0);
+}
+
 /* A silent link is kept for as long as a request on it would wait. */
 static RDMUX_COLD void tell_timeout(struct rdmux_link *link, uint64_t timeout)
 {

@@ -82,11 +82,6 @@ void rdmux_poll_set_put(unsigned index)
 		rdmux_poll_sets[index].users--;
 }
 
-static unsigned index_of(const struct rdmux_poll_set *set)
-{
-	return (unsigned)(set - rdmux_poll_sets);
-}
-
 static void make_ready(struct rdmux_source *source)
 {
 	struct rdmux_poll_set *set = source->set;
@@ -110,7 +105,8 @@ static void make_unready(struct rdmux_poll_set *set, struct rdmux_source *source
 static RDMUX_APART void stop_polling(struct rdmux_source *source)
 {
 	source->polled = false;
-	rdmux_store(source->doorbell, rdmux_doorbell_number(index_of(source->set), source->bit));
+	rdmux_store(source->doorbell,
+		    rdmux_doorbell_number((unsigned)(source->set - rdmux_poll_sets), source->bit));
 	atomic_thread_fence(memory_order_seq_cst);
 }
 

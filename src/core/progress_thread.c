@@ -121,16 +121,10 @@ void rdmux_progress_thread_note_poll(uint32_t sets)
 		rdmux_watches_wake_by(0);
 }
 
-static uint64_t longest_tick(bool absent)
-{
-	if (absent)
-		return ABSENT_TICK;
-	return rdmux_cores_are_crowded() ? CROWDED_TICK : LONGEST_TICK;
-}
-
 static void tick(void)
 {
 	uint64_t now = rdmux_now();
+	uint64_t longest = rdmux_cores_are_crowded() ? CROWDED_TICK : LONGEST_TICK;
 	uint32_t absent = 0;
 
 	if (now < self.next_tick)
@@ -143,7 +137,7 @@ static void tick(void)
 	}
 	go_on_duty(absent, POLLS_TO_RETURN);
 	self.tick = RDMUX_MIN(2 * RDMUX_MAX(self.tick, FIRST_TICK),
-			      longest_tick(absent & RDMUX_ENGINE_SET));
+			      absent & RDMUX_ENGINE_SET ? ABSENT_TICK : longest);
 	self.next_tick = now + self.tick;
 }
 
@@ -323,10 +317,9 @@ static bool serve(void)
 static void serve_exit_handlers(void)
 {
 	rdmux_upcalls.check_descriptors();
-	rdmux_engine_lock();
+	rdmux_engine_guard();
 	if (rdmux_engine_identity()->generation)
 		rdmux_progress_thread_start();
-	rdmux_engine_unlock();
 }
 
 /* The C library ends the process, with status 0, when its last thread returns. */

@@ -139,9 +139,8 @@ int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *ope
 int rdmux_responder_close(struct rdmux_link *link, uint32_t id);
 /* NULL unless that connection is open. */
 struct rdmux_responder *rdmux_responder_find(const struct rdmux_link *link, uint32_t id);
-/* The sender has given up all that comes on a connection before its CLOSE; and whether it has. */
+/* The sender has given up all that comes on a connection before its CLOSE. */
 int rdmux_responder_withdraw(struct rdmux_link *link, uint32_t id);
-bool rdmux_responder_is_withdrawn(const struct rdmux_link *link, uint32_t id);
 /* Its endpoint is in another poll set than it is. */
 void rdmux_responder_move(struct rdmux_responder *responder, unsigned set);
 /* Its endpoint may have a receive now. */

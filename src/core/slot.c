@@ -9,9 +9,14 @@
 /* How long callers are left in the backlog when we cannot take them. */
 #define REST (50 * RDMUX_MILLISECOND)
 
-static int take_call(const struct rdmux_acceptor *acceptor, bool stream)
+static struct rdmux_acceptor local, remote;
+
+static int answer(struct rdmux_acceptor *acceptor)
 {
-	int err = rdmux_link_accept(acceptor->watch.fd, stream);
+	if (acceptor == &remote && !rdmux_links_admit_stranger())
+		return -EBUSY;
+
+	int err = rdmux_link_accept(acceptor->watch.fd, acceptor == &remote);
 
 	if (!err || err == -EAGAIN || err == -ECONNABORTED)
 		return 0;
@@ -19,18 +24,8 @@ static int take_call(const struct rdmux_acceptor *acceptor, bool stream)
 	return err;
 }
 
-static int answer_locally(struct rdmux_acceptor *acceptor)
-{
-	return take_call(acceptor, false);
-}
-
-static int answer_over_tcp(struct rdmux_acceptor *acceptor)
-{
-	return rdmux_links_admit_stranger() ? take_call(acceptor, true) : -EBUSY;
-}
-
-static struct rdmux_acceptor local = { .answer = answer_locally, .rest = REST, .watch.fd = -1 };
-static struct rdmux_acceptor remote = { .answer = answer_over_tcp, .rest = REST, .watch.fd = -1 };
+static struct rdmux_acceptor local = { .answer = answer, .rest = REST, .watch.fd = -1 };
+static struct rdmux_acceptor remote = { .answer = answer, .rest = REST, .watch.fd = -1 };
 
 void rdmux_slot_release(void)
 {

@@ -26,7 +26,7 @@ static int begin_request(struct rdmux_link *link)
 	/* A disconnection, say, comes after what was sent before it, and after its completions. */
 	if (in->responder->service == RDMUX_SERVICE_CONNECTION && in->pool)
 		rdmux_responders_catch_up();
-	if (rdmux_unlikely(rdmux_responder_is_withdrawn(link, packet->connection)))
+	if (rdmux_unlikely(in->connections[packet->connection].withdrawn))
 		withdraw(in);
 	else
 		rdmux_responder_begin(in->responder, &in->intake);
@@ -132,7 +132,7 @@ static int resume_packet(struct rdmux_link *link)
 	rdmux_engine_exclude();
 	if (!is_request(link))
 		rdmux_completer_aim(link);
-	else if (rdmux_responder_is_withdrawn(link, in->intake.packet.connection))
+	else if (in->connections[in->intake.packet.connection].withdrawn)
 		withdraw(in);
 	else
 		rdmux_responder_continue(in->responder, &in->intake);

@@ -76,6 +76,8 @@ bool rdmux_traffic_park(struct rdmux_link *link);
 /* output.c. Each takes the sending lock, and is false if there is no room. */
 
 bool rdmux_link_put(struct rdmux_link *link, struct rdmux_packet packet, struct iovec payload);
+/* A packet about the link itself. */
+bool rdmux_link_put_notice(struct rdmux_link *link, uint8_t type, uint16_t number);
 /* Hold the channel's lock, and no engine lock need be held. It gets a turn when there is room. */
 bool rdmux_link_put_request(struct rdmux_channel *channel, struct rdmux_packet packet,
 			    const struct iovec *payload, unsigned count, bool its_turn);

@@ -161,12 +161,6 @@ static void look(struct rdmux_timer *timer)
 		rdmux_link_handshake(link);
 }
 
-void rdmux_watchdog_check_silence(struct rdmux_link *link)
-{
-	if (link->conn->ops->silence(link->conn) > RDMUX_MAX(link->out.timeout, link->in.timeout))
-		rdmux_link_break(link, -ETIMEDOUT);
-}
-
 void rdmux_watchdog_init(struct rdmux_link *link)
 {
 	link->created = rdmux_now();
