@@ -19,35 +19,29 @@ void rdmux_channel_resume(struct rdmux_channel *channel)
 	rdmux_requester_pump(channel);
 }
 
-static void fail_oldest(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
+/* Fails the oldest @count requests, unless the front end closes the channel or gives it up first.
+ */
+static void fail(struct rdmux_channel *channel, size_t count, struct rdmux_syndrome failure)
 {
-	struct rdmux_syndrome failure = *syndrome;
-
 	rdmux_connect_rewind(channel);
 	rdmux_channel_forgive(channel);
 	channel->state = RDMUX_CHANNEL_PAUSED;
-	rdmux_channel_finish(channel, &failure);
+	while (count-- && channel->state == RDMUX_CHANNEL_PAUSED)
+		rdmux_channel_finish(channel, &failure);
 	if (channel->state == RDMUX_CHANNEL_PAUSED)
 		rdmux_channel_resume(channel);
 }
 
 void rdmux_channel_fail_all(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
 {
-	struct rdmux_syndrome failure = *syndrome;
 	size_t count = 0;
 
 	/* Those that the front end posts from its callback get a try of their own. */
 	for (const struct rdmux_request *request = channel->head; request; request = request->next)
 		count++;
-	rdmux_connect_rewind(channel);
-	rdmux_channel_forgive(channel);
 	rdmux_timer_stop(&channel->timer);
 	channel->hurried = false;
-	channel->state = RDMUX_CHANNEL_PAUSED;
-	while (count-- && channel->state == RDMUX_CHANNEL_PAUSED)
-		rdmux_channel_finish(channel, &failure);
-	if (channel->state == RDMUX_CHANNEL_PAUSED)
-		rdmux_channel_resume(channel);
+	fail(channel, count, *syndrome);
 }
 
 void rdmux_channel_give_up(struct rdmux_channel *channel, const struct rdmux_syndrome *failure)
@@ -106,7 +100,7 @@ static void not_ready(struct rdmux_channel *channel, const struct rdmux_syndrome
 	else if (channel->not_ready_count++ < channel->not_ready_retries)
 		pause_for(channel, asked);
 	else
-		fail_oldest(channel, syndrome);
+		fail(channel, 1, *syndrome);
 }
 
 static void datagram_refused(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
@@ -139,7 +133,7 @@ void rdmux_channel_refused(struct rdmux_channel *channel, const struct rdmux_syn
 	else if (class == RDMUX_CLASS_NOT_READY)
 		not_ready(channel, syndrome);
 	else
-		fail_oldest(channel, syndrome);
+		fail(channel, 1, *syndrome);
 }
 
 void rdmux_channel_link_up(struct rdmux_channel *channel, struct rdmux_link *link)
@@ -238,7 +232,7 @@ static void attend(struct rdmux_task *task)
 	if (channel->state == RDMUX_CHANNEL_FAILING && is_outage(&channel->syndrome))
 		rdmux_channel_refused(channel, &channel->syndrome);
 	else if (channel->state == RDMUX_CHANNEL_FAILING)
-		fail_oldest(channel, &channel->syndrome);
+		fail(channel, 1, channel->syndrome);
 	else if (channel->state == RDMUX_CHANNEL_READY && rdmux_list_empty(&channel->member))
 		find_link(channel);
 	else if (channel->state == RDMUX_CHANNEL_READY && channel->link && !channel->connection)

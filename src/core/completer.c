@@ -191,12 +191,6 @@ static struct rdmux_channel *channel_of(const struct rdmux_link *link)
 	return link->out.connections[link->in.intake.packet.connection].channel;
 }
 
-static void spoil(struct rdmux_channel *channel, const struct rdmux_syndrome *syndrome)
-{
-	channel->spoiled = true;
-	channel->syndrome = *syndrome;
-}
-
 static uint64_t next_to_fetch(const struct rdmux_channel *channel)
 {
 	return rdmux_request_past_direct(channel->head, channel->fetched);
@@ -279,7 +273,8 @@ static int take_packet(struct rdmux_channel *channel, const struct rdmux_packet 
 		return take_nak(channel, packet->msn, &syndrome);
 	if (!expects(channel, packet->msn, 0))
 		return -EPROTO;
-	spoil(channel, &syndrome);
+	channel->spoiled = true;
+	channel->syndrome = syndrome;
 	take_response(channel, rdmux_request_run_end(channel->head, next_to_fetch(channel)) -
 				       next_to_fetch(channel));
 	return 0;
@@ -324,7 +319,9 @@ void rdmux_completer_aim(struct rdmux_link *link)
 		in->iov_count = channel->head->iov_count;
 		in->skip = next_to_fetch(channel);
 	} else {
-		spoil(channel, &(struct rdmux_syndrome){ .reason = RDMUX_REASON_BUFFER_REVOKED });
+		channel->spoiled = true;
+		channel->syndrome =
+			(struct rdmux_syndrome){ .reason = RDMUX_REASON_BUFFER_REVOKED };
 	}
 }
 

@@ -8,12 +8,6 @@
 /* So many batches empty the largest ring. A peer that goes on writing is not waited for. */
 #define MOST_BATCHES 80
 
-/* It returns at once, because looking for a second packet would be a cache miss. */
-static int batch_for(const struct rdmux_responder *responder, bool thorough)
-{
-	return responder->was_idle && !thorough ? 1 : RDMUX_BATCH;
-}
-
 /* Unless a fence comes before this, the requester may have just stopped polling. */
 static void announce(struct rdmux_responder *responder)
 {
@@ -148,8 +142,9 @@ static int serve(struct rdmux_source *source, bool thorough)
 	struct rdmux_responder *responder =
 		rdmux_container_of(source, struct rdmux_responder, source);
 
+	/* After an idle poll it takes one, because looking for a second would be a cache miss. */
 	if (!rdmux_ring_is_empty(&responder->head) && rdmux_likely(!responder->stopped))
-		return take_batch(responder, batch_for(responder, thorough));
+		return take_batch(responder, responder->was_idle && !thorough ? 1 : RDMUX_BATCH);
 	responder->was_idle = true;
 	if (responder->unannounced)
 		announce_for_sure(responder);
@@ -268,14 +263,6 @@ int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *ope
 	return join_set(responder, endpoint ? endpoint->set : 0);
 }
 
-static void drain_ring(struct rdmux_responder *responder)
-{
-	for (unsigned batch = 0;
-	     responder->source.set && batch < MOST_BATCHES && serve(&responder->source, true);
-	     batch++)
-		;
-}
-
 void rdmux_responders_catch_up(void)
 {
 	for (unsigned batch = 0; batch < MOST_BATCHES && rdmux_poll_sets_serve(rdmux_sets_in_use);
@@ -291,6 +278,16 @@ static void stop(struct rdmux_responder *responder)
 	rdmux_responses_discard(responder);
 }
 
+static void finish(struct rdmux_responder *responder, bool drain)
+{
+	for (unsigned batch = 0; drain && responder->source.set && batch < MOST_BATCHES &&
+				 serve(&responder->source, true);
+	     batch++)
+		;
+	rdmux_responder_abandon(responder);
+	stop(responder);
+}
+
 /* What is in its ring was sent before the CLOSE, and arrives as it would over a wire. */
 int rdmux_responder_close(struct rdmux_link *link, uint32_t id)
 {
@@ -298,9 +295,7 @@ int rdmux_responder_close(struct rdmux_link *link, uint32_t id)
 
 	if (!responder)
 		return -EPROTO;
-	drain_ring(responder);
-	rdmux_responder_abandon(responder);
-	stop(responder);
+	finish(responder, true);
 	link->in.connections[id].withdrawn = false;
 	responder->debts = 0;
 	rdmux_response_owe(responder, RDMUX_OWES_CLOSED);
@@ -321,12 +316,8 @@ void rdmux_responders_end(struct rdmux_link *link, bool drain)
 	for (uint32_t id = 0; id < link->in.room; id++) {
 		struct rdmux_responder *responder = rdmux_responder_find(link, id);
 
-		if (!responder)
-			continue;
-		if (drain)
-			drain_ring(responder);
-		rdmux_responder_abandon(responder);
-		stop(responder);
+		if (responder)
+			finish(responder, drain);
 	}
 }
 

@@ -224,11 +224,6 @@ static RDMUX_COLD bool tell_of_refusal(struct rdmux_responder *responder, struct
 	return false;
 }
 
-static bool validate(struct rdmux_responder *responder, struct rdmux_intake *in)
-{
-	return rdmux_likely(is_valid(responder, in)) || tell_of_refusal(responder, in);
-}
-
 /* The payload of a write has been aimed at its region. */
 static void aim(struct rdmux_intake *in)
 {
@@ -310,7 +305,9 @@ static bool admit(struct rdmux_responder *responder, struct rdmux_intake *in)
 	rdmux_message_of(responder, packet, &in->arrival->message);
 	in->arrival->accepted = false;
 	in->arrival->opening = endpoint->opening;
-	if (!validate(responder, in) || (is_offered(packet) && !offer(in, whole)))
+	if (rdmux_unlikely(!is_valid(responder, in)))
+		return tell_of_refusal(responder, in);
+	if (is_offered(packet) && !offer(in, whole))
 		return false;
 	if (endpoint->qpc.checks_psn)
 		rdmux_store(next_psn(endpoint),
@@ -349,7 +346,8 @@ static bool proceed(struct rdmux_responder *responder, struct rdmux_intake *in)
 		return rdmux_refuse(&in->syndrome, RDMUX_REASON_BAD_RECEIVE);
 	}
 	arrival->revocations = revocations;
-	return in->packet.type == RDMUX_SEND || validate(responder, in);
+	return in->packet.type == RDMUX_SEND || rdmux_likely(is_valid(responder, in)) ||
+	       tell_of_refusal(responder, in);
 }
 
 /* Nothing has been done that could not be done again, unless the thread has the engine lock. */
@@ -456,21 +454,19 @@ static RDMUX_APART int fetch(struct rdmux_responder *responder, struct rdmux_int
 	in->old = NULL;
 	if (responder->response_count == RDMUX_MOST_RESPONSES || !in->payload)
 		return -EPROTO;
-	if (packet->type == RDMUX_ATOMIC && !is_whole(packet)) {
+	if (packet->type == RDMUX_READ)
+		return rdmux_response_add(responder, in);
+	if (!is_whole(packet)) {
 		operands = in->arrival->operands;
 		memcpy(in->arrival->operands + packet->offset, in->payload, packet->count);
 	}
-	if (packet->type == RDMUX_ATOMIC && !(packet->flags & RDMUX_PACKET_LAST))
+	if (!(packet->flags & RDMUX_PACKET_LAST))
 		return 0;
-	if (packet->type == RDMUX_ATOMIC && !apply(in, operands, old)) {
+	if (!apply(in, operands, old))
 		turn_down(responder, in);
-		return 0;
-	}
-	if (packet->type == RDMUX_ATOMIC && packet->flags & RDMUX_PACKET_FETCH)
+	else if (packet->flags & RDMUX_PACKET_FETCH)
 		in->old = old;
-	return (packet->type == RDMUX_ATOMIC && !in->old) || rdmux_response_add(responder, in)
-		       ? 0
-		       : -ENOMEM;
+	return in->old ? rdmux_response_add(responder, in) : 0;
 }
 
 /* A datagram is simply dropped, unless its receiver is only busy. */

@@ -156,8 +156,8 @@ void rdmux_responders_catch_up(void);
 /* response.c */
 
 void rdmux_response_owe(struct rdmux_responder *responder, enum rdmux_debt debt);
-/* Queues the response to a read, or to an atomic if in->old is set. False without memory. */
-bool rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_intake *in);
+/* Queues the response to a read, or to an atomic if in->old is set. 0 or -ENOMEM. */
+int rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_intake *in);
 void rdmux_responses_discard(struct rdmux_responder *responder);
 /* Sends a batch of what the link's responders owe, each in turn. True if anything went. */
 bool rdmux_responses_send(struct rdmux_link *link);

@@ -24,13 +24,13 @@ void rdmux_response_owe(struct rdmux_responder *responder, enum rdmux_debt debt)
 	rdmux_activity_attend(responder->link);
 }
 
-bool rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_intake *in)
+int rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_intake *in)
 {
 	size_t size = in->old ? in->packet.length : 0;
 	struct response *response = malloc(sizeof(*response) + size);
 
 	if (!response)
-		return false;
+		return -ENOMEM;
 	*response = (struct response){ .request = in->packet,
 				       .msn = responder->msn,
 				       .domain = in->endpoint->qpc.domain,
@@ -40,7 +40,7 @@ bool rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_in
 	rdmux_list_append(&responder->responses, &response->node);
 	responder->response_count++;
 	rdmux_response_owe(responder, 0);
-	return true;
+	return 0;
 }
 
 static struct response *first_of(const struct rdmux_responder *responder)
@@ -62,24 +62,13 @@ void rdmux_responses_discard(struct rdmux_responder *responder)
 		drop(responder, rdmux_container_of(node, struct response, node));
 }
 
-static struct rdmux_packet packet_for(const struct rdmux_responder *responder, uint8_t type,
-				      uint64_t msn)
+static void make_nak(struct rdmux_packet *packet, const struct rdmux_syndrome *syndrome)
 {
-	return (struct rdmux_packet){ .type = type,
-				      .connection = responder->connection,
-				      .msn = msn };
-}
-
-static struct rdmux_packet nak_for(const struct rdmux_responder *responder, uint64_t msn,
-				   const struct rdmux_syndrome *syndrome)
-{
-	struct rdmux_packet nak = packet_for(responder, RDMUX_PACKET_NAK, msn);
-
-	nak.reason = syndrome->reason;
-	nak.token = syndrome->detail[0];
-	nak.key = syndrome->detail[1];
-	nak.data = syndrome->detail[2];
-	return nak;
+	packet->type = RDMUX_PACKET_NAK;
+	packet->reason = syndrome->reason;
+	packet->token = syndrome->detail[0];
+	packet->key = syndrome->detail[1];
+	packet->data = syndrome->detail[2];
 }
 
 /* An endpoint that fails still answers the reads before the failure, as an adapter does. */
@@ -147,7 +136,9 @@ static bool respond(struct rdmux_responder *responder, struct rdmux_reached *rea
 {
 	struct response *response = first_of(responder);
 	struct rdmux_packet *request = &response->request;
-	struct rdmux_packet packet = packet_for(responder, RDMUX_PACKET_DATA, response->msn);
+	struct rdmux_packet packet = { .type = RDMUX_PACKET_DATA,
+				       .connection = responder->connection,
+				       .msn = response->msn };
 	bool reads = request->type == RDMUX_READ;
 	struct iovec payload = { response->old,
 				 reads ? RDMUX_MIN(request->count, responder->link->conn->fragment)
@@ -157,7 +148,7 @@ static bool respond(struct rdmux_responder *responder, struct rdmux_reached *rea
 
 	if (reads && request->length &&
 	    !(region = find_read_bytes(responder, response, reached, &payload, &syndrome))) {
-		packet = nak_for(responder, response->msn, &syndrome);
+		make_nak(&packet, &syndrome);
 		packet.flags = RDMUX_PACKET_LATE;
 		payload.iov_len = 0;
 	}
@@ -180,10 +171,12 @@ static bool pay(struct rdmux_responder *responder)
 	static const uint8_t types[] = { RDMUX_PACKET_NAK, RDMUX_PACKET_RESUME, RDMUX_PACKET_ACK,
 					 RDMUX_PACKET_DISMISS, RDMUX_PACKET_CLOSED };
 	unsigned debt = __builtin_ctz(responder->debts);
-	struct rdmux_packet packet = types[debt] == RDMUX_PACKET_NAK
-					     ? nak_for(responder, responder->msn, &responder->nak)
-					     : packet_for(responder, types[debt], responder->msn);
+	struct rdmux_packet packet = { .type = types[debt],
+				       .connection = responder->connection,
+				       .msn = responder->msn };
 
+	if (packet.type == RDMUX_PACKET_NAK)
+		make_nak(&packet, &responder->nak);
 	if (!rdmux_link_put(responder->link, packet, (struct iovec){ 0 }))
 		return false;
 	/* Each of them acknowledges. */

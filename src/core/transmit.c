@@ -9,14 +9,6 @@
 /* A line takes as long to get from the peer's cache as this many short sends take to post. */
 #define LINES_AHEAD 4
 
-/* The part of a request that goes in one packet. */
-struct fragment {
-	uint64_t offset, count, next;
-	size_t size; /* of the payload */
-	unsigned iov_count;
-	const struct iovec *iov;
-};
-
 _Static_assert(RDMUX_RING_WORD + RDMUX_HEADER_MEDIUM + RDMUX_SHORT_COPY == RDMUX_CACHE_LINE,
 	       "a short copy fills the line");
 
@@ -249,40 +241,19 @@ static size_t longest_payload(struct rdmux_channel *channel, uint64_t wanted)
 	return RDMUX_MIN(size, room);
 }
 
-/* An atomic's fragments count the bytes of its operands. Returns whether this is the last. */
-static bool cut(struct rdmux_channel *channel, const struct rdmux_request *request,
-		struct fragment *fragment, struct iovec *iov)
+/* The header of the next packet. An atomic's fragments count the @operands' bytes. */
+static struct rdmux_packet describe(struct rdmux_channel *channel,
+				    const struct rdmux_request *request, size_t operands)
 {
 	bool atomic = request->operation == RDMUX_ATOMIC;
-	struct iovec operands = atomic ? operands_of(request) : (struct iovec){ 0 };
 	uint64_t offset = rdmux_request_past_direct(request, channel->offset);
-	uint64_t count =
-		(atomic ? operands.iov_len : rdmux_request_run_end(request, offset)) - offset;
-	size_t size = 0;
-
-	if (request->operation != RDMUX_READ)
-		count = size = longest_payload(channel, count);
-	*fragment = (struct fragment){ offset,
-				       count,
-				       rdmux_request_past_direct(request, offset + count),
-				       size,
-				       request->iov_count,
-				       request->iov };
-	if (atomic || size != request->length) {
-		fragment->iov = iov;
-		fragment->iov_count =
-			rdmux_iov_slice(atomic ? &operands : request->iov,
-					atomic ? 1 : request->iov_count, offset, size, iov);
-	}
-	return fragment->next == (atomic ? operands.iov_len : request->length);
-}
-
-static struct rdmux_packet describe(const struct rdmux_channel *channel,
-				    const struct rdmux_request *request,
-				    const struct fragment *fragment, bool last)
-{
-	bool atomic = request->operation == RDMUX_ATOMIC;
-	struct rdmux_packet packet = { .connection = channel->connection };
+	uint64_t left = (atomic ? operands : rdmux_request_run_end(request, offset)) - offset;
+	uint64_t count = request->operation == RDMUX_READ ? left : longest_payload(channel, left);
+	bool last = rdmux_request_past_direct(request, offset + count) ==
+		    (atomic ? operands : request->length);
+	struct rdmux_packet packet = { .connection = channel->connection,
+				       .offset = offset,
+				       .count = count };
 
 	write_header(&packet, channel, request, request->operation,
 		     (channel->offset ? 0 : RDMUX_PACKET_FIRST) | (last ? RDMUX_PACKET_LAST : 0) |
@@ -291,7 +262,7 @@ static struct rdmux_packet describe(const struct rdmux_channel *channel,
 			     (request->flags & RDMUX_NOTIFY ? RDMUX_PACKET_NOTIFY : 0) |
 			     (atomic && request->iov_count ? RDMUX_PACKET_FETCH : 0));
 
-	if (request->operation <= RDMUX_WRITE && fragment->size == request->length &&
+	if (request->operation <= RDMUX_WRITE && count == request->length &&
 	    !(request->flags & RDMUX_NOTIFY) && !request->notes.refusal) {
 		if (request->operation == RDMUX_WRITE)
 			packet.data = request->address;
@@ -300,8 +271,6 @@ static struct rdmux_packet describe(const struct rdmux_channel *channel,
 	packet.flags |= RDMUX_PACKET_LONG;
 	packet.address = request->operation == RDMUX_SEND ? 0 : request->address;
 	packet.length = request->length;
-	packet.offset = fragment->offset;
-	packet.count = fragment->count;
 	packet.atomic_op = atomic ? request->atomic_op : 0;
 	packet.atomic_type = atomic ? request->atomic_type : 0;
 	packet.reads = request->operation >= RDMUX_READ ? request->reads : 0;
@@ -312,25 +281,32 @@ static struct rdmux_packet describe(const struct rdmux_channel *channel,
 bool rdmux_transmit_next(struct rdmux_channel *channel, bool its_turn)
 {
 	struct rdmux_request *request = channel->unsent;
-	struct iovec iov[RDMUX_IOV_MAX];
-	struct fragment fragment;
+	struct iovec slice[RDMUX_IOV_MAX];
 
 	if (rdmux_unlikely(!channel->is_watched))
 		rdmux_watchdog_watch(channel);
 	if (rdmux_unlikely(!channel->opened) && !rdmux_connect_open(channel, its_turn))
 		return false;
 
-	bool last = cut(channel, request, &fragment, iov);
-	struct rdmux_packet packet = describe(channel, request, &fragment, last);
+	bool atomic = request->operation == RDMUX_ATOMIC;
+	struct iovec operands = atomic ? operands_of(request) : (struct iovec){ 0 };
+	struct rdmux_packet packet = describe(channel, request, operands.iov_len);
+	bool last = packet.flags & RDMUX_PACKET_LAST;
 	size_t header = rdmux_header_size(packet.type, packet.flags);
+	size_t size = request->operation == RDMUX_READ ? 0 : packet.count;
+	const struct iovec *iov = atomic ? &operands : request->iov;
+	unsigned iov_count = atomic ? 1 : request->iov_count;
 
+	if (atomic || size != request->length) {
+		iov_count = rdmux_iov_slice(iov, iov_count, packet.offset, size, slice);
+		iov = slice;
+	}
 	if (!channel->out.wire) {
-		if (!rdmux_link_put_request(channel, packet, fragment.iov, fragment.iov_count,
-					    its_turn))
+		if (!rdmux_link_put_request(channel, packet, iov, iov_count, its_turn))
 			return false;
-	} else if (!has_room(channel, header + fragment.size)) {
+	} else if (!has_room(channel, header + size)) {
 		rdmux_transmit_await_reader(channel);
-		if (!has_room(channel, header + fragment.size))
+		if (!has_room(channel, header + size))
 			return false;
 	}
 	rdmux_store(&channel->one_sided, request->operation != RDMUX_SEND);
@@ -339,7 +315,8 @@ bool rdmux_transmit_next(struct rdmux_channel *channel, bool its_turn)
 		channel->bytes_asked += request->length;
 	}
 	channel->restart = false;
-	channel->offset = last ? 0 : fragment.next;
+	channel->offset =
+		last ? 0 : rdmux_request_past_direct(request, packet.offset + packet.count);
 	if (last) {
 		keep(channel, request);
 		channel->unsent = request->next;
@@ -347,13 +324,12 @@ bool rdmux_transmit_next(struct rdmux_channel *channel, bool its_turn)
 	if (!channel->out.wire)
 		return true;
 
-	struct rdmux_packet *place =
-		write_payload(channel, header, fragment.iov, fragment.iov_count, fragment.size);
+	struct rdmux_packet *place = write_payload(channel, header, iov, iov_count, size);
 
 	if (header == RDMUX_HEADER_LONG)
 		*place = packet;
 	else
 		memcpy(place, &packet, RDMUX_HEADER_MEDIUM);
-	publish(channel, header + fragment.size, rdmux_ring_footprint(header + fragment.size));
+	publish(channel, header + size, rdmux_ring_footprint(header + size));
 	return true;
 }
