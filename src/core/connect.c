@@ -4,11 +4,8 @@
  * A connection is told to the peer only with its first request. Its id and wire are free again once
  * the peer has answered its CLOSE, and so has left them.
  */
-#include <stdlib.h>
-
 #include "core/state.h"
 
-#define FIRST_ROOM 16
 /* Wires start so far apart that a receipt for one means nothing to another. */
 #define MSN_SPACING (UINT64_C(1) << 40)
 
@@ -29,17 +26,12 @@ static uint32_t take_id(struct rdmux_outbound *out, bool wire)
 	id = 2 * out->ids_made[wire] + (wire ? 2 : 1);
 	if (id >= (wire ? 2 * RDMUX_WIRES : RDMUX_CONNECTION_IDS))
 		return 0;
-	if (id >= out->room) {
-		uint32_t room = RDMUX_MAX(2 * id, FIRST_ROOM);
-		struct rdmux_connection_slot *larger =
-			reallocarray(out->connections, room, sizeof(*larger));
 
-		if (!larger)
-			return 0;
-		memset(larger + out->room, 0, (room - out->room) * sizeof(*larger));
-		out->connections = larger;
-		out->room = room;
-	}
+	void *slots = rdmux_slots_grow(out->connections, sizeof(*out->connections), &out->room, id);
+
+	if (!slots)
+		return 0;
+	out->connections = slots;
 	out->ids_made[wire]++;
 	return id;
 }

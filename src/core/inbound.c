@@ -4,7 +4,6 @@
 #include "core/state.h"
 #include "util/iov.h"
 
-#define FIRST_ROOM 16
 /* So many batches empty the largest ring. A peer that goes on writing is not waited for. */
 #define MOST_BATCHES 80
 
@@ -187,17 +186,12 @@ static int make_room(struct rdmux_inbound *in, uint32_t id)
 {
 	if (id >= RDMUX_CONNECTION_IDS)
 		return -EPROTO;
-	if (id < in->room)
-		return 0;
 
-	uint32_t room = RDMUX_MAX(2 * id, FIRST_ROOM);
-	struct rdmux_responder_slot *larger = reallocarray(in->connections, room, sizeof(*larger));
+	void *slots = rdmux_slots_grow(in->connections, sizeof(*in->connections), &in->room, id);
 
-	if (!larger)
+	if (!slots)
 		return -ENOMEM;
-	memset(larger + in->room, 0, (room - in->room) * sizeof(*larger));
-	in->connections = larger;
-	in->room = room;
+	in->connections = slots;
 	return 0;
 }
 

@@ -1,6 +1,25 @@
 /* traffic.c: takes a link's packets in, hands each to its side, and sends what is owed. */
+#include <stdlib.h>
+
 #include "core/state.h"
 #include "util/iov.h"
+
+#define FIRST_ROOM 16
+
+void *rdmux_slots_grow(void *slots, size_t size, uint32_t *room, uint32_t id)
+{
+	if (id < *room)
+		return slots;
+
+	uint32_t count = RDMUX_MAX(2 * id, FIRST_ROOM);
+	uint8_t *larger = reallocarray(slots, count, size);
+
+	if (larger) {
+		memset(larger + *room * size, 0, (count - *room) * size);
+		*room = count;
+	}
+	return larger;
+}
 
 static bool is_request(const struct rdmux_link *link)
 {

@@ -68,6 +68,8 @@ struct rdmux_inbound {
 
 /* traffic.c */
 
+/* Either table of connections, with room for @id, or NULL. New slots are zero. */
+void *rdmux_slots_grow(void *slots, size_t size, uint32_t *room, uint32_t id);
 /* Handles a batch: 1 if there was anything to do, 0 if not, or the error that ends the link. */
 int rdmux_traffic_move(struct rdmux_link *link, bool thorough);
 /* False if there is more to do. */
