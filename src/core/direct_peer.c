@@ -57,25 +57,21 @@ bool rdmux_hazards_have(const struct rdmux_hazard_slot *slots, uint64_t mask, ui
 	return false;
 }
 
-static void add_hazard(const struct rdmux_hazard_slot *hazard, bool ours,
-		       struct rdmux_counters *counters)
-{
-	for (unsigned front_end = 0; front_end < RDMUX_FRONT_ENDS; front_end++) {
-		for (unsigned path = 0; path <= RDMUX_PATH_CMA; path++) {
-			const struct rdmux_direct_count *count = &hazard->counts[front_end][path];
-			struct rdmux_count *sum = &counters->of[front_end][path];
-
-			sum->operations += ours ? count->operations : 0;
-			sum->bytes_sent += ours ? count->written : count->read;
-			sum->bytes_received += ours ? count->read : count->written;
-		}
-	}
-}
-
 void rdmux_direct_add_counts(const struct rdmux_direct *direct, struct rdmux_counters *counters)
 {
 	for (unsigned i = 0; direct->our_hazards && i < RDMUX_HAZARD_SLOTS; i++) {
-		add_hazard(&direct->our_hazards[i], true, counters);
-		add_hazard(&direct->their_hazards[i], false, counters);
+		for (unsigned front_end = 0; front_end < RDMUX_FRONT_ENDS; front_end++) {
+			const struct rdmux_direct_count *ours =
+				direct->our_hazards[i].counts[front_end];
+			const struct rdmux_direct_count *theirs =
+				direct->their_hazards[i].counts[front_end];
+			struct rdmux_count *sums = counters->of[front_end];
+
+			for (unsigned path = 0; path <= RDMUX_PATH_CMA; path++) {
+				sums[path].operations += ours[path].operations;
+				sums[path].bytes_sent += ours[path].written + theirs[path].read;
+				sums[path].bytes_received += ours[path].read + theirs[path].written;
+			}
+		}
 	}
 }

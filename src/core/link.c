@@ -123,17 +123,6 @@ static void add_counts(const struct rdmux_link *link, struct rdmux_counters *cou
 	}
 }
 
-/* Its counts go to the settled ones, unless it was inherited. */
-static void hide(struct rdmux_link *link, bool inherited)
-{
-	struct rdmux_counters *settled = rdmux_status_begin_settling();
-
-	if (!inherited)
-		add_counts(link, settled);
-	rdmux_status_close(RDMUX_STATUS_LINK_TABLE, &link->shown->stamp);
-	rdmux_status_end_settling();
-}
-
 static void destroy(struct rdmux_link *link, bool inherited)
 {
 	unchoose(link);
@@ -143,7 +132,13 @@ static void destroy(struct rdmux_link *link, bool inherited)
 	rdmux_task_cancel(&link->task);
 	rdmux_responders_forget(link);
 	free(link->out.connections);
-	hide(link, inherited);
+
+	struct rdmux_counters *settled = rdmux_status_begin_settling();
+
+	if (!inherited)
+		add_counts(link, settled);
+	rdmux_status_close(RDMUX_STATUS_LINK_TABLE, &link->shown->stamp);
+	rdmux_status_end_settling();
 	rdmux_direct_close(&link->direct);
 	link->conn->ops->close(link->conn, inherited);
 	free(link);

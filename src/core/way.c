@@ -21,6 +21,13 @@ static bool has_cma(const struct rdmux_way *way)
 	return rdmux_load(&way->direct->cma);
 }
 
+static void count_bytes(const struct rdmux_way *way, enum rdmux_path path, uint64_t length)
+{
+	struct rdmux_direct_count *count = &way->counts[path];
+
+	rdmux_add(way->request->operation == RDMUX_WRITE ? &count->written : &count->read, length);
+}
+
 static void copy_mapped(const struct rdmux_way *way, uint64_t start, uint64_t length)
 {
 	const struct rdmux_request *request = way->request;
@@ -30,11 +37,10 @@ static void copy_mapped(const struct rdmux_way *way, uint64_t start, uint64_t le
 		/* Earlier writes are seen no later than any byte of this one. */
 		atomic_thread_fence(memory_order_release);
 		rdmux_iov_gather(request->iov, request->iov_count, start, there, length);
-		rdmux_add(&way->counts[RDMUX_PATH_MAP].written, length);
 	} else {
 		rdmux_iov_scatter(request->iov, request->iov_count, start, there, length);
-		rdmux_add(&way->counts[RDMUX_PATH_MAP].read, length);
 	}
+	count_bytes(way, RDMUX_PATH_MAP, length);
 }
 
 /* The peer waits for this mark before it moves pages. */
@@ -42,13 +48,6 @@ static bool may_attach(const struct rdmux_way *way)
 {
 	atomic_fetch_or(&way->hazard->mark, RDMUX_MARK_CMA);
 	return !atomic_load(&way->direct->peer.table->moving_pages);
-}
-
-static void count_attached(const struct rdmux_way *way, uint64_t length)
-{
-	struct rdmux_direct_count *count = &way->counts[RDMUX_PATH_CMA];
-
-	rdmux_add(way->request->operation == RDMUX_WRITE ? &count->written : &count->read, length);
 }
 
 static bool copy_by_cma(const struct rdmux_way *way, uint64_t start, uint64_t length)
@@ -75,7 +74,7 @@ static bool copy_by_cma(const struct rdmux_way *way, uint64_t start, uint64_t le
 	errno = saved;
 	if (done != (ssize_t)length)
 		return false;
-	count_attached(way, length);
+	count_bytes(way, RDMUX_PATH_CMA, length);
 	return true;
 }
 
@@ -194,7 +193,7 @@ static bool copy_halves(const struct rdmux_way *way, uint64_t start, uint64_t en
 
 	if (!rdmux_assist_finish(way->channel->link))
 		return copied && copy(way, start, middle);
-	count_attached(way, part.buffer.iov_len);
+	count_bytes(way, RDMUX_PATH_CMA, part.buffer.iov_len);
 	if (request->operation == RDMUX_READ)
 		rdmux_valgrind_call_initialised(part.buffer.iov_base, part.buffer.iov_len);
 	return copied;
