@@ -276,7 +276,7 @@ static void send_done(struct rdmux_channel *channel, struct rdmux_request *reque
 		     step != RDMUX_STEP_REQUEST;
 
 	if (again) {
-		channel->steadfast = true;
+		channel->no_timeout = true;
 		rdmux_channel_post(channel, request);
 	}
 	if (!session->connection)

@@ -24,7 +24,7 @@ void rdmux_channel_resume(struct rdmux_channel *channel)
 static void fail(struct rdmux_channel *channel, size_t count, struct rdmux_syndrome failure)
 {
 	rdmux_connect_rewind(channel);
-	rdmux_channel_forgive(channel);
+	rdmux_channel_reset_retries(channel);
 	channel->state = RDMUX_CHANNEL_PAUSED;
 	while (count-- && channel->state == RDMUX_CHANNEL_PAUSED)
 		rdmux_channel_finish(channel, &failure);
@@ -48,7 +48,7 @@ void rdmux_channel_give_up(struct rdmux_channel *channel, const struct rdmux_syn
 {
 	rdmux_connect_rewind(channel);
 	channel->syndrome = *failure;
-	channel->state = RDMUX_CHANNEL_DOOMED;
+	channel->state = RDMUX_CHANNEL_FLUSHING;
 	rdmux_timer_start(&channel->timer, 0);
 }
 
@@ -89,7 +89,7 @@ static void not_ready(struct rdmux_channel *channel, const struct rdmux_syndrome
 	uint64_t asked = RDMUX_MIN(syndrome->detail[0], LONGEST_NOT_READY);
 
 	channel->give_up = 0;
-	if (rdmux_connect_is_patient(channel) && syndrome->reason == RDMUX_REASON_NO_RECEIVE) {
+	if (rdmux_connect_awaits_resume(channel) && syndrome->reason == RDMUX_REASON_NO_RECEIVE) {
 		channel->refusals++;
 		channel->state = RDMUX_CHANNEL_STARVED;
 		return;
@@ -112,7 +112,7 @@ static void datagram_refused(struct rdmux_channel *channel, const struct rdmux_s
 	} else {
 		/* Or a receiver that never polls would cost the whole grace for each message. */
 		channel->hurried = true;
-		rdmux_channel_forgive(channel);
+		rdmux_channel_reset_retries(channel);
 		rdmux_timer_start(&channel->timer, 2 * RDMUX_DATAGRAM_GRACE);
 		rdmux_channel_resume(channel);
 	}
@@ -173,7 +173,7 @@ void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_s
 	if (channel->state == RDMUX_CHANNEL_CLOSED)
 		return;
 
-	bool fate_unknown = rdmux_channel_awaits_peer(channel);
+	bool outcome_unknown = rdmux_channel_awaits_peer(channel);
 
 	leave_link(channel, false);
 	channel->unheard = false;
@@ -191,9 +191,9 @@ void rdmux_channel_link_down(struct rdmux_channel *channel, const struct rdmux_s
 	      is_error(syndrome, ECONNREFUSED)))
 		channel->syndrome = *syndrome;
 	if (channel->state == RDMUX_CHANNEL_READY && channel->head) {
-		if (fate_unknown && !channel->unreliable && channel->timeout) {
+		if (outcome_unknown && !channel->unreliable && channel->timeout) {
 			/* Sent again on another link, a request might be carried out twice. */
-			channel->state = RDMUX_CHANNEL_DOOMED;
+			channel->state = RDMUX_CHANNEL_FLUSHING;
 			rdmux_timer_start(&channel->timer, channel->timeout);
 		} else {
 			rdmux_channel_refused(channel, &channel->syndrome);
@@ -248,7 +248,7 @@ static void time_is_up(struct rdmux_timer *timer)
 	if (rdmux_checking() && channel->state == RDMUX_CHANNEL_PAUSED && channel->head &&
 	    channel->ops->repeating)
 		channel->ops->repeating(channel, !channel->give_up);
-	if (channel->state == RDMUX_CHANNEL_DOOMED)
+	if (channel->state == RDMUX_CHANNEL_FLUSHING)
 		rdmux_channel_fail_all(channel, &channel->syndrome);
 	else if (channel->state == RDMUX_CHANNEL_PAUSED)
 		rdmux_channel_resume(channel);
@@ -287,7 +287,7 @@ void rdmux_channel_orphan(struct rdmux_channel *channel)
 	rdmux_guard(channel->lock);
 	rdmux_list_remove(&channel->member);
 	leave_link(channel, false);
-	channel->state = RDMUX_CHANNEL_DOOMED;
+	channel->state = RDMUX_CHANNEL_FLUSHING;
 }
 
 void rdmux_channel_connect(struct rdmux_channel *channel)

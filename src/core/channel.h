@@ -117,7 +117,7 @@ struct rdmux_channel {
 	uint32_t psn;     /* the next packet sequence number, of 24 bits, for a sequenced QPC */
 	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
 	uint64_t timeout;
-	bool steadfast; /* its requests outlast any silence that the link does; set at any time */
+	bool no_timeout; /* its requests outlast any silence that the link does; set at any time */
 	unsigned not_ready_retries;
 	struct rdmux_status_endpoint *shown; /* optional: where refusals are noted */
 
@@ -126,18 +126,18 @@ struct rdmux_channel {
 	bool clear;     /* nothing is in the way of a send into its ring */
 	bool streaming; /* its writes go into its ring, for as long as one is under way */
 	bool pumping;
-	bool opened;     /* the peer has been told of its connection */
-	bool restart;    /* the next packet is the first after a NAK */
-	bool hurried;    /* an unreliable channel whose receiver has used up its grace */
-	bool unheard;    /* an unreliable channel whose peer has stopped taking packets */
-	bool spoiled;    /* the oldest request fails with the syndrome once it is all answered */
-	uint8_t detours; /* requests in a row that went as messages only because others had */
-	uint32_t connection;     /* its id, or 0 */
+	bool opened;          /* the peer has been told of its connection */
+	bool restart;         /* the next packet is the first after a NAK */
+	bool hurried;         /* an unreliable channel whose receiver has used up its grace */
+	bool unheard;         /* an unreliable channel whose peer has stopped taking packets */
+	bool response_failed; /* the oldest request fails with the syndrome after its response */
+	uint8_t detours;      /* requests in a row that went as messages only because others had */
+	uint32_t connection;  /* its id, or 0 */
 	struct rdmux_link *link; /* only while that is up */
 	struct rdmux_request *head, *tail, *unsent;
-	uint64_t sent;                /* the MSN of the first unsent request */
-	struct rdmux_wire_writer out; /* its wire is NULL if packets go on the link */
-	_Atomic uint64_t receipt;     /* the acknowledgement that its packets take along */
+	uint64_t sent;                  /* the MSN of the first unsent request */
+	struct rdmux_wire_writer out;   /* its wire is NULL if packets go on the link */
+	_Atomic uint64_t piggyback_ack; /* the acknowledgement that its packets take along */
 	_Atomic uint64_t injected_sends, injected_bytes; /* that the link has yet to count */
 
 	/* What a poll looks at without the channel's lock. It changes the first under both. */

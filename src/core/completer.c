@@ -60,7 +60,7 @@ static void acknowledge(struct rdmux_channel *channel, uint64_t ack)
 			channel->link->out.in_flight -= ack - channel->acked;
 		channel->acked = ack;
 		channel->idle_polls = 0;
-		rdmux_channel_forgive(channel);
+		rdmux_channel_reset_retries(channel);
 	}
 	if (channel->ops->succeed && !rdmux_hooked())
 		finish_run(channel, count);
@@ -116,15 +116,15 @@ static bool is_news(const struct rdmux_channel *channel, uint64_t ack)
 }
 
 /* One that nobody waits for is left for an empty poll. */
-void rdmux_completer_hear(struct rdmux_channel *channel, uint64_t receipt)
+void rdmux_completer_hear(struct rdmux_channel *channel, uint64_t ack)
 {
-	if (!is_news(channel, receipt) || !channel->out.wire)
+	if (!is_news(channel, ack) || !channel->out.wire)
 		return;
 	channel->answered = true;
-	channel->heard = receipt;
+	channel->heard = ack;
 	channel->polling.last_busy = channel->polling.set->clock;
 	if (is_awaited(channel))
-		take(channel, receipt);
+		take(channel, ack);
 }
 
 static bool is_time_to_look(const struct rdmux_channel *channel)
@@ -214,9 +214,9 @@ static void take_response(struct rdmux_channel *channel, uint64_t size)
 	struct rdmux_request *request = channel->head;
 	struct rdmux_count *count = rdmux_link_count(channel->link, channel->service, channel->set);
 	struct rdmux_syndrome failure = channel->syndrome;
-	bool spoiled = channel->spoiled;
+	bool response_failed = channel->response_failed;
 
-	count->bytes_received += spoiled ? 0 : size;
+	count->bytes_received += response_failed ? 0 : size;
 	channel->fetched = next_to_fetch(channel) + size;
 	if (next_to_fetch(channel) != request->length || request == channel->unsent)
 		return;
@@ -224,8 +224,8 @@ static void take_response(struct rdmux_channel *channel, uint64_t size)
 	channel->fetched = 0;
 	channel->fetches--;
 	channel->bytes_asked -= request->length;
-	channel->spoiled = false;
-	finish_oldest(channel, count, spoiled ? &failure : NULL);
+	channel->response_failed = false;
+	finish_oldest(channel, count, response_failed ? &failure : NULL);
 	if (channel->connection)
 		acknowledge(channel, channel->acked);
 }
@@ -273,7 +273,7 @@ static int take_packet(struct rdmux_channel *channel, const struct rdmux_packet 
 		return take_nak(channel, packet->msn, &syndrome);
 	if (!expects(channel, packet->msn, 0))
 		return -EPROTO;
-	channel->spoiled = true;
+	channel->response_failed = true;
 	channel->syndrome = syndrome;
 	take_response(channel, rdmux_request_run_end(channel->head, next_to_fetch(channel)) -
 				       next_to_fetch(channel));
@@ -319,7 +319,7 @@ void rdmux_completer_aim(struct rdmux_link *link)
 		in->iov_count = channel->head->iov_count;
 		in->skip = next_to_fetch(channel);
 	} else {
-		channel->spoiled = true;
+		channel->response_failed = true;
 		channel->syndrome =
 			(struct rdmux_syndrome){ .reason = RDMUX_REASON_BUFFER_REVOKED };
 	}

@@ -6,7 +6,7 @@
  */
 #include "core/state.h"
 
-/* Wires start so far apart that a receipt for one means nothing to another. */
+/* Wires start so far apart that an acknowledgement for one means nothing to another. */
 #define MSN_SPACING (UINT64_C(1) << 40)
 
 static bool has_wire(uint32_t id)
@@ -76,7 +76,7 @@ int rdmux_connect_prepare(struct rdmux_channel *channel)
 }
 
 /* A check or a trace wants to see each try. */
-bool rdmux_connect_is_patient(const struct rdmux_channel *channel)
+bool rdmux_connect_awaits_resume(const struct rdmux_channel *channel)
 {
 	return channel->not_ready_retries == RDMUX_RETRY_FOREVER &&
 	       !rdmux_hooked_for(RDMUX_HOOK_CHECK | RDMUX_HOOK_TRACE);
@@ -87,7 +87,7 @@ RDMUX_APART bool rdmux_connect_open(struct rdmux_channel *channel, bool its_turn
 	const struct rdmux_packet open = {
 		.type = RDMUX_PACKET_OPEN,
 		.flags = (channel->unreliable ? RDMUX_PACKET_UNRELIABLE : 0) |
-			 (rdmux_connect_is_patient(channel) ? RDMUX_PACKET_PATIENT : 0),
+			 (rdmux_connect_awaits_resume(channel) ? RDMUX_PACKET_AWAITS_RESUME : 0),
 		.service = channel->service,
 		.connection = channel->connection,
 		.mtu_shift = channel->mtu_shift,
@@ -108,7 +108,7 @@ static void forget_progress(struct rdmux_channel *channel)
 	channel->awaited = channel->acked;
 	channel->offset = channel->fetched = channel->bytes_asked = 0;
 	channel->fetches = channel->idle_polls = 0;
-	channel->spoiled = channel->clear = false;
+	channel->response_failed = channel->clear = false;
 	channel->unsent = channel->head;
 }
 

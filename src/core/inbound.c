@@ -240,7 +240,7 @@ int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *ope
 		.service = (uint8_t)open->service,
 		.mtu_shift = (uint8_t)open->mtu_shift,
 		.unreliable = open->flags & RDMUX_PACKET_UNRELIABLE,
-		.patient = open->flags & RDMUX_PACKET_PATIENT,
+		.awaits_resume = open->flags & RDMUX_PACKET_AWAITS_RESUME,
 		.connection = id,
 	};
 	rdmux_list_init(&responder->responses);

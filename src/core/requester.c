@@ -43,7 +43,7 @@ static bool go_directly(struct rdmux_channel *channel, struct rdmux_request *req
 	if (request->direct_end || request->notes.refusal ||
 	    !rdmux_direct_carry(channel, request, request->psn, request))
 		return false;
-	rdmux_channel_forgive(channel);
+	rdmux_channel_reset_retries(channel);
 	rdmux_channel_finish(channel, NULL);
 	return true;
 }

@@ -485,7 +485,7 @@ static RDMUX_COLD void pass_over(struct rdmux_responder *responder, struct rdmux
 	responder->skipping = true;
 	responder->nak = in->syndrome;
 	rdmux_response_owe(responder, RDMUX_OWES_NAK);
-	if (responder->patient && in->syndrome.reason == RDMUX_REASON_NO_RECEIVE)
+	if (responder->awaits_resume && in->syndrome.reason == RDMUX_REASON_NO_RECEIVE)
 		rdmux_endpoint_starve(in->endpoint, &responder->starved);
 }
 
@@ -493,7 +493,7 @@ static void count_request(struct rdmux_responder *responder, const struct rdmux_
 {
 	responder->msn++;
 	if (endpoint->channel)
-		atomic_store_explicit(&endpoint->channel->receipt, responder->msn,
+		atomic_store_explicit(&endpoint->channel->piggyback_ack, responder->msn,
 				      memory_order_release);
 }
 
@@ -531,7 +531,7 @@ static void deliver(struct rdmux_responder *responder, struct rdmux_intake *in)
 	struct rdmux_endpoint *endpoint = in->endpoint;
 	const struct rdmux_message *message = &arrival->message;
 
-	/* Before the delivery, so that an answer which that sets off takes the receipt along. */
+	/* Before the delivery, so that an answer which that sets off acknowledges the request. */
 	count_request(responder, endpoint);
 	if (responder->wire && sets_terms(in))
 		note_terms(responder, endpoint, message);

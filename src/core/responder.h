@@ -90,7 +90,7 @@ struct rdmux_responder {
 	} terms;
 	uint16_t endpoint, sender;
 	uint8_t service, mtu_shift, set;
-	bool unreliable, patient;
+	bool unreliable, awaits_resume;
 	bool skipping;      /* after a NAK, up to a packet that restarts */
 	bool stopped;       /* its ring is not to be read for now */
 	bool was_idle;      /* the last poll found nothing */

@@ -21,10 +21,10 @@
 enum rdmux_channel_state {
 	RDMUX_CHANNEL_CLOSED,
 	RDMUX_CHANNEL_READY,
-	RDMUX_CHANNEL_PAUSED,  /* the timer tries again */
-	RDMUX_CHANNEL_STARVED, /* the peer says when it has a receive */
-	RDMUX_CHANNEL_FAILING, /* the task fails the oldest request */
-	RDMUX_CHANNEL_DOOMED,  /* the timer fails all requests */
+	RDMUX_CHANNEL_PAUSED,   /* the timer tries again */
+	RDMUX_CHANNEL_STARVED,  /* the peer says when it has a receive */
+	RDMUX_CHANNEL_FAILING,  /* the task fails the oldest request */
+	RDMUX_CHANNEL_FLUSHING, /* the timer fails all requests */
 };
 
 static inline bool rdmux_msn_after(uint64_t msn, uint64_t other)
@@ -50,7 +50,7 @@ static inline void rdmux_channel_finish(struct rdmux_channel *channel,
 }
 
 /* The peer has taken a request, so earlier refusals no longer count. Needs no engine lock. */
-static inline void rdmux_channel_forgive(struct rdmux_channel *channel)
+static inline void rdmux_channel_reset_retries(struct rdmux_channel *channel)
 {
 	channel->refusals = 0;
 	channel->not_ready_count = 0;
@@ -105,13 +105,13 @@ void rdmux_connect_close(struct rdmux_channel *channel, bool tell);
 /* The peer's answer to a CLOSE. No channel's lock. */
 int rdmux_connect_closed(struct rdmux_link *link, uint32_t id);
 /* Will the peer follow an RNR NAK with a RESUME? */
-bool rdmux_connect_is_patient(const struct rdmux_channel *channel);
+bool rdmux_connect_awaits_resume(const struct rdmux_channel *channel);
 
 /* completer.c. Hold the channel's poll set's lock, or the engine's, and not the channel's own. */
 
 int rdmux_completer_serve(struct rdmux_source *source, bool thorough);
-/* A request from the peer has brought @receipt along, which may be anything. */
-void rdmux_completer_hear(struct rdmux_channel *channel, uint64_t receipt);
+/* A request from the peer has brought @ack along, which may be anything. */
+void rdmux_completer_hear(struct rdmux_channel *channel, uint64_t ack);
 /* These take the link's packet: its header, before each run of its payload, and its end. */
 int rdmux_completer_begin(struct rdmux_link *link);
 void rdmux_completer_aim(struct rdmux_link *link);

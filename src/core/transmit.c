@@ -21,7 +21,7 @@ static RDMUX_TEMPLATE void write_header(struct rdmux_packet *packet,
 	packet->flags = flags;
 	packet->marks = request->marks;
 	packet->psn = request->psn;
-	packet->msn = atomic_load_explicit(&channel->receipt, memory_order_acquire);
+	packet->msn = atomic_load_explicit(&channel->piggyback_ack, memory_order_acquire);
 	packet->token = request->token;
 	packet->key = request->key;
 	packet->data = request->data;

@@ -54,7 +54,7 @@ static void time_out(struct round *round, struct rdmux_channel *channel)
 	if (!channel->stalled_since || progress != channel->progress_seen)
 		channel->stalled_since = round->now;
 	channel->progress_seen = progress;
-	if (!channel->head || channel->steadfast ||
+	if (!channel->head || channel->no_timeout ||
 	    (channel->state != RDMUX_CHANNEL_READY && !starved)) {
 		channel->stalled_since = 0;
 		return;

@@ -55,8 +55,8 @@ enum rdmux_packet_flag {
 	RDMUX_PACKET_INJECTED = 1 << 7, /* its sender has no copy, and awaits no acknowledgement */
 
 	/* Of an OPEN. */
-	RDMUX_PACKET_UNRELIABLE = 1 << 0, /* drop requests; NAK only if the receiver is busy */
-	RDMUX_PACKET_PATIENT = 1 << 1,    /* follow an RNR NAK with a RESUME */
+	RDMUX_PACKET_UNRELIABLE = 1 << 0,    /* drop requests; NAK only if the receiver is busy */
+	RDMUX_PACKET_AWAITS_RESUME = 1 << 1, /* follow an RNR NAK with a RESUME */
 
 	/* Of a NAK: it takes the place of a response, and later packets were not dropped. */
 	RDMUX_PACKET_LATE = 1 << 0,
