@@ -66,16 +66,16 @@ struct rdmux_channel_ops {
 };
 
 /* The records of the peer's table that a validation rests on, and their versions at the time. */
-struct rdmux_grounds {
+struct rdmux_snapshot {
 	const _Atomic uint64_t *qpc_version, *entry_version;
 	uint64_t qpc_seen, entry_seen;
 	_Atomic uint32_t *psn; /* NULL unless the QPC checks PSNs */
 };
 
-static inline bool rdmux_grounds_hold(const struct rdmux_grounds *grounds)
+static inline bool rdmux_snapshot_is_current(const struct rdmux_snapshot *snapshot)
 {
-	return *grounds->qpc_version == grounds->qpc_seen &&
-	       *grounds->entry_version == grounds->entry_seen;
+	return *snapshot->qpc_version == snapshot->qpc_seen &&
+	       *snapshot->entry_version == snapshot->entry_seen;
 }
 
 /*
@@ -89,7 +89,7 @@ struct rdmux_rkey_cache {
 	/* The mapped part of the region: its address as requests give it, and where it is here. */
 	uint64_t address, length;
 	uint8_t *mapped;
-	struct rdmux_grounds grounds;
+	struct rdmux_snapshot snapshot;
 	const struct rdmux_table *table;
 	/* The slot that it tries first, what it marks that with, and where it counts there. */
 	struct rdmux_hazard_slot *hazard;

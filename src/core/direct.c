@@ -10,18 +10,18 @@
 
 /* The entry whose key is @key under @mask, and that holds @address if the mask leaves bits out. */
 static bool find_entry(const struct rdmux_table *table, uint32_t domain, uint64_t key,
-		       uint64_t mask, uint64_t address, struct rdmux_grounds *grounds,
+		       uint64_t mask, uint64_t address, struct rdmux_snapshot *snapshot,
 		       struct rdmux_entry *entry)
 {
 	const struct rdmux_entry_record *record = &table->entries[rdmux_table_hash(domain, key)];
 	const struct rdmux_bounds *bounds = &entry->bounds;
 
 	for (unsigned probe = 0; probe < RDMUX_TABLE_PROBES; probe++, record++) {
-		grounds->entry_version = &record->version;
-		grounds->entry_seen =
+		snapshot->entry_version = &record->version;
+		snapshot->entry_seen =
 			rdmux_record_read(&record->version, record->words,
 					  RDMUX_COUNT(record->words), (uint8_t *)entry);
-		if (rdmux_likely(grounds->entry_seen && (bounds->key & mask) == key &&
+		if (rdmux_likely(snapshot->entry_seen && (bounds->key & mask) == key &&
 				 bounds->domain == domain) &&
 		    (mask == UINT64_MAX || address - bounds->base < bounds->length))
 			return true;
@@ -29,7 +29,7 @@ static bool find_entry(const struct rdmux_table *table, uint32_t domain, uint64_
 	return false;
 }
 
-static bool find_qpc(const struct rdmux_channel *channel, struct rdmux_grounds *grounds,
+static bool find_qpc(const struct rdmux_channel *channel, struct rdmux_snapshot *snapshot,
 		     struct rdmux_qpc *qpc)
 {
 	const struct rdmux_table *table = channel->link->direct.peer.table;
@@ -39,23 +39,23 @@ static bool find_qpc(const struct rdmux_channel *channel, struct rdmux_grounds *
 
 	const struct rdmux_qpc_record *record = &table->qpcs[channel->endpoint];
 
-	grounds->qpc_version = &record->version;
-	grounds->qpc_seen = rdmux_record_read(&record->version, record->words,
-					      RDMUX_COUNT(record->words), (uint8_t *)qpc);
-	return grounds->qpc_seen && !qpc->watched;
+	snapshot->qpc_version = &record->version;
+	snapshot->qpc_seen = rdmux_record_read(&record->version, record->words,
+					       RDMUX_COUNT(record->words), (uint8_t *)qpc);
+	return snapshot->qpc_seen && !qpc->watched;
 }
 
 bool rdmux_channel_find_region(const struct rdmux_channel *channel, uint64_t token, uint32_t key,
 			       uint64_t address, struct rdmux_bounds *bounds)
 {
-	struct rdmux_grounds grounds;
+	struct rdmux_snapshot snapshot;
 	struct rdmux_entry entry;
 	struct rdmux_qpc qpc;
 
-	if (!channel->link || !find_qpc(channel, &grounds, &qpc) || qpc.state != RDMUX_QPC_OPEN ||
+	if (!channel->link || !find_qpc(channel, &snapshot, &qpc) || qpc.state != RDMUX_QPC_OPEN ||
 	    qpc.token != token ||
 	    !find_entry(channel->link->direct.peer.table, qpc.domain, key, UINT32_MAX, address,
-			&grounds, &entry))
+			&snapshot, &entry))
 		return false;
 	*bounds = entry.bounds;
 	return true;
@@ -70,8 +70,8 @@ static void find_mapping(struct rdmux_way *way, const struct rdmux_entry *entry,
 	if (start >= end)
 		return;
 
-	uint8_t *run = rdmux_view_find(way->direct, entry, way->grounds.entry_version,
-				       way->grounds.entry_seen);
+	uint8_t *run = rdmux_view_find(way->direct, entry, way->snapshot.entry_version,
+				       way->snapshot.entry_seen);
 
 	if (!run)
 		return;
@@ -123,14 +123,14 @@ static bool survey(struct rdmux_way *way)
 	struct rdmux_entry entry;
 	struct rdmux_qpc qpc;
 
-	if (!header->alignment || !find_qpc(channel, &way->grounds, &qpc) ||
+	if (!header->alignment || !find_qpc(channel, &way->snapshot, &qpc) ||
 	    !rdmux_validate_sender(&qpc, header, &unused) ||
 	    !rdmux_validate_request(&qpc, header, &unused))
 		return false;
-	way->grounds.psn = qpc.checks_psn ? &peer->psns->of[channel->endpoint].next : NULL;
+	way->snapshot.psn = qpc.checks_psn ? &peer->psns->of[channel->endpoint].next : NULL;
 	if (!request->length)
 		return true;
-	if (!find_entry(peer->table, qpc.domain, request->key, UINT64_MAX, 0, &way->grounds,
+	if (!find_entry(peer->table, qpc.domain, request->key, UINT64_MAX, 0, &way->snapshot,
 			&entry) ||
 	    !rdmux_validate_access(&entry.bounds, header, &unused))
 		return false;
@@ -139,17 +139,17 @@ static bool survey(struct rdmux_way *way)
 	return true;
 }
 
-static bool in_sequence(const struct rdmux_grounds *grounds, uint32_t psn)
+static bool in_sequence(const struct rdmux_snapshot *snapshot, uint32_t psn)
 {
 	/* The acknowledgement of the request before orders this after the responder's store. */
-	return !grounds->psn || rdmux_load(grounds->psn) == psn;
+	return !snapshot->psn || rdmux_load(snapshot->psn) == psn;
 }
 
-static void advance_psn(const struct rdmux_grounds *grounds, const struct rdmux_channel *channel,
+static void advance_psn(const struct rdmux_snapshot *snapshot, const struct rdmux_channel *channel,
 			uint64_t length, uint32_t psn)
 {
-	if (grounds->psn)
-		rdmux_store(grounds->psn, rdmux_psn_after(psn, length, channel->mtu_shift));
+	if (snapshot->psn)
+		rdmux_store(snapshot->psn, rdmux_psn_after(psn, length, channel->mtu_shift));
 }
 
 static uint64_t mark_for(const struct rdmux_channel *channel, uint64_t key)
@@ -218,7 +218,7 @@ static void remember(struct rdmux_channel *channel, const struct rdmux_way *way)
 	cache->address = way->run_address;
 	cache->length = way->run_length;
 	cache->mapped = way->mapped - (request->address - way->run_address);
-	cache->grounds = way->grounds;
+	cache->snapshot = way->snapshot;
 	cache->table = way->direct->peer.table;
 	cache->hazard = way->hazard;
 	cache->mark = mark_for(channel, request->key);
@@ -250,8 +250,8 @@ static RDMUX_TEMPLATE bool take_rkey_cache(const struct rdmux_channel *channel,
 		    !atomic_compare_exchange_strong(&cache->hazard->mark, &unused, cache->mark)))
 		return false;
 
-	bool allowed = rdmux_grounds_hold(&cache->grounds) && in_sequence(&cache->grounds, psn) &&
-		       rdmux_table_owner_lives(cache->table);
+	bool allowed = rdmux_snapshot_is_current(&cache->snapshot) &&
+		       in_sequence(&cache->snapshot, psn) && rdmux_table_owner_lives(cache->table);
 
 	if (rdmux_likely(allowed)) {
 		uint8_t *there = cache->mapped + (request->address - cache->address);
@@ -262,7 +262,7 @@ static RDMUX_TEMPLATE bool take_rkey_cache(const struct rdmux_channel *channel,
 		rdmux_copy_in_order(writing ? there : here, writing ? here : there, length);
 		rdmux_add(writing ? &cache->count->written : &cache->count->read, length);
 		rdmux_add(&cache->count->operations, 1);
-		advance_psn(&cache->grounds, channel, length, psn);
+		advance_psn(&cache->snapshot, channel, length, psn);
 	}
 	leave(cache->hazard);
 	return allowed;
@@ -279,11 +279,11 @@ static RDMUX_APART bool take_long_way(struct rdmux_channel *channel,
 		return false;
 	way.counts = way.hazard->counts[rdmux_service_front_end(channel->service)];
 
-	bool done = survey(&way) && in_sequence(&way.grounds, psn) &&
+	bool done = survey(&way) && in_sequence(&way.snapshot, psn) &&
 		    (atomic ? apply_atomic(&way) : rdmux_way_transfer(&way, noted));
 
 	if (done)
-		advance_psn(&way.grounds, channel, request->length, psn);
+		advance_psn(&way.snapshot, channel, request->length, psn);
 	leave(way.hazard);
 	if (done && !atomic && rdmux_way_is_mapped(&way))
 		remember(channel, &way);

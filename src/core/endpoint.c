@@ -95,7 +95,7 @@ void rdmux_endpoint_set_qpc(struct rdmux_endpoint *endpoint, const struct rdmux_
 	rdmux_table_set_qpc(endpoint->number, &published);
 	/* They may get another answer now. */
 	rdmux_list_for_each(node, &endpoint->responders)
-		rdmux_container_of(node, struct rdmux_responder, member)->terms.endpoint = NULL;
+		rdmux_container_of(node, struct rdmux_responder, member)->validated.endpoint = NULL;
 	rdmux_endpoint_resume(endpoint, UINT_MAX);
 	rdmux_timer_stop(&endpoint->retry);
 }
@@ -109,8 +109,8 @@ void rdmux_endpoint_close(struct rdmux_endpoint *endpoint)
 	/* Or they would take memory for as long as their senders live. */
 	rdmux_list_for_each(node, &endpoint->responders) {
 		rdmux_list_remove(node);
-		rdmux_response_owe(rdmux_container_of(node, struct rdmux_responder, member),
-				   RDMUX_OWES_DISMISS);
+		rdmux_response_schedule(rdmux_container_of(node, struct rdmux_responder, member),
+					RDMUX_PENDING_DISMISS);
 	}
 }
 

@@ -54,7 +54,7 @@ static RDMUX_COLD int fail(struct rdmux_responder *responder, int err)
 static int carry_out(struct rdmux_responder *responder, struct rdmux_intake *in, uint32_t size)
 {
 	rdmux_responder_begin(responder, in);
-	if (rdmux_unlikely(in->fate >= RDMUX_FATE_ESCALATED))
+	if (rdmux_unlikely(in->verdict >= RDMUX_VERDICT_ESCALATED))
 		return -EAGAIN;
 	rdmux_iov_scatter(in->iov, in->iov_count, in->skip, in->payload, size);
 	if (rdmux_unlikely(in->forced))
@@ -100,9 +100,9 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 	int taken = 0, come = 0, err = 0;
 
 	in.reached = (struct rdmux_reached){ 0 };
-	in.fate = RDMUX_FATE_TAKEN;
+	in.verdict = RDMUX_VERDICT_TAKEN;
 	if (rdmux_hooked())
-		responder->terms.endpoint = NULL;
+		responder->validated.endpoint = NULL;
 	do {
 		int length = rdmux_ring_peek(&responder->head);
 		const uint8_t *bytes = rdmux_ring_bytes(&responder->head);
@@ -118,7 +118,7 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 			}
 			err = take(responder, &in, bytes, (uint32_t)length);
 		}
-		if (err || rdmux_unlikely(in.fate >= RDMUX_FATE_ESCALATED))
+		if (err || rdmux_unlikely(in.verdict >= RDMUX_VERDICT_ESCALATED))
 			break;
 		rdmux_ring_consume(&responder->head, (size_t)length);
 		/* Both sides of a long transfer copy at once. */
@@ -133,7 +133,7 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 		show_progress(responder);
 	if (rdmux_unlikely(err && err != -EAGAIN))
 		return fail(responder, err);
-	return in.fate == RDMUX_FATE_ESCALATED ? RDMUX_ESCALATE : RDMUX_MAX(taken, moved);
+	return in.verdict == RDMUX_VERDICT_ESCALATED ? RDMUX_ESCALATE : RDMUX_MAX(taken, moved);
 }
 
 static int serve(struct rdmux_source *source, bool thorough)
@@ -175,7 +175,7 @@ void rdmux_responder_resume(struct rdmux_responder *responder)
 {
 	rdmux_list_remove(&responder->starved);
 	if (!responder->stopped) {
-		rdmux_response_owe(responder, RDMUX_OWES_RESUME);
+		rdmux_response_schedule(responder, RDMUX_PENDING_RESUME);
 	} else if (!responder->link->error) {
 		responder->stopped = false;
 		rdmux_source_wake(&responder->source);
@@ -200,7 +200,7 @@ struct rdmux_responder *rdmux_responder_find(const struct rdmux_link *link, uint
 	struct rdmux_responder *responder =
 		id < link->in.room ? link->in.connections[id].responder : NULL;
 
-	return responder && !(responder->debts & RDMUX_OWES_CLOSED) ? responder : NULL;
+	return responder && !(responder->pending & RDMUX_PENDING_CLOSED) ? responder : NULL;
 }
 
 int rdmux_responder_withdraw(struct rdmux_link *link, uint32_t id)
@@ -244,7 +244,7 @@ int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *ope
 		.connection = id,
 	};
 	rdmux_list_init(&responder->responses);
-	rdmux_list_init(&responder->owing);
+	rdmux_list_init(&responder->pending_node);
 	rdmux_list_init(&responder->starved);
 	rdmux_list_init(&responder->member);
 	if (endpoint)
@@ -291,17 +291,17 @@ int rdmux_responder_close(struct rdmux_link *link, uint32_t id)
 		return -EPROTO;
 	finish(responder, true);
 	link->in.connections[id].withdrawn = false;
-	responder->debts = 0;
-	rdmux_response_owe(responder, RDMUX_OWES_CLOSED);
+	responder->pending = 0;
+	rdmux_response_schedule(responder, RDMUX_PENDING_CLOSED);
 	return 0;
 }
 
 void rdmux_responder_free(struct rdmux_responder *responder)
 {
 	stop(responder);
-	rdmux_list_remove(&responder->owing);
+	rdmux_list_remove(&responder->pending_node);
 	responder->link->in.connections[responder->connection].responder = NULL;
-	free(responder->arrival);
+	free(responder->reassembly);
 	free(responder);
 }
 

@@ -13,7 +13,7 @@
 
 void rdmux_late_answer(struct rdmux_link *link)
 {
-	link->in.owes_answer =
+	link->in.answer_pending =
 		link->out.first_untold ||
 		!rdmux_link_put_notice(link, RDMUX_PACKET_ANSWER, link->in.delay_asked_of_us);
 }
@@ -24,7 +24,7 @@ void rdmux_late_note_query(struct rdmux_inbound *in, uint16_t delay)
 	if ((int16_t)(delay - in->delay_asked_of_us) <= 0)
 		return;
 	in->delay_asked_of_us = delay;
-	in->owes_answer = true;
+	in->answer_pending = true;
 }
 
 /* 1 for the answer that is awaited, 0 for another packet, or -errno. */

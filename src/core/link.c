@@ -160,7 +160,7 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	link->direct.cma_error = &link->shown->cma_error;
 	rdmux_list_init(&link->out.waiting);
 	rdmux_list_init(&link->out.watched);
-	rdmux_list_init(&link->in.owing);
+	rdmux_list_init(&link->in.pending);
 	rdmux_list_init(&link->channels);
 	rdmux_list_init(&link->hashed.node);
 	rdmux_list_append(&links, &link->node);

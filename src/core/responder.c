@@ -77,34 +77,34 @@ static bool is_offered(const struct rdmux_packet *packet)
 
 /* NULL if its QPC has been shut since. */
 static struct rdmux_endpoint *endpoint_of(const struct rdmux_responder *responder,
-					  const struct rdmux_arrival *arrival)
+					  const struct rdmux_reassembly *reassembly)
 {
 	struct rdmux_endpoint *endpoint = rdmux_endpoint_find(responder->endpoint);
 
-	return endpoint && endpoint->opening == arrival->opening ? endpoint : NULL;
+	return endpoint && endpoint->opening == reassembly->opening ? endpoint : NULL;
 }
 
-static void take_back(const struct rdmux_responder *responder, struct rdmux_arrival *arrival)
+static void take_back(const struct rdmux_responder *responder, struct rdmux_reassembly *reassembly)
 {
 	struct rdmux_endpoint *endpoint =
-		arrival->accepted ? endpoint_of(responder, arrival) : NULL;
+		reassembly->accepted ? endpoint_of(responder, reassembly) : NULL;
 
-	arrival->accepted = false;
+	reassembly->accepted = false;
 	if (endpoint && endpoint->ops->abandon)
-		endpoint->ops->abandon(endpoint, arrival->scatter.cookie);
+		endpoint->ops->abandon(endpoint, reassembly->scatter.cookie);
 }
 
-static void drop_arrival(struct rdmux_responder *responder)
+static void drop_reassembly(struct rdmux_responder *responder)
 {
-	free(responder->arrival);
-	responder->arrival = NULL;
+	free(responder->reassembly);
+	responder->reassembly = NULL;
 }
 
 RDMUX_APART void rdmux_responder_abandon(struct rdmux_responder *responder)
 {
-	if (responder->arrival)
-		take_back(responder, responder->arrival);
-	drop_arrival(responder);
+	if (responder->reassembly)
+		take_back(responder, responder->reassembly);
+	drop_reassembly(responder);
 }
 
 /* Only with its last fragment is it known whether all its operands have come. */
@@ -143,7 +143,7 @@ static bool find_bytes(struct rdmux_intake *in, const struct rdmux_request_heade
 	struct rdmux_region *region =
 		rdmux_region_validate(in->endpoint->qpc.domain, packet->key, header, &in->syndrome);
 
-	in->arrival->message.region = region;
+	in->reassembly->message.region = region;
 	if (!region)
 		return false;
 	if (rdmux_unlikely(region->sole_endpoint) && region->sole_endpoint != in->endpoint->number)
@@ -218,9 +218,9 @@ static RDMUX_COLD bool tell_of_refusal(struct rdmux_responder *responder, struct
 {
 	if (!rdmux_engine_is_exclusive())
 		return false;
-	take_back(responder, in->arrival);
+	take_back(responder, in->reassembly);
 	if (in->endpoint->opening && in->endpoint->ops->refused)
-		in->endpoint->ops->refused(in->endpoint, &in->arrival->message, &in->syndrome);
+		in->endpoint->ops->refused(in->endpoint, &in->reassembly->message, &in->syndrome);
 	return false;
 }
 
@@ -229,8 +229,8 @@ static void aim(struct rdmux_intake *in)
 {
 	if (in->packet.type != RDMUX_SEND)
 		return;
-	in->iov = in->arrival->scatter.iov;
-	in->iov_count = in->arrival->scatter.iov_count;
+	in->iov = in->reassembly->scatter.iov;
+	in->iov_count = in->reassembly->scatter.iov_count;
 	in->skip = in->packet.offset;
 	if (rdmux_hooked())
 		rdmux_hook_scatter(in);
@@ -238,34 +238,35 @@ static void aim(struct rdmux_intake *in)
 
 static bool offer(struct rdmux_intake *in, bool whole)
 {
-	struct rdmux_arrival *arrival = in->arrival;
+	struct rdmux_reassembly *reassembly = in->reassembly;
 
-	arrival->scatter.cookie = 0;
-	arrival->scatter.iov_count = 0;
-	arrival->message.whole = whole && !in->forced && in->packet.type != RDMUX_ATOMIC;
+	reassembly->scatter.cookie = 0;
+	reassembly->scatter.iov_count = 0;
+	reassembly->message.whole = whole && !in->forced && in->packet.type != RDMUX_ATOMIC;
 	if (whole && in->packet.type == RDMUX_SEND)
-		arrival->message.payload = in->payload;
+		reassembly->message.payload = in->payload;
 	/* A hook sees a message before the program can answer it. */
-	if (arrival->message.payload && in->endpoint->ops->receive && !rdmux_hooked())
-		return in->endpoint->ops->receive(in->endpoint, &arrival->message, &in->syndrome);
-	return arrival->accepted = in->endpoint->ops->accept(in->endpoint, &arrival->message,
-							     &arrival->scatter, &in->syndrome);
+	if (reassembly->message.payload && in->endpoint->ops->receive && !rdmux_hooked())
+		return in->endpoint->ops->receive(in->endpoint, &reassembly->message,
+						  &in->syndrome);
+	return reassembly->accepted = in->endpoint->ops->accept(
+		       in->endpoint, &reassembly->message, &reassembly->scatter, &in->syndrome);
 }
 
 /* For a request that takes more than this call. */
-static RDMUX_APART bool make_arrival(struct rdmux_responder *responder, struct rdmux_intake *in)
+static RDMUX_APART bool make_reassembly(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_arrival *arrival =
-		malloc(sizeof(*arrival) + (in->packet.type == RDMUX_ATOMIC ? MOST_OPERANDS : 0));
+	struct rdmux_reassembly *reassembly =
+		malloc(sizeof(*reassembly) + (in->packet.type == RDMUX_ATOMIC ? MOST_OPERANDS : 0));
 
-	if (!arrival)
+	if (!reassembly)
 		return rdmux_refuse(&in->syndrome, RDMUX_REASON_NO_MEMORY);
-	arrival->exclusive = rdmux_engine_is_exclusive();
-	arrival->revocations = rdmux_load(&rdmux_revocations);
-	arrival->operands = (uint8_t *)(arrival + 1);
+	reassembly->exclusive = rdmux_engine_is_exclusive();
+	reassembly->revocations = rdmux_load(&rdmux_revocations);
+	reassembly->operands = (uint8_t *)(reassembly + 1);
 	if (in->packet.type == RDMUX_ATOMIC)
-		memset(arrival->operands, 0, MOST_OPERANDS);
-	in->arrival = responder->arrival = arrival;
+		memset(reassembly->operands, 0, MOST_OPERANDS);
+	in->reassembly = responder->reassembly = reassembly;
 	return true;
 }
 
@@ -291,20 +292,20 @@ static bool admit(struct rdmux_responder *responder, struct rdmux_intake *in)
 	struct rdmux_endpoint *endpoint = in->endpoint = rdmux_endpoint_find(responder->endpoint);
 	bool whole = packet->flags & RDMUX_PACKET_LAST && in->payload;
 
-	in->arrival = &in->whole;
+	in->reassembly = &in->whole;
 	in->whole.accepted = false;
 	if (rdmux_unlikely(!endpoint || endpoint->set != responder->set ||
-			   rdmux_list_empty(&responder->member) || responder->arrival ||
+			   rdmux_list_empty(&responder->member) || responder->reassembly ||
 			   packet->type >= RDMUX_READ) &&
 	    !prepare(responder, in))
 		return false;
 	if (endpoint->channel)
 		rdmux_completer_hear(endpoint->channel, packet->msn);
-	if (!whole && !make_arrival(responder, in))
+	if (!whole && !make_reassembly(responder, in))
 		return false;
-	rdmux_message_of(responder, packet, &in->arrival->message);
-	in->arrival->accepted = false;
-	in->arrival->opening = endpoint->opening;
+	rdmux_message_of(responder, packet, &in->reassembly->message);
+	in->reassembly->accepted = false;
+	in->reassembly->opening = endpoint->opening;
 	if (rdmux_unlikely(!is_valid(responder, in)))
 		return tell_of_refusal(responder, in);
 	if (is_offered(packet) && !offer(in, whole))
@@ -328,24 +329,24 @@ static RDMUX_COLD bool refuse_as_shut(const struct rdmux_responder *responder,
 /* More of what was admitted earlier. The lock has been given up since, so all is checked again. */
 static bool proceed(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_arrival *arrival = in->arrival = responder->arrival;
+	struct rdmux_reassembly *reassembly = in->reassembly = responder->reassembly;
 	struct rdmux_endpoint *endpoint = in->endpoint =
-		arrival ? endpoint_of(responder, arrival) : NULL;
+		reassembly ? endpoint_of(responder, reassembly) : NULL;
 	uint32_t revocations = rdmux_load(&rdmux_revocations);
 
-	if (!endpoint || is_offered(&in->packet) != arrival->accepted ||
-	    arrival->message.operation != in->packet.type ||
-	    arrival->message.length != in->packet.length)
+	if (!endpoint || is_offered(&in->packet) != reassembly->accepted ||
+	    reassembly->message.operation != in->packet.type ||
+	    reassembly->message.length != in->packet.length)
 		return refuse_as_shut(responder, in);
-	if ((arrival->exclusive || arrival->revocations != revocations || rdmux_hooked()) &&
+	if ((reassembly->exclusive || reassembly->revocations != revocations || rdmux_hooked()) &&
 	    !rdmux_engine_is_exclusive())
 		return false;
-	if (in->packet.type == RDMUX_SEND && arrival->revocations != revocations &&
-	    endpoint->ops->verify && !endpoint->ops->verify(endpoint, arrival->scatter.cookie)) {
-		arrival->accepted = false;
+	if (in->packet.type == RDMUX_SEND && reassembly->revocations != revocations &&
+	    endpoint->ops->verify && !endpoint->ops->verify(endpoint, reassembly->scatter.cookie)) {
+		reassembly->accepted = false;
 		return rdmux_refuse(&in->syndrome, RDMUX_REASON_BAD_RECEIVE);
 	}
-	arrival->revocations = revocations;
+	reassembly->revocations = revocations;
 	return in->packet.type == RDMUX_SEND || rdmux_likely(is_valid(responder, in)) ||
 	       tell_of_refusal(responder, in);
 }
@@ -356,19 +357,20 @@ static RDMUX_COLD void turn_down(struct rdmux_responder *responder, struct rdmux
 	in->iov_count = 0;
 	in->forced = false;
 	if (!rdmux_engine_is_exclusive()) {
-		in->fate = RDMUX_FATE_ESCALATED;
-		if (in->packet.flags & RDMUX_PACKET_FIRST && in->arrival == responder->arrival)
-			drop_arrival(responder);
+		in->verdict = RDMUX_VERDICT_ESCALATED;
+		if (in->packet.flags & RDMUX_PACKET_FIRST &&
+		    in->reassembly == responder->reassembly)
+			drop_reassembly(responder);
 		return;
 	}
-	in->fate = RDMUX_FATE_REFUSED;
-	responder->terms.endpoint = NULL;
-	if (in->arrival == &in->whole)
+	in->verdict = RDMUX_VERDICT_REFUSED;
+	responder->validated.endpoint = NULL;
+	if (in->reassembly == &in->whole)
 		take_back(responder, &in->whole);
 	rdmux_responder_abandon(responder);
 	if (in->packet.flags & RDMUX_PACKET_INJECTED && responder->wire &&
 	    in->syndrome.reason == RDMUX_REASON_NO_RECEIVE) {
-		in->fate = RDMUX_FATE_PARKED;
+		in->verdict = RDMUX_VERDICT_PARKED;
 		responder->stopped = true;
 		rdmux_endpoint_starve(in->endpoint, &responder->starved);
 	}
@@ -377,10 +379,10 @@ static RDMUX_COLD void turn_down(struct rdmux_responder *responder, struct rdmux
 /* True if the packet is the one that ends the skipping. */
 static RDMUX_APART bool restart(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	if (!(in->packet.flags & RDMUX_PACKET_RESTART) || responder->debts & RDMUX_OWES_NAK) {
-		in->fate = RDMUX_FATE_SKIPPED;
+	if (!(in->packet.flags & RDMUX_PACKET_RESTART) || responder->pending & RDMUX_PENDING_NAK) {
+		in->verdict = RDMUX_VERDICT_SKIPPED;
 	} else if (!rdmux_engine_is_exclusive()) {
-		in->fate = RDMUX_FATE_ESCALATED;
+		in->verdict = RDMUX_VERDICT_ESCALATED;
 	} else {
 		responder->skipping = false;
 		rdmux_list_remove(&responder->starved);
@@ -393,14 +395,14 @@ void rdmux_responder_begin(struct rdmux_responder *responder, struct rdmux_intak
 	bool first = in->packet.flags & RDMUX_PACKET_FIRST;
 
 	if (!is_whole(&in->packet))
-		responder->terms.endpoint = NULL;
+		responder->validated.endpoint = NULL;
 	in->iov_count = 0;
 	in->forced = false;
-	in->fate = RDMUX_FATE_TAKEN;
+	in->verdict = RDMUX_VERDICT_TAKEN;
 	if (rdmux_unlikely(responder->skipping) && !restart(responder, in))
 		return;
-	if (!first && !responder->arrival && responder->unreliable)
-		in->fate = RDMUX_FATE_DROPPED;
+	if (!first && !responder->reassembly && responder->unreliable)
+		in->verdict = RDMUX_VERDICT_DROPPED;
 	else if (rdmux_likely(first ? admit(responder, in) : proceed(responder, in)))
 		aim(in);
 	else
@@ -412,7 +414,7 @@ void rdmux_responder_continue(struct rdmux_responder *responder, struct rdmux_in
 {
 	uint8_t flags = in->packet.flags;
 
-	if (in->fate != RDMUX_FATE_TAKEN)
+	if (in->verdict != RDMUX_VERDICT_TAKEN)
 		return;
 	in->packet.flags &= ~RDMUX_PACKET_FIRST;
 	rdmux_responder_begin(responder, in);
@@ -457,8 +459,8 @@ static RDMUX_APART int fetch(struct rdmux_responder *responder, struct rdmux_int
 	if (packet->type == RDMUX_READ)
 		return rdmux_response_add(responder, in);
 	if (!is_whole(packet)) {
-		operands = in->arrival->operands;
-		memcpy(in->arrival->operands + packet->offset, in->payload, packet->count);
+		operands = in->reassembly->operands;
+		memcpy(in->reassembly->operands + packet->offset, in->payload, packet->count);
 	}
 	if (!(packet->flags & RDMUX_PACKET_LAST))
 		return 0;
@@ -474,9 +476,9 @@ static RDMUX_COLD void pass_over(struct rdmux_responder *responder, struct rdmux
 {
 	uint8_t flags = in->packet.flags;
 
-	if (in->fate == RDMUX_FATE_SKIPPED)
+	if (in->verdict == RDMUX_VERDICT_SKIPPED)
 		return;
-	if (in->fate == RDMUX_FATE_DROPPED ||
+	if (in->verdict == RDMUX_VERDICT_DROPPED ||
 	    (responder->unreliable &&
 	     (in->syndrome.reason != RDMUX_REASON_BUSY || flags & RDMUX_PACKET_HURRIED))) {
 		responder->msn += !!(flags & RDMUX_PACKET_LAST);
@@ -484,7 +486,7 @@ static RDMUX_COLD void pass_over(struct rdmux_responder *responder, struct rdmux
 	}
 	responder->skipping = true;
 	responder->nak = in->syndrome;
-	rdmux_response_owe(responder, RDMUX_OWES_NAK);
+	rdmux_response_schedule(responder, RDMUX_PENDING_NAK);
 	if (responder->awaits_resume && in->syndrome.reason == RDMUX_REASON_NO_RECEIVE)
 		rdmux_endpoint_starve(in->endpoint, &responder->starved);
 }
@@ -498,25 +500,25 @@ static void count_request(struct rdmux_responder *responder, const struct rdmux_
 }
 
 /* Might the next request differ from this one in nothing that was validated, or only in place? */
-static bool sets_terms(const struct rdmux_intake *in)
+static bool is_cacheable(const struct rdmux_intake *in)
 {
-	const struct rdmux_message *message = &in->arrival->message;
+	const struct rdmux_message *message = &in->reassembly->message;
 	const struct rdmux_region *region = message->region;
 
-	if (in->arrival->accepted || in->packet.type != RDMUX_WRITE)
-		return !in->arrival->accepted && message->payload;
+	if (in->reassembly->accepted || in->packet.type != RDMUX_WRITE)
+		return !in->reassembly->accepted && message->payload;
 	return region && !region->share && !region->parent && !region->watched &&
 	       !in->endpoint->qpc.watched && !rdmux_hooked();
 }
 
-static void note_terms(struct rdmux_responder *responder, struct rdmux_endpoint *endpoint,
-		       const struct rdmux_message *message)
+static void cache_validation(struct rdmux_responder *responder, struct rdmux_endpoint *endpoint,
+			     const struct rdmux_message *message)
 {
 	const struct rdmux_qpc *qpc = &endpoint->qpc;
 	bool agree = !qpc->mtu_shift || qpc->mtu_shift == responder->mtu_shift;
 	bool holds = qpc->state == RDMUX_QPC_OPEN && qpc->token == message->token;
 
-	responder->terms = (struct rdmux_terms){
+	responder->validated = (struct rdmux_validation_cache){
 		.endpoint = holds ? endpoint : NULL,
 		.psn = qpc->checks_psn ? next_psn(endpoint) : NULL,
 		.longest = agree ? RDMUX_RING_JUMP : 0,
@@ -527,35 +529,36 @@ static void note_terms(struct rdmux_responder *responder, struct rdmux_endpoint 
 
 static void deliver(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
-	struct rdmux_arrival *arrival = in->arrival;
+	struct rdmux_reassembly *reassembly = in->reassembly;
 	struct rdmux_endpoint *endpoint = in->endpoint;
-	const struct rdmux_message *message = &arrival->message;
+	const struct rdmux_message *message = &reassembly->message;
 
 	/* Before the delivery, so that an answer which that sets off acknowledges the request. */
 	count_request(responder, endpoint);
-	if (responder->wire && sets_terms(in))
-		note_terms(responder, endpoint, message);
+	if (responder->wire && is_cacheable(in))
+		cache_validation(responder, endpoint, message);
 	if (in->packet.type != RDMUX_SEND && in->packet.type != RDMUX_READ &&
 	    endpoint->ops->accessed &&
 	    (endpoint->qpc.watched || (message->region && message->region->watched)))
 		endpoint->ops->accessed(endpoint, message);
-	if (arrival->accepted && rdmux_likely(endpoint->opening == arrival->opening))
-		endpoint->ops->deliver(endpoint, message, arrival->scatter.cookie);
-	if (arrival != &in->whole)
-		drop_arrival(responder);
+	if (reassembly->accepted && rdmux_likely(endpoint->opening == reassembly->opening))
+		endpoint->ops->deliver(endpoint, message, reassembly->scatter.cookie);
+	if (reassembly != &in->whole)
+		drop_reassembly(responder);
 }
 
 int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *in)
 {
 	const struct rdmux_packet *packet = &in->packet;
-	int err = in->fate == RDMUX_FATE_TAKEN && packet->type >= RDMUX_READ ? fetch(responder, in)
-									     : 0;
+	int err = in->verdict == RDMUX_VERDICT_TAKEN && packet->type >= RDMUX_READ
+			  ? fetch(responder, in)
+			  : 0;
 
 	if (rdmux_unlikely(err))
 		return err;
-	if (rdmux_hooked() && in->fate <= RDMUX_FATE_REFUSED)
+	if (rdmux_hooked() && in->verdict <= RDMUX_VERDICT_REFUSED)
 		rdmux_hook_taken(responder, in);
-	if (rdmux_unlikely(in->fate != RDMUX_FATE_TAKEN)) {
+	if (rdmux_unlikely(in->verdict != RDMUX_VERDICT_TAKEN)) {
 		pass_over(responder, in);
 		return 0;
 	}
@@ -576,20 +579,21 @@ static RDMUX_COLD void refuse_repeated(struct rdmux_responder *responder, struct
 {
 	in->packet.flags = flags;
 	in->endpoint = endpoint;
-	in->arrival = &in->whole;
+	in->reassembly = &in->whole;
 	in->whole.accepted = false;
 	turn_down(responder, in);
-	if (in->fate == RDMUX_FATE_REFUSED)
+	if (in->verdict == RDMUX_VERDICT_REFUSED)
 		pass_over(responder, in);
 }
 
 /* False unless it is for the same region, and for pages that have just been found in reach. */
-static bool write_again(const struct rdmux_terms *terms, const struct rdmux_reached *reached)
+static bool write_again(const struct rdmux_validation_cache *validated,
+			const struct rdmux_reached *reached)
 {
-	const struct rdmux_message *write = &terms->message;
+	const struct rdmux_message *write = &validated->message;
 	const struct rdmux_region *region = write->region;
 
-	if (terms->revocations != rdmux_load(&rdmux_revocations) || write->key != region->key)
+	if (validated->revocations != rdmux_load(&rdmux_revocations) || write->key != region->key)
 		return false;
 
 	uint64_t offset = write->data - region->base;
@@ -608,33 +612,34 @@ static bool write_again(const struct rdmux_terms *terms, const struct rdmux_reac
 bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_intake *in,
 			    const uint8_t *bytes, uint32_t length)
 {
-	struct rdmux_terms *terms = &responder->terms;
-	struct rdmux_endpoint *endpoint = terms->endpoint;
+	struct rdmux_validation_cache *validated = &responder->validated;
+	struct rdmux_endpoint *endpoint = validated->endpoint;
 	uint32_t size = length - RDMUX_HEADER_MEDIUM, psn = ONCE(psn);
 	uint8_t flags = ONCE(flags);
 
-	if (!endpoint || ONCE(type) != terms->message.operation ||
-	    (flags & ~RDMUX_PACKET_INJECTED) != RDMUX_PACKET_WHOLE || size > terms->longest ||
-	    ONCE(token) != terms->message.token || (terms->psn && rdmux_load(terms->psn) != psn))
+	if (!endpoint || ONCE(type) != validated->message.operation ||
+	    (flags & ~RDMUX_PACKET_INJECTED) != RDMUX_PACKET_WHOLE || size > validated->longest ||
+	    ONCE(token) != validated->message.token ||
+	    (validated->psn && rdmux_load(validated->psn) != psn))
 		return false;
 	if (endpoint->channel)
 		rdmux_completer_hear(endpoint->channel, ONCE(msn));
-	terms->message.marks = ONCE(marks);
-	terms->message.key = ONCE(key);
-	terms->message.data = ONCE(data);
-	terms->message.length = size;
-	terms->message.payload = bytes + RDMUX_HEADER_MEDIUM;
-	if (terms->message.operation == RDMUX_WRITE) {
-		if (!write_again(terms, &in->reached))
+	validated->message.marks = ONCE(marks);
+	validated->message.key = ONCE(key);
+	validated->message.data = ONCE(data);
+	validated->message.length = size;
+	validated->message.payload = bytes + RDMUX_HEADER_MEDIUM;
+	if (validated->message.operation == RDMUX_WRITE) {
+		if (!write_again(validated, &in->reached))
 			return false;
 	} else if (rdmux_unlikely(
-			   !endpoint->ops->receive(endpoint, &terms->message, &in->syndrome))) {
+			   !endpoint->ops->receive(endpoint, &validated->message, &in->syndrome))) {
 		refuse_repeated(responder, in, endpoint, flags);
 		responder->flags_seen &= flags;
 		return true;
 	}
-	if (terms->psn)
-		rdmux_store(terms->psn, rdmux_psn_after(psn, size, responder->mtu_shift));
+	if (validated->psn)
+		rdmux_store(validated->psn, rdmux_psn_after(psn, size, responder->mtu_shift));
 	responder->count->bytes_received += size;
 	responder->flags_seen &= flags;
 	count_request(responder, endpoint);

@@ -2,10 +2,10 @@
  * responder.h: the receiving end of a connection.
  *
  * responder.c carries out its packets, and is the only place where a remote error is decided;
- * inbound.c has its life, and reads its ring; response.c sends what it owes on the link.
+ * inbound.c has its life, and reads its ring; response.c sends what is pending on the link.
  *
  * Threading: packets are carried out under the endpoint's poll set's lock, or the engine's. One
- *            that needs more is left untouched, with RDMUX_FATE_ESCALATED. All else needs
+ *            that needs more is left untouched, with RDMUX_VERDICT_ESCALATED. All else needs
  *            the engine lock exclusively.
  */
 #ifndef RDMUX_CORE_RESPONDER_H
@@ -21,7 +21,7 @@
 struct rdmux_link;
 
 /* A request that is being carried out. */
-struct rdmux_arrival {
+struct rdmux_reassembly {
 	bool accepted;
 	bool exclusive; /* it began under the engine lock, which its delivery may need */
 	uint32_t revocations;
@@ -31,23 +31,23 @@ struct rdmux_arrival {
 	uint8_t *operands; /* of an atomic in fragments, after this structure */
 };
 
-enum rdmux_fate {
-	RDMUX_FATE_TAKEN,
-	RDMUX_FATE_REFUSED,
-	RDMUX_FATE_DROPPED, /* the rest of an unreliable request that was refused */
-	RDMUX_FATE_SKIPPED, /* after a NAK */
+enum rdmux_verdict {
+	RDMUX_VERDICT_TAKEN,
+	RDMUX_VERDICT_REFUSED,
+	RDMUX_VERDICT_DROPPED, /* the rest of an unreliable request that was refused */
+	RDMUX_VERDICT_SKIPPED, /* after a NAK */
 	/* These two stay in their ring. */
-	RDMUX_FATE_ESCALATED,
-	RDMUX_FATE_PARKED, /* an injected send that has found no receive */
+	RDMUX_VERDICT_ESCALATED,
+	RDMUX_VERDICT_PARKED, /* an injected send that has found no receive */
 };
 
 /* One packet on its way in. */
 struct rdmux_intake {
 	struct rdmux_packet packet; /* a request's has all of the long header */
 	const uint8_t *payload;     /* if all of it is at hand */
-	enum rdmux_fate fate;
+	enum rdmux_verdict verdict;
 	struct rdmux_endpoint *endpoint;
-	struct rdmux_arrival *arrival;
+	struct rdmux_reassembly *reassembly;
 
 	/* Where the payload goes: into these buffers after so many bytes, and the rest nowhere. */
 	const struct iovec *iov;
@@ -59,16 +59,16 @@ struct rdmux_intake {
 
 	const uint8_t *old; /* what an atomic has fetched, or NULL */
 	struct rdmux_syndrome syndrome;
-	struct rdmux_arrival whole;
+	struct rdmux_reassembly whole;
 };
 
 /* What a responder has to say on the link, besides responses, in this order. */
-enum rdmux_debt {
-	RDMUX_OWES_NAK = 1 << 0,
-	RDMUX_OWES_RESUME = 1 << 1,
-	RDMUX_OWES_ACK = 1 << 2,
-	RDMUX_OWES_DISMISS = 1 << 3,
-	RDMUX_OWES_CLOSED = 1 << 4, /* after which it is freed */
+enum rdmux_pending {
+	RDMUX_PENDING_NAK = 1 << 0,
+	RDMUX_PENDING_RESUME = 1 << 1,
+	RDMUX_PENDING_ACK = 1 << 2,
+	RDMUX_PENDING_DISMISS = 1 << 3,
+	RDMUX_PENDING_CLOSED = 1 << 4, /* after which it is freed */
 };
 
 struct rdmux_responder {
@@ -82,12 +82,12 @@ struct rdmux_responder {
 	 * What the validation of its last request rested on, which holds until the QPC changes. The
 	 * message has all that does not differ between such requests.
 	 */
-	struct rdmux_terms {
+	struct rdmux_validation_cache {
 		struct rdmux_endpoint *endpoint; /* NULL if nothing holds */
 		_Atomic uint32_t *psn;           /* NULL unless the QPC is sequenced */
 		uint32_t longest, revocations;
 		struct rdmux_message message;
-	} terms;
+	} validated;
 	uint16_t endpoint, sender;
 	uint8_t service, mtu_shift, set;
 	bool unreliable, awaits_resume;
@@ -97,13 +97,13 @@ struct rdmux_responder {
 	bool unannounced;   /* the requester may want to know of the last run, and was not rung */
 	uint8_t flags_seen; /* those that all packets of that run had */
 
-	uint8_t debts; /* enum rdmux_debt */
+	uint8_t pending; /* enum rdmux_pending */
 	uint32_t connection;
-	struct rdmux_arrival *arrival; /* of a request in fragments, or NULL */
+	struct rdmux_reassembly *reassembly; /* of a request in fragments, or NULL */
 	struct rdmux_list responses;
 	unsigned response_count;
 	struct rdmux_syndrome nak;
-	struct rdmux_list owing;           /* in the link */
+	struct rdmux_list pending_node;    /* in the link */
 	struct rdmux_list member, starved; /* in the endpoint */
 };
 
@@ -114,7 +114,7 @@ struct rdmux_responder {
  * the header is malformed.
  */
 bool rdmux_responder_check(struct rdmux_packet *packet, uint32_t size);
-/* Decides the packet's fate, and where its payload goes. */
+/* Decides the verdict on the packet, and where its payload goes. */
 void rdmux_responder_begin(struct rdmux_responder *responder, struct rdmux_intake *in);
 /* The same after a pause, in which anything may have happened. */
 void rdmux_responder_continue(struct rdmux_responder *responder, struct rdmux_intake *in);
@@ -122,7 +122,7 @@ void rdmux_responder_force(struct rdmux_responder *responder, struct rdmux_intak
 			   uint32_t offset, const uint8_t *bytes, size_t length);
 /* The payload is in. Returns 0, or -EPROTO for a requester that has asked for too much. */
 int rdmux_responder_end(struct rdmux_responder *responder, struct rdmux_intake *in);
-/* Carries out a packet in a wire if it is a whole send or write on the terms of the last. */
+/* Carries out a packet in a wire if it is a whole send or write that the last validation covers. */
 bool rdmux_responder_repeat(struct rdmux_responder *responder, struct rdmux_intake *in,
 			    const uint8_t *bytes, uint32_t length);
 /* The rest of its request in fragments will never come. */
@@ -155,11 +155,11 @@ void rdmux_responders_catch_up(void);
 
 /* response.c */
 
-void rdmux_response_owe(struct rdmux_responder *responder, enum rdmux_debt debt);
+void rdmux_response_schedule(struct rdmux_responder *responder, enum rdmux_pending kind);
 /* Queues the response to a read, or to an atomic if in->old is set. 0 or -ENOMEM. */
 int rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_intake *in);
 void rdmux_responses_discard(struct rdmux_responder *responder);
-/* Sends a batch of what the link's responders owe, each in turn. True if anything went. */
+/* Sends a batch of what the link's responders have pending, each in turn. True if anything went. */
 bool rdmux_responses_send(struct rdmux_link *link);
 
 #endif

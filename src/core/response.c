@@ -16,11 +16,11 @@ struct response {
 	uint8_t old[];    /* of an atomic */
 };
 
-void rdmux_response_owe(struct rdmux_responder *responder, enum rdmux_debt debt)
+void rdmux_response_schedule(struct rdmux_responder *responder, enum rdmux_pending kind)
 {
-	responder->debts |= debt;
-	if (rdmux_list_empty(&responder->owing))
-		rdmux_list_append(&responder->link->in.owing, &responder->owing);
+	responder->pending |= kind;
+	if (rdmux_list_empty(&responder->pending_node))
+		rdmux_list_append(&responder->link->in.pending, &responder->pending_node);
 	rdmux_activity_attend(responder->link);
 }
 
@@ -39,7 +39,7 @@ int rdmux_response_add(struct rdmux_responder *responder, const struct rdmux_int
 		memcpy(response->old, in->old, size);
 	rdmux_list_append(&responder->responses, &response->node);
 	responder->response_count++;
-	rdmux_response_owe(responder, 0);
+	rdmux_response_schedule(responder, 0);
 	return 0;
 }
 
@@ -166,12 +166,12 @@ static bool respond(struct rdmux_responder *responder, struct rdmux_reached *rea
 	return true;
 }
 
-static bool pay(struct rdmux_responder *responder)
+static bool send_pending(struct rdmux_responder *responder)
 {
 	static const uint8_t types[] = { RDMUX_PACKET_NAK, RDMUX_PACKET_RESUME, RDMUX_PACKET_ACK,
 					 RDMUX_PACKET_DISMISS, RDMUX_PACKET_CLOSED };
-	unsigned debt = __builtin_ctz(responder->debts);
-	struct rdmux_packet packet = { .type = types[debt],
+	unsigned kind = __builtin_ctz(responder->pending);
+	struct rdmux_packet packet = { .type = types[kind],
 				       .connection = responder->connection,
 				       .msn = responder->msn };
 
@@ -180,29 +180,29 @@ static bool pay(struct rdmux_responder *responder)
 	if (!rdmux_link_put(responder->link, packet, (struct iovec){ 0 }))
 		return false;
 	/* Each of them acknowledges. */
-	responder->debts &= ~(1u << debt | RDMUX_OWES_ACK);
+	responder->pending &= ~(1u << kind | RDMUX_PENDING_ACK);
 	return true;
 }
 
 RDMUX_APART bool rdmux_responses_send(struct rdmux_link *link)
 {
-	struct rdmux_list *owing = &link->in.owing;
+	struct rdmux_list *pending = &link->in.pending;
 	struct rdmux_reached reached = { 0 };
 	unsigned sent = 0;
 
-	for (; sent < RDMUX_BATCH && !rdmux_list_empty(owing); sent++) {
+	for (; sent < RDMUX_BATCH && !rdmux_list_empty(pending); sent++) {
 		struct rdmux_responder *responder =
-			rdmux_container_of(owing->next, struct rdmux_responder, owing);
-		bool closing = responder->debts & RDMUX_OWES_CLOSED;
+			rdmux_container_of(pending->next, struct rdmux_responder, pending_node);
+		bool closing = responder->pending & RDMUX_PENDING_CLOSED;
 
 		if (responder->response_count ? !respond(responder, &reached)
-					      : responder->debts && !pay(responder))
+					      : responder->pending && !send_pending(responder))
 			break;
-		rdmux_list_remove(&responder->owing);
+		rdmux_list_remove(&responder->pending_node);
 		if (closing)
 			rdmux_responder_free(responder);
-		else if (responder->response_count || responder->debts)
-			rdmux_list_append(owing, &responder->owing);
+		else if (responder->response_count || responder->pending)
+			rdmux_list_append(pending, &responder->pending_node);
 	}
 	return sent;
 }

@@ -1,4 +1,4 @@
-/* traffic.c: takes a link's packets in, hands each to its side, and sends what is owed. */
+/* traffic.c: takes a link's packets in, hands each to its side, and sends what is pending. */
 #include <stdlib.h>
 
 #include "core/state.h"
@@ -28,7 +28,7 @@ static bool is_request(const struct rdmux_link *link)
 
 static void withdraw(struct rdmux_inbound *in)
 {
-	in->intake.fate = RDMUX_FATE_SKIPPED;
+	in->intake.verdict = RDMUX_VERDICT_SKIPPED;
 	in->intake.iov_count = 0;
 	in->intake.forced = false;
 }
@@ -105,7 +105,7 @@ static int end(struct rdmux_link *link)
 		err = rdmux_responder_end(in->responder, &in->intake);
 		/* A response acknowledges its request. */
 		if (in->responder->msn != before && in->intake.packet.type != RDMUX_READ)
-			rdmux_response_owe(in->responder, RDMUX_OWES_ACK);
+			rdmux_response_schedule(in->responder, RDMUX_PENDING_ACK);
 	} else if (in->intake.packet.type == RDMUX_PACKET_DATA) {
 		rdmux_completer_end(link);
 	}
@@ -207,8 +207,8 @@ static int take_batch(struct rdmux_link *link)
 
 static bool has_output(const struct rdmux_link *link)
 {
-	return !rdmux_list_empty(&link->in.owing) || rdmux_load(&link->out.backlog) ||
-	       link->in.owes_answer;
+	return !rdmux_list_empty(&link->in.pending) || rdmux_load(&link->out.backlog) ||
+	       link->in.answer_pending;
 }
 
 static bool send_output(struct rdmux_link *link)
@@ -222,7 +222,7 @@ static bool send_output(struct rdmux_link *link)
 
 	if (rdmux_load(&link->out.backlog))
 		worked |= rdmux_link_serve_backlog(link);
-	if (rdmux_unlikely(link->in.owes_answer))
+	if (rdmux_unlikely(link->in.answer_pending))
 		rdmux_late_answer(link);
 	return worked;
 }

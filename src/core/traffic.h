@@ -47,16 +47,16 @@ struct rdmux_responder_slot {
 struct rdmux_inbound {
 	struct rdmux_responder_slot *connections;
 	uint32_t room;
-	uint8_t *pool; /* the peer's, or NULL */
-	struct rdmux_list owing;
-	_Atomic uint32_t packets; /* so far */
-	uint32_t reads;           /* the transport's, when the last packet began */
-	bool one_sided;           /* the latest request: the program may not be polling for it */
+	uint8_t *pool;             /* the peer's, or NULL */
+	struct rdmux_list pending; /* responders that have something to send */
+	_Atomic uint32_t packets;  /* so far */
+	uint32_t reads;            /* the transport's, when the last packet began */
+	bool one_sided;            /* the latest request: the program may not be polling for it */
 
 	/* late.c's. */
 	uint16_t delay_queried, delay_settled;
 	uint16_t delay_asked_of_us;
-	bool owes_answer;
+	bool answer_pending;
 	uint64_t timeout; /* the most that the peer has told us of */
 
 	/* The packet that is coming in. */
@@ -98,7 +98,7 @@ void rdmux_link_release(struct rdmux_link *link, struct rdmux_channel *channel);
 RDMUX_COLD int rdmux_late_settle(struct rdmux_link *link);
 /* A QUERY, in its turn. */
 void rdmux_late_note_query(struct rdmux_inbound *in, uint16_t delay);
-/* Sends the ANSWER that is owed, if there is room. */
+/* Sends the ANSWER that is pending, if there is room. */
 RDMUX_COLD void rdmux_late_answer(struct rdmux_link *link);
 
 #endif

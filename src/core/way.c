@@ -89,7 +89,7 @@ static bool copy(const struct rdmux_way *way, uint64_t start, uint64_t end)
 		uint64_t length =
 			RDMUX_MIN(RDMUX_MIN(limit, end) - start, mapped ? MAPPED_CHUNK : CHUNK);
 
-		if (!rdmux_grounds_hold(&way->grounds))
+		if (!rdmux_snapshot_is_current(&way->snapshot))
 			return false;
 		if (mapped)
 			copy_mapped(way, start, length);

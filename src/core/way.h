@@ -18,7 +18,7 @@ struct rdmux_way {
 	struct rdmux_request_header header;
 	struct rdmux_hazard_slot *hazard;
 	struct rdmux_direct_count *counts; /* by path */
-	struct rdmux_grounds grounds;
+	struct rdmux_snapshot snapshot;
 	uint64_t address; /* in the peer */
 	uint64_t map_start, map_end;
 	uint8_t *mapped;                  /* the byte at map_start */

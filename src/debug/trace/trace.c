@@ -95,7 +95,7 @@ static struct rdmux_request request_in(const struct rdmux_intake *in)
 static struct iovec bytes_touched(const struct rdmux_intake *in)
 {
 	const struct rdmux_packet *packet = &in->packet;
-	const struct rdmux_region *region = in->arrival->message.region;
+	const struct rdmux_region *region = in->reassembly->message.region;
 
 	if (packet->type == RDMUX_ATOMIC)
 		return (struct iovec){ (void *)in->old, in->old ? packet->length : 0 };
@@ -114,9 +114,10 @@ static bool ends_message(const struct rdmux_responder *responder, const struct r
 {
 	uint8_t flags = in->packet.flags;
 
-	if (in->fate == RDMUX_FATE_TAKEN)
+	if (in->verdict == RDMUX_VERDICT_TAKEN)
 		return flags & RDMUX_PACKET_LAST;
-	if (in->fate != RDMUX_FATE_REFUSED || in->syndrome.reason == RDMUX_REASON_PEER_PORT_DOWN ||
+	if (in->verdict != RDMUX_VERDICT_REFUSED ||
+	    in->syndrome.reason == RDMUX_REASON_PEER_PORT_DOWN ||
 	    in->syndrome.reason == RDMUX_REASON_CUT)
 		return false;
 	if (!responder->unreliable)
@@ -133,7 +134,7 @@ void rdmux_hook_taken(const struct rdmux_responder *responder, const struct rdmu
 	    !ends_message(responder, in))
 		return;
 
-	bool landed = in->fate == RDMUX_FATE_TAKEN;
+	bool landed = in->verdict == RDMUX_VERDICT_TAKEN;
 	bool at_hand = in->payload && !packet->offset && packet->type < RDMUX_READ;
 	struct iovec bytes = { (void *)in->payload, at_hand ? packet->count : 0 };
 	struct rdmux_request request = request_in(in);
