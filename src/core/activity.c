@@ -1,7 +1,5 @@
-#include "core/activity.h"
-
+/* activity.c: parks idle links, and polls the others. */
 #include "core/link.h"
-#include "core/poll_set.h"
 
 /* A link is parked after this many empty polls, unless it is TCP and the only one that is not. */
 #define POLLS_BEFORE_PARKING 4096
@@ -74,14 +72,12 @@ static void attend(struct rdmux_task *task)
 
 	if (link->state == RDMUX_LINK_HANDSHAKE) {
 		rdmux_link_handshake(link);
-		return;
-	}
-	if (link->error) {
+	} else if (link->error) {
 		rdmux_link_break(link, link->error);
-		return;
+	} else {
+		rdmux_watchdog_start(link);
+		rdmux_activity_wake(link);
 	}
-	rdmux_watchdog_start(link);
-	rdmux_activity_wake(link);
 }
 
 int rdmux_activity_add(struct rdmux_link *link)

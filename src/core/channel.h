@@ -17,7 +17,6 @@
 #include <stdint.h>
 
 #include "core/poll_set.h"
-#include "core/rkey_cache.h"
 #include "net/address.h"
 #include "net/shm/wire.h"
 #include "proto/reason.h"
@@ -66,6 +65,38 @@ struct rdmux_channel_ops {
 		     const struct rdmux_syndrome *failure);
 };
 
+/* The records of the peer's table that a validation rests on, and their versions at the time. */
+struct rdmux_snapshot {
+	const _Atomic uint64_t *qpc_version, *entry_version;
+	uint64_t qpc_seen, entry_seen;
+	_Atomic uint32_t *psn; /* NULL unless the QPC checks PSNs */
+};
+
+static inline bool rdmux_snapshot_is_current(const struct rdmux_snapshot *snapshot)
+{
+	return *snapshot->qpc_version == snapshot->qpc_seen &&
+	       *snapshot->entry_version == snapshot->entry_seen;
+}
+
+/*
+ * What a channel remembers of its last write or read through a mapping. While the peer's table has
+ * not changed, a request that asks for no more needs no look-up and no validation. Zero allows
+ * none.
+ */
+struct rdmux_rkey_cache {
+	uint8_t operation, reads;
+	uint64_t key, token, longest;
+	/* The mapped part of the region: its address as requests give it, and where it is here. */
+	uint64_t address, length;
+	uint8_t *mapped;
+	struct rdmux_snapshot snapshot;
+	const struct rdmux_table *table;
+	/* The slot that it tries first, what it marks that with, and where it counts there. */
+	struct rdmux_hazard_slot *hazard;
+	uint64_t mark;
+	struct rdmux_direct_count *count;
+};
+
 struct rdmux_channel {
 	/* The owner sets these before opening. */
 	const struct rdmux_channel_ops *ops;
@@ -86,7 +117,7 @@ struct rdmux_channel {
 	uint32_t psn;     /* the next packet sequence number, of 24 bits, for a sequenced QPC */
 	/* For how many nanoseconds RDMUX_CLASS_SILENT is tried again: 0 to RDMUX_FOREVER. */
 	uint64_t timeout;
-	bool steadfast; /* its requests outlast any silence that the link does; set at any time */
+	bool no_timeout; /* its requests outlast any silence that the link does; set at any time */
 	unsigned not_ready_retries;
 	struct rdmux_status_endpoint *shown; /* optional: where refusals are noted */
 
@@ -95,18 +126,18 @@ struct rdmux_channel {
 	bool clear;     /* nothing is in the way of a send into its ring */
 	bool streaming; /* its writes go into its ring, for as long as one is under way */
 	bool pumping;
-	bool opened;     /* the peer has been told of its connection */
-	bool restart;    /* the next packet is the first after a NAK */
-	bool hurried;    /* an unreliable channel whose receiver has used up its grace */
-	bool unheard;    /* an unreliable channel whose peer has stopped taking packets */
-	bool spoiled;    /* the oldest request fails with the syndrome once it is all answered */
-	uint8_t detours; /* requests in a row that went as messages only because others had */
-	uint32_t connection;     /* its id, or 0 */
+	bool opened;          /* the peer has been told of its connection */
+	bool restart;         /* the next packet is the first after a NAK */
+	bool hurried;         /* an unreliable channel whose receiver has used up its grace */
+	bool unheard;         /* an unreliable channel whose peer has stopped taking packets */
+	bool response_failed; /* the oldest request fails with the syndrome after its response */
+	uint8_t detours;      /* requests in a row that went as messages only because others had */
+	uint32_t connection;  /* its id, or 0 */
 	struct rdmux_link *link; /* only while that is up */
 	struct rdmux_request *head, *tail, *unsent;
-	uint64_t sent;                /* the MSN of the first unsent request */
-	struct rdmux_wire_writer out; /* its wire is NULL if packets go on the link */
-	_Atomic uint64_t receipt;     /* the acknowledgement that its packets take along */
+	uint64_t sent;                  /* the MSN of the first unsent request */
+	struct rdmux_wire_writer out;   /* its wire is NULL if packets go on the link */
+	_Atomic uint64_t piggyback_ack; /* the acknowledgement that its packets take along */
 	_Atomic uint64_t injected_sends, injected_bytes; /* that the link has yet to count */
 
 	/* What a poll looks at without the channel's lock. It changes the first under both. */

@@ -4,12 +4,9 @@
  * A connection is told to the peer only with its first request. Its id and wire are free again once
  * the peer has answered its CLOSE, and so has left them.
  */
-#include <stdlib.h>
-
 #include "core/state.h"
 
-#define FIRST_ROOM 16
-/* Wires start so far apart that a receipt for one means nothing to another. */
+/* Wires start so far apart that an acknowledgement for one means nothing to another. */
 #define MSN_SPACING (UINT64_C(1) << 40)
 
 static bool has_wire(uint32_t id)
@@ -29,17 +26,12 @@ static uint32_t take_id(struct rdmux_outbound *out, bool wire)
 	id = 2 * out->ids_made[wire] + (wire ? 2 : 1);
 	if (id >= (wire ? 2 * RDMUX_WIRES : RDMUX_CONNECTION_IDS))
 		return 0;
-	if (id >= out->room) {
-		uint32_t room = RDMUX_MAX(2 * id, FIRST_ROOM);
-		struct rdmux_connection_slot *larger =
-			reallocarray(out->connections, room, sizeof(*larger));
 
-		if (!larger)
-			return 0;
-		memset(larger + out->room, 0, (room - out->room) * sizeof(*larger));
-		out->connections = larger;
-		out->room = room;
-	}
+	void *slots = rdmux_slots_grow(out->connections, sizeof(*out->connections), &out->room, id);
+
+	if (!slots)
+		return 0;
+	out->connections = slots;
 	out->ids_made[wire]++;
 	return id;
 }
@@ -84,7 +76,7 @@ int rdmux_connect_prepare(struct rdmux_channel *channel)
 }
 
 /* A check or a trace wants to see each try. */
-bool rdmux_connect_is_patient(const struct rdmux_channel *channel)
+bool rdmux_connect_awaits_resume(const struct rdmux_channel *channel)
 {
 	return channel->not_ready_retries == RDMUX_RETRY_FOREVER &&
 	       !rdmux_hooked_for(RDMUX_HOOK_CHECK | RDMUX_HOOK_TRACE);
@@ -95,7 +87,7 @@ RDMUX_APART bool rdmux_connect_open(struct rdmux_channel *channel, bool its_turn
 	const struct rdmux_packet open = {
 		.type = RDMUX_PACKET_OPEN,
 		.flags = (channel->unreliable ? RDMUX_PACKET_UNRELIABLE : 0) |
-			 (rdmux_connect_is_patient(channel) ? RDMUX_PACKET_PATIENT : 0),
+			 (rdmux_connect_awaits_resume(channel) ? RDMUX_PACKET_AWAITS_RESUME : 0),
 		.service = channel->service,
 		.connection = channel->connection,
 		.mtu_shift = channel->mtu_shift,
@@ -116,7 +108,7 @@ static void forget_progress(struct rdmux_channel *channel)
 	channel->awaited = channel->acked;
 	channel->offset = channel->fetched = channel->bytes_asked = 0;
 	channel->fetches = channel->idle_polls = 0;
-	channel->spoiled = channel->clear = false;
+	channel->response_failed = channel->clear = false;
 	channel->unsent = channel->head;
 }
 

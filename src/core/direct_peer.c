@@ -25,19 +25,17 @@ static bool probe_cma(const struct rdmux_direct *direct, uint64_t generation)
 	return found == generation;
 }
 
-void rdmux_direct_open(struct rdmux_direct *direct, const struct rdmux_shm_extras *extras,
-		       uint64_t generation)
+void rdmux_direct_open(struct rdmux_direct *direct, struct rdmux_shm_conn *shm)
 {
-	int table = extras->attachments[RDMUX_ATTACHED_TABLE];
-
-	direct->our_hazards = (struct rdmux_hazard_slot *)(void *)extras->our_annex;
-	direct->their_hazards = (struct rdmux_hazard_slot *)(void *)extras->their_annex;
-	rdmux_views_open(&direct->views, extras->attachments[RDMUX_ATTACHED_PAGES]);
-	direct->pid = extras->pid;
-	direct->annexes = extras->annexes;
-	if (rdmux_settings()->direct != RDMUX_DIRECT_NONE && !rdmux_table_map(table, &direct->peer))
-		atomic_store(&direct->cma, probe_cma(direct, generation));
-	rdmux_descriptor_close(table);
+	direct->our_hazards = (struct rdmux_hazard_slot *)(void *)shm->ours->annex;
+	direct->their_hazards = (struct rdmux_hazard_slot *)(void *)shm->theirs->annex;
+	rdmux_views_open(&direct->views, shm->their_pages);
+	direct->pid = shm->pid;
+	if (rdmux_settings()->direct != RDMUX_DIRECT_NONE &&
+	    !rdmux_table_map(shm->their_table, &direct->peer))
+		atomic_store(&direct->cma, probe_cma(direct, shm->conn.peer.generation));
+	rdmux_descriptor_close(shm->their_table);
+	shm->their_table = shm->their_pages = -1;
 }
 
 void rdmux_direct_close(struct rdmux_direct *direct)
@@ -59,25 +57,21 @@ bool rdmux_hazards_have(const struct rdmux_hazard_slot *slots, uint64_t mask, ui
 	return false;
 }
 
-static void add_hazard(const struct rdmux_hazard_slot *hazard, bool ours,
-		       struct rdmux_counters *counters)
-{
-	for (unsigned front_end = 0; front_end < RDMUX_FRONT_ENDS; front_end++) {
-		for (unsigned path = 0; path <= RDMUX_PATH_CMA; path++) {
-			const struct rdmux_direct_count *count = &hazard->counts[front_end][path];
-			struct rdmux_count *sum = &counters->of[front_end][path];
-
-			sum->operations += ours ? count->operations : 0;
-			sum->bytes_sent += ours ? count->written : count->read;
-			sum->bytes_received += ours ? count->read : count->written;
-		}
-	}
-}
-
 void rdmux_direct_add_counts(const struct rdmux_direct *direct, struct rdmux_counters *counters)
 {
 	for (unsigned i = 0; direct->our_hazards && i < RDMUX_HAZARD_SLOTS; i++) {
-		add_hazard(&direct->our_hazards[i], true, counters);
-		add_hazard(&direct->their_hazards[i], false, counters);
+		for (unsigned front_end = 0; front_end < RDMUX_FRONT_ENDS; front_end++) {
+			const struct rdmux_direct_count *ours =
+				direct->our_hazards[i].counts[front_end];
+			const struct rdmux_direct_count *theirs =
+				direct->their_hazards[i].counts[front_end];
+			struct rdmux_count *sums = counters->of[front_end];
+
+			for (unsigned path = 0; path <= RDMUX_PATH_CMA; path++) {
+				sums[path].operations += ours[path].operations;
+				sums[path].bytes_sent += ours[path].written + theirs[path].read;
+				sums[path].bytes_received += ours[path].read + theirs[path].written;
+			}
+		}
 	}
 }

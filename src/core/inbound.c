@@ -4,15 +4,8 @@
 #include "core/state.h"
 #include "util/iov.h"
 
-#define FIRST_ROOM 16
 /* So many batches empty the largest ring. A peer that goes on writing is not waited for. */
 #define MOST_BATCHES 80
-
-/* It returns at once, because looking for a second packet would be a cache miss. */
-static int batch_for(const struct rdmux_responder *responder, bool thorough)
-{
-	return responder->was_idle && !thorough ? 1 : RDMUX_BATCH;
-}
 
 /* Unless a fence comes before this, the requester may have just stopped polling. */
 static void announce(struct rdmux_responder *responder)
@@ -61,7 +54,7 @@ static RDMUX_COLD int fail(struct rdmux_responder *responder, int err)
 static int carry_out(struct rdmux_responder *responder, struct rdmux_intake *in, uint32_t size)
 {
 	rdmux_responder_begin(responder, in);
-	if (rdmux_unlikely(in->fate >= RDMUX_FATE_ESCALATED))
+	if (rdmux_unlikely(in->verdict >= RDMUX_VERDICT_ESCALATED))
 		return -EAGAIN;
 	rdmux_iov_scatter(in->iov, in->iov_count, in->skip, in->payload, size);
 	if (rdmux_unlikely(in->forced))
@@ -107,9 +100,9 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 	int taken = 0, come = 0, err = 0;
 
 	in.reached = (struct rdmux_reached){ 0 };
-	in.fate = RDMUX_FATE_TAKEN;
+	in.verdict = RDMUX_VERDICT_TAKEN;
 	if (rdmux_hooked())
-		responder->terms.endpoint = NULL;
+		responder->validated.endpoint = NULL;
 	do {
 		int length = rdmux_ring_peek(&responder->head);
 		const uint8_t *bytes = rdmux_ring_bytes(&responder->head);
@@ -125,7 +118,7 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 			}
 			err = take(responder, &in, bytes, (uint32_t)length);
 		}
-		if (err || rdmux_unlikely(in.fate >= RDMUX_FATE_ESCALATED))
+		if (err || rdmux_unlikely(in.verdict >= RDMUX_VERDICT_ESCALATED))
 			break;
 		rdmux_ring_consume(&responder->head, (size_t)length);
 		/* Both sides of a long transfer copy at once. */
@@ -140,7 +133,7 @@ static RDMUX_APART RDMUX_FLAT int take_batch(struct rdmux_responder *responder, 
 		show_progress(responder);
 	if (rdmux_unlikely(err && err != -EAGAIN))
 		return fail(responder, err);
-	return in.fate == RDMUX_FATE_ESCALATED ? RDMUX_ESCALATE : RDMUX_MAX(taken, moved);
+	return in.verdict == RDMUX_VERDICT_ESCALATED ? RDMUX_ESCALATE : RDMUX_MAX(taken, moved);
 }
 
 static int serve(struct rdmux_source *source, bool thorough)
@@ -148,8 +141,9 @@ static int serve(struct rdmux_source *source, bool thorough)
 	struct rdmux_responder *responder =
 		rdmux_container_of(source, struct rdmux_responder, source);
 
+	/* After an idle poll it takes one, because looking for a second would be a cache miss. */
 	if (!rdmux_ring_is_empty(&responder->head) && rdmux_likely(!responder->stopped))
-		return take_batch(responder, batch_for(responder, thorough));
+		return take_batch(responder, responder->was_idle && !thorough ? 1 : RDMUX_BATCH);
 	responder->was_idle = true;
 	if (responder->unannounced)
 		announce_for_sure(responder);
@@ -181,7 +175,7 @@ void rdmux_responder_resume(struct rdmux_responder *responder)
 {
 	rdmux_list_remove(&responder->starved);
 	if (!responder->stopped) {
-		rdmux_response_owe(responder, RDMUX_OWES_RESUME);
+		rdmux_response_schedule(responder, RDMUX_PENDING_RESUME);
 	} else if (!responder->link->error) {
 		responder->stopped = false;
 		rdmux_source_wake(&responder->source);
@@ -192,17 +186,12 @@ static int make_room(struct rdmux_inbound *in, uint32_t id)
 {
 	if (id >= RDMUX_CONNECTION_IDS)
 		return -EPROTO;
-	if (id < in->room)
-		return 0;
 
-	uint32_t room = RDMUX_MAX(2 * id, FIRST_ROOM);
-	struct rdmux_responder_slot *larger = reallocarray(in->connections, room, sizeof(*larger));
+	void *slots = rdmux_slots_grow(in->connections, sizeof(*in->connections), &in->room, id);
 
-	if (!larger)
+	if (!slots)
 		return -ENOMEM;
-	memset(larger + in->room, 0, (room - in->room) * sizeof(*larger));
-	in->connections = larger;
-	in->room = room;
+	in->connections = slots;
 	return 0;
 }
 
@@ -211,7 +200,7 @@ struct rdmux_responder *rdmux_responder_find(const struct rdmux_link *link, uint
 	struct rdmux_responder *responder =
 		id < link->in.room ? link->in.connections[id].responder : NULL;
 
-	return responder && !(responder->debts & RDMUX_OWES_CLOSED) ? responder : NULL;
+	return responder && !(responder->pending & RDMUX_PENDING_CLOSED) ? responder : NULL;
 }
 
 int rdmux_responder_withdraw(struct rdmux_link *link, uint32_t id)
@@ -221,11 +210,6 @@ int rdmux_responder_withdraw(struct rdmux_link *link, uint32_t id)
 	if (!err)
 		link->in.connections[id].withdrawn = true;
 	return err;
-}
-
-bool rdmux_responder_is_withdrawn(const struct rdmux_link *link, uint32_t id)
-{
-	return link->in.connections[id].withdrawn;
 }
 
 int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *open)
@@ -256,11 +240,11 @@ int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *ope
 		.service = (uint8_t)open->service,
 		.mtu_shift = (uint8_t)open->mtu_shift,
 		.unreliable = open->flags & RDMUX_PACKET_UNRELIABLE,
-		.patient = open->flags & RDMUX_PACKET_PATIENT,
+		.awaits_resume = open->flags & RDMUX_PACKET_AWAITS_RESUME,
 		.connection = id,
 	};
 	rdmux_list_init(&responder->responses);
-	rdmux_list_init(&responder->owing);
+	rdmux_list_init(&responder->pending_node);
 	rdmux_list_init(&responder->starved);
 	rdmux_list_init(&responder->member);
 	if (endpoint)
@@ -271,14 +255,6 @@ int rdmux_responder_open(struct rdmux_link *link, const struct rdmux_packet *ope
 	}
 	link->in.connections[id].responder = responder;
 	return join_set(responder, endpoint ? endpoint->set : 0);
-}
-
-static void drain_ring(struct rdmux_responder *responder)
-{
-	for (unsigned batch = 0;
-	     responder->source.set && batch < MOST_BATCHES && serve(&responder->source, true);
-	     batch++)
-		;
 }
 
 void rdmux_responders_catch_up(void)
@@ -296,6 +272,16 @@ static void stop(struct rdmux_responder *responder)
 	rdmux_responses_discard(responder);
 }
 
+static void finish(struct rdmux_responder *responder, bool drain)
+{
+	for (unsigned batch = 0; drain && responder->source.set && batch < MOST_BATCHES &&
+				 serve(&responder->source, true);
+	     batch++)
+		;
+	rdmux_responder_abandon(responder);
+	stop(responder);
+}
+
 /* What is in its ring was sent before the CLOSE, and arrives as it would over a wire. */
 int rdmux_responder_close(struct rdmux_link *link, uint32_t id)
 {
@@ -303,21 +289,19 @@ int rdmux_responder_close(struct rdmux_link *link, uint32_t id)
 
 	if (!responder)
 		return -EPROTO;
-	drain_ring(responder);
-	rdmux_responder_abandon(responder);
-	stop(responder);
+	finish(responder, true);
 	link->in.connections[id].withdrawn = false;
-	responder->debts = 0;
-	rdmux_response_owe(responder, RDMUX_OWES_CLOSED);
+	responder->pending = 0;
+	rdmux_response_schedule(responder, RDMUX_PENDING_CLOSED);
 	return 0;
 }
 
 void rdmux_responder_free(struct rdmux_responder *responder)
 {
 	stop(responder);
-	rdmux_list_remove(&responder->owing);
+	rdmux_list_remove(&responder->pending_node);
 	responder->link->in.connections[responder->connection].responder = NULL;
-	free(responder->arrival);
+	free(responder->reassembly);
 	free(responder);
 }
 
@@ -326,12 +310,8 @@ void rdmux_responders_end(struct rdmux_link *link, bool drain)
 	for (uint32_t id = 0; id < link->in.room; id++) {
 		struct rdmux_responder *responder = rdmux_responder_find(link, id);
 
-		if (!responder)
-			continue;
-		if (drain)
-			drain_ring(responder);
-		rdmux_responder_abandon(responder);
-		stop(responder);
+		if (responder)
+			finish(responder, drain);
 	}
 }
 

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "core/activity.h"
 #include "core/state.h"
 #include "mem/share.h"
 #include "net/address.h"
@@ -20,7 +19,6 @@
 
 static struct rdmux_list links = RDMUX_LIST_INIT(links); /* oldest first */
 static struct rdmux_hash_table chosen = RDMUX_HASH_TABLE_INIT(chosen);
-static struct rdmux_shm_self shm_self;
 
 static struct rdmux_link *link_of(struct rdmux_list *node)
 {
@@ -32,10 +30,14 @@ static void watch_for_silence(struct rdmux_timer *timer)
 {
 	/* A link that breaks takes no other with it. */
 	rdmux_list_for_each(node, &links) {
-		if (!link_of(node)->conn->stream)
+		struct rdmux_link *link = link_of(node);
+
+		if (!link->conn->stream)
 			continue;
 		rdmux_timer_start(timer, RDMUX_SECOND);
-		rdmux_watchdog_check_silence(link_of(node));
+		if (link->conn->ops->silence(link->conn) >
+		    RDMUX_MAX(link->out.timeout, link->in.timeout))
+			rdmux_link_break(link, -ETIMEDOUT);
 	}
 }
 
@@ -62,20 +64,19 @@ static struct rdmux_link *find_chosen(const struct rdmux_address *address)
 
 static void choose(struct rdmux_link *link)
 {
-	link->chosen = true;
 	rdmux_hash_table_add(&chosen, &link->hashed, key_of(&link->address));
 }
 
 static void unchoose(struct rdmux_link *link)
 {
-	if (link->chosen)
+	if (!rdmux_list_empty(&link->hashed.node))
 		rdmux_hash_table_remove(&chosen, &link->hashed);
-	link->chosen = false;
 }
 
 static void show(struct rdmux_link *link)
 {
-	const struct rdmux_direct *direct = &link->direct;
+	const struct rdmux_shm_conn *shm =
+		link->direct.our_hazards ? rdmux_shm_conn(link->conn) : NULL;
 	struct rdmux_status_link *record = link->shown;
 
 	rdmux_status_begin(&record->stamp);
@@ -83,10 +84,10 @@ static void show(struct rdmux_link *link)
 	record->up = link->state == RDMUX_LINK_UP;
 	record->tcp = link->unlisted.tcp = link->conn->stream;
 	record->dialed = link->dialed;
-	record->direct = direct->peer.table != NULL;
-	record->segment = direct->our_hazards ? direct->annexes.file : -1;
-	record->our_hazards = direct->annexes.ours;
-	record->their_hazards = direct->annexes.theirs;
+	record->direct = link->direct.peer.table != NULL;
+	record->segment = shm ? shm->segment_fd : -1;
+	record->our_hazards = shm ? (uint32_t)(shm->ours->annex - (uint8_t *)shm->segment) : 0;
+	record->their_hazards = shm ? (uint32_t)(shm->theirs->annex - (uint8_t *)shm->segment) : 0;
 	rdmux_status_end(&record->stamp);
 }
 
@@ -122,17 +123,6 @@ static void add_counts(const struct rdmux_link *link, struct rdmux_counters *cou
 	}
 }
 
-/* Its counts go to the settled ones, unless it was inherited. */
-static void hide(struct rdmux_link *link, bool inherited)
-{
-	struct rdmux_counters *settled = rdmux_status_begin_settling();
-
-	if (!inherited)
-		add_counts(link, settled);
-	rdmux_status_close(RDMUX_STATUS_LINK_TABLE, &link->shown->stamp);
-	rdmux_status_end_settling();
-}
-
 static void destroy(struct rdmux_link *link, bool inherited)
 {
 	unchoose(link);
@@ -142,7 +132,13 @@ static void destroy(struct rdmux_link *link, bool inherited)
 	rdmux_task_cancel(&link->task);
 	rdmux_responders_forget(link);
 	free(link->out.connections);
-	hide(link, inherited);
+
+	struct rdmux_counters *settled = rdmux_status_begin_settling();
+
+	if (!inherited)
+		add_counts(link, settled);
+	rdmux_status_close(RDMUX_STATUS_LINK_TABLE, &link->shown->stamp);
+	rdmux_status_end_settling();
 	rdmux_direct_close(&link->direct);
 	link->conn->ops->close(link->conn, inherited);
 	free(link);
@@ -164,8 +160,9 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	link->direct.cma_error = &link->shown->cma_error;
 	rdmux_list_init(&link->out.waiting);
 	rdmux_list_init(&link->out.watched);
-	rdmux_list_init(&link->in.owing);
+	rdmux_list_init(&link->in.pending);
 	rdmux_list_init(&link->channels);
+	rdmux_list_init(&link->hashed.node);
 	rdmux_list_append(&links, &link->node);
 
 	rdmux_watchdog_init(link);
@@ -186,16 +183,15 @@ static int create(struct rdmux_conn *conn, unsigned bit, struct rdmux_link **lin
 	return 0;
 }
 
-/* A bit of the doorbell for a new connection within the host, or -errno. */
-static int prepare_shm(void)
+static struct rdmux_shm_self shm_self(int bit)
 {
-	shm_self = (struct rdmux_shm_self){
+	return (struct rdmux_shm_self){
 		.identity = rdmux_engine_identity(),
-		.doorbells = rdmux_doorbells_file(),
-		.attachments = { [RDMUX_ATTACHED_TABLE] = rdmux_table_fd(),
-				 [RDMUX_ATTACHED_PAGES] = rdmux_share_file() },
+		.doorbells = rdmux_doorbells_file,
+		.table = rdmux_table_fd(),
+		.pages = rdmux_share_file(),
+		.bit = (unsigned)bit,
 	};
-	return rdmux_activity_free_bit();
 }
 
 static int dial(const struct rdmux_address *address, bool local, struct rdmux_link **link_out)
@@ -211,9 +207,8 @@ static int dial(const struct rdmux_address *address, bool local, struct rdmux_li
 	if (!local || settings->transport == RDMUX_TRANSPORT_TCP) {
 		err = rdmux_tcp_dial(rdmux_engine_identity(), address, &conn);
 	} else {
-		bit = prepare_shm();
-		err = bit < 0 ? bit
-			      : rdmux_shm_dial(&shm_self, address->slot, (unsigned)bit, &conn);
+		bit = rdmux_activity_free_bit();
+		err = bit < 0 ? bit : rdmux_shm_dial(shm_self(bit), address->slot, &conn);
 	}
 	return err ? err : create(conn, (unsigned)bit, link_out);
 }
@@ -237,15 +232,16 @@ int rdmux_link_find_or_dial(const struct rdmux_address *address, struct rdmux_li
 
 	if (err)
 		return err;
-	(*link_out)->address = name;
-	(*link_out)->dialed = true;
+
+	struct rdmux_link *link = *link_out;
+
+	link->address = name;
+	link->dialed = true;
 	/* The peer may use the direct path as soon as it has our hello. */
-	if (!(*link_out)->conn->stream)
-		(*link_out)->direct.their_hazards =
-			(struct rdmux_hazard_slot *)(void *)rdmux_shm_their_annex(
-				(*link_out)->conn);
-	choose(*link_out);
-	show(*link_out);
+	if (!link->conn->stream)
+		link->direct.their_hazards = (void *)rdmux_shm_conn(link->conn)->theirs->annex;
+	choose(link);
+	show(link);
 	return 0;
 }
 
@@ -253,13 +249,13 @@ int rdmux_link_accept(int listener, bool stream)
 {
 	struct rdmux_conn *conn = NULL;
 	struct rdmux_link *link;
-	int bit = stream ? 0 : prepare_shm();
+	int bit = stream ? 0 : rdmux_activity_free_bit();
 	int err = bit;
 
 	if (stream)
 		err = rdmux_tcp_accept(rdmux_engine_identity(), listener, &conn);
 	else if (bit >= 0)
-		err = rdmux_shm_accept(&shm_self, listener, (unsigned)bit, &conn);
+		err = rdmux_shm_accept(shm_self(bit), listener, &conn);
 	return err ? err : create(conn, (unsigned)bit, &link);
 }
 
@@ -309,16 +305,9 @@ void rdmux_link_welcomed(struct rdmux_link *link)
 /* The link is not up, so no other thread sends on it, and there is room. */
 static void welcome(struct rdmux_link *link)
 {
-	rdmux_link_put(link, (struct rdmux_packet){ .type = RDMUX_PACKET_WELCOME },
-		       (struct iovec){ 0 });
+	rdmux_link_put_notice(link, RDMUX_PACKET_WELCOME, 0);
 	rdmux_link_welcomed(link);
 	rdmux_task_defer(&link->task);
-}
-
-static void discard(struct rdmux_link *link)
-{
-	rdmux_watch_remove(&link->watch);
-	destroy(link, false);
 }
 
 static struct rdmux_link *find_spare(const struct rdmux_address *address)
@@ -352,7 +341,8 @@ static void explain_break(const struct rdmux_link *link, int err)
 
 RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 {
-	struct rdmux_link *spare = link->chosen ? find_spare(&link->address) : NULL;
+	struct rdmux_link *spare =
+		rdmux_list_empty(&link->hashed.node) ? NULL : find_spare(&link->address);
 	struct rdmux_syndrome syndrome = { RDMUX_REASON_UNREACHABLE, { (uint64_t)-err } };
 
 	rdmux_engine_exclude();
@@ -368,7 +358,8 @@ RDMUX_APART void rdmux_link_break(struct rdmux_link *link, int err)
 		rdmux_list_remove(&channel->member);
 		rdmux_channel_link_down(channel, &syndrome);
 	}
-	discard(link);
+	rdmux_watch_remove(&link->watch);
+	destroy(link, false);
 	if (spare) {
 		choose(spare);
 		welcome(spare);
@@ -418,12 +409,9 @@ void rdmux_link_handshake(struct rdmux_link *link)
 		return;
 	}
 	if (!conn->stream) {
-		struct rdmux_shm_extras extras;
-
-		rdmux_shm_take_extras(conn, &extras);
-		rdmux_direct_open(&link->direct, &extras, conn->peer.generation);
-		link->out.pool.memory = extras.our_pool;
-		link->in.pool = extras.their_pool;
+		rdmux_direct_open(&link->direct, rdmux_shm_conn(conn));
+		link->out.pool.memory = rdmux_shm_conn(conn)->our_pool;
+		link->in.pool = rdmux_shm_conn(conn)->their_pool;
 	}
 	rdmux_watch_change(&link->watch, EPOLLIN);
 	rdmux_activity_wake(link);

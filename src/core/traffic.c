@@ -1,6 +1,25 @@
-/* traffic.c: takes a link's packets in, hands each to its side, and sends what is owed. */
+/* traffic.c: takes a link's packets in, hands each to its side, and sends what is pending. */
+#include <stdlib.h>
+
 #include "core/state.h"
 #include "util/iov.h"
+
+#define FIRST_ROOM 16
+
+void *rdmux_slots_grow(void *slots, size_t size, uint32_t *room, uint32_t id)
+{
+	if (id < *room)
+		return slots;
+
+	uint32_t count = RDMUX_MAX(2 * id, FIRST_ROOM);
+	uint8_t *larger = reallocarray(slots, count, size);
+
+	if (larger) {
+		memset(larger + *room * size, 0, (count - *room) * size);
+		*room = count;
+	}
+	return larger;
+}
 
 static bool is_request(const struct rdmux_link *link)
 {
@@ -9,7 +28,7 @@ static bool is_request(const struct rdmux_link *link)
 
 static void withdraw(struct rdmux_inbound *in)
 {
-	in->intake.fate = RDMUX_FATE_SKIPPED;
+	in->intake.verdict = RDMUX_VERDICT_SKIPPED;
 	in->intake.iov_count = 0;
 	in->intake.forced = false;
 }
@@ -26,7 +45,7 @@ static int begin_request(struct rdmux_link *link)
 	/* A disconnection, say, comes after what was sent before it, and after its completions. */
 	if (in->responder->service == RDMUX_SERVICE_CONNECTION && in->pool)
 		rdmux_responders_catch_up();
-	if (rdmux_unlikely(rdmux_responder_is_withdrawn(link, packet->connection)))
+	if (rdmux_unlikely(in->connections[packet->connection].withdrawn))
 		withdraw(in);
 	else
 		rdmux_responder_begin(in->responder, &in->intake);
@@ -86,7 +105,7 @@ static int end(struct rdmux_link *link)
 		err = rdmux_responder_end(in->responder, &in->intake);
 		/* A response acknowledges its request. */
 		if (in->responder->msn != before && in->intake.packet.type != RDMUX_READ)
-			rdmux_response_owe(in->responder, RDMUX_OWES_ACK);
+			rdmux_response_schedule(in->responder, RDMUX_PENDING_ACK);
 	} else if (in->intake.packet.type == RDMUX_PACKET_DATA) {
 		rdmux_completer_end(link);
 	}
@@ -132,7 +151,7 @@ static int resume_packet(struct rdmux_link *link)
 	rdmux_engine_exclude();
 	if (!is_request(link))
 		rdmux_completer_aim(link);
-	else if (rdmux_responder_is_withdrawn(link, in->intake.packet.connection))
+	else if (in->connections[in->intake.packet.connection].withdrawn)
 		withdraw(in);
 	else
 		rdmux_responder_continue(in->responder, &in->intake);
@@ -188,8 +207,8 @@ static int take_batch(struct rdmux_link *link)
 
 static bool has_output(const struct rdmux_link *link)
 {
-	return !rdmux_list_empty(&link->in.owing) || rdmux_load(&link->out.backlog) ||
-	       link->in.owes_answer;
+	return !rdmux_list_empty(&link->in.pending) || rdmux_load(&link->out.backlog) ||
+	       link->in.answer_pending;
 }
 
 static bool send_output(struct rdmux_link *link)
@@ -203,7 +222,7 @@ static bool send_output(struct rdmux_link *link)
 
 	if (rdmux_load(&link->out.backlog))
 		worked |= rdmux_link_serve_backlog(link);
-	if (rdmux_unlikely(link->in.owes_answer))
+	if (rdmux_unlikely(link->in.answer_pending))
 		rdmux_late_answer(link);
 	return worked;
 }

@@ -54,7 +54,7 @@ static void time_out(struct round *round, struct rdmux_channel *channel)
 	if (!channel->stalled_since || progress != channel->progress_seen)
 		channel->stalled_since = round->now;
 	channel->progress_seen = progress;
-	if (!channel->head || channel->steadfast ||
+	if (!channel->head || channel->no_timeout ||
 	    (channel->state != RDMUX_CHANNEL_READY && !starved)) {
 		channel->stalled_since = 0;
 		return;
@@ -159,12 +159,6 @@ static void look(struct rdmux_timer *timer)
 		rdmux_link_break(link, -ETIMEDOUT);
 	else if (!link->conn->events)
 		rdmux_link_handshake(link);
-}
-
-void rdmux_watchdog_check_silence(struct rdmux_link *link)
-{
-	if (link->conn->ops->silence(link->conn) > RDMUX_MAX(link->out.timeout, link->in.timeout))
-		rdmux_link_break(link, -ETIMEDOUT);
 }
 
 void rdmux_watchdog_init(struct rdmux_link *link)
