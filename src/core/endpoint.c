@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "core/direct.h"
 #include "core/link.h"
 #include "core/responder.h"
 #include "runtime/hook.h"

@@ -7,7 +7,6 @@
 #include "net/address.h"
 #include "net/tcp/tcp.h"
 #include "runtime/engine.h"
-#include "runtime/status.h"
 #include "util/descriptor.h"
 #include "util/hash.h"
 #include "util/log.h"

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "runtime/engine.h"
 #include "runtime/watch.h"
 #include "util/descriptor.h"
 #include "util/segment.h"

@@ -17,7 +17,6 @@
 #include "runtime/timer.h"
 #include "runtime/watch.h"
 #include "util/clock.h"
-#include "util/lock.h"
 
 #define FIRST_TICK RDMUX_MILLISECOND
 #define LONGEST_TICK (4 * RDMUX_MILLISECOND)

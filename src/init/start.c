@@ -19,7 +19,6 @@
 #include "net/address.h"
 #include "net/name.h"
 #include "proto/counters.h"
-#include "runtime/engine.h"
 #include "runtime/hook.h"
 #include "runtime/status.h"
 #include "runtime/task.h"

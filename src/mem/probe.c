@@ -1,6 +1,5 @@
 #include "mem/probe.h"
 
-#include <stdatomic.h>
 #include <sys/auxv.h>
 
 #include "util/compiler.h"

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "net/acceptor.h"
-#include "net/address.h"
 #include "net/local.h"
 #include "net/name_places.h"
 #include "net/tcp/handshake.h"

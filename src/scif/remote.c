@@ -2,7 +2,6 @@
 
 #include <endian.h>
 
-#include "core/progress.h"
 #include "mem/validate.h"
 #include "runtime/engine.h"
 #include "scif/stream/await.h"

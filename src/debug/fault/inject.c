@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "core/link.h"
 #include "core/state.h"
 #include "debug/fault/outage.h"
 #include "debug/trace/trace.h"

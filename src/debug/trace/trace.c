@@ -1,6 +1,5 @@
 #include "debug/trace/trace.h"
 
-#include "core/link.h"
 #include "core/responder.h"
 #include "core/state.h"
 #include "debug/trace/roce.h"

@@ -1,5 +1,4 @@
 /* packets.c: moves packets through the link's own two rings, and wakes its peer. */
-#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 

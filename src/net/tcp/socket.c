@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <linux/sockios.h>
 #include <netinet/tcp.h>
-#include <stdbool.h>
 #include <sys/ioctl.h>
 
 #include "net/address.h"
