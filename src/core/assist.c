@@ -59,21 +59,19 @@ bool rdmux_assist_finish(struct rdmux_link *link)
 {
 	struct rdmux_assist *assist = after(link->direct.our_hazards);
 	pid_t state = OFFERED;
-	int saved_errno = errno;
+	rdmux_keep_errno();
 
 	atomic_compare_exchange_strong(&assist->state, &state, IDLE);
 	for (unsigned round = 0; state > 0; state = assist->state) {
 		rdmux_back_off(round++ / ROUNDS_PER_STEP);
 		if (round < PROMPT_ROUNDS)
 			continue;
-		/* The kernel reads this as the call begins, so one that has not begun copies
-		 * nothing. */
+		/* The kernel reads this as the call begins, so a later call copies nothing. */
 		__atomic_store_n(&assist->part.buffer.iov_len, 0, __ATOMIC_SEQ_CST);
 		if (is_halted(state))
 			break;
 	}
 	rdmux_unlock(&link->direct.offering);
-	errno = saved_errno;
 	return state == DONE;
 }
 

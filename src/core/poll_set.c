@@ -7,7 +7,6 @@
 #include "runtime/watch.h"
 #include "util/descriptor.h"
 #include "util/segment.h"
-#include "util/sparse.h"
 #include "util/system.h"
 
 /* By the set's clock: a source is polled if rung again so soon, until it is idle so long. */

@@ -207,14 +207,13 @@ RDMUX_FLAT bool rdmux_progress(uint32_t sets)
 	if (rdmux_unlikely(!atomic_load_explicit(&rdmux_own_doorbells, memory_order_acquire)))
 		return false;
 
-	int saved_errno = errno;
+	rdmux_keep_errno();
 	bool worked = poll_once(sets);
 
 	if (!worked && ++self.empty_polls % POLLS_PER_DETOUR == 0)
 		worked = look_around(sets);
 	if (worked)
 		self.empty_polls = 0;
-	errno = saved_errno;
 	return worked;
 }
 

@@ -4,7 +4,7 @@
 #include "core/direct.h"
 #include "util/clock.h"
 #include "util/descriptor.h"
-#include "util/sparse.h"
+#include "util/segment.h"
 #include "util/system.h"
 
 #define SMALLEST_VIEW (UINT64_C(1) << 30)
@@ -157,14 +157,12 @@ uint8_t *rdmux_view_find(struct rdmux_direct *direct, const struct rdmux_entry *
 	if (!entry->memfd.inode && rdmux_likely(pages && pages->length >= end))
 		return pages->start + entry->file_offset;
 
-	int saved_errno = errno;
+	rdmux_keep_errno();
+	rdmux_guard(&direct->views.lock);
+	if (entry->memfd.inode)
+		return find_memfd(direct, entry, version, seen);
 
-	rdmux_lock(&direct->views.lock);
+	uint8_t *start = widen(&direct->views, end);
 
-	uint8_t *start = entry->memfd.inode ? find_memfd(direct, entry, version, seen)
-					    : widen(&direct->views, end);
-
-	rdmux_unlock(&direct->views.lock);
-	errno = saved_errno;
-	return start && !entry->memfd.inode ? start + entry->file_offset : start;
+	return start ? start + entry->file_offset : NULL;
 }

@@ -57,7 +57,7 @@ static bool copy_by_cma(const struct rdmux_way *way, uint64_t start, uint64_t le
 	struct iovec here[RDMUX_IOV_MAX];
 	struct iovec there[2] = { { (void *)(uintptr_t)(way->address + start), length } };
 	unsigned count = rdmux_iov_slice(request->iov, request->iov_count, start, length, here);
-	int saved = errno;
+	rdmux_keep_errno();
 	ssize_t done;
 
 	if (!may_attach(way))
@@ -71,7 +71,6 @@ static bool copy_by_cma(const struct rdmux_way *way, uint64_t start, uint64_t le
 		atomic_store(&direct->cma, false);
 		atomic_store(direct->cma_error, errno);
 	}
-	errno = saved;
 	if (done != (ssize_t)length)
 		return false;
 	count_bytes(way, RDMUX_PATH_CMA, length);
@@ -174,7 +173,7 @@ static bool write_unless_streaming(const struct rdmux_way *way)
 static bool copy_halves(const struct rdmux_way *way, uint64_t start, uint64_t end)
 {
 	const struct rdmux_request *request = way->request;
-	struct iovec buffers[RDMUX_IOV_MAX];
+	struct iovec buffers[RDMUX_IOV_MAX] = { 0 };
 	uint64_t half = (end - start) / 2 - HEAD_START;
 
 	/* The two must not write to one cache line. */

@@ -101,11 +101,9 @@ static RDMUX_COLD void stop_without_descriptors(void)
 
 static void check_descriptors(void)
 {
-	int saved_errno = errno;
-
+	rdmux_keep_errno();
 	if (rdmux_unlikely(descriptors_are_lost()))
 		stop_without_descriptors();
-	errno = saved_errno;
 }
 
 const struct rdmux_upcalls rdmux_upcalls = {
@@ -116,15 +114,13 @@ const struct rdmux_upcalls rdmux_upcalls = {
 
 static void before_fork(void)
 {
-	int saved_errno = errno;
-
+	rdmux_keep_errno();
 	check_descriptors();
 	lock_all();
 	rdmux_fork_warning_prepare();
 	rdmux_stream_note_fork();
 	rdmux_share_fork_prepare();
 	rdmux_tasks_freeze();
-	errno = saved_errno;
 }
 
 static void after_fork_in_parent(void)
@@ -136,8 +132,7 @@ static void after_fork_in_parent(void)
 
 static void after_fork_in_child(void)
 {
-	int saved_errno = errno;
-
+	rdmux_keep_errno();
 	rdmux_locks_free_all();
 	rdmux_share_fork_child();
 	rdmux_progress_thread_forget();
@@ -146,7 +141,6 @@ static void after_fork_in_child(void)
 	has_run = false;
 	rdmux_engine_forget_waiters();
 	unlock_all();
-	errno = saved_errno;
 }
 
 /*

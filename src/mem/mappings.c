@@ -283,7 +283,7 @@ struct rdmux_mapping rdmux_mapping_part(const struct rdmux_mapping *mapping, uin
 bool rdmux_mappings_have_holes(const uint8_t *start, size_t length)
 {
 	size_t lead = (uintptr_t)start % rdmux_system_page_size();
-	int saved_errno = errno;
+	rdmux_keep_errno();
 
 	/* MS_ASYNC only checks the range, unless its length rounds up to nothing. */
 	if (length > SSIZE_MAX)
@@ -293,7 +293,6 @@ bool rdmux_mappings_have_holes(const uint8_t *start, size_t length)
 	bool holes = syscall(SYS_msync, start - lead, lead + length, MS_ASYNC);
 
 	rdmux_valgrind_look_again();
-	errno = saved_errno;
 	return holes;
 }
 
@@ -333,11 +332,10 @@ static RDMUX_APART bool passes_listing(const uint8_t *start, size_t length, bool
 int rdmux_mappings_check(const uint8_t *start, size_t length, bool writable)
 {
 	uintptr_t end = (uintptr_t)start + length;
-	int saved_errno = errno;
+	rdmux_keep_errno();
 	bool passes = !length ||
 		      (end > (uintptr_t)start && (passes_probes((uintptr_t)start, end, writable) ||
 						  passes_listing(start, length, writable)));
 
-	errno = saved_errno;
 	return passes ? 0 : -EFAULT;
 }

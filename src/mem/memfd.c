@@ -59,7 +59,7 @@ uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_me
 {
 	uintptr_t first = (uintptr_t)start;
 	struct rdmux_mapping mapping = { 0 };
-	int saved_errno = errno;
+	rdmux_keep_errno();
 	RDMUX_WALK(walk, first, first + length);
 	bool shared =
 		rdmux_mappings_adjacent(&walk, &mapping) > 0 && mapping.shared && mapping.inode;
@@ -67,7 +67,6 @@ uint64_t rdmux_memfd_find(const uint8_t *start, uint64_t length, struct rdmux_me
 	if (!shared || (*memfd = find_file(mapping.inode, (uint32_t)mapping.device)).fd < 0)
 		*memfd = (struct rdmux_memfd){ 0 };
 	*offset = mapping.file_offset + (first - mapping.start);
-	errno = saved_errno;
 	return memfd->inode ? RDMUX_MIN(mapping.end - first, length) : 0;
 }
 

@@ -3,7 +3,7 @@
  *
  * An adapter holds the pages, whatever happens to their addresses. We hold only the addresses, and
  * may install no handler for the fault, so a peer's request asks the kernel first.
- * Threading: hold the engine lock.
+ * Threading: safe from any thread.
  */
 #ifndef RDMUX_MEM_REACH_H
 #define RDMUX_MEM_REACH_H

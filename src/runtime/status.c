@@ -15,7 +15,6 @@
 #include "util/lock.h"
 #include "util/log.h"
 #include "util/segment.h"
-#include "util/sparse.h"
 #include "util/system.h"
 
 #define WORD_BITS 64

@@ -60,7 +60,8 @@ static inline int move(scif_epd_t epd, uint8_t *bytes, int length, int flags, bo
 		result = rdmux_scif_explain_failure(&call, result);
 	/* Many programs end by receiving until the peer has gone. */
 	if (rdmux_unlikely(result == -ECONNRESET))
-		(sending ? rdmux_explain : rdmux_explain_probe)(RDMUX_SCIF_PEER_GONE, epd);
+		rdmux_log(sending ? RDMUX_LOG_EXPLANATION : RDMUX_LOG_PROBE, RDMUX_SCIF_PEER_GONE,
+			  epd);
 	rdmux_scif_leave(&call);
 	return rdmux_scif_result(result, before);
 }

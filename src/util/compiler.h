@@ -2,6 +2,7 @@
 #ifndef RDMUX_UTIL_COMPILER_H
 #define RDMUX_UTIL_COMPILER_H
 
+#include <errno.h>
 #include <stdatomic.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -23,6 +24,14 @@
 #define RDMUX_ON_EXIT(function) RDMUX_NAME(__COUNTER__) __attribute__((cleanup(function), unused))
 #define RDMUX_NAME(number) RDMUX_JOIN(on_exit_, number)
 #define RDMUX_JOIN(a, b) a##b
+
+static inline void rdmux_restore_errno(const int *saved)
+{
+	errno = *saved;
+}
+
+/* However the block is left, errno is then as it is here. */
+#define rdmux_keep_errno() const int RDMUX_ON_EXIT(rdmux_restore_errno) = errno
 
 /* Atomic, but they order nothing, as Linux's READ_ONCE and WRITE_ONCE. The last is for one writer.
  */

@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "util/system.h"
+
 /* A signal that Linux never sends for a descriptor unless it is told to. */
 #define MARK 61
 #define ABOVE_STANDARD (STDERR_FILENO + 1)
@@ -91,14 +93,10 @@ void rdmux_descriptor_mark(int fd, bool marked)
 
 ssize_t rdmux_descriptor_write(int fd, const void *bytes, size_t length)
 {
-	int saved_errno = errno;
-	ssize_t written =
-		rdmux_descriptor_is_marked(fd) ? syscall(SYS_write, fd, bytes, length) : -EBADF;
-
-	if (written == -1)
-		written = -errno;
-	errno = saved_errno;
-	return written;
+	rdmux_keep_errno();
+	return rdmux_descriptor_is_marked(fd)
+		       ? rdmux_system_result(syscall(SYS_write, fd, bytes, length))
+		       : -EBADF;
 }
 
 bool rdmux_descriptors_are_plenty(int fd)
@@ -121,9 +119,7 @@ bool rdmux_descriptors_are_lost(void)
 
 void rdmux_descriptor_close(int fd)
 {
-	int saved_errno = errno;
-
+	rdmux_keep_errno();
 	if (fd >= 0 && (!rdmux_descriptors_are_lost() || rdmux_descriptor_is_marked(fd)))
 		syscall(SYS_close, fd);
-	errno = saved_errno;
 }

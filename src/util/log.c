@@ -6,9 +6,7 @@
  */
 #include "util/log.h"
 
-#include <errno.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -24,12 +22,10 @@
 #define BURST 100
 #define INTERVAL RDMUX_SECOND
 
-RDMUX_PRINTF(1, 0) static void write_line(const char *format, va_list arguments)
+static void write_line(char *line)
 {
-	char line[LINE_BYTES] = PREFIX;
-	size_t length = strlen(PREFIX);
+	size_t length = 0;
 
-	vsnprintf(line + length, sizeof(line) - length, format, arguments);
 	/* Names that users and peers chose must not start a line or steer the terminal. */
 	for (; line[length]; length++)
 		if ((unsigned char)line[length] < ' ' || line[length] == '\x7f')
@@ -65,7 +61,8 @@ static bool may_explain(bool probe)
 	if (rate_allows_line())
 		return true;
 	if (!atomic_exchange(&dropping, true))
-		rdmux_complain("too many failures to explain them all; showing one a second");
+		write_line((char[]){
+			PREFIX "too many failures to explain them all; showing one a second" });
 	return false;
 }
 
@@ -76,51 +73,17 @@ void rdmux_log_tap(void (*tap)(const char *text))
 	listener = tap;
 }
 
-RDMUX_PRINTF(2, 0) static void explain(bool probe, const char *format, va_list arguments)
+void rdmux_log(enum rdmux_log_kind kind, const char *format, ...)
 {
-	int saved_errno = errno;
-
-	if (listener && !probe) {
-		char text[LINE_BYTES];
-		va_list copy;
-
-		va_copy(copy, arguments);
-		vsnprintf(text, sizeof(text), format, copy);
-		va_end(copy);
-		listener(text);
-	}
-	if (may_explain(probe)) {
-		errno = saved_errno; /* for %m */
-		write_line(format, arguments);
-	}
-	errno = saved_errno;
-}
-
-void rdmux_explain(const char *format, ...)
-{
+	char line[LINE_BYTES] = PREFIX;
 	va_list arguments;
 
+	rdmux_keep_errno();
 	va_start(arguments, format);
-	explain(false, format, arguments);
+	vsnprintf(line + strlen(PREFIX), sizeof(line) - strlen(PREFIX), format, arguments);
 	va_end(arguments);
-}
-
-void rdmux_explain_probe(const char *format, ...)
-{
-	va_list arguments;
-
-	va_start(arguments, format);
-	explain(true, format, arguments);
-	va_end(arguments);
-}
-
-void rdmux_complain(const char *format, ...)
-{
-	int saved_errno = errno;
-	va_list arguments;
-
-	va_start(arguments, format);
-	write_line(format, arguments);
-	va_end(arguments);
-	errno = saved_errno;
+	if (listener && kind == RDMUX_LOG_EXPLANATION)
+		listener(line + strlen(PREFIX));
+	if (kind == RDMUX_LOG_COMPLAINT || may_explain(kind == RDMUX_LOG_PROBE))
+		write_line(line);
 }

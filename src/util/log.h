@@ -4,18 +4,23 @@
 
 #include "util/compiler.h"
 
-/* Says why something failed. Rate-limited, and silent under --quiet. Keeps errno. */
-RDMUX_API RDMUX_COLD RDMUX_PRINTF(1, 2) void rdmux_explain(const char *format, ...);
+enum rdmux_log_kind {
+	RDMUX_LOG_EXPLANATION, /* why something failed: rate-limited, and silent under --quiet */
+	RDMUX_LOG_PROBE, /* the same for what programs try in order to find out: under --verbose */
+	RDMUX_LOG_COMPLAINT, /* why rdmux cannot work as it was set up: always printed */
+};
 
-/* The same for what programs try in order to find out, so only under --verbose. */
-RDMUX_API RDMUX_COLD RDMUX_PRINTF(1, 2) void rdmux_explain_probe(const char *format, ...);
+/* Keeps errno. */
+RDMUX_API RDMUX_COLD RDMUX_PRINTF(2, 3) void rdmux_log(enum rdmux_log_kind kind, const char *format,
+						       ...);
+
+#define rdmux_explain(...) rdmux_log(RDMUX_LOG_EXPLANATION, __VA_ARGS__)
+#define rdmux_explain_probe(...) rdmux_log(RDMUX_LOG_PROBE, __VA_ARGS__)
+#define rdmux_complain(...) rdmux_log(RDMUX_LOG_COMPLAINT, __VA_ARGS__)
 
 /* These say why a call is refused and are -@error, for `return rdmux_refusal(EINVAL, "...")`. */
 #define rdmux_refusal(error, ...) (rdmux_explain(__VA_ARGS__), -(error))
 #define rdmux_quiet_refusal(error, ...) (rdmux_explain_probe(__VA_ARGS__), -(error))
-
-/* Says why rdmux cannot work as it was set up. Always printed. Keeps errno. */
-RDMUX_API RDMUX_COLD RDMUX_PRINTF(1, 2) void rdmux_complain(const char *format, ...);
 
 /* From now on @tap hears every explanation, printed or not. It must not explain anything. */
 void rdmux_log_tap(void (*tap)(const char *text));

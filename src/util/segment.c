@@ -2,13 +2,33 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "util/descriptor.h"
-#include "util/sparse.h"
+
+void *rdmux_sparse_map(size_t length, int protection, int fd, uint64_t offset)
+{
+	long page = getpagesize();
+	long flags = MAP_NORESERVE | (fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
+	long seed = syscall(SYS_mmap, 0L, page, (long)protection, flags, (long)fd, offset);
+
+	if (seed == -1)
+		return NULL;
+	syscall(SYS_munlock, seed, page);
+
+	long start = syscall(SYS_mremap, seed, page, length, (long)MREMAP_MAYMOVE);
+
+	if (start == -1) {
+		syscall(SYS_munmap, seed, page);
+		return NULL;
+	}
+	/* A core dump would fill in every hole. */
+	syscall(SYS_madvise, start, length, MADV_DONTDUMP);
+	return (void *)start;
+}
 
 int rdmux_segment_create(const char *name, size_t size)
 {

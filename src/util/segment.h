@@ -1,9 +1,18 @@
-/* segment.h: shared memory that has no name, and whose size a peer cannot change. */
+/* segment.h: large mappings of which few pages are touched, and memfds that peers map so. */
 #ifndef RDMUX_UTIL_SEGMENT_H
 #define RDMUX_UTIL_SEGMENT_H
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
+#include <sys/mman.h>
+
+/*
+ * Like mmap, but NULL on failure, and for @fd of -1 private and anonymous. Under
+ * mlockall(MCL_FUTURE), mmap would fill every page or pass RLIMIT_MEMLOCK, so this maps one page,
+ * unlocks it, and lets it grow.
+ */
+void *rdmux_sparse_map(size_t length, int protection, int fd, uint64_t offset);
 
 /* A sealed memfd of @size zero bytes, or -errno. */
 int rdmux_segment_create(const char *name, size_t size);

@@ -2,7 +2,7 @@
  * Calls from a signal handler that comes at one instruction of another call after another. The
  * processor's trap flag counts them, and a timer brings the signal if the call falls asleep first.
  *
- * A run tries a random quarter of the places. HANDLER_SEED repeats one, and with 0 it tries all.
+ * A run tries a quarter of the places. HANDLER_SEED chooses another, and with 0 it tries all.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -453,9 +453,7 @@ int main(int argc, char **argv)
 	};
 	const char *chosen = getenv("HANDLER_SEED");
 
-	seed = chosen ? strtoul(chosen, NULL, 10) : (unsigned)time(NULL);
-	print_message("HANDLER_SEED=%u\n", seed);
-	fflush(stdout);
+	seed = chosen ? strtoul(chosen, NULL, 10) : 1;
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -55,11 +55,8 @@ static bool has_hole(struct rdmux_span pages)
 
 static bool is_locked(uintptr_t address)
 {
-	int saved_errno = errno;
-	bool locked = rdmux_move_is_locked(pages_of((const uint8_t *)address, 1));
-
-	errno = saved_errno;
-	return locked;
+	rdmux_keep_errno();
+	return rdmux_move_is_locked(pages_of((const uint8_t *)address, 1));
 }
 
 /* The kernel can say only whether any page of a range is locked, so the ends stand for all. */

@@ -63,7 +63,8 @@ void rdmux_check_report(const struct rdmux_call *call, const struct rdmux_call *
 			const char *format, ...)
 {
 	uint32_t kind = rdmux_hash(RDMUX_HASH_START, &format, sizeof(format));
-	int saved_errno = errno, cancellation;
+	rdmux_keep_errno();
+	int cancellation;
 	char text[TEXT_BYTES];
 	struct rdmux_call here;
 	va_list arguments;
@@ -86,7 +87,6 @@ void rdmux_check_report(const struct rdmux_call *call, const struct rdmux_call *
 	}
 	rdmux_unlock(&lock);
 	pthread_setcancelstate(cancellation, NULL);
-	errno = saved_errno;
 }
 
 /* A library may not exit, but this process is exiting, and only its status is left to decide. */

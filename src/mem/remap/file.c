@@ -6,7 +6,7 @@
 
 #include "mem/share.h"
 #include "util/descriptor.h"
-#include "util/sparse.h"
+#include "util/segment.h"
 #include "util/system.h"
 
 /* Peers map the file whole, and must have the addresses for it. */

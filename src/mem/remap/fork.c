@@ -254,14 +254,13 @@ static int parent_aside(void *unused)
 
 static void run_aside(int (*work)(void *unused), const char *consequence)
 {
-	int saved_errno = errno;
+	rdmux_keep_errno();
 	int err = rdmux_sharing && rdmux_sharing->extents.count
 			  ? rdmux_stack_call_aside(&rdmux_sharing->stack, work, NULL)
 			  : 0;
 
 	if (err)
 		rdmux_complain("fork: %s: %s", consequence, strerror(-err));
-	errno = saved_errno;
 }
 
 void rdmux_share_fork_prepare(void)

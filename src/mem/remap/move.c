@@ -1,7 +1,7 @@
 #include "mem/remap/move.h"
 
 #include "mem/remap/stack.h"
-#include "util/sparse.h"
+#include "util/segment.h"
 #include "util/system.h"
 
 /* Without pagemap every page is copied, touched or not, which is bearable up to here. */

@@ -9,7 +9,7 @@
 #include "runtime/engine.h"
 #include "runtime/timer.h"
 #include "util/clock.h"
-#include "util/sparse.h"
+#include "util/segment.h"
 #include "util/system.h"
 
 #define NO_MEMORY "there is no memory or address space left for it"

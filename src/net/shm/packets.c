@@ -7,10 +7,8 @@
 /* A raw system call, because send is a cancellation point and our caller holds locks. */
 void rdmux_shm_wake(struct rdmux_conn *conn)
 {
-	int saved = errno;
-
+	rdmux_keep_errno();
 	syscall(SYS_sendto, conn->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0);
-	errno = saved;
 }
 
 void rdmux_shm_ring(struct rdmux_conn *conn, uint32_t doorbell)
