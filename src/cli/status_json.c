@@ -83,18 +83,6 @@ static json_t *rate(const struct view *view, uint64_t now, uint64_t before)
 	return json_real(value);
 }
 
-/* The sum over the interfaces, of one path or, for RDMUX_PATHS, of all. */
-static struct rdmux_count sum_of(const struct rdmux_counters *counters, unsigned wanted)
-{
-	struct rdmux_count sum = { 0 };
-
-	for (unsigned front_end = 0; front_end < RDMUX_FRONT_END_ENGINE; front_end++)
-		for (unsigned path = 0; path < RDMUX_PATHS; path++)
-			if (path == wanted || wanted == RDMUX_PATHS)
-				rdmux_count_add(&sum, &counters->of[front_end][path]);
-	return sum;
-}
-
 static json_t *figures(const struct view *view, struct rdmux_count now, struct rdmux_count before)
 {
 	json_t *object = json_object();
@@ -112,12 +100,14 @@ static json_t *figures(const struct view *view, struct rdmux_count now, struct r
 static json_t *traffic(const struct view *view, const struct rdmux_counters *now,
 		       const struct rdmux_counters *before)
 {
-	json_t *all = figures(view, sum_of(now, RDMUX_PATHS), sum_of(before, RDMUX_PATHS));
+	json_t *all = figures(view, rdmux_counters_sum(now, ~0u, ~0u),
+			      rdmux_counters_sum(before, ~0u, ~0u));
 	json_t *paths = json_object();
 
 	for (unsigned path = 0; path < RDMUX_PATHS; path++)
 		put(paths, rdmux_path_names[path],
-		    figures(view, sum_of(now, path), sum_of(before, path)));
+		    figures(view, rdmux_counters_sum(now, ~0u, 1u << path),
+			    rdmux_counters_sum(before, ~0u, 1u << path)));
 	put(all, "paths", paths);
 	return all;
 }

@@ -40,19 +40,17 @@ bool rdmux_assist_offer(struct rdmux_link *link, const struct rdmux_part *part)
 /* Has it ended or been stopped? Neither happens in the middle of its system call. */
 static bool is_halted(pid_t thread)
 {
-	char text[64];
+	char path[32], text[64];
 	struct iovec here = { text, 1 }, nowhere = { NULL, 1 };
 
 	if (process_vm_readv(thread, &here, 1, &nowhere, 1, 0) < 0 && errno == ESRCH)
 		return true;
-	snprintf(text, sizeof(text), "/proc/%d/stat", thread);
+	snprintf(path, sizeof(path), "/proc/%d/stat", thread);
+	rdmux_system_read_text(path, text, sizeof(text));
 
-	int file = rdmux_system_open(text, O_RDONLY);
-	long length = rdmux_system_read(file, text, sizeof(text));
-	const char *name_end = length == sizeof(text) ? memrchr(text, ')', sizeof(text) - 2) : NULL;
+	const char *name_end = strrchr(text, ')');
 
-	rdmux_system_close(file);
-	return name_end && (name_end[2] == 'T' || name_end[2] == 't');
+	return name_end && name_end[1] && (name_end[2] == 'T' || name_end[2] == 't');
 }
 
 bool rdmux_assist_finish(struct rdmux_link *link)

@@ -46,4 +46,14 @@ RDMUX_API bool rdmux_check_has_sleeper(int fd);
 /* For the engine, before it starts. */
 void rdmux_check_start(void);
 
+/* For --leaks, the objects that have been made and not destroyed. Without it these do nothing. */
+
+/* @object is only an identity. The texts are static: "a CQ", "ibv_create_cq". */
+RDMUX_API void rdmux_object_made(const void *object, const char *kind, const char *call);
+/* Harmless for an object that is not known. */
+RDMUX_API void rdmux_object_gone(const void *object);
+
+bool rdmux_objects_remain(void);
+void rdmux_objects_list(void);
+
 #endif

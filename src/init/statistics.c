@@ -27,33 +27,6 @@ void rdmux_counters_read(struct rdmux_counters *counters)
 	add_up(counters);
 }
 
-struct totals {
-	struct rdmux_count all, paths[RDMUX_PATHS], front_ends[RDMUX_FRONT_END_ENGINE];
-};
-
-static struct totals totals_of(const struct rdmux_counters *counters)
-{
-	struct totals totals = { 0 };
-
-	for (unsigned front_end = 0; front_end < RDMUX_FRONT_END_ENGINE; front_end++) {
-		for (unsigned path = 0; path < RDMUX_PATHS; path++) {
-			rdmux_count_add(&totals.all, &counters->of[front_end][path]);
-			rdmux_count_add(&totals.paths[path], &counters->of[front_end][path]);
-			rdmux_count_add(&totals.front_ends[front_end],
-					&counters->of[front_end][path]);
-		}
-	}
-	return totals;
-}
-
-struct rdmux_count rdmux_counters_of_path(enum rdmux_path path)
-{
-	struct rdmux_counters counters;
-
-	rdmux_counters_read(&counters);
-	return totals_of(&counters).paths[path];
-}
-
 /* Without a stream, which would allocate. The longest line is less than half of this. */
 struct line {
 	char text[2048];
@@ -70,17 +43,12 @@ RDMUX_PRINTF(2, 3) static void print(struct line *line, const char *format, ...)
 	line->length = strlen(line->text);
 }
 
-static void print_group(struct line *line, const char *title, const char *const *names,
-			const struct rdmux_count *counts, size_t count)
+static void print_count(struct line *line, bool first, const char *name, struct rdmux_count count)
 {
-	print(line, ",\"%s\":{", title);
-	for (size_t i = 0; i < count; i++)
-		print(line,
-		      "%s\"%s\":{\"operations\":%" PRIu64 ",\"bytes_sent\":%" PRIu64
-		      ",\"bytes_received\":%" PRIu64 "}",
-		      i ? "," : "", names[i], counts[i].operations, counts[i].bytes_sent,
-		      counts[i].bytes_received);
-	print(line, "}");
+	print(line,
+	      "%s\"%s\":{\"operations\":%" PRIu64 ",\"bytes_sent\":%" PRIu64
+	      ",\"bytes_received\":%" PRIu64 "}",
+	      first ? "" : ",", name, count.operations, count.bytes_sent, count.bytes_received);
 }
 
 void rdmux_counters_report(const char *file)
@@ -90,14 +58,19 @@ void rdmux_counters_report(const char *file)
 
 	add_up(&counters);
 
-	struct totals totals = totals_of(&counters);
+	struct rdmux_count all = rdmux_counters_sum(&counters, ~0u, ~0u);
 
-	print(&line, "{\"pid\":%d,\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64, getpid(),
-	      totals.all.bytes_sent, totals.all.bytes_received);
-	print_group(&line, "paths", rdmux_path_names, totals.paths, RDMUX_PATHS);
-	print_group(&line, "front_ends", front_end_names, totals.front_ends,
-		    RDMUX_FRONT_END_ENGINE);
-	print(&line, "}\n");
+	print(&line,
+	      "{\"pid\":%d,\"bytes_sent\":%" PRIu64 ",\"bytes_received\":%" PRIu64 ",\"paths\":{",
+	      getpid(), all.bytes_sent, all.bytes_received);
+	for (unsigned i = 0; i < RDMUX_PATHS; i++)
+		print_count(&line, !i, rdmux_path_names[i],
+			    rdmux_counters_sum(&counters, ~0u, 1u << i));
+	print(&line, "},\"front_ends\":{");
+	for (unsigned i = 0; i < RDMUX_FRONT_END_ENGINE; i++)
+		print_count(&line, !i, front_end_names[i],
+			    rdmux_counters_sum(&counters, 1u << i, ~0u));
+	print(&line, "}}\n");
 
 	RDMUX_SCOPED int out = open(file, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
 

@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
-#include "mem/probe.h"
 #include "util/system.h"
 #include "util/valgrind.h"
 

@@ -1,4 +1,5 @@
-#include "mem/probe.h"
+/* probe.c: asks the kernel about a mapping without reading the list. */
+#include "mem/mappings.h"
 
 #include <sys/auxv.h>
 

@@ -1,7 +1,6 @@
 #include "mem/reach.h"
 
 #include "mem/mappings.h"
-#include "mem/probe.h"
 #include "mem/remap/file.h"
 #include "util/system.h"
 

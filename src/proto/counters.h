@@ -45,6 +45,9 @@ static inline void rdmux_count_add(struct rdmux_count *sum, const struct rdmux_c
 	sum->bytes_received += count->bytes_received;
 }
 
+/* Over the program's front ends and the paths that have a bit set. */
+RDMUX_API struct rdmux_count rdmux_counters_sum(const struct rdmux_counters *counters,
+						unsigned front_ends, unsigned paths);
 RDMUX_API void rdmux_counters_add(struct rdmux_counters *sums,
 				  const struct rdmux_counters *counters);
 

@@ -4,9 +4,9 @@
  */
 #include "mem/mappings.h"
 #include "scif/descriptor.h"
+#include "scif/endpoint.h"
 #include "scif/remote.h"
 #include "scif/space.h"
-#include "scif/window.h"
 #include "util/iov.h"
 #include "util/log.h"
 

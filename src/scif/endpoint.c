@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <sys/syscall.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "init/start.h"
 #include "runtime/engine.h"
 #include "scif/descriptor.h"

@@ -3,8 +3,8 @@
 
 #include "mem/share.h"
 #include "scif/descriptor.h"
+#include "scif/endpoint.h"
 #include "scif/remote.h"
-#include "scif/window.h"
 #include "util/log.h"
 #include "util/system.h"
 

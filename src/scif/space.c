@@ -3,7 +3,7 @@
 #include <endian.h>
 #include <sys/random.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "runtime/engine.h"
 #include "util/log.h"
 #include "util/settings.h"

@@ -1,5 +1,5 @@
 /* window.c: registering and unregistering. */
-#include "scif/window.h"
+#include "scif/endpoint.h"
 
 #include "debug/fault/fault.h"
 #include "mem/mappings.h"

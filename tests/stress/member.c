@@ -23,8 +23,11 @@ struct holder {
 
 static void report_paths(struct board *board)
 {
+	struct rdmux_counters counters;
+
+	rdmux_counters_read(&counters);
 	for (enum rdmux_path path = 0; path < RDMUX_PATHS; path++) {
-		struct rdmux_count count = rdmux_counters_of_path(path);
+		struct rdmux_count count = rdmux_counters_sum(&counters, ~0u, 1u << path);
 
 		board->bytes_by_path[path] += count.bytes_sent + count.bytes_received;
 	}

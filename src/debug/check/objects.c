@@ -1,5 +1,4 @@
-#include "debug/check/objects.h"
-
+/* objects.c: what --leaks lists. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "debug/check.h"
-#include "debug/check/objects.h"
 #include "util/hash.h"
 #include "util/lock.h"
 #include "util/log.h"

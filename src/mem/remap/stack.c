@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <sys/auxv.h>
 
-#include "mem/probe.h"
+#include "mem/mappings.h"
 #include "util/system.h"
 #include "util/valgrind.h"
 

@@ -1,7 +1,7 @@
 /* object.c: what all the provider's objects share. */
 #include <stdio.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "init/start.h"
 #include "ofi/base/provider.h"
 #include "util/settings.h"

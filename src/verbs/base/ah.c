@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "cm/group.h"
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "init/start.h"
 #include "runtime/engine.h"
 #include "verbs/base/pd.h"

@@ -1,7 +1,7 @@
 /* context.c: what a context does for the objects that are made in it. */
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "verbs/base/device.h"
 #include "verbs/base/result.h"
 

@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "init/start.h"
 #include "runtime/engine.h"
 #include "util/lock.h"

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "core/progress.h"
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "runtime/engine.h"
 #include "verbs/cm/handshake.h"
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "runtime/engine.h"
 #include "verbs/cm/handshake.h"
 #include "verbs/cm/port.h"

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "debug/check/registration.h"
 #include "debug/fault/fault.h"
 #include "init/start.h"

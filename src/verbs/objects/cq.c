@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "core/poll_set.h"
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "init/start.h"
 #include "verbs/base/device.h"
 #include "verbs/base/pd.h"

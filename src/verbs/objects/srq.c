@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "init/start.h"
 #include "runtime/engine.h"
 #include "verbs/base/pd.h"

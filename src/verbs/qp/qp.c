@@ -5,7 +5,6 @@
 
 #include "core/progress.h"
 #include "debug/check.h"
-#include "debug/check/objects.h"
 #include "init/start.h"
 #include "net/address.h"
 #include "runtime/engine.h"

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "debug/check/objects.h"
+#include "debug/check.h"
 #include "runtime/engine.h"
 #include "verbs/base/pd.h"
 #include "verbs/base/result.h"
