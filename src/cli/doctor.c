@@ -82,25 +82,23 @@ static struct finding probe_libraries(void)
 static struct finding probe_shared_memory(void)
 {
 	size_t length = sizeof(struct rdmux_status_page); /* the largest that every process makes */
-	int file = memfd_create("rdmux-doctor", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	struct finding finding = found(WORKS, "messages on this host go through shared memory");
-	void *page;
+	RDMUX_SCOPED int file = memfd_create("rdmux-doctor", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
 	if (file < 0)
 		return found(MISSING, "memfd_create: %m; allow it in the seccomp profile");
 	if (limit_of(RLIMIT_FSIZE) < length) /* ftruncate would raise a signal as well */
-		finding = found(MISSING, "sizing a memfd: %s", strerror(EFBIG));
-	else if (ftruncate(file, (off_t)length))
-		finding = found(MISSING, "sizing a memfd: %m");
-	else if (fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK))
-		finding = found(MISSING, "sealing a memfd: %m");
-	else if ((page = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)) ==
-		 MAP_FAILED)
-		finding = found(MISSING, "mapping a memfd: %m");
-	else
-		munmap(page, length);
-	close(file);
-	return finding;
+		return found(MISSING, "sizing a memfd: %s", strerror(EFBIG));
+	if (ftruncate(file, (off_t)length))
+		return found(MISSING, "sizing a memfd: %m");
+	if (fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK))
+		return found(MISSING, "sealing a memfd: %m");
+
+	void *page = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+
+	if (page == MAP_FAILED)
+		return found(MISSING, "mapping a memfd: %m");
+	munmap(page, length);
+	return found(WORKS, "messages on this host go through shared memory");
 }
 
 static struct finding probe_page_guard(void)

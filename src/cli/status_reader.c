@@ -27,10 +27,9 @@ static bool read_whole(int file, void *to, size_t length, size_t offset)
 /* Up to @room - 1 bytes of a file in a process's folder, and a zero. */
 static size_t read_text(int folder, const char *name, char *text, size_t room)
 {
-	int file = openat(folder, name, O_RDONLY | O_CLOEXEC);
+	RDMUX_SCOPED int file = openat(folder, name, O_RDONLY | O_CLOEXEC);
 	ssize_t length = read(file, text, room - 1);
 
-	rdmux_system_close(file);
 	length = RDMUX_MAX(length, 0);
 	text[length] = 0;
 	return (size_t)length;
@@ -99,15 +98,10 @@ static bool add_direct_counts(int descriptors, struct cli_link *link)
 
 	snprintf(number, sizeof(number), "%d", link->record.segment);
 
-	int segment = open_memfd(descriptors, number, RDMUX_SHM_SEGMENT_NAME);
-
-	if (segment < 0)
-		return false;
-
+	RDMUX_SCOPED int segment = open_memfd(descriptors, number, RDMUX_SHM_SEGMENT_NAME);
 	bool whole = read_whole(segment, ours, sizeof(ours), link->record.our_hazards) &&
 		     read_whole(segment, theirs, sizeof(theirs), link->record.their_hazards);
 
-	close(segment);
 	if (whole)
 		rdmux_direct_add_counts(
 			&(struct rdmux_direct){ .our_hazards = ours, .their_hazards = theirs },
@@ -240,12 +234,9 @@ static bool visit(int folder, const char *fabric, struct cli_process *process)
 	if (!list)
 		return false;
 	for (struct dirent *entry; !found && (entry = readdir(list));) {
-		int page = open_memfd(descriptors, entry->d_name, RDMUX_STATUS_FILE);
+		RDMUX_SCOPED int page = open_memfd(descriptors, entry->d_name, RDMUX_STATUS_FILE);
 
-		if (page < 0)
-			continue;
-		found = read_process(folder, descriptors, page, fabric, process);
-		close(page);
+		found = page >= 0 && read_process(folder, descriptors, page, fabric, process);
 	}
 	closedir(list);
 	return found;
@@ -260,16 +251,14 @@ struct cli_snapshot cli_snapshot_take(const char *fabric)
 		cli_fail(EXIT_FAILURE, "cannot look for processes in /proc: %m");
 	for (struct dirent *entry; (entry = readdir(processes));) {
 		struct cli_process process = { .pid = (pid_t)strtol(entry->d_name, NULL, 10) };
-		int folder = process.pid ? openat(dirfd(processes), entry->d_name, O_PATH) : -1;
+		RDMUX_SCOPED int folder =
+			process.pid ? openat(dirfd(processes), entry->d_name, O_PATH) : -1;
 
-		if (folder < 0)
-			continue;
-		if (visit(folder, fabric, &process)) {
+		if (folder >= 0 && visit(folder, fabric, &process)) {
 			snapshot.processes =
 				allocate(snapshot.processes, snapshot.count, sizeof(process));
 			snapshot.processes[snapshot.count++] = process;
 		}
-		close(folder);
 	}
 	closedir(processes);
 	return snapshot;

@@ -31,8 +31,7 @@ struct rdmux_assist {
 	struct rdmux_part part;
 };
 
-/* Hold a hazard slot that is marked for cross-memory attach. False if the link's place is in use.
- */
+/* Hold a hazard slot that is marked for cross-memory attach. False if another part is on offer. */
 bool rdmux_assist_offer(struct rdmux_link *link, const struct rdmux_part *part);
 /* After that: has the peer copied all of the part? Either way it touches the buffer no more. */
 bool rdmux_assist_finish(struct rdmux_link *link);

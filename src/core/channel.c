@@ -19,8 +19,7 @@ void rdmux_channel_resume(struct rdmux_channel *channel)
 	rdmux_requester_pump(channel);
 }
 
-/* Fails the oldest @count requests, unless the front end closes the channel or gives it up first.
- */
+/* Fails the oldest @count requests, unless the front end closes the channel or gives up first. */
 static void fail(struct rdmux_channel *channel, size_t count, struct rdmux_syndrome failure)
 {
 	rdmux_connect_rewind(channel);

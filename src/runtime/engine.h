@@ -22,7 +22,7 @@ RDMUX_API const struct rdmux_identity *rdmux_engine_identity(void);
 /* For starting and stopping. */
 extern struct rdmux_identity rdmux_self;
 
-/* Exclusive. The thread cannot be cancelled while it holds the lock so. */
+/* Exclusive. The thread cannot be cancelled while it holds the lock so. Unlocking keeps errno. */
 RDMUX_API void rdmux_engine_lock(void);
 RDMUX_API void rdmux_engine_unlock(void);
 

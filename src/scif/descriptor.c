@@ -291,8 +291,7 @@ static inline bool enter_slot(struct rdmux_scif_call *call, struct rdmux_scif_sl
 	return false;
 }
 
-/* It cannot change the table, so for a copy that we have not seen it borrows the original's slot.
- */
+/* It cannot change the table, so for a copy that is new to us it borrows the original's slot. */
 static RDMUX_COLD int enter_nested(struct rdmux_scif_call *call, int fd)
 {
 	struct rdmux_scif_slot *slot = slot_of(fd);

@@ -33,8 +33,7 @@ static inline void rdmux_restore_errno(const int *saved)
 /* However the block is left, errno is then as it is here. */
 #define rdmux_keep_errno() const int RDMUX_ON_EXIT(rdmux_restore_errno) = errno
 
-/* Atomic, but they order nothing, as Linux's READ_ONCE and WRITE_ONCE. The last is for one writer.
- */
+/* Atomic, but they order nothing. The last is only for a place that has one writer. */
 #define rdmux_load(place) atomic_load_explicit(place, memory_order_relaxed)
 #define rdmux_store(place, value) atomic_store_explicit(place, value, memory_order_relaxed)
 #define rdmux_add(place, amount) rdmux_store(place, rdmux_load(place) + (amount))
