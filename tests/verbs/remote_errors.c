@@ -441,6 +441,45 @@ static void a_failed_pair_works_again_after_a_reset(void **state)
 #define TEST_ONE_SIDED(f)                                                                          \
 	TEST_OPCODE(f, RDMA_WRITE), TEST_OPCODE(f, RDMA_READ), TEST_OPCODE(f, ATOMIC_FETCH_AND_ADD)
 
+enum slip {
+	PAST_THE_END,
+	BEFORE_THE_START,
+	KEY_WITHOUT_THE_RIGHT
+};
+
+/* The peer is stopped, so that it finds them all at once, and has the first one's validation. */
+static void a_run_of_writes_fails_at_the_first_bad_one(void **state)
+{
+	struct pair pair = pair_connect(IBV_QPT_RC);
+	struct buffer source = buffer_new(pair.a.node, 8), page = buffer_new(pair.b.node, 4 * KIB);
+	struct buffer region = buffer_register(buffer_slice(page, 64, 64), ACCESS_ALL);
+	struct buffer read_only = buffer_register(region, IBV_ACCESS_REMOTE_READ);
+	const struct buffer slips[] = {
+		[PAST_THE_END] = buffer_slice(page, 121, 8),
+		[BEFORE_THE_START] = buffer_slice(page, 56, 8),
+		[KEY_WITHOUT_THE_RIGHT] = buffer_slice(page, 120, 8),
+	};
+	enum slip slip = *(const enum slip *)*state;
+	struct buffer bad = slips[slip];
+
+	bad.rkey = slip == KEY_WITHOUT_THE_RIGHT ? read_only.rkey : region.rkey;
+	buffer_fill(source, 1);
+	expect_working(&pair.a, &pair.b);
+	node_stop(pair.b.node);
+	for (size_t i = 0; i < 4; i++)
+		post_write(&pair.a, i, source, buffer_slice(region, 8 * i, 8));
+	post_write(&pair.a, 4, source, bad);
+	node_resume(pair.b.node);
+	for (size_t i = 0; i < 4; i++) {
+		expect_send(&pair.a, i, IBV_WC_SUCCESS);
+		expect_pattern(buffer_slice(region, 8 * i, 8), 1);
+	}
+	expect_send(&pair.a, 4, IBV_WC_REM_ACCESS_ERR);
+	expect_pattern(bad, BLANK);
+}
+
+#define TEST_SLIP(f, name) TEST_WITH(f, #name, &(const enum slip){ name })
+
 int main(int argc, char **argv)
 {
 	const struct test tests[] = {
@@ -468,6 +507,9 @@ int main(int argc, char **argv)
 		TEST_OPCODE(a_qp_without_the_right_is_an_access_error, RDMA_WRITE),
 		TEST_OPCODE(a_qp_without_the_right_is_an_access_error, RDMA_READ),
 		TEST_OPCODE(a_region_of_another_pd_is_an_access_error, RDMA_WRITE),
+		TEST_SLIP(a_run_of_writes_fails_at_the_first_bad_one, PAST_THE_END),
+		TEST_SLIP(a_run_of_writes_fails_at_the_first_bad_one, BEFORE_THE_START),
+		TEST_SLIP(a_run_of_writes_fails_at_the_first_bad_one, KEY_WITHOUT_THE_RIGHT),
 		TEST(a_bad_lkey_in_a_receive_fails_both_ends),
 		TEST(a_receive_without_local_write_fails_both_ends),
 		TEST(a_receive_too_small_fails_both_ends),
