@@ -108,8 +108,7 @@ bool rdmux_assist_serve(struct rdmux_link *link)
 
 	const struct rdmux_part part = assist->part;
 
-	/* From here on the compiler may not go back to the peer's memory for it. */
-	__asm__ volatile("" ::: "memory");
+	rdmux_keep_copy();
 
 	struct iovec here = { find_bytes(&part), part.header.length };
 	bool copied =

@@ -81,8 +81,7 @@ static RDMUX_APART RDMUX_FLAT int take(struct rdmux_responder *responder, struct
 	if (length >= RDMUX_HEADER_LONG)
 		memcpy((uint8_t *)&in->packet + RDMUX_HEADER_MEDIUM, bytes + RDMUX_HEADER_MEDIUM,
 		       RDMUX_HEADER_LONG - RDMUX_HEADER_MEDIUM);
-	/* From here on the compiler may not go back to the peer's memory for it. */
-	__asm__ volatile("" ::: "memory");
+	rdmux_keep_copy();
 
 	uint32_t header =
 		in->packet.flags & RDMUX_PACKET_LONG ? RDMUX_HEADER_LONG : RDMUX_HEADER_MEDIUM;

@@ -27,7 +27,7 @@
 static atomic_uint polls_per_yield = MOST_POLLS_PER_YIELD;
 
 /* Its address stands for the thread. */
-static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+static RDMUX_PER_THREAD struct {
 	unsigned polls;
 	unsigned empty_polls, polls_in_vain; /* in a row since the last yield, and in all */
 	uint32_t sets;                       /* that it has polled */

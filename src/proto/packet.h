@@ -138,8 +138,7 @@ static inline int rdmux_packet_decode(const uint8_t *bytes, uint32_t length,
 {
 	*packet = (struct rdmux_packet){ 0 };
 	memcpy(packet, bytes, length < sizeof(*packet) ? length : sizeof(*packet));
-	/* From here on the compiler may not go back to the peer's memory for it. */
-	__asm__ volatile("" ::: "memory");
+	rdmux_keep_copy();
 	rdmux_packet_swap(packet);
 
 	size_t size = rdmux_header_size(packet->type, packet->flags);

@@ -35,7 +35,7 @@ static inline void rdmux_status_set(_Atomic uint32_t *figure, uint32_t value)
 /* For a figure that lives in the page alone. Hold whatever keeps its other writers away. */
 static inline void rdmux_status_step(_Atomic uint32_t *figure)
 {
-	rdmux_status_set(figure, rdmux_load(figure) + 1);
+	rdmux_add(figure, 1);
 }
 
 /* The rest is for the engine. */

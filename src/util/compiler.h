@@ -19,6 +19,8 @@
 /* Each caller gets its own copy, so that the constants which it passes take branches away. */
 #define RDMUX_TEMPLATE inline __attribute__((always_inline))
 #define RDMUX_PRINTF(text, first) __attribute__((format(printf, text, first)))
+/* Fit for fast paths and signal handlers. Other models cost a call, which may allocate. */
+#define RDMUX_PER_THREAD _Thread_local __attribute__((tls_model("initial-exec")))
 
 /* Declares a variable with no name, whose address goes to @function when its block is left. */
 #define RDMUX_ON_EXIT(function) RDMUX_NAME(__COUNTER__) __attribute__((cleanup(function), unused))
@@ -59,6 +61,9 @@ static inline void rdmux_prefetch_to_write(uintptr_t address)
 	__builtin_prefetch((const void *)address, 1);
 #endif
 }
+
+/* After a copy from a peer's memory: the compiler may not go back to the original for it. */
+#define rdmux_keep_copy() __asm__ volatile("" ::: "memory")
 
 /* One turn of a spin loop. */
 static inline void rdmux_cpu_relax(void)

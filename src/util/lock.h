@@ -47,7 +47,7 @@ static inline void rdmux_back_off(unsigned round)
 
 static inline bool rdmux_lock_held(const struct rdmux_lock *lock)
 {
-	return atomic_load_explicit(&lock->held, memory_order_relaxed) == rdmux_lock_era;
+	return rdmux_load(&lock->held) == rdmux_lock_era;
 }
 
 static inline bool rdmux_trylock(struct rdmux_lock *lock)

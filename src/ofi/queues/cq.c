@@ -22,7 +22,7 @@ static struct ofi_failure unknown_failure = { .error = FI_EOTHER, .text = "out o
  * A read that finds its queue empty makes progress, and so produces most entries itself. They go
  * straight to its buffer, which saves a copy and taking the queue's lock twice.
  */
-static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+static RDMUX_PER_THREAD struct {
 	const struct ofi_cq *cq; /* NULL unless there is room */
 	uint8_t *entry;
 	fi_addr_t *source;

@@ -14,9 +14,6 @@
 
 #include "util/compiler.h"
 
-/* For what a thread shares with its handlers. Other models may allocate at the first use. */
-#define RDMUX_PER_THREAD _Thread_local __attribute__((tls_model("initial-exec")))
-
 extern RDMUX_API RDMUX_PER_THREAD struct rdmux_nesting {
 	unsigned depth;         /* a handler leaves it as it found it */
 	void (*deferred)(void); /* what a nested call has left until the thread holds no lock */

@@ -12,7 +12,7 @@
  * A poll that finds its CQ empty makes progress, and so produces most completions itself. They go
  * straight to its array, which saves a copy and taking the CQ's lock twice.
  */
-static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+static RDMUX_PER_THREAD struct {
 	const struct rdmux_cq *cq;
 	struct ibv_wc *first, *next, *end;
 } reader;
